@@ -1,0 +1,47 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV_VERSION := 0.13.15
+# PyTorch is only for tests, and comes through pip so that a configured CPU build is preferred.
+TORCH := torch==2.13.0
+
+.PHONY: setup tools demo up lint test test-cloud bench requirements
+
+setup: .venv/.installed
+	@$(BIN)/shardmill compile
+
+.venv/.installed: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv==$(UV_VERSION)
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.txt -e .
+	touch $@
+
+# What only tests need. Without micromamba, the tests that need its programs are skipped.
+tools: setup
+	@$(BIN)/pip install --quiet $(TORCH)
+	@test -d .tools || ! command -v micromamba >/dev/null || micromamba create --quiet --yes --prefix "$(CURDIR)/.tools" \
+		--channel conda-forge etcd kubernetes-server=1.34 kubernetes-client=1.34 docker-compose postgresql
+
+demo: setup
+	@$(BIN)/python examples/demo.py $(if $(CSV),--csv "$$CSV")
+
+up: setup
+	@$(BIN)/python examples/demo.py --up
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint tools
+	$(BIN)/pytest --numprocesses 2
+
+test-cloud: tools
+	$(BIN)/pytest --numprocesses 2 -m cloud
+
+bench: setup
+	$(BIN)/python -m benchmarks
+
+requirements: .venv/.installed
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.txt

@@ -1,0 +1,1 @@
+"""A dataset's folder: its versions, and the documents around them."""

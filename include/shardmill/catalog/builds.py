@@ -1,0 +1,108 @@
+"""A build's folder, `builds/ID/`, through which its steps and workers hand work to one another."""
+
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self, TypeVar
+
+from shardmill.catalog.folder import Folder
+from shardmill.errors import UsageError
+from shardmill.formats.base import Document
+from shardmill.formats.build import Failure, Plan, Progress, Round, RoundName
+from shardmill.storage import absolute
+
+D = TypeVar("D", bound=Document)
+State = Literal["running", "blocked", "failed", "done"]
+
+LEASE_SECONDS = 24 * 3600
+"""A build that has written nothing for this long counts as abandoned."""
+
+
+class Lease(Document):
+    """Each step renews it. While it is held, gc keeps whatever the build may still publish."""
+
+    state: State
+    step: str
+    started: float
+    renewed: float
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Build:
+    folder: Folder
+    id: str
+
+    @classmethod
+    def at(cls, uri: str) -> Self:
+        """The build that a URI names or lies in."""
+        dataset, found, rest = absolute(uri).rpartition("/builds/")
+        if not found:
+            raise UsageError(f"{uri} is not in a dataset's builds/ folder.")
+        return cls(Folder(dataset), rest.partition("/")[0])
+
+    @property
+    def uri(self) -> str:
+        return self.folder / f"builds/{self.id}"
+
+    @property
+    def lease_path(self) -> str:
+        return f"leases/{self.id}.json"
+
+    def path(self, name: str) -> str:
+        return f"builds/{self.id}/{name}"
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.folder.get(self.path("plan.json"), Plan)
+
+    def round(self, name: RoundName) -> Round | None:
+        """The work for workers in this round, or None if there is none."""
+        return self.folder.find(self.path(f"{name}.json"), Round)
+
+    def round_uri(self, name: RoundName) -> str:
+        """The argument for `shardmill worker`."""
+        return self.folder / self.path(f"{name}.json")
+
+    def worker_path(self, name: RoundName, kind: Literal["parts", "progress", "failures"], index: int) -> str:
+        return self.path(f"{name}/{kind}/{index:05d}.json")
+
+    def progress(self, name: RoundName) -> Progress | None:
+        """The sum over the round's workers, or None if none has started."""
+        workers = self._all(f"{name}/progress/", Progress)
+        if not workers:
+            return None
+        return Progress(
+            units=sum(worker.units for worker in workers),
+            bytes=sum(worker.bytes for worker in workers),
+            started=min(worker.started for worker in workers),
+            updated=max(worker.updated for worker in workers),
+        )
+
+    def failures(self, name: RoundName) -> list[Failure]:
+        """The errors of the workers whose last attempt failed."""
+        return self._all(f"{name}/failures/", Failure)
+
+    def lease(self) -> Lease | None:
+        return self.folder.find(self.lease_path, Lease)
+
+    def renew(self, step: str, state: State = "running", message: str = "") -> None:
+        now, held = time.time(), self.lease()
+        started = held.started if held and step != "plan" else now
+        self.folder.put(
+            self.lease_path, Lease(state=state, step=step, started=started, renewed=now, message=message)
+        )
+
+    def _all(self, prefix: str, kind: type[D]) -> list[D]:
+        paths = [path for path in self.folder.list(self.path(prefix)) if path.endswith(".json")]
+        return [document for document in self.folder.find_each(paths, kind) if document]
+
+
+def all_builds(folder: Folder) -> list[tuple[Build, Lease]]:
+    """The builds that gc has not removed, with their leases, the most recently renewed first."""
+    paths = [path for path in folder.list("leases/") if path.endswith(".json")]
+    builds = [Build(folder, path.removeprefix("leases/").removesuffix(".json")) for path in paths]
+    leased = [
+        (build, lease) for build, lease in zip(builds, folder.find_each(paths, Lease), strict=True) if lease
+    ]
+    return sorted(leased, key=lambda pair: -pair[1].renewed)

@@ -1,0 +1,63 @@
+"""Reading and writing inside one dataset's folder, by relative path."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import google_crc32c
+
+from shardmill.errors import FormatError, NotFoundError
+from shardmill.formats.base import Document, File, digest
+from shardmill.storage import Entry, absolute, overlapped, store_for
+
+D = TypeVar("D", bound=Document)
+
+
+class Folder:
+    def __init__(self, uri: str | Path) -> None:
+        self.uri = absolute(uri)
+        self.store = store_for(self.uri)
+
+    def __truediv__(self, path: str) -> str:
+        """The URI of a path."""
+        return f"{self.uri}/{path}"
+
+    def list(self, prefix: str) -> dict[str, Entry]:
+        """The files whose paths start with the prefix, by path, in order."""
+        return {entry.uri[len(self.uri) + 1 :]: entry for entry in self.store.list(self / prefix)}
+
+    def get(self, path: str, kind: type[D]) -> D:
+        return kind.parse(self.store.read(self / path), self / path)
+
+    def find(self, path: str, kind: type[D]) -> D | None:
+        try:
+            return self.get(path, kind)
+        except NotFoundError:
+            return None
+
+    def find_each(self, paths: Iterable[str], kind: type[D]) -> Iterator[D | None]:
+        return overlapped(lambda path: self.find(path, kind), paths, self.store.parallel_requests)
+
+    def create(self, path: str, document: Document) -> bool:
+        """Store a document unless the path is taken. True if the path now holds this one."""
+        return self.store.create(self / path, document.dump())
+
+    def put(self, path: str, document: Document) -> None:
+        self.store.put(self / path, document.dump())
+
+    def delete(self, path: str) -> None:
+        self.store.delete(self / path)
+
+    def add_file(self, folder: str, data: bytes, suffix: str) -> File:
+        """Store bytes under a name that is made from them."""
+        file = File(
+            path=f"{folder}/{digest(data)}{suffix}", bytes=len(data), crc32c=google_crc32c.value(data)
+        )
+        self.store.create(self / file.path, data)
+        return file
+
+    def read_file(self, file: File) -> bytes:
+        data = self.store.read(self / file.path)
+        if (len(data), google_crc32c.value(data)) != (file.bytes, file.crc32c):
+            raise FormatError(f"{self / file.path} is damaged: its size or checksum is not the one recorded.")
+        return data

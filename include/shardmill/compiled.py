@@ -1,0 +1,188 @@
+"""What compiled kernels are built from: two decorators, array annotations and raw memory access.
+
+A `kernel` is called from Python and compiled when its module is imported; the machine code is cached
+on disk. An `inline` function is called from kernels only. Neither may allocate. Run with
+`NUMBA_BOUNDSCHECK=1` (and a `NUMBA_CACHE_DIR` of its own) to check every access, the raw ones too.
+"""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, TypeVar, cast, get_origin, get_type_hints
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, event, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# All are C-contiguous. A kernel can write only to an `Out` array.
+Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
+Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
+IntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
+BoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C", readonly=True)]
+OutBytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C")]
+OutInts = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
+OutIntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
+OutBoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C")]
+OutFloatGrid = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
+OutFlagGrid = Annotated[NDArray[np.int32], types.Array(types.int32, 2, "C")]
+
+_SCALARS = {int: types.int64, bool: types.boolean, float: types.float64}
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}  # no reference counts in hot loops
+_I8, _I64 = ir.IntType(8), ir.IntType(64)
+
+
+def kernel(function: F, *, checked: bool = False) -> F:
+    """Compile a function for the one signature that its annotations give."""
+    hints = get_type_hints(function, include_extras=True)
+    signature = tuple(_numba_type(hint) for name, hint in hints.items() if name != "return")
+    compile_ = numba.njit(signature, cache=True, nogil=True, boundscheck=checked or None, **_OPTIONS)
+    with event.install_timer("numba:compile", lambda _seconds: _explain_delay()):
+        return cast(F, compile_(function))
+
+
+def checked_kernel(function: F) -> F:
+    """A kernel that follows offsets found in stored data, so its bounds checks are always on."""
+    return kernel(function, checked=True)
+
+
+def inline(function: F, *, checked: bool = False) -> F:
+    return cast(F, numba.njit(forceinline=True, boundscheck=checked or None, **_OPTIONS)(function))
+
+
+def checked_inline(function: F) -> F:
+    return inline(function, checked=True)
+
+
+def as_bytes(data: bytes | memoryview) -> NDArray[np.uint8]:
+    return np.frombuffer(data, np.uint8)
+
+
+@cache
+def _explain_delay() -> None:
+    logging.getLogger(__name__).info("Compiling for this machine. That happens once.")
+
+
+def _numba_type(hint: Any) -> Any:
+    if get_origin(hint) is Annotated:
+        return hint.__metadata__[0]
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    return types.NamedUniTuple(types.int64, len(hint._fields), hint)
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, at: Any, size: Any) -> Any:
+    """The address of `size` bytes at `at`, checked when bounds checks are on."""
+    view = context.make_array(array_type)(context, builder, array)
+    if context.enable_boundscheck:
+        limit = builder.add(view.nitems, _I64(1))
+        cgutils.do_boundscheck(context, builder, at, limit)
+        cgutils.do_boundscheck(context, builder, builder.add(at, size), limit)
+    return builder.gep(view.data, [at])
+
+
+def _loader(width: int) -> Callable[[Bytes, int], int]:
+    def typed(_typing: Any, data: Any, _at: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+            address = _address(context, builder, data, args[0], args[1], _I64(width))
+            word = builder.load(builder.bitcast(address, ir.IntType(8 * width).as_pointer()), align=1)
+            return builder.zext(word, _I64)
+
+        return types.int64(data, types.int64), emit
+
+    return cast(Callable[[Bytes, int], int], intrinsic(typed))
+
+
+def _storer(width: int) -> Callable[[OutBytes, int, int], None]:
+    def typed(_typing: Any, out: Any, _at: Any, _value: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+            address = _address(context, builder, out, args[0], args[1], _I64(width))
+            word = builder.trunc(args[2], ir.IntType(8 * width))
+            builder.store(word, builder.bitcast(address, word.type.as_pointer()), align=1)
+
+        return types.void(out, types.int64, types.int64), emit
+
+    return cast(Callable[[OutBytes, int, int], None], intrinsic(typed))
+
+
+# Unaligned and little-endian. Unlike `data[at]`, these do not test for a negative index.
+load8, load32, load64 = _loader(1), _loader(4), _loader(8)
+store8, store32, store64 = _storer(1), _storer(4), _storer(8)
+
+
+def _typed_copy(_typing: Any, out: Any, _to: Any, data: Any, _at: Any, _size: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        target = _address(context, builder, out, args[0], args[1], args[4])
+        origin = _address(context, builder, data, args[2], args[3], args[4])
+        cgutils.raw_memcpy(builder, target, origin, args[4], 1)
+
+    return types.void(out, types.int64, data, types.int64, types.int64), emit
+
+
+copy = cast(Callable[[OutBytes, int, Bytes, int, int], None], intrinsic(_typed_copy))
+
+
+@inline
+def append(out: OutBytes, to: int, data: Bytes, at: int, size: int) -> int:
+    """Copy and return the new end. May overwrite up to 16 bytes past it, which beats a call to memcpy."""
+    if size <= 16 and to + 16 <= len(out) and at + 16 <= len(data):
+        copy(out, to, data, at, 16)
+    else:
+        copy(out, to, data, at, size)
+    return to + size
+
+
+def _typed_first_match(_typing: Any, data: Any, _at: Any, wanted: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        # LLVM lowers a plain vector comparison to SSE2, to NEON or to scalar code, so it is portable.
+        lanes = ir.VectorType(_I8, 16)
+        address = _address(context, builder, data, args[0], args[1], _I64(16))
+        chunk = builder.load(builder.bitcast(address, lanes.as_pointer()), align=1)
+        hits = _I64(1 << 16)
+        for byte in cgutils.unpack_tuple(builder, args[2]):
+            first = builder.insert_element(lanes(None), builder.trunc(byte, _I8), _I64(0))
+            every = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 16)(None))
+            equal = builder.bitcast(builder.icmp_unsigned("==", chunk, every), ir.IntType(16))
+            hits = builder.or_(hits, builder.zext(equal, _I64))
+        return builder.cttz(hits, ir.IntType(1)(1))
+
+    return types.int64(data, types.int64, types.UniTuple(types.int64, len(wanted))), emit
+
+
+_first_match = cast(Callable[[Bytes, int, tuple[int, ...]], int], intrinsic(_typed_first_match))
+
+
+@inline
+def find(data: Bytes, at: int, wanted: tuple[int, ...]) -> int:
+    """The index of the first of the wanted bytes from `at` on, or the length of `data`."""
+    while at + 16 <= len(data):
+        skipped = _first_match(data, at, wanted)
+        at += skipped
+        if skipped < 16:
+            return at
+    while at < len(data):
+        for byte in wanted:
+            if load8(data, at) == byte:
+                return at
+        at += 1
+    return at
+
+
+@inline
+def shift_right(value: int, bits: int) -> int:
+    """Shift in zeros, where `>>` would shift in the sign."""
+    return np.int64(np.uint64(value) >> np.uint64(bits))  # type: ignore[return-value]
+
+
+@inline
+def float_bits(value: float) -> int:
+    return np.float64(value).view(np.int64)  # type: ignore[return-value]
+
+
+@inline
+def bits_float(bits: int) -> float:
+    return np.int64(bits).view(np.float64)

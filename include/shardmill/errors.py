@@ -1,0 +1,63 @@
+"""Every failure that shardmill explains. An error's type says whether a retry can help."""
+
+
+class ShardmillError(Exception):
+    """The root. Unless it is a `PermanentError`, running the same thing again may work."""
+
+    exit_status = 1
+
+
+class StorageError(ShardmillError):
+    """A read or a write failed: a full disk, a denied request, a service that stayed down."""
+
+
+class NotFoundError(StorageError):
+    """A file or object does not exist."""
+
+
+class SourceChangedError(ShardmillError):
+    """A source is no longer the generation that was pinned. A new build takes the new one."""
+
+
+class ProofError(ShardmillError):
+    """A build could not prove that every row is there exactly once."""
+
+
+class ConflictError(ShardmillError):
+    """Another version was published that this change cannot be rebased on. It must be planned again."""
+
+
+class WorkerError(ShardmillError):
+    """A worker failed or was stopped."""
+
+
+class PermanentError(ShardmillError):
+    """The data or the spec cannot work as they are, so a retry would fail in the same way."""
+
+    exit_status = 65
+
+
+class UsageError(PermanentError):
+    """An argument names something that does not exist or makes no sense."""
+
+    exit_status = 2
+
+
+class SpecError(PermanentError):
+    """A spec is malformed, or does not suit its sources or its dataset."""
+
+
+class DataError(PermanentError):
+    """A source cannot be read as a table, or has more bad rows than its budget allows."""
+
+
+class SchemaError(DataError):
+    """A source does not fit the columns that are already published."""
+
+
+class GateError(PermanentError):
+    """A quality gate blocked a build."""
+
+
+class FormatError(PermanentError):
+    """A stored document or shard is damaged, unsafe, or from an incompatible release."""

@@ -1,0 +1,60 @@
+"""What all documents share."""
+
+import hashlib
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
+
+from shardmill.errors import FormatError
+
+
+class Document(BaseModel):
+    """A stored document. Unknown keys are ignored, so a later release can add some."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_inf_nan="strings")
+
+    @classmethod
+    def parse(cls, data: bytes, uri: str) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            cause = first["msg"].removeprefix("Value error, ")
+            raise FormatError(f"{uri} cannot be used: {where}{': ' if where else ''}{cause}") from None
+
+    def dump(self) -> bytes:
+        return self.model_dump_json().encode()
+
+    def digest(self) -> str:
+        return digest(self.dump())
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some fields changed. The new values are not validated."""
+        return self.model_copy(update=changes)
+
+
+class Setting(Document):
+    """A part of a spec. People type these, so an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True)
+
+
+def digest(*parts: bytes | str | int) -> str:
+    """A name for some content: 96 bits of SHA-256."""
+    joined = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
+    return hashlib.sha256(joined).hexdigest()[:24]
+
+
+def _inside_dataset(path: str) -> str:
+    if "\\" in path or ":" in path or not {"", ".", ".."}.isdisjoint(path.split("/")):
+        raise ValueError(f"the path {path!r} leaves the dataset")
+    return path
+
+
+class File(Document):
+    """A file that shardmill wrote. Its path is relative to the dataset, and holds its checksum."""
+
+    path: Annotated[str, AfterValidator(_inside_dataset)]
+    bytes: int
+    crc32c: int

@@ -1,0 +1,184 @@
+"""What a build is asked to do: its plan, and each worker's part of it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from shardmill.formats.base import Document, digest
+from shardmill.formats.columns import Column, ColumnSpec
+from shardmill.formats.sources import Dialect, SourceFile
+from shardmill.formats.spec import Output
+from shardmill.formats.splits import Splitting
+
+PROTOCOL = 1
+"""Raise this whenever the same part would give other documents or other rows."""
+
+RoundName = Literal["convert", "rescan", "repair"]
+
+
+class Field(Document):
+    """A column that is read: one of the dataset's, or one that is only a split's key."""
+
+    column: Column
+    rule: ColumnSpec = ColumnSpec()
+    stored: bool = True
+
+
+class Recipe(Document):
+    """All that shapes the output and is the same for every source of a build."""
+
+    fields: tuple[Field, ...]
+    vectors: dict[str, tuple[str, ...]] = {}
+    splitting: Splitting = Splitting()
+    sample: float | None = None
+    output: Output = Output()
+    statistics: bool = True
+    record_limit: int
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(field.column for field in self.fields if field.stored)
+
+
+class Table(Document):
+    """Where a source's records are, and what their cells are called."""
+
+    file: SourceFile
+    dialect: Dialect
+    names: tuple[str, ...]
+    """One per cell of a record, as the dataset calls it."""
+    constants: dict[str, str] = {}
+    """Columns taken from the path."""
+    header: str = ""
+    """The header's text, to notice a repeat of it among the rows."""
+    stream: Literal["gzip", "encoding"] | None = None
+    """Why the source cannot be cut by bytes. Its offsets then count the unpacked text."""
+    begin: int = 0
+    end: int = 0
+    """The records lie between these offsets. A stream's `end` is unknown."""
+    first_line: int = 1
+    head_crc32c: int = 0
+    foot_crc32c: int = 0
+    """The checksums of the bytes before `begin` and after `end`."""
+    multiline: bool = False
+    """Whether a sampled record spans lines. It only informs the guess."""
+
+
+class Cut(Document):
+    """A table cut into ranges, and the ranges dealt to units. Both follow from arithmetic."""
+
+    table: Table
+    range_size: int
+    units: int
+    interleaved: bool
+    """Whether a unit's ranges are spread over the source, or next to one another."""
+
+    @property
+    def ranges(self) -> int:
+        return 1 if self.table.stream else -((self.table.begin - self.table.end) // self.range_size)
+
+    def ranges_of(self, unit: int) -> range:
+        if self.interleaved:
+            return range(unit, self.ranges, self.units)
+        return range(-(-unit * self.ranges // self.units), -(-(unit + 1) * self.ranges // self.units))
+
+    def unit_of(self, index: int) -> int:
+        return index % self.units if self.interleaved else index * self.units // self.ranges
+
+    def bounds(self, index: int) -> tuple[int, int]:
+        begin = self.table.begin + index * self.range_size
+        return begin, min(begin + self.range_size, self.table.end)
+
+    def range_at(self, offset: int) -> int:
+        return (offset - self.table.begin) // self.range_size
+
+    def unit_bytes(self) -> int:
+        return self.table.file.bytes // max(self.units, 1)
+
+
+Starts = dict[int, int | None]
+"""By range: the proven offset of its first line, or None if no line starts in it."""
+
+
+class Task(Document):
+    """Some units of one source."""
+
+    cut: Cut
+    units: tuple[int, ...]
+    starts: Starts = {}
+
+
+class Part(Document):
+    """One worker's share of a round."""
+
+    recipe: Recipe
+    tasks: tuple[Task, ...]
+    max_rejects: int | None = None
+    """A unit with more rejects than this stops converting, since its source cannot be published."""
+
+    @property
+    def bytes(self) -> int:
+        return sum(task.cut.unit_bytes() * len(task.units) for task in self.tasks)
+
+
+class Round(Document):
+    """What `shardmill worker` is pointed at. Each index has a part of its own, stored beside this."""
+
+    protocol: int = PROTOCOL
+    name: RoundName
+    workers: int
+    units: int
+    bytes: int
+    largest_part_bytes: int
+
+
+class Refusal(Document):
+    """A generation of a file that cannot be converted under one spec."""
+
+    uri: str
+    generation: str
+    spec: str
+    """The `fingerprint` of that spec."""
+    reason: str
+    refused_at: datetime | None = None
+
+
+class Plan(Document):
+    """A build. Its id is this document's digest, so planning the same work again finds the same build."""
+
+    protocol: int = PROTOCOL
+    spec: dict[str, Any]
+    base: int
+    """The version it was planned on; 0 if there was none."""
+    rebuild: bool = False
+    recipe: Recipe
+    """Its inferred types are a first guess."""
+    cuts: tuple[Cut, ...]
+    workers: int
+    dropped: tuple[str, ...] = ()
+    """The ids of published sources that the new version leaves out."""
+    refused: tuple[Refusal, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+class Progress(Document):
+    """How far one worker, or a whole round, has come."""
+
+    units: int = 0
+    bytes: int = 0
+    started: float
+    updated: float
+    """Seconds since 1970."""
+
+
+class Failure(Document):
+    """Why a worker ended without finishing."""
+
+    index: int
+    message: str
+    exit_status: int
+
+
+def fingerprint(spec: dict[str, Any]) -> str:
+    """Names the settings of a recorded spec that bear on whether a file can be converted."""
+    ignored = ("source", "destination", "schedule", "sense", "runner", "google_connection", "gates")
+    return digest(repr(sorted((key, repr(value)) for key, value in spec.items() if key not in ignored)))

@@ -1,0 +1,102 @@
+"""Columns: their types, what a spec can say of one, and what a manifest records."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, FiniteFloat, PositiveInt, StrictInt, model_validator
+
+from shardmill.formats.base import Document, Setting
+
+ColumnType = Literal[
+    "int64",
+    "float32",
+    "float64",
+    "string",
+    "bool",
+    "timestamp",
+    "list<int64>",
+    "list<float32>",
+    "list<float64>",
+    "list<string>",
+]
+NUMBER_TYPES = ("int64", "float32", "float64")
+DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
+
+Scalar = bool | int | float | str
+Int64 = Annotated[StrictInt, Field(ge=-(2**63), lt=2**63)]
+
+
+def is_list(type_: str) -> bool:
+    return type_.startswith("list<")
+
+
+def element_type(type_: str) -> str:
+    """The type of a list's elements; any other type is its own element."""
+    return type_.removeprefix("list<").removesuffix(">")
+
+
+class ColumnSpec(Setting):
+    """How to read one column."""
+
+    type: ColumnType | None = None
+    """A declared type is binding: a cell that does not fit it makes a bad row."""
+    format: str | None = Field(default=None, pattern=f"%|^{DAY_FIRST}$|^{MONTH_FIRST}$")
+    """Makes the column a timestamp: `day_first`, `month_first`, or a `strptime` format."""
+    missing: tuple[str, ...] | None = None
+    """This column's missing markers, in place of the usual ones and of `csv.missing`."""
+    decimal: Literal[".", ","] | None = None
+    """This column's decimal mark, where it differs from the file's."""
+    default: Scalar | None = None
+    """What readers give for a missing value. The shards still record it as missing."""
+    labels: dict[str, Int64] | dict[str, str] | str | None = None
+    """A table from each cell's text to a label or an integer code, or a two-column CSV file with one."""
+    scale: Int64 | FiniteFloat = 1
+    """Numbers are stored as `value * scale + offset`."""
+    offset: Int64 | FiniteFloat = 0
+    length: PositiveInt | None = None
+    """The number of elements in every list, which gives its batches a fixed shape."""
+
+    @property
+    def scaled(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
+    @property
+    def fractional(self) -> bool:
+        """Whether scaling can turn an integer into a fraction."""
+        return bool(self.scale % 1 or self.offset % 1)
+
+    @property
+    def declared_type(self) -> ColumnType | None:
+        """The type that the spec states, or that its other settings leave no choice about."""
+        if isinstance(self.labels, dict):
+            return "int64" if all(isinstance(value, int) for value in self.labels.values()) else "string"
+        return "timestamp" if self.format else self.type
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.labels is not None and (self.format or self.scaled):
+            raise ValueError("labels cannot be combined with format, scale or offset")
+        if self.labels == {}:
+            raise ValueError("labels is empty")
+        if self.type and self.type != self.declared_type:
+            raise ValueError(f"its other settings make it {self.declared_type}, not {self.type}")
+        if self.scaled and self.declared_type not in (None, *NUMBER_TYPES):
+            raise ValueError("scale and offset need a number column")
+        if self.fractional and self.type == "int64":
+            raise ValueError("an int64 column needs a whole scale and offset")
+        if self.length and not is_list(self.type or ""):
+            raise ValueError("length needs a list type, such as list<float32>")
+        return self
+
+
+class Column(Document):
+    """A column of a dataset."""
+
+    name: str
+    type: ColumnType
+    bound: bool = True
+    """False while the column has had no value: it is then all missing, and its type may still change."""
+    format: str | None = None
+    """How a timestamp's text is read. Later uploads are read in the same way."""
+    default: Scalar | None = None
+    """Already of the column's (element) type; a timestamp's is in microseconds."""
+    length: int | None = None

@@ -1,0 +1,55 @@
+"""The spec's `runner`: where workers run. Nothing here changes the rows."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt
+
+from shardmill.formats.base import Setting
+
+
+class LocalRunner(Setting):
+    """Processes on the machine that runs the command or the Airflow task."""
+
+    kind: Literal["local"] = "local"
+    workers: PositiveInt | None = None
+    """The most workers to start. By default it follows the size of the work, up to one per core."""
+
+
+class CloudRunner(Setting):
+    workers: PositiveInt | None = Field(default=None, le=10_000)
+    """The most workers to start. By default one per GiB of source, up to 1,000."""
+    env: dict[str, str] = Field(default={}, exclude=True)
+    """Environment variables for the workers. They are never written to a plan or a manifest."""
+
+
+class KubernetesRunner(CloudRunner):
+    """One Indexed Job per round."""
+
+    kind: Literal["kubernetes"]
+    image: str
+    """A worker image, built from the same shardmill release as Airflow's."""
+    namespace: str = "default"
+    service_account: str | None = None
+    resources: dict[str, dict[str, str]] = {"requests": {"cpu": "1", "memory": "1Gi"}}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[dict[str, Any], ...] = ()
+    parallelism: PositiveInt | None = None
+    """The most pods at one time. By default all workers run at once."""
+    retries: int = Field(default=3, ge=0)
+    """Retries per worker. An eviction uses none."""
+    connection: str = "kubernetes_default"
+    """The Airflow connection to the cluster."""
+
+
+class CloudRunRunner(CloudRunner):
+    """One execution of an existing Cloud Run job per round."""
+
+    kind: Literal["cloud_run"]
+    project: str
+    region: str
+    job: str = "shardmill-worker"
+    timeout: PositiveInt | None = None
+    """Seconds that one worker may take. By default it is fitted to the work."""
+
+
+Runner = Annotated[LocalRunner | KubernetesRunner | CloudRunRunner, Field(discriminator="kind")]

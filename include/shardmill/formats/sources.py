@@ -1,0 +1,38 @@
+"""A source file, and the way its text is read."""
+
+from typing import Literal
+
+from shardmill.formats.base import Document, digest
+
+
+class SourceFile(Document):
+    """One generation of one file."""
+
+    uri: str
+    generation: str
+    """A bucket object's generation; for a local file, its size and modification time."""
+    bytes: int
+    crc32c: int | None = None
+
+    @property
+    def id(self) -> str:
+        return digest(self.uri, self.generation)[:16]
+
+
+class Dialect(Document):
+    """Every choice made in reading a source. The fields are the spec's `csv` settings; "" is none."""
+
+    delimiter: str = ","
+    quote: str = '"'
+    escape: str = ""
+    encoding: str = "utf-8"
+    header: bool = True
+    skip_rows: int = 0
+    skip_footer: int = 0
+    comment: str = ""
+    trim: bool = True
+    pad_short_rows: bool = False
+    skip_empty_rows: bool = False
+    decimal: Literal[".", ","] = "."
+    thousands: str = ""
+    missing: tuple[str, ...] = ()

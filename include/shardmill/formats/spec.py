@@ -1,0 +1,230 @@
+"""The spec: everything that a user can say about a dataset. Every key is optional."""
+
+import io
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StrictInt,
+    model_validator,
+)
+
+from shardmill.formats.base import Setting
+from shardmill.formats.columns import ColumnSpec
+from shardmill.formats.gates import Gate
+from shardmill.formats.runners import LocalRunner, Runner
+from shardmill.formats.splits import SAMPLE, Period, Splits
+
+KiB, MiB, GiB = 2**10, 2**20, 2**30
+Layout = Literal["rows", "blocks", "csv"]
+Compression = Literal["none", "gzip"]
+
+
+def _one_character(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text) > 1 or not text.isascii() or text in ("\r", "\n", "\0"):
+        raise ValueError("must be one ASCII character other than a line break")
+    return text
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding that Python knows") from None
+    return name
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _none_is_empty(value: Any) -> Any:
+    return "" if value is None or value is False or value == "none" else value
+
+
+Character = Annotated[str, AfterValidator(_one_character)]
+NoneIsEmpty = BeforeValidator(_none_is_empty, json_schema_input_type=str | None)
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | float])]
+Selectors = Annotated[
+    tuple[StrictInt | str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | int])
+]
+Size = Annotated[ByteSize, Field(ge=1)]
+
+
+class CsvSpec(Setting):
+    """How to read the text. What is left out is worked out from each source, except the encoding."""
+
+    delimiter: Annotated[Character, Field(min_length=1)] | None = None
+    """Found among comma, semicolon, tab and pipe."""
+    quote: Annotated[Character | None, NoneIsEmpty] = None
+    """The quote character, or `none` where quotes are plain text."""
+    escape: Annotated[Character | None, NoneIsEmpty] = None
+    """The character that escapes a quote, or `none`. Doubled quotes are always understood."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """Never guessed."""
+    header: bool | None = None
+    """Whether the first record holds the column names."""
+    names: Texts | None = None
+    """Column names, in place of the header's or of `column_1`, `column_2` and so on."""
+    skip_rows: NonNegativeInt | None = None
+    """Lines above the header, blank ones included."""
+    skip_footer: NonNegativeInt = 0
+    """Lines to leave out at the end, not counting blank ones."""
+    comment: Annotated[Character, NoneIsEmpty] = ""
+    """Lines that start with this character are left out."""
+    trim: bool = True
+    """Drop spaces around cells. Spaces inside quotes always stay."""
+    pad_short_rows: bool = False
+    """Read absent cells at the end of a row as missing, where they would make a bad row."""
+    skip_empty_rows: bool = False
+    """Leave out rows of nothing but delimiters, where they would be rows of missing values."""
+    decimal: Literal[".", ","] | None = None
+    thousands: Annotated[Literal[",", ".", " ", "'", "_", ""] | None, NoneIsEmpty] = None
+    missing: Texts = ()
+    """Markers that mean missing in every column, text columns too."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        escape = None if self.escape == self.quote else self.escape
+        marks = [mark for mark in (self.delimiter, self.quote, escape, self.comment) if mark]
+        if len(set(marks)) < len(marks):
+            raise ValueError("delimiter, quote, escape and comment must differ")
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("decimal and thousands must differ")
+        return self
+
+
+class BadRows(Setting):
+    """How many bad rows each source may have. With both limits, both must hold. By default, none."""
+
+    max: NonNegativeInt | None = None
+    max_fraction: float | None = Field(default=None, ge=0, le=1)
+
+    @property
+    def absolute(self) -> int | None:
+        """The count past which a source is sure to fail, however many rows it has."""
+        return 0 if self.max is None and not self.max_fraction else self.max
+
+    def allowed(self, records: int) -> int:
+        by_share = records if self.max_fraction is None else math.floor(self.max_fraction * records + 1e-9)
+        return by_share if self.absolute is None else min(by_share, self.absolute)
+
+
+class Output(Setting):
+    layout: Layout = "rows"
+    """`rows`: one Example per row. `blocks`: many rows per Example. `csv`: CSV shards."""
+    compression: Annotated[Compression, BeforeValidator(lambda value: value or "none")] = "none"
+    shard_size: Annotated[Size, Field(le=2 * GiB)] = ByteSize(128 * MiB)
+    """Uncompressed bytes per unit. A worker needs about five times this in memory, plus 300 MiB."""
+    shuffle: bool = True
+    """Mix rows from all over each source. `false` keeps source order."""
+    seed: NonNegativeInt = 0
+
+
+class Sensing(Setting):
+    """When a scheduled DAG takes a file. `shardmill convert` takes the files it is given at once."""
+
+    quiet_period: NonNegativeFloat = 30
+    """Seconds for which a file in a folder must have been unchanged. Bucket objects appear whole."""
+    marker: str | None = None
+    """Take a folder's files only once a file of this name, such as `_SUCCESS`, is beside them."""
+    subscription: str | None = Field(default=None, pattern=r"^projects/[^/]+/subscriptions/[^/]+$")
+    """A Pub/Sub subscription to the bucket's notifications, as a reason to list sooner."""
+    interval: float = Field(default=30, gt=0)
+    """Seconds between listings while a run waits for an upload."""
+    wait: NonNegativeFloat = 240
+    """Seconds that a run waits for an upload before it ends quietly."""
+
+
+class Evolution(Setting):
+    """How an upload's columns may differ from the published ones."""
+
+    new_columns: bool = False
+    """Accept new columns. Older shards read them as missing."""
+    absent_columns: bool = False
+    """Accept an upload that lacks some columns. They are missing in its rows."""
+
+
+class Limits(Setting):
+    record_size: Annotated[Size, Field(le=256 * MiB)] = ByteSize(64 * MiB)
+    columns: PositiveInt = 100_000
+
+
+class Spec(Setting):
+    """A shardmill dataset."""
+
+    source: Texts = ()
+    """Files, folders or globs, local or `gs://`."""
+    destination: str | None = None
+    """The dataset's folder, local or `gs://`."""
+    schedule: str | None = "*/5 * * * *"
+    """When the DAG looks for uploads: a cron expression, a preset such as `@continuous`, or null."""
+    mode: Literal["append", "replace"] = "append"
+    """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
+    sense: Sensing = Sensing()
+    csv: CsvSpec = CsvSpec()
+    columns: dict[str, ColumnSpec] = {}
+    """Settings by column name or glob."""
+    select: Selectors | None = None
+    """The columns to keep, by name, glob or position from 1."""
+    drop: Selectors = ()
+    rename: dict[str, str] = {}
+    """From the source's name to the dataset's."""
+    path_columns: Texts = ()
+    """Columns taken from `NAME=VALUE` folders in each source's path."""
+    vectors: dict[str, Selectors] = {}
+    """Groups of number columns, each stored as one float32 feature."""
+    splits: Splits = {"train": 1.0}
+    """By name: a share of the rows, a list of values of `split_by`, or a period of it."""
+    split_by: Texts = ()
+    """The key that decides a row's split. By default, the whole row."""
+    sample: float | None = Field(default=None, gt=0, le=1)
+    """Also write this share of the rows as a uniform sample."""
+    bad_rows: BadRows = BadRows()
+    allow: Evolution = Evolution()
+    statistics: bool = True
+    gates: tuple[Gate, ...] = ()
+    output: Output = Output()
+    range_size: Size | None = None
+    """Bytes of source per range. By default it follows `output.shard_size`."""
+    limits: Limits = Limits()
+    runner: Runner = LocalRunner()
+    google_connection: str = "google_cloud_default"
+    """The Airflow connection that tasks use for Cloud Storage, Pub/Sub and Cloud Run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _local_by_default(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("runner"), dict):
+            return {**data, "runner": {"kind": "local", **data["runner"]}}
+        return data
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        rules = list(self.splits.values())
+        if not rules or SAMPLE in self.splits:
+            raise ValueError(f"splits must name at least one split, and none may be called {SAMPLE}")
+        shares = [rule for rule in rules if isinstance(rule, float)]
+        if shares and not math.isclose(sum(shares), 1, abs_tol=1e-6):
+            raise ValueError(f"the shares in splits add up to {sum(shares):g}, not 1")
+        if not shares and len(self.split_by) != 1:
+            by = "time" if isinstance(rules[0], Period) else "value"
+            raise ValueError(f"splits by {by} need exactly one column in split_by")
+        values = [value for rule in rules if isinstance(rule, tuple) for value in rule]
+        if len(set(values)) < len(values):
+            raise ValueError("a value stands in splits more than once")
+        if self.vectors and self.output.layout == "csv":
+            raise ValueError("vectors need output.layout rows or blocks")
+        return self
+
+    def recorded(self) -> dict[str, Any]:
+        """The spec as a plan or a manifest holds it: only what was set."""
+        return self.model_dump(mode="json", exclude_unset=True)

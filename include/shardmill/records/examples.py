@@ -1,0 +1,38 @@
+"""The `rows` layout: one `tf.train.Example` per row."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes, Ints
+from shardmill.formats.columns import Column
+from shardmill.records.decode import decode
+from shardmill.records.encode import encode, record_sizes
+from shardmill.records.features import Features
+from shardmill.records.framing import count_records, unframe
+from shardmill.table.rows import Rows
+
+_CELLS_AT_ONCE = 2**18
+
+
+class ExampleCodec:
+    suffix = ".tfrecord"
+
+    def __init__(self, columns: Sequence[Column], vectors: Mapping[str, Sequence[str]]) -> None:
+        self._features = Features([c.name for c in columns], [c.type for c in columns], vectors)
+
+    def sizes(self, rows: Rows) -> NDArray[np.int64]:
+        return record_sizes(self._features, rows)
+
+    def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
+        return encode(self._features, rows, order, sizes)
+
+    def count(self, data: Bytes) -> int:
+        return count_records(data)
+
+    def decode(self, data: Bytes, columns: Sequence[int]) -> Iterator[Rows]:
+        records = unframe(data)
+        step = max(1, _CELLS_AT_ONCE // max(1, len(columns)))
+        for first in range(0, len(records), step):
+            yield decode(self._features, data, records[first : first + step], columns)

@@ -1,0 +1,57 @@
+"""TFRecord framing.
+
+| length: 8 bytes | masked CRC of the length: 4 | data | masked CRC of the data: 4 |
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes, OutBytes, OutInts, inline, kernel, load32, load64, store32, store64
+from shardmill.errors import FormatError
+from shardmill.records.crc import masked_crc
+from shardmill.table.rows import SLICE_BITS
+
+HEAD, TAIL = 12, 4
+
+
+@inline
+def frame(out: OutBytes, start: int, size: int) -> int:
+    """Frame the `size` bytes that were written at `start + HEAD`, and return the record's end."""
+    store64(out, start, size)
+    store32(out, start + 8, masked_crc(out, start, 8))
+    store32(out, start + HEAD + size, masked_crc(out, start + HEAD, size))
+    return start + HEAD + size + TAIL
+
+
+def unframe(data: Bytes) -> NDArray[np.int64]:
+    """Each record's data as a slice, after checking its CRCs."""
+    records = np.empty(len(data) // (HEAD + TAIL), np.int64)
+    count, end = _unframe(data, records)
+    if end != len(data):
+        raise FormatError(f"the record at byte {end:,} is cut short or fails its checksum")
+    return records[:count]
+
+
+@kernel
+def _unframe(data: Bytes, records: OutInts) -> tuple[int, int]:
+    count = at = 0
+    while at + HEAD + TAIL <= len(data) and load32(data, at + 8) == masked_crc(data, at, 8):
+        size = load64(data, at)
+        if not 0 <= size <= len(data) - at - HEAD - TAIL:
+            break
+        if load32(data, at + HEAD + size) != masked_crc(data, at + HEAD, size):
+            break
+        records[count] = (at + HEAD) << SLICE_BITS | size
+        count += 1
+        at += HEAD + size + TAIL
+    return count, at
+
+
+@kernel
+def count_records(data: Bytes) -> int:
+    """Count by the lengths alone, in bytes that were just framed."""
+    count = at = 0
+    while at + HEAD + TAIL <= len(data):
+        at += HEAD + load64(data, at) + TAIL
+        count += 1
+    return count

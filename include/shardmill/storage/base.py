@@ -1,0 +1,59 @@
+"""The few things that shardmill asks of a place that holds files."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+Data = bytes | memoryview
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A file as a listing shows it. Size and checksum are of the stored bytes, never unpacked."""
+
+    uri: str
+    size: int
+    generation: str
+    modified: float
+    """Seconds since 1970."""
+    crc32c: int | None = None
+    """None where the store keeps no checksum."""
+
+
+class Store(Protocol):
+    """Files by URI. Safe to use from several threads. A failure is a `StorageError`.
+
+    A write is atomic and durable: a reader sees all of it or none, and it survives a power cut.
+    """
+
+    parallel_requests: int
+    """How many requests to keep in flight to hide the store's latency."""
+    writes_appear_whole: bool
+    """False where another program's file can be seen while it is still being written."""
+
+    def stat(self, uri: str) -> Entry | None: ...
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        """Every file whose URI starts with the prefix, at any depth, in order of URI."""
+
+    def read(self, uri: str, start: int = 0, stop: int | None = None, generation: str | None = None) -> bytes:
+        """The stored bytes from `start` up to `stop` or the file's end.
+
+        Raises `SourceChangedError` if the generation is given and can no longer be read, and
+        `NotFoundError` if none is given and there is no such file.
+        """
+
+    def create(self, uri: str, data: Data) -> bool:
+        """Write the file only if there is none. True if it now holds these bytes, whoever wrote them."""
+
+    def put(self, uri: str, data: Data) -> None:
+        """Write the file, whether or not there is one."""
+
+    def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        """Replace the content (None if absent) with `change`'s result, with no other update in between.
+
+        `change` returns None to leave the file alone, and may be called more than once.
+        """
+
+    def delete(self, uri: str) -> None:
+        """Delete the file if it exists."""

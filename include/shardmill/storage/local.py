@@ -1,0 +1,122 @@
+"""Files in folders. A URI is an absolute path."""
+
+import fcntl
+import os
+import re
+import stat
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from shardmill.errors import NotFoundError, SourceChangedError, StorageError
+from shardmill.storage.base import Data, Entry
+
+UNFINISHED_WRITE = re.compile(r"/\.shardmill-[0-9a-f]{32}\.tmp$")
+"""What a killed process can leave behind."""
+
+
+class LocalStore:
+    parallel_requests = 1
+    writes_appear_whole = False
+
+    def stat(self, uri: str) -> Entry | None:
+        with _explained("read", uri), suppress(FileNotFoundError, NotADirectoryError):
+            status = Path(uri).stat()
+            if stat.S_ISREG(status.st_mode):
+                return Entry(uri, status.st_size, _generation(status), status.st_mtime)
+        return None
+
+    def list(self, prefix: str) -> Iterator[Entry]:
+        folder, _, start = prefix.rpartition("/")
+        children = []
+        with _explained("list", prefix), suppress(FileNotFoundError, NotADirectoryError):
+            with os.scandir(folder + "/") as scan:
+                found = [child for child in scan if child.name.startswith(start)]
+            children = sorted(child.path + "/" * child.is_dir() for child in found)
+        for child in children:
+            if child.endswith("/"):
+                yield from self.list(child)
+            elif entry := self.stat(child):
+                yield entry
+
+    def read(self, uri: str, start: int = 0, stop: int | None = None, generation: str | None = None) -> bytes:
+        changed = SourceChangedError(
+            f"{uri} changed while it was being read. Run again to take it as it is now."
+        )
+        with _explained("read", uri):
+            try:
+                with Path(uri).open("rb") as file:
+                    file.seek(start)
+                    data = file.read(None if stop is None else max(stop - start, 0))
+                    # Checked after the read, so that a write during the read is noticed too.
+                    if generation not in (None, _generation(os.fstat(file.fileno()))):
+                        raise changed
+                    return data
+            except (FileNotFoundError, NotADirectoryError):
+                raise (changed if generation else NotFoundError(f"{uri} does not exist.")) from None
+
+    def create(self, uri: str, data: Data) -> bool:
+        with _written(uri, data) as temporary:
+            try:
+                os.link(temporary, uri)
+            except FileExistsError:
+                return self.read(uri) == bytes(data)
+            return True
+
+    def put(self, uri: str, data: Data) -> None:
+        with _written(uri, data) as temporary:
+            temporary.replace(uri)
+
+    def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        with _explained("write", uri), _opened_folder(Path(uri).parent) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            data = change(self.read(uri) if self.stat(uri) else None)
+            if data is not None:
+                self.put(uri, data)
+
+    def delete(self, uri: str) -> None:
+        with _explained("delete", uri):
+            Path(uri).unlink(missing_ok=True)
+
+
+def _generation(status: os.stat_result) -> str:
+    return f"{status.st_size}-{status.st_mtime_ns}"
+
+
+@contextmanager
+def _explained(verb: str, uri: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"Cannot {verb} {uri}: {error.strerror}.") from error
+
+
+@contextmanager
+def _opened_folder(path: Path) -> Iterator[int]:
+    """A descriptor of the folder, which is made durably if need be."""
+    if not path.is_dir():
+        with _opened_folder(path.parent) as parent:
+            path.mkdir(exist_ok=True)
+            os.fsync(parent)
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _written(uri: str, data: Data) -> Iterator[Path]:
+    """A synced temporary file beside `uri`, for the caller to give its name; then sync that name."""
+    temporary = Path(uri).with_name(f".shardmill-{uuid.uuid4().hex}.tmp")
+    with _explained("write", uri), _opened_folder(temporary.parent) as folder:
+        try:
+            with temporary.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            yield temporary
+        finally:
+            temporary.unlink(missing_ok=True)
+        os.fsync(folder)

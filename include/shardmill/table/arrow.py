@@ -1,0 +1,105 @@
+"""Columns of `Rows` as Arrow arrays, and back."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes
+from shardmill.formats.columns import element_type, is_list
+from shardmill.table.rows import SLICE_BITS, Rows, gather, offsets_of, slices
+
+_ARROW_TYPES = {
+    "int64": pa.int64(),
+    "float32": pa.float32(),
+    "float64": pa.float64(),
+    "bool": pa.bool_(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "string": pa.large_string(),
+}
+
+
+def arrow_type(type_: str) -> pa.DataType:
+    element = _ARROW_TYPES[element_type(type_)]
+    return pa.large_list(element) if is_list(type_) else element
+
+
+def to_arrow(rows: Rows, column: int) -> pa.Array:
+    """One column, with nulls where it is missing."""
+    type_, present = rows.types[column], rows.present[:, column]
+    values = np.where(present, rows.values[:, column], 0)
+    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+    if not is_list(type_):
+        return _scalars(type_, values, rows.text, validity)
+    offsets = offsets_of(values)
+    positions = np.arange(offsets[-1]) + np.repeat((values >> SLICE_BITS) - offsets[:-1], np.diff(offsets))
+    elements = _scalars(element_type(type_), rows.items[positions], rows.text, None)
+    buffers = [validity, pa.py_buffer(offsets)]
+    return pa.Array.from_buffers(arrow_type(type_), len(values), buffers, children=[elements])
+
+
+def strings(text: Bytes, packed: NDArray[np.int64]) -> pa.Array:
+    """Slices of text as an array of strings."""
+    return _scalars("string", packed, text, None)
+
+
+def from_arrow(arrays: Sequence[pa.Array], types: Sequence[str]) -> Rows:
+    """Rows from columns that have the `arrow_type` of their types."""
+    heaps = Heaps()
+    values = [heaps.add(array, type_) for array, type_ in zip(arrays, types, strict=True)]
+    present = [_words(array.is_valid().cast(pa.int64())) != 0 for array in arrays]
+    return Rows(tuple(types), np.stack(values, axis=1), np.stack(present, axis=1), heaps.text, heaps.items)
+
+
+class Heaps:
+    """The `text` and `items` of some rows, growing as columns are added."""
+
+    def __init__(self, text: Bytes | None = None) -> None:
+        self._texts = [np.empty(0, np.uint8) if text is None else text]
+        self._items = [np.empty(0, np.int64)]
+        self._text_size, self._item_count = len(self._texts[0]), 0
+
+    @property
+    def text(self) -> Bytes:
+        return np.concatenate(self._texts) if len(self._texts) > 1 else self._texts[0]
+
+    @property
+    def items(self) -> NDArray[np.int64]:
+        return np.concatenate(self._items)
+
+    def add(self, array: pa.Array, type_: str) -> NDArray[np.int64]:
+        """Keep what the array's cells refer to, and return the cells."""
+        if is_list(type_):
+            return self.add_lists(self.add(array.values, element_type(type_)), _offsets(array))
+        if type_ == "string":
+            cells = slices(_offsets(array), self._text_size)
+            self._texts.append(np.frombuffer(array.buffers()[2], np.uint8))
+            self._text_size += len(self._texts[-1])
+            return cells
+        return _words(array.cast(pa.float64() if type_.startswith("float") else pa.int64()))
+
+    def add_lists(self, elements: NDArray[np.int64], offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        cells = slices(offsets, self._item_count)
+        self._items.append(elements)
+        self._item_count += len(elements)
+        return cells
+
+
+# Arrays are made from and read as raw buffers: `pa.array` would import pandas, which takes longer
+# than a worker needs to start.
+def _scalars(type_: str, values: NDArray[np.int64], text: Bytes, validity: pa.Buffer | None) -> pa.Array:
+    if type_ == "string":
+        joined, offsets = gather(text, values)
+        buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(joined)]
+        return pa.Array.from_buffers(pa.large_string(), len(values), buffers)
+    wide = pa.float64() if type_.startswith("float") else pa.int64()
+    return pa.Array.from_buffers(wide, len(values), [validity, pa.py_buffer(values)]).cast(arrow_type(type_))
+
+
+def _words(array: pa.Array, extra: int = 0) -> NDArray[np.int64]:
+    return np.frombuffer(array.buffers()[1], np.int64, len(array) + extra, 8 * array.offset)
+
+
+def _offsets(array: pa.Array) -> NDArray[np.int64]:
+    return _words(array, extra=1)

@@ -1,0 +1,128 @@
+"""Collecting rows from many blocks into memory that is used again and again."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import (
+    BoolGrid,
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBytes,
+    OutIntGrid,
+    OutInts,
+    append,
+    inline,
+    kernel,
+)
+from shardmill.formats.columns import element_type, is_list
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, Rows
+
+T = TypeVar("T", bound=np.generic)
+
+
+class RowBuffer:
+    """Holds copies of rows, and of only the text that they refer to."""
+
+    def __init__(self, types: tuple[str, ...], expected_bytes: int) -> None:
+        self._types = types
+        sliced = [(i, is_list(type_), element_type(type_) == "string") for i, type_ in enumerate(types)]
+        self._sliced = np.array([row for row in sliced if any(row[1:])], np.int64).reshape(-1, 3)
+        # Pages that are never touched cost nothing, so each array can be large enough for any mix.
+        capacity = expected_bytes // (9 * len(types)) + 1
+        self._values = np.empty((capacity, len(types)), np.int64)
+        self._present = np.empty((capacity, len(types)), np.bool_)
+        self._text = np.empty(expected_bytes, np.uint8)
+        self._items = np.empty(expected_bytes // 8, np.int64)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the rows. What `rows` returned before is overwritten from now on."""
+        self._count = self._text_size = self._item_count = 0
+
+    @property
+    def size(self) -> int:
+        """The bytes in use."""
+        return 9 * self._count * len(self._types) + self._text_size + 8 * self._item_count
+
+    @property
+    def rows(self) -> Rows:
+        values, present = self._values[: self._count], self._present[: self._count]
+        return Rows(
+            self._types, values, present, self._text[: self._text_size], self._items[: self._item_count]
+        )
+
+    def add(self, rows: Rows) -> None:
+        first, end = self._count, self._count + len(rows)
+        text_size, item_count = _measure(rows.values, rows.present, self._sliced, rows.items)
+        self._values, self._present = _roomy(self._values, first, end), _roomy(self._present, first, end)
+        self._text = _roomy(self._text, self._text_size, self._text_size + text_size)
+        self._items = _roomy(self._items, self._item_count, self._item_count + item_count)
+        self._values[first:end], self._present[first:end] = rows.values, rows.present
+        own = (self._text, self._text_size, self._items, self._item_count)
+        _adopt(self._values[first:end], rows.present, self._sliced, rows.text, rows.items, *own)
+        self._count = end
+        self._text_size += text_size
+        self._item_count += item_count
+
+
+def _roomy(array: NDArray[T], used: int, needed: int) -> NDArray[T]:
+    if needed <= len(array):
+        return array
+    larger = np.empty((2 * needed, *array.shape[1:]), array.dtype)
+    larger[:used] = array[:used]
+    return larger
+
+
+@kernel
+def _measure(values: IntGrid, present: BoolGrid, sliced: IntGrid, items: Ints) -> tuple[int, int]:
+    """The bytes of text and the number of list elements that the rows refer to."""
+    text_size = item_count = 0
+    for row in range(len(values)):
+        for i in range(len(sliced)):
+            column, listed, textual = sliced[i, 0], sliced[i, 1], sliced[i, 2]
+            length = (values[row, column] & LENGTH_MASK) * present[row, column]
+            if not listed:
+                text_size += length
+                continue
+            item_count += length
+            for item in range(length if textual else 0):
+                text_size += items[(values[row, column] >> SLICE_BITS) + item] & LENGTH_MASK
+    return text_size, item_count
+
+
+@inline
+def _move(cell: int, text: Bytes, out: OutBytes, end: int) -> tuple[int, int]:
+    length = cell & LENGTH_MASK
+    return end << SLICE_BITS | length, append(out, end, text, cell >> SLICE_BITS, length)
+
+
+@kernel
+def _adopt(
+    values: OutIntGrid,
+    present: BoolGrid,
+    sliced: IntGrid,
+    text: Bytes,
+    items: Ints,
+    own_text: OutBytes,
+    text_end: int,
+    own_items: OutInts,
+    item_end: int,
+) -> None:
+    """Copy what the cells refer to, and point them at the copies."""
+    for row in range(len(values)):
+        for i in range(len(sliced)):
+            column, listed, textual = sliced[i, 0], sliced[i, 1], sliced[i, 2]
+            cell = values[row, column] * present[row, column]
+            if not listed:
+                values[row, column], text_end = _move(cell, text, own_text, text_end)
+                continue
+            values[row, column] = item_end << SLICE_BITS | cell & LENGTH_MASK
+            for item in range(cell & LENGTH_MASK):
+                element = items[(cell >> SLICE_BITS) + item]
+                if textual:
+                    element, text_end = _move(element, text, own_text, text_end)
+                own_items[item_end] = element
+                item_end += 1

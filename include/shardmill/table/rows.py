@@ -1,0 +1,80 @@
+"""A table held row by row, so that a kernel crosses all its columns in one call."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints, OutBytes, append, kernel
+
+# A slice of `text` or `items` is packed into one int64: start << SLICE_BITS | length.
+SLICE_BITS = 30
+LENGTH_MASK = (1 << SLICE_BITS) - 1
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One int64 per cell, whose meaning depends on its column's type:
+
+    int64, bool, timestamp   the value
+    float32, float64         the bits of a float64; float32 is rounded when it is stored
+    string                   a slice of `text`, in UTF-8
+    a list                   a slice of `items`, each of which is like a cell of the element type
+
+    A cell that is not `present` holds anything.
+    """
+
+    types: tuple[str, ...]
+    values: IntGrid
+    present: BoolGrid
+    text: Bytes = field(default_factory=lambda: np.empty(0, np.uint8))
+    items: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, chosen: NDArray[np.int64] | NDArray[np.bool_] | slice) -> Self:
+        """Some rows. They share `text` and `items` with these."""
+        return replace(self, values=self.values[chosen], present=self.present[chosen])
+
+    def select(self, columns: list[int]) -> Self:
+        return replace(
+            self,
+            types=tuple(self.types[column] for column in columns),
+            values=self.values.take(columns, axis=1),
+            present=self.present.take(columns, axis=1),
+        )
+
+
+def slices(offsets: NDArray[np.integer], base: int = 0) -> NDArray[np.int64]:
+    """The slices between consecutive offsets, moved up by `base`."""
+    bounds = offsets.astype(np.int64)
+    return (bounds[:-1] + base) << SLICE_BITS | np.diff(bounds)
+
+
+def offsets_of(packed: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Where each slice would start if they were laid end to end, and then the total length."""
+    offsets = np.zeros(len(packed) + 1, np.int64)
+    np.cumsum(packed & LENGTH_MASK, out=offsets[1:])
+    return offsets
+
+
+def gather(text: Bytes, packed: NDArray[np.int64]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Slices of text laid end to end, and their offsets."""
+    offsets = offsets_of(packed)
+    joined = np.empty(offsets[-1], np.uint8)
+    _gather(text, np.ascontiguousarray(packed), joined)
+    return joined, offsets
+
+
+def text_at(text: Bytes, packed: int) -> bytes:
+    start = packed >> SLICE_BITS
+    return text[start : start + (packed & LENGTH_MASK)].tobytes()
+
+
+@kernel
+def _gather(text: Bytes, packed: Ints, out: OutBytes) -> None:
+    end = 0
+    for one in packed:
+        end = append(out, end, text, one >> SLICE_BITS, one & LENGTH_MASK)
