@@ -1,0 +1,39 @@
+"""What every task wraps around its calls to the steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
+
+from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError, SpecError
+
+
+@contextmanager
+def step_context(google_connection: str) -> Iterator[None]:
+    """Reach `gs://` through this connection, and fail without retries where a retry cannot help.
+
+    The connection is looked up on first use, so a local dataset needs none.
+    """
+    from shardmill.storage.gcs import use_client
+
+    try:
+        with use_client(lambda: _storage_client(google_connection)):
+            yield
+    except PermanentError as error:
+        raise AirflowFailException(str(error)) from None
+    except (ConflictError, ProofError, SourceChangedError) as error:
+        # These condemn the build, not the upload, and only a new plan makes a new build.
+        raise AirflowFailException(f"{error}\nNothing was published. The next run plans again.") from None
+
+
+def _storage_client(connection: str) -> Any:
+    from airflow.providers.google.cloud.hooks.gcs import GCSHook
+
+    try:
+        return GCSHook(gcp_conn_id=connection).get_conn()
+    except AirflowNotFoundException:
+        raise SpecError(
+            f"Airflow has no connection {connection!r}. Add one of type Google Cloud (left empty, it uses "
+            "the machine's own identity), or name another in the spec's google_connection."
+        ) from None

@@ -1,0 +1,79 @@
+"""The folder of specs that this Airflow serves."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from airflow.sdk import DAG, conf
+from airflow.sdk.exceptions import AirflowTimetableInvalid
+
+from shardmill.catalog.specs import load_spec
+from shardmill.errors import ShardmillError, SpecError
+from shardmill.formats.base import digest
+from shardmill.formats.spec import Spec
+
+RESERVED = ("convert", "maintenance")
+"""These names' DAG ids belong to shardmill's own DAGs."""
+
+
+@dataclass(frozen=True)
+class ConfiguredSpec:
+    """One spec file. It has either a `spec`, with a source and a destination, or an `error`."""
+
+    name: str
+    dag_id: str
+    path: Path
+    spec: Spec | None = None
+    error: str | None = None
+
+
+def specs_folder() -> Path:
+    """`[shardmill] specs_folder`; by default, include/datasets beside the DAGs' folder."""
+    dags = Path(conf.get_mandatory_value("core", "dags_folder")).expanduser()
+    return (
+        dags.parent
+        / Path(conf.get("shardmill", "specs_folder", fallback="") or "include/datasets").expanduser()
+    )
+
+
+def configured_specs() -> list[ConfiguredSpec]:
+    """Every spec file, in order of name. Names and DAG ids are unique, even those of broken files."""
+    found: dict[str, ConfiguredSpec] = {}
+    for path in sorted(specs_folder().glob("[!.]*")):
+        if path.suffix in (".yaml", ".yml"):
+            entry = _read(path, found)
+            found[entry.name] = entry
+    return list(found.values())
+
+
+def _read(path: Path, earlier: dict[str, ConfiguredSpec]) -> ConfiguredSpec:
+    name = path.stem
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,200}", name) or name in (*RESERVED, *earlier):
+        name = f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:100]}_{digest(bytes(path))[:6]}"
+        error = (
+            f"{path}: rename this file. A dataset's name has only letters, digits, _ and -, "
+            f"is not {' or '.join(RESERVED)}, and is not another spec's."
+        )
+        return ConfiguredSpec(name, f"shardmill_{name}", path, error=error)
+    try:
+        spec = load_spec(path)
+        _check(spec, path, earlier.values())
+    except ShardmillError as fault:
+        return ConfiguredSpec(name, f"shardmill_{name}", path, error=str(fault))
+    return ConfiguredSpec(name, f"shardmill_{name}", path, spec)
+
+
+def _check(spec: Spec, path: Path, earlier: Iterable[ConfiguredSpec]) -> None:
+    """What a DAG needs of a spec, beyond what `shardmill convert` does."""
+    if not spec.source or not spec.destination:
+        raise SpecError(f"{path}: a DAG needs both source and destination.")
+    for other in earlier:
+        if other.spec and other.spec.destination == spec.destination:
+            raise SpecError(f"{path}: its destination is already that of {other.path.name}.")
+    try:
+        DAG("schedule", schedule=spec.schedule, max_active_runs=1).timetable.validate()
+    except AirflowTimetableInvalid:
+        raise SpecError(
+            f"{path}: schedule: {spec.schedule!r} is not cron, a preset such as @hourly, or null."
+        ) from None

@@ -1,0 +1,137 @@
+"""Real Airflow in a temporary home.
+
+    with Airflow(tmp_path, dags=ROOT / "dags", env={...}, users={"ann": "viewer"}) as airflow:
+        airflow.add_spec("trips", source=..., destination=...)
+        run = airflow.trigger("shardmill_trips")
+        assert run.wait() == "success", run.logs()
+
+Without `with`, nothing is started, and `dags_test` runs one DAG in one process.
+"""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+from urllib.parse import quote
+
+from examples.local_airflow import LocalAirflow
+
+QUICK = {
+    "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+    "AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY": "1",
+    "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
+    "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.5",
+    # Parsing is most of what an idle Airflow costs, so files are parsed once, and again on `reparse`.
+    "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
+    # A killed triggerer's work passes to a new one after this long.
+    "AIRFLOW__TRIGGERER__TRIGGERER_HEALTH_CHECK_THRESHOLD": "15",
+}
+
+
+class Airflow(LocalAirflow):
+    _empty_database: ClassVar[Path | None] = None
+
+    def __init__(self, home, *, env=None, **folders_and_users):
+        super().__init__(Path(home), env={**QUICK, **(env or {})}, **folders_and_users)
+        self._migrated = False
+
+    def migrate(self):
+        """Every SQLite home after a process's first starts from a copy of that one's empty database."""
+        if self._migrated:
+            return
+        database, empty = self.home / "airflow.db", Airflow._empty_database
+        if "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in self.env:
+            super().migrate()
+        elif empty and empty.exists():
+            shutil.copy(empty, database)
+            self.command("version")  # writes airflow.cfg, so that the components share its secrets
+        else:
+            super().migrate()
+            Airflow._empty_database = shutil.copy(database, self.home / "empty.db")
+        self._migrated = True
+
+    def stop(self, *components, grace=0):
+        """SIGKILL, unless given seconds of grace."""
+        super().stop(*components, grace=grace)
+
+    kill = stop
+
+    def restart(self, *components):
+        self.kill(*components)
+        self.start(*components)
+
+    def add_spec(self, name, **settings):
+        """Write a spec, with no schedule unless one is given. Once Airflow runs, follow with `reparse`."""
+        (self.specs / f"{name}.yaml").write_text(json.dumps({"schedule": None, **settings}, default=str))
+
+    def reparse(self, dag_id):
+        """Parse the file of this DAG again, and wait for that."""
+        self.wait_for_dag(dag_id)
+        before = self.api("GET", f"dags/{dag_id}")
+        self.api("PUT", f"parseDagFile/{before['file_token']}")
+        self.wait(
+            lambda: self.api("GET", f"dags/{dag_id}")["last_parsed_time"] != before["last_parsed_time"],
+            f"{dag_id} to be parsed again",
+        )
+
+    def trigger(self, dag_id, **conf):
+        self.wait_for_dag(dag_id)
+        run = self.api("POST", f"dags/{dag_id}/dagRuns", {"logical_date": None, "conf": conf})
+        return Run(self, dag_id, run["dag_run_id"])
+
+    def dags_test(self, dag_id, file=None, **conf):
+        """Run a DAG with `airflow dags test`. See `.returncode` and `.stdout`. Its file saves time."""
+        self.migrate()
+        where = ["--dagfile-path", str(file)] if file else []
+        return self.command("dags", "test", dag_id, *where, "--conf", json.dumps(conf, default=str))
+
+
+@dataclass
+class Run:
+    airflow: Airflow
+    dag_id: str
+    id: str
+
+    @property
+    def path(self):
+        """For `airflow.api`."""
+        return f"dags/{self.dag_id}/dagRuns/{quote(self.id)}"
+
+    def state(self):
+        return self.airflow.api("GET", self.path)["state"]
+
+    def tasks(self):
+        return self.airflow.tasks(self.dag_id, self.id)
+
+    def states(self):
+        return {name: task["state"] for name, task in self.tasks().items()}
+
+    def wait(self, seconds=400):
+        """Its final state."""
+        self.airflow.wait(lambda: self.state() in ("success", "failed"), f"{self.dag_id} to end", seconds)
+        return self.state()
+
+    def wait_for_task(self, task_id, *states, seconds=400):
+        def reached():
+            ended = self.state() in ("success", "failed")
+            state = self.states().get(task_id)
+            assert state in states or not ended, f"the run ended with {task_id} {state}\n{self.logs()}"
+            return state in states
+
+        self.airflow.wait(reached, f"{task_id} to be {' or '.join(states)}", seconds)
+
+    def mark(self, task_id, state):
+        self.airflow.api("PATCH", f"{self.path}/taskInstances/{task_id}", {"new_state": state})
+
+    def xcom(self, task_id, key="return_value"):
+        return self.airflow.api("GET", f"{self.path}/taskInstances/{task_id}/xcomEntries/{key}")["value"]
+
+    def log(self, task_id):
+        return self.airflow.task_log(self.dag_id, self.id, task_id)
+
+    def logs(self):
+        """Every task's state and the end of its log, for an assertion's message."""
+        return "\n".join(
+            f"== {name}: {state}\n{self.log(name)[-2000:]}" for name, state in self.states().items()
+        )
