@@ -1,0 +1,84 @@
+"""Whose identity reaches Cloud Storage. Google's client is slow to import, so it is loaded on first use."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
+
+from shardmill.storage.base import Store
+
+MakeClient = Callable[[], Any]
+"""Returns a `google.cloud.storage.Client`."""
+
+_CONNECTIONS = 64  # room for several steps' requests at once; the default of 10 would drop and redial
+
+
+class _LazyClient:
+    def __init__(self, make: MakeClient) -> None:
+        self._make, self._client, self._lock = make, None, threading.Lock()
+
+    def __call__(self) -> Any:
+        with self._lock:
+            if self._client is None:
+                self._client = _tuned(self._make())
+            return self._client
+
+
+_supplied: ContextVar[MakeClient | None] = ContextVar("supplied", default=None)
+_in_use: list[MakeClient] = []
+
+
+@contextmanager
+def use_client(make_client: MakeClient) -> Iterator[None]:
+    """Reach buckets through this client, which is made only if a bucket is used.
+
+    It holds in this context and in its copies (`asyncio.to_thread`, `overlapped`), so each of a
+    triggerer's triggers keeps its own. A thread that did not inherit a context gets it too, provided
+    that no other is in use.
+    """
+    client = _LazyClient(make_client)
+    token = _supplied.set(client)
+    _in_use.append(client)
+    try:
+        yield
+    finally:
+        _in_use.remove(client)
+        _supplied.reset(token)
+
+
+def shared_store() -> Store:
+    """The buckets, as the client given to `use_client` sees them, or else as the ambient identity does."""
+    from shardmill.storage.gcs_objects import BucketStore
+
+    if supplied := _supplied.get():
+        return BucketStore(supplied)
+    client, *others = _in_use.copy() or [_ambient_client]
+    if others:
+        raise RuntimeError("Several Google clients are in use, and this thread inherited none of them.")
+    return BucketStore(client)
+
+
+def _ambient_client() -> Any:
+    return _ambient(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"))()
+
+
+@cache
+def _ambient(_pid: int, _emulator: str | None) -> _LazyClient:
+    """One per process, since a forked child must not share its parent's sockets."""
+    from google.cloud.storage import Client
+
+    return _LazyClient(lambda: Client(project=None))  # anonymous where an emulator is named
+
+
+def _tuned(client: Any) -> Any:
+    from shardmill.storage.gcs_errors import refuse_altered_download
+
+    for adapter in client._http.adapters.values():
+        adapter.init_poolmanager(2, _CONNECTIONS)
+    client._http.hooks["response"].append(refuse_altered_download)
+    # It only labels traces, at the price of a request about the bucket after every 404.
+    client._bucket_metadata_cache = None
+    return client

@@ -1,0 +1,94 @@
+"""Which failures of Cloud Storage are tried again, and how the rest are told.
+
+The client's own messages are never passed on: they hold URLs, and an upload's URL is a credential.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+import urllib3
+from google.api_core.exceptions import BadRequest, GoogleAPICallError, RetryError
+from google.api_core.retry import Retry
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.cloud.storage.exceptions import DataCorruption
+
+from shardmill.errors import StorageError
+
+_CUT = (
+    ConnectionError,
+    TransportError,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+)
+_LOG_IN = "Run `gcloud auth application-default login`, or check the service account or Airflow connection."
+_ROLES = "Sources need roles/storage.objectViewer, and a dataset needs roles/storage.objectUser."
+_ADVICE = {401: _LOG_IN, 403: _ROLES, 404: "Check the bucket's name."}
+
+
+class Contended(Exception):
+    """Another writer came between a read and a write."""
+
+
+class AlteredDownload(Exception):
+    """The reply holds other bytes than the stored ones that were asked for."""
+
+
+def patient(seconds: float) -> Any:
+    """Retries with jittered exponential backoff, which also meets the limit of one write a second a name."""
+    return Retry(_may_pass, initial=0.25, multiplier=2, maximum=20, timeout=seconds)
+
+
+def _may_pass(error: Exception) -> bool:
+    if isinstance(error, BadRequest):  # the bytes were damaged on the way up
+        return "crc32c" in str(error).lower()
+    if isinstance(error, GoogleAPICallError):  # 410 is an upload session that the service dropped
+        return error.code in (408, 410, 429) or (error.code or 0) >= 500
+    return isinstance(error, (*_CUT, DataCorruption, Contended))
+
+
+@contextmanager
+def explained(verb: str, uri: str) -> Iterator[None]:
+    try:
+        yield
+    except RetryError as error:
+        raise StorageError(f"Cannot {verb} {uri}, even after retries: {_reason(error.cause)}") from None
+    except (GoogleAPICallError, GoogleAuthError, requests.RequestException, AlteredDownload) as error:
+        raise StorageError(f"Cannot {verb} {uri}: {_reason(error)}") from None
+
+
+def _reason(error: Any) -> str:
+    if isinstance(error, GoogleAPICallError):
+        told = f"Cloud Storage answered {int(error.code or 0)}{_service_message(error.response)}."
+        return f"{told} {_ADVICE.get(error.code, '')}".strip()
+    if isinstance(error, GoogleAuthError):
+        return f"there are no usable Google credentials ({type(error).__name__}). {_LOG_IN}"
+    if isinstance(error, DataCorruption):
+        return "the bytes that arrived do not match their checksum."
+    if isinstance(error, AlteredDownload):
+        return "it arrived unpacked or whole. A proxy may be dropping the Accept-Encoding or Range header."
+    if isinstance(error, Contended):
+        return "other writers keep changing it."
+    return f"the connection failed ({type(error).__name__})."
+
+
+def _service_message(response: Any) -> str:
+    """It names the account and the permission that it lacks."""
+    try:
+        return f" ({response.json()['error']['message'].rstrip('.')})"
+    except (ValueError, KeyError, TypeError):
+        return ""
+
+
+def refuse_altered_download(response: requests.Response, **_options: Any) -> None:
+    """A response hook. The client would take an unpacked or a whole object for the bytes it asked for."""
+    if response.status_code != 200:
+        return
+    stored, served = (response.headers.get(f"{of}content-encoding") for of in ("x-goog-stored-", ""))
+    from_start = str(response.request.headers.get("range", "bytes=0-")).startswith("bytes=0-")
+    if (stored == "gzip" and served != "gzip") or not from_start:
+        response.close()
+        raise AlteredDownload

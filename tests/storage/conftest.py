@@ -1,0 +1,3 @@
+from tests.support.bucket import bucket
+
+__all__ = ["bucket"]

@@ -1,0 +1,79 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from google.cloud.storage import Client
+from google.oauth2.credentials import Credentials
+
+from shardmill.errors import StorageError
+from shardmill.storage import store_for
+from shardmill.storage.gcs import use_client
+
+pytestmark = pytest.mark.cloud
+
+
+def holding(token):
+    return lambda: Client(project=None, credentials=Credentials(token))
+
+
+def look(name):
+    return store_for("gs://data").stat(f"gs://data/{name}")
+
+
+def tokens(bucket):
+    return {request.uri.rpartition("/")[2]: request.authorization for request in bucket.requests()}
+
+
+def test_a_supplied_client_holds_inside_its_block_and_in_threads_started_there(bucket):
+    with use_client(holding("t")), ThreadPoolExecutor(1) as pool:
+        look("inside")
+        pool.submit(look, "thread").result()
+    look("after")
+    assert tokens(bucket) == {"inside": "Bearer t", "thread": "Bearer t", "after": None}
+
+
+def test_a_client_is_made_once_and_only_when_a_bucket_is_used(bucket, tmp_path):
+    made = []
+    with use_client(lambda: made.append(1) or holding("t")()):
+        store_for(str(tmp_path)).stat(str(tmp_path / "a"))
+        assert made == []
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(look, range(8)))
+    assert made == [1]
+
+
+def test_concurrent_triggers_each_keep_their_own_client(bucket):
+    async def trigger(name, both):
+        with use_client(holding(name)):
+            await both.wait()
+            await asyncio.to_thread(look, name)
+            await both.wait()
+
+    async def triggerer():
+        both = asyncio.Barrier(2)
+        await asyncio.gather(trigger("a", both), trigger("b", both))
+
+    asyncio.run(triggerer())
+    assert tokens(bucket) == {"a": "Bearer a", "b": "Bearer b"}
+
+
+def test_a_thread_never_guesses_between_two_identities(bucket):
+    with use_client(holding("a")), use_client(holding("b")), ThreadPoolExecutor(1) as pool:
+        assert "inherited none" in str(pool.submit(look, "x").exception())
+
+
+def test_a_refused_token_is_explained_and_not_shown(bucket):
+    bucket.configure(token="right")
+    with (
+        use_client(holding("wrong-secret")),
+        pytest.raises(StorageError, match="Airflow connection") as caught,
+    ):
+        look("x")
+    assert "wrong-secret" not in str(caught.value)
+
+
+def test_absent_credentials_are_explained(monkeypatch, tmp_path):
+    monkeypatch.delenv("STORAGE_EMULATOR_HOST", raising=False)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent.json"))
+    with pytest.raises(StorageError, match="gcloud auth application-default login"):
+        look("x")
