@@ -6,6 +6,9 @@ from pydantic import Field, PositiveInt
 
 from shardmill.formats.base import Setting
 
+CLOUD_RUN_LONGEST = 7 * 24 * 3600
+"""The longest timeout that Cloud Run allows a task, in seconds."""
+
 
 class LocalRunner(Setting):
     """Processes on the machine that runs the command or the Airflow task."""
@@ -30,13 +33,25 @@ class KubernetesRunner(CloudRunner):
     """A worker image, built from the same shardmill release as Airflow's."""
     namespace: str = "default"
     service_account: str | None = None
+    """The pods' account, through which they reach the buckets."""
     resources: dict[str, dict[str, str]] = {"requests": {"cpu": "1", "memory": "1Gi"}}
+    """A container's `requests` and `limits`."""
     node_selector: dict[str, str] = {}
     tolerations: tuple[dict[str, Any], ...] = ()
+    labels: dict[str, str] = {}
+    """For the Job and its pods."""
+    annotations: dict[str, str] = {}
+    """For the pods."""
+    volumes: tuple[dict[str, Any], ...] = ()
+    """A pod's `volumes`, such as a Secret with a key, or a shared file system."""
+    volume_mounts: tuple[dict[str, Any], ...] = ()
+    """A container's `volumeMounts`."""
     parallelism: PositiveInt | None = None
     """The most pods at one time. By default all workers run at once."""
     retries: int = Field(default=3, ge=0)
     """Retries per worker. An eviction uses none."""
+    start_timeout: PositiveInt = 1800
+    """Seconds to wait for the first pod to run, before the task fails and says what kept it."""
     connection: str = "kubernetes_default"
     """The Airflow connection to the cluster."""
 
@@ -48,7 +63,8 @@ class CloudRunRunner(CloudRunner):
     project: str
     region: str
     job: str = "shardmill-worker"
-    timeout: PositiveInt | None = None
+    """A job made from deploy/cloud-run-job.yaml. It holds the image, account, memory and retries."""
+    timeout: PositiveInt | None = Field(default=None, le=CLOUD_RUN_LONGEST)
     """Seconds that one worker may take. By default it is fitted to the work."""
 
 

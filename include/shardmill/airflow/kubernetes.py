@@ -1,0 +1,91 @@
+"""A round as a Kubernetes Indexed Job."""
+
+from typing import Any
+
+from shardmill.airflow.rounds import HOPELESS, RoundOperator
+from shardmill.formats.base import digest
+from shardmill.formats.build import Round
+from shardmill.formats.runners import KubernetesRunner
+
+_KEPT_SECONDS = 24 * 3600  # a finished Job's pods hold the workers' logs
+_USER = 65532  # the worker image's
+
+
+class KubernetesRoundOperator(RoundOperator):
+    """Runs one round of a build as an Indexed Job, and deletes the Job if the task is killed or marked."""
+
+    ui_color = "#dce7fb"
+
+
+def job_manifest(runner: KubernetesRunner, round_uri: str, work: Round) -> dict[str, Any]:
+    """The name follows from the round, so the cluster itself refuses a second Job for it."""
+    labels = {
+        **runner.labels,
+        "app.kubernetes.io/name": "shardmill",
+        "app.kubernetes.io/component": work.name,
+    }
+    return {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {
+            "name": f"shardmill-{work.name}-{digest(round_uri)[:16]}",
+            "labels": labels,
+            "annotations": {"shardmill/round": round_uri},
+        },
+        "spec": {
+            "completionMode": "Indexed",
+            "completions": work.workers,
+            "parallelism": min(runner.parallelism or work.workers, work.workers),
+            "backoffLimitPerIndex": runner.retries,
+            "podFailurePolicy": {
+                "rules": [
+                    {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]},
+                    {
+                        "action": "FailJob",
+                        "onExitCodes": {"containerName": "worker", "operator": "In", "values": [*HOPELESS]},
+                    },
+                ]
+            },
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {
+                "metadata": {"labels": labels, "annotations": runner.annotations},
+                "spec": _pod(runner, round_uri),
+            },
+        },
+    }
+
+
+def _pod(runner: KubernetesRunner, round_uri: str) -> dict[str, Any]:
+    """It meets the `restricted` Pod Security Standard."""
+    worker = {
+        "name": "worker",
+        "image": runner.image,
+        "command": ["shardmill"],
+        "args": ["worker", _literal(round_uri)],
+        "env": [{"name": name, "value": _literal(value)} for name, value in runner.env.items()],
+        "resources": runner.resources,
+        "volumeMounts": list(runner.volume_mounts),
+        # The end of the log lands in the pod's status, so Airflow needs no right to read logs.
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    return {
+        "restartPolicy": "Never",
+        "serviceAccountName": runner.service_account or "default",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "nodeSelector": runner.node_selector,
+        "tolerations": list(runner.tolerations),
+        "volumes": list(runner.volumes),
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [worker],
+    }
+
+
+def _literal(text: str) -> str:
+    """Kubernetes would expand `$(NAME)`."""
+    return text.replace("$", "$$")

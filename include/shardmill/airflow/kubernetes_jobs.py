@@ -1,0 +1,158 @@
+"""Starting, watching and deleting Jobs. A job is called `NAME/UID`, since a later Job reuses the name."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import urllib3
+from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
+from airflow.sdk.exceptions import AirflowNotFoundException
+from kubernetes.client import ApiException, BatchV1Api, CoreV1Api
+from kubernetes.config import ConfigException
+
+from shardmill.airflow.kubernetes import job_manifest
+from shardmill.airflow.rounds import Exit, Status
+from shardmill.errors import SpecError, WorkerError
+from shardmill.formats.build import Round
+from shardmill.formats.runners import KubernetesRunner
+
+_CONFIGURING = threading.Lock()  # the hook passes its settings through a global
+_REPLACE_SECONDS = 120
+_INDEX = "batch.kubernetes.io/job-completion-index"
+
+
+class KubernetesJobs:
+    def __init__(self, runner: KubernetesRunner) -> None:
+        self.runner, self.namespace = runner, runner.namespace
+        try:
+            with _CONFIGURING:
+                client = KubernetesHook(conn_id=runner.connection).get_conn()
+        except (AirflowNotFoundException, ConfigException) as error:
+            raise SpecError(
+                f"The connection {runner.connection!r} leads to no cluster: {error}\n"
+                "Add one of type Kubernetes, or name another in the spec's runner.connection."
+            ) from None
+        self.batch, self.core = BatchV1Api(client), CoreV1Api(client)
+
+    def start(self, round_uri: str, work: Round) -> str:
+        manifest = job_manifest(self.runner, round_uri, work)
+        name, deadline = manifest["metadata"]["name"], time.monotonic() + _REPLACE_SECONDS
+        with self._explained(f"start the Job {name}"):
+            while time.monotonic() < deadline:
+                with _unless(409):
+                    return _called(self.batch.create_namespaced_job(self.namespace, manifest))
+                if there := self._read(name):
+                    if not self._status(there).decided:
+                        return _called(there)
+                    self.stop(_called(there))
+                time.sleep(0.5)
+        raise WorkerError(f"The old Job {name} does not go away. Check its finalizers.")
+
+    def look(self, job: str) -> Status:
+        with self._explained(f"read the Job {job}"):
+            there = self._read(job.partition("/")[0])
+            return self._status(there) if there and _called(there) == job else _DELETED
+
+    def exits(self, job: str) -> list[Exit]:
+        with self._explained(f"list the pods of {job}"):
+            pods = self._pods(job, "status.phase!=Running,status.phase!=Pending")
+        last = {_index(pod): pod for pod in sorted(pods, key=lambda pod: pod.metadata.creation_timestamp)}
+        return [_exit(pod) for pod in last.values() if pod.status.phase == "Failed"]
+
+    def stop(self, job: str) -> None:
+        name, _, uid = job.partition("/")
+        options = {"propagationPolicy": "Background", "preconditions": {"uid": uid}}
+        with self._explained(f"delete the Job {job}"), _unless(404, 409):
+            self.batch.delete_namespaced_job(name, self.namespace, body=options)
+
+    def _read(self, name: str) -> Any:
+        with _unless(404):
+            return self.batch.read_namespaced_job(name, self.namespace)
+        return None
+
+    def _pods(self, job: str, fields: str, limit: int | None = None) -> Any:
+        owner = f"batch.kubernetes.io/controller-uid={job.partition('/')[2]}"
+        return self.core.list_namespaced_pod(
+            self.namespace, label_selector=owner, field_selector=fields, limit=limit
+        ).items
+
+    def _status(self, job: Any) -> Status:
+        status = job.status
+        holding = {fact.type: fact for fact in status.conditions or () if fact.status == "True"}
+        done = f"{status.succeeded or 0} of {job.spec.completions} workers are done"
+        if "Complete" in holding:
+            return Status(f"{done}.")
+        if end := holding.get("Failed") or holding.get("FailureTarget"):
+            return Status(f"{end.message}. {done}.", failed=True)
+        if job.metadata.deletion_timestamp:
+            return _DELETED
+        if status.ready or status.succeeded or status.failed:
+            return Status(f"{done}, and {status.ready or 0} are running.", active=True)
+        # Kubernetes would wait for ever for an image, an account or a node that does not exist.
+        summary = f"No worker has started. {self._obstacle(job)}".strip()
+        if time.time() - job.metadata.creation_timestamp.timestamp() > self.runner.start_timeout:
+            return Status(f"{summary}\nFix that, or raise runner.start_timeout.", active=True, failed=True)
+        return Status(summary, active=True)
+
+    def _obstacle(self, job: Any) -> str:
+        for pod in self._pods(_called(job), "status.phase=Pending", limit=1):
+            waits = [container.state.waiting for container in pod.status.container_statuses or ()]
+            causes = [cause for cause in [*waits, *(pod.status.conditions or ())] if cause and cause.message]
+            return f"{causes[0].reason}: {causes[0].message}" if causes else ""
+        refusals = f"involvedObject.uid={job.metadata.uid},reason=FailedCreate"
+        events = self.core.list_namespaced_event(self.namespace, field_selector=refusals).items
+        return str(events[-1].message) if events else ""
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        what = f"Cannot {action} in the namespace {self.namespace}"
+        try:
+            yield
+        except ApiException as error:
+            told = f"{what}: {_message(error)}"
+            if error.status in (400, 422):
+                raise SpecError(f"{told}\nCheck the spec's runner.") from None
+            advice = "\nAirflow needs the Role in deploy/kubernetes.yaml." if error.status == 403 else ""
+            raise WorkerError(told + advice) from None
+        except urllib3.exceptions.HTTPError as error:
+            raise WorkerError(f"{what}: the cluster does not answer ({error}).") from None
+
+
+_DELETED = Status("It was deleted.", failed=True)
+
+
+@contextmanager
+def _unless(*statuses: int) -> Iterator[None]:
+    """Go on after the block if the API answers with one of these."""
+    try:
+        yield
+    except ApiException as error:
+        if error.status not in statuses:
+            raise
+
+
+def _message(error: Any) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(error.body)["message"])
+    return f"{error.status} {error.reason}"
+
+
+def _called(job: Any) -> str:
+    return f"{job.metadata.name}/{job.metadata.uid}"
+
+
+def _index(pod: Any) -> int:
+    return int(pod.metadata.annotations[_INDEX])
+
+
+def _exit(pod: Any) -> Exit:
+    states = [one.state for one in pod.status.container_statuses or () if one.name == "worker"]
+    if not states or not (end := states[0].terminated):
+        return Exit(_index(pod), 1, f"{pod.status.reason}: {pod.status.message}")
+    if end.reason == "OOMKilled":
+        advice = "Raise the memory in runner.resources, or lower output.shard_size."
+        return Exit(_index(pod), end.exit_code, f"It ran out of memory. {advice}")
+    return Exit(_index(pod), end.exit_code, f"{end.message or end.reason}".strip())

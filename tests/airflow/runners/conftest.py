@@ -1,0 +1,109 @@
+"""Both services, and a way to take an operator through its life in this process."""
+
+import asyncio
+import importlib
+import time
+from dataclasses import dataclass
+
+import pytest
+from airflow.sdk.exceptions import TaskDeferred
+
+from shardmill.airflow.cloud_run import CloudRunRoundOperator
+from shardmill.airflow.kubernetes import KubernetesRoundOperator
+from shardmill.catalog.builds import Build
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.specs import parse_spec
+from shardmill.formats.build import Round
+from tests.support import cloud_run, kubernetes
+from tests.support.bucket import bucket
+
+__all__ = ["bucket"]
+
+OPERATORS = {"kubernetes": KubernetesRoundOperator, "cloud_run": CloudRunRoundOperator}
+RUNNERS = {
+    "kubernetes": {
+        "image": "worker",
+        "namespace": kubernetes.NAMESPACE,
+        "service_account": "shardmill-worker",
+    },
+    "cloud_run": {"project": cloud_run.PROJECT, "region": cloud_run.REGION},
+}
+
+
+@pytest.fixture(scope="package")
+def control_plane(tmp_path_factory):
+    with kubernetes.control_plane(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="package")
+def admin_api(tmp_path_factory):
+    with cloud_run.admin_api(tmp_path_factory.mktemp("cloud_run")) as service:
+        yield service
+
+
+@pytest.fixture
+def runners():
+    """The least that a spec says about each."""
+    return {kind: {"kind": kind, **settings} for kind, settings in RUNNERS.items()}
+
+
+@dataclass
+class Rounds:
+    """A stored round that has no parts, for workers that are scripts."""
+
+    runner: dict
+    service: object
+    build: Build
+
+    @property
+    def containers(self):
+        return self.service.containers
+
+    def plan(self, workers, largest_part_bytes=1):
+        work = Round(name="convert", workers=workers, units=9, bytes=9, largest_part_bytes=largest_part_bytes)
+        self.build.folder.put(self.build.path("convert.json"), work)
+        self.containers.otherwise = "exit 0"
+
+    def operator(self, round_name="convert", **settings):
+        runner = parse_spec({"runner": {**self.runner, **settings}}).runner
+        return OPERATORS[runner.kind](
+            task_id=round_name,
+            build=self.build.uri,
+            round_name=round_name,
+            runner=runner,
+            google_connection="google_cloud_default",
+        )
+
+    def start(self, **settings):
+        """What the task defers with."""
+        with pytest.raises(TaskDeferred) as deferral:
+            self.operator(**settings).execute({})
+        return deferral.value
+
+    def trigger(self, deferral):
+        """As a triggerer makes it."""
+        path, arguments = deferral.trigger.serialize()
+        module, _, name = path.rpartition(".")
+        return getattr(importlib.import_module(module), name)(**arguments)
+
+    def finish(self, deferral, **settings):
+        event = asyncio.run(asyncio.wait_for(anext(self.trigger(deferral).run()), 200))
+        resume = getattr(self.operator(**settings), deferral.method_name)
+        resume({}, event=event.payload, **deferral.kwargs)
+
+    def run(self, **settings):
+        self.finish(self.start(**settings), **settings)
+
+
+@pytest.fixture
+def rounds_on(request, bucket, admin_api, runners, monkeypatch):
+    def rounds_on(kind):
+        service = request.getfixturevalue("control_plane") if kind == "kubernetes" else admin_api
+        if kind == "kubernetes":
+            monkeypatch.setenv("AIRFLOW_CONN_KUBERNETES_DEFAULT", service.connection())
+        request.addfinalizer(service.reset)
+        return Rounds(runners[kind], service, Build(Folder("gs://datasets/trips"), f"{time.time_ns():x}"))
+
+    monkeypatch.setenv("AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT", admin_api.connection())
+    return rounds_on

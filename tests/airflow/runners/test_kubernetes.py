@@ -1,0 +1,94 @@
+import pytest
+from airflow.sdk.exceptions import AirflowFailException
+
+from shardmill.errors import WorkerError
+from tests.support.containers import HOLD
+from tests.support.kubernetes import ABSENT_IMAGE, NAMESPACE
+from tests.support.machine import wait_for
+
+pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("runners")]
+
+
+@pytest.fixture
+def rounds(rounds_on):
+    return rounds_on("kubernetes")
+
+
+def test_the_pods_are_as_the_spec_says(rounds):
+    toleration = {"key": "spot", "operator": "Exists", "effect": "NoSchedule"}
+    mount = {"name": "key", "mountPath": "/key"}
+    rounds.plan(5)
+    rounds.containers.otherwise = HOLD
+    rounds.start(
+        image="registry.example/worker:1",
+        resources={"requests": {"cpu": 2, "memory": "3Gi"}, "limits": {"memory": "3Gi"}},
+        node_selector={"pool": "batch"},
+        tolerations=[toleration],
+        parallelism=2,
+        labels={"team": "ml"},
+        annotations={"sidecar.istio.io/inject": "false"},
+        volumes=[{"name": "key", "secret": {"secretName": "google-key"}}],
+        volume_mounts=[mount],
+    )
+    wait_for(rounds.containers.running, "a worker")
+    (job,), pod = rounds.service.jobs(), rounds.service.pods()[0]
+    spec, (worker,) = pod["spec"], pod["spec"]["containers"]
+    assert [job["spec"][key] for key in ("completionMode", "completions", "parallelism")] == ["Indexed", 5, 2]
+    assert worker["image"] == "registry.example/worker:1"
+    assert worker["resources"] == {"requests": {"cpu": "2", "memory": "3Gi"}, "limits": {"memory": "3Gi"}}
+    assert (worker["volumeMounts"], spec["volumes"][0]["secret"]["secretName"]) == ([mount], "google-key")
+    assert (spec["serviceAccountName"], spec["nodeSelector"]) == ("shardmill-worker", {"pool": "batch"})
+    assert toleration in spec["tolerations"]
+    assert pod["metadata"]["labels"]["team"] == "ml"
+    assert pod["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
+
+
+def test_an_eviction_uses_no_retry(rounds):
+    rounds.plan(1)
+    rounds.containers.script(0, HOLD)
+    deferral = rounds.start(retries=0)
+    wait_for(lambda: rounds.service.jobs()[0]["status"].get("ready"), "the worker")
+    rounds.service.evict(0)
+    rounds.finish(deferral)
+    assert [container.status() for container in rounds.containers.started] == [143, 0]
+
+
+def test_a_worker_that_stored_no_error_is_explained_by_its_pod(rounds):
+    rounds.plan(2)
+    rounds.containers.script(0, "echo Cannot write gs://datasets/x: 403 >&2; exit 1")
+    rounds.containers.script(1, "kill -9 $$")
+    with pytest.raises(WorkerError, match=r"0 exited with 1: Cannot write.*\n.*137: It ran out of memory"):
+        rounds.run(retries=0)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [({"image": ABSENT_IMAGE}, "ImagePullBackOff"), ({"service_account": "typo"}, 'serviceaccount "typo"')],
+)
+def test_a_job_that_cannot_start_is_explained_and_deleted(rounds, mistake, cause):
+    rounds.plan(1)
+    deferral = rounds.start(**mistake)
+    jobs = rounds.trigger(deferral)._service
+    wait_for(lambda: cause in jobs.look(deferral.kwargs["job"]).summary, "the cause")
+    deferral.trigger.runner["start_timeout"] = 1
+    with pytest.raises(WorkerError, match=f"No worker has started.*{cause}"):
+        rounds.finish(deferral, start_timeout=1)
+    assert rounds.service.jobs() == []
+
+
+def test_settings_that_the_cluster_refuses_are_not_retried(rounds):
+    rounds.plan(1)
+    with pytest.raises(AirflowFailException, match=r"(?s)tolerations.*Check the spec's runner"):
+        rounds.operator(tolerations=[{"key": "a", "operator": "Perhaps"}]).execute({})
+
+
+def test_a_namespace_without_the_role_is_explained(rounds):
+    rounds.plan(1)
+    with pytest.raises(WorkerError, match=r'(?s)cannot create resource "jobs".*deploy/kubernetes.yaml'):
+        rounds.operator(namespace="default").execute({})
+
+
+@pytest.mark.parametrize("action", ["get secrets", "create pods", "create pods --subresource=exec"])
+def test_the_role_grants_no_more_than_is_needed(control_plane, action):
+    answer = control_plane.kubectl("auth", "can-i", *action.split(), "-n", NAMESPACE, user="airflow")
+    assert answer.stdout.strip() == "no"
