@@ -1,0 +1,1 @@
+"""Statistics of rows, and the quality gates that judge them. Only `collect` loads kernels."""

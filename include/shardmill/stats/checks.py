@@ -1,0 +1,133 @@
+"""Each kind of limit that a gate can set, and the sentence that reports on it."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+
+from shardmill.formats.columns import Column, Scalar, element_type, microseconds
+from shardmill.formats.gates import Gate, as_number
+from shardmill.formats.statistics import SplitStatistics, Tally
+from shardmill.stats.distributions import drift
+from shardmill.stats.values import as_stored, parse, show
+
+Finding = tuple[bool, str]
+"""Whether the limit holds, and why."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    new: SplitStatistics | None
+    published: SplitStatistics | None
+    first: bool
+    """Whether there are no published rows to compare with."""
+
+
+def judge_rows(gate: Gate, check: str, rows: int, previous: int | None) -> Finding:
+    limit = getattr(gate, check)
+    if check == "min_rows":
+        return rows >= limit, f"The version has {rows:,} rows; min_rows is {limit:,}."
+    if not previous:
+        return True, "There are no published rows for max_row_change to compare with."
+    change = abs(rows - previous) / previous
+    moved = f"The row count goes from {previous:,} to {rows:,}, a change of {_beside(change, limit)}"
+    return change <= limit, f"{moved}; max_row_change is {limit}."
+
+
+def judge_column(gate: Gate, check: str, column: Column, evidence: Evidence) -> Finding:
+    if evidence.new is None:
+        return False, f"{check} cannot be judged, because the uploads have no statistics."
+    rows, tally, limit = evidence.new.rows, evidence.new.columns.get(column.name), getattr(gate, check)
+    if not rows:
+        return True, f"there are no new rows for {check} to judge."
+    if check == "max_missing":
+        missing = rows - (tally.count if tally else 0)
+        found = f"missing in {missing:,} of {rows:,} new rows, a share of {_beside(missing / rows, limit)}"
+        return missing / rows <= limit, f"{found}; max_missing is {limit}."
+    if check == "max_drift":
+        return _drift(limit, column.name, tally, evidence)
+    if not tally or not tally.values:
+        return True, f"the new rows have no values for {check} to judge."
+    return _allowed(gate, tally) if check == "allowed" else _range(check, limit, tally)
+
+
+def allowed_values(gate: Gate, type_: str) -> set[int | float | str]:
+    """The allowed values as the column stores them. `ValueError` names one that it cannot hold."""
+    values = set()
+    for value in gate.allowed or ():
+        try:
+            values.add(_stored(value, element_type(type_)))
+        except (ValueError, OverflowError):
+            raise ValueError(_quoted(value)) from None
+    return values
+
+
+def _stored(value: Scalar, element: str) -> int | float | str:
+    if element == "string":
+        return str(value).lower() if isinstance(value, bool) else str(value)
+    if element == "timestamp":
+        return microseconds(datetime.fromisoformat(str(value)))
+    if element.startswith("float"):
+        return as_stored(element, float(value))
+    if isinstance(value, float) and value % 1:
+        raise ValueError
+    return int(value)
+
+
+def _range(check: str, limit: float | datetime, tally: Tally) -> Finding:
+    bound = as_stored(tally.type, as_number(limit))
+    found, word = (tally.min, "least") if check == "min" else (tally.max, "greatest")
+    if found is None:
+        return False, f"{check} cannot be judged, because every new value is NaN."
+    shown = show(tally.type, bound) if isinstance(limit, datetime) else limit
+    passed = found >= bound if check == "min" else found <= bound
+    return passed, f"the {word} new value is {show(tally.type, found)}; {check} is {shown}."
+
+
+def _allowed(gate: Gate, tally: Tally) -> Finding:
+    allowed, listed = allowed_values(gate, tally.type), _few([_quoted(value) for value in gate.allowed or ()])
+    counts = {parse(tally.type, text): count for text, count in tally.counts.items()}
+    strays = {value: count for value, count in counts.items() if value not in allowed}
+    if not strays and not tally.count_error:
+        return True, f"every new value is among those allowed: {listed}."
+    if not strays:
+        return False, f"the new values are too many or too long to list, so not all are shown to be {listed}."
+    examples = _few([_quoted(v) if isinstance(v, str) else show(tally.type, v) for v in strays])
+    number = f"{'at least ' if tally.count_error else ''}{sum(strays.values()):,} of {tally.values:,}"
+    return False, f"{number} new values are not allowed ({examples}); allowed is {listed}."
+
+
+def _drift(limit: float, name: str, new: Tally | None, evidence: Evidence) -> Finding:
+    if evidence.first:
+        return True, "there are no published rows for max_drift to compare with."
+    if evidence.published is None:
+        return False, "max_drift cannot be judged, because the published data has no statistics."
+    old = evidence.published.columns.get(name)
+    if not old or not old.values:
+        return True, "there are no published values for max_drift to compare with."
+    if not new or not new.values:
+        return False, "max_drift cannot be judged, because the new rows have no values."
+    if old.type != new.type:
+        return False, f"max_drift cannot be judged, because the type changes from {old.type} to {new.type}."
+    found = drift(old, new)
+    text = f"the drift from the published data is {_beside(found.distance, limit)} ({found.measure})"
+    if found.distance <= limit < min(1, found.distance + found.doubt):
+        return (
+            False,
+            f"{text}, but may be {found.doubt:.3g} more as not all values are listed; max_drift is {limit}.",
+        )
+    return found.distance <= limit, f"{text}; max_drift is {limit}."
+
+
+def _beside(figure: float, limit: float) -> str:
+    """Three digits, or all of them where rounding would put the figure on the other side of the limit."""
+    short = f"{figure:.3g}"
+    return short if (float(short) <= limit) == (figure <= limit) else repr(figure)
+
+
+def _quoted(value: Scalar) -> str:
+    clipped = f"{value[:60]}…" if isinstance(value, str) and len(value) > 60 else value
+    return json.dumps(clipped, ensure_ascii=False)
+
+
+def _few(texts: list[str]) -> str:
+    return ", ".join(texts[:5]) + (f" and {len(texts) - 5:,} more" if len(texts) > 5 else "")

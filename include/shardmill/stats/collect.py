@@ -1,0 +1,152 @@
+"""The statistics of one shard's rows, taken while they are still in memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes, Ints
+from shardmill.formats.columns import Column, ColumnType, element_type, is_list
+from shardmill.formats.statistics import Moments, SplitStatistics, Statistics, Tally
+from shardmill.stats import kernels
+from shardmill.stats.sketches import SAMPLE_SIZE, no_registers, pack_registers, quantile_sketch
+from shardmill.stats.values import list_limit, shortlist
+from shardmill.table.arrow import strings
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, Rows, offsets_of
+
+Words = NDArray[np.int64]
+_CELLS_AT_ONCE = 2**20
+_COMMON = 16
+"""Among too many numbers to list, those that the sample holds this often are still counted."""
+_UNLUCKY = 3
+"""A value that the sample should hold this many times `_COMMON` falls short of it with odds under 1e-7."""
+
+
+def summarise(columns: Sequence[Column], rows: Rows, chosen: Ints, split: str) -> Statistics:
+    """The statistics of the chosen rows. `columns` describes the first columns of `rows`."""
+    if not len(chosen):
+        return Statistics()
+    tallies = {
+        column.name: _tally(column.type, cells, hashes, rows)
+        for column, cells, hashes in _by_column(columns, rows, np.sort(chosen))
+        if len(cells)
+    }
+    return Statistics(splits={split: SplitStatistics(rows=len(chosen), columns=tallies)})
+
+
+def _by_column(columns: Sequence[Column], rows: Rows, chosen: Ints) -> Iterator[tuple[Column, Words, Words]]:
+    """Each column's present cells and, for text, their hashes. Both are soon overwritten."""
+    # Eight cells fill a cache line. A narrow table takes fewer at once, so that it is never copied whole.
+    width = max(min(len(columns), _CELLS_AT_ONCE // len(chosen)), min(8, len(columns) // 4), 1)
+    cells, hashes = np.empty((2, width, len(chosen)), np.int64)
+    for first in range(0, len(columns), width):
+        group = columns[first : first + width]
+        textual = np.array([column.type == "string" for column in group], np.int64)
+        counts = np.zeros_like(textual)
+        kernels.transpose(rows.values, rows.present, rows.text, chosen, first, textual, cells, hashes, counts)
+        for line, count in enumerate(counts.tolist()):
+            yield group[line], cells[line, :count], hashes[line, :count]
+
+
+def _tally(type_: ColumnType, cells: Words, hashes: Words, rows: Rows) -> Tally:
+    found: dict[str, Any] = {"type": type_, "count": len(cells)}
+    element = element_type(type_)
+    if is_list(type_):
+        lengths, offsets = cells & LENGTH_MASK, offsets_of(cells)
+        found["lengths"] = int(lengths.min()), int(lengths.max())
+        cells = rows.items[np.arange(offsets[-1]) + np.repeat((cells >> SLICE_BITS) - offsets[:-1], lengths)]
+        if element == "string":
+            hashes = np.empty_like(cells)
+            kernels.hash_texts(cells, rows.text, hashes)
+    if len(cells):
+        found |= _of_texts(cells, hashes, rows.text) if element == "string" else _of_numbers(element, cells)
+    return Tally(values=len(cells), **found)
+
+
+def _of_texts(cells: Ints, keys: Ints, text: Bytes) -> dict[str, Any]:
+    places, counts, error = _count(keys, _sorted_sample(keys), "string")
+    registers = _registers(keys if error else keys[places])
+    kept, dropped = shortlist("string", counts, cells[places] & LENGTH_MASK, error)
+    listed = dict(zip(strings(text, cells[places[kept]]).to_pylist(), counts[kept].tolist(), strict=True))
+    return {"registers": registers, "counts": listed, "count_error": max(error, dropped)}
+
+
+def _of_numbers(element: str, keys: Words) -> dict[str, Any]:
+    numbers: NDArray[Any] = keys
+    if element.startswith("float"):
+        kernels.round_floats(keys, element == "float32")
+        numbers = keys.view(np.float64)
+    ordered = _sorted_sample(numbers)
+    places, counts, error = _count(keys, ordered.view(np.int64), element)
+    found = {"registers": _registers(keys if error else keys[places]), "count_error": error}
+    if len(places):
+        kept, dropped = shortlist(element, counts, np.zeros_like(counts), error)
+        listed = zip(map(repr, numbers[places[kept]].tolist()), counts[kept].tolist(), strict=True)
+        found |= {"counts": dict(listed), "count_error": max(error, dropped)}
+    return found | _spread(numbers, ordered)
+
+
+def _spread(numbers: NDArray[Any], ordered: NDArray[Any]) -> dict[str, Any]:
+    """The extremes take infinities in, so that a range gate sees them. The rest is of finite numbers."""
+    whole = len(ordered) == len(numbers)
+    low, high = (
+        (ordered[0].item(), ordered[-1].item()) if whole else (numbers.min().item(), numbers.max().item())
+    )
+    if math.isfinite(low) and math.isfinite(high):
+        moments = _moments(numbers, ordered[len(ordered) // 2].item(), max(-low, high))
+        return {
+            "min": low,
+            "max": high,
+            "moments": moments,
+            "quantiles": quantile_sketch(ordered, len(numbers)),
+        }
+    finite, known = numbers[np.isfinite(numbers)], numbers[~np.isnan(numbers)]
+    found = _spread(finite, _sorted_sample(finite)) if len(finite) else {}
+    return found | ({"min": known.min().item(), "max": known.max().item()} if len(known) else {})
+
+
+def _moments(numbers: NDArray[Any], median: float, largest: float) -> Moments:
+    """One pass is stable here, because a median lies within a standard deviation of the mean."""
+    if isinstance(median, int):
+        origin, centre, scale = median, 0.0, 1.0
+        total, squares = kernels.int_sums(numbers, median)
+    else:  # scaled, so that the squares of huge or tiny numbers stay in range
+        origin, centre, scale = 0, median, 2.0 ** -max(math.frexp(largest)[1], -1000)
+        total, squares = kernels.float_sums(numbers.view(np.int64), median, scale)
+    shift = total / len(numbers)
+    std = math.sqrt(max(squares / len(numbers) - shift * shift, 0)) / scale
+    return Moments(count=len(numbers), origin=origin, offset=(centre * scale + shift) / scale, std=std)
+
+
+def _sorted_sample(values: NDArray[Any]) -> NDArray[Any]:
+    if len(values) > SAMPLE_SIZE:
+        places = np.empty(SAMPLE_SIZE, np.int64)
+        kernels.sample(values.view(np.int64), places)
+        values = values[places]
+    return np.sort(values)
+
+
+def _count(keys: Ints, ordered: Ints, element: str) -> tuple[Ints, Ints, int]:
+    """Exact counts of some keys, a place where each occurs, and a bound on the count of any other.
+
+    The sample says whether all may fit. Either way, whatever is common in it is sure to be counted.
+    """
+    limit, wanted = list_limit(element), np.empty(len(ordered), np.int64)
+    distinct, found = kernels.runs(ordered, _COMMON, wanted)
+    # Text gets room past the limit: its commonest values are a vocabulary even when they are not all.
+    room = min(len(keys), 2 * limit) if element == "string" else min(len(keys), limit) * (distinct <= limit)
+    bound = _COMMON if len(ordered) == len(keys) else _UNLUCKY * _COMMON * len(keys) // len(ordered) + 1
+    if not found + room:
+        return keys[:0], keys[:0], min(bound, len(keys) - distinct + 1)
+    table = np.zeros((2 << (found + room).bit_length(), 3), np.int64)
+    uncounted = kernels.count(keys, wanted[:found], room, table)
+    used = table[np.flatnonzero(table[:, kernels.COUNT])]
+    return used[:, kernels.WHERE] - 1, used[:, kernels.COUNT], min(bound, uncounted)
+
+
+def _registers(keys: Ints) -> bytes:
+    registers = no_registers()
+    kernels.register(keys, registers)
+    return pack_registers(registers)

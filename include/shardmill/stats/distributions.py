@@ -1,0 +1,85 @@
+"""The shape of a column's values: quantiles, histograms, and the distance between two columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from datasketches import kll_doubles_sketch
+from numpy.typing import NDArray
+
+from shardmill.formats.columns import element_type
+from shardmill.formats.statistics import Tally
+
+Floats = NDArray[np.float64]
+_DRIFT_BINS = 10
+_PERCENTILES = [(percent + 0.5) / 100 for percent in range(100)]
+
+
+class Distribution:
+    """A column's finite numbers, of which there must be some. Exact where all its values are listed."""
+
+    def __init__(self, tally: Tally) -> None:
+        # The sketch is only ever asked questions: its iterator gives wrong weights when level 0 is empty.
+        self._sketch = kll_doubles_sketch.deserialize(tally.quantiles) if tally.count_error else None
+        if self._sketch is None:
+            pairs = np.array([(float(value), count) for value, count in tally.counts.items()], np.float64)
+            pairs = pairs[np.isfinite(pairs[:, 0])]
+            self._points, weights = pairs[np.argsort(pairs[:, 0])].T
+            self._ranks = np.concatenate([[0], np.cumsum(weights)]) / weights.sum()
+
+    def quantiles(self, ranks: Sequence[float]) -> Floats:
+        """For each rank, the least value with at least that share of the values at or below it."""
+        if self._sketch is None:
+            return np.array(self._points[np.searchsorted(self._ranks[1:-1], ranks)])
+        return np.array(self._sketch.get_quantiles(ranks, inclusive=True))
+
+    def shares(self, edges: Floats) -> Floats:
+        """The share up to and including the first of the rising edges, between each two, and above."""
+        if self._sketch is None:
+            below: Floats = self._ranks[np.searchsorted(self._points, edges, "right")]
+            return np.diff(below, prepend=0, append=1)
+        return np.array(self._sketch.get_pmf(edges.tolist(), inclusive=True))
+
+
+@dataclass(frozen=True)
+class Drift:
+    measure: Literal["L-infinity", "Jensen-Shannon"]
+    distance: float
+    """From 0 (the same) to 1 (nothing in common)."""
+    doubt: float = 0
+    """How far off it may be because a list of values was cut short."""
+
+
+def drift(old: Tally, new: Tally) -> Drift:
+    """How far two tallies of one type, which both have values, lie apart."""
+    if element_type(new.type) not in ("string", "bool"):
+        return Drift("Jensen-Shannon", _jensen_shannon(old, new))
+    gaps = (
+        abs(old.counts.get(value, 0) / old.values - new.counts.get(value, 0) / new.values)
+        for value in old.counts.keys() | new.counts.keys()
+    )
+    doubt = max(old.count_error / old.values, new.count_error / new.values)
+    return Drift("L-infinity", max(gaps, default=0), doubt)
+
+
+def _jensen_shannon(old: Tally, new: Tally) -> float:
+    """The divergence in bits, over the deciles of an even mix of the two. No outlier can stretch those."""
+    shapes = [Distribution(tally) if tally.moments else None for tally in (old, new)]
+    mix = np.sort(np.concatenate([[], *(shape.quantiles(_PERCENTILES) for shape in shapes if shape)]))
+    edges = mix[len(mix) // _DRIFT_BINS - 1 :: max(1, len(mix) // _DRIFT_BINS)]
+    # A value that fills a decile gets a bin of its own, or what lies just below would be lost in it.
+    heavy = edges[1:][edges[1:] == edges[:-1]]
+    edges = np.union1d(edges[:-1], np.nextafter(heavy, -np.inf))
+    p, q = (_binned(tally, shape, edges) for tally, shape in zip((old, new), shapes, strict=True))
+    return min(1.0, max(0.0, _entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2))
+
+
+def _binned(tally: Tally, shape: Distribution | None, edges: Floats) -> Floats:
+    """Shares by bin. The last bin is for the numbers that are not finite."""
+    finite = tally.moments.count / tally.values if tally.moments else 0
+    return np.append(shape.shares(edges) * finite if shape else np.zeros(len(edges) + 1), 1 - finite)
+
+
+def _entropy(shares: Floats) -> float:
+    return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())

@@ -1,0 +1,114 @@
+"""Judging a build by its spec's gates. What cannot be judged for certain does not pass."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+from shardmill.catalog.specs import suggestion
+from shardmill.errors import SpecError
+from shardmill.formats.columns import Column, element_type
+from shardmill.formats.gates import COLUMN_CHECKS, ROW_CHECKS, Gate, GateResult
+from shardmill.formats.statistics import Statistics
+from shardmill.stats.checks import Evidence, Finding, allowed_values, judge_column, judge_rows
+from shardmill.stats.merge import pooled
+from shardmill.stats.values import list_limit
+
+_FAILURES_NAMED = 20
+"""Per check. A glob can cover thousands of columns, and the results go into the manifest."""
+
+
+def check_gates(gates: Sequence[Gate], columns: Sequence[Column], statistics_on: bool) -> None:
+    """Raise `SpecError` for a gate that could never be judged."""
+    for index, gate in enumerate(gates):
+        for check in gate.checks(COLUMN_CHECKS):
+            fault = _fault(gate, check, columns) if statistics_on else "it needs statistics: true."
+            if fault:
+                raise SpecError(f"gates.{index}.{check} cannot be judged: {fault}")
+
+
+def evaluate(
+    gates: Sequence[Gate],
+    *,
+    columns: Sequence[Column],
+    rows: int,
+    previous_rows: int | None,
+    new: Statistics | None,
+    published: Statistics | None,
+) -> tuple[GateResult, ...]:
+    """What each gate finds.
+
+    `rows` are those of the version to be. `previous_rows` is None where there is nothing to compare with.
+    `new` is of the build's uploads, and is empty if it has none. None means that statistics are unknown.
+    """
+    names = [column.name for gate in gates for column in _named(gate, columns)]
+    evidence = Evidence(
+        new=pooled(new, names) if new else None,
+        published=pooled(published, names) if published else None,
+        first=not previous_rows,
+    )
+    results = []
+    for gate in gates:
+        for check in gate.checks(ROW_CHECKS):
+            results.append(_result(gate, check, None, judge_rows(gate, check, rows, previous_rows)))
+        for check in gate.checks(COLUMN_CHECKS):
+            results += _column_results(gate, check, columns, evidence)
+    return tuple(results)
+
+
+def _column_results(
+    gate: Gate, check: str, columns: Sequence[Column], evidence: Evidence
+) -> Iterator[GateResult]:
+    if fault := _fault(gate, check, columns):
+        yield _result(gate, check, gate.column, (False, f"{check} cannot be judged: {fault}"))
+        return
+    suited = [column for column in _named(gate, columns) if not _misfit(gate, check, column)]
+    results = [_result(gate, check, c.name, judge_column(gate, check, c, evidence)) for c in suited]
+    failed = [result for result in results if not result.passed]
+    if len(results) > 1 and not failed:
+        yield _result(gate, check, gate.column, (True, f"all {len(results):,} columns meet {check}."))
+        return
+    yield from (failed or results)[:_FAILURES_NAMED]
+    if len(failed) > _FAILURES_NAMED:
+        more = f"{len(failed) - _FAILURES_NAMED:,} more of its columns fail {check}."
+        yield _result(gate, check, gate.column, (False, more))
+
+
+def _result(gate: Gate, check: str, column: str | None, finding: Finding) -> GateResult:
+    passed, text = finding
+    message = text if column is None else f'Column "{column}": {text}'
+    return GateResult(passed=passed, action=gate.action, message=message, check=check, column=column)
+
+
+def _named(gate: Gate, columns: Sequence[Column]) -> list[Column]:
+    if gate.column is None:
+        return []
+    exact = [column for column in columns if column.name == gate.column]
+    return exact or [column for column in columns if fnmatchcase(column.name, gate.column)]
+
+
+def _fault(gate: Gate, check: str, columns: Sequence[Column]) -> str:
+    """Why a check applies to no column. A glob passes over the columns that the check does not suit."""
+    misfits = [_misfit(gate, check, column) for column in _named(gate, columns)]
+    if not misfits:
+        hint = suggestion(str(gate.column), [column.name for column in columns])
+        return f'the dataset has no column "{gate.column}".{hint}'
+    return misfits[0] if all(misfits) else ""
+
+
+def _misfit(gate: Gate, check: str, column: Column) -> str:
+    element, about = element_type(column.type), f'column "{column.name}" is {column.type}'
+    if not column.bound:
+        return ""
+    if check in ("min", "max"):
+        if element in ("string", "bool"):
+            return f"{about}, which has no range. Use allowed, or declare its type under columns."
+        if isinstance(getattr(gate, check), datetime) != (element == "timestamp"):
+            return f"{about}, so the limit must be a {'time' if element == 'timestamp' else 'number'}."
+    if check == "allowed":
+        try:
+            count = len(allowed_values(gate, column.type))
+        except ValueError as error:
+            return f"{about}, which cannot hold {error}."
+        if count > list_limit(column.type):
+            return f"{about}, of which at most {list_limit(column.type):,} values are counted."
+    return ""

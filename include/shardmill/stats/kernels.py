@@ -1,0 +1,177 @@
+"""The loops over every value. A key is one int64 per value: an integer, a float's bits or text's hash."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from shardmill.compiled import (
+    BoolGrid,
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBytes,
+    OutIntGrid,
+    OutInts,
+    bits_float,
+    float_bits,
+    inline,
+    kernel,
+    load8,
+    load64,
+    shift_right,
+)
+from shardmill.stats.sketches import REGISTER_BITS
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS
+
+# The fields of a slot in a table of counts. WHERE is 1 + the index of one such key; 0 marks a free slot.
+KEY, COUNT, WHERE = range(3)
+_TILE = 128
+"""Rows that stay in the cache while their columns are read one by one."""
+_ODD, _OTHER_ODD = -0x61C8864680B583EB, -0x40A7B892E31B1A47
+
+
+@inline
+def _mix(key: int) -> int:
+    """Stored registers depend on this and on `_hash`, so neither may ever change."""
+    key = (key ^ shift_right(key, 32)) * _ODD + _ODD
+    key = (key ^ shift_right(key, 29)) * _OTHER_ODD
+    return key ^ shift_right(key, 32)
+
+
+@inline
+def _hash(cell: int, text: Bytes) -> int:
+    at, left = cell >> SLICE_BITS, cell & LENGTH_MASK
+    key = left * _OTHER_ODD
+    while left > 8:
+        key = (key ^ load64(text, at)) * _ODD
+        key ^= shift_right(key, 29)
+        at, left = at + 8, left - 8
+    if left and at + 8 <= len(text):
+        return _mix(key) ^ load64(text, at) & shift_right(-1, 64 - 8 * left)
+    key = _mix(key)
+    for byte in range(left):
+        key ^= load8(text, at + byte) << 8 * byte
+    return key
+
+
+@kernel
+def transpose(
+    values: IntGrid,
+    present: BoolGrid,
+    text: Bytes,
+    rows: Ints,
+    first: int,
+    textual: Ints,
+    cells: OutIntGrid,
+    hashes: OutIntGrid,
+    counts: OutInts,
+) -> None:
+    """Lay the present cells of the columns from `first` on end to end, one column per line of `cells`.
+
+    Text is hashed on the way: a row's strings lie together, so column by column would read all text again.
+    """
+    for start in range(0, len(rows), _TILE):
+        tile = rows[start : start + _TILE]
+        for line in range(len(counts)):
+            before = count = counts[line]
+            column, out = np.uint64(first + line), cells[line]
+            for row in tile:
+                out[np.uint64(count)] = values[np.uint64(row), column]
+                count += present[np.uint64(row), column]
+            counts[line] = count
+            for at in range(before, count * textual[line]):
+                hashes[line, at] = _hash(out[at], text)
+
+
+@kernel
+def round_floats(keys: OutInts, single: bool) -> None:
+    """Round as the shard does, and give each value one key: adding zero turns -0.0 into 0.0."""
+    for at in range(len(keys)):
+        value = bits_float(keys[at])
+        keys[at] = float_bits((np.float64(np.float32(value)) if single else value) + 0.0)
+
+
+@kernel
+def hash_texts(cells: Ints, text: Bytes, keys: OutInts) -> None:
+    for at in range(len(cells)):
+        keys[at] = _hash(cells[at], text)
+
+
+@kernel
+def sample(keys: Ints, places: OutInts) -> None:
+    """One place at random from each of as many equal stretches, so that no period in the rows can bias it."""
+    stretch = len(keys) / len(places)
+    seed = _mix(keys[0] ^ _mix(keys[-1] + len(keys)))
+    for index in range(len(places)):
+        share = shift_right(_mix(seed + index), 44) / 2**20
+        places[index] = int((index + share) * stretch)
+
+
+@kernel
+def register(keys: Ints, registers: OutBytes) -> None:
+    """HyperLogLog. A hash's high bits choose a register, which keeps the longest run of low zeros."""
+    for key in keys:
+        mixed = _mix(key)
+        at = np.uint64(shift_right(mixed, 64 - REGISTER_BITS))
+        registers[at] = max(registers[at], trailing_zeros(mixed | 1 << 64 - REGISTER_BITS) + 1)
+
+
+@kernel
+def float_sums(keys: Ints, centre: float, scale: float) -> tuple[float, float]:
+    """The sums of `(value - centre) * scale` and of its square."""
+    total = squares = 0.0
+    for key in keys:
+        distance = bits_float(key) * scale - centre * scale
+        total, squares = total + distance, squares + distance * distance
+    return total, squares
+
+
+@kernel
+def int_sums(keys: Ints, centre: int) -> tuple[float, float]:
+    """The sums of `value - centre` and of its square. Halving first keeps the subtraction in range."""
+    total = squares = 0.0
+    for key in keys:
+        distance = 2.0 * ((key >> 1) - (centre >> 1)) + ((key & 1) - (centre & 1))
+        total, squares = total + distance, squares + distance * distance
+    return total, squares
+
+
+@kernel
+def runs(ordered: Ints, least: int, common: OutInts) -> tuple[int, int]:
+    """How many distinct keys there are, and how many occur `least` times or more. Those go in `common`."""
+    distinct = 1
+    found = length = 0
+    for at in range(len(ordered)):
+        same = ordered[at] == ordered[max(at - 1, 0)]
+        distinct += not same
+        length = length * same + 1
+        if length == least:
+            common[found] = ordered[at]
+            found += 1
+    return distinct, found
+
+
+@inline
+def _slot(table: OutIntGrid, key: int) -> int:
+    slot = _mix(key) & len(table) - 1
+    while (table[slot, KEY] != key) & (table[slot, WHERE] != 0):
+        slot = slot + 1 & len(table) - 1
+    return slot
+
+
+@kernel
+def count(keys: Ints, wanted: Ints, room: int, table: OutIntGrid) -> int:
+    """Count the wanted keys, and the first `room` others. Returns how many values went uncounted."""
+    for key in wanted:
+        slot = _slot(table, key)
+        table[slot, KEY], table[slot, WHERE] = key, 1
+    uncounted = 0
+    for at in range(len(keys)):
+        slot = _slot(table, keys[at])
+        if table[slot, WHERE] == 0:
+            if room == 0:
+                uncounted += 1
+                continue
+            room -= 1
+        table[slot, KEY], table[slot, WHERE] = keys[at], at + 1
+        table[slot, COUNT] += 1
+    return uncounted

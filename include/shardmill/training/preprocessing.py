@@ -1,0 +1,59 @@
+"""Keras preprocessing layers made from statistics, where `adapt()` would read the whole dataset."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardmill.errors import UsageError
+from shardmill.formats.columns import element_type
+from shardmill.stats.summary import Summaries, Summary
+
+
+def normalization(
+    statistics: Summaries, vectors: Mapping[str, Sequence[str]], columns: str | Sequence[str], **options: Any
+) -> Any:
+    """A `Normalization` layer for one column, or for the last axis of a vector or of stacked columns."""
+    import keras
+
+    asked = [columns] if isinstance(columns, str) else columns
+    names = [name for one in asked for name in vectors.get(one, [one])]
+    summaries = [_summary(statistics, name, "Normalization", text=False) for name in names]
+    means, variances = [s.mean for s in summaries], [(s.std or 0) * (s.std or 0) for s in summaries]
+    if isinstance(columns, str) and columns not in vectors:
+        return keras.layers.Normalization(axis=None, mean=means[0], variance=variances[0], **options)
+    return keras.layers.Normalization(axis=-1, mean=means, variance=variances, **options)
+
+
+def string_lookup(statistics: Summaries, column: str, **options: Any) -> Any:
+    """A `StringLookup` layer, commonest value first. It warns if the vocabulary is cut short."""
+    import keras
+
+    summary = _summary(statistics, column, "StringLookup", text=True)
+    # Keras says which tokens it keeps for itself, and so how many of `max_tokens` are left.
+    reserved = keras.layers.StringLookup(**options | {"name": None}).get_vocabulary()
+    ranked = sorted(summary.commonest.items(), key=lambda item: (item[1], item[0]), reverse=True)
+    values = [value for value, _ in ranked if value not in reserved]
+    vocabulary = values[: options["max_tokens"] - len(reserved)] if options.get("max_tokens") else values
+    if not vocabulary:
+        raise UsageError(f'No value of column "{column}" is common enough to list. Try keras.layers.Hashing.')
+    if summary.commonest_error or len(vocabulary) < len(values):
+        share = sum(summary.commonest[value] for value in vocabulary) / summary.values
+        warnings.warn(
+            f'The vocabulary of "{column}" is cut short: it has {len(vocabulary):,} of '
+            f"{'about ' if summary.distinct_error else ''}{summary.distinct:,} values, which cover at least "
+            f"{share * 1000 // 1 / 10}% of the cells. The others are out of vocabulary.",
+            stacklevel=3,
+        )
+    return keras.layers.StringLookup(vocabulary=vocabulary, **options)
+
+
+def _summary(statistics: Summaries, name: str, layer: str, *, text: bool) -> Summary:
+    try:
+        summary = statistics[name]
+    except KeyError as error:
+        raise UsageError(error.args[0]) from None
+    if summary.values == summary.not_finite:
+        raise UsageError(f'Column "{name}" has no values in this split to build a {layer} layer from.')
+    if (element_type(summary.type) == "string") != text:
+        raise UsageError(f'Column "{name}" is {summary.type}; {layer} needs {"text" if text else "numbers"}.')
+    return summary

@@ -1,0 +1,29 @@
+"""Where the page is in Airflow, and the button on a task that leads there. DAG files import this."""
+
+from urllib.parse import urlsplit
+
+from airflow.sdk import BaseOperator, BaseOperatorLink, conf
+from airflow.sdk.types import TaskInstanceKey
+
+PREFIX = "/shardmill"
+VIEW = "shardmill"
+
+
+def airflow_url() -> str:
+    return str(conf.get("api", "base_url", fallback="") or "").rstrip("/")
+
+
+def page_path() -> str:
+    """The page's own path on the server, under whatever path Airflow is served at."""
+    return f"{urlsplit(airflow_url()).path}{PREFIX}"
+
+
+class DatasetPageLink(BaseOperatorLink):
+    @property
+    def name(self) -> str:
+        return "Dataset"
+
+    def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
+        # Airflow's UI shows in its frame the path that follows the view's name.
+        name = ti_key.dag_id.removeprefix("shardmill_")
+        return f"{airflow_url()}/plugin/{VIEW}{page_path()}/datasets/{name}"

@@ -1,0 +1,188 @@
+import math
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.errors import SpecError
+from shardmill.formats.columns import Column
+from shardmill.formats.statistics import Statistics
+from shardmill.stats.distributions import drift
+from shardmill.stats.gates import check_gates, evaluate
+from tests.stats.tables import statistics_of
+
+MAY = [datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 5, 9, 12, tzinfo=UTC)]
+IDS = [f"id-{number}" for number in range(20_000)]
+
+
+def gates(*settings):
+    return parse_spec(parse_spec({"gates": list(settings)}).recorded()).gates  # as a plan gives them back
+
+
+def judge(limits, type_, new, old=None, /, **changes):
+    facts = {
+        "columns": [Column(name="x", type=type_)],
+        "rows": len(new) + len(old or ()),
+        "previous_rows": old and len(old),
+        "new": statistics_of(type_, new),
+        "published": old and statistics_of(type_, old),
+    }
+    (result,) = evaluate(gates(limits), **facts | changes)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("limits", "rows", "previous", "passed", "text"),
+    [
+        ({"min_rows": 10}, 10, None, True, "has 10 rows; min_rows is 10"),
+        ({"min_rows": 1000}, 999, None, False, "has 999 rows; min_rows is 1,000"),
+        ({"max_row_change": 0.5}, 150, 100, True, "from 100 to 150, a change of 0.5;"),
+        ({"max_row_change": 0.5}, 49, 100, False, "a change of 0.51; max_row_change is 0.5"),
+        ({"max_row_change": 0.5}, 150_001, 100_000, False, "a change of 0.50001;"),
+        ({"max_row_change": 0}, 5, None, True, "no published rows"),
+    ],
+)
+def test_row_gates(limits, rows, previous, passed, text):
+    result = judge(limits, "int64", [1], rows=rows, previous_rows=previous)
+    assert (result.passed, result.blocks, result.column) == (passed, not passed, None)
+    assert text in result.message
+
+
+@pytest.mark.parametrize(
+    ("limits", "type_", "new", "passed", "text"),
+    [
+        ({"max_missing": 0.25}, "int64", [1, 2, 3, None], True, "1 of 4 new rows, a share of 0.25"),
+        ({"max_missing": 0.25}, "int64", [1, 2, None], False, "a share of 0.333; max_missing is 0.25"),
+        ({"max_missing": 0.9}, "int64", [None], False, "a share of 1;"),
+        ({"min": 0}, "int64", [0, 5], True, "least new value is 0"),
+        ({"min": 0}, "float32", [-0.1, 5.0], False, "least new value is -0.1; min is 0"),
+        ({"max": 0.1}, "float32", [0.1], True, "greatest new value is 0.1"),
+        ({"max": 2**60}, "int64", [2**60 + 1], False, f"{2**60 + 1}; max is {2**60}"),
+        ({"max": 9}, "list<float64>", [[1.0, math.inf]], False, "is inf"),
+        ({"max": 9}, "float64", [math.nan], False, "cannot be judged"),
+        ({"max": 9}, "int64", [None], True, "no values"),
+        ({"min": "2024-05-01"}, "timestamp", MAY, True, "min is 2024-05-01T00:00:00Z"),
+        ({"max": "2024-05-09T13:00+02:00"}, "timestamp", MAY, False, "is 2024-05-09T12:00:00Z"),
+        ({"allowed": ["a", 1, True]}, "string", ["a", "1", "true", None], True, "every new value"),
+        ({"allowed": ["a"]}, "string", ["a", "B", "B"], False, '2 of 3 new values are not allowed ("B")'),
+        (
+            {"allowed": ["a"]},
+            "string",
+            ["a"] * 99_999 + ["b"],
+            False,
+            '1 of 100,000 new values are not allowed ("b")',
+        ),
+        ({"allowed": ["a"]}, "string", ["a", "a", *IDS], False, "too many or too long"),
+        ({"allowed": ["a"]}, "string", ["a", "a", "b" * 9999], False, "too many or too long"),
+        ({"allowed": [0, 1.0]}, "int64", [0, 1], True, "every new value"),
+        ({"allowed": [0.1, 2]}, "float32", [0.1, 2.0, 0.3], False, "not allowed (0.3)"),
+        ({"allowed": [True]}, "bool", [True, False], False, "not allowed (false)"),
+        ({"allowed": ["2024-05-01"]}, "timestamp", MAY, False, "1 of 2"),
+    ],
+)
+def test_column_gates(limits, type_, new, passed, text):
+    result = judge({"column": "x", **limits}, type_, new)
+    assert (result.passed, result.column, result.check) == (passed, "x", next(iter(limits)))
+    assert result.message.startswith('Column "x": ')
+    assert text in result.message
+
+
+def test_a_warning_does_not_block():
+    result = judge({"min_rows": 5, "action": "warn"}, "int64", [1])
+    assert (result.passed, result.blocks) == (False, False)
+
+
+def test_published_values_do_not_fail_a_good_upload():
+    assert judge({"column": "x", "min": 0}, "int64", [1], [-1]).passed
+
+
+def distance(type_, old, new):
+    return drift(*(statistics_of(type_, side).splits["train"].columns["x"] for side in (old, new))).distance
+
+
+def test_drift_of_categories_is_the_largest_change_in_a_share():
+    assert distance("string", list("aaab"), list("abbbccccdd")) == pytest.approx(0.65)
+    assert distance("bool", [True, False], [True] * 9 + [False]) == pytest.approx(0.4)
+
+
+def test_drift_of_numbers_is_jensen_shannon():
+    rng = np.random.default_rng(0)
+    base = rng.normal(size=50_000)
+    assert distance("float64", base, rng.normal(size=5_000)) < 0.003
+    # By integration, unit normals one apart have 0.161 bits. Binning can only lose some.
+    assert 0.14 < distance("float64", base, base + 1) < 0.17
+    assert 0.14 < distance("float64", np.append(base, 1e30), base + 1) < 0.17
+    assert distance("float64", base, base + 100) == pytest.approx(1)
+    assert distance("int64", [0, 1], [0] * 9 + [1]) == pytest.approx(0.1468, abs=1e-4)
+    assert distance("int64", [5] * 100, [5] * 90 + [4] * 10) == pytest.approx(0.0519, abs=1e-4)
+    assert distance("int64", [5] * 100, [5] * 90 + [6] * 10) == pytest.approx(0.0519, abs=1e-4)
+    assert distance("int64", [5], [5, 5]) == 0
+    assert distance("float64", [1.0], [math.inf]) == 1
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "changes", "passed", "text"),
+    [
+        (["a", "b"], ["a", "b"] * 9, {}, True, "is 0 (L-infinity)"),
+        (["a"], ["a", "b"], {}, False, "is 0.5 (L-infinity); max_drift is 1e-05"),
+        (["a"], None, {}, True, "no published rows"),
+        (["a"], [None], {}, True, "no published values"),
+        ([None], ["a"], {}, False, "the new rows have no values"),
+        (IDS, IDS, {}, False, "not all values are listed"),
+        (["a"], ["a"], {"published": None}, False, "the published data has no statistics"),
+        (["a"], ["a"], {"new": None}, False, "the uploads have no statistics"),
+        (["a"], ["a"], {"new": Statistics()}, True, "no new rows"),
+        (["a"], ["a"], {"columns": []}, False, 'no column "x"'),
+    ],
+)
+def test_drift_gates_pass_only_when_sure(new, old, changes, passed, text):
+    result = judge({"column": "x", "max_drift": 0.00001}, "string", new, old, **changes)
+    assert result.passed == passed
+    assert text in result.message
+
+
+def test_a_glob_keeps_the_manifest_small():
+    columns = [Column(name=f"f{n}", type="int64") for n in range(500)] + [Column(name="fs", type="string")]
+    facts = {
+        "rows": 1,
+        "previous_rows": None,
+        "new": statistics_of("int64", [1], name="f7"),
+        "published": None,
+    }
+    (passed,) = evaluate(gates({"column": "f*", "min": 0}), columns=columns, **facts)
+    assert passed.message == 'Column "f*": all 500 columns meet min.'
+    failed = evaluate(gates({"column": "f*", "max_missing": 0}), columns=columns, **facts)
+    assert [result.blocks for result in failed] == [True] * 21
+    assert "480 more" in failed[-1].message
+
+
+@pytest.mark.parametrize(
+    ("limits", "text"),
+    [
+        ({}, "a gate needs one of"),
+        ({"min": 1}, "min needs a column"),
+        ({"column": "fare", "min_rows": 1}, "takes no column"),
+        ({"column": "fare", "min": 2, "max": 1}, "min is greater than max"),
+        ({"column": "fare", "max_missing": 5}, "less than or equal to 1"),
+        ({"column": "fair", "min": 0}, 'no column "fair". Did you mean fare?'),
+        ({"column": "city", "min": 0}, "string, which has no range"),
+        ({"column": "fare", "min": "2024-01-01"}, "must be a number"),
+        ({"column": "time", "max": 2024}, "must be a time"),
+        ({"column": "fare", "allowed": ["cash"]}, 'cannot hold "cash"'),
+        ({"column": "fare", "allowed": list(range(49))}, "at most 48 values"),
+    ],
+)
+def test_a_gate_that_can_never_be_judged_is_a_spec_error(limits, text):
+    types = {"fare": "float32", "city": "string", "time": "timestamp"}
+    with pytest.raises(SpecError) as raised:
+        check_gates(gates(limits), [Column(name=name, type=type_) for name, type_ in types.items()], True)
+    assert text in str(raised.value)
+
+
+def test_only_column_gates_need_statistics():
+    columns = [Column(name="x", type="string", bound=False)]
+    check_gates(gates({"min_rows": 1}), columns, False)
+    check_gates(gates({"column": "x", "min": 0}), columns, True)
+    with pytest.raises(SpecError, match=r"gates\.0\.min cannot be judged: it needs statistics: true"):
+        check_gates(gates({"column": "x", "min": 0}), columns, False)
