@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from shardmill.compiled import Bytes, Ints
 from shardmill.formats.columns import Column
 from shardmill.formats.spec import Layout
+from shardmill.records.blocks import BlockCodec
 from shardmill.records.examples import ExampleCodec
 from shardmill.table.rows import Rows
 
@@ -32,4 +33,8 @@ class Codec(Protocol):
 
 
 def codec_for(layout: Layout, columns: Sequence[Column], vectors: Mapping[str, Sequence[str]]) -> Codec:
-    return {"rows": ExampleCodec}[layout](columns, vectors)
+    if layout == "csv":
+        from shardmill.records.text import CsvCodec  # only it needs Arrow's compute functions, slow to import
+
+        return CsvCodec(columns)
+    return BlockCodec(columns, vectors) if layout == "blocks" else ExampleCodec(columns, vectors)

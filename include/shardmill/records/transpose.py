@@ -1,0 +1,141 @@
+"""Between rows and blocks. All columns of one type move together, as a `[blocks, columns, rows]` array."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Ints
+from shardmill.errors import FormatError
+from shardmill.formats.columns import element_type, is_list
+from shardmill.records.sizes import RAW_TYPES
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, Rows, gather, offsets_of, slices
+
+Array = NDArray[Any]
+
+
+class Packer:
+    """Makes blocks of equal length. `numbers` has a line of row numbers for each."""
+
+    def __init__(self, rows: Rows, numbers: Array, types: tuple[str, ...]) -> None:
+        self._rows, self._types = rows, types
+        self._cells, self._here = rows.values.take(numbers, axis=0), rows.present.take(numbers, axis=0)
+        self._values = np.zeros((len(numbers), len(types)), np.int64)
+        self._present = np.zeros(self._values.shape, np.bool_)
+        self._values[:, 0], self._present[:, 0] = numbers.shape[1], True
+        self._texts: list[Array] = []
+        self._items: list[Array] = [np.empty(0, np.int64)]
+
+    def blocks(self) -> Rows:
+        text, items = np.concatenate(self._texts), np.concatenate(self._items)
+        return Rows(self._types, self._values, self._present, text, items)
+
+    def vector(self, members: list[int], feature: int) -> None:
+        here = self._here.take(members, axis=2)
+        raw = _raw(self._cells.take(members, axis=2) * here, "float32")
+        raw[~here] = np.nan
+        self._put(np.array([feature]), raw, raw[0].size, np.ones((len(raw), 1), np.bool_))
+
+    def columns(self, type_: str, columns: Ints, values: Ints, missing: Ints, lengths: Ints) -> None:
+        cells, here = self._cells.transpose(0, 2, 1)[:, columns], self._here.transpose(0, 2, 1)[:, columns]
+        cells, here = np.ascontiguousarray(cells), np.ascontiguousarray(here)
+        rows, known = here.shape[2], here.any(axis=2)
+        if not here.all():
+            cells *= here
+            self._put(missing, ~here, rows, known & ~here.all(axis=2))
+        counts: Array | int = rows
+        if is_list(type_):
+            self._put(lengths, (cells & LENGTH_MASK).astype("<i4"), rows, known)
+            cells, counts = _elements(self._rows.items, cells.ravel()), (cells & LENGTH_MASK).sum(axis=2)
+        if element_type(type_) != "string":
+            self._put(values, _raw(cells, element_type(type_)), counts, known)
+            return
+        text, offsets = gather(self._rows.text, cells.ravel())
+        self._point(values, counts, sum(map(len, self._items)), known)
+        self._items.append(slices(offsets, sum(map(len, self._texts))))
+        self._texts.append(text)
+
+    def _put(self, features: Ints, raw: Array, counts: Array | int, present: Array) -> None:
+        self._point(features, counts * raw.itemsize, sum(map(len, self._texts)), present)
+        self._texts.append(raw.ravel().view(np.uint8))
+
+    def _point(self, features: Ints, sizes: Array | int, base: int, present: Array) -> None:
+        """Make these features of every block refer to consecutive stretches of a heap."""
+        offsets = offsets_of(np.broadcast_to(sizes, present.shape).ravel())
+        self._values[:, features] = slices(offsets, base).reshape(present.shape)
+        self._present[:, features] = present
+
+
+class Unpacker:
+    """Makes rows of blocks of equal length. What a block lacks is missing."""
+
+    def __init__(self, blocks: Rows, types: tuple[str, ...]) -> None:
+        self._blocks, self._types, self._rows = blocks, types, int(blocks.values[0, 0])
+        self._values = np.zeros((len(blocks), self._rows, len(types)), np.int64)
+        self._present = np.zeros(self._values.shape, np.bool_)
+        self._items: list[Array] = [np.empty(0, np.int64)]
+
+    def rows(self) -> Rows:
+        shape = (len(self._blocks) * self._rows, len(self._types))
+        values, present = self._values.reshape(shape), self._present.reshape(shape)
+        return Rows(self._types, values, present, self._blocks.text, np.concatenate(self._items))
+
+    def vector(self, targets: Ints, feature: int) -> None:
+        """`targets` has each member's place in the rows, or -1."""
+        raw = self._grid(np.array([feature]), "<f4", len(targets)).reshape(-1, self._rows, len(targets))
+        raw, targets = raw.compress(targets >= 0, axis=2), targets[targets >= 0]
+        self._values[:, :, targets] = _cells(raw)
+        self._present[:, :, targets] = ~np.isnan(raw) & self._blocks.present[:, feature, None, None]
+
+    def columns(self, type_: str, targets: Ints, values: Ints, missing: Ints, lengths: Ints) -> None:
+        raw_type = RAW_TYPES.get(element_type(type_))
+        if is_list(type_):
+            counts = self._grid(lengths, "<i4").astype(np.int64)
+            if (counts < 0).any():
+                raise FormatError("a block has a list of negative length")
+            offsets = offsets_of(counts.ravel())
+            cells = slices(offsets, sum(map(len, self._items))).reshape(counts.shape)
+            self._items.append(_cells(self._flat(values, raw_type, counts.sum(axis=2))))
+        else:
+            cells = _cells(self._grid(values, raw_type))
+        here = self._blocks.present[:, values, None]
+        if self._blocks.present[:, missing].any():
+            here = here & (self._grid(missing, "u1") == 0)
+        self._values.transpose(0, 2, 1)[:, targets] = cells
+        self._present.transpose(0, 2, 1)[:, targets] = here
+
+    def _grid(self, features: Ints, raw_type: str | None, width: int = 1) -> Array:
+        """Features with `width` values for every row, and zeros for those that a block lacks."""
+        known, count = self._blocks.present[:, features], self._rows * width
+        flat = self._flat(features, raw_type, known * count)
+        if known.all():
+            return flat.reshape(*known.shape, count)
+        grid = np.zeros((*known.shape, count), flat.dtype)
+        grid[known] = flat.reshape(-1, count)
+        return grid
+
+    def _flat(self, features: Ints, raw_type: str | None, counts: Array) -> Array:
+        """The features' values end to end: raw numbers, or with no type the slices of strings."""
+        packed = self._blocks.values[:, features]
+        if (packed & LENGTH_MASK != counts * (np.dtype(raw_type).itemsize if raw_type else 1)).any():
+            raise FormatError("a block does not fit this dataset's columns")
+        if raw_type is None:
+            return _elements(self._blocks.items, packed.ravel())
+        return gather(self._blocks.text, packed.ravel())[0].view(raw_type)
+
+
+def _elements(items: Ints, lists: Ints) -> Array:
+    offsets = offsets_of(lists)
+    return items[np.arange(offsets[-1]) + np.repeat((lists >> SLICE_BITS) - offsets[:-1], np.diff(offsets))]
+
+
+def _raw(cells: Array, type_: str) -> Array:
+    return (cells.view(np.float64) if type_.startswith("float") else cells).astype(
+        RAW_TYPES[type_], copy=False
+    )
+
+
+def _cells(raw: Array) -> Array:
+    return (
+        raw.astype(np.float64).view(np.int64) if raw.dtype.kind == "f" else raw.astype(np.int64, copy=False)
+    )

@@ -1,0 +1,1 @@
+"""Reading a published version as batches, for TensorFlow, NumPy, PyTorch and JAX."""

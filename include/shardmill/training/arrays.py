@@ -1,0 +1,86 @@
+"""Rows as batches of NumPy arrays."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.formats.columns import is_list
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, Rows, gather
+from shardmill.training.selection import Selection, dtype_of
+
+Array = NDArray[Any]
+
+
+class Arrays:
+    """Turns rows with a selection's `columns` into batches. Columns of one type are handled together."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        place = {column: place for place, column in enumerate(selection.columns)}
+        self._columns = [selection.manifest.columns[column] for column in selection.columns]
+        self._defaults = [selection.default(column) for column in selection.columns]
+        self._scalars: dict[str, dict[str, int]] = defaultdict(dict)
+        self._vectors: dict[str, list[int]] = {}
+        self._lists: dict[str, int] = {}
+        for name, feature in selection.features.items():
+            places = [place[column] for column in feature.columns]
+            column = self._columns[places[0]]
+            if feature.vector:
+                self._vectors[name] = places
+            elif is_list(column.type):
+                self._lists[name] = places[0]
+            else:
+                self._scalars[dtype_of(column)][name] = places[0]
+
+    def batches(self, rows: Rows, batch_size: int) -> Iterator[Any]:
+        """Even no rows make one batch."""
+        values, present = self._fixed(rows)
+        for start in range(0, len(rows) or 1, batch_size):
+            span = slice(start, start + batch_size)
+            # Copies, since PyTorch would move a view's whole base between processes.
+            own = {name: array[span].copy() for name, array in values.items()}
+            masks = {name: array[span].copy() for name, array in present.items() if self._selection.masks}
+            for name, place in self._lists.items():
+                own[name], masks[name] = self._padded(rows.take(span), place)
+            yield self._selection.batch(own, masks)
+
+    def _fixed(self, rows: Rows) -> tuple[dict[str, Array], dict[str, Array]]:
+        values: dict[str, Array] = {}
+        present: dict[str, Array] = {}
+        for places in self._scalars.values():
+            grid, mask = self._grid(rows, list(places.values()))
+            values |= zip(places, grid.T, strict=True)
+            present |= zip(places, mask.T, strict=True)
+        for name, members in self._vectors.items():
+            values[name], present[name] = self._grid(rows, members)
+        return values, present
+
+    def _grid(self, rows: Rows, places: list[int]) -> tuple[Array, Array]:
+        cells, present = rows.values.take(places, axis=1), rows.present.take(places, axis=1)
+        return self._filled(rows, cells * present, present, places), present
+
+    def _padded(self, rows: Rows, place: int) -> tuple[Array, Array]:
+        """Lists, padded to their column's `length` or else to the longest."""
+        lists = rows.values[:, place, None] * rows.present[:, place, None]
+        steps = np.arange(self._columns[place].length or (lists & LENGTH_MASK).max(initial=0))
+        present = steps < (lists & LENGTH_MASK)
+        cells = np.zeros(present.shape, np.int64)
+        cells[present] = rows.items[((lists >> SLICE_BITS) + steps)[present]]
+        return self._filled(rows, cells, present, [place]), present
+
+    def _filled(self, rows: Rows, cells: Array, present: Array, places: list[int]) -> Array:
+        dtype, defaults = dtype_of(self._columns[places[0]]), [self._defaults[place] for place in places]
+        if dtype == "string":
+            joined, offsets = gather(rows.text, cells.ravel())
+            text = joined.tobytes()
+            texts = (text[start:stop] for start, stop in pairwise(offsets.tolist()))
+            values = np.fromiter(texts, object, cells.size).reshape(cells.shape)
+            fill = np.array([str(default).encode() for default in defaults], object)
+        else:
+            values = (cells.view(np.float64) if dtype.startswith("float") else cells).astype(dtype)
+            fill = np.array(defaults, dtype)
+        return np.where(present, values, fill) if any(defaults) else values

@@ -1,0 +1,144 @@
+"""One version of a dataset, and the ways to read it. Frameworks are imported only when asked for."""
+
+import inspect
+import time
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
+from shardmill.errors import UsageError
+from shardmill.formats.columns import Column, Scalar
+from shardmill.formats.manifest import Manifest
+from shardmill.storage import absolute
+from shardmill.training.epochs import Schedule
+from shardmill.training.files import Files
+from shardmill.training.options import Names, Options
+from shardmill.training.selection import Selection
+
+if TYPE_CHECKING:
+    from shardmill.training.batches import Batches
+    from shardmill.training.pytorch import TorchDataset
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _takes(
+    options: Callable[P, Options],
+) -> Callable[[Callable[["Dataset", Options], R]], Callable[Concatenate["Dataset", P], R]]:
+    """Give a method the arguments of `Options`, for callers, type checkers and `help` alike."""
+
+    def decorate(method: Callable[["Dataset", Options], R]) -> Any:
+        @wraps(method)
+        def call(self: "Dataset", /, *args: P.args, **kwargs: P.kwargs) -> R:
+            return method(self, options(*args, **kwargs))
+
+        own = inspect.signature(method)
+        arguments = [own.parameters["self"], *inspect.signature(options).parameters.values()]
+        call.__dict__["__signature__"] = own.replace(parameters=arguments)
+        return call
+
+    return decorate
+
+
+class Dataset:
+    """One version of a dataset. It never changes, whatever is published later."""
+
+    def __init__(self, files: Files, manifest: Manifest) -> None:
+        self._files, self.manifest = files, manifest
+        self.uri: str = files.uri
+        self.version: int = manifest.version
+        self.rows: int = manifest.rows
+        self.splits: dict[str, int] = manifest.split_rows()
+        """Rows by split."""
+        self.columns: tuple[Column, ...] = manifest.columns
+        self.vectors: dict[str, tuple[str, ...]] = manifest.vectors
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset {self.uri} version {self.version}: {self.rows:,} rows, {len(self.columns):,} columns>"
+        )
+
+    @_takes(Options)
+    def tf_dataset(self, options: Options) -> Any:
+        """A `tf.data.Dataset` of one epoch of batches: dicts of tensors, or `(dict, label)`."""
+        from shardmill.training.tf_pipeline import tf_dataset
+
+        return tf_dataset(*self._reading(options))
+
+    @_takes(Options)
+    def batches(self, options: Options) -> "Batches":
+        """One epoch of batches: dicts of NumPy arrays, or `(dict, label)`. It needs no TensorFlow."""
+        from shardmill.training.batches import Batches, Reader
+
+        return Batches(Reader(*self._reading(options)))
+
+    @_takes(Options)
+    def torch_dataset(self, options: Options) -> "TorchDataset":
+        """An `IterableDataset` of whole batches, for `DataLoader(dataset, batch_size=None)`."""
+        from shardmill.training.batches import Reader
+        from shardmill.training.pytorch import TorchDataset
+
+        return TorchDataset(Reader(*self._reading(options)))
+
+    def parse_csv(
+        self,
+        text: str | bytes,
+        columns: Names | None = None,
+        label: Names | None = None,
+        *,
+        defaults: Mapping[str, Scalar] | None = None,
+        masks: bool = False,
+    ) -> dict[str, Any]:
+        """CSV text, written as the sources were, as the features that training with these arguments saw.
+
+        The label only says what to leave out; the text need not have it.
+        """
+        from shardmill.steps.serving import parse_text
+        from shardmill.training.arrays import Arrays
+
+        inputs = Selection(self.manifest, Options(columns=columns, label=label)).inputs
+        selection = Selection(self.manifest, Options(columns=inputs, defaults=defaults, masks=masks))
+        rows = parse_text(self.manifest, text, selection.columns)
+        return dict(next(Arrays(selection).batches(rows, len(rows) or 1)))
+
+    def _reading(self, options: Options) -> tuple[Files, Selection, Schedule]:
+        return self._files, Selection(self.manifest, options), Schedule(self.manifest, options)
+
+
+def load(
+    uri: str | Path, version: int | str | None = None, *, cache_dir: str | Path | None = None
+) -> Dataset:
+    """A version of a dataset, by number or tag, or else the newest.
+
+    With `cache_dir`, each shard is copied there when it is first read, and checked whenever it is opened.
+    """
+    if str(cache_dir).startswith("gs://"):
+        raise UsageError(f"cache_dir must be a local folder, not {cache_dir}.")
+    folder = Folder(uri)
+    files = Files(folder.uri, None if cache_dir is None else absolute(cache_dir))
+    return Dataset(files, versions.resolve(folder, version))
+
+
+def wait_for_version(
+    uri: str | Path,
+    after: int = 0,
+    *,
+    timeout: float | None = None,
+    interval: float = 10,
+    cache_dir: str | Path | None = None,
+) -> Dataset:
+    """The newest version, as soon as there is one with a number above `after`.
+
+    Looks every `interval` seconds, and raises `TimeoutError` after `timeout` seconds.
+    """
+    folder = Folder(uri)
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    while max(versions.version_numbers(folder), default=0) <= after:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError(f"{folder.uri} got no version after {after} within {timeout:g} seconds.")
+        time.sleep(min(interval, left))
+    return load(uri, cache_dir=cache_dir)

@@ -1,0 +1,95 @@
+"""The order of an epoch. It is all arithmetic, so a reader can start at any row without the ones before.
+
+A *group* is some pieces that are open at one time. It is read in *pools*: each pool takes the next
+`chunk` rows of every piece, and is shuffled in memory. A chunk is in proportion to its piece, so all
+pools of a group have the same mix.
+
+    piece 0   aaaa bbbb cccc
+    piece 1   aa   bb   cc          pools a, b and c
+    piece 2   a    b    c
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from random import Random
+from typing import NamedTuple
+
+from shardmill.errors import UsageError
+from shardmill.formats.manifest import Manifest
+from shardmill.training.options import Options
+from shardmill.training.shares import Piece, Share, spread
+
+OPEN_SHARDS = 16
+# The writer has already shuffled each shard, so a larger pool would mostly delay the first batch.
+_POOL_ROWS, _POOL_BYTES = 2**14, 2**24
+_GZIP_RATIO = 4
+
+
+class Group(NamedTuple):
+    pieces: tuple[Piece, ...]
+    chunks: tuple[int, ...]
+    first_pool: int
+    """The number of its first pool within the epoch. Each pool's shuffle is seeded with its number."""
+    consumed: int = 0
+    """Rows at the front of its first pool, once shuffled, that were read before a resume."""
+
+    @property
+    def pools(self) -> int:
+        return max(-(-piece.rows // chunk) for piece, chunk in zip(self.pieces, self.chunks, strict=True))
+
+    def after(self, rows: int) -> "Group":
+        """What is left when fewer than all of its rows have been read."""
+        group = self
+        while rows >= (size := sum(min(p.rows, c) for p, c in zip(group.pieces, group.chunks, strict=True))):
+            left = [(p, c) for p, c in zip(group.pieces, group.chunks, strict=True) if p.rows > c]
+            pieces = tuple(piece._replace(start=piece.start + chunk) for piece, chunk in left)
+            group, rows = Group(pieces, tuple(chunk for _, chunk in left), group.first_pool + 1), rows - size
+        return group._replace(consumed=rows)
+
+
+class Schedule:
+    """One worker's epochs."""
+
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self.options, self.share = options, Share(manifest, options)
+        self.pool_rows = options.shuffle_buffer or _pool_rows(manifest)
+        total = self.share.steps * (options.epochs or 1)
+        if options.start_step > total:
+            raise UsageError(f"start_step is {options.start_step:,}, but there are only {total:,} steps.")
+        self.steps = total - options.start_step
+        self.first_epoch, self.first_step = divmod(options.start_step, self.share.steps or 1)
+
+    def groups(self, pieces: Sequence[Piece], epoch: int, consumed: int = 0) -> Iterator[Group]:
+        """An epoch of these pieces, less the rows that were consumed."""
+        if self.options.shuffle:
+            pieces = spread(pieces, Random(f"{self.options.seed} {epoch}"))
+        first_pool = 0
+        for members in self._together(pieces, OPEN_SHARDS if self.options.shuffle else 1):
+            rows = sum(piece.rows for piece in members)
+            pools = -(-rows // self.pool_rows)
+            group = Group(tuple(members), tuple(-(-piece.rows // pools) for piece in members), first_pool)
+            if consumed < rows:
+                yield group.after(consumed)
+            consumed, first_pool = max(consumed - rows, 0), first_pool + pools
+
+    def _together(self, pieces: Sequence[Piece], at_once: int) -> Iterator[list[Piece]]:
+        """Even runs of up to `at_once` pieces. Runs of small shards join while they fit in one pool."""
+        count = -(-len(pieces) // at_once)
+        members: list[Piece] = []
+        rows = 0
+        for start, stop in pairwise(len(pieces) * run // (count or 1) for run in range(count + 1)):
+            more = sum(piece.rows for piece in pieces[start:stop])
+            if members and rows + more > self.pool_rows:
+                yield members
+                members, rows = [], 0
+            members += pieces[start:stop]
+            rows += more
+        if members:
+            yield members
+
+
+def _pool_rows(manifest: Manifest) -> int:
+    size = sum(shard.bytes for shard in manifest.shards) * (
+        _GZIP_RATIO if manifest.compression == "gzip" else 1
+    )
+    return max(OPEN_SHARDS, min(_POOL_ROWS, _POOL_BYTES * manifest.rows // (size or 1)))

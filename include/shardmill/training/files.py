@@ -1,0 +1,54 @@
+"""A dataset's files as readers get them: from where they are stored, or from a local copy."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import google_crc32c
+
+from shardmill.catalog.folder import Folder
+from shardmill.errors import NotFoundError
+from shardmill.formats.base import File, digest
+from shardmill.storage import store_for
+
+# A reader has 16 shards open, and holds one read of each. A bucket needs larger ones to hide its latency.
+_LOCAL_READ, _BUCKET_READ = 2**20, 2**23
+
+
+@dataclass(frozen=True)
+class Files:
+    """It holds no client, so it can be sent to a loader's worker processes."""
+
+    uri: str
+    cache_dir: str | None = None
+
+    def locate(self, file: File) -> str:
+        """Where to read a file. A local copy is checked each time, and fetched if it is absent or damaged."""
+        if self.cache_dir is None:
+            return f"{self.uri}/{file.path}"
+        copy = f"{self.cache_dir}/{digest(self.uri)}/{file.path}"
+        if store_for(copy).stat(copy) is None or not is_intact(copy, file):
+            store_for(copy).put(copy, Folder(self.uri).read_file(file))
+        return copy
+
+    def read(self, file: File) -> bytes:
+        """A small file, whole and checked."""
+        return Folder(self.locate(file).removesuffix(f"/{file.path}")).read_file(file)
+
+
+def stream(uri: str, size: int) -> Iterator[bytes]:
+    """The bytes of a file that should have this size. Of a longer one, at least one more."""
+    step = _BUCKET_READ if uri.startswith("gs://") else _LOCAL_READ
+    for start in range(0, size, step):
+        try:
+            yield store_for(uri).read(uri, start, start + step + (start + step == size))
+        except NotFoundError:
+            raise NotFoundError(
+                f"{uri} does not exist. If gc expired this version, load a newer one."
+            ) from None
+
+
+def is_intact(uri: str, file: File) -> bool:
+    size = crc32c = 0
+    for data in stream(uri, file.bytes):
+        size, crc32c = size + len(data), google_crc32c.extend(crc32c, data)
+    return (size, crc32c) == (file.bytes, file.crc32c)

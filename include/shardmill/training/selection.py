@@ -1,0 +1,126 @@
+"""Which columns make up a batch, under which names, and what stands in for missing values."""
+
+import warnings
+from collections.abc import Mapping
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar
+
+from shardmill.errors import UsageError
+from shardmill.formats.columns import Column, Scalar, element_type
+from shardmill.formats.manifest import Manifest
+from shardmill.training.options import Names, Options, listed
+
+T = TypeVar("T")
+
+DTYPES = {
+    "int64": "int64",
+    "timestamp": "int64",
+    "float32": "float32",
+    "float64": "float64",
+    "bool": "bool",
+    "string": "string",
+}
+"""By element type: what its batches hold."""
+
+_DEFAULTS_FIT = {"int64": Integral, "bool": bool, "float32": Real, "float64": Real, "string": str}
+
+
+class Feature(NamedTuple):
+    """A column or a vector. `columns` are positions in the manifest."""
+
+    columns: tuple[int, ...]
+    vector: bool
+
+
+class Selection:
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self.manifest, self.masks, self._label = manifest, options.masks, options.label
+        self._positions = {column.name: position for position, column in enumerate(manifest.columns)}
+        self._known = {name: Feature((position,), False) for name, position in self._positions.items()} | {
+            name: Feature(tuple(self._positions[member] for member in members), True)
+            for name, members in manifest.vectors.items()
+        }
+        labels = {name: self._find(name) for name in listed(options.label)}
+        inputs = {name: self._known[name] for name in self._names(options.columns) if name not in labels}
+        self.inputs = list(inputs)
+        self.features = inputs | labels
+        self.columns = sorted({column for feature in self.features.values() for column in feature.columns})
+        self._defaults = self._overrides(options.defaults or {})
+        self._check(inputs, labels)
+
+    def default(self, position: int) -> Scalar:
+        """What a missing value of this column, or a list's padding, reads as."""
+        column = self.manifest.columns[position]
+        value = self._defaults.get(position, column.default)
+        if value is not None:
+            return value
+        return "" if dtype_of(column) == "string" else False if column.type == "bool" else 0
+
+    def batch(self, values: Mapping[str, T], present: Mapping[str, T]) -> Any:
+        """Arrange the values and masks of `features` as readers give them."""
+        inputs = {name: values[name] for name in self.inputs}
+        if self.masks:
+            inputs |= {_mask_name(name): present[name] for name in self.inputs}
+        if self._label is None:
+            return inputs
+        if isinstance(self._label, str):
+            return inputs, values[self._label]
+        return inputs, {name: values[name] for name in self._label}
+
+    def _names(self, patterns: Names | None) -> list[str]:
+        if patterns is None:
+            packed = {member for members in self.manifest.vectors.values() for member in members}
+            return [*self.manifest.vectors, *(name for name in self._positions if name not in packed)]
+        return [name for pattern in listed(patterns) for name in self._matches(pattern)]
+
+    def _matches(self, pattern: str) -> list[str]:
+        """A glob stands for columns only, and a name that looks like a glob stands for itself."""
+        if pattern not in self._known:
+            if names := [name for name in self._positions if fnmatchcase(name, str(pattern))]:
+                return names
+            self._find(pattern)
+        return [pattern]
+
+    def _find(self, name: str) -> Feature:
+        if name in self._known:
+            return self._known[name]
+        close = get_close_matches(str(name), self._known, 1)
+        advice = f"Did you mean {close[0]!r}?" if close else "`shardmill show` lists them."
+        raise UsageError(f"Version {self.manifest.version} has no column or vector {name!r}. {advice}")
+
+    def _overrides(self, defaults: Mapping[str, Scalar]) -> dict[int, Scalar]:
+        found = {}
+        for name in sorted(defaults, key=lambda name: not self._find(name).vector):  # a member's own wins
+            for position in self._find(name).columns:
+                column = self.manifest.columns[position]
+                if not isinstance(defaults[name], _DEFAULTS_FIT[dtype_of(column)]):
+                    raise UsageError(
+                        f"The default {defaults[name]!r} does not fit {name!r}, a {column.type}."
+                    )
+                found[position] = defaults[name]
+        return found
+
+    def _check(self, inputs: dict[str, Feature], labels: dict[str, Feature]) -> None:
+        if not self.features:
+            raise UsageError("columns is empty. Leave it out to read every column.")
+        for name in inputs if self.masks else ():
+            if _mask_name(name) in inputs:
+                raise UsageError(
+                    f"The mask of {name!r} would hide the column {_mask_name(name)!r}. Read one."
+                )
+        answers = {column for label in labels.values() for column in label.columns}
+        for name, feature in inputs.items():
+            if answers.intersection(feature.columns):
+                warnings.warn(
+                    f"The feature {name!r} gives away the label, which shares a column.", stacklevel=1
+                )
+
+
+def dtype_of(column: Column) -> str:
+    return DTYPES[element_type(column.type)]
+
+
+def _mask_name(name: str) -> str:
+    return f"{name}_present"

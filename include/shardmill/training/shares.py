@@ -1,0 +1,101 @@
+"""Which rows one worker reads: a split, perhaps of some sources only, cut into equal shares."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
+from random import Random
+from typing import NamedTuple
+
+from shardmill.errors import UsageError
+from shardmill.formats.manifest import Manifest, Shard
+from shardmill.formats.splits import SAMPLE
+from shardmill.training.options import Options, listed
+
+
+class Piece(NamedTuple):
+    """Some consecutive rows of a shard, counting only those of wanted sources."""
+
+    shard: Shard
+    start: int
+    stop: int
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+
+class Share:
+    """A worker's rows. They depend on neither seed nor epoch, so its caches stay useful."""
+
+    def __init__(self, manifest: Manifest, options: Options) -> None:
+        self._sources = _sources(manifest, options)
+        counts = ((shard, self._wanted_rows(shard)) for shard in _shards(manifest, options.split))
+        whole = [Piece(shard, 0, rows) for shard, rows in counts if rows]
+        total, (index, workers) = sum(piece.rows for piece in whole), options.shard
+        start, stop = total * index // workers, total * (index + 1) // workers
+        self.pieces = list(cut(spread(whole, Random(0)) if options.shuffle else whole, start, stop))
+        self.rows = stop - start
+        paced = total // workers if options.equal_steps else self.rows
+        self.steps = (
+            paced // options.batch_size if options.drop_remainder else -(-paced // options.batch_size)
+        )
+        """Batches per epoch."""
+
+    def wanted(self, shard: Shard) -> list[bool] | None:
+        """For each of a shard's sources, whether its rows are read. None if all are."""
+        flags = [source in self._sources for source in shard.sources]
+        return None if all(flags) else flags
+
+    def _wanted_rows(self, shard: Shard) -> int:
+        if self.wanted(shard) is None:
+            return shard.rows
+        return sum(rows for source, rows in shard.sources.items() if source in self._sources)
+
+
+def cut(pieces: Iterable[Piece], start: int, stop: int) -> Iterator[Piece]:
+    """The rows from `start` up to `stop` of some pieces laid end to end."""
+    for piece in pieces:
+        first, end = max(start, 0), min(stop, piece.rows)
+        if first < end:
+            yield Piece(piece.shard, piece.start + first, piece.start + end)
+        start, stop = start - piece.rows, stop - piece.rows
+
+
+def spread(pieces: Sequence[Piece], random: Random) -> list[Piece]:
+    """Shuffle so that each source's shards are evenly spaced: any stretch then has a fair mix of sources."""
+    by_source = defaultdict(list)
+    for piece in pieces:
+        by_source[next(iter(piece.shard.sources))].append(piece)
+    places = []
+    for own in by_source.values():
+        random.shuffle(own)
+        phase = random.random()
+        places += [((rank + phase) / len(own), piece) for rank, piece in enumerate(own)]
+    return [piece for _, piece in sorted(places, key=lambda place: place[0])]
+
+
+def _shards(manifest: Manifest, split: str) -> list[Shard]:
+    names = list(manifest.splitting.splits)
+    sampled = bool(manifest.samples or manifest.spec.get(SAMPLE))
+    known = [*names, SAMPLE, *(f"{SAMPLE}:{name}" for name in names)] if sampled else names
+    if split not in known:
+        raise UsageError(f"Version {manifest.version} has no split {split!r}. It has: {', '.join(known)}.")
+    if split in names:
+        return [shard for shard in manifest.shards if shard.split == split]
+    return [shard for shard in manifest.samples if split in (SAMPLE, f"{SAMPLE}:{shard.split}")]
+
+
+def _sources(manifest: Manifest, options: Options) -> set[str]:
+    if options.sources is None:
+        return {source.key for source in manifest.sources}
+    patterns = listed(options.sources)
+    keys = {source.key for source in manifest.sources if any(_matches(source.uri, p) for p in patterns)}
+    if not keys:
+        raise UsageError(
+            f"No source of version {manifest.version} matches {options.sources!r}. See `shardmill show`."
+        )
+    return keys
+
+
+def _matches(uri: str, pattern: str) -> bool:
+    return f"/{uri}".endswith(f"/{pattern}") or fnmatchcase(f"/{uri}", f"*/{pattern}")

@@ -1,0 +1,132 @@
+"""A piece of a shard as a `tf.data.Dataset` of cells."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, Protocol
+
+import google_crc32c
+import tensorflow as tf
+from isal import igzip
+
+from shardmill.formats.base import File
+from shardmill.formats.layouts import BLOCK_ROWS, csv_header, csv_names
+from shardmill.formats.manifest import Shard
+from shardmill.training.files import Files
+from shardmill.training.selection import Selection
+from shardmill.training.shares import Share
+from shardmill.training.tf_bundles import Bundle, Cells, Tensor
+from shardmill.training.tf_csv import CsvShards
+from shardmill.training.tf_examples import parse_blocks, parse_rows
+
+_MOST_ROWS_PARSED = 2048  # at one time, so that even a single shard keeps several cores busy
+# Never read: it gives a share without rows the ops from which its empty dataset gets its types.
+_NO_SHARD = Shard(path="none", bytes=0, crc32c=0, split="", rows=0, sources={})
+
+
+class Kind(Protocol):
+    """Shards that the same ops can read."""
+
+    @property
+    def record_rows(self) -> int: ...
+
+    def records(self, path: Tensor, compression: str) -> Any: ...
+
+    def parse(self, records: Tensor, /) -> Cells: ...
+
+
+@dataclass
+class _Examples:
+    record_rows: int
+    parse: Callable[[Tensor], Cells]
+
+    def records(self, path: Tensor, compression: str) -> Any:
+        return tf.data.TFRecordDataset(path, compression)
+
+
+class Shards:
+    """A share's shards, by their place in its `pieces`."""
+
+    def __init__(self, files: Files, selection: Selection, share: Share, bundles: list[Bundle]) -> None:
+        shards = [piece.shard for piece in share.pieces] or [_NO_SHARD]
+        self._compression = "GZIP" if selection.manifest.compression == "gzip" else ""
+        self._path = _locator(files, shards)
+        textual = selection.manifest.layout == "csv"
+        traits = [(shard.header, shard.multiline) if textual else () for shard in shards]
+        samples = dict(zip(traits, shards, strict=True))
+        self._kinds = [_kind(files, selection, bundles, shard) for shard in samples.values()]
+        self._kind_of = tf.constant(list(map(list(samples).index, traits)))
+        wanted = [share.wanted(shard) or [] for shard in shards]
+        self._mixed = any(wanted)
+        self._wanted = tf.constant([bytes(flags) for flags in wanted])
+        self._origins = _locator(files, [shard.origins or shard for shard in shards])
+
+    def read(self, shard: Tensor, start: Tensor, stop: Tensor, chunk: Tensor) -> Any:
+        """A piece, in chunks."""
+        kept = None
+        if self._mixed:
+            whole = (tf.constant([True]), start, stop)
+            some = partial(self._some_sources, shard, start, stop)
+            kept, start, stop = tf.cond(self._wanted[shard] == "", lambda: whole, some)
+        span = partial(self._span, self._path(shard), start, stop, kept, chunk)
+        if len(self._kinds) == 1:
+            return span(self._kinds[0]).rebatch(chunk)
+        # Taking nothing opens nothing.
+        counts = -tf.one_hot(self._kind_of[shard], len(self._kinds), dtype=tf.int64)
+        spans = [span(kind).take(counts[place]) for place, kind in enumerate(self._kinds)]
+        return reduce(tf.data.Dataset.concatenate, spans).rebatch(chunk)
+
+    def _some_sources(self, shard: Tensor, start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Which of a compacted shard's rows are wanted, and where among all its rows a piece lies."""
+        origins = tf.io.decode_raw(tf.io.read_file(self._origins(shard)), tf.int32)
+        kept = tf.gather(tf.io.decode_raw(self._wanted[shard], tf.uint8) > 0, origins)
+        places = tf.where(kept)[:, 0]
+        return kept, places[start], places[stop - 1] + 1
+
+    def _span(
+        self, path: Tensor, start: Tensor, stop: Tensor, kept: Tensor, chunk: Tensor, kind: Kind
+    ) -> Any:
+        size = kind.record_rows
+        first, end = start // size, -(-stop // size)
+        at_once = -(-tf.minimum(chunk, _MOST_ROWS_PARSED) // size)
+
+        def parse(number: Tensor, records: Tensor) -> Cells:
+            base = (first + number * at_once) * size
+            rows = tf.range(tf.maximum(start, base), tf.minimum(stop, base + at_once * size))
+            if kept is not None:
+                rows = rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))]
+            return take(kind.parse(records), rows - base)
+
+        records = kind.records(path, self._compression).skip(first).take(end - first).batch(at_once)
+        # A shard that ends early must be an error, here or in `take`, and never just fewer rows.
+        records = records.apply(tf.data.experimental.assert_cardinality(-((first - end) // at_once)))
+        return records.enumerate().map(parse, tf.data.AUTOTUNE, deterministic=True)
+
+
+def take(cells: Cells, rows: Tensor) -> Cells:
+    return tuple(tuple(tf.gather(tensor, rows) for tensor in bundle) for bundle in cells)
+
+
+def _locator(files: Files, stored: Sequence[File]) -> Callable[[Tensor], Tensor]:
+    """From a file's place to its path. Only a local cache puts Python into the pipeline, once per shard."""
+    if files.cache_dir is None:
+        return partial(tf.gather, tf.constant([files.locate(file) for file in stored]))
+
+    def fetch(place: int) -> bytes:
+        return files.locate(stored[place]).encode()
+
+    return lambda place: tf.reshape(tf.numpy_function(fetch, [place], tf.string), [])
+
+
+def _kind(files: Files, selection: Selection, bundles: list[Bundle], shard: Shard) -> Kind:
+    manifest, masks = selection.manifest, selection.masks
+    if manifest.layout == "rows":
+        return _Examples(1, partial(parse_rows, bundles, masks))
+    if manifest.layout == "blocks":
+        return _Examples(BLOCK_ROWS, partial(parse_blocks, bundles, masks))
+    names = [column.name for column in manifest.columns]
+    if shard.rows and shard.header != google_crc32c.value(csv_header(names)):  # the columns have changed
+        data = io.BytesIO(files.read(shard))
+        names = csv_names(igzip.GzipFile(fileobj=data) if manifest.compression == "gzip" else data)
+    return CsvShards(bundles, masks, names, shard.multiline)

@@ -1,0 +1,95 @@
+"""Datasets written straight from Python values, so that a test decides what each shard holds."""
+
+from collections import Counter
+from random import Random
+
+import numpy as np
+import pyarrow as pa
+
+import shardmill
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
+from shardmill.formats.columns import Column, element_type, is_list
+from shardmill.formats.manifest import Manifest, Source
+from shardmill.formats.sources import Dialect
+from shardmill.formats.splits import Splitting
+from shardmill.records.layouts import codec_for
+from shardmill.records.shards import ShardFormat
+from shardmill.table.arrow import arrow_type, from_arrow
+
+LAYOUTS = ("rows", "blocks", "csv")
+ID = Column(name="id", type="int64")
+_TEXTS = ["a", "é😀", 'say "hi"', "a,b", " pad ", "%2C", "%", "[x]", '",', "NA", "\0", "\ufeffbom", "x" * 300]
+_VALUES = {
+    "int64": [0, 1, -1, 2**63 - 1, -(2**63), 300],
+    "float32": [0.0, -1.5, float(np.float32(0.1)), float(np.float32(3.4e38)), 2.0**-126, float("inf")],
+    "float64": [0.0, 0.1, -1.2345678901234567e-300, 2.0**53 + 2, 1.7976931348623157e308, float("-inf")],
+    "string": _TEXTS,
+    "bool": [True, False],
+    "timestamp": [0, -1, 1_700_000_000_123_456],
+}
+TYPES = (*_VALUES, "list<int64>", "list<float32>", "list<float64>", "list<string>")
+
+
+def made_up(columns, count, seed=0, breaks=True):
+    """Rows of awkward values, a fifth of them missing."""
+    random = Random(seed)
+
+    def cell(column):
+        choices = _VALUES[element_type(column.type)]
+        if element_type(column.type) == "string":
+            choices = choices + ["1\n2", "1\r\n2", "\r"] * breaks + [""] * is_list(column.type)
+        if random.random() < 0.2:
+            return None
+        if is_list(column.type):
+            return random.choices(choices, k=column.length or random.randrange(4))
+        return random.choice(choices)
+
+    return [{column.name: cell(column) for column in columns} for _ in range(count)]
+
+
+def as_rows(columns, records):
+    arrays = [pa.array([record.get(c.name) for record in records], arrow_type(c.type)) for c in columns]
+    return from_arrow(arrays, [column.type for column in columns])
+
+
+class Stored:
+    def __init__(self, uri, columns=(ID,), layout="rows", compression="none", vectors=None):
+        self.folder, self.columns, self.vectors = Folder(uri), columns, vectors or {}
+        self.layout, self.compression = layout, compression
+        self.shards, self.samples = [], []
+
+    def add(self, records, source="a.csv", split="train", sample=False):
+        """One shard. With a source for each row, it is like a compacted one."""
+        origins = [source] * len(records) if isinstance(source, str) else source
+        sources = dict(Counter(origins))
+        rows, codec = as_rows(self.columns, records), codec_for(self.layout, self.columns, self.vectors)
+        shard, data = ShardFormat(codec, self.compression).write(
+            rows, np.arange(len(rows)), codec.sizes(rows), name=len(self.shards), split=split, sources=sources
+        )
+        self.folder.store.put(self.folder / shard.path, data.data)
+        if len(sources) > 1:
+            indexes = np.array([list(sources).index(origin) for origin in origins], "<u4")
+            shard = shard.but(origins=self.folder.add_file("origins", indexes.tobytes(), ".u32"))
+        (self.samples if sample else self.shards).append(shard)
+        return self
+
+    def numbered(self, *sizes):
+        """Shards of these sizes, whose ids count up from 0."""
+        for size in sizes:
+            first = sum(shard.rows for shard in self.shards)
+            self.add([{"id": number} for number in range(first, first + size)])
+        return self
+
+    def publish(self):
+        counts = sum((Counter(shard.sources) for shard in self.shards), Counter())
+        unused = dict.fromkeys(["bytes", "rejected_rows", "ranges", "data_bytes", "added_in"], 0)
+        sources = [
+            Source(uri=f"/in/{key}", key=key, generation="1", rows=n, records=n, dialect=Dialect(), **unused)
+            for key, n in counts.items()
+        ]
+        content = {name: getattr(self, name) for name in ("layout", "compression", "columns", "vectors")}
+        content |= {"sources": sources, "shards": self.shards, "samples": self.samples}
+        content["splitting"] = Splitting(splits={"train": 0.5, "eval": 0.5})
+        versions.commit(self.folder, lambda last: Manifest(**versions.stamp(last, "convert"), **content))
+        return shardmill.load(self.folder.uri)

@@ -1,0 +1,169 @@
+"""Real trainers: the example jobs, PyTorch's loader, tf.distribute, and a machine without TensorFlow."""
+
+import json
+import math
+import os
+import re
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from shardmill.formats.columns import Column
+from tests.support.machine import ROOT, free_port, missing
+from tests.training.stored import TYPES, Stored, made_up
+
+
+@pytest.fixture
+def torch():
+    try:
+        import torch
+    except ImportError:
+        missing("torch")
+    return torch
+
+
+def run_example(monkeypatch, capsys, name, *arguments):
+    monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+    runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return capsys.readouterr().out
+
+
+def test_the_keras_job_trains_on_every_type_of_the_version_named(tmp_path, monkeypatch, capsys):
+    columns = [Column(name=f"{type_} / é", type=type_) for type_ in TYPES] + [
+        Column(name="x", type="float32")
+    ]
+    stored = Stored(tmp_path, columns, vectors={"v": ("x",)}).add(made_up(columns, 300))
+    stored.publish()
+    stored.publish()
+
+    out = run_example(monkeypatch, capsys, "train_keras.py", tmp_path, "--version", 1, "--steps", 3)
+
+    assert math.isfinite(float(re.search(r"3 steps on version 1 .* predict bool / é: loss (.*)", out)[1]))
+
+
+@pytest.mark.usefixtures("torch")
+def test_the_pytorch_job_learns(tmp_path, monkeypatch, capsys):
+    columns = [Column(name="x", type="float32"), Column(name="label", type="int64")]
+    records = [{"x": x, "label": 3 * int(x > 0)} for x in np.random.default_rng(0).normal(size=5000)]
+    Stored(tmp_path, columns, "blocks").add(records).publish()
+
+    out = run_example(monkeypatch, capsys, "train_torch.py", tmp_path, "--workers", 0)
+
+    first, _, last = map(float, re.findall(r"20 steps of version 1, loss (.*)", out))
+    assert last < first
+
+
+LOADERS = """
+import json, pickle, sys, torch, shardmill
+
+def ids(loops=1, **options):
+    dataset = shardmill.load(sys.argv[1]).torch_dataset(batch_size=10, shard=(1, 2), **options)
+    pickle.dumps(dataset)  # as loaders that are spawned, not forked, need
+    loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=3, persistent_workers=loops > 2)
+    found = [[batch["id"].tolist() for batch in loader] for _ in range(loops)]
+    assert len(found[0]) == len(loader)
+    return found
+
+print(json.dumps([ids(2), ids(3), ids(epochs=3), ids(epochs=3, start_step=13)]))
+"""
+
+
+@pytest.mark.usefixtures("torch")
+def test_loader_processes_divide_reshuffle_and_resume(tmp_path):
+    data = Stored(tmp_path).numbered(150, 61).publish()
+    share = sorted(np.concatenate([batch["id"] for batch in data.batches(shard=(1, 2))]))
+
+    out = subprocess.check_output([sys.executable, "-c", LOADERS, tmp_path])
+
+    fresh, persistent, [whole], [rest] = json.loads(out)
+    assert all(sorted(np.concatenate(epoch)) == share for epoch in [*persistent, whole[11:22]])
+    assert fresh == persistent[:2]
+    assert persistent[0] != persistent[1] != persistent[2]
+    assert [len(batch) for batch in whole] == 3 * ([10] * 10 + [6])
+    assert rest == whole[13:]
+
+
+MIRRORED = """
+import json, sys, tensorflow as tf, shardmill
+
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+data = shardmill.load(sys.argv[1])
+
+def own(context):
+    shard = (context.input_pipeline_id, context.num_input_pipelines)
+    return data.tf_dataset(batch_size=10, shard=shard, equal_steps=True)
+
+@tf.function
+def step(batch):
+    rows = strategy.run(lambda ids: tf.cast(tf.size(ids), tf.float32), (batch["id"],))
+    return strategy.reduce("SUM", rows, axis=None)
+
+def epoch(batches):
+    steps = [(strategy.experimental_local_results(batch["id"])[0], step(batch)) for batch in batches]
+    return [number for ids, _ in steps for number in ids.numpy().tolist()], sum(int(n) for _, n in steps)
+
+automatic = strategy.experimental_distribute_dataset(data.tf_dataset(batch_size=20))
+by_hand = strategy.distribute_datasets_from_function(own)
+print(json.dumps([epoch(by_hand), epoch(automatic), epoch(automatic)]))
+"""
+
+
+def test_two_mirrored_workers_share_one_shard(tmp_path):
+    Stored(tmp_path / "data").numbered(105).publish()
+    (tmp_path / "job.py").write_text(MIRRORED)
+    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2)]
+    command = [sys.executable, tmp_path / "job.py", tmp_path / "data"]
+
+    workers = [
+        subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}, stdout=subprocess.PIPE)
+        for config in configs
+    ]
+    try:
+        results = [json.loads(worker.communicate(timeout=300)[0]) for worker in workers]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+    for (first, summed), (second, also_summed) in zip(*results, strict=True):
+        assert sorted(first + second) == list(range(105))
+        assert min(len(first), len(second)) >= 52
+        assert summed == also_summed == 105
+
+
+def test_batches_are_prefetched_to_a_device(tmp_path):
+    batches = (
+        Stored(tmp_path)
+        .numbered(25)
+        .publish()
+        .tf_dataset(batch_size=10, drop_remainder=True, device="/cpu:0")
+    )
+
+    assert batches.element_spec["id"].shape == [10]
+    assert [batch["id"].device[-5:] for batch in batches] == ["CPU:0"] * 2
+
+
+def test_the_pipeline_is_a_graph_that_runs_without_python(tmp_path):
+    import tensorflow as tf
+
+    batches = Stored(tmp_path).numbered(25).publish().tf_dataset(shuffle=False)
+    graph = tf.compat.v1.GraphDef.FromString(batches._as_serialized_graph().numpy())
+
+    ops = {node.op for function in graph.library.function for node in function.node_def}
+    assert {"ParallelInterleaveDatasetV4", "ParseExampleV2"} <= ops
+    assert not [op for op in ops if "PyFunc" in op]
+
+
+@pytest.mark.parametrize(("reader", "absent"), [("batches", "tensorflow"), ("tf_dataset", "numba")])
+def test_a_reader_needs_only_its_own_libraries(tmp_path, reader, absent):
+    Stored(tmp_path, layout="csv", compression="gzip").numbered(5).publish()
+    script = f"""
+import sys, shardmill
+assert "numpy" not in sys.modules and "pydantic" not in sys.modules
+sys.modules[{absent!r}] = sys.modules["airflow"] = None
+print([int(sum(batch["id"])) for batch in shardmill.load(sys.argv[1]).{reader}()])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[10]\n"
