@@ -24,6 +24,7 @@ Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=T
 Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 IntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
 BoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C", readonly=True)]
+FlagGrid = Annotated[NDArray[np.int32], types.Array(types.int32, 2, "C", readonly=True)]
 OutBytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C")]
 OutInts = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
 OutIntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]

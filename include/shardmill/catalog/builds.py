@@ -1,12 +1,16 @@
 """A build's folder, `builds/ID/`, through which its steps and workers hand work to one another."""
 
+import re
+import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, Self, TypeVar
 
 from shardmill.catalog.folder import Folder
-from shardmill.errors import UsageError
+from shardmill.errors import GateError, PermanentError, StorageError, UsageError
 from shardmill.formats.base import Document
 from shardmill.formats.build import Failure, Plan, Progress, Round, RoundName
 from shardmill.storage import absolute
@@ -14,7 +18,7 @@ from shardmill.storage import absolute
 D = TypeVar("D", bound=Document)
 State = Literal["running", "blocked", "failed", "done"]
 
-LEASE_SECONDS = 24 * 3600
+LEASE_SECONDS = {"running": 24 * 3600, "blocked": 30 * 24 * 3600}
 """A build that has written nothing for this long counts as abandoned."""
 
 
@@ -67,6 +71,13 @@ class Build:
     def worker_path(self, name: RoundName, kind: Literal["parts", "progress", "failures"], index: int) -> str:
         return self.path(f"{name}/{kind}/{index:05d}.json")
 
+    def report_path(self, part: str) -> str:
+        """Reports are named by the digest of their part, so a repair keeps those of unchanged parts."""
+        return self.path(f"reports/{part}.json")
+
+    def statistics_path(self, part: str) -> str:
+        return self.path(f"statistics/{part}.json")
+
     def progress(self, name: RoundName) -> Progress | None:
         """The sum over the round's workers, or None if none has started."""
         workers = self._all(f"{name}/progress/", Progress)
@@ -93,6 +104,16 @@ class Build:
             self.lease_path, Lease(state=state, step=step, started=started, renewed=now, message=message)
         )
 
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Hold the lease for a step. After an error that a retry cannot help, it records why."""
+        self.renew(name)
+        try:
+            yield
+        except PermanentError as error:
+            self.renew(name, "blocked" if isinstance(error, GateError) else "failed", str(error))
+            raise
+
     def _all(self, prefix: str, kind: type[D]) -> list[D]:
         paths = [path for path in self.folder.list(self.path(prefix)) if path.endswith(".json")]
         return [document for document in self.folder.find_each(paths, kind) if document]
@@ -100,9 +121,21 @@ class Build:
 
 def all_builds(folder: Folder) -> list[tuple[Build, Lease]]:
     """The builds that gc has not removed, with their leases, the most recently renewed first."""
-    paths = [path for path in folder.list("leases/") if path.endswith(".json")]
+    paths = [path for path in folder.list("leases/") if re.fullmatch(r"leases/[0-9a-f]{24}\.json", path)]
     builds = [Build(folder, path.removeprefix("leases/").removesuffix(".json")) for path in paths]
     leased = [
         (build, lease) for build, lease in zip(builds, folder.find_each(paths, Lease), strict=True) if lease
     ]
     return sorted(leased, key=lambda pair: -pair[1].renewed)
+
+
+@contextmanager
+def leased(folder: Folder, step: str) -> Iterator[Build]:
+    """A lease for work that has no plan. gc keeps the files whose owner is its id."""
+    holder = Build(folder, secrets.token_hex(8))
+    holder.renew(step)
+    try:
+        yield holder
+    finally:
+        with suppress(StorageError):  # it lapses by itself
+            folder.delete(holder.lease_path)

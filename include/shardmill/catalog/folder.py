@@ -1,13 +1,13 @@
 """Reading and writing inside one dataset's folder, by relative path."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import google_crc32c
 
 from shardmill.errors import FormatError, NotFoundError
-from shardmill.formats.base import Document, File, digest
+from shardmill.formats.base import Document, File, fresh_name
 from shardmill.storage import Entry, absolute, overlapped, store_for
 
 D = TypeVar("D", bound=Document)
@@ -48,16 +48,34 @@ class Folder:
     def delete(self, path: str) -> None:
         self.store.delete(self / path)
 
-    def add_file(self, folder: str, data: bytes, suffix: str) -> File:
-        """Store bytes under a name that is made from them."""
-        file = File(
-            path=f"{folder}/{digest(data)}{suffix}", bytes=len(data), crc32c=google_crc32c.value(data)
-        )
+    def entries(self, paths: Collection[str]) -> dict[str, Entry]:
+        """Those of the files that exist. Past a few hundred, listing their folders takes fewer requests."""
+        if len(paths) > 300:
+            folders = {path.rpartition("/")[0] for path in paths}
+            return {path: entry for folder in folders for path, entry in self.list(f"{folder}/").items()}
+        found = overlapped(lambda path: self.store.stat(self / path), paths, self.store.parallel_requests)
+        return {path: entry for path, entry in zip(paths, found, strict=True) if entry}
+
+    def add_file(self, folder: str, owner: str, data: bytes, suffix: str) -> File:
+        crc32c = google_crc32c.value(data)
+        file = File(path=f"{folder}/{fresh_name(owner)}-{crc32c:08x}{suffix}", bytes=len(data), crc32c=crc32c)
         self.store.create(self / file.path, data)
         return file
+
+    def read_document(self, file: File, kind: type[D]) -> D:
+        return kind.parse(self.read_file(file), self / file.path)
 
     def read_file(self, file: File) -> bytes:
         data = self.store.read(self / file.path)
         if (len(data), google_crc32c.value(data)) != (file.bytes, file.crc32c):
             raise FormatError(f"{self / file.path} is damaged: its size or checksum is not the one recorded.")
         return data
+
+
+def mismatch(file: File, entry: Entry | None) -> str | None:
+    """How a stored file differs from its record, as far as the store can tell without reading it."""
+    if entry is None:
+        return "is missing"
+    if entry.size != file.bytes:
+        return f"has {entry.size:,} bytes, not {file.bytes:,}"
+    return "has the wrong checksum" if entry.crc32c not in (None, file.crc32c) else None

@@ -12,6 +12,8 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
 from shardmill.errors import NotFoundError, SpecError, UsageError
 from shardmill.formats.spec import Spec
 from shardmill.storage import absolute, store_for
@@ -42,6 +44,16 @@ def parse_spec(settings: Mapping[str, Any], origin: str = "The spec", base: str 
             inline = {**settings["columns"][name], "labels": _label_table(absolute(column.labels, base))}
             complete["columns"] = {**complete["columns"], name: inline}
     return _validated(complete, origin)
+
+
+def spec_for(dataset: str, spec: Spec | None = None, **overrides: Any) -> Spec:
+    """A spec that writes to the dataset: the given one, or else the published one. Sections are merged."""
+    folder = Folder(dataset)
+    published = None if spec else versions.latest(folder)
+    settings = spec.recorded() if spec else dict(published.spec if published else {})
+    for key, value in {**overrides, "destination": folder.uri}.items():
+        settings[key] = {**settings.get(key, {}), **value} if isinstance(value, dict) else value
+    return parse_spec(settings)
 
 
 def suggestion(word: str, known: list[str]) -> str:

@@ -4,14 +4,17 @@ import json
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime
+from itertools import chain
 from typing import Any
 
 from shardmill import __version__
 from shardmill.catalog.folder import Folder
-from shardmill.errors import UsageError
-from shardmill.formats.manifest import Manifest
+from shardmill.errors import NotFoundError, UsageError
+from shardmill.formats.manifest import Manifest, Tags
 
-LATEST = "latest.json"
+LATEST, TAGS = "latest.json", "tags.json"
+TOMBSTONE = b'{"expired": true}'
+"""Takes the place of an expired manifest, so that its number is never used again."""
 
 
 def version_path(number: int) -> str:
@@ -29,14 +32,40 @@ def latest(folder: Folder) -> Manifest | None:
     return folder.get(version_path(numbers[-1]), Manifest) if numbers else None
 
 
+def find(folder: Folder, number: int) -> Manifest | None:
+    """None if there is no such version, or it has expired."""
+    try:
+        data = folder.store.read(folder / version_path(number))
+    except NotFoundError:
+        return None
+    return None if data == TOMBSTONE else Manifest.parse(data, folder / version_path(number))
+
+
 def resolve(folder: Folder, version: int | str | None = None) -> Manifest:
-    """The version with this number, or the newest."""
-    manifest = latest(folder) if version is None else folder.find(version_path(int(version)), Manifest)
-    if manifest is None:
-        raise UsageError(
-            f"{folder.uri} has no {'published version' if version is None else f'version {version}'}."
-        )
-    return manifest
+    """The version with this number or tag, or the newest."""
+    if version is None or version == "latest":
+        if manifest := latest(folder):
+            return manifest
+        raise UsageError(f"{folder.uri} is not a dataset, or has no version yet.")
+    number = int(version) if str(version).isdecimal() else tags(folder).get(str(version))
+    if number is None:
+        raise UsageError(f"{folder.uri} has no tag {version}.")
+    if manifest := find(folder, number):
+        return manifest
+    expired = folder.store.stat(folder / version_path(number))
+    raise UsageError(f"Version {number} of {folder.uri} {'has expired' if expired else 'does not exist'}.")
+
+
+def tags(folder: Folder) -> dict[str, int]:
+    return (folder.find(TAGS, Tags) or Tags()).tags
+
+
+def made_by(folder: Folder, build: str, base: int, newest: Manifest) -> Manifest | None:
+    """The version that a build committed, if it did."""
+    between = (find(folder, number) for number in range(base + 1, newest.version))
+    return next(
+        (manifest for manifest in chain([newest], between) if manifest and manifest.build == build), None
+    )
 
 
 def stamp(previous: Manifest | None, operation: str) -> dict[str, Any]:

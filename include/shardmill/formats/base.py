@@ -1,6 +1,7 @@
 """What all documents share."""
 
 import hashlib
+import secrets
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
@@ -44,6 +45,14 @@ def digest(*parts: bytes | str | int) -> str:
     """A name for some content: 96 bits of SHA-256."""
     joined = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
     return hashlib.sha256(joined).hexdigest()[:24]
+
+
+def fresh_name(owner: str) -> str:
+    """A file name that was never used, so that a file which gc has doomed cannot come back into use.
+
+    It starts with the id of a source or of a lease, which is how gc knows who may still need it.
+    """
+    return f"{owner}-{secrets.token_hex(6)}"
 
 
 def _inside_dataset(path: str) -> str:

@@ -1,7 +1,8 @@
 """What a build is asked to do: its plan, and each worker's part of it."""
 
+import json
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from shardmill.formats.base import Document, digest
 from shardmill.formats.columns import Column, ColumnSpec
@@ -20,6 +21,8 @@ class Field(Document):
 
     column: Column
     rule: ColumnSpec = ColumnSpec()
+    binding: Literal["declared", "published", "inferred"] = "inferred"
+    """A misfit is a bad row if the type is declared, and a schema error if it is published."""
     stored: bool = True
 
 
@@ -61,6 +64,10 @@ class Table(Document):
     """The checksums of the bytes before `begin` and after `end`."""
     multiline: bool = False
     """Whether a sampled record spans lines. It only informs the guess."""
+
+    @property
+    def available(self) -> tuple[str, ...]:
+        return (*self.names, *self.constants)
 
 
 class Cut(Document):
@@ -120,6 +127,13 @@ class Part(Document):
         return sum(task.cut.unit_bytes() * len(task.units) for task in self.tasks)
 
 
+class Rescan(Document):
+    """One worker's share of a rescan: some sources, each with the reports that hold its ranges."""
+
+    recipe: Recipe
+    sources: tuple[tuple[Cut, tuple[str, ...]], ...]
+
+
 class Round(Document):
     """What `shardmill worker` is pointed at. Each index has a part of its own, stored beside this."""
 
@@ -141,11 +155,16 @@ class Refusal(Document):
     reason: str
     refused_at: datetime | None = None
 
+    @classmethod
+    def of(cls, file: SourceFile, spec: dict[str, Any], reason: str) -> Self:
+        return cls(uri=file.uri, generation=file.generation, spec=fingerprint(spec), reason=reason)
+
 
 class Plan(Document):
     """A build. Its id is this document's digest, so planning the same work again finds the same build."""
 
     protocol: int = PROTOCOL
+    release: str
     spec: dict[str, Any]
     base: int
     """The version it was planned on; 0 if there was none."""
@@ -154,6 +173,10 @@ class Plan(Document):
     """Its inferred types are a first guess."""
     cuts: tuple[Cut, ...]
     workers: int
+    max_rejects: int | None = 0
+    published_columns: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    """The URIs of the sources without which nothing may be published."""
     dropped: tuple[str, ...] = ()
     """The ids of published sources that the new version leaves out."""
     refused: tuple[Refusal, ...] = ()
@@ -181,4 +204,6 @@ class Failure(Document):
 def fingerprint(spec: dict[str, Any]) -> str:
     """Names the settings of a recorded spec that bear on whether a file can be converted."""
     ignored = ("source", "destination", "schedule", "sense", "runner", "google_connection", "gates")
-    return digest(repr(sorted((key, repr(value)) for key, value in spec.items() if key not in ignored)))
+    return digest(
+        json.dumps({key: value for key, value in spec.items() if key not in ignored}, sort_keys=True)
+    )

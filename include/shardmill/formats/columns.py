@@ -1,5 +1,6 @@
 """Columns: their types, what a spec can say of one, and what a manifest records."""
 
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, FiniteFloat, PositiveInt, StrictInt, model_validator
@@ -32,6 +33,12 @@ def is_list(type_: str) -> bool:
 def element_type(type_: str) -> str:
     """The type of a list's elements; any other type is its own element."""
     return type_.removeprefix("list<").removesuffix(">")
+
+
+def microseconds(time: datetime) -> int:
+    """A timestamp as it is stored. A time without a zone is in UTC."""
+    zoned = time if time.tzinfo else time.replace(tzinfo=UTC)
+    return (zoned - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
 class ColumnSpec(Setting):
@@ -75,8 +82,8 @@ class ColumnSpec(Setting):
     def _agree(self) -> Self:
         if self.labels is not None and (self.format or self.scaled):
             raise ValueError("labels cannot be combined with format, scale or offset")
-        if self.labels == {}:
-            raise ValueError("labels is empty")
+        if isinstance(self.labels, dict) and (not self.labels or "" in self.labels.values()):
+            raise ValueError("neither the label table nor a label may be empty")
         if self.type and self.type != self.declared_type:
             raise ValueError(f"its other settings make it {self.declared_type}, not {self.type}")
         if self.scaled and self.declared_type not in (None, *NUMBER_TYPES):

@@ -1,5 +1,6 @@
 """The manifest: one version of a dataset. docs/format.md specifies it."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, Literal
 
@@ -24,6 +25,10 @@ class Shard(File):
     """For a shard of several sources: each row's index into `sources`, as little-endian uint32."""
     multiline: bool = False
     """In the `csv` layout: whether a cell holds a line break."""
+    header: int | None = None
+    """In the `csv` layout: the CRC32C of its header, so that readers know which shards share one."""
+    plain_bytes: int | None = None
+    """Its size before compression, if it is compressed."""
 
 
 class Source(SourceFile):
@@ -53,6 +58,16 @@ class Exclusion(Document):
     reason: Literal["removed", "rolled back"]
 
 
+class Expiry(Document):
+    """The versions that gc has given up. Their files may be gone."""
+
+    below: int = 0
+    spared: tuple[int, ...] = ()
+
+    def covers(self, version: int) -> bool:
+        return version < self.below and version not in self.spared
+
+
 class AirflowRun(Document):
     dag_id: str
     run_id: str
@@ -69,6 +84,8 @@ class Manifest(Document):
     layout: Layout
     compression: Compression
     columns: tuple[Column, ...]
+    source_columns: tuple[str, ...] = ()
+    """The cells of a record in the newest source, selected or not, as the dataset calls them."""
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""
     splitting: Splitting = Splitting()
@@ -80,6 +97,7 @@ class Manifest(Document):
     """Whether it was published by approval, past a gate that blocked it."""
     statistics: File | None = None
     excluded: tuple[Exclusion, ...] = ()
+    expiry: Expiry = Expiry()
     sources: tuple[Source, ...]
     shards: tuple[Shard, ...]
     samples: tuple[Shard, ...] = ()
@@ -95,6 +113,14 @@ class Manifest(Document):
     def rejected_rows(self) -> int:
         return sum(source.rejected_rows for source in self.sources)
 
+    def files(self) -> Iterator[File]:
+        """Every file that the manifest names. An index of rejects names more."""
+        for shard in (*self.shards, *self.samples):
+            yield from filter(None, (shard, shard.origins))
+        for source in self.sources:
+            yield from filter(None, (source.rejects, source.statistics))
+        yield from filter(None, [self.statistics])
+
     def split_rows(self) -> dict[str, int]:
         counts = dict.fromkeys(self.splitting.splits, 0)
         for shard in self.shards:
@@ -107,3 +133,7 @@ class Manifest(Document):
         if number > FORMAT_VERSION:
             raise ValueError(f"it has format {number}, which needs a newer shardmill than this one")
         return number
+
+
+class Tags(Document):
+    tags: dict[str, int] = {}

@@ -1,6 +1,7 @@
 """The spec: everything that a user can say about a dataset. Every key is optional."""
 
 import io
+import itertools
 import math
 from typing import Annotated, Any, Literal, Self
 
@@ -48,6 +49,11 @@ def _listed(value: Any) -> Any:
 
 def _none_is_empty(value: Any) -> Any:
     return "" if value is None or value is False or value == "none" else value
+
+
+def _none_is_no_entries(value: Any) -> Any:
+    """A section whose lines are all commented out."""
+    return {} if value is None else value
 
 
 Character = Annotated[str, AfterValidator(_one_character)]
@@ -171,7 +177,9 @@ class Spec(Setting):
     """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
     sense: Sensing = Sensing()
     csv: CsvSpec = CsvSpec()
-    columns: dict[str, ColumnSpec] = {}
+    columns: Annotated[
+        dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
+    ] = {}
     """Settings by column name or glob."""
     select: Selectors | None = None
     """The columns to keep, by name, glob or position from 1."""
@@ -221,6 +229,9 @@ class Spec(Setting):
         values = [value for rule in rules if isinstance(rule, tuple) for value in rule]
         if len(set(values)) < len(values):
             raise ValueError("a value stands in splits more than once")
+        periods = [rule for rule in rules if isinstance(rule, Period)]
+        if any(one.overlaps(other) for one, other in itertools.combinations(periods, 2)):
+            raise ValueError("the periods in splits overlap")
         if self.vectors and self.output.layout == "csv":
             raise ValueError("vectors need output.layout rows or blocks")
         return self

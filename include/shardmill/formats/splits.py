@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StringConstraints
 
 from shardmill.formats.base import Document, Setting
+from shardmill.formats.columns import microseconds
 
 SAMPLE = "sample"
 SplitName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_-]{0,63}$")]
@@ -17,6 +18,15 @@ class Period(Setting):
 
     since: Moment | None = None
     before: Moment | None = None
+
+    def bounds(self) -> tuple[int, int]:
+        """In microseconds since 1970."""
+        since = -(2**63) if self.since is None else microseconds(self.since)
+        return since, 2**63 - 1 if self.before is None else microseconds(self.before)
+
+    def overlaps(self, other: "Period") -> bool:
+        (since, before), (other_since, other_before) = self.bounds(), other.bounds()
+        return since < other_before and other_since < before
 
 
 Shares = dict[SplitName, Annotated[float, Field(gt=0, le=1)]]

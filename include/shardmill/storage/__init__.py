@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,7 +48,7 @@ def overlapped(call: Callable[[T], R], items: Iterable[T], at_once: int) -> Iter
     with ThreadPoolExecutor(at_once) as pool:
         running: deque[Future[R]] = deque()
         for item in items:
-            running.append(pool.submit(call, item))
+            running.append(pool.submit(copy_context().run, call, item))
             if len(running) > at_once:
                 yield running.popleft().result()
         while running:

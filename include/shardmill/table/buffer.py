@@ -28,8 +28,7 @@ class RowBuffer:
 
     def __init__(self, types: tuple[str, ...], expected_bytes: int) -> None:
         self._types = types
-        sliced = [(i, is_list(type_), element_type(type_) == "string") for i, type_ in enumerate(types)]
-        self._sliced = np.array([row for row in sliced if any(row[1:])], np.int64).reshape(-1, 3)
+        self._sliced = _sliced(types)
         # Pages that are never touched cost nothing, so each array can be large enough for any mix.
         capacity = expected_bytes // (9 * len(types)) + 1
         self._values = np.empty((capacity, len(types)), np.int64)
@@ -66,6 +65,17 @@ class RowBuffer:
         self._count = end
         self._text_size += text_size
         self._item_count += item_count
+
+
+def size_in_buffer(rows: Rows) -> int:
+    text_size, item_count = _measure(rows.values, rows.present, _sliced(rows.types), rows.items)
+    return 9 * rows.values.size + text_size + 8 * item_count
+
+
+def _sliced(types: tuple[str, ...]) -> IntGrid:
+    """For each column whose cells are slices: its index, whether it is a list, and whether it holds text."""
+    columns = [(i, is_list(type_), element_type(type_) == "string") for i, type_ in enumerate(types)]
+    return np.array([column for column in columns if any(column[1:])], np.int64).reshape(-1, 3)
 
 
 def _roomy(array: NDArray[T], used: int, needed: int) -> NDArray[T]:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints, OutBytes, append, kernel
+from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints, OutBytes, append, inline, kernel, load8
 
 # A slice of `text` or `items` is packed into one int64: start << SLICE_BITS | length.
 SLICE_BITS = 30
@@ -71,6 +71,23 @@ def gather(text: Bytes, packed: NDArray[np.int64]) -> tuple[NDArray[np.uint8], N
 def text_at(text: Bytes, packed: int) -> bytes:
     start = packed >> SLICE_BITS
     return text[start : start + (packed & LENGTH_MASK)].tobytes()
+
+
+@inline
+def trimmed(text: Bytes, cell: int) -> tuple[int, int]:
+    """A cell's start and end, without the spaces, tabs and line breaks around it."""
+    start = cell >> SLICE_BITS
+    end = start + (cell & LENGTH_MASK)
+    while start < end and _is_space(load8(text, start)):
+        start += 1
+    while start < end and _is_space(load8(text, end - 1)):
+        end -= 1
+    return start, end
+
+
+@inline
+def _is_space(byte: int) -> bool:
+    return byte <= 32 and (byte == 32 or byte == 9 or byte == 10 or byte == 13)
 
 
 @kernel

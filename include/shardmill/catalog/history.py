@@ -1,0 +1,99 @@
+"""Listing, comparing, tagging and returning to versions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
+from shardmill.errors import UsageError
+from shardmill.formats.columns import Column
+from shardmill.formats.manifest import Exclusion, Manifest, Source, Tags
+from shardmill.storage import overlapped
+
+
+def history(folder: Folder) -> Iterator[Manifest]:
+    """The versions that have not expired, newest first."""
+    numbers = reversed(versions.version_numbers(folder))
+    at_once = min(4, folder.store.parallel_requests)
+    return filter(None, overlapped(lambda number: versions.find(folder, number), numbers, at_once))
+
+
+@dataclass(frozen=True)
+class Difference:
+    """What leads from one version to another. An overwritten file is in both lists of sources."""
+
+    added: list[Source]
+    removed: list[Source]
+    columns: list[tuple[Column | None, Column | None]]
+    """Each changed column, before and after."""
+    settings: list[str]
+    """The spec's keys that changed."""
+
+    @classmethod
+    def between(cls, old: Manifest, new: Manifest) -> Self:
+        old_keys, new_keys = ({source.key for source in one.sources} for one in (old, new))
+        before, after = ({column.name: column for column in one.columns} for one in (old, new))
+        return cls(
+            added=[source for source in new.sources if source.key not in old_keys],
+            removed=[source for source in old.sources if source.key not in new_keys],
+            columns=[
+                (before.get(name), after.get(name))
+                for name in before | after
+                if before.get(name) != after.get(name)
+            ],
+            settings=[key for key in old.spec | new.spec if old.spec.get(key) != new.spec.get(key)],
+        )
+
+
+def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest:
+    """Name a version, or move the name to it. gc keeps a tagged version."""
+    if not re.fullmatch(r"[\w][\w.-]{0,63}", name) or name.isdecimal() or name == "latest":
+        raise UsageError(
+            f"{name} cannot be a tag: use letters, digits, '.', '_' and '-', and neither a number nor 'latest'."
+        )
+    target, before = versions.resolve(folder, version), versions.tags(folder).get(name)
+    _set_tag(folder, name, target.version)
+    # gc reads the tags after it commits an expiry. So either it sees this tag, or this sees its expiry.
+    if versions.resolve(folder).expiry.covers(target.version):
+        _set_tag(folder, name, before)
+        raise UsageError(f"Version {target.version} of {folder.uri} has expired.")
+    return target
+
+
+def untag(folder: Folder, name: str) -> None:
+    if name not in versions.tags(folder):
+        raise UsageError(f"{folder.uri} has no tag {name}.")
+    _set_tag(folder, name, None)
+
+
+def _set_tag(folder: Folder, name: str, number: int | None) -> None:
+    def change(data: bytes | None) -> bytes:
+        tags = Tags.parse(data, folder / versions.TAGS).tags if data else {}
+        return Tags(tags={key: value for key, value in (tags | {name: number}).items() if value}).dump()
+
+    folder.store.update(folder / versions.TAGS, change)
+
+
+def rollback(folder: Folder, version: int | str) -> Manifest:
+    """A new version with an old one's rows. The uploads that this takes out are not sensed back in."""
+    target = versions.resolve(folder, version)
+
+    def change(previous: Manifest | None) -> Manifest:
+        assert previous
+        if previous.expiry.covers(target.version):
+            raise UsageError(f"Version {target.version} of {folder.uri} has expired.")
+        restored = {(source.uri, source.generation) for source in target.sources}
+        excluded = [one for one in previous.excluded if (one.uri, one.generation) not in restored]
+        taken_out = Difference.between(previous, target).removed
+        excluded += [
+            Exclusion(uri=source.uri, generation=source.generation, reason="rolled back")
+            for source in taken_out
+        ]
+        stamp = versions.stamp(previous, "rollback") | {"notes": (f"The rows of version {target.version}.",)}
+        return target.but(**stamp, excluded=tuple(excluded), expiry=previous.expiry)
+
+    manifest = versions.commit(folder, change)
+    assert manifest
+    return manifest

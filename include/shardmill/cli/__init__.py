@@ -1,0 +1,59 @@
+"""The `shardmill` command. Commands import what they need when they run, so that `--help` is instant."""
+
+import logging
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from shardmill import __version__
+from shardmill.cli import care, convert, history, inspect, project, quality, reading, worker
+from shardmill.errors import ShardmillError
+
+app = typer.Typer(
+    help="Turn CSV files into versioned, proven TFRecord datasets.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _module in (convert, inspect, reading, quality, history, care, project, worker):
+    app.add_typer(_module.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # Nothing here calls BLAS, whose threads cost start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logger = logging.getLogger("shardmill")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        app(prog_name="shardmill")
+    except ShardmillError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+def _stop(number: int, _frame: FrameType | None) -> None:
+    """Unwind, so that a write in flight ends and workers are stopped."""
+    print("Stopped. Finished units are kept, and running again goes on from there.", file=sys.stderr)
+    sys.exit(128 + number)

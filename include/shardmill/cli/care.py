@@ -1,0 +1,73 @@
+"""`verify`, `compact` and `gc`."""
+
+from typing import Annotated
+
+import typer
+
+from shardmill.cli.arguments import Dataset, Version
+
+commands = typer.Typer()
+
+
+@commands.command()
+def verify(
+    dataset: Dataset,
+    deep: Annotated[bool, typer.Option("--deep", help="Also read every record.")] = False,
+    version: Version = None,
+) -> None:
+    """Check every file's size and checksum, and name those that are damaged."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.cli.display import contents, say
+    from shardmill.steps import verify as step
+
+    manifest = step.verify(Folder(dataset), deep=deep, version=version)
+    say(f"Version {manifest.version} is whole: {contents(manifest)}.")
+
+
+@commands.command()
+def compact(dataset: Dataset) -> None:
+    """Merge small shards into full-sized ones, as a new version with the same rows."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.cli.display import contents, say
+    from shardmill.steps import compact as step
+
+    manifest = step.compact(Folder(dataset))
+    say(
+        f"Published version {manifest.version}: {contents(manifest)}."
+        if manifest
+        else "There is nothing to merge."
+    )
+
+
+@commands.command()
+def gc(
+    dataset: Dataset,
+    keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.", metavar="N")],
+    grace: Annotated[
+        float | None,
+        typer.Option(
+            min=0,
+            help="Keep all that was written or current this recently. By default, a day.",
+            metavar="SECONDS",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List what would go, and change nothing.")
+    ] = False,
+) -> None:
+    """Expire old versions, and delete the files that nothing needs. Tagged versions are kept."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.cli.display import count, say, size
+    from shardmill.steps.gc import DEFAULT_GRACE, collect
+
+    done = collect(
+        Folder(dataset), keep=keep, grace=DEFAULT_GRACE if grace is None else grace, dry_run=dry_run
+    )
+    for path in done.files if dry_run else ():
+        say(path)
+    expire, delete = ("Would expire", "delete") if dry_run else ("Expired", "deleted")
+    numbers = f" ({', '.join(map(str, done.expired))})" if 0 < len(done.expired) <= 20 else ""
+    freed = size(sum(done.files.values()))
+    say(
+        f"{expire} {count(len(done.expired), 'version')}{numbers} and {delete} {count(len(done.files), 'file')} ({freed})."
+    )

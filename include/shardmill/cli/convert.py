@@ -1,0 +1,96 @@
+"""`convert` and `plan`."""
+
+from typing import Annotated
+
+import typer
+
+from shardmill.cli.arguments import RangeSize, SpecFile, Workers
+from shardmill.errors import UsageError
+
+commands = typer.Typer()
+
+Sources = Annotated[
+    list[str] | None,
+    typer.Argument(
+        help="Files, folders or globs, local or gs://. By default, the spec's.", metavar="SOURCE..."
+    ),
+]
+To = Annotated[
+    str | None, typer.Option(help="The dataset's folder. By default, the spec's.", metavar="DATASET")
+]
+
+
+@commands.command()
+def convert(
+    sources: Sources = None,
+    to: To = None,
+    spec_file: SpecFile = None,
+    range_size: RangeSize = None,
+    workers: Workers = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="Convert the published sources again too.")
+    ] = False,
+    drop_missing: Annotated[
+        bool, typer.Option("--drop-missing", help="Rebuild without sources that are gone.")
+    ] = False,
+    retake: Annotated[
+        bool, typer.Option("--retake", help="Take files that were removed or rolled back.")
+    ] = False,
+) -> None:
+    """Convert CSV files on this machine, and publish them as the dataset's next version."""
+    from shardmill.catalog.specs import load_spec, spec_for
+    from shardmill.cli import summary
+    from shardmill.formats.runners import LocalRunner
+    from shardmill.steps.sense import Request
+
+    given = load_spec(spec_file) if spec_file else None
+    dataset = to or (given and given.destination)
+    if not dataset:
+        raise UsageError("Name the dataset with --to, or set destination in the spec.")
+    spec = spec_for(dataset, given)
+    if not (sources or spec.source or rebuild):
+        raise UsageError("Name a SOURCE, or set source in the spec.")
+    local = spec.runner if isinstance(spec.runner, LocalRunner) else LocalRunner()
+    request = Request(tuple(sources or ()), rebuild, drop_missing, retake, range_size, workers, local)
+
+    from shardmill.cli.progress import run_with_bar
+    from shardmill.steps.pipeline import run
+
+    outcome = run(spec, request, run_with_bar)
+    if outcome.manifest:
+        summary.published(outcome.manifest, spec)
+    else:
+        summary.nothing_new(spec, request)
+    outcome.check()
+
+
+@commands.command()
+def plan(
+    sources: Sources = None,
+    to: To = None,
+    spec_file: SpecFile = None,
+    range_size: RangeSize = None,
+    workers: Workers = None,
+) -> None:
+    """Show what converting would take. Reads only samples, and writes nothing."""
+    from shardmill.catalog import versions
+    from shardmill.catalog.specs import load_spec, spec_for
+    from shardmill.cli import summary
+    from shardmill.formats.spec import Spec
+    from shardmill.steps.estimate import estimate
+    from shardmill.steps.plan import draft, refusal_error
+    from shardmill.steps.sense import Request, destination
+
+    spec = load_spec(spec_file) if spec_file else Spec()
+    if not (sources or spec.source or to):
+        raise UsageError("Name a SOURCE, or set source in the spec.")
+    spec = spec_for(to, spec if spec_file else None) if to else spec
+    request = Request(tuple(sources or spec.source), range_size=range_size, workers=workers)
+    drafted = draft(spec, request, versions.latest(destination(spec)) if spec.destination else None)
+    if drafted is None:
+        summary.nothing_new(spec, request)
+        return
+    if drafted.plan.cuts:
+        summary.planned(drafted.plan, estimate(drafted))
+    if drafted.plan.refused:
+        raise refusal_error(drafted.plan.refused)

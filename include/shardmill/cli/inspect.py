@@ -1,0 +1,37 @@
+"""`inspect` and `schema`: help with writing a spec."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from shardmill.cli.arguments import SpecFile
+
+commands = typer.Typer()
+
+
+@commands.command()
+def inspect(
+    source: Annotated[str, typer.Argument(help="A CSV file, local or gs://.", metavar="SOURCE")],
+    spec_file: SpecFile = None,
+    write: Annotated[
+        Path | None,
+        typer.Option(help="Write the spec to this new file, instead of printing it.", metavar="FILE"),
+    ] = None,
+) -> None:
+    """Show how a file would be read, from samples alone, and give a commented spec to edit."""
+    from shardmill.catalog.specs import load_spec
+    from shardmill.cli.inspection import report
+    from shardmill.formats.spec import Spec
+
+    report(source, load_spec(spec_file) if spec_file else Spec(), write)
+
+
+@commands.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    import json
+
+    from shardmill.formats.spec import Spec
+
+    print(json.dumps(Spec.model_json_schema(), indent=2))

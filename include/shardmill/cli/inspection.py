@@ -1,0 +1,102 @@
+"""What `inspect` prints and writes."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from shardmill.cli import display
+from shardmill.cli.display import say
+from shardmill.csv.reasons import quoted
+from shardmill.errors import DataError, UsageError
+from shardmill.formats.columns import ColumnSpec
+from shardmill.formats.spec import Spec
+from shardmill.steps.schema import Schema
+from shardmill.steps.sense import Request, changes
+from shardmill.steps.survey import Samples
+from shardmill.steps.verdicts import remarks, rounding
+from shardmill.steps.writer import stored_rows
+from shardmill.storage import absolute
+from shardmill.storage.local import LocalStore
+from shardmill.table.plain import plain_rows
+
+_ROWS = 3
+
+
+def report(source: str, spec: Spec, target: Path | None) -> None:
+    file = changes(spec, Request(named=(source,)), None).new[0]
+    samples = Samples(file, Schema(spec, None))
+    say(f"{file.uri}, {display.size(file.bytes)}")
+    if not samples.stored:
+        say("It is empty." if not samples.table.names else "select and drop leave no column.")
+        return
+    say(f"Read as  {display.dialect(samples.table.dialect)}\n")
+    recipe = samples.recipe
+    first = plain_rows(stored_rows(samples.parsed[0], recipe).take(slice(_ROWS))) if samples.parsed else []
+    display.table(
+        ("column", "type", *(f"row {number}" for number in range(1, len(first) + 1))),
+        (
+            (c.name, display.type_of(c), *(_brief(row[i]) for row in first))
+            for i, c in enumerate(recipe.columns)
+        ),
+    )
+    say("")
+    for warning in _warnings(samples):
+        say(f"Note: {warning}")
+    text = "\n".join(_spec_lines(samples, spec, absolute(source))) + "\n"
+    if target is None:
+        say(f"\n{text}")
+    elif target.exists() or not LocalStore().create(absolute(target), text.encode()):
+        raise UsageError(f"{target} already exists.")
+    else:
+        say(f"Wrote {target}. Edit it, then run: shardmill convert --spec {target} --to DATASET")
+
+
+def _brief(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= 24 else text[:23] + "…"
+
+
+def _warnings(samples: Samples) -> Iterator[str]:
+    yield from samples.notes
+    try:
+        samples.judge()
+    except DataError as error:
+        yield f"converting would stop: {error}"
+    yield from remarks(*samples.head, samples.recipe.fields)
+    yield from rounding(samples.recipe.fields, samples.kinds, samples.recipe.vectors)
+
+
+def _spec_lines(samples: Samples, spec: Spec, source: str) -> Iterator[str]:
+    """JSON is YAML, so names and values stay text whatever they hold."""
+    yield "# Every key is optional. `shardmill schema` describes them all."
+    yield f"source: {json.dumps(source)}"
+    yield "# destination: gs://BUCKET/DATASET\n"
+    yield "# How this file is read. Leave a setting out to have it worked out for each upload."
+    yield "csv:"
+    yield from (
+        f"  {name}: {value}" for name, value in display.dialect_settings(samples.table.dialect).items()
+    )
+    if spec.csv.names:
+        yield f"  names: {json.dumps(spec.csv.names)}"
+    yield '  # missing: ["?"]  # markers that mean missing in every column\n'
+    yield "# Types guessed from samples; converting infers them from the whole file. Uncomment a line to"
+    yield "# make its type binding, so that a cell which does not fit is a bad row."
+    stated = spec.recorded()
+    yield "columns:"
+    for name, rule in stated.pop("columns", {}).items():
+        yield f"  {json.dumps(name)}: {json.dumps(rule)}"
+    for field in samples.recipe.fields:
+        if field.rule == ColumnSpec():
+            order = f", format: {field.column.format}" if field.column.format else ""
+            yield f"  # {json.dumps(field.column.name)}: {{type: {field.column.type}{order}}}"
+    yield ""
+    yield from (
+        f"{key}: {json.dumps(value)}" for key, value in stated.items() if key not in ("source", "csv")
+    )
+    examples = {
+        "select": f"[{quoted(samples.stored[0], 1000)}]  # names, globs or positions; `drop` is its opposite",
+        "splits": "{train: 0.9, eval: 0.1}  # by a hash of `split_by`, or of the whole row",
+        "bad_rows": "{max: 100}  # by default one bad row stops the build",
+        "output": "{layout: blocks}  # the fastest to train on; the default, rows, is what every tool reads",
+    }
+    yield from (f"# {key}: {example}" for key, example in examples.items() if key not in stated)

@@ -1,0 +1,101 @@
+"""`cat`, `rejects` and `show`."""
+
+from typing import Annotated
+
+import typer
+
+from shardmill.cli.arguments import Dataset, Json, Version
+from shardmill.errors import UsageError
+
+commands = typer.Typer()
+_SOURCES_SHOWN = 20
+
+
+@commands.command()
+def cat(
+    dataset: Dataset,
+    split: Annotated[
+        str | None, typer.Option(help="One split, or `sample`. By default, all.", metavar="NAME")
+    ] = None,
+    version: Version = None,
+) -> None:
+    """Print the rows as JSON Lines. A missing value is null."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.catalog.versions import resolve
+    from shardmill.cli.display import json_lines
+    from shardmill.formats.splits import SAMPLE
+
+    folder = Folder(dataset)
+    manifest = resolve(folder, version)
+    splits = [*manifest.splitting.splits, *([SAMPLE] if manifest.spec.get("sample") else [])]
+    if split and split not in splits:
+        raise UsageError(f"There is no split {split}. The splits are {', '.join(splits)}.")
+
+    from shardmill.steps.editing import shard_format
+    from shardmill.table.plain import plain_rows
+
+    names, format_ = [column.name for column in manifest.columns], manifest.shards and shard_format(manifest)
+    for shard in manifest.samples if split == SAMPLE else manifest.shards:
+        if format_ and split in (None, SAMPLE, shard.split):
+            for rows in format_.read(shard, folder.store.read(folder / shard.path), range(len(names))):
+                json_lines(dict(zip(names, row, strict=True)) for row in plain_rows(rows))
+
+
+@commands.command()
+def rejects(dataset: Dataset, version: Version = None) -> None:
+    """Print the bad rows that were set aside, as JSON Lines: source, offset, line, reason and text."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.catalog.rejects import read_rejects
+    from shardmill.catalog.versions import resolve
+    from shardmill.cli.display import json_lines
+
+    folder = Folder(dataset)
+    for reject in read_rejects(folder, resolve(folder, version)):
+        json_lines([reject._asdict()])
+
+
+@commands.command()
+def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> None:
+    """Describe a version: its rows, columns and sources."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.catalog.refusals import refusals
+    from shardmill.catalog.versions import resolve
+    from shardmill.cli import display
+    from shardmill.cli.display import say
+
+    folder = Folder(dataset)
+    manifest = resolve(folder, version)
+    if as_json:
+        display.json_lines([manifest.model_dump(mode="json")])
+        return
+    run = (
+        f", Airflow run {manifest.airflow_run.dag_id}/{manifest.airflow_run.run_id}"
+        if manifest.airflow_run
+        else ""
+    )
+    say(f"Version {manifest.version} of {folder.uri}: {display.contents(manifest)}")
+    say(
+        f"Made     {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC by {manifest.operation}, shardmill {manifest.shardmill_version}{run}"
+    )
+    say(f"Layout   {manifest.layout}, compression {manifest.compression}")
+    say(f"Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}\n")
+    vector_of = {member: f"in {name}" for name, members in manifest.vectors.items() for member in members}
+    display.table(
+        ("column", "type", ""),
+        ((c.name, display.type_of(c), vector_of.get(c.name, "")) for c in manifest.columns),
+    )
+    say("")
+    sources = manifest.sources[-_SOURCES_SHOWN:]
+    display.table(
+        ("source", "bytes", "rows", "rejects", "since version"),
+        (
+            (source.uri, source.bytes, source.rows, source.rejected_rows, source.added_in)
+            for source in sources
+        ),
+    )
+    if len(sources) < len(manifest.sources):
+        say(f"… and {len(manifest.sources) - len(sources):,} older sources, which --json lists.")
+    for note in manifest.notes:
+        say(f"Note: {note}")
+    for refusal in refusals(folder) if version is None else ():
+        say(f"Refused: {refusal.reason}")

@@ -1,0 +1,84 @@
+"""What `convert` and `plan` print."""
+
+from collections.abc import Iterable, Iterator
+
+from shardmill.catalog import versions
+from shardmill.catalog.refusals import refusals
+from shardmill.cli.display import contents, count, dialect, say, size, type_counts
+from shardmill.formats.build import Plan
+from shardmill.formats.columns import NUMBER_TYPES
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.sources import Dialect
+from shardmill.formats.spec import Spec
+from shardmill.steps.estimate import Estimate
+from shardmill.steps.sense import Request, changes, destination
+
+_WIDE = 30
+"""From this many number columns on, parsing features one by one is what training waits for."""
+
+
+def published(manifest: Manifest, spec: Spec) -> None:
+    added = [source for source in manifest.sources if source.added_in == manifest.version]
+    say(f"Published version {manifest.version} of {spec.destination}: {contents(manifest)}.")
+    if added:
+        say(
+            f"  Added    {count(sum(source.rows for source in added), 'row')} from {count(len(added), 'file')}"
+        )
+    say(f"  Columns  {type_counts(manifest.columns)}")
+    if len(manifest.splitting.splits) > 1:
+        say(f"  Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}")
+    _dialects((source.dialect for source in added if source.records), "  Read as  ")
+    for gate in manifest.gates:
+        if not gate.passed:
+            say(f"Warning: {gate.message}")
+    for note in (*manifest.notes, *_advice(manifest)):
+        say(f"Note: {note}")
+
+
+def nothing_new(spec: Spec, request: Request) -> None:
+    folder = destination(spec)
+    manifest = versions.latest(folder)
+    state = (
+        f"stays at version {manifest.version}, with {contents(manifest)}"
+        if manifest
+        else "has no version yet"
+    )
+    say(f"Nothing new to convert: {folder.uri} {state}.")
+    found = changes(spec, request, manifest)
+    for uri in found.held_back:
+        say(f"Note: {uri} was removed or rolled back. To take it again, add --retake.")
+    for uri in found.unfinished:
+        say(f"Note: {uri} may still be being written. To take it now, name it.")
+    for refusal in () if request.named else refusals(folder):
+        say(f"Note: refused earlier: {refusal.reason}")
+
+
+def planned(plan: Plan, estimate: Estimate) -> None:
+    say(f"Sources   {count(len(plan.cuts), 'file')}, {size(sum(cut.table.file.bytes for cut in plan.cuts))}")
+    _dialects((cut.table.dialect for cut in plan.cuts), "Read as   ")
+    say(f"Columns   {type_counts(plan.recipe.columns)}")
+    say(f"Ranges    {sum(cut.ranges for cut in plan.cuts):,}")
+    say(f"Units     {sum(cut.units for cut in plan.cuts):,}")
+    say(f"Workers   {plan.workers:,}")
+    say(f"Rows      about {estimate.rows:,}")
+    say(
+        f"Output    about {size(estimate.output_bytes)} before compression, in {count(estimate.shards, 'shard')}"
+    )
+    say(f"Requests  about {estimate.reads:,} reads and {estimate.writes:,} writes")
+    say(f"CPU       about {estimate.cpu_seconds / 3600:.3g} CPU hours ({estimate.cpu_seconds:,.0f} s)")
+    for note in (*plan.notes, *estimate.caveats):
+        say(f"Note: {note}")
+
+
+def _dialects(dialects: Iterable[Dialect], label: str) -> None:
+    for one in dict.fromkeys(dialects):
+        say(label + dialect(one))
+
+
+def _advice(manifest: Manifest) -> Iterator[str]:
+    numbers = sum(column.type in NUMBER_TYPES for column in manifest.columns)
+    if manifest.layout == "rows" and not manifest.vectors and numbers >= _WIDE and manifest.version == 1:
+        yield (
+            f"with {numbers:,} number columns, training would read this table several times as fast, from a "
+            "fraction of the bytes, with output.layout: blocks or with its features grouped in vectors."
+        )

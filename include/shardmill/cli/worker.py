@@ -1,0 +1,38 @@
+"""`worker` and `compile`: what runs in a worker's image."""
+
+from typing import Annotated
+
+import typer
+
+commands = typer.Typer()
+
+
+@commands.command()
+def worker(
+    plan: Annotated[
+        str, typer.Argument(help="A round of a build: DATASET/builds/ID/convert.json.", metavar="PLAN")
+    ],
+    index: Annotated[
+        int,
+        typer.Option(
+            envvar=["JOB_COMPLETION_INDEX", "CLOUD_RUN_TASK_INDEX"], min=0, help="Which part to do."
+        ),
+    ],
+) -> None:
+    """Do one worker's part of a build. Kubernetes, Cloud Run and the local runner call this."""
+    from shardmill.steps.worker import work
+
+    work(plan, index)
+
+
+@commands.command("compile")
+def compile_kernels() -> None:
+    """Compile for this machine now, so that the first conversion does not have to."""
+    import pkgutil
+    from importlib import import_module
+
+    for name in ("csv", "records", "stats", "table"):
+        package = import_module(f"shardmill.{name}")
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            if module.name != "shardmill.stats.export":  # it needs an extra, and has no kernel
+                import_module(module.name)

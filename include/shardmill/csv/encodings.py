@@ -1,0 +1,69 @@
+"""Which encodings can be cut at any byte, and turning such text into UTF-8."""
+
+import codecs
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes, IntGrid, as_bytes
+from shardmill.csv.scanner import END, START, Block
+from shardmill.formats.build import Table
+from shardmill.table.rows import LENGTH_MASK, SLICE_BITS
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+@cache
+def can_be_cut(encoding: str) -> bool:
+    """True for UTF-8, and for encodings that extend ASCII with one character per byte."""
+    decoder = codecs.getincrementaldecoder(encoding)
+    characters = [decoder("replace").decode(bytes([byte])) for byte in range(256)]
+    single = all(len(character) == 1 for character in characters)
+    return is_utf8(encoding) or (single and "".join(characters[:128]) == bytes(range(128)).decode())
+
+
+def scanned_encoding(encoding: str) -> str:
+    """The encoding of the bytes that the scanner sees: a stream turns any other into UTF-8."""
+    return encoding if can_be_cut(encoding) and not is_utf8(encoding) else "utf-8"
+
+
+def shown(raw: bytes, table: Table) -> str:
+    """Source bytes as text, with any that cannot be decoded written as `\\xNN`."""
+    return raw.decode(scanned_encoding(table.dialect.encoding), "backslashreplace")
+
+
+def undecodable(block: Block, encoding: str) -> Iterator[int]:
+    """The records that hold bytes which are not text in this encoding."""
+    at, view = block.start, memoryview(block.data)
+    if at == block.stop or as_bytes(block.data)[at : block.stop].max() < 0x80:
+        return
+    while at < block.stop:
+        try:
+            str(view[at : block.stop], encoding)
+            return
+        except UnicodeDecodeError as error:
+            at += error.start
+        record = int(np.searchsorted(block.records[:, START], at, "right")) - 1
+        if record >= 0 and at < block.records[record, END]:
+            yield record
+            at = int(block.records[record, END])
+        else:  # in a comment
+            at += 1
+
+
+def to_utf8(block: Block, encoding: str) -> tuple[Bytes, IntGrid]:
+    """The block's text and cells, from an encoding of one byte per character."""
+    text = block.text[block.start : block.stop]
+    moved = np.concatenate([[0], np.cumsum(_utf8_sizes(encoding)[text])])
+    starts = np.maximum((block.cells >> SLICE_BITS) - block.start, 0)
+    cells = moved[starts] << SLICE_BITS | moved[starts + (block.cells & LENGTH_MASK)] - moved[starts]
+    return as_bytes(text.tobytes().decode(encoding, "replace").encode()), cells
+
+
+@cache
+def _utf8_sizes(encoding: str) -> NDArray[np.int64]:
+    return np.array([len(character.encode()) for character in bytes(range(256)).decode(encoding, "replace")])

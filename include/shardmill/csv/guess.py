@@ -1,0 +1,51 @@
+"""Where a range's first line starts, without reading the source from its beginning.
+
+After a line break the scanner is in one of two states: at the start of a record, or inside a quoted
+cell. Both are tried, and the one that makes more sense of what follows is taken. A wrong guess
+costs a repair, never a row.
+"""
+
+import re
+
+import numpy as np
+
+from shardmill.csv.scanner import END, FAULT, QUOTES, TOO_FEW_CELLS, Block, Scanner, Syntax
+from shardmill.formats.spec import KiB
+
+_LINE_BREAK = re.compile(rb"\r\n?|\n")
+_RECORDS = 12
+
+
+def guess_start(data: bytes, size: int, syntax: Syntax, *, multiline: bool, final: bool) -> int | None:
+    """An index into `data`, which begins one byte before a range of `size` bytes and runs past its end.
+
+    None if no line seems to start in the range, or in as much of it as `data` holds.
+    """
+    found = _LINE_BREAK.search(data, 0, size + 1)
+    if not found or found.end() > size:
+        return None
+    start = found.end()
+    if syntax.quote >= 0 and data.find(syntax.quote, start) >= 0:
+        for room in (16 * KiB, 256 * KiB, len(data)):
+            window, whole = data[start : start + room], start + room >= len(data)
+            outside = Scanner(window, syntax, final=final and whole).next(most=_RECORDS)
+            faults, strays = _doubts(outside, syntax)
+            if len(outside.records) == _RECORDS and not faults and not (multiline and strays):
+                break
+            scanner = Scanner(bytes([syntax.quote]) + window, syntax, final=final and whole)
+            rest = scanner.next(most=1)
+            if len(rest.records):
+                inside_faults, inside_strays = _doubts(scanner.next(most=_RECORDS), syntax)
+                inside_faults += rest.records[0, FAULT] not in (0, TOO_FEW_CELLS)
+                if (inside_faults, inside_strays * multiline) < (faults, strays * multiline):
+                    start += rest.stop - 1
+                break
+    return start if start <= size else None
+
+
+def _doubts(block: Block, syntax: Syntax) -> tuple[int, int]:
+    """Bad records, and quotes that were read as text."""
+    if not len(block.records):
+        return int(block.stop < len(block.data)), 0
+    quotes = block.data.count(syntax.quote, block.start, block.records[-1, END])
+    return int(np.count_nonzero(block.records[:, FAULT])), quotes - int(block.records[:, QUOTES].sum())

@@ -1,0 +1,83 @@
+"""Kinds of cell, and the type that a column's kinds settle on.
+
+A kind describes a cell's text, never the type it was read as. Kinds merge by bitwise or, so a
+column's type does not depend on how its source was cut.
+"""
+
+from shardmill.formats.build import Field
+from shardmill.formats.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, ColumnType
+
+# Every cell is exactly one of these.
+MISSING = 1 << 0  # empty, or a marker that means missing in any column
+MARKER = 1 << 1  # like NA: missing, unless the column is text
+TEXT = 1 << 2
+INTEGER = 1 << 3
+FLOAT = 1 << 4
+SEPARATED = 1 << 5  # a number only with another decimal mark or thousands separator
+BOOL = 1 << 6
+DATE = 1 << 7  # its year comes first or its month is named
+DAY_MONTH = 1 << 8
+MONTH_DAY = 1 << 9
+EITHER_ORDER = 1 << 10
+# And any of these.
+CODE = 1 << 11  # has a value, but storing only that would lose something: 007, 636e108, 20 digits
+NOT_INT64 = 1 << 12
+PAST_2_24 = 1 << 13
+PAST_2_53 = 1 << 14  # written out in full, so each digit is meant
+PAST_FLOAT32 = 1 << 15
+BELOW_FLOAT32 = 1 << 16
+PRECISE = 1 << 17  # more than seven significant digits
+APPROXIMATE = 1 << 18  # its value still has to be worked out exactly
+
+NUMBER = INTEGER | FLOAT
+DATES = DATE | DAY_MONTH | MONTH_DAY | EITHER_ORDER
+VALUE = TEXT | NUMBER | SEPARATED | BOOL | DATES
+
+
+def impossible(column: Column) -> int:
+    """The kinds that have no value of the column's type."""
+    if column.type == "timestamp":
+        order = {DAY_FIRST: DAY_MONTH | EITHER_ORDER, MONTH_FIRST: MONTH_DAY | EITHER_ORDER}
+        return VALUE & ~DATE & ~order.get(column.format or "", 0)
+    return {
+        "int64": VALUE & ~NUMBER | NOT_INT64,
+        "float32": VALUE & ~NUMBER | PAST_FLOAT32,
+        "float64": VALUE & ~NUMBER,
+        "bool": VALUE & ~BOOL,
+    }.get(column.type, 0)
+
+
+def lossy(column: Column) -> int:
+    """The kinds that an inferred type must not be asked to hold."""
+    rounded = {"float32": PAST_2_24 | BELOW_FLOAT32, "float64": PAST_2_53}.get(column.type, 0)
+    return 0 if column.type == "string" else impossible(column) | CODE | rounded
+
+
+def settled(field: Field, kinds: int) -> Column:
+    """The field's column, given the kinds of all its cells."""
+    column = field.column
+    if field.binding == "inferred":
+        type_ = _inferred(kinds, field.rule)
+        column = column.but(type=type_ or "string", bound=type_ is not None, format=None)
+    if column.type == "timestamp" and not column.format:
+        return column.but(format=date_order(kinds))
+    return column
+
+
+def date_order(kinds: int) -> str | None:
+    return {DAY_MONTH: DAY_FIRST, MONTH_DAY: MONTH_FIRST}.get(kinds & (DAY_MONTH | MONTH_DAY))
+
+
+def _inferred(kinds: int, rule: ColumnSpec) -> ColumnType | None:
+    values = kinds & VALUE
+    if not values:
+        return None
+    if kinds & CODE and not rule.scaled:
+        return "string"
+    if values == INTEGER and not rule.fractional and not kinds & NOT_INT64:
+        return "int64"
+    if not values & ~NUMBER and (rule.scaled or not kinds & PAST_2_53):
+        return "float64" if kinds & (PAST_2_24 | BELOW_FLOAT32) else "float32"
+    if values == DATE or (not values & ~DATES and date_order(kinds)):
+        return "timestamp"
+    return "bool" if values == BOOL else "string"

@@ -1,0 +1,76 @@
+"""Working out a source's decimal mark and thousands separator from samples."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.csv import kinds
+from shardmill.csv.cells import ALWAYS_MISSING, CellParser, CellRule
+from shardmill.csv.scanner import FAULT, Block
+from shardmill.errors import DataError
+from shardmill.formats.sources import Dialect
+from shardmill.formats.spec import CsvSpec
+
+NUMERIC = kinds.NUMBER | kinds.SEPARATED
+
+
+class _Style(NamedTuple):
+    decimal: str
+    thousands: str
+
+
+_STYLES = (_Style(".", ""), _Style(",", ""), _Style(".", ","), _Style(",", "."))
+
+
+def cell_kinds(block: Block, dialect: Dialect) -> NDArray[np.int32]:
+    """The kinds of a block's cells, by record and column."""
+    rule = CellRule(
+        0, decimal=dialect.decimal, thousands=dialect.thousands, missing=ALWAYS_MISSING + dialect.missing
+    )
+    return CellParser([rule]).parse(block.text, block.cells.reshape(-1, 1))[1].reshape(block.cells.shape)
+
+
+def sniff_numbers(
+    blocks: Sequence[Block], spec: CsvSpec, dialect: Dialect, published_decimal: str | None
+) -> Dialect:
+    """Take the simplest style that reads every number column.
+
+    If none does, or two with different marks do, the first stays. The cells that it cannot read then
+    stop the build, with a message that shows one.
+    """
+
+    @cache
+    def found(style: _Style) -> NDArray[np.int32]:
+        styled = dialect.but(**style._asdict())
+        return np.vstack([cell_kinds(block, styled)[block.records[:, FAULT] == 0] for block in blocks])
+
+    def fits(style: _Style) -> bool:
+        return not (found(style)[:, numeric] & kinds.SEPARATED).any()
+
+    stated = (
+        style if spec.thousands is None else style._replace(thousands=spec.thousands) for style in _STYLES
+    )
+    styles = [
+        style
+        for style in stated
+        if spec.decimal in (None, style.decimal) and style.decimal != style.thousands
+    ]
+    styles.sort(key=lambda style: style.decimal != published_decimal)
+    first = styles[0]
+    others = np.count_nonzero(found(first) & kinds.VALUE & ~NUMERIC, axis=0)
+    numeric = np.count_nonzero(found(first) & NUMERIC, axis=0) > 9 * others
+    if not fits(first):
+        fitting = list(filter(fits, styles))
+        fitting = [style for style in fitting if style.decimal == published_decimal] or fitting
+        first = fitting[0] if len({style.decimal for style in fitting}) == 1 else first
+    elif dialect.delimiter == ";" and not published_decimal and tuple(styles) == _STYLES:  # noqa: SIM102
+        # Semicolons are the mark of countries that write a thousand as 1.000.
+        if fits(_Style(",", ".")) and not fits(_Style(",", "")):
+            raise DataError(
+                'in numbers such as 1.234 the dot could be a decimal point (set csv.decimal: ".") '
+                'or a thousands separator (set csv.decimal: ",").'
+            )
+    return dialect.but(**first._asdict())

@@ -1,0 +1,219 @@
+"""Finding records and cells in CSV bytes.
+
+A line ends at LF, CRLF or CR. A quote opens a quoted cell only as the cell's first character;
+anywhere else it is text. In a quoted cell, delimiters and line breaks are text, and a quote is
+written twice or after the escape character.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.compiled import Bytes, OutBytes, OutIntGrid, as_bytes, copy, find, inline, kernel, load8
+from shardmill.formats.sources import Dialect
+from shardmill.table.rows import SLICE_BITS
+
+LF, CR, SPACE, TAB = b"\n\r \t"
+_NONE = -1
+_CELLS_PER_BLOCK = 2**16  # a block's arrays then stay in a core's own cache
+
+# The fields of `Block.records`.
+START, END, LINE, BREAKS, WIDTH, QUOTES, FAULT = range(7)
+# Faults.
+TEXT_AFTER_QUOTE, UNCLOSED_QUOTE, TOO_FEW_CELLS, TOO_MANY_CELLS = range(1, 5)
+
+
+class Syntax(NamedTuple):
+    delimiter: int
+    quote: int
+    escape: int
+    comment: int
+    trim: int
+    pad: int
+    skip_empty: int
+    width: int
+    """The cells of a good record. 0 accepts any number, and keeps none."""
+
+    @classmethod
+    def of(cls, dialect: Dialect, width: int) -> Self:
+        escape = "" if dialect.escape == dialect.quote else dialect.escape
+        marks = (dialect.delimiter, dialect.quote, escape, dialect.comment)
+        delimiter, quote, escaping, comment = (ord(mark) if mark else _NONE for mark in marks)
+        options = int(dialect.trim), int(dialect.pad_short_rows), int(dialect.skip_empty_rows)
+        return cls(delimiter, quote, escaping, comment, *options, width)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some whole records. Positions are indexes into `data`."""
+
+    data: bytes
+    text: NDArray[np.uint8]
+    """A copy of `data` in which quoted cells are unescaped."""
+    cells: NDArray[np.int64]
+    """Slices of `text`, by record and column."""
+    records: NDArray[np.int64]
+    start: int
+    stop: int
+    lines: int
+    """The line breaks from `start` to `stop`. A record's `LINE` counts from `start` too."""
+
+    def raw(self, record: int) -> bytes:
+        return self.data[self.records[record, START] : self.records[record, END]]
+
+
+class Scanner:
+    """Hands out the records of some bytes, a block at a time."""
+
+    def __init__(self, data: bytes, syntax: Syntax, *, final: bool, start: int = 0) -> None:
+        """`final` says that the source ends with `data`; otherwise a last, unended line is left."""
+        self._data, self._syntax, self._final = data, syntax, final
+        self._text = as_bytes(data).copy()
+        self.position = start
+
+    def next(self, before: int | None = None, most: int | None = None) -> Block:
+        """The next records that start before an index. The block is empty once `position` cannot advance."""
+        stop = len(self._data) if before is None else min(before, len(self._data))
+        capacity = most or max(8, _CELLS_PER_BLOCK // max(self._syntax.width, 4))
+        capacity = min(capacity, max(stop - self.position, 0))
+        cells, records = np.empty((capacity, self._syntax.width), np.int64), np.empty((capacity, 7), np.int64)
+        start, data = self.position, as_bytes(self._data)
+        count, self.position, lines = _scan(
+            data, self._text, start, stop, self._final, self._syntax, cells, records
+        )
+        return Block(self._data, self._text, cells[:count], records[:count], start, self.position, lines)
+
+
+@inline
+def _peek(data: Bytes, at: int) -> int:
+    return load8(data, at) if at < len(data) else LF
+
+
+@inline
+def _is_padding(byte: int, syntax: Syntax) -> bool:
+    return byte <= SPACE and (byte == SPACE or byte == TAB) and byte != syntax.delimiter and syntax.trim != 0
+
+
+@inline
+def _skip_padding(data: Bytes, at: int, syntax: Syntax) -> int:
+    while _is_padding(_peek(data, at), syntax):
+        at += 1
+    return at
+
+
+@inline
+def _keep(data: Bytes, text: OutBytes, end: int, start: int, stop: int) -> int:
+    """Add `data[start:stop]` to a cell that ends at `end`. It moves only after an escape was dropped."""
+    if end != start:
+        copy(text, end, data, start, stop - start)
+    return end + stop - start
+
+
+@inline
+def _quoted(data: Bytes, text: OutBytes, at: int, syntax: Syntax) -> tuple[int, int, int, int]:
+    """Read from after an opening quote: the end of the text, the closing quote, line breaks, quotes."""
+    escape = syntax.quote if syntax.escape == _NONE else syntax.escape
+    end = kept = at
+    breaks, quotes = 0, 2
+    while True:
+        at = find(data, at, (syntax.quote, LF, CR, escape))
+        if at >= len(data):
+            break
+        byte, following = load8(data, at), _peek(data, at + 1)
+        if byte == LF or byte == CR:
+            breaks += byte == LF or following != LF
+        elif following == syntax.quote or following == byte:
+            quotes += (byte == syntax.quote) + (following == syntax.quote)
+            end = _keep(data, text, end, kept, at)
+            at += 1
+            kept = at
+        elif byte == syntax.quote:
+            break
+        at += 1
+    return _keep(data, text, end, kept, at), at, breaks, quotes
+
+
+@inline
+def _unquoted(data: Bytes, text: OutBytes, at: int, syntax: Syntax) -> tuple[int, int]:
+    """Read a cell with no opening quote: the end of its text, and where it stops."""
+    if syntax.escape == _NONE:
+        at = find(data, at, (syntax.delimiter, LF, CR))
+        return at, at
+    end = kept = at
+    while True:
+        at = find(data, at, (syntax.delimiter, LF, CR, syntax.escape))
+        if _peek(data, at) != syntax.escape:
+            return _keep(data, text, end, kept, at), at
+        following = _peek(data, at + 1)
+        if following == syntax.quote or following == syntax.escape or following == syntax.delimiter:
+            end = _keep(data, text, end, kept, at)
+            at += 1
+            kept = at
+        at += 1
+
+
+@kernel
+def _scan(
+    data: Bytes,
+    text: OutBytes,
+    at: int,
+    stop: int,
+    final: bool,
+    syntax: Syntax,
+    cells: OutIntGrid,
+    records: OutIntGrid,
+) -> tuple[int, int, int]:
+    count = lines = 0
+    while at < stop and count < len(records):
+        start = at
+        width = breaks = quotes = fault = filled = 0
+        if load8(data, at) == syntax.comment:
+            at = find(data, at, (LF, CR))
+        else:
+            while True:
+                at = _skip_padding(data, at, syntax)
+                if _peek(data, at) == syntax.quote:
+                    begin = at + 1
+                    end, at, inner_breaks, inner_quotes = _quoted(data, text, begin, syntax)
+                    breaks += inner_breaks
+                    quotes += inner_quotes
+                    if at == len(data):
+                        fault = UNCLOSED_QUOTE
+                    else:
+                        closed = _skip_padding(data, at + 1, syntax)
+                        at = _unquoted(data, text, closed, syntax)[1]
+                        fault = TEXT_AFTER_QUOTE if at > closed else fault
+                else:
+                    begin = at
+                    end, at = _unquoted(data, text, at, syntax)
+                    while end > begin and _is_padding(load8(text, end - 1), syntax):
+                        end -= 1
+                if width < syntax.width:
+                    cells[np.uint64(count), np.uint64(width)] = begin << SLICE_BITS | end - begin
+                width += 1
+                filled |= end - begin
+                if _peek(data, at) != syntax.delimiter:
+                    break
+                at += 1
+        line_end = at
+        if not final and at + (_peek(data, at) == CR) >= len(data):
+            return count, start, lines
+        if at < len(data):
+            at += 1 + (load8(data, at) == CR and at + 1 < len(data) and load8(data, at + 1) == LF)
+        blank = width == 1 and filled == 0 and quotes == 0 and syntax.width != 1
+        if width and not blank and (filled or fault or not syntax.skip_empty):
+            if (
+                not fault
+                and syntax.width
+                and (width > syntax.width or (width < syntax.width and not syntax.pad))
+            ):
+                fault = TOO_MANY_CELLS if width > syntax.width else TOO_FEW_CELLS
+            for absent in range(width, syntax.width):
+                cells[count, absent] = 0
+            for field, value in enumerate((start, line_end, lines, breaks, width, quotes, fault)):
+                records[count, field] = value
+            count += 1
+        lines += breaks + 1
+    return count, at, lines

@@ -1,0 +1,108 @@
+"""Working out a source's delimiter and quoting from samples.
+
+Candidates are tried with the scanner that will convert the file, and compared with one another. A
+library's sniffer gives one answer and cannot say that a second is just as plausible.
+"""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.csv.reasons import quoted
+from shardmill.csv.scanner import FAULT, QUOTES, WIDTH, Block, Scanner, Syntax
+from shardmill.errors import DataError
+from shardmill.formats.sources import Dialect
+from shardmill.formats.spec import CsvSpec, KiB
+from shardmill.table.rows import text_at
+
+DELIMITERS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Head:
+    """The start of a source's text."""
+
+    data: bytes
+    final: bool
+
+    def scan(self, dialect: Dialect, width: int = 0, most: int = 20_000, start: int = 0) -> Block:
+        return Scanner(self.data, Syntax.of(dialect, width), final=self.final, start=start).next(most=most)
+
+    def first(self, size: int) -> "Head":
+        return Head(self.data[:size], self.final and size >= len(self.data))
+
+
+def usual_width(block: Block) -> tuple[int, int]:
+    """The commonest number of cells above one, and how many sound records have it."""
+    counts = np.bincount(block.records[block.records[:, FAULT] == 0, WIDTH], minlength=2)
+    counts[1] = 0
+    width = len(counts) - 1 - int(np.argmax(counts[::-1]))
+    return width, int(counts[width])
+
+
+def sniff_syntax(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
+    """`dialect` with its delimiter and quoting settled. `known` is the dataset's earlier choice."""
+    if spec.delimiter is None:
+        dialect = _delimiter(head, spec, dialect, known)
+    return _quoting(head, spec, dialect, known)
+
+
+def _delimiter(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
+    short = head.first(128 * KiB)
+    head = short if len(short.scan(dialect, most=20).records) == 20 else head
+    present = [d for d in DELIMITERS if d.encode() in head.data and d not in (spec.quote, spec.comment)]
+    candidates = [_quoting(head, spec, dialect.but(delimiter=delimiter), known) for delimiter in present]
+    counts = [usual_width(head.scan(candidate))[1] for candidate in candidates]
+    best = [
+        candidate for candidate, count in zip(candidates, counts, strict=True) if count == max(counts) > 0
+    ]
+    if len(best) > 1:
+        settled = [candidate for candidate in best if known and candidate.delimiter == known.delimiter]
+        best = settled or [candidate for candidate in best if _leaves_clean_cells(head, candidate)] or best
+    if len(best) > 1:
+        first, second = (quoted(candidate.delimiter) for candidate in best[:2])
+        raise DataError(f"its delimiter could be {first} or {second}. Set csv.delimiter.")
+    return dialect.but(delimiter=best[0].delimiter) if best else dialect
+
+
+def _leaves_clean_cells(head: Head, dialect: Dialect) -> bool:
+    """Whether, in the first record of the usual width, no cell but a number holds another delimiter."""
+    block = head.scan(dialect, usual_width(head.scan(dialect))[0], most=50)
+    cells = [
+        text_at(block.text, cell) for cell in block.cells[block.records[:, FAULT] == 0][:1].ravel().tolist()
+    ]
+    other = re.compile(rb"[;\t|]|(?<!\d),(?! )|,(?![\d ])")
+    return not any(map(other.search, cells))
+
+
+def _quoting(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
+    """The standard kind, unless it makes bad records and another kind makes fewer."""
+    if not dialect.quote or dialect.quote.encode() not in head.data:
+        return dialect
+    backslash = (
+        dialect.but(escape="\\")
+        if spec.escape is None and f"\\{dialect.quote}".encode() in head.data
+        else None
+    )
+    # Only tab-separated files are commonly written with no quoting at all.
+    plain = dialect.but(quote="") if spec.quote is None and dialect.delimiter == "\t" else None
+    if plain and (_bad_records(head, plain) or _mostly_well_quoted(head, dialect)):
+        plain = None
+    candidates = [candidate for candidate in (dialect, backslash, plain) if candidate]
+    candidates.sort(key=lambda one: not known or (one.quote, one.escape) != (known.quote, known.escape))
+    return min(candidates, key=lambda candidate: _bad_records(head, candidate)) if candidates[1:] else dialect
+
+
+def _bad_records(head: Head, dialect: Dialect) -> int:
+    """From the first record of the usual width on, so that titles do not count."""
+    block = head.scan(dialect, most=len(head.data))
+    usual = block.records[:, WIDTH] == usual_width(block)[0]
+    past_titles = np.logical_or.accumulate(usual)
+    return int(np.count_nonzero((block.records[:, FAULT] != 0) | (past_titles & ~usual)))
+
+
+def _mostly_well_quoted(head: Head, dialect: Dialect) -> bool:
+    records = head.scan(dialect).records
+    faults = records[records[:, QUOTES] > 0, FAULT]
+    return bool(np.count_nonzero(faults) * 4 < len(faults))

@@ -1,0 +1,136 @@
+"""Reading one range of a table: from a guessed or proven start to the end of its last record."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import google_crc32c
+import numpy as np
+
+from shardmill.compiled import as_bytes
+from shardmill.csv import feed
+from shardmill.csv.encodings import shown
+from shardmill.csv.findings import Witness, watched_kinds
+from shardmill.csv.guess import guess_start
+from shardmill.csv.reader import Parsed, RowReader
+from shardmill.csv.reasons import QUOTE_ADVICE
+from shardmill.csv.scanner import BREAKS, END, FAULT, LINE, START, UNCLOSED_QUOTE, Block
+from shardmill.errors import DataError
+from shardmill.formats.build import Cut, Recipe, Starts
+from shardmill.formats.receipts import UNFINISHED, Findings, Reject, Span
+from shardmill.formats.spec import KiB
+
+Consumer = Callable[[Parsed, Witness], None]
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """The first bytes of a range, from `origin` on."""
+
+    index: int
+    origin: int
+    data: bytes
+    proven: bool
+
+
+class SpanReader:
+    def __init__(self, cut: Cut, recipe: Recipe) -> None:
+        self._cut, self._table = cut, cut.table
+        self._reader = RowReader(cut.table, recipe)
+        self._watched = watched_kinds(self._reader)
+        self._lookahead = min(max(cut.range_size // 32, 4 * KiB), 64 * KiB)
+
+    def fetch(self, index: int, starts: Starts) -> Fetched | None:
+        """The download that `read` starts from, or None if the range is proven empty. Safe in a thread."""
+        begin, end = self._cut.bounds(index)
+        start = starts.get(index, begin)
+        if start is None:
+            return None
+        proven = index == 0 or index in starts
+        origin = start if proven else begin - 1
+        stop = min(min(end, origin + feed.PIECE) + self._lookahead, self._table.end)
+        return Fetched(
+            index, origin, b"" if self._table.stream else feed.read(self._table.file, origin, stop), proven
+        )
+
+    def read(self, fetched: Fetched, consume: Consumer | None = None) -> tuple[Span, Findings] | None:
+        """Hand the range's blocks to `consume`. None if no line starts in the range."""
+        table = self._table
+        if table.stream:
+            stream = feed.Stream(table.file, gzipped=table.stream == "gzip", encoding=table.dialect.encoding)
+            text = feed.between(stream.unpacked(), table.begin, table.dialect.skip_footer)
+            span, findings = self._scan(text, table.begin, None, consume)
+            return span._replace(start=0, stop=stream.position, crc32c=stream.crc32c), findings
+        end = self._cut.bounds(fetched.index)[1]
+        rest = feed.pieces(table.file, fetched.origin + len(fetched.data), end + self._lookahead, table.end)
+        found = (fetched.origin, fetched.data) if fetched.proven else self._guess(fetched, rest, end)
+        return self._scan(chain([found[1]], rest), found[0], end, consume) if found else None
+
+    def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[int, bytes] | None:
+        origin, data = fetched.origin, fetched.data
+        while True:
+            final = origin + len(data) == self._table.end
+            size = min(end - origin - 1, len(data) - 1)
+            at = guess_start(data, size, self._reader.syntax, multiline=self._table.multiline, final=final)
+            if at is not None:
+                return origin + at, data[at:]
+            if origin + size + 1 == end:
+                return None
+            origin, data = origin + size, data[size:] + next(rest)
+
+    def _scan(
+        self, text: Iterable[bytes], start: int, end: int | None, consume: Consumer | None
+    ) -> tuple[Span, Findings]:
+        witness, crc32c, limit = Witness(self._reader, start, self._watched), 0, self._reader.record_limit
+        try:
+            for block in feed.blocks(
+                iter(text), self._reader.syntax, limit, None if end is None else end - start
+            ):
+                if (fatal := self._fatal_record(block)) is not None:
+                    return self._stopped(witness, start, *fatal)
+                parsed = self._reader.read(block)
+                witness.observe(parsed)
+                if consume:
+                    consume(parsed, witness)
+                witness.advance(parsed)
+                crc32c = google_crc32c.extend(crc32c, as_bytes(block.data)[block.start : block.stop])
+        except feed.LongRecordError as error:
+            return self._stopped(witness, start, _too_long(limit), error.beginning)
+        except DataError as error:
+            return self._stopped(witness, start, str(error), b"")
+        return witness.span(crc32c), witness.findings()
+
+    def _fatal_record(self, block: Block) -> tuple[str, bytes, int, int] | None:
+        """A record that no budget may set aside, since it may have swallowed any number of others."""
+        records = block.records
+        long = records[:, END] - records[:, START] > self._reader.record_limit
+        fatal = np.flatnonzero(long | ((records[:, FAULT] == UNCLOSED_QUOTE) & (records[:, BREAKS] > 1)))
+        if not len(fatal):
+            return None
+        reason = (
+            _too_long(self._reader.record_limit)
+            if long[fatal[0]]
+            else f"a quote is never closed. {QUOTE_ADVICE}"
+        )
+        return (
+            reason,
+            block.raw(fatal[0]),
+            int(records[fatal[0], START]) - block.start,
+            int(records[fatal[0], LINE]),
+        )
+
+    def _stopped(
+        self, witness: Witness, start: int, reason: str, raw: bytes, skipped: int = 0, lines: int = 0
+    ) -> tuple[Span, Findings]:
+        text = shown(raw[:200], self._table)
+        fatal = Reject(
+            offset=witness.offset + skipped, span=start, line=witness.lines + lines, reason=reason, text=text
+        )
+        return witness.span(0)._replace(stop=UNFINISHED), witness.findings(fatal)
+
+
+def _too_long(limit: int) -> str:
+    return (
+        f"a record is longer than {limit:,} bytes; perhaps a quote is never closed. "
+        f"If it is meant to be that long, raise limits.record_size. {QUOTE_ADVICE}"
+    )

@@ -1,0 +1,142 @@
+"""What workers and steps report: receipts, and the documents that are made from them."""
+
+from typing import NamedTuple
+
+from shardmill.formats.base import Document, File
+from shardmill.formats.build import Recipe, Refusal, Starts
+from shardmill.formats.manifest import Shard, Source
+from shardmill.formats.statistics import Statistics
+
+UNFINISHED = -1
+
+
+class Span(NamedTuple):
+    """The lines that start in one range. A range in which none starts has no span."""
+
+    start: int
+    stop: int
+    """The start of the next line, or `UNFINISHED` after a fault that ended the scan."""
+    crc32c: int
+    lines: int
+    records: int
+    rejects: int
+
+
+class Place(Document):
+    """Where a record is. Its line is known only once all earlier ranges are counted."""
+
+    offset: int
+    span: int
+    """The start of the span that holds it."""
+    line: int
+    """The lines before it in that span."""
+
+
+class Reject(Place):
+    reason: str
+    text: str
+
+
+class Cause(Document):
+    """One reason for bad rows, with the first of them."""
+
+    count: int
+    first: Reject
+    advice: str
+
+
+class Example(Place):
+    """The first cell of some kind in a field."""
+
+    field: int
+    kind: int
+    text: str
+
+
+class Findings(Document):
+    """Evidence about some records. Findings merge, in any order, into the findings of them all."""
+
+    kinds: tuple[int, ...] = ()
+    """Per field: the kinds of cell in accepted rows."""
+    numbers: tuple[int, ...] = ()
+    others: tuple[int, ...] = ()
+    """Per field: how many cells are numbers, and how many are neither numbers nor missing."""
+    examples: tuple[Example, ...] = ()
+    causes: dict[str, Cause] = {}
+    multiline_records: int = 0
+    empty_rows: int = 0
+    fatal: Reject | None = None
+    """What stopped the scan."""
+
+
+class UnitOutput(Document):
+    unit: int
+    receipt: str
+    """The path of its receipt."""
+    spans: tuple[Span, ...]
+    findings: Findings
+    shards: tuple[Shard, ...] = ()
+    samples: tuple[Shard, ...] = ()
+    rejects: tuple[File, ...] = ()
+    written_rejects: int = 0
+
+
+class Receipt(Document):
+    """A unit is done."""
+
+    output: UnitOutput
+    findings: tuple[Findings, ...]
+    """One per span, so that those after a wrong start can be left out."""
+    statistics: Statistics
+
+
+class TaskReport(Document):
+    source: str
+    outputs: tuple[UnitOutput, ...]
+
+
+class Report(Document):
+    """A part is done: its receipts, merged so that later steps read one document per worker."""
+
+    tasks: tuple[TaskReport, ...]
+
+
+class ReportedStatistics(Document):
+    """Kept beside a report, since only validation needs it."""
+
+    sources: dict[str, Statistics]
+
+
+class Correction(Document):
+    """What reconciling found for a source in which a start was guessed wrong."""
+
+    starts: Starts
+    spans: tuple[Span, ...]
+    """The true spans of the ranges in `starts`."""
+    findings: Findings
+    """Of the whole source."""
+
+
+class Settlement(Document):
+    """A build's final types, the sources that can be published, and the reports that will hold them."""
+
+    recipe: Recipe
+    sources: tuple[str, ...]
+    reports: tuple[str, ...]
+    refused: tuple[Refusal, ...]
+    notes: tuple[str, ...]
+
+
+class Proven(Document):
+    """What validation vouches for, ready to be published."""
+
+    sources: tuple[Source, ...]
+    shards: tuple[Shard, ...]
+    samples: tuple[Shard, ...]
+
+
+class RejectIndex(Document):
+    """A source's rejects: files of one `Reject` per line, and the line on which each span starts."""
+
+    files: tuple[File, ...]
+    first_lines: dict[int, int]

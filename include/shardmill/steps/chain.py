@@ -1,0 +1,60 @@
+"""A source's spans, in order, as arrays: a 5 TB source has millions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.formats.build import Table
+from shardmill.formats.receipts import Place, Span
+
+SPAN = np.dtype([(name, np.int64) for name in Span._fields])
+
+
+def packed(spans: Iterable[Span]) -> NDArray[np.void]:
+    return np.array(list(spans), np.int64).reshape(-1, len(Span._fields)).view(SPAN)[:, 0]
+
+
+@dataclass(frozen=True)
+class Chain:
+    table: Table
+    spans: NDArray[np.void]
+
+    @classmethod
+    def of(cls, table: Table, parts: Iterable[NDArray[np.void]]) -> Self:
+        spans = np.concatenate([packed(()), *parts])
+        return cls(table, spans[np.argsort(spans["start"], kind="stable")])
+
+    @property
+    def records(self) -> int:
+        return int(self.spans["records"].sum())
+
+    @property
+    def rejects(self) -> int:
+        return int(self.spans["rejects"].sum())
+
+    def extent(self) -> tuple[int, int]:
+        """The stored bytes that the spans must cover."""
+        return (0, self.table.file.bytes) if self.table.stream else (self.table.begin, self.table.end)
+
+    def first_break(self) -> tuple[int, int] | None:
+        """Where one span stops and where the next starts, at the first place where those differ."""
+        begin, end = self.extent()
+        stops, starts = np.append(begin, self.spans["stop"]), np.append(self.spans["start"], end)
+        breaks = np.flatnonzero(stops != starts)
+        return (int(stops[breaks[0]]), int(starts[breaks[0]])) if len(breaks) else None
+
+    def first_lines(self) -> dict[int, int]:
+        """The line on which each span with rejects starts."""
+        if self.table.stream:
+            return {self.table.begin: self.table.first_line}
+        lines = self.table.first_line + np.cumsum(self.spans["lines"]) - self.spans["lines"]
+        chosen = self.spans["rejects"] > 0
+        return dict(zip(self.spans["start"][chosen].tolist(), lines[chosen].tolist(), strict=True))
+
+    def where(self, place: Place) -> str:
+        earlier = 0 if self.table.stream else self.spans["lines"][self.spans["start"] < place.span].sum()
+        line = self.table.first_line + int(earlier) + place.line
+        return f"{self.table.file.uri}, byte {place.offset} (line {line})"

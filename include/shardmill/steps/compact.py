@@ -1,0 +1,69 @@
+"""Compact: merge small shards into full-sized ones, as a new version with the same rows."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardmill.catalog import versions
+from shardmill.catalog.builds import Build, leased
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.specs import parse_spec
+from shardmill.errors import ConflictError
+from shardmill.formats.manifest import AirflowRun, Manifest, Shard
+from shardmill.formats.spec import Output
+from shardmill.steps.editing import rewrite
+from shardmill.steps.writer import MEMORY_PER_OUTPUT
+
+
+def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None:
+    """None if there is nothing to merge."""
+    base = versions.resolve(folder)
+    output = parse_spec(base.spec, "The published spec").output
+    groups = [group for shards in (base.shards, base.samples) for group in _groups(base, shards, output)]
+    if not groups:
+        return None
+    with leased(folder, "compact") as holder:
+        merged = {group[0].path: _merge(holder, base, group, output) for group in groups}
+        retired = {shard.path for group in groups for shard in group}
+
+        def swapped(shards: Sequence[Shard]) -> tuple[Shard, ...]:
+            return tuple(merged.get(s.path, s) for s in shards if s.path in merged or s.path not in retired)
+
+        def change(previous: Manifest | None) -> Manifest:
+            assert previous
+            if not retired <= {shard.path for shard in (*previous.shards, *previous.samples)}:
+                raise ConflictError(
+                    f"Version {previous.version} replaced shards that were being compacted. Run again."
+                )
+            stamp = versions.stamp(previous, "compact") | {"airflow_run": run}
+            return previous.but(**stamp, shards=swapped(previous.shards), samples=swapped(previous.samples))
+
+        return versions.commit(folder, change)
+
+
+def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output) -> Shard:
+    holder.renew("compact")
+    return rewrite(holder, manifest, group, seed=output.seed if output.shuffle else None)
+
+
+def _groups(manifest: Manifest, shards: Sequence[Shard], output: Output) -> Iterator[list[Shard]]:
+    """Shards under half the full size. Shuffled ones meet at random, and others only their neighbours."""
+
+    def weight(shard: Shard) -> float:
+        in_memory = 9 * shard.rows * len(manifest.columns)
+        return max(shard.plain_bytes or shard.bytes, in_memory / MEMORY_PER_OUTPUT) / output.shard_size
+
+    for split in manifest.splitting.splits:
+        own = [shard for shard in shards if shard.split == split]
+        if output.shuffle:
+            own = [shard for shard in own if weight(shard) < 0.5]
+            own = [own[index] for index in np.random.default_rng(output.seed).permutation(len(own))]
+        groups: list[list[Shard]] = []
+        room = 0.0
+        for shard in own:
+            if weight(shard) > room or weight(shard) >= 0.5:
+                groups.append([])
+                room = 1.0 if weight(shard) < 0.5 else 0.0
+            groups[-1].append(shard)
+            room -= weight(shard)
+        yield from (group for group in groups if len(group) > 1)

@@ -1,0 +1,45 @@
+"""What a plan would cost."""
+
+from dataclasses import dataclass
+
+from shardmill.steps.plan import Draft
+
+# CPU nanoseconds with the default settings, fitted to the conversion table in docs/benchmarks.md.
+_PER_CELL, _PER_BYTE = 45, 3.0
+_PER_REQUEST, _PER_WORKER = 10**6, 2 * 10**9
+_USUAL_GZIP_RATIO = 4
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: int
+    output_bytes: int
+    shards: int
+    reads: int
+    writes: int
+    cpu_seconds: float
+    caveats: tuple[str, ...]
+
+
+def estimate(draft: Draft) -> Estimate:
+    plan, recipe = draft.plan, draft.plan.recipe
+    rows = text = output = cells = shards = 0.0
+    for cut, survey in zip(plan.cuts, draft.surveys, strict=True):
+        size = cut.table.file.bytes * (_USUAL_GZIP_RATIO if cut.table.stream == "gzip" else 1)
+        records = (size - cut.table.begin) / survey.record.source
+        rows, text, cells = rows + records, text + size, cells + records * len(cut.table.names)
+        output += records * survey.record.output
+        shards += max(
+            cut.units,
+            cut.table.stream is not None and records * survey.record.output / recipe.output.shard_size,
+        )
+    shards *= len(recipe.splitting.splits) * (2 if recipe.sample else 1)
+    units = sum(cut.units for cut in plan.cuts)
+    reads = sum(cut.ranges for cut in plan.cuts) + units + 8 * plan.workers
+    writes = round(shards) + units + 4 * plan.workers
+    cpu = cells * _PER_CELL + text * _PER_BYTE + (reads + writes) * _PER_REQUEST + plan.workers * _PER_WORKER
+    gzipped = any(cut.table.stream == "gzip" for cut in plan.cuts)
+    caveats = (
+        f"these figures assume that gzip files unpack to {_USUAL_GZIP_RATIO} times their size.",
+    ) * gzipped
+    return Estimate(round(rows), round(output), round(shards), reads, writes, cpu / 1e9, caveats)

@@ -1,0 +1,52 @@
+"""Merging findings."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from shardmill.formats.receipts import Cause, Example, Findings, Reject
+
+
+class Evidence:
+    """The findings of any number of ranges, added in any order."""
+
+    def __init__(self, parts: Iterable[Findings] = ()) -> None:
+        self._totals: np.ndarray | None = None
+        self._examples: dict[tuple[int, int], Example] = {}
+        self._causes: dict[str, Cause] = {}
+        self._fatal: Reject | None = None
+        self._multiline = self._empty = 0
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: Findings) -> None:
+        totals = np.array([part.kinds, part.numbers, part.others], np.int64)
+        if self._totals is None or not self._totals.size:
+            self._totals = totals
+        elif totals.size:
+            self._totals[0] |= totals[0]
+            self._totals[1:] += totals[1:]
+        for example in part.examples:
+            if example.offset < self._examples.setdefault((example.field, example.kind), example).offset:
+                self._examples[example.field, example.kind] = example
+        for name, cause in part.causes.items():
+            known = self._causes.get(name, cause.but(count=0))
+            earlier = min(known, cause, key=lambda one: one.first.offset)
+            self._causes[name] = earlier.but(count=known.count + cause.count)
+        if part.fatal and (not self._fatal or part.fatal.offset < self._fatal.offset):
+            self._fatal = part.fatal
+        self._multiline += part.multiline_records
+        self._empty += part.empty_rows
+
+    def findings(self) -> Findings:
+        kinds, numbers, others = ((), (), ()) if self._totals is None else map(tuple, self._totals.tolist())
+        return Findings(
+            kinds=kinds,
+            numbers=numbers,
+            others=others,
+            examples=tuple(self._examples.values()),
+            causes=self._causes,
+            multiline_records=self._multiline,
+            empty_rows=self._empty,
+            fatal=self._fatal,
+        )

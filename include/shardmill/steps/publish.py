@@ -1,0 +1,204 @@
+"""Publish: commit a proven build as the next version, on top of whatever is newest by then."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from shardmill.catalog import refusals, versions
+from shardmill.catalog.builds import Build, all_builds
+from shardmill.catalog.specs import parse_spec
+from shardmill.errors import ConflictError, GateError, ProofError
+from shardmill.formats.build import Refusal, fingerprint
+from shardmill.formats.gates import GateResult
+from shardmill.formats.manifest import AirflowRun, Manifest, Source
+from shardmill.formats.receipts import Proven, Settlement
+from shardmill.formats.statistics import Statistics
+from shardmill.stats.gates import evaluate
+from shardmill.steps.editing import merged_statistics, store_statistics, without_sources
+from shardmill.steps.plan import refusal_error
+from shardmill.steps.schema import published_columns
+from shardmill.steps.settle import SETTLEMENT
+from shardmill.steps.validate import PROOF
+
+_MOST_NOTES = 200
+
+
+@dataclass(frozen=True)
+class Outcome:
+    manifest: Manifest | None = None
+    """None if nothing was published."""
+    uri: str | None = None
+    """Of that manifest."""
+    refused: tuple[Refusal, ...] = ()
+
+    def check(self) -> None:
+        """Raise if a source was refused, though the others may be published."""
+        if self.refused:
+            raise refusal_error(self.refused)
+
+
+def publish(build: Build, *, approve: bool = False, run: AirflowRun | None = None) -> Outcome:
+    """`approve` publishes past a gate that blocks. Called again after its commit, it gives the same version."""
+    folder = build.folder
+    with build.step("publish"):
+        proven = folder.find(build.path(PROOF), Proven)
+        if proven is None:
+            raise ProofError(f"{build.uri} has not passed validation. Convert again.")
+        settlement = folder.get(build.path(SETTLEMENT), Settlement)
+        commit = _Commit(build, settlement, proven, approve, run)
+        manifest = versions.commit(folder, commit.on_top_of) or commit.earlier
+        refusals.forget(folder, (source.uri for source in proven.sources))
+    build.renew("publish", "done")
+    if build.plan.spec.get("gates"):
+        _release_superseded(build)
+    return Outcome(
+        manifest, manifest and folder / versions.version_path(manifest.version), settlement.refused
+    )
+
+
+class _Commit:
+    def __init__(
+        self, build: Build, settlement: Settlement, proven: Proven, approve: bool, run: AirflowRun | None
+    ) -> None:
+        self._build, self._plan, self._proven = build, build.plan, proven
+        self._settlement, self._approve, self._run = settlement, approve, run
+        self._spec, recipe = parse_spec(build.plan.spec), settlement.recipe
+        self._shape: dict[str, Any] = {
+            "layout": recipe.output.layout,
+            "compression": recipe.output.compression,
+            "columns": published_columns(recipe),
+            "vectors": recipe.vectors,
+            "splitting": recipe.splitting,
+            "spec": build.plan.spec,
+        }
+        self.earlier: Manifest | None = None
+        """The version that an earlier run of this build committed."""
+
+    def on_top_of(self, previous: Manifest | None) -> Manifest | None:
+        new, stamp = (
+            self._proven.sources,
+            versions.stamp(previous, "rebuild" if self._plan.rebuild else "convert"),
+        )
+        if previous and previous.version != self._plan.base:
+            if earlier := versions.made_by(self._build.folder, self._build.id, self._plan.base, previous):
+                self.earlier = earlier
+                return None
+            new = self._rebased(previous)
+            if not new and self._proven.sources:
+                return None
+        kept = (
+            self._kept(previous, new) if previous else Manifest(**stamp, **self._shape, sources=(), shards=())
+        )
+        keys, taken = {source.key for source in new}, {(source.uri, source.generation) for source in new}
+        notes = (*self._settlement.notes, *_duplicates(kept.sources, new))
+        manifest = kept.but(
+            **stamp
+            | self._shape
+            | {"build": self._build.id, "airflow_run": self._run, "notes": _abridged(notes)},
+            sources=(*kept.sources, *(source.but(added_in=stamp["version"]) for source in new)),
+            shards=(
+                *kept.shards,
+                *(shard for shard in self._proven.shards if keys.issuperset(shard.sources)),
+            ),
+            samples=(
+                *kept.samples,
+                *(shard for shard in self._proven.samples if keys.issuperset(shard.sources)),
+            ),
+            source_columns=next(
+                (
+                    c.table.names
+                    for c in reversed(self._plan.cuts)
+                    if c.table.names and c.table.file.id in keys
+                ),
+                kept.source_columns,
+            ),
+            excluded=tuple(one for one in kept.excluded if (one.uri, one.generation) not in taken),
+        )
+        return self._gated(manifest, previous, kept, new)
+
+    def _rebased(self, winner: Manifest) -> tuple[Source, ...]:
+        """The sources that are still to be added. Raises if the winner changed what the plan relied on."""
+        base = versions.find(self._build.folder, self._plan.base)
+        before = {source.key for source in base.sources} if base else set()
+        fresh = {source.uri: source.key for source in winner.sources if source.key not in before}
+        excluded = {(e.uri, e.generation) for e in set(winner.excluded) - set(base.excluded if base else ())}
+        ours = self._proven.sources
+        whole = self._plan.rebuild or self._spec.mode == "replace"
+        conflicts = {
+            "the columns or the spec": _comparable(dict(winner))
+            not in (_comparable(self._shape), base and _comparable(dict(base))),
+            "the sources": whole and {source.key for source in winner.sources} != before,
+            "another generation of a source": any(
+                fresh.get(source.uri, source.key) != source.key for source in ours
+            ),
+            "the excluded files": any((source.uri, source.generation) in excluded for source in ours),
+        }
+        for what, changed in conflicts.items():
+            if changed:
+                self._build.renew("publish", "failed", f"Overtaken by version {winner.version}.")
+                raise ConflictError(f"Version {winner.version} changed {what} during this build. Run again.")
+        return tuple(source for source in ours if source.uri not in fresh)
+
+    def _kept(self, previous: Manifest, new: Sequence[Source]) -> Manifest:
+        if self._plan.rebuild:
+            return previous.but(sources=(), shards=(), samples=(), statistics=None)
+        replaced = {source.uri for source in new}
+        leaving = {source.key for source in previous.sources if source.uri in replaced}.union(
+            self._plan.dropped
+        )
+        return without_sources(self._build, previous, leaving)
+
+    def _gated(
+        self, manifest: Manifest, previous: Manifest | None, kept: Manifest, new: Sequence[Source]
+    ) -> Manifest:
+        folder = self._build.folder
+        uploads = merged_statistics(folder, new)
+        published = previous and previous.statistics and folder.read_document(previous.statistics, Statistics)
+        results: tuple[GateResult, ...] = evaluate(
+            self._spec.gates,
+            columns=manifest.columns,
+            rows=manifest.rows,
+            previous_rows=previous.rows if previous else None,
+            new=uploads,
+            published=published or None,
+        )
+        blocking = [result.message for result in results if result.blocks]
+        if blocking and not self._approve:
+            raise GateError(
+                "\n".join(
+                    [
+                        *blocking,
+                        f"Nothing was published. To publish it all the same: shardmill approve {folder.uri}",
+                    ]
+                )
+            )
+        statistics = store_statistics(self._build, kept, uploads) if self._spec.statistics else None
+        return manifest.but(gates=results, approved=bool(blocking), statistics=statistics)
+
+
+def _comparable(fields: dict[str, Any]) -> list[Any]:
+    return [
+        fingerprint(fields["spec"]),
+        *(fields[name] for name in ("layout", "compression", "columns", "vectors", "splitting")),
+    ]
+
+
+def _duplicates(kept: Sequence[Source], new: Sequence[Source]) -> Iterator[str]:
+    seen = {(source.bytes, source.crc32c): source.uri for source in kept}
+    for source in new:
+        twin = seen.setdefault((source.bytes, source.crc32c), source.uri)
+        if twin != source.uri and source.rows:
+            yield f"{source.uri} has the same size and checksum as {twin}: its rows may be duplicates."
+
+
+def _abridged(notes: tuple[str, ...]) -> tuple[str, ...]:
+    extra = len(notes) - _MOST_NOTES
+    return (*notes[:_MOST_NOTES], f"… and {extra:,} more notes.") if extra > 0 else notes
+
+
+def _release_superseded(build: Build) -> None:
+    """A blocked build is over once another has published each of its files."""
+    uris = {cut.table.file.uri for cut in build.plan.cuts}
+    for other, lease in all_builds(build.folder):
+        if lease.state == "blocked" and uris.issuperset(cut.table.file.uri for cut in other.plan.cuts):
+            other.renew("publish", "done", "Superseded.")

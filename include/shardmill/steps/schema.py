@@ -1,0 +1,197 @@
+"""A build's recipe, from the spec, the sources' columns and what is already published."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.csv.reasons import a_type, quoted
+from shardmill.csv.transforms import needs_text
+from shardmill.errors import SchemaError, SpecError
+from shardmill.formats.build import Field, Recipe
+from shardmill.formats.columns import (
+    NUMBER_TYPES,
+    Column,
+    ColumnSpec,
+    ColumnType,
+    Scalar,
+    element_type,
+    microseconds,
+)
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.spec import Spec
+from shardmill.formats.splits import Period, Splitting
+from shardmill.steps.shaping import Names
+
+REBUILD = "Convert with --rebuild to make a new version from all sources."
+
+
+class Schema:
+    """`published` is None where nothing binds: before the first row, and in a rebuild."""
+
+    def __init__(self, spec: Spec, published: Manifest | None) -> None:
+        self.spec, self.published = spec, published
+        self._columns = {column.name: column for column in published.columns} if published else {}
+        self.published_spec = parse_spec(published.spec, "The published spec") if published else spec
+
+    def recipe(self, stored: Sequence[str], available: Sequence[str]) -> Recipe:
+        """For the published columns and then `stored`. Inferred types are left unbound."""
+        spec = self.spec
+        names = Names(list(dict.fromkeys((*self._columns, *stored))), spec)
+        everything = Names(list(dict.fromkeys((*available, *names.all))), spec)
+        vectors = self._vectors(names, everything)
+        splitting = self._splitting(names, everything)
+        implied: dict[str, ColumnType] = {
+            member: "float32" for members in vectors.values() for member in members
+        }
+        if isinstance(next(iter(spec.splits.values())), Period):
+            implied |= dict.fromkeys(splitting.key, "timestamp")
+        rules, kept = everything.rules(spec.columns), set(names.all)
+        fields = [
+            self._field(name, rules.get(name, ColumnSpec()), implied.get(name), stored=name in kept)
+            for name in dict.fromkeys((*names.all, *splitting.key))
+        ]
+        return Recipe(
+            fields=tuple(fields),
+            vectors=vectors,
+            splitting=splitting,
+            sample=spec.sample,
+            output=spec.output,
+            statistics=spec.statistics,
+            record_limit=spec.limits.record_size,
+        )
+
+    def check_columns(self, stored: Sequence[str], expected: Sequence[str], available: Sequence[str]) -> None:
+        """Refuse a source whose columns are not the dataset's. The message goes on from its name."""
+        own, wanted, allow = set(stored), set(expected), self.spec.allow
+        new = [] if allow.new_columns else [name for name in stored if name not in wanted]
+        absent = [] if allow.absent_columns else [name for name in expected if name not in own]
+        keys = Names(available, self.spec)
+        if lacking := [key for key in self.spec.split_by if not keys.pick([key]) and key not in wanted]:
+            raise SchemaError(f"it has no column {_some(lacking)}, which split_by needs.")
+        if new or absent:
+            faults = [f"has the new column {_some(new)}"] * bool(new) + [
+                f"lacks the column {_some(absent)}"
+            ] * bool(absent)
+            settings = ["allow.new_columns"] * bool(new) + ["allow.absent_columns"] * bool(absent)
+            raise SchemaError(
+                f"it {' and '.join(faults)}. Set {' and '.join(settings)} to take it with missing values. "
+                f"If select, drop or rename changed: {REBUILD}"
+            )
+
+    def check_serves(self, recipe: Recipe) -> None:
+        """Refuse a spec under which new shards would not be like the published ones."""
+        if not (published := self.published):
+            return
+        before = Names(list(self._columns), self.published_spec).rules(self.published_spec.columns)
+        changes: dict[str, tuple[Any, Any]] = {
+            "output.layout": (published.layout, recipe.output.layout),
+            "output.compression": (published.compression, recipe.output.compression),
+            "vectors": (published.vectors, recipe.vectors),
+            "splits": (published.splitting.splits, recipe.splitting.splits),
+            "split_by": (published.splitting.key, recipe.splitting.key),
+            "sample": (self.published_spec.sample, recipe.sample),
+        }
+        for field in recipe.fields:
+            column = self._columns.get(field.column.name)
+            if column and column.bound:
+                old, new, setting = (
+                    before.get(column.name, ColumnSpec()),
+                    field.rule,
+                    f"columns.{column.name}",
+                )
+                grown = (
+                    isinstance(old.labels, dict)
+                    and isinstance(new.labels, dict)
+                    and old.labels.items() <= new.labels.items()
+                )
+                changes[f"{setting}.type"] = (column.type, field.column.type)
+                changes[f"{setting}.length"] = (column.length, field.column.length)
+                changes[f"{setting}.labels"] = (old.labels, old.labels if grown else new.labels)
+                changes[f"{setting}.scale and offset"] = ((old.scale, old.offset), (new.scale, new.offset))
+        for setting, (old_value, new_value) in changes.items():
+            if old_value != new_value:
+                raise SpecError(
+                    f"{setting} changed from {str(old_value)[:80]} to {str(new_value)[:80]}, "
+                    f"which the published shards cannot serve. {REBUILD}"
+                )
+
+    def _field(self, name: str, rule: ColumnSpec, implied: ColumnType | None, *, stored: bool) -> Field:
+        declared, published = rule.declared_type, self._columns.get(name)
+        if (
+            implied
+            and declared not in (None, implied)
+            and not (implied == "float32" and declared in NUMBER_TYPES)
+        ):
+            need = "a vector holds numbers" if implied == "float32" else "splits by time need a timestamp"
+            raise SpecError(f"columns.{name} is {a_type(declared or '')}, but {need}.")
+        type_ = implied or declared or (None if stored else "string")
+        if type_:
+            format_ = rule.format or (published.format if published and type_ == "timestamp" else None)
+            column = Column(name=name, type=type_, format=format_, length=rule.length)
+            return Field(column=column, rule=rule, binding="declared", stored=stored)
+        if published and published.bound:
+            field = Field(column=published, rule=rule, binding="published")
+            return field.but(binding="declared") if needs_text(field) else field
+        return Field(column=Column(name=name, type="string", bound=False), rule=rule)
+
+    def _vectors(self, stored: Names, everything: Names) -> dict[str, tuple[str, ...]]:
+        kept, vectors = set(stored.all), {}
+        owners: dict[str, str] = {}
+        for name, selectors in self.spec.vectors.items():
+            members = tuple(member for member in everything.pick(selectors) if member in kept)
+            published = self.published.vectors.get(name, ()) if self.published else ()
+            # A glob follows the source's order, which a later upload need not keep.
+            same = set(members) == set(published) and self.published_spec.vectors.get(name) == selectors
+            vectors[name] = published if same else members
+            if name in kept or not members:
+                problem = (
+                    "has the name of a column" if name in kept else "fits no column that select and drop keep"
+                )
+                raise SpecError(f"vectors.{name} {problem}.")
+            for member in members:
+                if owners.setdefault(member, name) != name:
+                    raise SpecError(
+                        f"The column {quoted(member)} is in two vectors, {owners[member]} and {name}."
+                    )
+        return vectors
+
+    def _splitting(self, stored: Names, everything: Names) -> Splitting:
+        spec = self.spec
+        if list(spec.splits.values()) == [1.0]:
+            return Splitting(splits=spec.splits)
+        key = everything.pick(spec.split_by) or spec.split_by or stored.all
+        if (
+            self.published
+            and self.published.splitting.key
+            and not (spec.split_by or self.published_spec.split_by)
+        ):
+            key = self.published.splitting.key
+        return Splitting(splits=spec.splits, key=tuple(sorted(key)))
+
+
+def published_columns(recipe: Recipe) -> tuple[Column, ...]:
+    """The recipe's columns with their defaults, which only readers use."""
+    return tuple(field.column.but(default=_default(field)) for field in recipe.fields if field.stored)
+
+
+_PYTHON_TYPES = {"int64": int, "float32": float, "float64": float, "bool": bool, "timestamp": datetime}
+
+
+def _default(field: Field) -> Scalar | None:
+    default, type_ = field.rule.default, element_type(field.column.type)
+    if default is None or type_ == "string":
+        return None if default is None else str(default)
+    try:
+        value: Scalar | datetime = TypeAdapter(_PYTHON_TYPES[type_]).validate_python(default)
+        return microseconds(value) if isinstance(value, datetime) else value
+    except ValidationError:
+        raise SpecError(
+            f"columns.{field.column.name}.default: {quoted(str(default))} is not {a_type(type_)}."
+        ) from None
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

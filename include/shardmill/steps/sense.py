@@ -1,0 +1,129 @@
+"""Sense: compare the listing with the newest version. The listing is the truth."""
+
+from dataclasses import dataclass, replace
+
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.refusals import refusals
+from shardmill.errors import DataError, SpecError, UsageError
+from shardmill.formats.build import fingerprint
+from shardmill.formats.manifest import Manifest, Source
+from shardmill.formats.runners import Runner
+from shardmill.formats.sources import SourceFile
+from shardmill.formats.spec import Spec
+from shardmill.steps.listing import finished, matching
+from shardmill.storage import Entry, absolute, overlapped, store_for
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of one build, beyond its spec. None of it is kept for the next."""
+
+    named: tuple[str, ...] = ()
+    """Sources to take at once, in place of the spec's: with no quiet period, and even if refused before."""
+    rebuild: bool = False
+    """Convert the published sources again, into one version that owes nothing to the old shards."""
+    drop_missing: bool = False
+    """Let a rebuild leave out the sources that are gone."""
+    retake: bool = False
+    """Take files that were removed or rolled back."""
+    range_size: int | None = None
+    workers: int | None = None
+    runner: Runner | None = None
+    """In place of the spec's."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    new: tuple[SourceFile, ...] = ()
+    gone: tuple[Source, ...] = ()
+    """Published sources to leave out. One that was overwritten is not here: its successor replaces it."""
+    held_back: tuple[str, ...] = ()
+    """Files that are left alone because they were removed or rolled back."""
+    unfinished: tuple[str, ...] = ()
+    """Files that may still be being written."""
+
+    def __bool__(self) -> bool:
+        return bool(self.new or self.gone)
+
+
+def destination(spec: Spec) -> Folder:
+    if spec.destination is None:
+        raise SpecError("The spec has no destination.")
+    return Folder(spec.destination)
+
+
+def sense(spec: Spec) -> Changes:
+    folder = destination(spec)
+    published = versions.latest(folder)
+    versions.mend_latest(folder, published)
+    return changes(spec, Request(), published)
+
+
+def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
+    listed = _listed(spec, request)
+    sources = published.sources if published else ()
+    taken = {(source.uri, source.generation) for source in sources}
+    excluded = (
+        {(e.uri, e.generation) for e in published.excluded} if published and not request.retake else set()
+    )
+    held_back = tuple(entry.uri for entry in listed if (entry.uri, entry.generation) in excluded)
+    known = taken | excluded
+    unseen = [entry for entry in listed if (entry.uri, entry.generation) not in known]
+    complete = unseen if request.named else finished(unseen, spec.sense)
+    ready = complete if request.named or request.rebuild else _not_refused(spec, complete)
+    gone: tuple[Source, ...] = ()
+    if spec.mode == "replace":
+        ready = ready if len(ready) == len(unseen) else []
+        # An empty listing changes nothing, and a rollback holds until there is a new upload.
+        if ready or (listed and not unseen and not held_back):
+            present = {entry.uri for entry in listed}
+            gone = tuple(source for source in sources if source.uri not in present)
+    unfinished = tuple(sorted(entry.uri for entry in set(unseen) - set(complete)))
+    found = Changes(tuple(map(_pinned, ready)), gone, held_back, unfinished)
+    return _with_published(found, sources, request) if request.rebuild else found
+
+
+def _listed(spec: Spec, request: Request) -> list[Entry]:
+    if not (request.named or spec.source or request.rebuild):
+        raise SpecError("There is no source: name one, or set source in the spec.")
+    listed: dict[str, Entry] = {}
+    for pattern in request.named or spec.source:
+        entries = matching(absolute(pattern), spec.destination and absolute(spec.destination))
+        if request.named and not entries:
+            raise UsageError(f"There is no file at {pattern}.")
+        listed.update((entry.uri, entry) for entry in entries)
+    return list(listed.values())
+
+
+def _not_refused(spec: Spec, ready: list[Entry]) -> list[Entry]:
+    if not ready:
+        return ready
+    current = fingerprint(spec.recorded())
+    refused = {(r.uri, r.generation) for r in refusals(destination(spec)) if r.spec == current}
+    return [entry for entry in ready if (entry.uri, entry.generation) not in refused]
+
+
+def _pinned(entry: Entry) -> SourceFile:
+    return SourceFile(uri=entry.uri, generation=entry.generation, bytes=entry.size, crc32c=entry.crc32c)
+
+
+def _with_published(found: Changes, sources: tuple[Source, ...], request: Request) -> Changes:
+    superseded = {file.uri for file in (*found.new, *found.gone)}
+    kept = [source for source in sources if source.uri not in superseded]
+    entries = overlapped(lambda source: store_for(source.uri).stat(source.uri), kept, 8)
+    intact, missing = [], []
+    for source, entry in zip(kept, entries, strict=True):
+        if entry and entry.generation == source.generation:
+            intact.append(_pinned(entry))
+        else:
+            missing.append(source)
+    if missing and not request.drop_missing:
+        names = "".join(f"\n  {source.uri}" for source in missing)
+        raise DataError(
+            f"A rebuild needs every source, and these are gone or have changed:{names}\n"
+            "Name a changed one to take it as it is now, or leave them out with --drop-missing."
+        )
+    if missing and not (intact or found.new):
+        raise DataError("Every source is gone, so a rebuild would leave no rows.")
+    return replace(found, new=(*intact, *found.new), gone=(*found.gone, *missing))

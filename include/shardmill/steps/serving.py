@@ -1,0 +1,76 @@
+"""CSV text in memory, read as a dataset's sources were."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.csv import kinds
+from shardmill.csv.header import unique_names
+from shardmill.csv.reader import RowReader
+from shardmill.csv.reasons import a_type, explain, quoted
+from shardmill.csv.scanner import LINE, WIDTH, Scanner, Syntax
+from shardmill.errors import DataError
+from shardmill.formats.build import Recipe, Table
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.sources import Dialect, SourceFile
+from shardmill.formats.splits import Splitting
+from shardmill.steps.schema import Schema
+from shardmill.table.rows import Rows, text_at
+
+
+def parse_text(manifest: Manifest, text: str | bytes, columns: Sequence[int]) -> Rows:
+    """The text has a header if its first line names the columns. Without one, it has the last source's cells."""
+    data = (text.encode() if isinstance(text, str) else text).removeprefix("\ufeff".encode())
+    dialect = next((source.dialect for source in reversed(manifest.sources) if source.rows), Dialect())
+    dialect = dialect.but(encoding="utf-8") if isinstance(text, str) else dialect
+    schema = Schema(parse_spec(manifest.spec, "The published spec"), manifest)
+    names, start = _names(data, dialect, manifest, schema)
+    everything = schema.recipe((), names)
+    fields = tuple(everything.fields[column] for column in columns)
+    if absent := [
+        f.column.name for f in fields if f.column.name not in names and not schema.spec.allow.absent_columns
+    ]:
+        raise DataError(f"The text has no column {', '.join(map(quoted, absent))}.")
+    table = Table(file=SourceFile(uri="", generation="", bytes=len(data)), dialect=dialect, names=names)
+    return _read(data, start, table, everything.but(fields=fields, splitting=Splitting()))
+
+
+def _names(data: bytes, dialect: Dialect, manifest: Manifest, schema: Schema) -> tuple[tuple[str, ...], int]:
+    first = Scanner(data, Syntax.of(dialect, 0), final=True).next(most=1)
+    width = int(first.records[0, WIDTH]) if len(first.records) else 0
+    block = Scanner(data, Syntax.of(dialect, width), final=True).next(most=1)
+    cells = [
+        text_at(block.text, cell).decode(errors="replace").strip() for cell in block.cells.ravel().tolist()
+    ]
+    names = tuple(schema.spec.rename.get(name, name) for name in unique_names(cells))
+    known = {column.name for column in manifest.columns}
+    if 2 * sum(name in known for name, cell in zip(names, cells, strict=True) if cell) >= max(
+        1, min(width, len(known))
+    ):
+        return names, block.stop
+    return manifest.source_columns, 0
+
+
+def _read(data: bytes, start: int, table: Table, recipe: Recipe) -> Rows:
+    reader = RowReader(table, recipe)
+    block = Scanner(data, reader.syntax, final=True, start=start).next(
+        most=data.count(b"\n") + data.count(b"\r") + 1
+    )
+    parsed = reader.read(block)
+
+    def where(record: int) -> str:
+        return f"Line {block.records[record, LINE] + 1 + bool(start)}"
+
+    for record in np.flatnonzero(parsed.faults)[:1].tolist():
+        raise DataError(f"{where(record)}: {explain(reader, parsed, record).reason}.")
+    misfits = parsed.kinds & np.array(
+        [kinds.impossible(f.column) * (f.binding == "published") for f in recipe.fields]
+    )
+    for record, field in np.argwhere(misfits)[:1].tolist():
+        column = recipe.fields[field].column
+        value = quoted(parsed.cell(record, field))
+        raise DataError(
+            f"{where(record)}: column {quoted(column.name)}: {value} is not {a_type(column.type)}."
+        )
+    return parsed.rows

@@ -1,0 +1,109 @@
+"""Settle: from proven evidence, refuse what cannot be published, fix the types, and plan the repair."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from shardmill.catalog.builds import Build
+from shardmill.catalog.specs import parse_spec
+from shardmill.errors import DataError, ProofError
+from shardmill.formats.build import Cut, Part, Plan, Recipe, Refusal, Starts
+from shardmill.formats.receipts import Correction, Findings, Settlement
+from shardmill.steps.chain import Chain, packed
+from shardmill.steps.dealing import deal, store_parts
+from shardmill.steps.evidence import Evidence
+from shardmill.steps.plan import give_up_if_spoiled
+from shardmill.steps.reconcile import correction_path
+from shardmill.steps.reports import Reported, gather
+from shardmill.steps.schema import published_columns
+from shardmill.steps.survey import typed
+from shardmill.steps.verdicts import judge, remarks, rounding
+
+SETTLEMENT = "settlement.json"
+
+
+@dataclass(frozen=True)
+class _Source:
+    chain: Chain
+    findings: Findings
+    starts: Starts
+
+
+def settle(build: Build) -> None:
+    with build.step("settle"):
+        plan = build.plan
+        first_parts = deal(plan, plan.recipe)
+        accepted, refused = _judge_all(plan, _proven_sources(build, first_parts))
+        give_up_if_spoiled(build.folder, plan, refused, len(accepted))
+        seen = Evidence(source.findings for source in accepted.values()).findings().kinds
+        seen = seen or (0,) * len(plan.recipe.fields)
+        recipe = typed(plan.recipe, seen)
+        notes = [note for s in accepted.values() for note in remarks(s.chain, s.findings, recipe.fields)]
+        notes += rounding(recipe.fields, seen, recipe.vectors)
+        recipe = _without_orphans(recipe, plan, accepted)
+        published_columns(recipe)  # fails now if a default does not suit a settled type
+        parts = list(_final_parts(plan, first_parts, recipe, accepted))
+        names, finished = [part.digest() for part in parts], {part.digest() for part in first_parts}
+        store_parts(
+            build, "repair", [part for part, name in zip(parts, names, strict=True) if name not in finished]
+        )
+        settlement = Settlement(
+            recipe=recipe,
+            sources=tuple(accepted),
+            reports=tuple(names),
+            refused=(*plan.refused, *refused),
+            notes=(*plan.notes, *notes),
+        )
+        build.folder.create(build.path(SETTLEMENT), settlement)
+
+
+def _proven_sources(build: Build, parts: list[Part]) -> Iterator[_Source]:
+    reported = gather(build, [part.digest() for part in parts])
+    corrected = build.folder.list(build.path("corrections/"))
+    for cut in build.plan.cuts:
+        path, source = correction_path(build, cut), reported[cut.table.file.id]
+        if path in corrected:
+            proven = _corrected(cut, source, build.folder.get(path, Correction))
+        else:
+            proven = _Source(source.chain(cut.table), source.evidence.findings(), {})
+        if proven.chain.first_break() and not proven.findings.fatal:
+            raise ProofError(f"The starts of the ranges of {cut.table.file.uri} are not proven.")
+        yield proven
+
+
+def _corrected(cut: Cut, source: Reported, correction: Correction) -> _Source:
+    guessed = source.chain(cut.table).spans
+    wrong = np.isin((guessed["start"] - cut.table.begin) // cut.range_size, list(correction.starts))
+    chain = Chain.of(cut.table, [guessed[~wrong], packed(correction.spans)])
+    return _Source(chain, correction.findings, correction.starts)
+
+
+def _judge_all(plan: Plan, sources: Iterator[_Source]) -> tuple[dict[str, _Source], list[Refusal]]:
+    budget, accepted, refused = parse_spec(plan.spec).bad_rows, {}, []
+    for source in sources:
+        file = source.chain.table.file
+        try:
+            judge(source.chain, source.findings, plan.recipe.fields, budget, whole=True)
+            accepted[file.id] = source
+        except DataError as error:
+            refused.append(Refusal.of(file, plan.spec, str(error)))
+    return accepted, refused
+
+
+def _without_orphans(recipe: Recipe, plan: Plan, accepted: dict[str, _Source]) -> Recipe:
+    """Leave out the new columns that only refused sources had."""
+    available = {name for source in accepted.values() for name in source.chain.table.available}
+    needed = available.union(plan.published_columns, recipe.splitting.key, *recipe.vectors.values())
+    return recipe.but(fields=tuple(field for field in recipe.fields if field.column.name in needed))
+
+
+def _final_parts(
+    plan: Plan, first: list[Part], recipe: Recipe, accepted: dict[str, _Source]
+) -> Iterator[Part]:
+    """Each worker's part as it should have been. Within one, receipts spare the units that were right."""
+    starts = {key: source.starts for key, source in accepted.items()}
+    for before, part in zip(first, deal(plan, recipe, starts), strict=True):
+        tasks = tuple(task for task in part.tasks if task.cut.table.file.id in accepted)
+        if tasks:
+            yield before if part == before else part.but(tasks=tasks)

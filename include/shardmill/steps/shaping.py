@@ -1,0 +1,96 @@
+"""The spec's names and globs, applied to the columns that a source has."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import filter as glob_filter
+from urllib.parse import unquote
+
+from shardmill.catalog.specs import suggestion
+from shardmill.csv.reasons import quoted
+from shardmill.errors import DataError, SpecError
+from shardmill.formats.build import Table
+from shardmill.formats.columns import ColumnSpec
+from shardmill.formats.spec import Spec
+
+Selector = int | str
+
+
+def shaped(table: Table, spec: Spec) -> Table:
+    """The table with the dataset's names, and with the columns from its path."""
+    if not table.names:
+        return table
+    folders = dict(unquote(part).split("=", 1) for part in table.file.uri.split("/")[:-1] if "=" in part)
+    for name in spec.path_columns:
+        if name not in folders:
+            raise DataError(f"its path has no folder {name}=VALUE, which path_columns asks for.")
+    names = tuple(spec.rename.get(name, name) for name in table.names)
+    constants = {
+        spec.rename.get(name, name): folders[name].replace("__HIVE_DEFAULT_PARTITION__", "")
+        for name in spec.path_columns
+    }
+    seen: set[str] = set()
+    for name in (*names, *constants):
+        if name in seen:
+            raise DataError(
+                f"it would have two columns called {quoted(name)}. Change rename or path_columns."
+            )
+        seen.add(name)
+    return table.but(names=names, constants=constants)
+
+
+class Names:
+    """Some column names, in order. A spec may call a renamed column by either of its names."""
+
+    def __init__(self, names: Sequence[str], spec: Spec) -> None:
+        self.all, self._spec, self._set = names, spec, set(names)
+
+    def pick(self, selectors: Iterable[Selector]) -> list[str]:
+        """In the selectors' order. A name beats a position or a glob that is spelled the same."""
+        return list(dict.fromkeys(name for selector in selectors for name in self._matching(selector)))
+
+    def kept(self) -> tuple[str, ...]:
+        """What `select` and `drop` leave. A column from the path is kept even if `select` omits it."""
+        spec = self._spec
+        chosen = self._set if spec.select is None else set(self.pick((*spec.select, *spec.path_columns)))
+        chosen = chosen - set(self.pick(spec.drop))
+        return tuple(name for name in self.all if name in chosen)
+
+    def rules(self, columns: dict[str, ColumnSpec]) -> dict[str, ColumnSpec]:
+        """Each column's settings: those under its own name, laid over those of the globs that it fits."""
+        rules: dict[str, ColumnSpec] = {}
+        for key in sorted(columns, key=lambda key: self._exact(key) is not None):
+            for name in self._matching(key):
+                stated = {
+                    setting: getattr(columns[key], setting) for setting in columns[key].model_fields_set
+                }
+                rules[name] = rules[name].but(**stated) if name in rules else columns[key]
+        return rules
+
+    def check_all_used(self) -> None:
+        """A selector that fits nothing is a typing mistake, and ignoring it would change the data."""
+        spec = self._spec
+        vectors = {f"vectors.{name}": members for name, members in spec.vectors.items()}
+        uses = {
+            "select": spec.select or (),
+            "drop": spec.drop,
+            "columns": spec.columns,
+            "rename": spec.rename,
+        }
+        for setting, selectors in {**uses, "split_by": spec.split_by, **vectors}.items():
+            for selector in selectors:
+                if not self._matching(selector):
+                    shown = ", ".join(map(quoted, self.all[:12])) + ", …" * (len(self.all) > 12)
+                    hint = suggestion(str(selector), list(self.all)) or f" The columns are {shown}."
+                    raise SpecError(
+                        f"{setting} names {quoted(str(selector))}, but there is no such column.{hint}"
+                    )
+
+    def _exact(self, name: str) -> str | None:
+        return next((one for one in (name, self._spec.rename.get(name)) if one in self._set), None)
+
+    def _matching(self, selector: Selector) -> list[str]:
+        if exact := self._exact(str(selector)):
+            return [exact]
+        if isinstance(selector, int):
+            return [self.all[selector - (selector > 0)]] if 0 < abs(selector) <= len(self.all) else []
+        return glob_filter(self.all, selector) if re.search(r"[*?\[]", selector) else []

@@ -1,0 +1,174 @@
+"""What samples of one source say: its columns, a first guess at their types, and how to cut it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from shardmill.csv import kinds
+from shardmill.csv.feed import PIECE
+from shardmill.csv.findings import Witness, watched_kinds
+from shardmill.csv.probe import Precedent, probe
+from shardmill.csv.reader import Parsed, RowReader
+from shardmill.csv.reasons import quoted
+from shardmill.errors import DataError
+from shardmill.formats.build import Cut, Recipe, Table
+from shardmill.formats.receipts import Findings
+from shardmill.formats.sources import SourceFile
+from shardmill.formats.spec import Output
+from shardmill.records.layouts import codec_for
+from shardmill.steps.chain import Chain, packed
+from shardmill.steps.schema import Schema
+from shardmill.steps.shaping import Names, shaped
+from shardmill.steps.verdicts import judge, over_budget
+from shardmill.steps.writer import MEMORY_PER_OUTPUT, stored_rows
+from shardmill.table.buffer import size_in_buffer
+
+RANGES_PER_UNIT = 32
+"""Evenly spaced, so a unit of a source that is sorted by label has about the source's mix of labels."""
+
+
+@dataclass(frozen=True)
+class RecordSize:
+    """The bytes of an average record: in the source, in a shard, and in a worker's memory."""
+
+    source: float = 1
+    output: float = 1
+    memory: float = 1
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that planning keeps of a source's samples."""
+
+    table: Table
+    stored: tuple[str, ...]
+    kinds: dict[str, int]
+    record: RecordSize
+    notes: tuple[str, ...]
+
+    def cut(self, output: Output, range_size: int | None) -> Cut:
+        size, record = self.table.end - self.table.begin, self.record
+        if self.table.stream or not size:
+            return Cut(
+                table=self.table, range_size=PIECE, units=int(bool(self.table.stream)), interleaved=False
+            )
+        # A unit is one shard's worth of records, unless they would not fit in memory or take too long.
+        weight = max(record.output, record.memory / MEMORY_PER_OUTPUT, record.source / 16)
+        units = math.ceil(size / record.source / max(output.shard_size / weight, 1))
+        if range_size is None:
+            spread = (
+                min(RANGES_PER_UNIT, size // (4 * units * record.source))
+                if output.shuffle and units > 1
+                else 1
+            )
+            range_size = math.ceil(size / (units * max(spread, math.ceil(size / units / PIECE))))
+        units = min(units, math.ceil(size / range_size))
+        return Cut(table=self.table, range_size=range_size, units=units, interleaved=output.shuffle)
+
+
+class Samples:
+    """The head of a source, whose start is certain, and some records from all over the rest."""
+
+    def __init__(self, file: SourceFile, schema: Schema) -> None:
+        self._schema, spec = schema, schema.spec
+        try:
+            self._probe = probe(file, spec.csv, spec.limits, _precedent(schema))
+            self.table = shaped(self._probe.table, spec)
+        except DataError as error:
+            raise DataError(f"{file.uri}: {error}") from None
+        self.stored = Names(self.table.available, spec).kept()
+
+    def survey(self) -> Survey:
+        """Raises a `DataError` if the samples already show that the source cannot be published."""
+        if not (self.stored and self._probe.head):
+            return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
+        self.judge()
+        seen = {field.column.name: kind for field, kind in zip(self.recipe.fields, self.kinds, strict=True)}
+        return Survey(self.table, self.stored, seen, self._record_size(), self.notes)
+
+    def judge(self) -> None:
+        (chain, findings), budget = self.head, self._schema.spec.bad_rows
+        judge(chain, findings, self.recipe.fields, budget, whole=False)
+        # A share of bad rows is known only at the end, but nobody waits for that if most samples are bad.
+        allowed = budget.allowed(chain.records)
+        mostly_bad = all(2 * np.count_nonzero(parsed.faults) > len(parsed.faults) for parsed in self.parsed)
+        if mostly_bad and 2 * allowed < chain.records and chain.rejects > allowed and self._probe.samples:
+            raise DataError(over_budget(chain, findings, allowed, whole=False))
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        reader = RowReader(self.table, self._untyped)
+        seen = np.zeros(len(reader.fields), np.int64)
+        declared = np.array([field.binding == "declared" for field in reader.fields])
+        for parsed in map(reader.read, self._probe.head + self._probe.samples):
+            seen |= np.bitwise_or.reduce(parsed.kinds[parsed.faults == 0], axis=0)
+            # A declared timestamp takes its order from here; until it has one, its rows look bad.
+            seen |= np.bitwise_or.reduce(parsed.kinds, axis=0) & kinds.DATES * declared
+        return list(seen.tolist())
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return typed(self._untyped, self.kinds)
+
+    @cached_property
+    def parsed(self) -> list[Parsed]:
+        return list(map(self._reader.read, self._probe.head + self._probe.samples))
+
+    @cached_property
+    def head(self) -> tuple[Chain, Findings]:
+        witness = Witness(self._reader, self.table.begin, watched_kinds(self._reader))
+        for parsed in self.parsed[: len(self._probe.head)]:
+            witness.observe(parsed)
+            witness.advance(parsed)
+        return Chain.of(self.table, [packed([witness.span(0)])]), witness.findings()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        uri, stream = self.table.file.uri, self.table.stream
+        notes = [f"{uri}: skipped the title line {quoted(title, 100)}." for title in self._probe.titles]
+        if stream:
+            what = "gzip" if stream == "gzip" else self.table.dialect.encoding
+            notes.append(
+                f"{uri}: {what} cannot be cut into ranges, so one worker streams it, which is slower."
+            )
+        return tuple(notes)
+
+    @cached_property
+    def _untyped(self) -> Recipe:
+        return self._schema.recipe(self.stored, self.table.available)
+
+    @cached_property
+    def _reader(self) -> RowReader:
+        return RowReader(self.table, self.recipe)
+
+    def _record_size(self) -> RecordSize:
+        codec = codec_for(self.recipe.output.layout, self.recipe.columns, self.recipe.vectors)
+        spread = self.parsed[len(self._probe.head) :] or self.parsed
+        rows = [stored_rows(parsed, self.recipe) for parsed in spread]
+        count = max(1, sum(len(parsed.faults) for parsed in spread))
+        return RecordSize(
+            source=max(1, sum(parsed.block.stop - parsed.block.start for parsed in spread) / count),
+            output=sum(int(codec.sizes(some).sum()) for some in rows) / count,
+            memory=sum(map(size_in_buffer, rows)) / count,
+        )
+
+
+def typed(recipe: Recipe, seen: Sequence[int]) -> Recipe:
+    """The recipe with the types that these kinds settle on."""
+    fields = (
+        field.but(column=kinds.settled(field, kind)) for field, kind in zip(recipe.fields, seen, strict=True)
+    )
+    return recipe.but(fields=tuple(fields))
+
+
+def _precedent(schema: Schema) -> Precedent:
+    published = schema.published
+    if not published:
+        return Precedent()
+    dialect = next(source.dialect for source in reversed(published.sources) if source.rows)
+    has_floats = any(column.type.startswith("float") for column in published.columns)
+    names = (*(column.name for column in published.columns), *schema.spec.rename)
+    return Precedent(dialect, names, dialect.decimal if has_floats else None)

@@ -1,0 +1,174 @@
+"""Validate: prove, without reading the data again, that every record is in a shard or a reject file once."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from shardmill.catalog.builds import Build
+from shardmill.catalog.folder import mismatch
+from shardmill.catalog.specs import parse_spec
+from shardmill.errors import ProofError, SourceChangedError
+from shardmill.formats.base import File
+from shardmill.formats.build import Cut, Recipe
+from shardmill.formats.manifest import Source
+from shardmill.formats.receipts import Proven, RejectIndex, ReportedStatistics, Settlement
+from shardmill.formats.sources import SourceFile
+from shardmill.formats.statistics import Statistics
+from shardmill.records.crc import combine
+from shardmill.stats.merge import merge
+from shardmill.steps.chain import Chain
+from shardmill.steps.evidence import Evidence
+from shardmill.steps.reports import Reported, ReportedUnit, gather
+from shardmill.steps.settle import SETTLEMENT
+from shardmill.steps.survey import typed
+from shardmill.steps.verdicts import judge
+from shardmill.storage import overlapped, store_for
+
+PROOF = "proof.json"
+
+
+def validate(build: Build) -> None:
+    with build.step("validate"):
+        settlement = build.folder.get(build.path(SETTLEMENT), Settlement)
+        reported, accepted = gather(build, settlement.reports), set(settlement.sources)
+        cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
+        pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]
+        list(
+            overlapped(
+                _check_unchanged, [cut.table.file for cut in cuts], build.folder.store.parallel_requests
+            )
+        )
+        units = [
+            unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)
+        ]
+        _discard(build, [*_damaged(build, units), *(fault for pair in pairs for fault in _unproven(*pair))])
+        _check_evidence(build, settlement.recipe, pairs)
+        statistics = _store_statistics(build, settlement) if settlement.recipe.statistics else {}
+        proven = Proven(
+            sources=tuple(
+                _source(build, cut, source, statistics.get(cut.table.file.id)) for cut, source in pairs
+            ),
+            shards=tuple(shard for unit in units for shard in unit.output.shards),
+            samples=tuple(shard for unit in units for shard in unit.output.samples),
+        )
+        build.folder.put(build.path(PROOF), proven)
+
+
+Fault = tuple[str, Sequence[ReportedUnit]]
+"""What is wrong, and the units that must be converted again."""
+
+
+def _check_unchanged(file: SourceFile) -> None:
+    entry = store_for(file.uri).stat(file.uri)
+    if entry is None or entry.generation != file.generation:
+        raise SourceChangedError(
+            f"{file.uri} changed while it was being converted. Run again to take it as it is now."
+        )
+
+
+def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:
+    files = [
+        (unit, file)
+        for unit in units
+        for file in (*unit.output.shards, *unit.output.samples, *unit.output.rejects)
+    ]
+    entries = build.folder.entries(
+        [*(file.path for _, file in files), *(unit.output.receipt for unit in units)]
+    )
+    for unit in units:
+        if unit.output.receipt not in entries:
+            yield f"the receipt {unit.output.receipt} is missing", [unit]
+    for unit, file in files:
+        if problem := mismatch(file, entries.get(file.path)):
+            yield f"{file.path} {problem}", [unit]
+
+
+def _unproven(cut: Cut, source: Reported) -> Iterator[Fault]:
+    uri, chain = cut.table.file.uri, source.chain(cut.table)
+    if sorted(unit.output.unit for unit in source.units) != list(range(cut.units)):
+        yield f"the units of {uri} are not all reported exactly once", source.units
+    if gap := chain.first_break():
+        how = "leave a gap" if gap[0] < gap[1] else "overlap"
+        yield f"the ranges of {uri} {how} between bytes {min(gap)} and {max(gap)}", source.units
+    elif cut.table.file.crc32c not in (None, _checksum(chain)):
+        yield f"the bytes that were read from {uri} do not have its checksum", source.units
+    for unit in source.units:
+        records, rejects = int(unit.spans["records"].sum()), int(unit.spans["rejects"].sum())
+        rows = sum(shard.rows for shard in unit.output.shards)
+        if (records, rejects) != (rows + unit.output.written_rejects, unit.output.written_rejects):
+            written = f"{rows:,} rows and {unit.output.written_rejects:,} rejects"
+            yield f"unit {unit.output.unit} of {uri} has {records:,} records, but {written}", [unit]
+
+
+def _checksum(chain: Chain) -> int:
+    table, spans, (begin, end) = chain.table, chain.spans, chain.extent()
+    crcs = np.concatenate([[table.head_crc32c], spans["crc32c"], [table.foot_crc32c]])
+    return combine(crcs, np.concatenate([[begin], spans["stop"] - spans["start"], [table.file.bytes - end]]))
+
+
+def _discard(build: Build, faults: Sequence[Fault]) -> None:
+    """Forget the work that is in doubt, so that running again mends the build, and raise."""
+    if not faults:
+        return
+    build.folder.delete(build.path(PROOF))
+    units = [unit for _, doubtful in faults for unit in doubtful]
+    for path in dict.fromkeys(
+        [*(u.output.receipt for u in units), *(build.report_path(u.report) for u in units)]
+    ):
+        build.folder.delete(path)
+    more = f", and {len(faults) - 1:,} more faults" if len(faults) > 1 else ""
+    raise ProofError(f"Nothing was published: {faults[0][0]}{more}. Run again to redo the affected units.")
+
+
+def _check_evidence(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
+    """The cells in the final shards must lead to the very types that they were written as."""
+    budget, evidence = parse_spec(build.plan.spec).bad_rows, Evidence()
+    for cut, source in pairs:
+        findings = source.evidence.findings()
+        judge(source.chain(cut.table), findings, recipe.fields, budget, whole=True)
+        evidence.add(findings)
+    seen = evidence.findings().kinds
+    if seen and typed(recipe, seen) != recipe:
+        raise ProofError(
+            "Nothing was published: the shards were not written with the types that their cells need."
+        )
+
+
+def _store_statistics(build: Build, settlement: Settlement) -> dict[str, File]:
+    """A source's units are dealt to consecutive workers, so its statistics arrive together."""
+    folder, accepted = build.folder, set(settlement.sources)
+    paths = map(build.statistics_path, settlement.reports)
+    documents = overlapped(
+        lambda path: folder.get(path, ReportedStatistics), paths, min(4, folder.store.parallel_requests)
+    )
+    parts = (part for document in documents for part in document.sources.items() if part[0] in accepted)
+    merged = ((key, merge(part for _, part in group)) for key, group in groupby(parts, lambda part: part[0]))
+
+    def store(item: tuple[str, Statistics]) -> tuple[str, File]:
+        return item[0], folder.add_file("statistics", item[0], item[1].dump(), ".json")
+
+    return dict(overlapped(store, merged, folder.store.parallel_requests))
+
+
+def _source(build: Build, cut: Cut, reported: Reported, statistics: File | None) -> Source:
+    file, chain, rejects = cut.table.file, reported.chain(cut.table), None
+    if chain.rejects:
+        outputs = sorted((unit.output for unit in reported.units), key=lambda output: output.unit)
+        index = RejectIndex(
+            files=tuple(f for output in outputs for f in output.rejects), first_lines=chain.first_lines()
+        )
+        rejects = build.folder.add_file("rejects", file.id, index.dump(), ".json")
+    return Source(
+        **dict(file.but(crc32c=_checksum(chain))),
+        key=file.id,
+        rows=chain.records - chain.rejects,
+        rejected_rows=chain.rejects,
+        records=chain.records,
+        ranges=cut.ranges,
+        data_bytes=int((chain.spans["stop"] - chain.spans["start"]).sum()),
+        dialect=cut.table.dialect,
+        added_in=0,
+        rejects=rejects,
+        statistics=statistics,
+    )

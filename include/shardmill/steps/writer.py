@@ -1,0 +1,161 @@
+"""A unit's rows into shards, and its bad records into reject files."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.catalog.folder import Folder
+from shardmill.csv.findings import Witness
+from shardmill.csv.reader import Parsed
+from shardmill.formats.base import File, digest, fresh_name
+from shardmill.formats.build import Cut, Recipe
+from shardmill.formats.manifest import Shard
+from shardmill.formats.spec import MiB
+from shardmill.formats.statistics import Statistics
+from shardmill.records.layouts import codec_for
+from shardmill.records.shards import ShardFormat
+from shardmill.stats.collect import summarise
+from shardmill.table.buffer import RowBuffer
+from shardmill.table.rows import Rows
+from shardmill.table.splits import sampled
+
+R = TypeVar("R")
+
+MEMORY_PER_OUTPUT = 2
+"""A unit's rows may take this many times `shard_size` in memory while they wait to be shuffled."""
+_SLACK = 1.2
+"""Units are sized from samples, so one may run this far over before it is cut into more shards."""
+_REJECTS_PER_FILE = 16 * MiB
+
+
+def stored_rows(parsed: Parsed, recipe: Recipe) -> Rows:
+    """The good rows, without the fields that are only a split's key."""
+    rows = parsed.rows.take(parsed.faults == 0) if parsed.faults.any() else parsed.rows
+    if recipe.fields[-1].stored:
+        return rows
+    return rows.select([index for index, field in enumerate(recipe.fields) if field.stored])
+
+
+class Uploader:
+    """Writes in order, in the background. After one write fails, none of the later ones happens."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._last: Future[Any] = self._thread.submit(lambda: None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def then(self, write: Callable[[], R]) -> Future[R]:
+        earlier = self._last
+
+        def in_turn() -> R:
+            earlier.result()
+            return write()
+
+        self._last = self._thread.submit(copy_context().run, in_turn)
+        return self._last
+
+    def wait(self) -> None:
+        self._last.result()
+
+
+class Workbench:
+    """What all the units of a part share."""
+
+    def __init__(self, folder: Folder, recipe: Recipe, uploader: Uploader) -> None:
+        self.folder, self.recipe, self.uploader = folder, recipe, uploader
+        self.columns = recipe.columns
+        codec = codec_for(recipe.output.layout, self.columns, recipe.vectors)
+        self.format = ShardFormat(codec, recipe.output.compression)
+        self.memory = max(int(recipe.output.shard_size * MEMORY_PER_OUTPUT * _SLACK), 16 * MiB)
+        self.buffer = RowBuffer(tuple(column.type for column in self.columns), self.memory + 8 * MiB)
+
+
+class UnitWriter:
+    def __init__(self, bench: Workbench, cut: Cut, unit: int) -> None:
+        self._bench, self._file, output = bench, cut.table.file, bench.recipe.output
+        self._limit = int(output.shard_size * (1 if cut.table.stream else _SLACK))
+        self._random = np.random.default_rng([output.seed, unit])
+        self._sample_seed = int(digest(output.seed, self._file.uri), 16)
+        self._marks: list[NDArray[np.int64]] = []
+        """For the rows in the buffer: their sizes, their splits, and whether they are sampled."""
+        self._size = 0
+        self._reject_lines = bytearray()
+        bench.buffer.clear()
+        self.shards: list[Shard] = []
+        self.samples: list[Shard] = []
+        self.reject_files: list[File] = []
+        self.rejects = 0
+        self.statistics: list[Statistics] = []
+
+    def add(self, parsed: Parsed, witness: Witness) -> None:
+        for record in np.flatnonzero(parsed.faults).tolist():
+            self._reject_lines += witness.reject(parsed, record).dump() + b"\n"
+        if len(self._reject_lines) > _REJECTS_PER_FILE:
+            self._write_rejects()
+        rows, good, share = (
+            stored_rows(parsed, self._bench.recipe),
+            parsed.faults == 0,
+            self._bench.recipe.sample,
+        )
+        in_sample = sampled(witness.offsets(parsed)[good], share, self._sample_seed) if share else 0
+        marks = np.empty((3, len(rows)), np.int64)
+        marks[0], marks[1], marks[2] = self._bench.format.codec.sizes(rows), parsed.splits[good], in_sample
+        ends, first = np.cumsum(marks[0]), 0
+        while first < len(rows):
+            before = int(ends[first - 1]) if first else 0
+            last = int(np.searchsorted(ends, before + self._limit - self._size, "right"))
+            last = max(last, first + (not self._size))  # a row larger than a shard gets one to itself
+            if last > first:
+                self._bench.buffer.add(rows.take(slice(first, last)))
+                self._marks.append(marks[:, first:last])
+                self._size += int(ends[last - 1]) - before
+            if last < len(rows) or self._bench.buffer.size > self._bench.memory:
+                self._write_shards()
+            first = max(first, last)
+
+    def finish(self) -> None:
+        self._write_shards()
+        self._write_rejects()
+
+    def _write_shards(self) -> None:
+        if not self._marks:
+            return
+        bench, rows = self._bench, self._bench.buffer.rows
+        sizes, splits, in_sample = np.ascontiguousarray(np.hstack(self._marks))
+        order = self._random.permutation(len(rows)) if bench.recipe.output.shuffle else np.arange(len(rows))
+        bench.uploader.wait()  # so that only one unit's shards are in memory
+        for index, split in enumerate(sorted(bench.recipe.splitting.splits)):
+            chosen = order[splits[order] == index]
+            self.shards += self._write(rows, chosen, sizes, split)
+            self.samples += self._write(rows, chosen[in_sample[chosen] != 0], sizes, split)
+            if bench.recipe.statistics and len(chosen):
+                self.statistics.append(summarise(bench.columns, rows, chosen, split))
+        bench.buffer.clear()
+        self._marks, self._size = [], 0
+
+    def _write(
+        self, rows: Rows, chosen: NDArray[np.int64], sizes: NDArray[np.int64], split: str
+    ) -> list[Shard]:
+        if not len(chosen):
+            return []
+        folder, source = self._bench.folder, self._file.id
+        shard, data = self._bench.format.write(
+            rows, chosen, sizes, name=fresh_name(source), split=split, sources={source: len(chosen)}
+        )
+        self._bench.uploader.then(lambda: folder.store.create(folder / shard.path, data.data))
+        return [shard]
+
+    def _write_rejects(self) -> None:
+        if self._reject_lines:
+            lines, self._reject_lines = bytes(self._reject_lines), bytearray()
+            self.reject_files.append(self._bench.folder.add_file("rejects", self._file.id, lines, ".jsonl"))
+            self.rejects += lines.count(b"\n")
