@@ -1,3 +1,0 @@
-from tests.support.bucket import bucket
-
-__all__ = ["bucket"]
