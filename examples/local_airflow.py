@@ -165,8 +165,8 @@ class LocalAirflow:
             raise AirflowError(f"{method} {path}: {reply.status_code} {reply.text}")
         return reply.json() if reply.content else None
 
-    def wait_for_dag(self, dag_id: str) -> None:
-        self.wait(lambda: self.client().get(f"/api/v2/dags/{dag_id}").is_success, f"the DAG {dag_id}")
+    def has_dag(self, dag_id: str) -> bool:
+        return self.client().get(f"/api/v2/dags/{dag_id}").is_success
 
     def runs(self, dag_id: str) -> list[dict[str, Any]]:
         """The latest runs, oldest first."""
@@ -177,11 +177,13 @@ class LocalAirflow:
         reply = self.api("GET", f"dags/{dag_id}/dagRuns/{quote(run_id)}/taskInstances")
         return {task["task_id"]: task for task in reply["task_instances"]}
 
-    def task_log(self, dag_id: str, run_id: str, task_id: str) -> str:
+    def task_log(self, dag_id: str, run_id: str, task_id: str, logger: str = "") -> str:
         """The messages and errors of every attempt so far, the triggerer's included."""
         folder = self.home / f"logs/dag_id={dag_id}/run_id={run_id}/task_id={task_id}"
-        lines = [line for file in sorted(folder.rglob("*.log")) for line in file.read_text().splitlines()]
-        return "\n".join(map(_message, lines))
+        # What follows the last line break is still being written.
+        lines = [line for file in sorted(folder.rglob("*.log")) for line in file.read_text().split("\n")[:-1]]
+        records = [record for record in map(json.loads, lines) if record.get("logger", "").startswith(logger)]
+        return "\n".join(map(_message, records))
 
     def _answers(self) -> bool:
         try:
@@ -224,10 +226,6 @@ def free_port(preferred: int = 0) -> int:
         return listener.getsockname()[1]
 
 
-def _message(line: str) -> str:
-    try:
-        record = json.loads(line)
-    except ValueError:  # it is still being written
-        return line
+def _message(record: dict[str, Any]) -> str:
     errors = [f"{error['exc_type']}: {error['exc_value']}" for error in record.get("error_detail") or ()]
     return "\n".join([str(record["event"]), *errors])

@@ -65,6 +65,16 @@ class Airflow(LocalAirflow):
         """Write a spec, with no schedule unless one is given. Once Airflow runs, follow with `reparse`."""
         (self.specs / f"{name}.yaml").write_text(json.dumps({"schedule": None, **settings}, default=str))
 
+    def preload(self):
+        """Before starting: tasks fork with the steps already imported, which saves two seconds each."""
+        (self.plugins / "preload.py").write_text(
+            "import shardmill.airflow.datasets, shardmill.steps.pipeline"
+        )
+        self.env["AIRFLOW__CORE__LAZY_LOAD_PLUGINS"] = "false"
+
+    def wait_for_dag(self, dag_id):
+        self.wait(lambda: self.has_dag(dag_id), f"the DAG {dag_id}")
+
     def reparse(self, dag_id):
         """Parse the file of this DAG again, and wait for that."""
         self.wait_for_dag(dag_id)

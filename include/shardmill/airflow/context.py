@@ -4,9 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 
 from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError, SpecError
+from shardmill.formats.manifest import AirflowRun
+from shardmill.storage.gcs import use_client
 
 
 @contextmanager
@@ -15,19 +18,24 @@ def step_context(google_connection: str) -> Iterator[None]:
 
     The connection is looked up on first use, so a local dataset needs none.
     """
-    from shardmill.storage.gcs import use_client
-
     try:
-        with use_client(lambda: _storage_client(google_connection)):
+        with use_client(lambda: storage_client(google_connection)):
             yield
     except PermanentError as error:
         raise AirflowFailException(str(error)) from None
     except (ConflictError, ProofError, SourceChangedError) as error:
         # These condemn the build, not the upload, and only a new plan makes a new build.
-        raise AirflowFailException(f"{error}\nNothing was published. The next run plans again.") from None
+        raise AirflowFailException(f"{error}\nThe next run plans again.") from None
 
 
-def _storage_client(connection: str) -> Any:
+def this_run() -> AirflowRun:
+    """For a manifest to record."""
+    context = get_current_context()
+    return AirflowRun(dag_id=context["ti"].dag_id, run_id=context["run_id"])
+
+
+def storage_client(connection: str) -> Any:
+    """The hook supplies only credentials: its own methods cannot pin a generation."""
     from airflow.providers.google.cloud.hooks.gcs import GCSHook
 
     try:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from airflow.sdk import DAG, conf
+from airflow.sdk import DAG, Asset, conf
 from airflow.sdk.exceptions import AirflowTimetableInvalid
 
 from shardmill.catalog.specs import load_spec
@@ -71,6 +71,10 @@ def _check(spec: Spec, path: Path, earlier: Iterable[ConfiguredSpec]) -> None:
     for other in earlier:
         if other.spec and other.spec.destination == spec.destination:
             raise SpecError(f"{path}: its destination is already that of {other.path.name}.")
+    try:
+        Asset(spec.destination)
+    except ValueError as error:
+        raise SpecError(f"{path}: destination cannot name an Asset: {error}") from None
     try:
         DAG("schedule", schedule=spec.schedule, max_active_runs=1).timetable.validate()
     except AirflowTimetableInvalid:

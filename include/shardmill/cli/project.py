@@ -1,5 +1,57 @@
-"""Commands."""
+"""`shardmill init`: the few files that put shardmill into an Airflow home."""
+
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from shardmill.storage import absolute, store_for
+
 commands = typer.Typer()
+
+_FILES = {
+    "dags/shardmill_dags.py": '''\
+"""shardmill's Airflow DAGs: one for each spec in include/datasets, a form, and maintenance."""
+
+from shardmill.airflow.convert import convert_dag
+from shardmill.airflow.datasets import dataset_dags
+from shardmill.airflow.maintenance import maintenance_dag
+
+dataset_dags()
+convert_dag()
+maintenance_dag()
+''',
+    "include/datasets/example.yaml": """\
+# This file is the DAG shardmill_example. Relative paths start from this folder.
+source: ../../uploads/example/*.csv      # or gs://BUCKET/FOLDER/*.csv
+destination: ../../datasets/example      # or gs://BUCKET/FOLDER
+schedule: "*/5 * * * *"
+splits: {train: 0.9, eval: 0.1}
+""",
+    "plugins/shardmill_plugin.py": '''\
+"""Adds the Datasets page to Airflow's UI."""
+
+from shardmill.web.plugin import ShardmillPlugin
+
+__all__ = ["ShardmillPlugin"]
+''',
+    "uploads/example/.gitkeep": "",
+}
+
+
+@commands.command()
+def init(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="An Airflow home, or a folder to become one.")
+    ],
+) -> None:
+    """Write a DAG file, a spec and the Datasets page's plugin. No file is overwritten."""
+    for path, text in _FILES.items():
+        uri = absolute(folder / path)
+        existed = store_for(uri).stat(uri)
+        store_for(uri).create(uri, text.encode())
+        typer.echo(f"{'Kept ' if existed else 'Wrote'} {folder / path}")
+    typer.echo(
+        f"\nWith shardmill[airflow] installed, start Airflow with AIRFLOW_HOME={absolute(folder)},\n"
+        f"switch on the DAG shardmill_example, and put CSV files in {folder / 'uploads/example'}."
+    )

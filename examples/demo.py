@@ -1,0 +1,155 @@
+"""`make demo` and `make up`: this project's DAGs in real Airflow, with all state under .local/."""
+
+import argparse
+import contextlib
+import fcntl
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from demo_data import write_trips
+from local_airflow import AirflowError, LocalAirflow, free_port
+
+from shardmill.catalog.specs import load_spec
+from shardmill.errors import ShardmillError
+
+ROOT = Path(__file__).resolve().parents[1]
+LOCAL = ROOT / ".local"
+DEMO = LOCAL / "demo"
+UPLOADS, DATASET = DEMO / "uploads", DEMO / "dataset"
+CONVERT, TRAIN = "shardmill_demo", "train_demo"
+ENDED = ("success", "failed", "skipped")
+
+
+class DemoError(Exception):
+    pass
+
+
+def demo(csv: Path | None) -> None:
+    upload = start_afresh(csv)
+    print(f"Dropped {upload.relative_to(ROOT)} ({upload.stat().st_size:,} bytes) into the watched folder.")
+    with running(DEMO / "airflow", AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL="600") as airflow:
+        follow(airflow, CONVERT)
+        if not (DATASET / "latest.json").exists():
+            raise DemoError(f"{csv} has no rows, so there is nothing to publish or to train on.")
+        airflow.api("PATCH", f"dags/{CONVERT}", {"is_paused": True})
+        run = follow(airflow, TRAIN)
+        print(f"\n{airflow.task_log(TRAIN, run, 'train', logger='task.stdout')}\n")
+    subprocess.run([sys.executable, "-m", "shardmill", "show", DATASET], check=True)
+    print(f"\nIts rows:  .venv/bin/shardmill cat {DATASET.relative_to(ROOT)} | head")
+    print("Its page:  make up")
+
+
+def up() -> None:
+    UPLOADS.mkdir(parents=True, exist_ok=True)
+    with running(LOCAL / "airflow", port=free_port(8080)) as airflow:
+        print(
+            f"\nAirflow is at {airflow.url}\nLog in as admin, with the password {airflow.passwords['admin']}"
+        )
+        print(f"Drop CSV files into {UPLOADS.relative_to(ROOT)}, or add a spec to include/datasets.")
+        print("Press Ctrl-C to stop.")
+        with contextlib.suppress(KeyboardInterrupt):
+            airflow.wait(lambda: False, "Ctrl-C", seconds=float("inf"))
+
+
+def start_afresh(csv: Path | None) -> Path:
+    """Empty the demo's folder, and put one upload in it."""
+    if csv and not csv.is_file():
+        raise DemoError(f"There is no file at {csv}.")
+    if csv and csv.resolve().is_relative_to(DEMO.resolve()):
+        raise DemoError(f"The demo empties {DEMO} first. Copy {csv.name} out of it, and name the copy.")
+    if (spec := load_spec(ROOT / "include/datasets/demo.yaml")).destination != str(DATASET.resolve()):
+        raise DemoError(
+            f"The demo needs include/datasets/demo.yaml to write to {DATASET}, not {spec.destination}."
+        )
+    shutil.rmtree(DEMO, ignore_errors=True)
+    UPLOADS.mkdir(parents=True)
+    if csv:
+        return shutil.copyfile(csv, UPLOADS / (csv.name.lstrip("._") or "upload.csv"))
+    write_trips(UPLOADS / "trips.csv")
+    return UPLOADS / "trips.csv"
+
+
+@contextlib.contextmanager
+def running(home: Path, port: int | None = None, **settings: str) -> Iterator[LocalAirflow]:
+    """Airflow, with the demo's two DAGs switched on. Any others stay paused."""
+    print("Starting Airflow, which takes about half a minute.")
+    folders = {"dags": ROOT / "dags", "specs": ROOT / "include/datasets", "plugins": ROOT / "plugins"}
+    with LocalAirflow(home, **folders, env=settings, port=port) as airflow:
+        try:
+            for dag_id in (TRAIN, CONVERT):  # a paused DAG misses Asset events
+                airflow.wait(lambda dag_id=dag_id: parsed(airflow, dag_id), f"the DAG {dag_id}")
+                airflow.api("PATCH", f"dags/{dag_id}", {"is_paused": False})
+            yield airflow
+        finally:
+            print("Stopping Airflow.")
+
+
+def parsed(airflow: LocalAirflow, dag_id: str) -> bool:
+    for error in airflow.api("GET", "importErrors")["import_errors"]:
+        if error["filename"] in ("shardmill_datasets.py", "train_demo.py"):
+            raise DemoError(f"dags/{error['filename']} cannot be loaded:\n{error['stack_trace']}")
+    return airflow.has_dag(dag_id)
+
+
+def follow(airflow: LocalAirflow, dag_id: str) -> str:
+    """Print each task of the DAG's first run as it ends. Returns the run's id."""
+    run = airflow.wait(lambda: airflow.runs(dag_id), f"a run of {dag_id}")[0]["dag_run_id"]
+    print(f"\n{dag_id}")
+    shown: set[str] = set()
+
+    def show_ended() -> bool:
+        tasks = airflow.tasks(dag_id, run)
+        for name, task in sorted(tasks.items(), key=lambda item: item[1]["end_date"] or ""):
+            if task["state"] in (*ENDED, "up_for_retry") and name not in shown:
+                shown.add(name)
+                print(f"  {name:<16} {task['state'].replace('up_for_retry', 'failed')}")
+                if task["state"] in ("failed", "up_for_retry"):
+                    raise DemoError(reason(airflow.task_log(dag_id, run, name)))
+        return bool(tasks) and shown == set(tasks)
+
+    airflow.wait(show_ended, f"{dag_id} to end", seconds=float("inf"))
+    return run
+
+
+def reason(log: str) -> str:
+    """shardmill's own words if it gave any, and otherwise the end of the log."""
+    explained = re.search(r"^AirflowFailException: (.*?)(?=^::|\Z)", log, re.DOTALL | re.MULTILINE)
+    return explained[1].strip() if explained else log[-2000:]
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    LOCAL.mkdir(exist_ok=True)
+    with (LOCAL / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DemoError("`make up` or `make demo` is already running here. Stop it first.") from None
+        yield
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--csv", type=lambda path: Path(path).expanduser(), help="your own file to convert")
+    choice.add_argument("--up", action="store_true", help="leave Airflow running")
+    arguments = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # each must stop Airflow too
+        signal.signal(ending, signal.default_int_handler)
+    try:
+        with alone():
+            up() if arguments.up else demo(arguments.csv)
+    except (DemoError, AirflowError, ShardmillError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

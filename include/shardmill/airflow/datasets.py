@@ -1,0 +1,136 @@
+"""Waits for uploads, converts them, and publishes a new version of the dataset.
+
+`sense` waits in the triggerer, and the run ends quietly if nothing comes. `convert`, `rescan` and
+`repair` are rounds of workers; the last two are usually skipped. `publish` emits an Asset event with
+`dataset`, `manifest`, `version` and `rows`. Until then readers see the last version, whole.
+
+### When a run fails
+
+The failed task's log ends with what is wrong, where, and what to do.
+
+| Failed task | Cause | What to do |
+|---|---|---|
+| `plan` | The spec does not suit the published data | Mend the spec, or trigger with **rebuild** |
+| `plan`, on a rebuild | A published source is gone | Put it back, or add **drop_missing** |
+| `convert`, `rescan`, `repair` | Workers kept failing | Mend the cause. The next run keeps finished work |
+| `publish` | A gate blocked the build | Mend the upload, or trigger with **approve** |
+| `publish`, `report_refusals` | A file cannot be converted | Upload it again mended, or change the spec |
+| any | A source or the dataset changed meanwhile | Nothing: the next run plans again |
+
+A refused file holds back no other, and is not tried again until it or the spec changes.
+Clearing any task is safe.
+"""
+
+from datetime import UTC, datetime
+from textwrap import indent
+
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_current_context, task
+from airflow.sdk.exceptions import AirflowFailException
+
+from shardmill.airflow.context import step_context
+from shardmill.airflow.sensor import UploadSensor
+from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
+from shardmill.airflow.tasks import DEFAULT_ARGS, build_and_publish, planned
+from shardmill.catalog.builds import Build, all_builds
+from shardmill.catalog.folder import Folder
+from shardmill.errors import UsageError
+from shardmill.formats.spec import Spec
+from shardmill.steps.sense import Request
+from shardmill.web.links import DatasetPageLink
+
+_LONG_AGO = datetime(2025, 1, 1, tzinfo=UTC)
+"""With a start in the past and no catch-up, a new DAG runs once at once, for the files already there."""
+
+
+def dataset_dags() -> list[DAG]:
+    """A DAG for each spec. One for a broken spec only fails, with the reason."""
+    if not specs_folder().is_dir():
+        raise UsageError(f"There is no folder of specs at {specs_folder()}. Set [shardmill] specs_folder.")
+    return [_dag(entry, entry.spec) if entry.spec else _broken_dag(entry) for entry in configured_specs()]
+
+
+def _dag(entry: ConfiguredSpec, spec: Spec) -> DAG:
+    with DAG(
+        entry.dag_id,
+        description=f"{', '.join(spec.source)} to {spec.destination}"[:1000],
+        doc_md=__doc__,
+        schedule=spec.schedule,
+        start_date=_LONG_AGO,
+        catchup=False,
+        max_active_runs=1,
+        default_args=DEFAULT_ARGS,
+        params=_params(),
+        tags=["shardmill"],
+    ) as dag:
+
+        @task
+        def plan() -> str:
+            """Pins the new files, settles how to read them, and cuts them into ranges."""
+            with step_context(spec.google_connection):
+                return planned(_plan(spec))
+
+        build = UploadSensor(task_id="sense", spec=spec, doc_md=UploadSensor.__doc__) >> plan()
+        build_and_publish(build, spec, Asset(str(spec.destination)))
+    for operator in dag.tasks:
+        operator.operator_extra_links = (*operator.operator_extra_links, DatasetPageLink())
+    return dag
+
+
+def _params() -> dict[str, Param]:
+    return {
+        "rebuild": Param(
+            False,
+            type="boolean",
+            title="Rebuild",
+            description="Convert the published sources again under today's spec, into one new version.",
+        ),
+        "drop_missing": Param(
+            False,
+            type="boolean",
+            title="Drop missing sources",
+            description="In a rebuild, leave out the rows of sources that are gone, where it would stop.",
+        ),
+        "approve": Param(
+            False,
+            type="boolean",
+            title="Approve",
+            description="Publish the build that a gate blocked, without converting again.",
+        ),
+    }
+
+
+def _plan(spec: Spec) -> Build | None:
+    from shardmill.steps.plan import plan
+
+    params = get_current_context()["params"]
+    if params["approve"]:
+        return _blocked(Folder(str(spec.destination)))
+    return plan(spec, Request(rebuild=params["rebuild"], drop_missing=params["drop_missing"]))
+
+
+def _blocked(folder: Folder) -> Build:
+    """Planning again could take in a later upload, which nobody has seen or approved."""
+    for build, lease in all_builds(folder):
+        if lease.state == "blocked":
+            return build
+    raise UsageError(f"No build of {folder.uri} is blocked, so there is nothing to approve.")
+
+
+def _broken_dag(entry: ConfiguredSpec) -> DAG:
+    """An import error would take the file's other DAGs with it, so this one fails in their sight."""
+    with DAG(
+        entry.dag_id,
+        description=str(entry.error)[:1000],
+        doc_md=f"No upload is taken until the spec is mended.\n\n{indent(str(entry.error), '    ')}",
+        schedule=CronTriggerTimetable("@hourly", timezone="UTC"),
+        start_date=_LONG_AGO,
+        catchup=False,
+        tags=["shardmill", "broken spec"],
+    ) as dag:
+
+        @task
+        def read_spec() -> None:
+            raise AirflowFailException(entry.error)
+
+        read_spec()
+    return dag
