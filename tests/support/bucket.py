@@ -77,6 +77,8 @@ class Settings:
     """Answer 429 to a write within a second of the last one to the same name."""
     versioning: bool = False
     """Keep overwritten generations readable."""
+    largest_kept: float = float("inf")
+    """Of a larger object, keep only the size and the checksum."""
     token: str | None = None
     """Answer 401 to a request without this bearer token."""
 
@@ -118,6 +120,8 @@ class Bucket:
         return self.store(uri, Repeated(head, block, repeats), crc32c)
 
     def store(self, uri, data, crc32c, encoding=None, metadata=None):
+        if isinstance(data, bytes) and len(data) > self.settings.largest_kept:
+            data = Repeated(b"", b"\0", len(data))
         with self.lock:
             self.delete(uri)
             self._generation += 1

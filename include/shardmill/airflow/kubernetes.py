@@ -8,7 +8,7 @@ from shardmill.formats.build import Round
 from shardmill.formats.runners import KubernetesRunner
 
 _KEPT_SECONDS = 24 * 3600  # a finished Job's pods hold the workers' logs
-_USER = 65532  # the worker image's
+WORKER_USER = 65532  # the worker image's
 
 
 class KubernetesRoundOperator(RoundOperator):
@@ -79,7 +79,7 @@ def _pod(runner: KubernetesRunner, round_uri: str) -> dict[str, Any]:
         "volumes": list(runner.volumes),
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": _USER,
+            "runAsUser": WORKER_USER,
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [worker],

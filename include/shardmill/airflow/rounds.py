@@ -107,8 +107,8 @@ class RoundOperator(BaseOperator):
             build = Build.at(self.build)
             if (work := build.round(self.round_name)) is None:
                 raise AirflowSkipException(f"There is nothing to {self.round_name}.")
-            build.renew(self.round_name)
-            job = self._service.start(build.round_uri(self.round_name), work)
+            with build.step(self.round_name):
+                job = self._service.start(build.round_uri(self.round_name), work)
             self.log.info("%s runs %d workers on %d units.", job, work.workers, work.units)
             self._wait(job)
 
@@ -119,7 +119,8 @@ class RoundOperator(BaseOperator):
             if not status.decided:
                 self._wait(job)
             if status.failed:
-                raise self._failure(job, status)
+                with Build.at(self.build).step(self.round_name):
+                    raise self._failure(job, status)
             self.log.info("%s: %s", job, status.summary)
 
     def on_kill(self) -> None:

@@ -15,9 +15,6 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.formats.build import Round
 from tests.support import cloud_run, kubernetes
-from tests.support.bucket import bucket
-
-__all__ = ["bucket"]
 
 OPERATORS = {"kubernetes": KubernetesRoundOperator, "cloud_run": CloudRunRoundOperator}
 RUNNERS = {
@@ -42,7 +39,7 @@ def admin_api(tmp_path_factory):
         yield service
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def runners():
     """The least that a spec says about each."""
     return {kind: {"kind": kind, **settings} for kind, settings in RUNNERS.items()}

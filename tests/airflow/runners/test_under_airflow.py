@@ -1,0 +1,119 @@
+"""The dataset DAG under real Airflow, with real workers that read from and write to the loopback bucket."""
+
+import shutil
+from dataclasses import dataclass
+
+import pytest
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.steps import pipeline
+from shardmill.steps.sense import Request
+from tests.support.airflow import Airflow
+from tests.support.bucket import serve
+from tests.support.containers import HOLD
+from tests.support.datasets import Converted
+from tests.support.machine import ROOT, wait_for
+
+pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("runners")]
+
+SECRET = "hush-4f9a"
+ROWS = 3000
+CSV = "id,fare,note\n" + "".join(f'{n},{n % 90}.5,"line {n}\n{n},0.5,next"\n' for n in range(ROWS))
+SPEC = {
+    "source": "gs://uploads/trips.csv",
+    "splits": {"train": 0.8, "eval": 0.2},
+    "range_size": 4096,
+    "output": {"shard_size": "48KiB"},
+}
+
+
+@dataclass
+class Cloud:
+    airflow: Airflow
+    bucket: object
+    services: dict
+    local_rows: dict
+
+
+def rows_of(name):
+    dataset = Converted.at(f"gs://datasets/{name}")
+    return {split: sorted(dataset.rows(split), key=lambda row: row["id"]) for split in SPEC["splits"]}
+
+
+@pytest.fixture(scope="module")
+def cloud(tmp_path_factory, control_plane, admin_api, runners):
+    with serve() as bucket:
+        bucket.put(SPEC["source"], CSV.encode())
+        pipeline.run(parse_spec({**SPEC, "destination": "gs://datasets/local"}), Request())
+        local_rows = rows_of("local")
+        assert sum(map(len, local_rows.values())) == ROWS
+        env = {
+            "AIRFLOW_CONN_KUBERNETES_DEFAULT": control_plane.connection(),
+            "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT": admin_api.connection(),
+        }
+        airflow = Airflow(tmp_path_factory.mktemp("airflow"), env=env)
+        shutil.copy(ROOT / "dags/shardmill_datasets.py", airflow.dags)
+        for kind, runner in runners.items():
+            runner = {**runner, "workers": 2, "env": {**bucket.env(), "API_TOKEN": SECRET}}
+            runner |= {"retries": 0} if kind == "kubernetes" else {}
+            for name in (kind, f"{kind}_marked"):
+                airflow.add_spec(name, **SPEC, destination=f"gs://datasets/{name}", runner=runner)
+        with airflow:
+            yield Cloud(airflow, bucket, {"kubernetes": control_plane, "cloud_run": admin_api}, local_rows)
+
+
+@pytest.fixture(autouse=True)
+def _idle_services(cloud):
+    yield
+    for service in cloud.services.values():
+        service.reset()
+
+
+def assert_done_like_a_local_run(cloud, name, run):
+    assert run.wait() == "success", run.logs()
+    assert rows_of(name) == cloud.local_rows
+    assert list(cloud.services[name].containers.disk.iterdir()) == []
+    kept = [cloud.bucket.get(uri) for uri in cloud.bucket.uris()]
+    kept += [log.read_bytes() for log in (cloud.airflow.home / "logs").rglob("*.log")]
+    for secret in (SECRET, cloud.services["kubernetes"].tokens["airflow"]):
+        assert not any(secret.encode() in content for content in kept)
+
+
+def wait_until_watched(run, job=""):
+    run.wait_for_task("convert", "deferred")
+    seen = f"{job}: 0 of 2 workers are done, and 2 are running"
+    wait_for(lambda: seen in run.log("convert"), "the trigger to see the workers", 400)
+
+
+def test_on_kubernetes_a_failed_job_is_explained_and_replaced_and_outlives_a_restart(cloud, tmp_path):
+    cluster, gate = cloud.services["kubernetes"], tmp_path / "gate"
+    cloud.bucket.fail(403, "write", r"datasets/kubernetes/.*\.tfrecord")
+    for index in (0, 1):
+        cluster.containers.script(index, 'exec "$@"', f'until [ -e {gate} ]; do sleep 0.2; done; exec "$@"')
+    run = cloud.airflow.trigger("shardmill_kubernetes")
+    wait_for(lambda: len(cluster.containers.started) == 4, "the second Job", 400)
+    wait_until_watched(run, cluster.jobs()[0]["metadata"]["uid"])
+    assert "exited with 1: Cannot write gs://datasets/kubernetes/" in run.log("convert")
+
+    cloud.airflow.restart("triggerer", "scheduler")
+    gate.touch()
+    run.wait_for_task("convert", "success")
+    assert run.tasks()["convert"]["try_number"] == 2
+    assert sum(one.args[-1].endswith("convert.json") for one in cluster.containers.started) == 4
+    assert_done_like_a_local_run(cloud, "kubernetes", run)
+
+
+def test_cloud_run_gives_the_same_rows(cloud):
+    assert_done_like_a_local_run(cloud, "cloud_run", cloud.airflow.trigger("shardmill_cloud_run"))
+
+
+@pytest.mark.parametrize("kind", ["kubernetes", "cloud_run"])
+def test_marking_the_task_failed_stops_its_workers(cloud, kind):
+    containers = cloud.services[kind].containers
+    containers.otherwise = HOLD
+    run = cloud.airflow.trigger(f"shardmill_{kind}_marked")
+    wait_until_watched(run)
+    run.mark("convert", "failed")
+    wait_for(lambda: not containers.running(), "the workers to stop")
+    assert len(containers.started) == 2
+    assert cloud.services["kubernetes"].jobs() == []
