@@ -1,0 +1,31 @@
+# From the repository's root: docker build --file deploy/worker.Dockerfile --tag IMAGE .
+ARG TARGETARCH
+
+# Numba keys its cache on the CPU. Naming one lets kernels compiled here load on any machine.
+FROM python:3.11-slim AS amd64
+ENV NUMBA_CPU_NAME=x86-64-v2 NUMBA_CPU_FEATURES=+sse4.2,+crc32
+
+FROM python:3.11-slim AS arm64
+ENV NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=+neon
+
+FROM ${TARGETARCH:-amd64} AS base
+ENV PATH=/opt/shardmill/bin:$PATH
+ENV NUMBA_CACHE_DIR=/opt/shardmill/kernels
+ENV NUMBA_CACHE_LOCATOR_CLASSES=baked_kernels.Locator PYTHONPATH=/opt/shardmill/extra
+
+FROM base AS tools
+RUN pip install --no-cache-dir uv==0.13.15
+
+FROM tools AS build
+WORKDIR /build
+COPY pyproject.toml requirements.txt README.md LICENSE /build/
+COPY include/shardmill /build/include/shardmill
+RUN python3 -m venv --without-pip /opt/shardmill
+RUN uv pip install --python /opt/shardmill --compile-bytecode --link-mode copy --constraint requirements.txt .
+COPY deploy/baked_kernels.py /opt/shardmill/extra/
+RUN shardmill compile
+
+FROM base
+COPY --from=build /opt/shardmill /opt/shardmill
+USER 65532:65532
+ENTRYPOINT ["shardmill"]
