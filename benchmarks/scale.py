@@ -1,0 +1,97 @@
+"""What one 5 TB file costs outside the workers: python -m benchmarks.scale [TERABYTES]
+
+The loopback bucket generates a 150-column object on demand, and the workers are simulated (simulation.py).
+The real steps run with default settings in one process of their own, whose CPU time and peak memory count.
+"""
+
+import json
+import multiprocessing
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks import inputs
+from benchmarks.simulation import Synthetic, simulate_workers
+from shardmill.catalog import versions
+from shardmill.catalog.builds import Build
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.specs import parse_spec
+from shardmill.steps.plan import plan
+from shardmill.steps.publish import publish
+from shardmill.steps.reconcile import reconcile
+from shardmill.steps.sense import Request
+from shardmill.steps.settle import settle
+from shardmill.steps.validate import validate
+from tests.support.bucket import serve
+
+SOURCE, DATASET = "gs://uploads/wide.csv", "gs://datasets/wide"
+SPEC = {"source": SOURCE, "destination": DATASET, "runner": {"kind": "kubernetes", "image": "worker"}}
+LIMITS = {"cpu_minutes": 5, "peak_gib": 2, "manifest_load_seconds": 2}
+
+
+def _plan() -> str:
+    return plan(parse_spec(SPEC), Request()).uri
+
+
+def _step(step, build_uri: str) -> None:
+    step(Build.at(build_uri))
+
+
+def _usage() -> tuple[float, float]:
+    """CPU seconds and peak GiB so far. `getrusage` would include the parent's peak."""
+    peak = re.search(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]
+    return time.process_time(), int(peak) / 2**20
+
+
+def _load() -> dict:
+    began = time.process_time()
+    manifest = versions.resolve(Folder(DATASET), None)
+    seconds = round(time.process_time() - began, 2)
+    return {"manifest_load_seconds": seconds, "rows": manifest.rows, "shards": len(manifest.shards)}
+
+
+def run(scratch: Path, terabytes: float = 5) -> dict:
+    header, newline, rows = inputs.make("wide", scratch).read_bytes().partition(b"\n")
+    source = Synthetic(header + newline, rows, round(terabytes * 1e12 / len(rows)))
+    with serve() as bucket, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        source.upload(bucket, SOURCE)
+        build = Build.at(process.submit(_plan).result())
+        sampled = sum(request.bytes for request in bucket.requests("read", SOURCE))
+        usage = {"plan": process.submit(_usage).result()}
+        simulate_workers(bucket, build, source)
+        bucket.forget_requests()
+        for step in (reconcile, settle, validate, publish):
+            process.submit(_step, step, build.uri).result()
+            usage[step.__name__] = process.submit(_usage).result()
+        figures = {
+            "terabytes": terabytes,
+            "ranges": build.plan.cuts[0].ranges,
+            "units": build.plan.cuts[0].units,
+            "workers": build.plan.workers,
+            "cpu_minutes": round(usage["publish"][0] / 60, 2),
+            "peak_gib": round(usage["publish"][1], 2),
+            "after_each_step": {
+                name: {"cpu_seconds": round(cpu, 1), "peak_gib": round(peak, 2)}
+                for name, (cpu, peak) in usage.items()
+            },
+            "source_mb_read_by_plan": round(sampled / 1e6, 1),
+            "requests_after_workers": len(bucket.requests()),
+            "largest_part_kb": max(len(bucket.get(uri)) for uri in bucket.uris(f"{build.uri}/convert/parts/"))
+            / 1e3,
+            "manifest_mb": round(len(bucket.get(f"{DATASET}/latest.json")) / 1e6, 1),
+            **process.submit(_load).result(),
+        }
+    assert figures["rows"] == rows.count(b"\n") * source.repeats
+    targets = [
+        {"what": name, "value": figures[name], "at_most": most, "met": figures[name] <= most}
+        for name, most in LIMITS.items()
+    ]
+    return {**figures, "targets": targets}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(run(Path(folder), *map(float, sys.argv[1:])), indent=2))

@@ -1,0 +1,92 @@
+"""What workers would leave in the bucket after converting a synthetic source, without converting it.
+
+One unit is really converted, and lends its findings, statistics and shard sizes to all the others. Every
+range has its true start and count of records. Its checksum is random, except that the last range's makes
+them all combine to the object's. Shards and receipts are listed but empty, since no later step reads them.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+import google_crc32c
+import numpy as np
+
+from shardmill.catalog.builds import Build
+from shardmill.formats.base import digest, fresh_name
+from shardmill.formats.build import Cut, Part
+from shardmill.formats.receipts import Receipt, Report, ReportedStatistics, Span, TaskReport, UnitOutput
+from shardmill.records.crc import combine
+from shardmill.stats.merge import merge
+from shardmill.steps.convert import convert
+from shardmill.steps.dealing import deal
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """A header, then the same rows over and over."""
+
+    header: bytes
+    rows: bytes
+    repeats: int
+
+    def upload(self, bucket, uri: str) -> None:
+        crcs = np.array([google_crc32c.value(self.header)] + [google_crc32c.value(self.rows)] * self.repeats)
+        sizes = np.array([len(self.header)] + [len(self.rows)] * self.repeats)
+        bucket.synthesize(uri, self.header, self.rows, self.repeats, combine(crcs, sizes))
+
+    def spans(self, cut: Cut) -> np.ndarray:
+        """One row per range, with a `Span`'s fields."""
+        table = cut.table
+        lines = np.append(0, np.flatnonzero(np.frombuffer(self.rows, np.uint8) == ord("\n")) + 1)
+        bounds = np.minimum(np.arange(cut.ranges + 1) * cut.range_size, table.end - table.begin)
+        repeat, inside = np.divmod(bounds, len(self.rows))
+        line = np.searchsorted(lines, inside)
+        starts = table.begin + repeat * len(self.rows) + lines[line]
+        records = np.diff(repeat * (len(lines) - 1) + line)
+        crcs = np.random.default_rng(0).integers(0, 2**32, cut.ranges)
+        whole = combine(np.append(table.head_crc32c, crcs), np.diff(starts, prepend=0))
+        crcs[-1] ^= whole ^ table.file.crc32c
+        return np.column_stack([starts[:-1], starts[1:], crcs, records, records, np.zeros_like(records)])
+
+
+def simulate_workers(bucket, build: Build, source: Synthetic) -> None:
+    (cut,), folder, parts = build.plan.cuts, build.folder, deal(build.plan, build.plan.recipe)
+    model, spans, key = _real_receipt(build, parts[0]), source.spans(cut), cut.table.file.id
+
+    @cache
+    def statistics(units: int) -> bytes:
+        return ReportedStatistics(sources={key: merge([model.statistics] * units)}).dump()
+
+    for part in parts:
+        outputs = [
+            _output(model.output, key, unit, spans[cut.ranges_of(unit)]) for unit in part.tasks[0].units
+        ]
+        for output in outputs:
+            bucket.put(folder / output.receipt, b"")
+            for shard in output.shards:
+                bucket.synthesize(folder / shard.path, b"", b"\0", shard.bytes, shard.crc32c)
+        report = Report(tasks=(TaskReport(source=key, outputs=tuple(outputs)),))
+        bucket.put(folder / build.statistics_path(part.digest()), statistics(len(outputs)))
+        bucket.put(folder / build.report_path(part.digest()), report.dump())
+
+
+def _real_receipt(build: Build, part: Part) -> Receipt:
+    first = part.but(tasks=(part.tasks[0].but(units=(0,)),))
+    convert(build, first, lambda _units, _bytes: None)
+    report = build.folder.get(build.report_path(first.digest()), Report)
+    return build.folder.get(report.tasks[0].outputs[0].receipt, Receipt)
+
+
+def _output(model: UnitOutput, source: str, unit: int, rows: np.ndarray) -> UnitOutput:
+    spans = tuple(span for span in map(Span._make, rows.tolist()) if span.records)
+    counts = [shard.rows for shard in model.shards]
+    counts[counts.index(max(counts))] += sum(span.records for span in spans) - sum(counts)
+    shards = tuple(
+        shard.but(
+            path=f"shards/{fresh_name(source)}-{shard.split}-{shard.crc32c:08x}.tfrecord",
+            rows=count,
+            sources={source: count},
+        )
+        for shard, count in zip(model.shards, counts, strict=True)
+    )
+    return model.but(unit=unit, receipt=f"receipts/{source}-{digest(unit)}.json", spans=spans, shards=shards)
