@@ -7,10 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self, TypeVar
+from typing import Literal, Self, TypeVar, get_args
 
 from shardmill.catalog.folder import Folder
-from shardmill.errors import GateError, PermanentError, StorageError, UsageError
+from shardmill.errors import (
+    ConflictError,
+    GateError,
+    PermanentError,
+    SourceChangedError,
+    StorageError,
+    UsageError,
+)
 from shardmill.formats.base import Document
 from shardmill.formats.build import Failure, Plan, Progress, Round, RoundName
 from shardmill.storage import absolute
@@ -99,7 +106,15 @@ class Build:
 
     def renew(self, step: str, state: State = "running", message: str = "") -> None:
         now, held = time.time(), self.lease()
-        started = held.started if held and step != "plan" else now
+        going_on = held if held and held.state == state == "running" else None
+        # A bucket takes one write a second to a name, so quick steps share a renewal.
+        if (
+            going_on
+            and now - going_on.renewed < 1
+            and (step == going_on.step or step not in get_args(RoundName))
+        ):
+            return
+        started = going_on.started if going_on else now
         self.folder.put(
             self.lease_path, Lease(state=state, step=step, started=started, renewed=now, message=message)
         )
@@ -110,7 +125,7 @@ class Build:
         self.renew(name)
         try:
             yield
-        except PermanentError as error:
+        except (PermanentError, SourceChangedError, ConflictError) as error:
             self.renew(name, "blocked" if isinstance(error, GateError) else "failed", str(error))
             raise
 
@@ -127,6 +142,14 @@ def all_builds(folder: Folder) -> list[tuple[Build, Lease]]:
         (build, lease) for build, lease in zip(builds, folder.find_each(paths, Lease), strict=True) if lease
     ]
     return sorted(leased, key=lambda pair: -pair[1].renewed)
+
+
+def blocked_build(folder: Folder) -> Build:
+    """The build that a gate blocked last."""
+    for build, lease in all_builds(folder):
+        if lease.state == "blocked":
+            return build
+    raise UsageError(f"No build of {folder.uri} is blocked, so there is nothing to approve.")
 
 
 @contextmanager

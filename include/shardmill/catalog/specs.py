@@ -102,7 +102,7 @@ def _label_table(uri: str) -> dict[str, str] | dict[str, int]:
     records = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, newline="")) if row]
     if len(records) < 2 or any(len(record) != 2 for record in records):
         raise SpecError(f"The label table {uri} needs a header and rows of two cells with a comma between.")
-    table = {key: value for key, value in records[1:]}
+    table = {record[0]: record[1] for record in records[1:]}
     if any(table[key] != value for key, value in records[1:]):
         raise SpecError(f"The label table {uri} gives two values for one key.")
     if all(re.fullmatch(_INTEGER, value) for value in table.values()):

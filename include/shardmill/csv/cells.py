@@ -159,7 +159,7 @@ def _read_other(text: Bytes, start: int, end: int, stopped: int, day_first: bool
     if blocker == DOT or blocker == COMMA:
         for decimal, thousands in ((DOT, COMMA), (COMMA, DOT)):
             if is_digit(load8(text, end - 1)) and read_number(text, start, end, decimal, thousands)[0]:
-                return kinds.SEPARATED, 0, 0.0
+                return kinds.SEPARATED | (kinds.GROUPED if blocker == thousands else 0), 0, 0.0
     kind, time = read_date(text, start, end, day_first)
     return kind or kinds.TEXT, time, 0.0
 
@@ -183,7 +183,7 @@ def _parse(
             start, end = trimmed(text, cell)
             kind, integer, real = 0, 0, 0.0
             if start == end:
-                kind = kinds.MARKER if cell & LENGTH_MASK else kinds.MISSING
+                kind = kinds.MARKER | kinds.BLANK if cell & LENGTH_MASK else kinds.MISSING
             elif (
                 rules[column, _LENGTHS] >> (end - start & 31)
                 & rules[column, _INITIALS] >> (load8(text, start) >> 1 & 62)

@@ -27,6 +27,8 @@ class _Signs:
 
     names_over_typed: int
     values_over_typed: int
+    gaps_over_typed: int
+    """Not counting a blank first cell, which is how an index is often headed."""
     odd_texts: int
     recurring_texts: int
     numbered: bool
@@ -42,7 +44,11 @@ class _Signs:
             return None if doubtful else True
         if self.values_over_typed:
             return None if self.numbered or self.odd_texts > max(self.recurring_texts, 1) else False
-        return None if self.recurring_texts > self.odd_texts else True
+        return (
+            None
+            if self.recurring_texts > self.odd_texts or (self.gaps_over_typed and not self.odd_texts)
+            else True
+        )
 
     @property
     def plainly_header(self) -> bool:
@@ -118,7 +124,7 @@ class Top:
         below = below[below > record]
         typed = np.count_nonzero(self._kinds[below] & kinds.VALUE & ~kinds.TEXT, axis=0)
         texts = np.count_nonzero(self._kinds[below] & kinds.TEXT, axis=0)
-        names = values = odd = recurring = 0
+        names = values = gaps = odd = recurring = 0
         years = self._years(cells, below)
         for column, cell in enumerate(cells):
             if typed[column] > 2 * texts[column] or (not len(below) and own[column] & NUMERIC):
@@ -126,6 +132,7 @@ class Top:
                 named = bool(own[column] & kinds.TEXT or unlike or column in years)
                 names += named
                 values += not named and bool(own[column] & kinds.VALUE)
+                gaps += not own[column] & kinds.VALUE and bool(column or cell)
             elif own[column] & kinds.VALUE and len(below):
                 others = Counter(
                     text_at(self._block.text, c).strip() for c in self._block.cells[below, column].tolist()
@@ -134,7 +141,12 @@ class Top:
                 odd += _stands_out(cell, others)
         numbered = len(cells) > 1 and cells == [b"%d" % column for column in range(len(cells))]
         return _Signs(
-            names, values, odd, recurring, numbered and bool((self._kinds[below] & ~kinds.INTEGER).any())
+            names,
+            values,
+            gaps,
+            odd,
+            recurring,
+            numbered and bool((self._kinds[below] & ~kinds.INTEGER).any()),
         )
 
     def _years(self, cells: list[bytes], below: np.ndarray) -> set[int]:

@@ -27,7 +27,9 @@ PAST_2_53 = 1 << 14  # written out in full, so each digit is meant
 PAST_FLOAT32 = 1 << 15
 BELOW_FLOAT32 = 1 << 16
 PRECISE = 1 << 17  # more than seven significant digits
-APPROXIMATE = 1 << 18  # its value still has to be worked out exactly
+GROUPED = 1 << 18  # SEPARATED, in groups of three
+BLANK = 1 << 19  # a MARKER that is only white space
+APPROXIMATE = 1 << 20  # its value still has to be worked out exactly
 
 NUMBER = INTEGER | FLOAT
 DATES = DATE | DAY_MONTH | MONTH_DAY | EITHER_ORDER
@@ -71,7 +73,7 @@ def date_order(kinds: int) -> str | None:
 def _inferred(kinds: int, rule: ColumnSpec) -> ColumnType | None:
     values = kinds & VALUE
     if not values:
-        return None
+        return "string" if kinds & BLANK else None
     if kinds & CODE and not rule.scaled:
         return "string"
     if values == INTEGER and not rule.fractional and not kinds & NOT_INT64:

@@ -63,9 +63,14 @@ def sniff_numbers(
     others = np.count_nonzero(found(first) & kinds.VALUE & ~NUMERIC, axis=0)
     numeric = np.count_nonzero(found(first) & NUMERIC, axis=0) > 9 * others
     if not fits(first):
+        # "2,2" may be a list of two. It is taken for a fraction beside semicolons, or where it is the rule.
+        separated = np.count_nonzero(found(first) & kinds.SEPARATED, axis=0)
+        usual = (numeric & (2 * separated >= np.count_nonzero(found(first) & NUMERIC, axis=0))).any()
+        credible = usual or dialect.delimiter == ";" or first.decimal == ","
         fitting = list(filter(fits, styles))
         fitting = [style for style in fitting if style.decimal == published_decimal] or fitting
         first = fitting[0] if len({style.decimal for style in fitting}) == 1 else first
+        first = first if credible or first.decimal == "." else styles[0]
     elif dialect.delimiter == ";" and not published_decimal and tuple(styles) == _STYLES:  # noqa: SIM102
         # Semicolons are the mark of countries that write a thousand as 1.000.
         if fits(_Style(",", ".")) and not fits(_Style(",", "")):

@@ -144,8 +144,9 @@ class RowReader:
         if not self.key:
             return np.zeros(len(rows), np.int64)
         key = rows.select(self.key)
-        texts = cells.take([self._positions[i] for i in self.key], axis=1) * key.present
-        return assign_splits(self._splitting, key, texts)
+        positions = [self._positions[i] for i in self.key]
+        texts = cells.take(positions, axis=1)
+        return assign_splits(self._splitting, key, texts * (np.array(positions) >= 0))
 
     def _cell_rule(self, field: Field, position: int) -> CellRule:
         dialect, rule = self.table.dialect, field.rule

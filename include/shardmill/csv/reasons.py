@@ -66,7 +66,10 @@ def explain(reader: RowReader, parsed: Parsed, record: int) -> Explanation:
             f"bytes that are not {reader.table.dialect.encoding}",
             "Set csv.encoding to the file's encoding, such as cp1252 or latin-1.",
         ),
-        REPEATED_HEADER: ("a repeat of the header", "Upload joined files one by one."),
+        REPEATED_HEADER: (
+            "a repeat of the header",
+            "Upload joined files one by one. If there is no header, set csv.header: false.",
+        ),
     }[fault]
     cells, breaks = parsed.block.records[record, [WIDTH, BREAKS]]
     detail = f" ({cells:,}, not {width:,})" if fault in (TOO_FEW_CELLS, TOO_MANY_CELLS) else ""

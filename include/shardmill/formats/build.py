@@ -36,6 +36,8 @@ class Recipe(Document):
     output: Output = Output()
     statistics: bool = True
     record_limit: int
+    rebuild_of: int = 0
+    """Keeps a rebuild from adopting the receipts, and so the shards, of the version that it replaces."""
 
     @property
     def columns(self) -> tuple[Column, ...]:

@@ -99,8 +99,9 @@ class CsvSpec(Setting):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        escape = None if self.escape == self.quote else self.escape
-        marks = [mark for mark in (self.delimiter, self.quote, escape, self.comment) if mark]
+        quote = '"' if self.quote is None else self.quote
+        escape = None if self.escape == quote else self.escape
+        marks = [mark for mark in (self.delimiter, quote, escape, self.comment) if mark]
         if len(set(marks)) < len(marks):
             raise ValueError("delimiter, quote, escape and comment must differ")
         if self.decimal and self.decimal == self.thousands:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from shardmill.catalog.builds import Build
 from shardmill.errors import PermanentError, WorkerError
 from shardmill.formats.build import RoundName
+from shardmill.steps.sense import check_unchanged
 from shardmill.steps.worker import work
 
 
@@ -23,6 +24,7 @@ def run_locally(build: Build, name: RoundName) -> None:
             for index, worker in enumerate(workers):
                 errors = worker.communicate()[1].strip().removeprefix("Error: ")
                 if worker.returncode:
+                    check_unchanged(build)
                     kind = PermanentError if worker.returncode == PermanentError.exit_status else WorkerError
                     raise kind(
                         errors or f"Worker {index} ended with status {worker.returncode}. Run again to go on."

@@ -41,7 +41,7 @@ def plan(spec: Spec, request: Request | None = None) -> Build | None:
     give_up_if_spoiled(folder, drafted.plan, drafted.plan.refused, len(drafted.plan.cuts))
     build = Build(folder, drafted.plan.digest())
     folder.create(build.path("plan.json"), drafted.plan)
-    build.renew("plan")
+    build.renew("convert")
     store_parts(build, "convert", deal(drafted.plan, drafted.plan.recipe))
     return build
 
@@ -68,6 +68,7 @@ def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | N
     stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
     available = list(dict.fromkeys(name for survey in surveys for name in survey.table.available))
     recipe = _first_recipe(schema, surveys, stored, available)
+    recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
     recorded = spec.recorded()
     required = (

@@ -135,7 +135,6 @@ class _Commit:
         }
         for what, changed in conflicts.items():
             if changed:
-                self._build.renew("publish", "failed", f"Overtaken by version {winner.version}.")
                 raise ConflictError(f"Version {winner.version} changed {what} during this build. Run again.")
         return tuple(source for source in ours if source.uri not in fresh)
 

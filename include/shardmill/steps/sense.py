@@ -1,11 +1,13 @@
 """Sense: compare the listing with the newest version. The listing is the truth."""
 
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from shardmill.catalog import versions
+from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
-from shardmill.errors import DataError, SpecError, UsageError
+from shardmill.errors import DataError, SourceChangedError, SpecError, UsageError
 from shardmill.formats.build import fingerprint
 from shardmill.formats.manifest import Manifest, Source
 from shardmill.formats.runners import Runner
@@ -84,6 +86,26 @@ def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes
     return _with_published(found, sources, request) if request.rebuild else found
 
 
+def check_unchanged(build: Build, only: Container[str] | None = None) -> None:
+    """Raise `SourceChangedError` unless the build's sources, or those with these ids, are as it pinned them."""
+    files = [cut.table.file for cut in build.plan.cuts if only is None or cut.table.file.id in only]
+    for file, entry in zip(files, _as_they_are(files), strict=True):
+        if entry is None:
+            raise SourceChangedError(
+                f"{file.uri} changed while it was being converted. Run again to take it as it is now."
+            )
+
+
+def _as_they_are(files: Sequence[SourceFile]) -> Iterator[Entry | None]:
+    """None for a file that is gone or has another generation."""
+
+    def look(file: SourceFile) -> Entry | None:
+        entry = store_for(file.uri).stat(file.uri)
+        return entry if entry and entry.generation == file.generation else None
+
+    return overlapped(look, files, store_for(files[0].uri).parallel_requests if files else 1)
+
+
 def _listed(spec: Spec, request: Request) -> list[Entry]:
     if not (request.named or spec.source or request.rebuild):
         raise SpecError("There is no source: name one, or set source in the spec.")
@@ -111,10 +133,9 @@ def _pinned(entry: Entry) -> SourceFile:
 def _with_published(found: Changes, sources: tuple[Source, ...], request: Request) -> Changes:
     superseded = {file.uri for file in (*found.new, *found.gone)}
     kept = [source for source in sources if source.uri not in superseded]
-    entries = overlapped(lambda source: store_for(source.uri).stat(source.uri), kept, 8)
     intact, missing = [], []
-    for source, entry in zip(kept, entries, strict=True):
-        if entry and entry.generation == source.generation:
+    for source, entry in zip(kept, _as_they_are(kept), strict=True):
+        if entry:
             intact.append(_pinned(entry))
         else:
             missing.append(source)

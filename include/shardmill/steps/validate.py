@@ -8,22 +8,22 @@ import numpy as np
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import mismatch
 from shardmill.catalog.specs import parse_spec
-from shardmill.errors import ProofError, SourceChangedError
+from shardmill.errors import ProofError
 from shardmill.formats.base import File
 from shardmill.formats.build import Cut, Recipe
 from shardmill.formats.manifest import Source
 from shardmill.formats.receipts import Proven, RejectIndex, ReportedStatistics, Settlement
-from shardmill.formats.sources import SourceFile
 from shardmill.formats.statistics import Statistics
 from shardmill.records.crc import combine
 from shardmill.stats.merge import merge
 from shardmill.steps.chain import Chain
 from shardmill.steps.evidence import Evidence
 from shardmill.steps.reports import Reported, ReportedUnit, gather
+from shardmill.steps.sense import check_unchanged
 from shardmill.steps.settle import SETTLEMENT
 from shardmill.steps.survey import typed
 from shardmill.steps.verdicts import judge
-from shardmill.storage import overlapped, store_for
+from shardmill.storage import overlapped
 
 PROOF = "proof.json"
 
@@ -34,11 +34,7 @@ def validate(build: Build) -> None:
         reported, accepted = gather(build, settlement.reports), set(settlement.sources)
         cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
         pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]
-        list(
-            overlapped(
-                _check_unchanged, [cut.table.file for cut in cuts], build.folder.store.parallel_requests
-            )
-        )
+        check_unchanged(build, accepted)
         units = [
             unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)
         ]
@@ -57,14 +53,6 @@ def validate(build: Build) -> None:
 
 Fault = tuple[str, Sequence[ReportedUnit]]
 """What is wrong, and the units that must be converted again."""
-
-
-def _check_unchanged(file: SourceFile) -> None:
-    entry = store_for(file.uri).stat(file.uri)
-    if entry is None or entry.generation != file.generation:
-        raise SourceChangedError(
-            f"{file.uri} changed while it was being converted. Run again to take it as it is now."
-        )
 
 
 def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:

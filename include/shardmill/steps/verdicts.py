@@ -20,6 +20,7 @@ def judge(chain: Chain, findings: Findings, fields: Sequence[Field], budget: Bad
     allowed = budget.allowed(chain.records) if whole else budget.absolute
     if allowed is not None and chain.rejects > allowed:
         raise DataError(over_budget(chain, findings, allowed, whole=whole))
+    lists_are_likely = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
         name, column = field.column.name, kinds.settled(field, seen)
         if field.binding == "published" and (misfits := seen & kinds.lossy(column)):
@@ -29,8 +30,11 @@ def judge(chain: Chain, findings: Findings, fields: Sequence[Field], budget: Bad
                 f"{order} Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "
                 f"To change the type: {REBUILD}"
             )
-        only_separated = seen & (kinds.VALUE & ~kinds.NUMBER | kinds.CODE) == kinds.SEPARATED
-        if field.binding == "inferred" and only_separated:
+        if (
+            field.binding == "inferred"
+            and _only_separated(seen)
+            and (seen & kinds.GROUPED or not lists_are_likely)
+        ):
             raise DataError(
                 f"{_cell(chain, findings, index, kinds.SEPARATED, name)} could be a number with a thousands "
                 f"separator (set csv.thousands), one with another decimal mark (set csv.decimal or "
@@ -76,6 +80,11 @@ def remarks(chain: Chain, findings: Findings, fields: Sequence[Field]) -> Iterat
                 f"{_cell(chain, findings, index, kinds.EITHER_ORDER, name)} could have its day or its month first, "
                 f"so the column stays text. Set columns.{name}.format to day_first or month_first."
             )
+        elif _only_separated(seen):
+            yield (
+                f"{_cell(chain, findings, index, kinds.SEPARATED, name)} is kept as text, and so is its column. "
+                f'If it has a decimal comma, set csv.decimal or columns.{name}.decimal to ",".'
+            )
         elif others and (numbers >= 9 * others or numbers > others == 1):
             yield (
                 f"{_cell(chain, findings, index, kinds.VALUE, name)} is not a number. {others:,} of "
@@ -104,6 +113,11 @@ def rounding(
     ):
         if names:
             yield f"float32 keeps about seven digits, and {', '.join(map(quoted, names))} had more; {advice}."
+
+
+def _only_separated(seen: int) -> bool:
+    """Whether another decimal mark or thousands separator would make a column of numbers."""
+    return seen & (kinds.VALUE & ~kinds.NUMBER | kinds.CODE) == kinds.SEPARATED
 
 
 def _example(findings: Findings, field: int, wanted: int) -> Example | None:

@@ -12,11 +12,13 @@ _END_OF_CELL = np.uint64(0xFF)  # never part of UTF-8
 
 
 def assign_splits(splitting: Splitting, key: Rows, texts: IntGrid) -> NDArray[np.int64]:
-    """Each row's index into the splits' sorted names, or -1. `texts` are the key's cells; 0 where missing."""
+    """Each row's index into the splits' sorted names, or -1. `texts` are the key's cells."""
     rules = [rule for _, rule in sorted(splitting.splits.items())]
     shares = [rule for rule in rules if isinstance(rule, float)]
     if shares:
-        return np.searchsorted(np.cumsum(shares)[:-1], _uniform(_hashes(key.text, texts)), "right")
+        return np.searchsorted(
+            np.cumsum(shares)[:-1], _uniform(_hashes(key.text, texts * key.present)), "right"
+        )
     assigned = np.full(len(key), -1, np.int64)
     hashes = _hashes(key.text, texts)
     for index, rule in enumerate(rules):

@@ -1,0 +1,45 @@
+import json
+import shutil
+
+import pytest
+
+from shardmill.catalog import history, versions
+from shardmill.errors import FormatError, UsageError
+from tests.support.datasets import Converted, convert
+
+
+def edit_manifest(tmp_path, change):
+    convert(tmp_path, "a\n1\n")
+    path = tmp_path / "dataset/versions/000001.json"
+    manifest = json.loads(path.read_text())
+    change(manifest)
+    path.write_text(json.dumps(manifest))
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    edit_manifest(tmp_path, lambda manifest: manifest.update(format_version=2, shards="anything"))
+    with pytest.raises(FormatError, match="it has format 2, which needs a newer shardmill"):
+        Converted.at(tmp_path / "dataset")
+
+
+@pytest.mark.parametrize("path", ["../x", "/etc/x", "shards/../../x", "gs://other/x"])
+def test_a_path_that_leaves_the_dataset_is_refused(tmp_path, path):
+    edit_manifest(tmp_path, lambda manifest: manifest["shards"][0].update(path=path))
+    with pytest.raises(FormatError, match="leaves the dataset"):
+        Converted.at(tmp_path / "dataset")
+
+
+def test_a_dataset_can_be_moved(tmp_path):
+    convert(tmp_path, "a\n1\n")
+    assert Converted.at(shutil.move(tmp_path / "dataset", tmp_path / "moved")).rows() == [{"a": 1}]
+
+
+def test_a_tag_can_be_moved_and_cannot_pass_for_a_number(tmp_path):
+    folder = convert(tmp_path, "a\n1\n").folder
+    convert(tmp_path, "a\n2\n")
+    for number in (1, 2):
+        history.tag(folder, "prod", number)
+        assert versions.resolve(folder, "prod").version == number
+    for name in ("1", "latest", "a/b"):
+        with pytest.raises(UsageError, match="cannot be a tag"):
+            history.tag(folder, name)

@@ -1,0 +1,185 @@
+"""A file as people really save it gives the same rows as a clean one, or a message that names the cause."""
+
+import gzip
+import io
+import zipfile
+
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+from shardmill.errors import DataError
+from tests.support.datasets import in_order
+
+CLEAN = "id,name,score\n1,Zoë,1.5\n2,Bo b,\n3,Al,-20.25\n"
+ROWS = [
+    {"id": 1, "name": "Zoë", "score": 1.5},
+    {"id": 2, "name": "Bo b", "score": None},
+    {"id": 3, "name": "Al", "score": -20.25},
+]
+SEMICOLONS = CLEAN.replace(",", ";")
+SAVED = {
+    "semicolons": (SEMICOLONS, {}),
+    "tabs": (CLEAN.replace(",", "\t"), {}),
+    "pipes": (CLEAN.replace(",", "|"), {}),
+    "a delimiter that must be stated": (CLEAN.replace(",", ":"), {"delimiter": ":"}),
+    "Excel's sep line": ("sep=;\n" + SEMICOLONS, {}),
+    "a byte order mark": ("\ufeff" + CLEAN, {}),
+    "CRLF": (CLEAN.replace("\n", "\r\n"), {}),
+    "CR": (CLEAN.replace("\n", "\r"), {}),
+    "no last line end": (CLEAN.rstrip(), {}),
+    "blank lines": ("\n \n" + CLEAN.replace("\n", "\n\n") + "  \n", {}),
+    "spaces": (CLEAN.replace(",", " , ").replace("Al", '"Al"'), {}),
+    "all quoted": ("".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()), {}),
+    "single quotes": (CLEAN.replace("Al", "'Al'"), {"quote": "'"}),
+    "decimal commas": (SEMICOLONS.replace(".", ","), {}),
+    "quoted decimal commas": (CLEAN.replace("1.5", '"1,5"').replace("-20.25", '"-20,25"'), {}),
+    "a title": ("Scores\n" + CLEAN, {}),
+    "titles with a gap": ("Scores, by name\nMade in 2026\n\n" + SEMICOLONS, {}),
+    "a title padded by a spreadsheet": ("Scores,,\n,,\n" + CLEAN, {}),
+    "stated titles": ('a,b,c\n\n"open\n' + CLEAN, {"skip_rows": 3}),
+    "comments": ('# a, "b\n' + CLEAN.replace("\n2", '\n# "c\n2'), {"comment": "#"}),
+    "a footer": (CLEAN + "\nTotal,3\nEnd\n\n", {"skip_footer": 2}),
+    "short rows": (CLEAN.replace("b,\n", "b\n"), {"pad_short_rows": True}),
+    "empty rows": (CLEAN + ",,\n,,\n", {"skip_empty_rows": True}),
+    "a delimiter after the header": (CLEAN.replace("score", "score,"), {}),
+    "given names": (CLEAN.partition("\n")[2], {"names": ["id", "name", "score"]}),
+    "given names over a header": (CLEAN.replace("id,", "key,"), {"names": ["id", "name", "score"]}),
+    "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+    "UTF-16": (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+    "gzip": (gzip.compress(CLEAN.encode()), {}),
+    "gzip in several members": (gzip.compress(CLEAN[:20].encode()) + gzip.compress(CLEAN[20:].encode()), {}),
+    "gzip with a title and a footer": (gzip.compress(f"Scores\n{CLEAN}End\n".encode()), {"skip_footer": 1}),
+    "gzipped latin-1": (gzip.compress(CLEAN.encode("latin-1")), {"encoding": "latin-1"}),
+}
+
+
+@pytest.mark.parametrize("range_size", [1, 4096])
+@pytest.mark.parametrize("name", SAVED)
+def test_it_gives_the_clean_rows(tmp_path, name, range_size):
+    content, settings = SAVED[name]
+    assert in_order(tmp_path, content, csv=settings, range_size=range_size).rows() == ROWS
+
+
+def test_every_choice_is_recorded_and_a_skipped_title_is_reported(tmp_path):
+    dataset = in_order(tmp_path, "Scores\n\n" + SEMICOLONS.replace(".", ","))
+    dialect = dataset.manifest.sources[0].dialect
+    assert (dialect.delimiter, dialect.decimal, dialect.skip_rows, dialect.header) == (";", ",", 2, True)
+    assert 'skipped the title line "Scores"' in dataset.notes
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("1,a\n2,b\n", [[1, "a"], [2, "b"]]),
+        ("1,5;2,5\n3,5;4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("x,,1\ny,2,3\nz,4,5\n", [["x", None, 1], ["y", 2, 3], ["z", 4, 5]]),
+        (",text\n0,a\n1,b\n", [[0, "a"], [1, "b"]]),
+        ("x\n1\n\n3\n", [[1], [None], [3]]),
+        ("note\na;b\nc\nd\ne\n", [["a;b"], ["c"], ["d"], ["e"]]),
+        ('a,b\n" x ","5"" y"\n', [[" x ", '5" y']]),
+        ('a,b\n1,"say \\"hi\\", \\\\ \\N"\n2,\\N\n', [[1, 'say "hi", \\ \\N'], [2, None]]),
+        ('a,b\n1,"C:\\dir\\"\n2,"x"\n', [[1, "C:\\dir\\"], [2, "x"]]),
+        (
+            '"Good" film\t1\n"Bad\t0\nfine\t1\nso" so\t0\n',
+            [['"Good" film', 1], ['"Bad', 0], ["fine", 1], ['so" so', 0]],
+        ),
+        ("land,2019,2020\nA,1.5,2\nB,3.5,4\n", [["A", 1.5, 2], ["B", 3.5, 4]]),
+        ('a,b\n"1,234.5",1\n7,2\n', [[1234.5, 1], [7.0, 2]]),
+        ("a;b\n1.234,5;1\n7;2\n", [[1234.5, 1], [7.0, 2]]),
+        ('units,b\n2,x\n3,y\n"2,2",z\n', [["2", "x"], ["3", "y"], ["2,2", "z"]]),
+        ("a,b\n1,2,\n3,4,\n", [[1, 2, None], [3, 4, None]]),
+    ],
+)
+def test_the_one_plausible_reading_is_taken(tmp_path, text, rows):
+    assert [list(row.values()) for row in in_order(tmp_path, text).rows()] == rows
+
+
+def test_blank_and_repeated_names_become_distinct(tmp_path):
+    dataset = in_order(tmp_path, ",a, a ,A,a_2,\n1,2,3,4,5,6\n")
+    assert list(dataset.types) == ["column_1", "a", "a_3", "A", "a_2", "column_6"]
+
+
+def zipped(name):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        file.writestr(name, CLEAN)
+    return archive.getvalue()
+
+
+def parquet():
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table({"a": [1]}), file)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a,b;c\nd,e;f\n", r'could be "," or ";". Set csv.delimiter'),
+        (
+            "name\nSmith, J\nDoe, A\n",
+            r"could be a title \(set csv.skip_rows\), or the name of the only column",
+        ),
+        ("red,on\nred,off\nred,up\nblue,in\n", r"csv.header: true.*csv.header: false"),
+        ("x,,\ny,2,3\nz,4,5\n", r"csv.header: true.*csv.header: false"),
+        ("0,1\n0.5,2.5\n1.5,3.5\n", r"csv.header: true.*csv.header: false"),
+        ('n,b\n5,x\n"1,007",y\n', r'byte 8 \(line 3\), column "n": "1,007" .*csv.thousands.*csv.decimal'),
+        ("a;b\n1.234;1\n12.500;2\n", r"decimal point .* or a thousands separator"),
+        ("a\tb\n1\t1\n2\t2\n3\t3\n8,20\t4\n", r'"8,20" could be a number'),
+        ("1,2\n3,4,5\n6,7,8\n", r"byte 0 \(line 1\): too few cells"),
+        ('a,b\n1,"x"y\n2,z\n', r"text after a closing quote.*csv.quote"),
+        ("a,b\n1,2\na,b\n3,4\n", r"line 3\): a repeat of the header"),
+        (CLEAN + "Total\n", r"too few cells.*csv.skip_footer"),
+        (CLEAN.encode("latin-1"), r"byte 14 \(line 2\): bytes that are not utf-8. Set csv.encoding"),
+        ("é,b\n1,2\n".encode("latin-1"), r"header is not utf-8 \(byte 0xE9\). Set csv.encoding"),
+        (CLEAN.encode("utf-16"), r"csv.encoding: utf-16"),
+        (CLEAN.encode("utf-16-le"), r"csv.encoding: utf-16"),
+        (gzip.compress(CLEAN.encode())[:-9], r"gzip data is damaged or cut short"),
+        (zipped("[Content_Types].xml"), r"an Excel workbook, not CSV"),
+        (zipped("a.csv"), r"a zip archive, not CSV"),
+        (parquet(), r"a Parquet file, not CSV"),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
+)
+def test_what_is_ambiguous_or_broken_is_refused_with_its_cause(tmp_path, content, message):
+    with pytest.raises(DataError, match=message):
+        in_order(tmp_path, content)
+    assert not (tmp_path / "dataset/versions").exists()
+
+
+def test_the_published_choice_settles_a_later_doubt(tmp_path):
+    in_order(tmp_path, "a;b\n1,5;13/01/2026\n")
+    later = in_order(tmp_path, "a;b\n1,007;02/03/2026\n")
+    assert later.rows()[1] == {"a": 1.007, "b": "2026-03-02T00:00:00Z"}
+
+
+def test_a_later_upload_with_no_header_keeps_its_first_row(tmp_path):
+    in_order(tmp_path, "1,a\n2,b\n")
+    assert in_order(tmp_path, ",c\n").column("column_2") == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, lambda data: data.decode().encode("utf-16")])
+def test_a_stream_becomes_normal_shards_with_a_note(tmp_path, pack):
+    data = pack(("n,v\n" + "".join(f"{n},é\n" for n in range(300_000))).encode())
+    encoding = "utf-8" if pack is gzip.compress else "utf-16"
+    dataset = in_order(tmp_path, data, csv={"encoding": encoding}, output={"shard_size": "2MB"})
+    assert dataset.column("n") == list(range(300_000))
+    assert all(1_990_000 < shard.bytes <= 2_000_000 for shard in dataset.manifest.shards[:-1])
+    assert "one worker streams it, which is slower" in dataset.notes
+
+
+def test_gzip_that_is_cut_short_after_its_head_publishes_nothing(tmp_path):
+    data = gzip.compress(("n\n" + "".join(f"{n}\n" for n in range(900_000))).encode(), 1)
+    with pytest.raises(DataError, match="gzip data is damaged or cut short"):
+        in_order(tmp_path, data[:-1000])
+
+
+@pytest.mark.parametrize(
+    "content", ["", "\n\n", "\ufeff", "a,b\n", gzip.compress(b""), gzip.compress(b"a,b")]
+)
+def test_a_file_with_no_rows_says_so_and_binds_nothing(tmp_path, content):
+    empty = in_order(tmp_path, content)
+    assert (empty.manifest.rows, empty.manifest.shards) == (0, ())
+    assert "has no rows" in empty.notes
+    assert in_order(tmp_path, CLEAN).rows() == ROWS

@@ -1,0 +1,105 @@
+"""Random bytes through every kernel: python -m tests.fuzz ROUNDS [SEED].
+
+Meant to be run with bounds checks on, as tests/test_kernels.py does. Any error that is not one of
+shardmill's own is a fault, and so is a result that depends on how the source was cut.
+"""
+
+import random
+import sys
+import tempfile
+
+from shardmill.errors import PermanentError
+from tests.support.datasets import in_order, upload
+
+PIECES = [
+    *(bytes([byte]) for byte in b',,,;\t""\\\n\n\r #.-+eE[]0179aTZ:/\0\xff'),
+    *(
+        b"\r\n",
+        b'""',
+        b'\\"',
+        b"NA",
+        b"\\N",
+        b"true",
+        b"inf",
+        b"1,234",
+        b"1e308",
+        b"9" * 19,
+        b"0." + b"3" * 20,
+    ),
+    *(
+        b"2024-02-29",
+        b"1/2/2026",
+        b"Jan 5, 2026",
+        b" 12:30:15.5",
+        b" PM",
+        b"+02:00",
+        "é".encode(),
+        b"x" * 130,
+    ),
+]
+TYPES = [
+    "int64",
+    "float32",
+    "float64",
+    "bool",
+    "timestamp",
+    "string",
+    "list<float32>",
+    "list<int64>",
+    "list<string>",
+]
+
+
+def random_case(rng):
+    def cell():
+        text = b"".join(rng.choices(PIECES, k=rng.choice([0, 1, 1, 1, 2, 3, 6])))
+        return b'"' + text.replace(b'"', b'""') + b'"' if rng.random() < 0.4 else text
+
+    data = b"a,b\n" * (rng.random() < 0.9) + b"".join(
+        cell() + b"," + cell() + b"\n" for _ in range(rng.randrange(12))
+    )
+    choices = {
+        "escape": ["\\"],
+        "comment": ["#"],
+        "trim": [False],
+        "pad_short_rows": [True],
+        "skip_footer": [1],
+    }
+    choices |= {"encoding": ["cp1252"], "thousands": [","], "quote": ["none"], "skip_empty_rows": [True]}
+    csv = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.2}
+    settings = {"csv": csv | ({"delimiter": ",", "header": True} if rng.random() < 0.8 else {})}
+    settings |= {
+        "bad_rows": {"max_fraction": 1},
+        "output": {"layout": rng.choice(["rows", "rows", "blocks", "csv"])},
+    }
+    if rng.random() < 0.5:
+        settings["columns"] = {"a": rng.choice([{"scale": 2}, *({"type": type_} for type_ in TYPES)])}
+    if rng.random() < 0.3:
+        settings["splits"] = {"train": 0.5, "eval": 0.5}
+    return data[: len(data) - rng.randrange(2)], settings
+
+
+def result(source, folder, settings, range_size):
+    try:
+        dataset = in_order(folder, source, range_size=range_size, **settings)
+    except PermanentError as error:
+        return type(error)
+    return dataset.types, repr(dataset.rows()), dataset.rejects()
+
+
+def fuzz(rounds, seed):
+    for number in range(seed, seed + rounds):
+        rng = random.Random(number)
+        data, settings = random_case(rng)
+        with tempfile.TemporaryDirectory() as folder:
+            source = upload(folder, data)
+            try:
+                whole = result(source, f"{folder}/whole", settings, 10**6)
+                assert result(source, f"{folder}/cut", settings, rng.choice([1, 3, 17])) == whole
+            except Exception as error:
+                error.add_note(f"seed {number}: {data!r} {settings}")
+                raise
+
+
+if __name__ == "__main__":
+    fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)

@@ -1,0 +1,34 @@
+"""Running a build one step at a time."""
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.steps.local import run_locally
+from shardmill.steps.plan import plan
+from shardmill.steps.reconcile import reconcile
+from shardmill.steps.sense import Request
+from shardmill.steps.settle import settle
+from shardmill.steps.validate import validate
+
+
+def numbers(start, stop):
+    return "n,v\n" + "".join(f"{n},value {n}\n" for n in range(start, stop))
+
+
+def planned(source, destination, request=None, **settings):
+    spec = parse_spec({**settings, "destination": str(destination)})
+    return plan(spec, Request(named=(str(source),), **request or {}))
+
+
+def converted(build):
+    """Everything up to validation."""
+    run_locally(build, "convert")
+    reconcile(build)
+    run_locally(build, "rescan")
+    settle(build)
+    run_locally(build, "repair")
+    return build
+
+
+def proven(source, destination, request=None, **settings):
+    build = converted(planned(source, destination, request, **settings))
+    validate(build)
+    return build
