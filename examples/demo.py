@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 LOCAL = ROOT / ".local"
 DEMO = LOCAL / "demo"
 UPLOADS, DATASET = DEMO / "uploads", DEMO / "dataset"
+SPEC = ROOT / "include/datasets/demo.yaml"
 CONVERT, TRAIN = "shardmill_demo", "train_demo"
 ENDED = ("success", "failed", "skipped")
 
@@ -33,6 +34,7 @@ def demo(csv: Path | None) -> None:
     upload = start_afresh(csv)
     print(f"Dropped {upload.relative_to(ROOT)} ({upload.stat().st_size:,} bytes) into the watched folder.")
     with running(DEMO / "airflow", AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL="600") as airflow:
+        switch_on(airflow)
         follow(airflow, CONVERT)
         if not (DATASET / "latest.json").exists():
             raise DemoError(f"{csv} has no rows, so there is nothing to publish or to train on.")
@@ -45,8 +47,12 @@ def demo(csv: Path | None) -> None:
 
 
 def up() -> None:
+    switched_on = LOCAL / "airflow/demo-switched-on"
     UPLOADS.mkdir(parents=True, exist_ok=True)
     with running(LOCAL / "airflow", port=free_port(8080)) as airflow:
+        if SPEC.exists() and not switched_on.exists():  # afterwards, what is paused is the user's choice
+            switch_on(airflow)
+            switched_on.touch()
         print(
             f"\nAirflow is at {airflow.url}\nLog in as admin, with the password {airflow.passwords['admin']}"
         )
@@ -62,7 +68,7 @@ def start_afresh(csv: Path | None) -> Path:
         raise DemoError(f"There is no file at {csv}.")
     if csv and csv.resolve().is_relative_to(DEMO.resolve()):
         raise DemoError(f"The demo empties {DEMO} first. Copy {csv.name} out of it, and name the copy.")
-    if (spec := load_spec(ROOT / "include/datasets/demo.yaml")).destination != str(DATASET.resolve()):
+    if (spec := load_spec(SPEC)).destination != str(DATASET.resolve()):
         raise DemoError(
             f"The demo needs include/datasets/demo.yaml to write to {DATASET}, not {spec.destination}."
         )
@@ -76,17 +82,20 @@ def start_afresh(csv: Path | None) -> Path:
 
 @contextlib.contextmanager
 def running(home: Path, port: int | None = None, **settings: str) -> Iterator[LocalAirflow]:
-    """Airflow, with the demo's two DAGs switched on. Any others stay paused."""
     print("Starting Airflow, which takes about half a minute.")
-    folders = {"dags": ROOT / "dags", "specs": ROOT / "include/datasets", "plugins": ROOT / "plugins"}
+    folders = {"dags": ROOT / "dags", "specs": SPEC.parent, "plugins": ROOT / "plugins"}
     with LocalAirflow(home, **folders, env=settings, port=port) as airflow:
         try:
-            for dag_id in (TRAIN, CONVERT):  # a paused DAG misses Asset events
-                airflow.wait(lambda dag_id=dag_id: parsed(airflow, dag_id), f"the DAG {dag_id}")
-                airflow.api("PATCH", f"dags/{dag_id}", {"is_paused": False})
             yield airflow
         finally:
             print("Stopping Airflow.")
+
+
+def switch_on(airflow: LocalAirflow) -> None:
+    """The demo's two DAGs. Training goes first, since a paused DAG misses Asset events."""
+    for dag_id in (TRAIN, CONVERT):
+        airflow.wait(lambda dag_id=dag_id: parsed(airflow, dag_id), f"the DAG {dag_id}")
+        airflow.api("PATCH", f"dags/{dag_id}", {"is_paused": False})
 
 
 def parsed(airflow: LocalAirflow, dag_id: str) -> bool:

@@ -1,0 +1,367 @@
+"""The DAGs in dags/, run by one real Airflow through its scheduler and REST API."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.versions import latest, version_numbers
+from tests.support import bucket as buckets
+from tests.support.airflow import Airflow, Run
+from tests.support.datasets import Converted, convert
+from tests.support.machine import ROOT, real_data
+from tests.support.pubsub import Subscription
+
+pytestmark = pytest.mark.xdist_group("dags")
+
+AT_ONCE = {"quiet_period": 0, "wait": 0}
+SPECS = {
+    "taxi": {"range_size": "64KiB"},
+    "stream": {"schedule": "@continuous", "sense": {"quiet_period": 0, "interval": 0.5, "wait": 3600}},
+    "quiet": {"sense": {"interval": 0.5, "wait": 2}},
+    "demo": {},
+    "mixed": {},
+    "moving": {
+        "source": "gs://moving/*.csv",
+        "destination": "gs://datasets/moving",
+        "google_connection": "anonymous",
+    },
+    "gated": {"gates": [{"column": "id", "max": 100}]},
+    "reshaped": {"output": {"compression": "gzip"}},
+    "notified": {
+        "source": "gs://uploads/*.csv",
+        "destination": "gs://datasets/notified",
+        "google_connection": "anonymous",
+        "sense": {"subscription": Subscription.name, "interval": 3600, "wait": 3600},
+    },
+    "unconnected": {"source": "gs://uploads/*.csv", "destination": "gs://datasets/unconnected"},
+    "broken": {"splitz": {"train": 1}},
+}
+
+
+@pytest.fixture(scope="module")
+def bucket():
+    with buckets.serve() as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def subscription():
+    with Subscription() as served:
+        yield served
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, bucket, subscription):
+    env = {
+        **bucket.env(),
+        **subscription.env,
+        "AIRFLOW_CONN_ANONYMOUS": json.dumps(
+            {"conn_type": "google_cloud_platform", "extra": {"is_anonymous": True}}
+        ),
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "true",
+    }
+    airflow = Airflow(tmp_path_factory.mktemp("airflow"), dags=ROOT / "dags", env=env)
+    for name, settings in SPECS.items():
+        places = {
+            "source": airflow.home / f"uploads/{name}/*.csv",
+            "destination": airflow.home / f"datasets/{name}",
+        }
+        airflow.add_spec(name, **{**places, "sense": AT_ONCE, **settings})
+    airflow.preload()
+    with airflow:
+        yield airflow
+
+
+class Dataset:
+    def __init__(self, airflow, name):
+        self.airflow, self.dag_id = airflow, f"shardmill_{name}"
+        self.uploads = airflow.home / "uploads" / name
+        self.folder = Folder(airflow.home / "datasets" / name)
+        self.uploads.mkdir(parents=True)
+
+    def upload(self, name, ids):
+        """Whole at once, as a bucket's objects appear."""
+        part = self.uploads / f"{name}.part"
+        part.write_text(ids if isinstance(ids, str) else "id,fare\n" + "".join(f"{n},{n}.5\n" for n in ids))
+        return part.rename(self.uploads / name)
+
+    def convert(self, *files):
+        convert(self.airflow.home, files, destination=self.folder.uri)
+
+    def trigger(self, **conf):
+        return trigger(self.airflow, self.dag_id, **conf)
+
+    def ids(self):
+        return ids_in(self.folder.uri)
+
+    def events(self):
+        return events(self.airflow, self.folder.uri)
+
+
+def pause(airflow, dag_id, paused=True):
+    airflow.wait_for_dag(dag_id)
+    airflow.api("PATCH", f"dags/{dag_id}", {"is_paused": paused})
+
+
+def trigger(airflow, dag_id, **conf):
+    pause(airflow, dag_id, False)
+    return airflow.trigger(dag_id, **conf)
+
+
+def nth_run(airflow, dag_id, n):
+    return Run(airflow, dag_id, airflow.wait(lambda: airflow.runs(dag_id)[n:], "a run")[0]["dag_run_id"])
+
+
+def ids_in(uri):
+    return sorted(Converted.at(uri).column("id"))
+
+
+def events(airflow, uri):
+    found = airflow.api("GET", "assets/events", order_by="timestamp")["asset_events"]
+    return [event["extra"] for event in found if event["uri"] == uri]
+
+
+def failure(run):
+    """The one task that failed, which must not have been retried, and its log."""
+    assert run.wait() == "failed", run.logs()
+    [task] = [task for task in run.tasks().values() if task["state"] == "failed"]
+    assert task["try_number"] == 1 <= task["max_tries"], run.logs()
+    return task["task_id"], run.log(task["task_id"])
+
+
+def test_a_broken_spec_hides_no_other_dag_and_fails_by_itself(airflow):
+    expected = {f"shardmill_{name}" for name in (*SPECS, "convert", "maintenance")} | {"train_demo"}
+    for dag_id in expected:
+        airflow.wait_for_dag(dag_id)
+    listed = {dag["dag_id"]: dag for dag in airflow.api("GET", "dags")["dags"]}
+    assert set(listed) == expected
+    assert airflow.api("GET", "importErrors")["import_errors"] == []
+    assert "splitz is not a setting" in listed["shardmill_broken"]["description"]
+
+    pause(airflow, "shardmill_broken", False)
+    run = nth_run(airflow, "shardmill_broken", 0)
+    assert run.wait() == "failed"
+    assert "Did you mean splits?" in run.log("read_spec")
+
+
+def test_the_taxi_file_in_small_ranges_gives_exactly_the_examples_of_tfx(airflow):
+    source = real_data() / "taxi"
+    taxi = Dataset(airflow, "taxi")
+    (taxi.uploads / "data.csv").symlink_to(source / "data.csv")
+
+    run = taxi.trigger()
+
+    assert run.wait() == "success", run.logs()
+    manifest = latest(taxi.folder)
+    assert manifest.sources[0].ranges >= manifest.sources[0].data_bytes / 65536 > 25
+    ours = examples([taxi.folder / shard.path for shard in manifest.shards], "")
+    assert ours.total() == 15_000
+    assert ours == examples([str(path) for path in (source / "csv_example_gen").rglob("*.gz")], "GZIP")
+
+
+def examples(files, compression):
+    """As a multiset. TFX writes a missing value as a feature with no kind, where shardmill writes none."""
+    import tensorflow as tf
+
+    def cells(record):
+        features = tf.train.Example.FromString(record).features.feature
+        return frozenset(
+            (name, f.SerializeToString()) for name, f in features.items() if f.WhichOneof("kind")
+        )
+
+    return Counter(map(cells, tf.data.TFRecordDataset(files, compression).as_numpy_iterator()))
+
+
+def test_files_from_before_the_dag_in_a_burst_and_during_a_run_are_each_taken_once(airflow):
+    stream = Dataset(airflow, "stream")
+    stream.upload("before.csv", range(10))
+    pause(airflow, stream.dag_id, False)
+    first = nth_run(airflow, stream.dag_id, 0)
+    first.wait_for_task("plan", "success")
+    for n in range(10, 40):
+        stream.upload(f"burst-{n}.csv", [n])
+    assert first.wait() == "success", first.logs()
+
+    def caught_up():
+        return (
+            nth_run(airflow, stream.dag_id, -1).states().get("sense") == "deferred"
+            and len(stream.ids()) >= 40
+        )
+
+    airflow.wait(caught_up, "every file")
+    waiting = nth_run(airflow, stream.dag_id, -1)
+    pause(airflow, stream.dag_id)
+    waiting.mark("sense", "skipped")
+
+    assert stream.ids() == list(range(40))
+    assert stream.events()[0] == {
+        "dataset": stream.folder.uri,
+        "manifest": stream.folder / "versions/000001.json",
+        "version": 1,
+        "rows": 10,
+    }
+    assert [event["version"] for event in stream.events()] == version_numbers(stream.folder)
+    assert latest(stream.folder).airflow_run.dag_id == stream.dag_id
+    links = airflow.api("GET", f"{first.path}/taskInstances/publish/links")["extra_links"]
+    assert [link.rstrip("/").rpartition("/")[2] for link in links.values()] == ["stream"]
+
+
+def test_a_run_ends_quietly_when_nothing_comes(airflow):
+    quiet = Dataset(airflow, "quiet")
+    run = quiet.trigger()
+    assert run.wait() == "success"
+    assert set(run.states().values()) == {"skipped"}
+    assert "Pausing task as DEFERRED" in run.log("sense")
+    assert quiet.events() == []
+
+
+def test_training_takes_the_announced_version_and_not_a_later_one(airflow):
+    demo = Dataset(airflow, "demo")
+    demo.convert(demo.upload("a.csv", range(50)))
+    demo.convert(demo.upload("b.csv", range(50, 120)))
+    pause(airflow, "train_demo", False)
+    [asset] = [asset for asset in airflow.api("GET", "assets")["assets"] if asset["uri"] == demo.folder.uri]
+    extra = {
+        "dataset": demo.folder.uri,
+        "manifest": demo.folder / "versions/000001.json",
+        "version": 1,
+        "rows": 50,
+    }
+
+    airflow.api("POST", "assets/events", {"asset_id": asset["id"], "extra": extra})
+
+    run = nth_run(airflow, "train_demo", 0)
+    assert run.wait() == "success", run.logs()
+    assert f"on version 1 of {demo.folder.uri}" in run.log("train")
+
+
+def test_a_refused_file_fails_the_run_after_the_good_one_is_announced_and_is_not_tried_again(airflow):
+    mixed = Dataset(airflow, "mixed")
+    mixed.upload("good.csv", [1, 2])
+    mixed.upload("bad.csv", "id,fare\n3,3.5\n4,4.5,surplus\n5,5.5\n")
+
+    task, log = failure(mixed.trigger())
+
+    assert task == "report_refusals"
+    assert "bad.csv, byte 14" in log
+    assert mixed.ids() == [1, 2]
+    assert [event["rows"] for event in mixed.events()] == [2]
+    again = mixed.trigger()
+    assert again.wait() == "success"
+    assert again.states()["sense"] == "skipped"
+
+
+def test_a_source_overwritten_midway_is_not_retried_and_the_next_run_takes_the_new_one(airflow, bucket):
+    bucket.put("gs://moving/a.csv", b"id\n1\n")
+    bucket.fail(
+        lambda: bucket.put("gs://moving/a.csv", b"id\n2\n3\n"), "write", "moving/builds/.*/convert.json"
+    )
+
+    _, log = failure(trigger(airflow, "shardmill_moving"))
+
+    assert "The next run plans again" in log
+    assert bucket.uris("gs://datasets/moving/versions") == []
+    again = trigger(airflow, "shardmill_moving")
+    assert again.wait() == "success", again.logs()
+    assert ids_in("gs://datasets/moving") == [2, 3]
+
+
+def test_approving_publishes_the_blocked_build_alone_without_converting_again(airflow):
+    gated = Dataset(airflow, "gated")
+    gated.upload("a.csv", [1, 500])
+    task, log = failure(gated.trigger())
+    assert task == "publish"
+    assert "500" in log
+    assert latest(gated.folder) is None
+    shards = gated.folder.list("shards/")
+    gated.upload("unseen.csv", [900])
+
+    run = gated.trigger(approve=True)
+
+    assert run.wait() == "success", run.logs()
+    assert latest(gated.folder).approved
+    assert gated.ids() == [1, 500]
+    assert gated.folder.list("shards/") == shards != {}
+    assert [event["version"] for event in gated.events()] == [1]
+
+
+def test_a_rebuild_stops_for_a_source_that_is_gone_until_told_to_drop_it(airflow):
+    reshaped = Dataset(airflow, "reshaped")
+    reshaped.convert(reshaped.upload("kept.csv", [1, 2]), gone := reshaped.upload("gone.csv", [3]))
+    gone.unlink()
+
+    task, log = failure(reshaped.trigger(rebuild=True))
+    assert task == "plan"
+    assert "gone.csv" in log
+
+    run = reshaped.trigger(rebuild=True, drop_missing=True)
+    assert run.wait() == "success", run.logs()
+    assert (latest(reshaped.folder).operation, latest(reshaped.folder).compression) == ("rebuild", "gzip")
+    assert reshaped.ids() == [1, 2]
+
+
+def test_a_notification_wakes_the_sensor_but_only_the_listing_starts_a_build(airflow, bucket, subscription):
+    run = trigger(airflow, "shardmill_notified")
+    run.wait_for_task("sense", "deferred")
+    subscription.notify()
+    airflow.wait(lambda: subscription.acknowledged, "a stale notification to be taken")
+    pulls = subscription.pulls
+    airflow.wait(lambda: subscription.pulls > pulls, "the listing that it causes")
+    assert run.states()["sense"] == "deferred"
+
+    bucket.put("gs://uploads/announced.csv", b"id\n1\n")
+    bucket.put("gs://uploads/unannounced.csv", b"id\n2\n")
+    subscription.notify()
+
+    assert run.wait() == "success", run.logs()
+    assert ids_in("gs://datasets/notified") == [1, 2]
+    assert subscription.acknowledged == ["1", "2"]
+    assert (
+        events(airflow, "gs://datasets/notified")[0]["manifest"]
+        == "gs://datasets/notified/versions/000001.json"
+    )
+
+
+def test_a_bucket_without_its_connection_says_which_to_add(airflow):
+    task, log = failure(trigger(airflow, "shardmill_unconnected"))
+    assert task == "sense"
+    assert "Airflow has no connection 'google_cloud_default'" in log
+
+
+def test_the_form_converts_with_its_options_and_announces_the_version(airflow):
+    form = Dataset(airflow, "form")
+    # Cells that look like rows make a worker guess wrong, and the late float changes a type.
+    notes = "".join(f'{n};?;"{n};1;a\n{n};2;b\n"\n' for n in range(40))
+    source = form.upload("{{ a }}.csv", f"id;fare;note\n{notes}40;1.5;last\n")
+    options = {
+        "missing": ["?"],
+        "compression": "gzip",
+        "eval_share": 0.3,
+        "split_by": ["id"],
+        "range_size": "7",
+    }
+
+    run = trigger(airflow, "shardmill_convert", source=str(source), destination=form.folder.uri, **options)
+
+    assert run.wait() == "success", run.logs()
+    manifest = latest(form.folder)
+    assert form.ids() == list(range(41))
+    assert (manifest.compression, manifest.columns[1].type) == ("gzip", "float32")
+    assert all(manifest.split_rows()[split] for split in ("train", "eval"))
+    assert [event["rows"] for event in form.events()] == [41]
+
+
+@pytest.mark.parametrize(
+    "conf",
+    [
+        {},
+        {"source": "relative.csv", "destination": "/d"},
+        {"source": "/a", "destination": "/d", "layout": "x"},
+    ],
+)
+def test_the_form_refuses_a_wrong_entry_before_any_run(airflow, conf):
+    airflow.wait_for_dag("shardmill_convert")
+    body = {"logical_date": None, "conf": conf}
+    assert airflow.client().post("/api/v2/dags/shardmill_convert/dagRuns", json=body).status_code == 400
