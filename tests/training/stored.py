@@ -70,7 +70,7 @@ class Stored:
         self.folder.store.put(self.folder / shard.path, data.data)
         if len(sources) > 1:
             indexes = np.array([list(sources).index(origin) for origin in origins], "<u4")
-            shard = shard.but(origins=self.folder.add_file("origins", indexes.tobytes(), ".u32"))
+            shard = shard.but(origins=self.folder.add_file("origins", "test", indexes.tobytes(), ".u32"))
         (self.samples if sample else self.shards).append(shard)
         return self
 

@@ -62,7 +62,7 @@ import json, pickle, sys, torch, shardmill
 def ids(loops=1, **options):
     dataset = shardmill.load(sys.argv[1]).torch_dataset(batch_size=10, shard=(1, 2), **options)
     pickle.dumps(dataset)  # as loaders that are spawned, not forked, need
-    loader = torch.utils.data.DataLoader(dataset, batch_size=None, num_workers=3, persistent_workers=loops > 2)
+    loader = torch.utils.data.DataLoader(dataset, None, num_workers=3, persistent_workers=loops > 2)
     found = [[batch["id"].tolist() for batch in loader] for _ in range(loops)]
     assert len(found[0]) == len(loader)
     return found

@@ -31,6 +31,7 @@ class ShardFormat:
         data, suffix = self.codec.encode(rows, order, sizes), self.codec.suffix
         count, traits = self.codec.count(data), _csv_traits(data) if self._is_csv else {}
         if self.compression == "gzip":
+            traits["plain_bytes"] = len(data)
             data, suffix = as_bytes(igzip.compress(data.data, compresslevel=1, mtime=0)), f"{suffix}.gz"
         crc32c = google_crc32c.value(data)
         path = f"shards/{name}-{split}-{crc32c:08x}{suffix}"

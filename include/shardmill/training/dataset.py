@@ -3,7 +3,7 @@
 import inspect
 import time
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
@@ -19,6 +19,7 @@ from shardmill.training.options import Names, Options
 from shardmill.training.selection import Selection
 
 if TYPE_CHECKING:
+    from shardmill.stats.summary import Summaries
     from shardmill.training.batches import Batches
     from shardmill.training.pytorch import TorchDataset
 
@@ -84,6 +85,25 @@ class Dataset:
 
         return TorchDataset(Reader(*self._reading(options)))
 
+    @cached_property
+    def statistics(self) -> "Summaries":
+        """Each column's statistics over all splits. `.split("train")` gives those of one."""
+        from shardmill.stats.summary import read_summaries
+
+        return read_summaries(Folder(self.uri), self.manifest)
+
+    def normalization(self, columns: Names, *, split: str = "train", **options: Any) -> Any:
+        """A Keras `Normalization` layer for a column, a vector or stacked columns, with no `adapt()`."""
+        from shardmill.training import preprocessing
+
+        return preprocessing.normalization(self.statistics.split(split), self.vectors, columns, **options)
+
+    def string_lookup(self, column: str, *, split: str = "train", **options: Any) -> Any:
+        """A Keras `StringLookup` layer with a column's commonest values, with no `adapt()`."""
+        from shardmill.training import preprocessing
+
+        return preprocessing.string_lookup(self.statistics.split(split), column, **options)
+
     def parse_csv(
         self,
         text: str | bytes,
@@ -131,14 +151,17 @@ def wait_for_version(
     interval: float = 10,
     cache_dir: str | Path | None = None,
 ) -> Dataset:
-    """The newest version, as soon as there is one with a number above `after`.
+    """The newest version, as soon as one after version `after` is published. Those of gc do not count.
 
     Looks every `interval` seconds, and raises `TimeoutError` after `timeout` seconds.
     """
-    folder = Folder(uri)
+    folder, seen = Folder(uri), after
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    while max(versions.version_numbers(folder), default=0) <= after:
+    while True:
+        for number in [number for number in versions.version_numbers(folder) if number > seen]:
+            manifest, seen = versions.find(folder, number), number
+            if manifest is None or manifest.operation != "gc":
+                return load(uri, cache_dir=cache_dir)
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"{folder.uri} got no version after {after} within {timeout:g} seconds.")
         time.sleep(min(interval, left))
-    return load(uri, cache_dir=cache_dir)

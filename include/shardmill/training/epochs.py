@@ -22,7 +22,6 @@ from shardmill.training.shares import Piece, Share, spread
 OPEN_SHARDS = 16
 # The writer has already shuffled each shard, so a larger pool would mostly delay the first batch.
 _POOL_ROWS, _POOL_BYTES = 2**14, 2**24
-_GZIP_RATIO = 4
 
 
 class Group(NamedTuple):
@@ -89,7 +88,5 @@ class Schedule:
 
 
 def _pool_rows(manifest: Manifest) -> int:
-    size = sum(shard.bytes for shard in manifest.shards) * (
-        _GZIP_RATIO if manifest.compression == "gzip" else 1
-    )
+    size = sum(shard.plain_bytes or shard.bytes for shard in manifest.shards)
     return max(OPEN_SHARDS, min(_POOL_ROWS, _POOL_BYTES * manifest.rows // (size or 1)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import google_crc32c
 
 from shardmill.catalog.folder import Folder
-from shardmill.errors import NotFoundError
+from shardmill.errors import FormatError, NotFoundError
 from shardmill.formats.base import File, digest
 from shardmill.storage import store_for
 
@@ -21,14 +21,23 @@ class Files:
     uri: str
     cache_dir: str | None = None
 
+    def prepares(self, file: File) -> bool:
+        """Whether `locate` has work to do, and so should wait until the file is needed."""
+        return self.cache_dir is not None or file.path.endswith((".csv", ".csv.gz"))
+
     def locate(self, file: File) -> str:
         """Where to read a file. A local copy is checked each time, and fetched if it is absent or damaged."""
-        if self.cache_dir is None:
-            return f"{self.uri}/{file.path}"
-        copy = f"{self.cache_dir}/{digest(self.uri)}/{file.path}"
-        if store_for(copy).stat(copy) is None or not is_intact(copy, file):
-            store_for(copy).put(copy, Folder(self.uri).read_file(file))
-        return copy
+        if self.cache_dir is not None:
+            copy = f"{self.cache_dir}/{digest(self.uri)}/{file.path}"
+            if store_for(copy).stat(copy) is None or not _is_intact(copy, file):
+                store_for(copy).put(copy, Folder(self.uri).read_file(file))
+            return copy
+        # CSV records have no checksums of their own, so the whole is checked before a row of it is given.
+        if self.prepares(file) and not _is_intact(f"{self.uri}/{file.path}", file):
+            raise FormatError(
+                f"The shard {file.path} is damaged: its size or checksum is not the manifest's."
+            )
+        return f"{self.uri}/{file.path}"
 
     def read(self, file: File) -> bytes:
         """A small file, whole and checked."""
@@ -47,7 +56,7 @@ def stream(uri: str, size: int) -> Iterator[bytes]:
             ) from None
 
 
-def is_intact(uri: str, file: File) -> bool:
+def _is_intact(uri: str, file: File) -> bool:
     size = crc32c = 0
     for data in stream(uri, file.bytes):
         size, crc32c = size + len(data), google_crc32c.extend(crc32c, data)

@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from shardmill.errors import FormatError
 from shardmill.records.layouts import codec_for
 from shardmill.records.shards import ShardFormat
 from shardmill.storage import overlapped, store_for
 from shardmill.table.buffer import RowBuffer
 from shardmill.table.rows import Rows
 from shardmill.training.epochs import Group
-from shardmill.training.files import Files, is_intact, stream
+from shardmill.training.files import Files, stream
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Piece, Share
 
@@ -22,7 +21,6 @@ class Pools:
         codec = codec_for(manifest.layout, manifest.columns, manifest.vectors)
         self._format = ShardFormat(codec, manifest.compression)
         self._files, self._share, self._columns = files, share, selection.columns
-        self._record_checksums = manifest.layout != "csv"
 
     def read(self, group: Group) -> Iterator[Rows]:
         """A group's pools, not yet shuffled."""
@@ -51,10 +49,6 @@ class Pools:
             kept = np.array(wanted)[np.frombuffer(self._files.read(shard.origins), "<u4")]
             start, stop = np.flatnonzero(kept)[[start, stop - 1]] + [0, 1]
         uri = self._files.locate(shard)
-        if not (self._record_checksums or self._files.cache_dir or is_intact(uri, shard)):
-            raise FormatError(
-                f"The shard {shard.path} is damaged: its size or checksum is not the manifest's."
-            )
         for rows in self._format.read_span(shard, stream(uri, shard.bytes), self._columns, start, stop):
             yield rows if kept is None else rows.take(kept[start : start + len(rows)])
             start += len(rows)

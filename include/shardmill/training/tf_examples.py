@@ -67,6 +67,9 @@ def _needs_presence(bundle: Bundle, masks: bool) -> bool:
 
 
 def _block_features(bundle: Bundle, masks: bool) -> dict[str, Any]:
+    if bundle.kind == "vector":
+        gaps = struct.pack("<f", math.nan) * (BLOCK_ROWS * len(bundle.columns))
+        return {VALUES + bundle.names[0]: tf.io.FixedLenFeature([], tf.string, gaps)}
     values = tf.io.RaggedFeature(tf.string) if bundle.dtype == tf.string else _RAW
     features = {VALUES + name: values for name in bundle.names}
     if bundle.kind == "list":
@@ -102,8 +105,7 @@ def _block_scalars(bundle: Bundle, masks: bool, parsed: dict[str, Tensor]) -> tu
 
 def _block_vector(bundle: Bundle, _masks: bool, parsed: dict[str, Tensor]) -> tuple[Tensor, ...]:
     data, width = parsed[VALUES + bundle.names[0]], len(bundle.columns)
-    gaps = struct.pack("<f", math.nan) * (BLOCK_ROWS * width)
-    return (tf.reshape(_raw(tf.where(data == "", gaps, data), tf.float32, width), [-1, width]),)
+    return (tf.reshape(_raw(data, tf.float32, width), [-1, width]),)
 
 
 def _block_list(bundle: Bundle, _masks: bool, parsed: dict[str, Tensor]) -> tuple[Tensor, ...]:

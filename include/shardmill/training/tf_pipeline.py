@@ -25,8 +25,19 @@ _BATCHES_AHEAD = 8
 def tf_dataset(files: Files, selection: Selection, schedule: Schedule) -> Any:
     options, bundles = schedule.options, bundles_of(selection)
     pipeline = _Pipeline(schedule, Shards(files, selection, schedule.share, bundles))
-    batches = pipeline.epochs().flat_map(pipeline.batches)
-    batches = batches.map(lambda *cells: batch_of(selection, bundles, cells))
+
+    def finish(*cells: Any) -> Any:
+        return batch_of(selection, bundles, cells)
+
+    def batched(epoch: Tensor, done: Tensor) -> Any:
+        pools, size = pipeline.pools(epoch, done), (options.batch_size, options.drop_remainder)
+        if any(bundle.kind == "list" for bundle in bundles):  # a list is padded to fit its own batch
+            batches = pools.rebatch(*size).map(finish)
+        else:  # calling a function for each batch would cost as much as reading blocks does
+            batches = pools.map(finish).rebatch(*size)
+        return batches.take(schedule.share.steps - done)
+
+    batches = pipeline.epochs().flat_map(batched)
     batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
     settings = tf.data.Options()
     # tf.distribute must not divide by file, which would cut across pieces; nor divide a share again.
@@ -72,14 +83,12 @@ class _Pipeline:
             numbers = Data.random(self._seed, rerandomize_each_iteration=True).take(1)
         return numbers.map(lambda epoch: (epoch, tf.cast(epoch == first, tf.int64) * done))
 
-    def batches(self, epoch: Tensor, done: Tensor) -> Any:
-        size = self._options.batch_size
+    def pools(self, epoch: Tensor, done: Tensor) -> Any:
+        """An epoch's rows after `done` steps, shuffled."""
         if self._options.cache:
-            pools = self._cached.flat_map(lambda *cells: self._from_memory(epoch, done * size, cells))
-        else:
-            pools = self._pools(tf.where(done > 0, _ints([self._orders])[0], epoch % self._orders), epoch)
-        batches = pools.prefetch(1).rebatch(size, self._options.drop_remainder)
-        return batches.take(self._schedule.share.steps - done)
+            consumed = done * self._options.batch_size
+            return self._cached.flat_map(lambda *cells: self._from_memory(epoch, consumed, cells))
+        return self._pools(tf.where(done > 0, tf.cast(self._orders, tf.int64), epoch % self._orders), epoch)
 
     def _pools(self, order: Tensor, epoch: Tensor | None) -> Any:
         groups = Data.range(self._order_starts[order], self._order_starts[order + 1])
@@ -106,10 +115,12 @@ class _Pipeline:
         return starts.map(lambda start: take(cells, order[start : start + size]))
 
     def _order(self, epoch: Tensor, pool: Tensor, cells: Cells) -> Tensor:
-        rows = tf.range(tf.shape(cells[0][0], tf.int64)[0])
+        rows = tf.shape(cells[0][0])[0]
         if not self._options.shuffle:
-            return rows
-        return tf.random.experimental.stateless_shuffle(rows, tf.stack([self._seed + pool, epoch]), "philox")
+            return tf.range(rows)
+        # Not `stateless_shuffle`, which starts the XLA compiler.
+        seed = tf.stack([self._seed + pool, epoch])
+        return tf.argsort(tf.random.stateless_uniform([rows], seed, dtype=tf.float64, alg="philox"))
 
 
 def _ints(values: Iterable[Any]) -> Tensor:

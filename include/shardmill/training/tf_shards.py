@@ -93,13 +93,15 @@ class Shards:
 
         def parse(number: Tensor, records: Tensor) -> Cells:
             base = (first + number * at_once) * size
-            rows = tf.range(tf.maximum(start, base), tf.minimum(stop, base + at_once * size))
-            if kept is not None:
-                rows = rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))]
-            return take(kind.parse(records), rows - base)
+            low, high = tf.maximum(start, base), tf.minimum(stop, base + at_once * size)
+            cells = kind.parse(records)
+            if kept is None:
+                return tf.nest.map_structure(lambda tensor: _slice(tensor, low - base, high - low), cells)
+            rows = tf.range(low, high)
+            return take(cells, rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))] - base)
 
         records = kind.records(path, self._compression).skip(first).take(end - first).batch(at_once)
-        # A shard that ends early must be an error, here or in `take`, and never just fewer rows.
+        # A shard that ends early must be an error, here or in `parse`, and never just fewer rows.
         records = records.apply(tf.data.experimental.assert_cardinality(-((first - end) // at_once)))
         return records.enumerate().map(parse, tf.data.AUTOTUNE, deterministic=True)
 
@@ -108,9 +110,17 @@ def take(cells: Cells, rows: Tensor) -> Cells:
     return tuple(tuple(tf.gather(tensor, rows) for tensor in bundle) for bundle in cells)
 
 
+def _slice(tensor: Tensor, start: Tensor, size: Tensor) -> Tensor:
+    """Unlike `tensor[start:stop]`, it fails if there are too few rows."""
+    if tensor.dtype == tf.variant:
+        return tf.gather(tensor, tf.range(start, start + size))
+    rest = tensor.shape[1:].as_list()
+    return tf.slice(tensor, [start, *[0] * len(rest)], [size, *rest])
+
+
 def _locator(files: Files, stored: Sequence[File]) -> Callable[[Tensor], Tensor]:
-    """From a file's place to its path. Only a local cache puts Python into the pipeline, once per shard."""
-    if files.cache_dir is None:
+    """From a file's place to its path. Only a cache or a checksum puts Python into the pipeline."""
+    if not any(map(files.prepares, stored)):
         return partial(tf.gather, tf.constant([files.locate(file) for file in stored]))
 
     def fetch(place: int) -> bytes:

@@ -1,0 +1,175 @@
+"""How fast training gets its batches, and how well they are shuffled: python -m benchmarks.reading
+
+Times are CPU seconds of this process, all threads included, for 45 features and the label of wide.csv.
+"""
+
+import json
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import keras
+import numpy as np
+import pyarrow.csv
+import tensorflow as tf
+
+import shardmill
+from benchmarks import inputs
+from shardmill.catalog.specs import parse_spec
+from shardmill.steps import pipeline
+from shardmill.steps.sense import Request
+
+FEATURES = [f"f{i}" for i in range(45)]
+LABEL_PLACE = 149
+BATCH, STEPS, REPEATS, MEGABYTES = 256, 1000, 3, 200
+AUTOTUNE = tf.data.AUTOTUNE
+_CSV_COLUMNS = {"record_defaults": [0.0] * 45 + [np.int64(0)], "select_cols": [*range(45), LABEL_PLACE]}
+
+# What must be at least this many times as fast as what.
+TARGETS = [
+    ("blocks", "CsvDataset", 12),
+    ("blocks", "TextLineDataset", 5),
+    ("vectors", "TextLineDataset", 3),
+    ("rows", "TFRecordDataset", 1),
+]
+SHUFFLE_TARGET = 0.12
+
+
+def convert(source, destination, **settings):
+    spec = parse_spec({"destination": str(destination), "statistics": False, **settings})
+    pipeline.run(spec, Request(named=(str(source),))).check()
+    return shardmill.load(destination)
+
+
+def _stacked(*columns):
+    return {"features": tf.stack(columns[:-1], axis=1)}, columns[-1]
+
+
+def csv_dataset(path):
+    rows = tf.data.experimental.CsvDataset(str(path), header=True, **_CSV_COLUMNS)
+    return rows.batch(BATCH).map(_stacked, AUTOTUNE).prefetch(AUTOTUNE)
+
+
+def text_line_dataset(path):
+    lines = tf.data.TextLineDataset(str(path)).skip(1).batch(BATCH)
+    return lines.map(lambda x: _stacked(*tf.io.decode_csv(x, **_CSV_COLUMNS)), AUTOTUNE).prefetch(AUTOTUNE)
+
+
+def tfrecord_dataset(data):
+    """The pipeline that TensorFlow's performance guide leads to."""
+    features = dict.fromkeys(FEATURES, tf.io.FixedLenFeature([], tf.float32, 0.0))
+    features["label"] = tf.io.FixedLenFeature([], tf.int64, 0)
+
+    def parse(records):
+        parsed = tf.io.parse_example(records, features)
+        return parsed, parsed.pop("label")
+
+    paths = tf.data.Dataset.from_tensor_slices([f"{data.uri}/{shard.path}" for shard in data.manifest.shards])
+    records = paths.shuffle(len(paths)).interleave(tf.data.TFRecordDataset, num_parallel_calls=AUTOTUNE)
+    return records.shuffle(10_000).batch(BATCH).map(parse, AUTOTUNE).prefetch(AUTOTUNE)
+
+
+def ways_to_read(source, scratch):
+    """By name: a function that makes one epoch, and the bytes stored. Only the CSV peers do not shuffle."""
+    vector = {"vectors": {"features": FEATURES}}
+    settings = {
+        "rows": {},
+        "vectors": {"select": [*FEATURES, "label"], **vector},
+        "blocks": {"output": {"layout": "blocks"}},
+        "blocks with a vector": {"output": {"layout": "blocks"}, **vector},
+        "blocks with gzip": {"output": {"layout": "blocks", "compression": "gzip"}},
+        "csv": {"output": {"layout": "csv"}},
+    }
+    datasets = {name: convert(source, scratch / name, **spec) for name, spec in settings.items()}
+    sizes = {name: sum(shard.bytes for shard in data.manifest.shards) for name, data in datasets.items()}
+    ways = {
+        "CsvDataset": (partial(csv_dataset, source), source.stat().st_size),
+        "TextLineDataset": (partial(text_line_dataset, source), source.stat().st_size),
+        "TFRecordDataset": (partial(tfrecord_dataset, datasets["rows"]), sizes["rows"]),
+    }
+    for name, data in datasets.items():
+        arguments = {"batch_size": BATCH, "columns": list(data.vectors) or FEATURES, "label": "label"}
+        ways[name] = (partial(data.tf_dataset, **arguments), sizes[name])
+        if name in ("rows", "vectors", "blocks", "csv"):
+            ways[f"{name} as NumPy"] = (partial(data.batches, **arguments, epochs=STEPS), sizes[name])
+    return ways
+
+
+def reading_seconds(batches):
+    """The least of a few passes, each from a new iterator and so with its start-up."""
+    batches = batches.repeat() if isinstance(batches, tf.data.Dataset) else batches
+    times = []
+    for _ in range(REPEATS):
+        start = time.process_time()
+        assert sum(1 for _ in zip(range(STEPS), batches, strict=False)) == STEPS
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def keras_epoch_seconds(batches):
+    """CPU and wall seconds of a small network's second epoch, when nothing is left to compile."""
+    inputs = {name: keras.Input(spec.shape[1:], name=name) for name, spec in batches.element_spec[0].items()}
+    x = inputs["features"] if "features" in inputs else keras.ops.stack(list(inputs.values()), axis=1)
+    x = keras.layers.Dense(64, activation="relu")(x)
+    model = keras.Model(inputs, keras.layers.Dense(1)(x))
+    model.compile("adam", "mse")
+    model.fit(batches.take(5), shuffle=False, verbose=0)
+    cpu, wall = time.process_time(), time.perf_counter()
+    model.fit(batches, shuffle=False, verbose=0)
+    return {"cpu": round(time.process_time() - cpu, 2), "wall": round(time.perf_counter() - wall, 2)}
+
+
+def label_distance(data):
+    """The mean total-variation distance between a whole batch's mix of labels and the dataset's."""
+    batches = data.tf_dataset(batch_size=BATCH, columns=["label"], drop_remainder=True).as_numpy_iterator()
+    mixes = np.array([np.bincount(batch["label"], minlength=10) for batch in batches]) / BATCH
+    return round(float(np.abs(mixes - mixes.mean(axis=0)).sum(axis=1).mean() / 2), 3)
+
+
+def shuffling(source, scratch):
+    table = pyarrow.csv.read_csv(source)
+    table = table.set_column(LABEL_PLACE, "label", [np.arange(len(table)) * 10 // len(table)])
+    ordered, by_class = scratch / "sorted.csv", scratch / "classes"
+    pyarrow.csv.write_csv(table, ordered)
+    by_class.mkdir()
+    for label in range(10):
+        pyarrow.csv.write_csv(table.filter(table["label"].to_numpy() == label), by_class / f"{label}.csv")
+    cases = {
+        "sorted, default shards": (ordered, {}),
+        "sorted, 8 MiB shards": (ordered, {"shard_size": "8MiB"}),
+        "one class per file, default shards": (by_class, {}),
+        "one class per file, 8 MiB shards": (by_class, {"shard_size": "8MiB"}),
+    }
+    return {
+        name: label_distance(convert(path, scratch / name, output=output))
+        for name, (path, output) in cases.items()
+    }
+
+
+def run(scratch: Path) -> dict:
+    source = inputs.make("wide", scratch, MEGABYTES)
+    figures = {}
+    for name, (make, size) in ways_to_read(source, scratch).items():
+        batches = make()
+        figures[name] = {
+            "cpu_seconds": round(reading_seconds(batches), 2),
+            "size_against_csv": round(size / source.stat().st_size, 2),
+        }
+        if isinstance(batches, tf.data.Dataset):
+            figures[name]["keras_epoch_seconds"] = keras_epoch_seconds(batches)
+    targets = []
+    for ours, peer, least in TARGETS:
+        ratio = figures[peer]["cpu_seconds"] / figures[ours]["cpu_seconds"]
+        targets.append({"what": f"{ours} against {peer}", "ratio": round(ratio, 2), "at_least": least})
+        targets[-1]["met"] = ratio >= least
+    distances = shuffling(source, scratch)
+    for name in ("sorted, default shards", "sorted, 8 MiB shards"):
+        targets.append({"what": name, "distance": distances[name], "at_most": SHUFFLE_TARGET})
+        targets[-1]["met"] = distances[name] <= SHUFFLE_TARGET
+    return {"reading": figures, "label_distance": distances, "targets": targets}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        print(json.dumps(run(Path(folder)), indent=2))

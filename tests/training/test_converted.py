@@ -1,0 +1,77 @@
+"""From CSV, through the real conversion, to batches."""
+
+import numpy as np
+import pytest
+
+import shardmill
+from shardmill.errors import DataError
+from shardmill.formats.columns import Column
+from tests.support.datasets import convert, in_order
+from tests.training.stored import LAYOUTS, Stored
+
+
+def label_distance(batches):
+    mixes = np.array([np.bincount(batch["label"], minlength=10) for batch in batches]) / 256
+    return np.abs(mixes - 0.1).sum(axis=1).mean() / 2
+
+
+@pytest.mark.parametrize("shards", [2, 50])
+def test_batches_of_a_file_sorted_by_label_are_well_mixed(tmp_path, read, shards):
+    """A 200 MB file with default and with 8 MiB shards, with shards and pools scaled down alike."""
+    text = "label,x\n" + "".join(f"{row // 4000},{row:030}\n" for row in range(40_000))
+    data = shardmill.load(convert(tmp_path, text, output={"shard_size": 2_800_000 // shards}).uri)
+
+    batches = read(data, columns=["label"], drop_remainder=True, shuffle_buffer=1600)
+
+    assert len(data.manifest.shards) == pytest.approx(shards, rel=0.5)
+    assert label_distance(batches) <= 0.12
+
+
+def test_every_batch_draws_on_all_sources(tmp_path):
+    stored = Stored(tmp_path, [Column(name="label", type="int64")])
+    for shard in range(80):
+        stored.add([{"label": shard // 8}] * 256, source=str(shard // 8))
+
+    batches = list(stored.publish().batches(shuffle_buffer=1024))
+
+    assert all(len(set(batch["label"])) == 10 for batch in batches)
+    assert label_distance(batches) < 0.19  # sixteen shards cannot hold ten classes evenly: 0.15 at best
+
+
+TEXT = """when;price;paid;city;embedding;y
+2026-01-02;1,5;1;"Zürich; CH";[1, 2];1
+2026-01-13;;2;;[0.5, 4];0
+"""
+SPEC = {
+    "columns": {
+        "price": {"default": -1},
+        "paid": {"labels": {"1": "card", "2": "cash"}},
+        "embedding": {"type": "list<float32>"},
+    }
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_parsed_text_is_what_training_saw(tmp_path, layout):
+    data = shardmill.load(in_order(tmp_path, TEXT, output={"layout": layout}, **SPEC).uri)
+    [(seen, _)] = data.tf_dataset(label="y", shuffle=False, masks=True).as_numpy_iterator()
+    without_label = "".join(line[:-2] + "\n" for line in TEXT.splitlines())
+
+    served = data.parse_csv(without_label, label="y", masks=True)
+
+    assert served.keys() == seen.keys()
+    for name, values in served.items():
+        np.testing.assert_array_equal(values, seen[name], name, strict=True)
+    assert served["price"].tolist() == [1.5, -1]
+    assert served["paid"].tolist() == [b"card", b"cash"]
+    assert served["embedding"].tolist() == [[1, 2], [0.5, 4]]
+
+
+def test_parsing_serves_vectors_and_refuses_a_bad_cell(tmp_path):
+    data = shardmill.load(convert(tmp_path, "a,b,c\n1,2,3\n", vectors={"v": ["b", "a"]}).uri)
+    [seen] = data.batches()
+
+    assert data.parse_csv("1,2,3")["v"].tolist() == seen["v"].tolist()
+    assert data.parse_csv("a,b,c\n")["v"].shape == (0, 2)
+    with pytest.raises(DataError, match='column "c"'):
+        data.parse_csv("1,2,x")
