@@ -3,15 +3,15 @@ import os
 import shutil
 import tempfile
 
+from hypothesis import HealthCheck, settings
+
+from tests.support.bucket import bucket  # noqa: F401
+
 # Google's clients must never look for a metadata server, in this process or in one that it starts.
 os.environ.update(NO_GCE_CHECK="true", GCE_METADATA_HOST="127.0.0.1:9", GCE_METADATA_IP="127.0.0.1:9")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="shardmill-airflow-")  # or importing Airflow writes to ~
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
-
-from hypothesis import HealthCheck, settings
-
-from tests.support.bucket import bucket  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -46,5 +46,5 @@ def test_the_portable_checksum_writes_the_same_bytes(checked, tmp_path):
 
 
 def test_the_checks_catch_a_raw_access_out_of_bounds(checked):
-    code = "import numpy as np; from shardmill.table.rows import gather; gather(np.zeros(4, np.uint8), np.array([5]))"
+    code = "from shardmill.table.rows import gather, np; gather(np.zeros(4, np.uint8), np.array([5]))"
     assert "IndexError" in checked("-c", code).stderr

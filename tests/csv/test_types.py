@@ -97,7 +97,7 @@ def test_cells_of_rejected_rows_are_no_evidence(tmp_path):
     [
         (
             ["01/02/2026", "03/04/2026"],
-            '"01/02/2026" could have its day or its month first, so the column stays text. Set columns.x.format',
+            "could have its day or its month first, so the column stays text. Set columns.x.format",
         ),
         (
             [*map(str, range(50)), "oops", "?"],

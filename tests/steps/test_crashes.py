@@ -89,7 +89,9 @@ def test_real_runs_that_are_killed_at_seeded_moments(tmp_path, place):
         goal = len(folder.list("receipts/")) + rng.randrange(1, 25)
         with subprocess.Popen([program("shardmill"), "convert", source, "--to", place]) as process:
             wait_for(
-                lambda: len(folder.list("receipts/")) >= goal or process.poll() is not None,
+                lambda goal=goal, process=process: (
+                    len(folder.list("receipts/")) >= goal or process.poll() is not None
+                ),
                 "receipts",
                 every=0.005,
             )

@@ -1,9 +1,9 @@
 """Several writers at once."""
 
-import multiprocessing
-import os
+import subprocess
+import sys
 from contextlib import suppress
-from itertools import count
+from itertools import count, takewhile
 
 import pytest
 
@@ -19,22 +19,11 @@ from shardmill.steps.worker import work
 from tests.support.builds import numbers, proven
 from tests.support.datasets import Converted, convert, upload
 from tests.support.faults import intercepted
-from tests.support.racers import convert_when_all_are_ready
+from tests.support.machine import ROOT
 
 
 def race(sources, place):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.support.racers"])
-    start = context.Barrier(len(sources))
-    racers = [
-        context.Process(target=convert_when_all_are_ready, args=(start, source, place, dict(os.environ)))
-        for source in sources
-    ]
-    for racer in racers:
-        racer.start()
-    for racer in racers:
-        racer.join()
-    assert [racer.exitcode for racer in racers] == [0] * len(racers)
+    subprocess.run([sys.executable, "-m", "tests.support.racers", place, *sources], cwd=ROOT, check=True)
 
 
 def test_eight_processes_with_different_files_lose_none(tmp_path, place):
@@ -124,20 +113,19 @@ def test_gc_racing_another_writer_breaks_no_kept_version(tmp_path, place, rival,
     template = convert(tmp_path, sources, destination=str(tmp_path / "template"), statistics=False).folder
     remove(template, [str(sources[1])])
     files = {path: template.store.read(template / path) for path in template.list("")}
-    for moment in count():
+
+    def interleave(moment):
         folder, calls, expected = Folder(f"{place}{moment}"), count(), []
         for path, data in files.items():
             folder.store.put(folder / path, data)
-        acts = {"gc": lambda: gc(folder), "rival": lambda: expected.append(rival(folder, sources[1]))}  # noqa: B023
-        inner = acts["rival" if outer == "gc" else "gc"]
-        with intercepted(
-            folder.uri, lambda _: next(calls) == 2 * moment and inner(), ("create", "put", "delete")
-        ):
-            acts[outer]()
+        acts = {"gc": lambda: gc(folder), "rival": lambda: expected.append(rival(folder, sources[1]))}
+        first, inner = acts.pop(outer), acts.popitem()[1]
+        with intercepted(folder.uri, lambda _: next(calls) == 2 * moment and inner()):
+            first()
         for version in (*(one.version for one in history.history(folder)), *versions.tags(folder)):
             verify(folder, version=version)
-        if expected:
-            assert sorted(Converted.at(folder.uri).column("n")) == expected[0]
-        if next(calls) <= 2 * moment:
-            break
-    assert moment > 0 or rival is tag
+        for rows in expected:
+            assert sorted(Converted.at(folder.uri).column("n")) == rows
+        return next(calls) > 2 * moment
+
+    assert list(takewhile(interleave, count()))

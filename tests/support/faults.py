@@ -13,8 +13,8 @@ class Crash(BaseException):
 
 
 @contextmanager
-def intercepted(uri, hook, methods=("create", "put", "update", "delete")):
-    """Call `hook(uri)` just before and just after each of these calls, but not for the calls that it makes."""
+def intercepted(uri, hook):
+    """Call `hook(uri)` before and after each write, but not for the writes that it makes itself."""
     store, inside = type(store_for(uri)), threading.local()
 
     def wrap(original):
@@ -33,7 +33,7 @@ def intercepted(uri, hook, methods=("create", "put", "update", "delete")):
         return method
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in methods:
+        for name in ("create", "put", "update", "delete"):
             patch.setattr(store, name, wrap(getattr(store, name)))
         yield
 

@@ -1,11 +1,26 @@
-"""What each process of a race runs. It is a module of its own so that they can share one import."""
+"""python -m tests.support.racers DATASET SOURCE...: one process per source, all starting at once.
 
-import os
+They are forked, so that the kernels are loaded only once.
+"""
+
+import multiprocessing
+import sys
 
 from tests.support.datasets import convert
 
 
-def convert_when_all_are_ready(barrier, source, destination, environment):
-    os.environ.update(environment)
+def _convert(barrier, source, destination):
     barrier.wait()
     convert("", source, destination=destination)
+
+
+if __name__ == "__main__":
+    destination, *sources = sys.argv[1:]
+    context = multiprocessing.get_context("fork")
+    start = context.Barrier(len(sources))
+    racers = [context.Process(target=_convert, args=(start, source, destination)) for source in sources]
+    for racer in racers:
+        racer.start()
+    for racer in racers:
+        racer.join()
+    sys.exit(any(racer.exitcode for racer in racers))

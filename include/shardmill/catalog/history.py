@@ -51,7 +51,7 @@ def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest
     """Name a version, or move the name to it. gc keeps a tagged version."""
     if not re.fullmatch(r"[\w][\w.-]{0,63}", name) or name.isdecimal() or name == "latest":
         raise UsageError(
-            f"{name} cannot be a tag: use letters, digits, '.', '_' and '-', and neither a number nor 'latest'."
+            f"{name} cannot be a tag: use letters, digits and ._- and neither a number nor 'latest'."
         )
     target, before = versions.resolve(folder, version), versions.tags(folder).get(name)
     _set_tag(folder, name, target.version)

@@ -67,7 +67,5 @@ def gc(
         say(path)
     expire, delete = ("Would expire", "delete") if dry_run else ("Expired", "deleted")
     numbers = f" ({', '.join(map(str, done.expired))})" if 0 < len(done.expired) <= 20 else ""
-    freed = size(sum(done.files.values()))
-    say(
-        f"{expire} {count(len(done.expired), 'version')}{numbers} and {delete} {count(len(done.files), 'file')} ({freed})."
-    )
+    files = f"{count(len(done.files), 'file')} ({size(sum(done.files.values()))})"
+    say(f"{expire} {count(len(done.expired), 'version')}{numbers} and {delete} {files}.")

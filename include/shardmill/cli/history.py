@@ -58,7 +58,8 @@ def diff(
     before, after = (resolve(Folder(dataset), version) for version in (old, new))
     changes = Difference.between(before, after)
     say(
-        f"Version {before.version} to {after.version}: {before.rows:,} rows to {after.rows:,} ({after.rows - before.rows:+,})"
+        f"Version {before.version} to {after.version}: "
+        f"{before.rows:,} rows to {after.rows:,} ({after.rows - before.rows:+,})"
     )
     for sign, sources in (("-", changes.removed), ("+", changes.added)):
         for source in sources:

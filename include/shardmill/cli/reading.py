@@ -75,7 +75,8 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
     )
     say(f"Version {manifest.version} of {folder.uri}: {display.contents(manifest)}")
     say(
-        f"Made     {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC by {manifest.operation}, shardmill {manifest.shardmill_version}{run}"
+        f"Made     {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC by {manifest.operation}, "
+        f"shardmill {manifest.shardmill_version}{run}"
     )
     say(f"Layout   {manifest.layout}, compression {manifest.compression}")
     say(f"Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}\n")

@@ -21,9 +21,7 @@ def published(manifest: Manifest, spec: Spec) -> None:
     added = [source for source in manifest.sources if source.added_in == manifest.version]
     say(f"Published version {manifest.version} of {spec.destination}: {contents(manifest)}.")
     if added:
-        say(
-            f"  Added    {count(sum(source.rows for source in added), 'row')} from {count(len(added), 'file')}"
-        )
+        say(f"  Added    {count(sum(one.rows for one in added), 'row')} from {count(len(added), 'file')}")
     say(f"  Columns  {type_counts(manifest.columns)}")
     if len(manifest.splitting.splits) > 1:
         say(f"  Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}")
@@ -61,9 +59,7 @@ def planned(plan: Plan, estimate: Estimate) -> None:
     say(f"Units     {sum(cut.units for cut in plan.cuts):,}")
     say(f"Workers   {plan.workers:,}")
     say(f"Rows      about {estimate.rows:,}")
-    say(
-        f"Output    about {size(estimate.output_bytes)} before compression, in {count(estimate.shards, 'shard')}"
-    )
+    say(f"Output    about {size(estimate.output_bytes)} uncompressed, in {count(estimate.shards, 'shard')}")
     say(f"Requests  about {estimate.reads:,} reads and {estimate.writes:,} writes")
     say(f"CPU       about {estimate.cpu_seconds / 3600:.3g} CPU hours ({estimate.cpu_seconds:,.0f} s)")
     for note in (*plan.notes, *estimate.caveats):

@@ -9,6 +9,7 @@ from shardmill.csv.encodings import shown
 from shardmill.csv.reader import Parsed, RowReader
 from shardmill.csv.reasons import explain
 from shardmill.csv.scanner import BREAKS, LINE, START
+from shardmill.formats.build import Field
 from shardmill.formats.receipts import Cause, Example, Findings, Reject, Span
 
 _TELLING = kinds.VALUE & ~kinds.NUMBER | kinds.CODE | kinds.PAST_2_53
@@ -100,8 +101,13 @@ class Witness:
 
 def watched_kinds(reader: RowReader) -> NDArray[np.int64]:
     """Per field: the kinds of which a message may need an example."""
-    by_binding = {"declared": lambda _: 0, "published": kinds.lossy, "inferred": lambda _: _TELLING}
-    return np.array([by_binding[field.binding](field.column) for field in reader.fields], np.int64)
+    return np.array([_watched(field) for field in reader.fields], np.int64)
+
+
+def _watched(field: Field) -> int:
+    if field.binding == "published":
+        return kinds.lossy(field.column)
+    return _TELLING if field.binding == "inferred" else 0
 
 
 @kernel

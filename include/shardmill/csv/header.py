@@ -81,7 +81,7 @@ class Top:
         return None if self._records[0, WIDTH] == 1 and self._width > 1 else 0
 
     def has_header(self, published: Sequence[str], published_header: bool | None) -> bool:
-        """Whether the first record holds names. `published` are the names that it would be expected to have."""
+        """Whether the first record holds names. `published` are the names to expect there."""
         cells = self._cells(0)
         if published and {cell.decode(errors="replace") for cell in cells if cell} <= set(published):
             return True
@@ -90,7 +90,8 @@ class Top:
             return False
         if verdict is None and published_header is None:
             raise DataError(
-                "its first line could be the column names (set csv.header: true) or a row (set csv.header: false)."
+                "its first line could be the column names (set csv.header: true) "
+                "or a row (set csv.header: false)."
             )
         return verdict is not False
 

@@ -70,7 +70,7 @@ def _float(mantissa: np.uint64, exponent: int, dropped: int) -> tuple[int, float
 def read_number(
     text: Bytes, start: int, end: int, decimal: int, thousands: int
 ) -> tuple[int, int, float, int]:
-    """A cell's kinds (0 if it is no number), its value as an integer and a float, and where reading stopped."""
+    """A cell's kinds (0 if no number), its value as an integer and a float, and where reading stopped."""
     sign = load8(text, start)
     negative = sign == MINUS
     first = start + (negative | (sign == PLUS))

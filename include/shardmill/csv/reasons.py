@@ -86,7 +86,7 @@ def _about_cell(field: Field, kind: int) -> tuple[str, str]:
         return f"is not {a_type(column.type)} of length {column.length}", f"Check {setting}.length."
     if column.type == "timestamp":
         return f"is not a timestamp{f' ({column.format})' if column.format else ''}", (
-            f"Set {setting}.format to day_first, month_first or a strptime format, or add the value to csv.missing."
+            f"Set {setting}.format to day_first, month_first or a strptime format, or use csv.missing."
         )
     if kind & kinds.NUMBER and field.rule.scaled and not kind & kinds.NOT_INT64:
         return "is out of range once it is scaled", f"Check {setting}.scale."

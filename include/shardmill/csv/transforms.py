@@ -109,8 +109,9 @@ def _number_lists(type_: str, text: Bytes, cells: Cells, heaps: Heaps) -> tuple[
     offsets = np.zeros(len(cells) + 1, np.int64)
     _split_lists(text, cells, elements, offsets)
     parser = _ELEMENT_PARSERS[AS_INTEGER if type_ == "int64" else AS_FLOAT]
-    values, found = (grid[:, 0] for grid in parser.parse(text, elements[: offsets[-1], None]))
-    refused = kinds.impossible(Column(name="", type=type_)) | kinds.MISSING | kinds.BLANK  # type: ignore[arg-type]
+    grid, found = parser.parse(text, elements[: offsets[-1], None])
+    values, found = grid[:, 0], found[:, 0]
+    refused = kinds.impossible(Column(name="", type=type_)) | kinds.MISSING | kinds.BLANK
     if type_ == "int64":
         refused |= kinds.MARKER
     values.view(np.float64)[(found & kinds.MARKER) != 0] = np.nan

@@ -55,7 +55,7 @@ def collect(
     dry_run: bool = False,
     run: AirflowRun | None = None,
 ) -> Collected:
-    """Keeps the newest `keep` versions, tagged ones, and all that was written or current within `grace` seconds."""
+    """Keeps `keep` versions, tagged ones, and all that was written or current within `grace` seconds."""
     newest, cutoff, listed = versions.resolve(folder), time.time() - grace, folder.list("")
     old = {path: entry for path, entry in listed.items() if entry.modified <= cutoff}
 

@@ -38,7 +38,7 @@ class Outcome:
 
 
 def publish(build: Build, *, approve: bool = False, run: AirflowRun | None = None) -> Outcome:
-    """`approve` publishes past a gate that blocks. Called again after its commit, it gives the same version."""
+    """`approve` overrides the gates. Called again after its commit, it gives the same version."""
     folder = build.folder
     with build.step("publish"):
         proven = folder.find(build.path(PROOF), Proven)
@@ -52,7 +52,7 @@ def publish(build: Build, *, approve: bool = False, run: AirflowRun | None = Non
     if build.plan.spec.get("gates"):
         _release_superseded(build)
     return Outcome(
-        manifest, manifest and folder / versions.version_path(manifest.version), settlement.refused
+        manifest, folder / versions.version_path(manifest.version) if manifest else None, settlement.refused
     )
 
 

@@ -87,7 +87,7 @@ def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes
 
 
 def check_unchanged(build: Build, only: Container[str] | None = None) -> None:
-    """Raise `SourceChangedError` unless the build's sources, or those with these ids, are as it pinned them."""
+    """Raise unless the build's sources, or those with these ids, are still as it pinned them."""
     files = [cut.table.file for cut in build.plan.cuts if only is None or cut.table.file.id in only]
     for file, entry in zip(files, _as_they_are(files), strict=True):
         if entry is None:

@@ -20,7 +20,7 @@ from shardmill.table.rows import Rows, text_at
 
 
 def parse_text(manifest: Manifest, text: str | bytes, columns: Sequence[int]) -> Rows:
-    """The text has a header if its first line names the columns. Without one, it has the last source's cells."""
+    """Unless its first line names the columns, the text has the cells of the newest source."""
     data = (text.encode() if isinstance(text, str) else text).removeprefix("\ufeff".encode())
     dialect = next((source.dialect for source in reversed(manifest.sources) if source.rows), Dialect())
     dialect = dialect.but(encoding="utf-8") if isinstance(text, str) else dialect

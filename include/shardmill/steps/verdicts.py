@@ -26,8 +26,8 @@ def judge(chain: Chain, findings: Findings, fields: Sequence[Field], budget: Bad
         if field.binding == "published" and (misfits := seen & kinds.lossy(column)):
             order = f" If it is a date, set columns.{name}.format." if misfits & kinds.DATES else ""
             raise SchemaError(
-                f"{_cell(chain, findings, index, misfits, name)} does not fit the published type, {column.type}."
-                f"{order} Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "
+                f"{_cell(chain, findings, index, misfits, name)} does not fit the published type, "
+                f"{column.type}.{order} Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "
                 f"To change the type: {REBUILD}"
             )
         if (
@@ -67,7 +67,7 @@ def remarks(chain: Chain, findings: Findings, fields: Sequence[Field]) -> Iterat
     if findings.multiline_records:
         yield f"{uri}: records that span lines: {findings.multiline_records:,}."
     if findings.empty_rows and len(fields) > 1:
-        yield f"{uri}: rows with no value at all: {findings.empty_rows:,}. csv.skip_empty_rows leaves them out."
+        yield f"{uri}: rows with no value: {findings.empty_rows:,}. csv.skip_empty_rows leaves them out."
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
         name, values = field.column.name, seen & kinds.VALUE
         if field.binding != "inferred" or field.column.type != "string":
@@ -77,24 +77,26 @@ def remarks(chain: Chain, findings: Findings, fields: Sequence[Field]) -> Iterat
             yield f"{uri}, column {quoted(name)}: every cell is missing or a marker such as NA."
         elif values & kinds.EITHER_ORDER and not values & ~kinds.DATES:
             yield (
-                f"{_cell(chain, findings, index, kinds.EITHER_ORDER, name)} could have its day or its month first, "
-                f"so the column stays text. Set columns.{name}.format to day_first or month_first."
+                f"{_cell(chain, findings, index, kinds.EITHER_ORDER, name)} could have its day or "
+                "its month first, so the column stays text. "
+                f"Set columns.{name}.format to day_first or month_first."
             )
         elif _only_separated(seen):
             yield (
-                f"{_cell(chain, findings, index, kinds.SEPARATED, name)} is kept as text, and so is its column. "
+                f"{_cell(chain, findings, index, kinds.SEPARATED, name)} "
+                "is kept as text, and so is its column. "
                 f'If it has a decimal comma, set csv.decimal or columns.{name}.decimal to ",".'
             )
         elif others and (numbers >= 9 * others or numbers > others == 1):
             yield (
                 f"{_cell(chain, findings, index, kinds.VALUE, name)} is not a number. {others:,} of "
-                f"{numbers + others:,} values are not, so the column is text. Add it to csv.missing, or declare "
-                f"columns.{name}.type to make them bad rows."
+                f"{numbers + others:,} values are not, so the column is text. Add it to csv.missing, "
+                f"or declare columns.{name}.type to make them bad rows."
             )
         elif numbers and not others and (reason := seen & kinds.CODE or seen & kinds.PAST_2_53):
             yield (
-                f"{_cell(chain, findings, index, reason, name)} would not survive as a number, so the column is "
-                f"text. Declare columns.{name}.type to have numbers all the same."
+                f"{_cell(chain, findings, index, reason, name)} would not survive as a number, "
+                f"so the column is text. Declare columns.{name}.type to have numbers all the same."
             )
 
 

@@ -36,10 +36,10 @@ def _miscounts(manifest: Manifest) -> Iterator[str]:
     for shard in manifest.shards:
         in_shards.update(shard.sources)
         if shard.rows != sum(shard.sources.values()):
-            yield f"{shard.path} is listed with {shard.rows:,} rows, but its sources give {sum(shard.sources.values()):,}."
+            yield f"{shard.path} is listed with {shard.rows:,} rows, which its sources do not add up to."
     for source in manifest.sources:
         if source.records != in_shards[source.key] + source.rejected_rows:
-            yield f"{source.uri} had {source.records:,} records, but its shards and rejects do not add up to that."
+            yield f"{source.uri} had {source.records:,} records, which its rows and rejects do not add up to."
 
 
 def _fault(folder: Folder, manifest: Manifest, deep: bool, file: File, entry: Entry | None) -> str | None:

@@ -50,7 +50,7 @@ class Rows:
 def slices(offsets: NDArray[np.integer], base: int = 0) -> NDArray[np.int64]:
     """The slices between consecutive offsets, moved up by `base`."""
     bounds = offsets.astype(np.int64)
-    return (bounds[:-1] + base) << SLICE_BITS | np.diff(bounds)
+    return np.asarray((bounds[:-1] + base) << SLICE_BITS | np.diff(bounds))
 
 
 def offsets_of(packed: NDArray[np.int64]) -> NDArray[np.int64]:
