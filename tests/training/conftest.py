@@ -1,4 +1,14 @@
+from importlib.util import find_spec
+
 import pytest
+
+from tests.support.machine import missing
+
+
+@pytest.fixture
+def torch():
+    if find_spec("torch") is None:
+        missing("torch")
 
 
 @pytest.fixture(params=["batches", "tf_dataset"])

@@ -12,17 +12,8 @@ import numpy as np
 import pytest
 
 from shardmill.formats.columns import Column
-from tests.support.machine import ROOT, free_port, missing
+from tests.support.machine import ROOT, free_port
 from tests.training.stored import TYPES, Stored, made_up
-
-
-@pytest.fixture
-def torch():
-    try:
-        import torch
-    except ImportError:
-        missing("torch")
-    return torch
 
 
 def run_example(monkeypatch, capsys, name, *arguments):
