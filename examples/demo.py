@@ -14,8 +14,13 @@ from pathlib import Path
 from demo_data import write_trips
 from local_airflow import AirflowError, LocalAirflow, free_port
 
+from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import load_spec
+from shardmill.catalog.versions import latest
 from shardmill.errors import ShardmillError
+from shardmill.formats.spec import Spec
+from shardmill.steps.plan import draft
+from shardmill.steps.sense import Request
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCAL = ROOT / ".local"
@@ -36,8 +41,8 @@ def demo(csv: Path | None) -> None:
     with running(DEMO / "airflow", AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL="600") as airflow:
         switch_on(airflow)
         follow(airflow, CONVERT)
-        if not (DATASET / "latest.json").exists():
-            raise DemoError(f"{csv} has no rows, so there is nothing to publish or to train on.")
+        if not ((manifest := latest(Folder(DATASET))) and manifest.rows):
+            raise DemoError(f"{csv} has no rows, so there is nothing to train on.")
         airflow.api("PATCH", f"dags/{CONVERT}", {"is_paused": True})
         run = follow(airflow, TRAIN)
         print(f"\n{airflow.task_log(TRAIN, run, 'train', logger='task.stdout')}\n")
@@ -64,20 +69,28 @@ def up() -> None:
 
 def start_afresh(csv: Path | None) -> Path:
     """Empty the demo's folder, and put one upload in it."""
-    if csv and not csv.is_file():
-        raise DemoError(f"There is no file at {csv}.")
-    if csv and csv.resolve().is_relative_to(DEMO.resolve()):
-        raise DemoError(f"The demo empties {DEMO} first. Copy {csv.name} out of it, and name the copy.")
     if (spec := load_spec(SPEC)).destination != str(DATASET.resolve()):
         raise DemoError(
             f"The demo needs include/datasets/demo.yaml to write to {DATASET}, not {spec.destination}."
         )
+    if csv:
+        try_out(csv, spec)
     shutil.rmtree(DEMO, ignore_errors=True)
     UPLOADS.mkdir(parents=True)
     if csv:
         return shutil.copyfile(csv, UPLOADS / (csv.name.lstrip("._") or "upload.csv"))
     write_trips(UPLOADS / "trips.csv")
     return UPLOADS / "trips.csv"
+
+
+def try_out(csv: Path, spec: Spec) -> None:
+    """Planning reads only samples, and finds most faults sooner than Airflow starts."""
+    if not csv.is_file():
+        raise DemoError(f"There is no file at {csv}.")
+    if csv.resolve().is_relative_to(DEMO.resolve()):
+        raise DemoError(f"The demo empties {DEMO} first. Copy {csv.name} out of it, and name the copy.")
+    if refused := draft(spec, Request(named=(str(csv),)), None).plan.refused:
+        raise DemoError(f"{refused[0].reason}\nThe demo's settings are in {SPEC.relative_to(ROOT)}.")
 
 
 @contextlib.contextmanager

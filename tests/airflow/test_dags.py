@@ -1,6 +1,7 @@
 """The DAGs in dags/, run by one real Airflow through its scheduler and REST API."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
@@ -10,6 +11,7 @@ from shardmill.catalog.versions import latest, version_numbers
 from tests.support import bucket as buckets
 from tests.support.airflow import Airflow, Run
 from tests.support.datasets import Converted, convert
+from tests.support.docs import snippets
 from tests.support.machine import ROOT, real_data
 from tests.support.pubsub import Subscription
 
@@ -27,7 +29,7 @@ SPECS = {
         "destination": "gs://datasets/moving",
         "google_connection": "anonymous",
     },
-    "gated": {"gates": [{"column": "id", "max": 100}]},
+    "trips": {"gates": [{"column": "id", "max": 100}]},
     "reshaped": {"output": {"compression": "gzip"}},
     "notified": {
         "source": "gs://uploads/*.csv",
@@ -62,7 +64,10 @@ def airflow(tmp_path_factory, bucket, subscription):
         ),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "true",
     }
-    airflow = Airflow(tmp_path_factory.mktemp("airflow"), dags=ROOT / "dags", env=env)
+    airflow = Airflow(tmp_path_factory.mktemp("airflow"), env=env)
+    for folder in ("dags", "examples"):
+        shutil.copytree(ROOT / folder, airflow.home / folder, dirs_exist_ok=True)
+    (airflow.dags / "from_the_docs.py").write_text(snippets("airflow.md")[0])
     for name, settings in SPECS.items():
         places = {
             "source": airflow.home / f"uploads/{name}/*.csv",
@@ -132,7 +137,10 @@ def failure(run):
 
 
 def test_a_broken_spec_hides_no_other_dag_and_fails_by_itself(airflow):
-    expected = {f"shardmill_{name}" for name in (*SPECS, "convert", "maintenance")} | {"train_demo"}
+    expected = {f"shardmill_{name}" for name in (*SPECS, "convert", "maintenance")} | {
+        "train_demo",
+        "train_trips",
+    }
     for dag_id in expected:
         airflow.wait_for_dag(dag_id)
     listed = {dag["dag_id"]: dag for dag in airflow.api("GET", "dags")["dags"]}
@@ -269,22 +277,26 @@ def test_a_source_overwritten_midway_is_not_retried_and_the_next_run_takes_the_n
 
 
 def test_approving_publishes_the_blocked_build_alone_without_converting_again(airflow):
-    gated = Dataset(airflow, "gated")
-    gated.upload("a.csv", [1, 500])
-    task, log = failure(gated.trigger())
+    trips = Dataset(airflow, "trips")
+    trips.upload("a.csv", [1, 500])
+    task, log = failure(trips.trigger())
     assert task == "publish"
     assert "500" in log
-    assert latest(gated.folder) is None
-    shards = gated.folder.list("shards/")
-    gated.upload("unseen.csv", [900])
+    assert latest(trips.folder) is None
+    shards = trips.folder.list("shards/")
+    trips.upload("unseen.csv", [900])
+    pause(airflow, "train_trips", False)
 
-    run = gated.trigger(approve=True)
+    run = trips.trigger(approve=True)
 
     assert run.wait() == "success", run.logs()
-    assert latest(gated.folder).approved
-    assert gated.ids() == [1, 500]
-    assert gated.folder.list("shards/") == shards != {}
-    assert [event["version"] for event in gated.events()] == [1]
+    assert latest(trips.folder).approved
+    assert trips.ids() == [1, 500]
+    assert trips.folder.list("shards/") == shards != {}
+    assert [event["version"] for event in trips.events()] == [1]
+    training = nth_run(airflow, "train_trips", 0)
+    assert training.wait() == "success", training.logs()
+    assert training.xcom("train") == 2
 
 
 def test_a_rebuild_stops_for_a_source_that_is_gone_until_told_to_drop_it(airflow):

@@ -31,7 +31,7 @@ from shardmill.airflow.context import step_context
 from shardmill.airflow.sensor import UploadSensor
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.tasks import DEFAULT_ARGS, build_and_publish, planned
-from shardmill.catalog.builds import Build, all_builds
+from shardmill.catalog.builds import Build, blocked_build
 from shardmill.catalog.folder import Folder
 from shardmill.errors import UsageError
 from shardmill.formats.spec import Spec
@@ -104,16 +104,9 @@ def _plan(spec: Spec) -> Build | None:
 
     params = get_current_context()["params"]
     if params["approve"]:
-        return _blocked(Folder(str(spec.destination)))
+        # Planning again could take in a later upload, which nobody has seen or approved.
+        return blocked_build(Folder(str(spec.destination)))
     return plan(spec, Request(rebuild=params["rebuild"], drop_missing=params["drop_missing"]))
-
-
-def _blocked(folder: Folder) -> Build:
-    """Planning again could take in a later upload, which nobody has seen or approved."""
-    for build, lease in all_builds(folder):
-        if lease.state == "blocked":
-            return build
-    raise UsageError(f"No build of {folder.uri} is blocked, so there is nothing to approve.")
 
 
 def _broken_dag(entry: ConfiguredSpec) -> DAG:
