@@ -1,5 +1,104 @@
-"""Commands."""
+"""Commands for seeing the data and stopping bad data: statistics, the report, the export and approval."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from shardmill.cli.arguments import Dataset, Json, Version
+from shardmill.errors import UsageError
+
+if TYPE_CHECKING:
+    from shardmill.catalog.folder import Folder
+    from shardmill.formats.manifest import Manifest
+
 commands = typer.Typer()
+
+
+@commands.command()
+def stats(
+    dataset: Dataset,
+    split: Annotated[str | None, typer.Option(help="One split. By default, all together.")] = None,
+    version: Version = None,
+    as_json: Json = False,
+) -> None:
+    """Print each column's statistics. The JSON has more figures, and their errors."""
+    from shardmill.cli.statistics import print_json, print_table
+    from shardmill.stats.summary import read_summaries
+
+    folder, manifest = _open(dataset, version)
+    (print_json if as_json else print_table)(read_summaries(folder, manifest, split), manifest.version, split)
+
+
+@commands.command()
+def approve(dataset: Dataset) -> None:
+    """Publish a build that a gate blocked, without converting it again."""
+    from shardmill.catalog.builds import blocked_build
+    from shardmill.catalog.folder import Folder
+    from shardmill.cli.display import contents, say
+    from shardmill.steps.publish import publish
+
+    folder = Folder(dataset)
+    outcome = publish(blocked_build(folder), approve=True)
+    if manifest := outcome.manifest:
+        for result in manifest.gates:
+            if result.blocks:
+                say(f"Approved: {result.message}")
+        say(f"Published version {manifest.version} of {folder.uri}: {contents(manifest)}.")
+    else:
+        say("Nothing to publish: the newest version already has this build's uploads.")
+    outcome.check()
+
+
+@commands.command()
+def report(
+    dataset: Dataset,
+    to: Annotated[
+        str, typer.Option(metavar="FILE", help="Where to write it, local or gs://.")
+    ] = "report.html",
+    version: Version = None,
+) -> None:
+    """Write the Datasets page of one dataset as a single HTML file. It includes a few rows."""
+    from shardmill.catalog.folder import Folder
+    from shardmill.web.render import render_report
+
+    _write(to, render_report(Folder(dataset), version))
+
+
+@commands.command()
+def export_metadata(
+    dataset: Dataset,
+    to: Annotated[str, typer.Option(metavar="FOLDER", help="Where to write them, local or gs://.")] = ".",
+    version: Version = None,
+) -> None:
+    """Write schema.pbtxt and statistics.pbtxt, for TensorFlow Data Validation and TFX."""
+    from shardmill.stats.summary import read_summaries
+
+    try:
+        from shardmill.stats import export
+    except ModuleNotFoundError as error:
+        raise UsageError(f"{error}. Install shardmill with its metadata extra.") from None
+
+    folder, manifest = _open(dataset, version)
+    whole = read_summaries(folder, manifest) if manifest.statistics else None
+    _write(f"{to}/schema.pbtxt", str(export.schema(manifest, whole)))
+    if whole is None:
+        print("This version has no statistics, so there is no statistics.pbtxt.")
+        return
+    splits = {name: whole.split(name) for name in manifest.splitting.splits}
+    _write(f"{to}/statistics.pbtxt", str(export.feature_statistics(manifest, splits)))
+
+
+def _open(dataset: str, version: str | None) -> "tuple[Folder, Manifest]":
+    from shardmill.catalog.folder import Folder
+    from shardmill.catalog.versions import resolve
+
+    folder = Folder(dataset)
+    return folder, resolve(folder, version)
+
+
+def _write(location: str, text: str) -> None:
+    from shardmill.storage import absolute, store_for
+
+    uri = absolute(location)
+    store_for(uri).put(uri, text.encode())
+    print(f"Wrote {uri}")

@@ -48,3 +48,7 @@ class SplitStatistics(Document):
 
 class Statistics(Document):
     splits: dict[str, SplitStatistics] = {}
+
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())

@@ -6,8 +6,9 @@ from datetime import datetime
 
 from shardmill.formats.columns import Column, Scalar, element_type, microseconds
 from shardmill.formats.gates import Gate, as_number
-from shardmill.formats.statistics import SplitStatistics, Tally
+from shardmill.formats.statistics import Statistics, Tally
 from shardmill.stats.distributions import drift
+from shardmill.stats.merge import tally_of
 from shardmill.stats.values import as_stored, parse, show
 
 Finding = tuple[bool, str]
@@ -16,8 +17,8 @@ Finding = tuple[bool, str]
 
 @dataclass(frozen=True)
 class Evidence:
-    new: SplitStatistics | None
-    published: SplitStatistics | None
+    new: Statistics | None
+    published: Statistics | None
     first: bool
     """Whether there are no published rows to compare with."""
 
@@ -36,7 +37,7 @@ def judge_rows(gate: Gate, check: str, rows: int, previous: int | None) -> Findi
 def judge_column(gate: Gate, check: str, column: Column, evidence: Evidence) -> Finding:
     if evidence.new is None:
         return False, f"{check} cannot be judged, because the uploads have no statistics."
-    rows, tally, limit = evidence.new.rows, evidence.new.columns.get(column.name), getattr(gate, check)
+    rows, tally, limit = evidence.new.rows, tally_of(evidence.new, column.name), getattr(gate, check)
     if not rows:
         return True, f"there are no new rows for {check} to judge."
     if check == "max_missing":
@@ -101,7 +102,7 @@ def _drift(limit: float, name: str, new: Tally | None, evidence: Evidence) -> Fi
         return True, "there are no published rows for max_drift to compare with."
     if evidence.published is None:
         return False, "max_drift cannot be judged, because the published data has no statistics."
-    old = evidence.published.columns.get(name)
+    old = tally_of(evidence.published, name)
     if not old or not old.values:
         return True, "there are no published values for max_drift to compare with."
     if not new or not new.values:

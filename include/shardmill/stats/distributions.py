@@ -83,3 +83,23 @@ def _binned(tally: Tally, shape: Distribution | None, edges: Floats) -> Floats:
 
 def _entropy(shares: Floats) -> float:
     return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: list[float]
+    """One more than the shares. A bin includes its upper edge."""
+    shares: list[float]
+    """The first and the last take in whatever lies beyond the edges."""
+
+
+def histogram(tally: Tally, bins: int, low: float, high: float) -> Histogram:
+    """Up to `bins` of equal width. For integers, each is as many whole numbers wide as the next."""
+    if "float" not in tally.type:
+        width = (high - low) // bins + 1
+        edges = low - 0.5 + width * np.arange((high - low) // width + 2, dtype=np.float64)
+    else:
+        edges = np.linspace(low / 2, high / 2, bins + 1) * 2  # halved, so that the width cannot overflow
+    inner = np.unique(edges[(edges[0] < edges) & (edges < edges[-1])])
+    shares = Distribution(tally).shares(inner).tolist() if len(inner) else [1.0]
+    return Histogram([edges[0].item(), *inner.tolist(), edges[-1].item()], shares)

@@ -10,7 +10,6 @@ from shardmill.formats.columns import Column, element_type
 from shardmill.formats.gates import COLUMN_CHECKS, ROW_CHECKS, Gate, GateResult
 from shardmill.formats.statistics import Statistics
 from shardmill.stats.checks import Evidence, Finding, allowed_values, judge_column, judge_rows
-from shardmill.stats.merge import pooled
 from shardmill.stats.values import list_limit
 
 _FAILURES_NAMED = 20
@@ -40,12 +39,7 @@ def evaluate(
     `rows` are those of the version to be. `previous_rows` is None where there is nothing to compare with.
     `new` is of the build's uploads, and is empty if it has none. None means that statistics are unknown.
     """
-    names = [column.name for gate in gates for column in _named(gate, columns)]
-    evidence = Evidence(
-        new=pooled(new, names) if new else None,
-        published=pooled(published, names) if published else None,
-        first=not previous_rows,
-    )
+    evidence = Evidence(new, published, first=not previous_rows)
     results = []
     for gate in gates:
         for check in gate.checks(ROW_CHECKS):
@@ -80,10 +74,8 @@ def _result(gate: Gate, check: str, column: str | None, finding: Finding) -> Gat
 
 
 def _named(gate: Gate, columns: Sequence[Column]) -> list[Column]:
-    if gate.column is None:
-        return []
     exact = [column for column in columns if column.name == gate.column]
-    return exact or [column for column in columns if fnmatchcase(column.name, gate.column)]
+    return exact or [column for column in columns if fnmatchcase(column.name, str(gate.column))]
 
 
 def _fault(gate: Gate, check: str, columns: Sequence[Column]) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,9 @@ from shardmill.errors import ProofError
 from shardmill.formats.statistics import Moments, SplitStatistics, Statistics, Tally
 from shardmill.stats.sketches import KLL_SIZE, no_registers, pack_registers, unpack_registers
 from shardmill.stats.values import map_bits, shortlist
+
+_ROOMY = 2**13
+"""A KLL sketch this large holds a few others without compacting, which is where its chance comes in."""
 
 
 def merge(parts: Iterable[Statistics]) -> Statistics:
@@ -23,13 +26,20 @@ def merge(parts: Iterable[Statistics]) -> Statistics:
     return Statistics(splits={name: split.result() for name, split in splits.items()})
 
 
-def pooled(statistics: Statistics, names: Iterable[str] | None = None) -> SplitStatistics:
-    """All splits as one, for every column or for those named."""
-    whole, wanted = _Split(), None if names is None else set(names)
-    for split in statistics.splits.values():
-        columns = {name: tally for name, tally in split.columns.items() if wanted is None or name in wanted}
-        whole.add(split.but(columns=columns))
-    return whole.result()
+def pooled(tallies: Sequence[Tally]) -> Tally:
+    """Some tallies of one type as one. It is for reading, not storing: larger, but the same each time."""
+    if len(tallies) == 1:
+        return tallies[0]
+    column = _Column(tallies[0], _ROOMY)
+    for tally in tallies[1:]:
+        column.add(tally)
+    return column.result()
+
+
+def tally_of(statistics: Statistics, name: str) -> Tally | None:
+    """A column over all splits, unless it is missing in every row."""
+    tallies = [split.columns[name] for split in statistics.splits.values() if name in split.columns]
+    return pooled(tallies) if tallies else None
 
 
 class _Split:
@@ -55,13 +65,13 @@ class _Split:
 
 
 class _Column:
-    def __init__(self, first: Tally) -> None:
+    def __init__(self, first: Tally, kll_size: int = KLL_SIZE) -> None:
         self.type = first.type
         self._count = self._values = self._count_error = 0
         self._lengths: tuple[int, int] | None = None
         self._extremes: tuple[Any, Any] | None = None
         self._moments: Moments | None = None
-        self._quantiles = kll_doubles_sketch(KLL_SIZE)
+        self._quantiles = kll_doubles_sketch(kll_size)
         self._registers = no_registers()
         self._frequent = frequent_strings_sketch(map_bits(first.type))
         self.add(first)
@@ -102,12 +112,13 @@ class _Column:
         if not self._frequent.total_weight:
             return {}, self._count_error
         # Each item is (value, estimate, lower bound, upper bound). All share one gap between the bounds.
-        items = sorted(self._frequent.get_frequent_items(NO_FALSE_NEGATIVES))
+        items = self._frequent.get_frequent_items(NO_FALSE_NEGATIVES)
         error = self._count_error + self._frequent.get_upper_bound("") - self._frequent.get_lower_bound("")
-        counts = np.array([item[2] for item in items], np.int64)
-        sizes = np.array([len(item[0].encode()) for item in items], np.int64)
+        values, counts = [item[0] for item in items], np.array([item[2] for item in items], np.int64)
+        sizes = np.fromiter(map(len, map(str.encode, values)), np.int64)
         kept, dropped = shortlist(self.type, counts, sizes, error)
-        return {items[index][0]: items[index][2] for index in kept.tolist()}, error + dropped
+        listed = zip(map(values.__getitem__, kept.tolist()), counts[kept].tolist(), strict=True)
+        return dict(listed), error + dropped
 
 
 def _span(one: tuple[Any, Any] | None, other: tuple[Any, Any] | None) -> tuple[Any, Any] | None:

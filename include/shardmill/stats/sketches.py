@@ -33,7 +33,7 @@ def quantile_sketch(ordered: NDArray[np.float64] | NDArray[np.int64], count: int
     # Preamble length, version, family, flags, k, least width; weight, least k, levels; where each starts.
     head = struct.pack("<4BHBxQHBx", 5, 1, 15, 0, KLL_SIZE, 8, size << level, KLL_SIZE, level + 1)
     starts = struct.pack("<I", _capacity(level + 1) - size) * (level + 1)
-    return head + starts + struct.pack("<2d", points[0], points[-1]) + points.astype("<f8").tobytes()
+    return b"".join([head, starts, struct.pack("<2d", points[0], points[-1]), points.astype("<f8").data])
 
 
 @cache

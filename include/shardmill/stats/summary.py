@@ -9,9 +9,9 @@ from shardmill.catalog.specs import suggestion
 from shardmill.errors import UsageError
 from shardmill.formats.columns import Column
 from shardmill.formats.manifest import Manifest
-from shardmill.formats.statistics import SplitStatistics, Statistics, Tally
+from shardmill.formats.statistics import Statistics, Tally
 from shardmill.stats.distributions import Distribution
-from shardmill.stats.merge import pooled
+from shardmill.stats.merge import tally_of
 from shardmill.stats.sketches import DISTINCT_ERROR, KLL_SIZE, RANK_ERROR, estimate_distinct
 from shardmill.stats.values import parse
 
@@ -63,11 +63,9 @@ class Summaries(Mapping[str, Summary]):
             raise UsageError(f'There is no split "{split}". The splits are {", ".join(splits)}.')
         self._statistics, self._splits = statistics, splits
         self._columns = {column.name: column for column in columns}
-        self._rows = pooled(statistics) if split is None else statistics.splits.get(split, SplitStatistics())
-
-    @property
-    def rows(self) -> int:
-        return self._rows.rows
+        own = {name: part for name, part in statistics.splits.items() if split in (None, name)}
+        self._own = Statistics(splits=own)
+        self.rows = self._own.rows
 
     def split(self, name: str) -> Self:
         """The same for one split."""
@@ -77,10 +75,10 @@ class Summaries(Mapping[str, Summary]):
         """A column's stored form."""
         if name not in self._columns:
             raise KeyError(f'There is no column "{name}".{suggestion(name, list(self._columns))}')
-        return self._rows.columns.get(name) or Tally(type=self._columns[name].type, count=0, values=0)
+        return tally_of(self._own, name) or Tally(type=self._columns[name].type, count=0, values=0)
 
     def __getitem__(self, name: str) -> Summary:
-        return _summary(self.tally(name), self.rows)
+        return describe(self.tally(name), self.rows)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
@@ -98,11 +96,11 @@ def read_summaries(folder: Folder, manifest: Manifest, split: str | None = None)
             f"Version {manifest.version} of {folder.uri} has no statistics, because some of it was converted "
             "with statistics: false. Turn them on and rebuild it."
         )
-    statistics = Statistics.parse(folder.read_file(manifest.statistics), folder / manifest.statistics.path)
+    statistics = folder.read_document(manifest.statistics, Statistics)
     return Summaries(statistics, manifest.columns, list(manifest.splitting.splits), split)
 
 
-def _summary(tally: Tally, rows: int) -> Summary:
+def describe(tally: Tally, rows: int) -> Summary:
     moments, exact = tally.moments, not tally.count_error
     quantiles = (
         dict(zip(RANKS, Distribution(tally).quantiles(RANKS).tolist(), strict=True)) if moments else {}

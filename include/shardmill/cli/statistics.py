@@ -1,0 +1,67 @@
+"""What `shardmill stats` prints."""
+
+from itertools import islice
+from typing import Any
+
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from shardmill.stats.summary import Summaries, Summary
+from shardmill.stats.values import brief, brief_spread, clipped, percent
+
+_COMMONEST_IN_JSON = 100
+_UNLIMITED = 10_000
+
+
+def print_json(statistics: Summaries, version: int, split: str | None) -> None:
+    columns = {name: _entry(summary) for name, summary in statistics.items()}
+    document = {"version": version, "split": split, "rows": statistics.rows, "columns": columns}
+    print(to_json(document, indent=2, inf_nan_mode="strings").decode())
+
+
+def _entry(summary: Summary) -> dict[str, Any]:
+    commonest = islice(summary.commonest.items(), _COMMONEST_IN_JSON)
+    return vars(summary) | {"commonest": [{"value": value, "count": count} for value, count in commonest]}
+
+
+def print_table(statistics: Summaries, version: int, split: str | None) -> None:
+    table = Table(
+        "column", "type", box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
+    )
+    for heading in ("missing", "distinct", "min", "median", "max", "mean", "std"):
+        table.add_column(heading, justify="right")
+    table.add_column("commonest")
+    for name, summary in statistics.items():
+        table.add_row(*map(_printable, [name, *_cells(summary, statistics.rows)]))
+    # A narrow terminal wraps the lines. Fitting the table into it would cut digits off.
+    console = Console(markup=False, emoji=False, highlight=False, width=_UNLIMITED)
+    rows = f"{statistics.rows:,} rows in {f'the split {split}' if split else 'all splits'}"
+    console.print(f"Version {version}: {rows}. ~ marks an estimate.\n", table)
+
+
+def _cells(summary: Summary, rows: int) -> list[str]:
+    type_, median = summary.type, summary.quantiles.get(0.5)
+    if median is not None and "float" not in type_:
+        median = int(median)
+    commonest = ""
+    for value, count in islice(summary.commonest.items(), 1):
+        share = f"{'~' * bool(summary.commonest_error)}{percent(count / summary.values)}"
+        commonest = f"{clipped(brief(type_, value), 24)} ({share})"
+    return [
+        type_,
+        percent(summary.missing / rows) if rows else "",
+        f"{'~' * bool(summary.distinct_error)}{summary.distinct:,}",
+        brief(type_, summary.min),
+        "~" * bool(summary.quantile_error) + brief(type_, median),
+        brief(type_, summary.max),
+        brief(type_, summary.mean),
+        brief_spread(type_, summary.std),
+        commonest,
+    ]
+
+
+def _printable(text: str) -> str:
+    """Names and cells are the user's text, which must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)

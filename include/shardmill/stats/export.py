@@ -1,0 +1,150 @@
+"""A schema and statistics as tensorflow-metadata protos. Both describe the features of the `rows` layout."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any
+
+import numpy as np
+from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
+
+from shardmill.formats.columns import element_type, is_list
+from shardmill.formats.manifest import Manifest
+from shardmill.formats.statistics import Tally
+from shardmill.stats.distributions import Distribution, histogram
+from shardmill.stats.merge import pooled
+from shardmill.stats.summary import Summaries, Summary, describe
+
+# These three are TensorFlow Data Validation's own defaults.
+_DOMAIN_SIZE, _TOP_VALUES, _BUCKETS = 100, 20, 10
+_RANKED_VALUES = 1000
+_STORED_AS = {"string": "BYTES", "float32": "FLOAT", "float64": "BYTES"}
+
+
+@dataclass(frozen=True)
+class _Feature:
+    name: str
+    type: str
+    length: int | None
+    members: tuple[str, ...] = ()
+
+
+def schema(manifest: Manifest, statistics: Summaries | None) -> Any:
+    """With statistics, it also says which features are always present, and which strings occur."""
+    found = schema_pb2.Schema()
+    for feature in _features(manifest):
+        entry = found.feature.add(name=feature.name, type=_STORED_AS.get(feature.type, "INT"))
+        tally = None if statistics is None else _tally(feature, statistics)
+        if tally and statistics is not None and tally.count == statistics.rows:
+            entry.presence.min_fraction = 1
+        if feature.length and entry.HasField("presence"):
+            entry.shape.dim.add(size=feature.length)
+        elif feature.length:
+            entry.value_count.min = entry.value_count.max = feature.length
+        if (
+            tally
+            and feature.type == "string"
+            and not tally.count_error
+            and 0 < len(tally.counts) <= _DOMAIN_SIZE
+        ):
+            entry.domain = found.string_domain.add(name=feature.name, value=sorted(tally.counts)).name
+    return found
+
+
+def feature_statistics(manifest: Manifest, splits: Mapping[str, Summaries]) -> Any:
+    """One dataset per split, under the split's name."""
+    found = statistics_pb2.DatasetFeatureStatisticsList()
+    for name, statistics in splits.items():
+        dataset = found.datasets.add(name=name, num_examples=statistics.rows)
+        for feature in _features(manifest):
+            if (tally := _tally(feature, statistics)).count:
+                entry = dataset.features.add(path={"step": [feature.name]})
+                _fill(entry, feature, tally, describe(tally, statistics.rows))
+    return found
+
+
+def _features(manifest: Manifest) -> Iterator[_Feature]:
+    packed = {member for members in manifest.vectors.values() for member in members}
+    for column in manifest.columns:
+        if column.name not in packed:
+            yield _Feature(
+                column.name, element_type(column.type), column.length if is_list(column.type) else 1
+            )
+    for name, members in manifest.vectors.items():
+        yield _Feature(name, "float32", len(members), members)
+
+
+def _tally(feature: _Feature, statistics: Summaries) -> Tally:
+    if not feature.members:
+        return statistics.tally(feature.name)
+    width, rows = len(feature.members), statistics.rows
+    whole = pooled([statistics.tally(member).but(type="list<float32>") for member in feature.members])
+    return whole.but(count=rows, values=rows * width, lengths=(width, width))  # a gap is stored as NaN
+
+
+def _fill(entry: Any, feature: _Feature, tally: Tally, summary: Summary) -> None:
+    shortest, longest = tally.lengths or (1, 1)
+    common = {
+        "num_non_missing": summary.count,
+        "num_missing": summary.missing,
+        "min_num_values": shortest,
+        "max_num_values": longest,
+        "avg_num_values": summary.values / summary.count,
+        "tot_num_values": summary.values,
+    }
+    if feature.type == "string":
+        entry.type = "STRING"
+        entry.string_stats.MergeFrom(_of_strings(summary, common))
+    elif feature.type == "float64":
+        entry.type = "BYTES"
+        entry.bytes_stats.MergeFrom(
+            statistics_pb2.BytesStatistics(common_stats=common, unique=summary.distinct)
+        )
+        for name in ("min", "max", "mean", "std") if tally.moments else ():
+            entry.custom_stats.add(name=name, num=getattr(summary, name))
+    else:
+        entry.type = _STORED_AS.get(feature.type, "INT")
+        figures = _of_numbers(tally, summary) if tally.moments else {}
+        entry.num_stats.MergeFrom(statistics_pb2.NumericStatistics(common_stats=common, **figures))
+
+
+def _of_strings(summary: Summary, common: dict[str, Any]) -> Any:
+    ranked = list(islice(summary.commonest.items(), _RANKED_VALUES))
+    buckets = [
+        {"low_rank": rank, "high_rank": rank, "label": value, "sample_count": count}
+        for rank, (value, count) in enumerate(ranked)
+    ]
+    return statistics_pb2.StringStatistics(
+        common_stats=common,
+        unique=summary.distinct,
+        top_values=[{"value": value, "frequency": count} for value, count in ranked[:_TOP_VALUES]],
+        rank_histogram={"buckets": buckets},
+    )
+
+
+def _of_numbers(tally: Tally, summary: Summary) -> dict[str, Any]:
+    count = summary.values - summary.not_finite
+    deciles = Distribution(tally).quantiles(np.linspace(0, 1, _BUCKETS + 1).tolist()).tolist()
+    for at, extreme in ((0, summary.min), (-1, summary.max)):  # a sketch may have dropped them
+        deciles[at] = extreme if extreme is not None and math.isfinite(extreme) else deciles[at]
+    even = histogram(tally.but(type="float32"), _BUCKETS, deciles[0], deciles[-1])
+    histograms = {"STANDARD": (even.edges, even.shares), "QUANTILES": (deciles, [1 / _BUCKETS] * _BUCKETS)}
+    return {
+        "mean": summary.mean,
+        "std_dev": summary.std,
+        "min": summary.min,
+        "median": summary.quantiles[0.5],
+        "max": summary.max,
+        "num_zeros": summary.commonest.get(0, 0),
+        "histograms": [
+            {
+                "type": kind,
+                "buckets": [
+                    {"low_value": low, "high_value": high, "sample_count": share * count}
+                    for (low, high), share in zip(pairwise(edges), shares, strict=True)
+                ],
+            }
+            for kind, (edges, shares) in histograms.items()
+        ],
+    }

@@ -1,0 +1,79 @@
+"""A page of a dataset's versions, each with what it changed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.history import Difference
+from shardmill.formats.manifest import Manifest
+from shardmill.stats.values import clipped
+from shardmill.storage import overlapped
+
+_VERSIONS_PER_PAGE = 10
+_MOST_SHARDS = 100_000
+"""Over all manifests read for one page. A huge dataset gets fewer versions on it, and opens as fast."""
+
+
+@dataclass(frozen=True)
+class VersionLine:
+    number: int
+    manifest: Manifest | None
+    """None if it has expired."""
+    tags: list[str]
+    added_rows: int | None
+    changes: list[str]
+
+
+class History:
+    def __init__(self, folder: Folder, newest: Manifest) -> None:
+        self._folder, self._newest = folder, newest
+        self._read: dict[int, Manifest | None] = {0: None, newest.version: newest}
+
+    def find(self, number: int) -> Manifest | None:
+        if number not in self._read:
+            expired = self._newest.expiry.covers(number)
+            self._read[number] = None if expired else versions.find(self._folder, number)
+        return self._read[number]
+
+    def lines(self, top: int) -> list[VersionLine]:
+        """From this version down. Numbers have no gaps, so nothing need be listed."""
+        top, tags = min(top, self._newest.version), versions.tags(self._folder)
+        count = min(_VERSIONS_PER_PAGE, _MOST_SHARDS // (len(self._newest.shards) + 1) + 1)
+        numbers = range(top, max(top - count, 0) - 1, -1)
+        manifests = overlapped(self.find, numbers, self._folder.store.parallel_requests)
+        lines = []
+        for (number, new), (_, old) in pairwise(zip(numbers, manifests, strict=True)):
+            named = [tag for tag, version in tags.items() if version == number]
+            if new and old:
+                lines.append(VersionLine(number, new, named, new.rows - old.rows, list(_changes(old, new))))
+            else:
+                first = _files("added", [source.uri for source in new.sources]) if new and number == 1 else []
+                lines.append(VersionLine(number, new, named, None, first))
+        return lines
+
+
+def _changes(old: Manifest, new: Manifest) -> Iterator[str]:
+    found = Difference.between(old, new)
+    replaced = {source.uri for source in found.added} & {source.uri for source in found.removed}
+    yield from _files("added", [source.uri for source in found.added if source.uri not in replaced])
+    yield from _files("replaced", sorted(replaced))
+    yield from _files("removed", [source.uri for source in found.removed if source.uri not in replaced])
+    yield from _some("added column", [now.name for was, now in found.columns if now and not was])
+    yield from _some("removed column", [was.name for was, now in found.columns if was and not now])
+    yield from _some(
+        "changed column", [f"{now.name} ({now.type})" for was, now in found.columns if was and now]
+    )
+    yield from _some("changed the spec's", found.settings)
+    if new.operation == "compact":
+        yield f"{len(old.shards):,} shards became {len(new.shards):,}"
+
+
+def _some(what: str, names: Sequence[str]) -> list[str]:
+    shown = ", ".join(clipped(name, 80) for name in names[:3])
+    return [f"{what} {shown}{f' and {len(names) - 3:,} more' if len(names) > 3 else ''}"] if names else []
+
+
+def _files(what: str, uris: Iterable[str]) -> list[str]:
+    return _some(what, [uri.rpartition("/")[2] for uri in uris])

@@ -1,0 +1,38 @@
+"""The Airflow plugin. Every Airflow process imports this, so the page itself loads on its first request."""
+
+from typing import Any
+from urllib.parse import quote
+
+from airflow.sdk.plugins_manager import AirflowPlugin
+
+from shardmill.web.links import PREFIX, VIEW, page_path
+
+
+async def page(scope: Any, receive: Any, send: Any) -> None:
+    from shardmill.web.routes import app
+
+    await app(scope, receive, send)
+
+
+def _icon(colour: str) -> str:
+    return "data:image/svg+xml," + quote(
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="{colour}" '
+        'stroke-width="2"><rect x="3" y="4" width="18" height="16" rx="2"/>'
+        '<path d="M3 9.5h18M3 15h18M9 4v16"/></svg>'
+    )
+
+
+class ShardmillPlugin(AirflowPlugin):
+    name = "shardmill"
+    fastapi_apps = [{"name": "shardmill", "app": page, "url_prefix": PREFIX}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Datasets",
+            "href": f"{page_path()}/",
+            "url_route": VIEW,
+            "destination": "nav",
+            "nav_top_level": True,
+            "icon": _icon("#7389a6"),
+            "icon_dark_mode": _icon("#c7cfd8"),
+        }
+    ]

@@ -1,0 +1,59 @@
+"""From views to HTML. Every value is escaped, and the only script that may run is the page's own."""
+
+import base64
+import hashlib
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from pydantic import ByteSize
+
+from shardmill.catalog.folder import Folder
+from shardmill.errors import UsageError
+from shardmill.stats.values import clipped, duration, percent
+from shardmill.web.dataset import Choice, Problem, attempt, dataset_view
+from shardmill.web.sample import sample_rows
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(now=datetime.now(UTC), **values)
+
+
+def render_report(folder: Folder, version: str | None) -> str:
+    """One dataset's page as a file: all of its columns, and no links."""
+    view = dataset_view(folder, Choice(version=version), every_column=True)
+    manifest = view["manifest"]
+    if not (manifest or view["build"] or view["refusals"]):
+        raise UsageError(f"{folder.uri} has no published version.")
+    sample = attempt(lambda: sample_rows(folder, manifest)) if manifest else None
+    return render(
+        "dataset.html", name=folder.uri.rpartition("/")[2], root=None, entry=None, sample=sample, **view
+    )
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("shardmill.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    script = (files("shardmill.web") / "templates/page.js").read_text()
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment.globals |= {"script": Markup(script), "script_hash": digest}
+    environment.tests["problem"] = lambda value: isinstance(value, Problem)
+    environment.filters |= {
+        "clipped": clipped,
+        "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+        "duration": duration,
+        "literal": repr,
+        "number": "{:,}".format,
+        "percent": percent,
+        "size": lambda size: ByteSize(size).human_readable(decimal=True, separator=" "),
+    }
+    return environment

@@ -1,0 +1,115 @@
+"""The page's routes. They only read, and a request can name a configured dataset but never a location."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
+from fastapi import Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from starlette.exceptions import HTTPException
+
+from shardmill.airflow.context import storage_client
+from shardmill.airflow.specs import ConfiguredSpec, configured_specs
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.versions import latest, resolve
+from shardmill.errors import ShardmillError, SpecError, UsageError
+from shardmill.storage import overlapped
+from shardmill.storage.gcs import use_client
+from shardmill.web.dataset import Choice, attempt, dataset_view
+from shardmill.web.links import airflow_url, page_path
+from shardmill.web.render import render
+from shardmill.web.sample import sample_rows
+from shardmill.web.status import Status, current_build, status
+
+# Airflow does not guard a plugin's routes, and FastAPI's own /docs would escape this guard too.
+app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None, default_response_class=HTMLResponse)
+
+_DATASETS_AT_ONCE = 8
+_HEADINGS = {401: "Please log in to Airflow", 403: "You cannot see this", 404: "Not found"}
+
+
+def _check_access(dag_id: str, request: Request, user: GetUserDep) -> None:
+    requires_access_dag("GET", param_dag_id=dag_id)(request, user)
+
+
+def _configured(name: str, request: Request, user: GetUserDep) -> ConfiguredSpec:
+    _check_access(f"shardmill_{name}", request, user)  # first, so that a refusal says nothing of what exists
+    for entry in configured_specs():
+        if entry.name == name:
+            return entry
+    raise HTTPException(404, f'No spec configures a dataset called "{name}".')
+
+
+Configured = Annotated[ConfiguredSpec, Depends(_configured)]
+
+
+@app.get("/")
+def datasets(request: Request, user: GetUserDep) -> HTMLResponse:
+    def readable(entry: ConfiguredSpec) -> bool:
+        try:
+            _check_access(entry.dag_id, request, user)
+        except HTTPException:
+            return False
+        return True
+
+    def find(entry: ConfiguredSpec) -> Status:
+        with _opened(entry) as folder:
+            return status(folder, latest(folder))
+
+    entries = [entry for entry in configured_specs() if readable(entry)]
+    found = overlapped(lambda entry: attempt(lambda: find(entry)), entries, _DATASETS_AT_ONCE)
+    return _page("datasets.html", datasets=list(zip(entries, found, strict=True)))
+
+
+@app.get("/datasets/{name}")
+def dataset(entry: Configured, choice: Annotated[Choice, Query()]) -> HTMLResponse:
+    with _opened(entry) as folder:
+        return _page("dataset.html", name=entry.name, entry=entry, **dataset_view(folder, choice))
+
+
+@app.get("/datasets/{name}/build")
+def build(entry: Configured) -> HTMLResponse:
+    with _opened(entry) as folder:
+        return _page("build.html", build=current_build(folder), entry=entry)
+
+
+@app.get("/datasets/{name}/sample")
+def sample(entry: Configured, version: int) -> HTMLResponse:
+    """Fetched after the page, because decoding a shard loads the compiled kernels."""
+    with _opened(entry) as folder:
+        return _page("sample.html", sample=attempt(lambda: sample_rows(folder, resolve(folder, version))))
+
+
+@app.exception_handler(HTTPException)
+def _refused(_request: Request, error: HTTPException) -> HTMLResponse:
+    return _error(error.status_code, error.detail)
+
+
+@app.exception_handler(RequestValidationError)
+def _malformed(_request: Request, error: RequestValidationError) -> HTMLResponse:
+    return _error(400, " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()))
+
+
+@app.exception_handler(ShardmillError)
+def _failed(_request: Request, error: ShardmillError) -> HTMLResponse:
+    return _error(404 if isinstance(error, UsageError) else 500, str(error))
+
+
+@contextmanager
+def _opened(entry: ConfiguredSpec) -> Iterator[Folder]:
+    spec = entry.spec
+    if spec is None or spec.destination is None:
+        raise SpecError(entry.error)
+    with use_client(lambda: storage_client(spec.google_connection)):
+        yield Folder(spec.destination)
+
+
+def _error(code: int, message: str) -> HTMLResponse:
+    return _page("error.html", code, heading=_HEADINGS.get(code, "This cannot be shown"), message=message)
+
+
+def _page(template: str, code: int = 200, **values: Any) -> HTMLResponse:
+    html = render(template, root=page_path(), airflow=airflow_url(), **values)
+    return HTMLResponse(html, code, {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})

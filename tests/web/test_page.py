@@ -1,0 +1,227 @@
+"""The Datasets page, served by real Airflow and seen in Chromium."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from shardmill.catalog.specs import parse_spec
+from shardmill.formats.build import Progress
+from shardmill.steps.plan import plan
+from shardmill.steps.sense import Request
+from tests.stats.uploads import Uploads
+from tests.support.airflow import Airflow
+from tests.support.bucket import serve
+from tests.support.machine import ROOT
+from tests.web.datasets import MARKUP, SCRIPT, trips, wide_and_old
+
+pytestmark = pytest.mark.xdist_group("web")
+expect.set_options(timeout=60_000)
+
+INSIDE_AIRFLOW = """
+import json, sys, types
+import shardmill.web.plugin
+from shardmill.web.links import DatasetPageLink
+light = not {"fastapi", "numpy", "shardmill.web.routes"} & set(sys.modules)
+link = DatasetPageLink().get_link(None, ti_key=types.SimpleNamespace(dag_id="shardmill_trips"))
+from shardmill.web.routes import app
+print(json.dumps({"light": light, "link": link, "routes": [route.path for route in app.routes]}))
+"""
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory):
+    home = tmp_path_factory.mktemp("page")
+    with serve() as bucket:
+        env = {
+            "AIRFLOW__CORE__AUTH_MANAGER": "tests.web.auth.AnnMayNotSeeTrips",
+            "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT": "google-cloud-platform://?is_anonymous=true",
+            "PYTHONPATH": str(ROOT),
+            **bucket.env(),
+        }
+        airflow = Airflow(
+            home / "airflow", dags=ROOT / "dags", plugins=ROOT / "plugins", env=env, users={"ann": "viewer"}
+        )
+        remote = Uploads(home / "remote", "gs://datasets/remote")
+        remote.convert({"a": "word\nin the bucket\n"}, csv={"header": True})
+        made = {"trips": trips(home / "trips"), "wide": wide_and_old(home / "wide"), "remote": remote}
+        for name in ("trips", "wide", "remote", "new", "busy"):
+            uploads = made.get(name) or Uploads(home / name)
+            airflow.add_spec(name, source=uploads.folder, destination=uploads.uri, sense={"quiet_period": 0})
+        airflow.add_spec("broken", colums={})
+        airflow.migrate()
+        try:
+            airflow.start("api-server")
+            yield airflow
+        finally:
+            airflow.stop()
+
+
+def log_in(page, airflow, path):
+    page.goto(airflow.url + path)
+    page.locator("input[name=username]").fill("admin")
+    page.locator("input[name=password]").fill(airflow.passwords["admin"])
+    page.locator("button[type=submit]").click()
+    page.get_by_role("link", name="Datasets", exact=True).wait_for()
+
+
+def visit(page, airflow, path):
+    token = airflow.client().headers["Authorization"].removeprefix("Bearer ")
+    page.context.add_cookies([{"name": "_token", "value": token, "url": airflow.url}])
+    page.goto(airflow.url + path)
+
+
+@pytest.fixture(scope="module")
+def inside(airflow):
+    """What a process with Airflow's settings finds."""
+    output = subprocess.check_output([sys.executable, "-c", INSIDE_AIRFLOW], env=airflow.env)
+    return json.loads(output.splitlines()[-1])
+
+
+@pytest.fixture
+def paths(inside):
+    return [f"/shardmill{route.format(name='trips')}?version=1" for route in inside["routes"]]
+
+
+def test_every_route_needs_a_login(airflow, page, paths):
+    assert len(paths) == 4
+    for path in paths:
+        assert airflow.client().get(path).status_code == 200
+        anonymous = page.goto(airflow.url + path)
+        assert (anonymous.status, "fare" in anonymous.text()) == (401, False)
+        assert httpx.get(airflow.url + path, cookies={"_token": "made up"}, trust_env=False).status_code in (
+            401,
+            403,
+        )
+    expect(page.locator("h1")).to_have_text("Please log in to Airflow")
+    for path in ("docs", "redoc", "openapi.json"):
+        assert airflow.client().get(f"/shardmill/{path}").status_code == 404
+
+
+def test_a_dataset_needs_access_to_its_dag(airflow, paths):
+    listing, *own = (airflow.client("ann").get(path) for path in paths)
+    assert [reply.status_code for reply in own] == [403] * 3
+    assert ("trips" in listing.text, "wide" in listing.text) == (False, True)
+    assert airflow.client("ann").get("/shardmill/datasets/trips?dag_id=shardmill_wide").status_code == 403
+    assert airflow.client("ann").get("/shardmill/datasets/wide").status_code == 200
+
+
+def test_it_only_reads_and_only_configured_datasets(airflow, paths):
+    client, elsewhere = airflow.client(), str(airflow.home.parent / "trips/dataset")
+    for path in paths:
+        assert {client.request(method, path).status_code for method in ("POST", "PUT", "DELETE")} == {405}
+    for name in ("unknown", elsewhere.replace("/", "%2F"), f"wide?version={elsewhere}", "wide?version=9999"):
+        assert client.get(f"/shardmill/datasets/{name}").status_code == 404
+    assert "fare" not in client.get("/shardmill/datasets/new", params={"uri": elsewhere}).text
+    assert client.get("/shardmill/datasets/wide?page=0").status_code == 400
+
+
+def test_from_the_menu_to_a_dataset(airflow, page):
+    dialogs = []
+    page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
+    log_in(page, airflow, "/")
+    page.get_by_role("link", name="Datasets", exact=True).click()
+    frame = page.frame_locator("iframe")
+
+    def line(name):
+        return frame.locator("tr", has=frame.get_by_role("link", name=name, exact=True))
+
+    expect(line("trips").locator("td")).to_contain_text(
+        ["Blocked by a gate", "2", "60", "3", "B", re.compile("ago|now")]
+    )
+    expect(line("remote")).to_contain_text("Published")
+    expect(line("new")).to_contain_text("No version yet")
+    expect(line("broken")).to_contain_text("Did you mean columns?")
+
+    frame.get_by_role("link", name="trips").click()
+    shown = {
+        ".notice.warn": "the greatest new value is 999.5; max is 100",
+        "#columns": SCRIPT,
+        "#versions": f"added {MARKUP}.csv",
+        "#gates": f'not allowed ("{MARKUP}")',
+        "#proof": "61 records = 60 rows + 1 reject",
+        "#rejects": f"1,2,3,{MARKUP}",
+        "#refused": "other.csv",
+        "#sample": MARKUP,
+        "#load": "version=2",
+    }
+    for part, text in shown.items():
+        expect(frame.locator(part)).to_contain_text(text)
+    fare, words, tip = frame.locator("#columns tbody tr").all()
+    assert fare.locator(".bins i").last.get_attribute("title") == "67.58 to 70.5: 50%"
+    expect(words.locator("td").last).to_have_text("0.500")
+    expect(tip).to_contain_text("16.7%")
+    assert (frame.locator("img, body script").count(), dialogs) == (0, [])
+
+    frame.locator("#versions").get_by_role("link", name="1", exact=True).click()
+    expect(frame.locator("#load")).to_contain_text("version=1")
+    frame.get_by_role("link", name="Open the DAG").click()
+    page.wait_for_url("**/dags/shardmill_trips")
+
+
+def test_a_tasks_link_opens_its_dataset_in_the_theme_of_airflow(airflow, page, inside):
+    page.emulate_media(color_scheme="light")
+    page.add_init_script("localStorage.setItem('theme', 'dark')")
+    visit(page, airflow, inside["link"].removeprefix(airflow.url))
+    frame = page.frame_locator("iframe")
+    expect(frame.locator("h1")).to_have_text("Datasets / trips")
+    expect(frame.locator("html")).to_have_css("color-scheme", "dark")
+    page.evaluate("document.documentElement.classList.replace('dark', 'light')")
+    expect(frame.locator("html")).to_have_css("color-scheme", "light")
+
+
+def test_a_running_build_shows_its_pace_and_keeps_up(airflow, page):
+    uploads = Uploads(airflow.home.parent / "busy")
+    (source,) = uploads.write({"a": "n\n" + "123456789\n" * 100_000})
+    build = plan(
+        parse_spec({"destination": uploads.uri, "output": {"shard_size": "64KiB"}}),
+        Request(named=(str(source),)),
+    )
+    units, now = build.round("convert").units, time.time()
+
+    def report(done, size):
+        progress = Progress(units=done, bytes=size, started=now - 10, updated=now)
+        build.folder.put(build.worker_path("convert", "progress", 0), progress)
+
+    report(3, 100_000)
+    visit(page, airflow, "/shardmill/datasets/busy")
+    expect(page.locator(".notice")).to_contain_text(
+        re.compile(rf"3 of {units} units.*10\.0 KB/s · about 90 s left", re.S)
+    )
+    report(9, 500_000)
+    expect(page.locator(".notice")).to_contain_text(f"9 of {units} units")
+    build.renew("validate", "failed", "Too many bad rows.")
+    expect(page.locator("header")).to_contain_text("Build failed")
+
+
+def test_a_thousand_columns_and_versions_come_a_page_at_a_time(airflow, page):
+    visit(page, airflow, "/shardmill/datasets/wide")
+    expect(page.locator("#columns tbody tr")).to_have_count(200)
+    page.get_by_role("link", name="Next columns").click()
+    expect(page.locator("#columns tbody th").first).to_contain_text("c200")
+    page.get_by_label("Column name").fill("C999")
+    page.get_by_role("button", name="Find").click()
+    expect(page.locator("#columns tbody tr")).to_have_count(1)
+    for shown in ("990 to 981", "980 to 971"):
+        page.get_by_role("link", name="Older versions").click()
+        expect(page.locator("#versions")).to_contain_text(f"{shown} of 1,000 versions")
+    expect(page.locator("#versions").get_by_text("Expired")).to_have_count(5)
+
+
+def test_empty_broken_and_remote_datasets(airflow):
+    expected = {
+        "new": "Nothing is published yet",
+        "broken": "colums is not a setting",
+        "remote": "in the bucket",
+    }
+    for name, text in expected.items():
+        assert text in airflow.client().get(f"/shardmill/datasets/{name}").text
+
+
+def test_tasks_do_not_pay_for_the_page(inside):
+    assert inside["light"]

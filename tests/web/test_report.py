@@ -1,0 +1,88 @@
+import subprocess
+import sys
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from shardmill.catalog.builds import Build, Lease
+from shardmill.catalog.folder import Folder
+from shardmill.web.render import render_report
+from tests.stats.uploads import Uploads
+from tests.support.datasets import shardmill
+from tests.web.datasets import MARKUP, SCRIPT, trips
+
+pytestmark = pytest.mark.xdist_group("web")
+
+WITHOUT_AIRFLOW = """
+import sys
+sys.modules.update(airflow=None, fastapi=None, tensorflow=None)
+from shardmill.cli import main
+main()
+"""
+
+
+def test_the_report_is_one_file_and_needs_no_airflow(tmp_path, page):
+    report = tmp_path / "trips.html"
+    subprocess.run(
+        [sys.executable, "-c", WITHOUT_AIRFLOW, "report", trips(tmp_path).uri, "--to", report], check=True
+    )
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(report.as_uri())
+    expect(page.locator("#columns")).to_contain_text(SCRIPT)
+    expect(page.locator("#sample")).to_contain_text(MARKUP)
+    expect(page.locator("#proof")).to_contain_text("61 records = 60 rows + 1 reject")
+    assert page.locator("img, body script, a:not([href^='#'])").count() == 0
+    assert requests == [report.as_uri()]
+
+
+@pytest.mark.parametrize("layout", ["rows", "blocks", "csv"])
+def test_every_type_and_extreme_can_be_shown(tmp_path, layout):
+    text = (
+        "big,huge,endless,same,never,flag,time,list\n"
+        f'{-(2**63)},-1.7e308,inf,1.5,,true,0001-01-01,"[1,2]"\n'
+        f"{2**63 - 1},1.7e308,-inf,1.5,,false,9999-12-31,[]\n"
+    )
+    types = {"huge": "float64", "endless": "float32", "list": "list<int64>"}
+    uploads, columns = Uploads(tmp_path), {name: {"type": type_} for name, type_ in types.items()}
+    for name in "ab":
+        uploads.convert({name: text}, columns=columns, output={"layout": layout, "compression": "gzip"})
+    html = render_report(Folder(uploads.uri), None)
+    for expected in ("9,223,372,036,854,775,807", "1.7e+308", "No finite values", "9999-12-31", "[1, 2]"):
+        assert expected in html
+    assert "cannot be shown" not in html
+
+
+def test_damage_spoils_only_its_own_part(tmp_path):
+    uploads = Uploads(tmp_path)
+    manifest = uploads.convert({"a": "n\n1\n2\n"})
+    (tmp_path / "dataset" / manifest.statistics.path).write_text("{}")
+    (tmp_path / "dataset" / manifest.shards[0].path).write_text("x")
+    html = render_report(Folder(uploads.uri), None)
+    assert html.count("is damaged") == 2
+    assert "2 records = 2 rows + 0 rejects" in html
+
+
+def test_counts_that_do_not_add_up_are_not_called_a_proof(tmp_path):
+    uploads = Uploads(tmp_path)
+    manifest = uploads.convert({"a": "n\n1\n2\n"}, statistics=False)
+    assert "Every record is accounted for" in render_report(Folder(uploads.uri), None)
+    Folder(uploads.uri).put("versions/000001.json", manifest.but(shards=()))
+    assert "The counts do not add up" in render_report(Folder(uploads.uri), None)
+
+
+@pytest.mark.parametrize(
+    ("silence", "shown"), [(60, "Building"), (3600, "Build is quiet"), (10**6, "Build abandoned")]
+)
+def test_a_killed_build_does_not_seem_to_run_for_ever(tmp_path, silence, shown):
+    folder, then = Folder(tmp_path), time.time() - silence
+    folder.put(
+        Build(folder, "0" * 24).lease_path, Lease(state="running", step="plan", started=then, renewed=then)
+    )
+    assert shown in render_report(folder, None)
+
+
+def test_there_is_no_report_of_nothing(tmp_path):
+    assert "no published version" in shardmill("report", tmp_path, cwd=tmp_path, status=2).stderr
+    assert not list(tmp_path.iterdir())
