@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from typing import Any
 
 import urllib3
@@ -92,19 +93,24 @@ class KubernetesJobs:
         if status.ready or status.succeeded or status.failed:
             return Status(f"{done}, and {status.ready or 0} are running.", active=True)
         # Kubernetes would wait for ever for an image, an account or a node that does not exist.
-        summary = f"No worker has started. {self._obstacle(job)}".strip()
-        if time.time() - job.metadata.creation_timestamp.timestamp() > self.runner.start_timeout:
+        obstacle, since = self._obstacle(job)
+        summary = f"No worker is running. {obstacle}".strip()
+        if since and time.time() - since.timestamp() > self.runner.start_timeout:
             return Status(f"{summary}\nFix that, or raise runner.start_timeout.", active=True, failed=True)
         return Status(summary, active=True)
 
-    def _obstacle(self, job: Any) -> str:
+    def _obstacle(self, job: Any) -> tuple[str, datetime | None]:
+        """What keeps pods from running, and since when. The pause after an eviction is no obstacle."""
         for pod in self._pods(_called(job), "status.phase=Pending", limit=1):
             waits = [container.state.waiting for container in pod.status.container_statuses or ()]
             causes = [cause for cause in [*waits, *(pod.status.conditions or ())] if cause and cause.message]
-            return f"{causes[0].reason}: {causes[0].message}" if causes else ""
+            return (
+                f"{causes[0].reason}: {causes[0].message}" if causes else "",
+                pod.metadata.creation_timestamp,
+            )
         refusals = f"involvedObject.uid={job.metadata.uid},reason=FailedCreate"
         events = self.core.list_namespaced_event(self.namespace, field_selector=refusals).items
-        return str(events[-1].message) if events else ""
+        return (events[-1].message, job.metadata.creation_timestamp) if events else ("", None)
 
     @contextmanager
     def _explained(self, action: str) -> Iterator[None]:

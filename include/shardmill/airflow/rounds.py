@@ -17,6 +17,7 @@ from shardmill.catalog.builds import Build
 from shardmill.errors import PermanentError, ShardmillError, UsageError, WorkerError
 from shardmill.formats.build import Round, RoundName
 from shardmill.formats.runners import CloudRunRunner, KubernetesRunner
+from shardmill.steps.sense import check_unchanged
 
 RemoteRunner = KubernetesRunner | CloudRunRunner
 
@@ -140,6 +141,7 @@ class RoundOperator(BaseOperator):
         exits = sorted(self._service.exits(job), key=lambda end: (end.status not in HOPELESS, end.index))
         if status.active:
             self._service.stop(job)
+        check_unchanged(Build.at(self.build))  # no retry of this build could read a source that changed
         kind = PermanentError if exits and exits[0].status in HOPELESS else WorkerError
         return kind("\n".join([f"{job} failed: {status.summary}", *self._explain(exits)]))
 
@@ -162,7 +164,7 @@ class RoundTrigger(BaseTrigger):
     """Fires once the job's fate is known. It stops the job if the task is cleared or marked."""
 
     def __init__(self, runner: dict[str, Any], google_connection: str, job: str) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.runner = runner
         self.google_connection = google_connection
         self.job = job

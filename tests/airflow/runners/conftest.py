@@ -11,11 +11,13 @@ from airflow.sdk.exceptions import TaskDeferred
 from shardmill.airflow.cloud_run import CloudRunRoundOperator
 from shardmill.airflow.kubernetes import KubernetesRoundOperator
 from shardmill.catalog.builds import Build
-from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.formats.build import Round
+from shardmill.steps.plan import plan
+from shardmill.steps.sense import Request
 from tests.support import cloud_run, kubernetes
 
+SOURCE = "gs://uploads/trips.csv"
 OPERATORS = {"kubernetes": KubernetesRoundOperator, "cloud_run": CloudRunRoundOperator}
 RUNNERS = {
     "kubernetes": {
@@ -47,7 +49,7 @@ def runners():
 
 @dataclass
 class Rounds:
-    """A stored round that has no parts, for workers that are scripts."""
+    """A build whose round a test makes up, for workers that are scripts."""
 
     runner: dict
     service: object
@@ -100,7 +102,9 @@ def rounds_on(request, bucket, admin_api, runners, monkeypatch):
         if kind == "kubernetes":
             monkeypatch.setenv("AIRFLOW_CONN_KUBERNETES_DEFAULT", service.connection())
         request.addfinalizer(service.reset)
-        return Rounds(runners[kind], service, Build(Folder("gs://datasets/trips"), f"{time.time_ns():x}"))
+        bucket.put(SOURCE, b"n\n1\n")
+        spec = parse_spec({"source": SOURCE, "destination": f"gs://datasets/{time.time_ns()}"})
+        return Rounds(runners[kind], service, plan(spec, Request()))
 
     monkeypatch.setenv("AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT", admin_api.connection())
     return rounds_on

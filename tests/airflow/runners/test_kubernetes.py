@@ -1,5 +1,7 @@
+import time
+
 import pytest
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
 
 from shardmill.errors import WorkerError
 from tests.support.containers import HOLD
@@ -43,12 +45,16 @@ def test_the_pods_are_as_the_spec_says(rounds):
     assert pod["metadata"]["annotations"]["sidecar.istio.io/inject"] == "false"
 
 
-def test_an_eviction_uses_no_retry(rounds):
+def test_an_eviction_uses_no_retry_and_is_not_taken_for_a_job_that_cannot_start(rounds):
     rounds.plan(1)
     rounds.containers.script(0, HOLD)
     deferral = rounds.start(retries=0)
     wait_for(lambda: rounds.service.jobs()[0]["status"].get("ready"), "the worker")
+    time.sleep(2)  # so that the Job is older than the start_timeout below
     rounds.service.evict(0)
+    wait_for(lambda: not rounds.service.jobs()[0]["status"].get("ready"), "the eviction")
+    with pytest.raises(TaskDeferred):
+        rounds.operator(start_timeout=2).conclude({}, **deferral.kwargs)
     rounds.finish(deferral)
     assert [container.status() for container in rounds.containers.started] == [143, 0]
 
@@ -71,7 +77,7 @@ def test_a_job_that_cannot_start_is_explained_and_deleted(rounds, mistake, cause
     jobs = rounds.trigger(deferral)._service
     wait_for(lambda: cause in jobs.look(deferral.kwargs["job"]).summary, "the cause")
     deferral.trigger.runner["start_timeout"] = 1
-    with pytest.raises(WorkerError, match=f"No worker has started.*{cause}"):
+    with pytest.raises(WorkerError, match=f"No worker is running.*{cause}"):
         rounds.finish(deferral, start_timeout=1)
     assert rounds.service.jobs() == []
 

@@ -27,6 +27,11 @@ def held(rounds, workers=2):
     return deferral
 
 
+def no_retries(rounds):
+    """Kubernetes waits ten seconds before a retry."""
+    return {"retries": 0} if rounds.runner["kind"] == "kubernetes" else {}
+
+
 def test_a_round_with_no_work_is_skipped(rounds):
     with pytest.raises(AirflowSkipException):
         rounds.operator("repair").execute({})
@@ -75,11 +80,12 @@ def test_exit_65_stops_the_others_and_fails_the_task_for_good_in_the_workers_wor
         AirflowFailException, match=r"failed: .*\nWorker 2 exited with 65: trips.csv, byte 812"
     ):
         rounds.run()
+    assert rounds.build.lease().state == "failed"
     wait_for(lambda: not rounds.containers.running(), "the other workers to stop")
 
 
 def test_a_job_that_failed_is_replaced_on_retry(rounds):
-    settings = {"retries": 0} if rounds.runner["kind"] == "kubernetes" else {}
+    settings = no_retries(rounds)
     rounds.plan(7)
     rounds.containers.otherwise = "exit 3"
     rounds.containers.script(0, "exit 0")
@@ -92,6 +98,14 @@ def test_a_job_that_failed_is_replaced_on_retry(rounds):
     assert "earlier job" not in str(caught.value)
     rounds.containers.otherwise = "exit 0"
     rounds.run(**settings)
+
+
+def test_a_source_that_changed_ends_the_run_without_retries(rounds, bucket):
+    rounds.plan(1)
+    rounds.containers.otherwise = "exit 1"
+    bucket.put(rounds.build.plan.cuts[0].table.file.uri, b"n\n2\n")
+    with pytest.raises(AirflowFailException, match=r"(?s)trips.csv changed.*plans again"):
+        rounds.run(**no_retries(rounds))
 
 
 def test_marking_a_deferred_task_stops_its_job_and_no_later_one(rounds):
