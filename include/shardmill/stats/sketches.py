@@ -47,7 +47,7 @@ def no_registers() -> NDArray[np.uint8]:
 
 
 def pack_registers(registers: NDArray[np.uint8]) -> bytes:
-    return isal_zlib.compress(registers.data, 1)
+    return bytes(isal_zlib.compress(registers.data, 1))
 
 
 def unpack_registers(packed: bytes) -> NDArray[np.uint8]:
