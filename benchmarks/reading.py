@@ -1,12 +1,17 @@
 """How fast training gets its batches, and how well they are shuffled: python -m benchmarks.reading
 
 Times are CPU seconds of this process, all threads included, for 45 features and the label of wide.csv.
+A graph loop takes the batches, as in a compiled training step. A Python loop is timed too: it adds
+about 20 microseconds per tensor, whatever made it. The CSV peers and vectors give two tensors a batch,
+and the other ways 46.
 """
 
 import json
+import sys
 import tempfile
 import time
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import keras
@@ -22,12 +27,14 @@ from shardmill.steps.sense import Request
 
 FEATURES = [f"f{i}" for i in range(45)]
 LABEL_PLACE = 149
-BATCH, STEPS, REPEATS, MEGABYTES = 256, 1000, 3, 200
+BATCH, STEPS, REPEATS, MEGABYTES = 256, 1000, 5, 200
 AUTOTUNE = tf.data.AUTOTUNE
 _CSV_COLUMNS = {"record_defaults": [0.0] * 45 + [np.int64(0)], "select_cols": [*range(45), LABEL_PLACE]}
 
 # What must be at least this many times as fast as what.
 TARGETS = [
+    ("blocks with a vector", "CsvDataset", 12),
+    ("blocks with a vector", "TextLineDataset", 5),
     ("blocks", "CsvDataset", 12),
     ("blocks", "TextLineDataset", 5),
     ("vectors", "TextLineDataset", 3),
@@ -96,15 +103,33 @@ def ways_to_read(source, scratch):
     return ways
 
 
-def reading_seconds(batches):
+def least_seconds(read):
     """The least of a few passes, each from a new iterator and so with its start-up."""
-    batches = batches.repeat() if isinstance(batches, tf.data.Dataset) else batches
     times = []
-    for _ in range(REPEATS):
+    while len(times) < REPEATS and sum(times) < 5:  # a long pass is steady enough alone
         start = time.process_time()
-        assert sum(1 for _ in zip(range(STEPS), batches, strict=False)) == STEPS
+        assert read() == STEPS
         times.append(time.process_time() - start)
-    return min(times)
+    return round(min(times), 2)
+
+
+def reading_seconds(batches):
+    if not isinstance(batches, tf.data.Dataset):
+        return {"python_loop": least_seconds(lambda: sum(1 for _ in islice(batches, STEPS)))}
+    batches = batches.repeat().take(STEPS)
+
+    @tf.function
+    def count(iterator):
+        steps = 0
+        for _ in iterator:
+            steps += 1
+        return steps
+
+    count.get_concrete_function(iter(batches))
+    return {
+        "graph_loop": least_seconds(lambda: count(iter(batches))),
+        "python_loop": least_seconds(lambda: sum(1 for _ in batches)),
+    }
 
 
 def keras_epoch_seconds(batches):
@@ -153,16 +178,18 @@ def run(scratch: Path) -> dict:
     for name, (make, size) in ways_to_read(source, scratch).items():
         batches = make()
         figures[name] = {
-            "cpu_seconds": round(reading_seconds(batches), 2),
+            "cpu_seconds": reading_seconds(batches),
             "size_against_csv": round(size / source.stat().st_size, 2),
         }
         if isinstance(batches, tf.data.Dataset):
             figures[name]["keras_epoch_seconds"] = keras_epoch_seconds(batches)
+        print(name, figures[name], file=sys.stderr)
     targets = []
     for ours, peer, least in TARGETS:
-        ratio = figures[peer]["cpu_seconds"] / figures[ours]["cpu_seconds"]
-        targets.append({"what": f"{ours} against {peer}", "ratio": round(ratio, 2), "at_least": least})
-        targets[-1]["met"] = ratio >= least
+        for loop, seconds in figures[ours]["cpu_seconds"].items():
+            ratio = figures[peer]["cpu_seconds"][loop] / seconds
+            what = f"{ours} against {peer}, {loop.replace('_', ' ')}"
+            targets.append({"what": what, "ratio": round(ratio, 2), "at_least": least, "met": ratio >= least})
     distances = shuffling(source, scratch)
     for name in ("sorted, default shards", "sorted, 8 MiB shards"):
         targets.append({"what": name, "distance": distances[name], "at_most": SHUFFLE_TARGET})

@@ -29,7 +29,7 @@ class ShardFormat:
     ) -> tuple[Shard, Bytes]:
         """A shard of the rows numbered in `order`, and the bytes to store under its path."""
         data, suffix = self.codec.encode(rows, order, sizes), self.codec.suffix
-        count, traits = self.codec.count(data), _csv_traits(data) if self._is_csv else {}
+        count, traits = len(order), _csv_traits(data) if self._is_csv else {}
         if self.compression == "gzip":
             traits["plain_bytes"] = len(data)
             data, suffix = as_bytes(igzip.compress(data.data, compresslevel=1, mtime=0)), f"{suffix}.gz"

@@ -38,7 +38,8 @@ class CsvCodec:
         if not len(rows):
             return sizes
         sample = np.arange(0, len(rows), -(-len(rows) // 64))
-        return np.ceil(sizes * (len(self._text(rows.take(sample))) / sizes[sample].sum())).astype(np.int64)
+        scale = len(self._text(rows.take(sample))) / int(sizes[sample].sum())
+        return np.asarray(np.ceil(sizes * scale), np.int64)
 
     def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
         out = bytearray(csv_header(self._names))

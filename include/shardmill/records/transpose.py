@@ -39,7 +39,7 @@ class Packer:
     def columns(self, type_: str, columns: Ints, values: Ints, missing: Ints, lengths: Ints) -> None:
         cells, here = self._cells.transpose(0, 2, 1)[:, columns], self._here.transpose(0, 2, 1)[:, columns]
         cells, here = np.ascontiguousarray(cells), np.ascontiguousarray(here)
-        rows, known = here.shape[2], here.any(axis=2)
+        rows, known = here.shape[2], np.asarray(here.any(axis=2))
         if not here.all():
             cells *= here
             self._put(missing, ~here, rows, known & ~here.all(axis=2))
@@ -126,7 +126,8 @@ class Unpacker:
 
 def _elements(items: Ints, lists: Ints) -> Array:
     offsets = offsets_of(lists)
-    return items[np.arange(offsets[-1]) + np.repeat((lists >> SLICE_BITS) - offsets[:-1], np.diff(offsets))]
+    shifts = np.repeat((lists >> SLICE_BITS) - offsets[:-1], np.diff(offsets))
+    return np.asarray(items[np.arange(offsets[-1]) + shifts])
 
 
 def _raw(cells: Array, type_: str) -> Array:

@@ -51,11 +51,13 @@ class Options:
             value = getattr(self, name)
             if not isinstance(value, Integral) or int(value) < limit:
                 raise UsageError(f"{name} must be a whole number of at least {limit}, not {value!r}.")
-        match self.shard:
-            case (Integral() as index, Integral() as count) if 0 <= int(index) < int(count):
-                pass
-            case _:
-                raise UsageError(f"shard must be (i, n) with 0 <= i < n, not {self.shard!r}.")
+        pair = isinstance(self.shard, Sequence) and len(self.shard) == 2
+        if not (
+            pair
+            and all(isinstance(n, Integral) for n in self.shard)
+            and self.shard[0] in range(self.shard[1])
+        ):
+            raise UsageError(f"shard must be (i, n) with 0 <= i < n, not {self.shard!r}.")
         if self.start_step and self.epochs is None:
             raise UsageError("start_step needs epochs: pass the same epochs as the run that is resumed did.")
         if not isinstance(self.cache, bool):

@@ -12,7 +12,7 @@ from shardmill.training.epochs import OPEN_SHARDS, Group, Schedule
 from shardmill.training.files import Files
 from shardmill.training.selection import Selection
 from shardmill.training.tf_bundles import Cells, Tensor, batch_of, bundles_of
-from shardmill.training.tf_shards import Shards, take
+from shardmill.training.tf_shards import Shards, numbered, take
 
 Data = tf.data.Dataset
 # Orders of shards are worked out ahead and stored in the graph, so epochs take turns with this many.
@@ -21,7 +21,8 @@ _ORDERS = 16
 _BATCHES_AHEAD = 8
 
 
-@tf.autograph.experimental.do_not_convert  # no tensor steers Python here, and converting takes a second
+# No tensor steers Python here, and converting takes a second.
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def tf_dataset(files: Files, selection: Selection, schedule: Schedule) -> Any:
     options, bundles = schedule.options, bundles_of(selection)
     pipeline = _Pipeline(schedule, Shards(files, selection, schedule.share, bundles))
@@ -35,7 +36,7 @@ def tf_dataset(files: Files, selection: Selection, schedule: Schedule) -> Any:
             batches = pools.rebatch(*size).map(finish)
         else:  # calling a function for each batch would cost as much as reading blocks does
             batches = pools.map(finish).rebatch(*size)
-        return batches.take(schedule.share.steps - done)
+        return batches.take(schedule.share.steps - done) if options.equal_steps else batches
 
     batches = pipeline.epochs().flat_map(batched)
     batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
@@ -91,13 +92,13 @@ class _Pipeline:
         return self._pools(tf.where(done > 0, tf.cast(self._orders, tf.int64), epoch % self._orders), epoch)
 
     def _pools(self, order: Tensor, epoch: Tensor | None) -> Any:
-        groups = Data.range(self._order_starts[order], self._order_starts[order + 1])
+        groups = Data.range(*_bounds(self._order_starts, order))
         return groups.flat_map(partial(self._group, epoch))
 
     def _group(self, epoch: Tensor | None, group: Tensor) -> Any:
-        pieces = tf.unstack(self._pieces[self._group_starts[group] : self._group_starts[group + 1]], axis=1)
+        pieces = tf.unstack(tf.gather(self._pieces, tf.range(*_bounds(self._group_starts, group))), 4, axis=1)
         _, starts, stops, sizes = pieces
-        count, first, consumed = tf.unstack(self._groups[group])
+        count, first, consumed = tf.unstack(tf.gather(self._groups, group))
         chunks = Data.from_tensor_slices(tuple(pieces)).interleave(
             self._shards.read, OPEN_SHARDS, num_parallel_calls=tf.data.AUTOTUNE, deterministic=True
         )
@@ -107,7 +108,7 @@ class _Pipeline:
         def shuffled(pool: Tensor, cells: Cells) -> Cells:
             return take(cells, self._order(epoch, pool, cells)[consumed * tf.cast(pool == first, tf.int64) :])
 
-        return pools if epoch is None else pools.enumerate(first).map(shuffled)
+        return pools if epoch is None else numbered(pools, first).map(shuffled)
 
     def _from_memory(self, epoch: Tensor, consumed: Tensor, cells: Cells) -> Any:
         order, size = self._order(epoch, 0, cells), self._schedule.pool_rows
@@ -120,7 +121,12 @@ class _Pipeline:
             return tf.range(rows)
         # Not `stateless_shuffle`, which starts the XLA compiler.
         seed = tf.stack([self._seed + pool, epoch])
-        return tf.argsort(tf.random.stateless_uniform([rows], seed, dtype=tf.float64, alg="philox"))
+        keys = tf.raw_ops.StatelessRandomUniform(shape=[rows], seed=seed, dtype=tf.float64)
+        return tf.math.top_k(keys, rows).indices
+
+
+def _bounds(starts: Tensor, place: Tensor) -> Tensor:
+    return tf.unstack(tf.gather(starts, place + _ints([0, 1])))
 
 
 def _ints(values: Iterable[Any]) -> Tensor:

@@ -20,6 +20,7 @@ from shardmill.training.tf_bundles import Bundle, Cells, Tensor
 from shardmill.training.tf_csv import CsvShards
 from shardmill.training.tf_examples import parse_blocks, parse_rows
 
+_BUFFER = 2**18
 _MOST_ROWS_PARSED = 2048  # at one time, so that even a single shard keeps several cores busy
 # Never read: it gives a share without rows the ops from which its empty dataset gets its types.
 _NO_SHARD = Shard(path="none", bytes=0, crc32c=0, split="", rows=0, sources={})
@@ -42,7 +43,11 @@ class _Examples:
     parse: Callable[[Tensor], Cells]
 
     def records(self, path: Tensor, compression: str) -> Any:
-        return tf.data.TFRecordDataset(path, compression)
+        # The class would wrap this op in one more function, to be compiled for every iterator.
+        records = tf.raw_ops.TFRecordDataset(
+            filenames=path, compression_type=compression, buffer_size=_BUFFER
+        )
+        return tf.data.experimental.from_variant(records, tf.TensorSpec([], tf.string))
 
 
 class Shards:
@@ -96,14 +101,19 @@ class Shards:
             low, high = tf.maximum(start, base), tf.minimum(stop, base + at_once * size)
             cells = kind.parse(records)
             if kept is None:
-                return tf.nest.map_structure(lambda tensor: _slice(tensor, low - base, high - low), cells)
+                return tuple(tuple(_slice(t, low - base, high - low) for t in bundle) for bundle in cells)
             rows = tf.range(low, high)
             return take(cells, rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))] - base)
 
         records = kind.records(path, self._compression).skip(first).take(end - first).batch(at_once)
         # A shard that ends early must be an error, here or in `parse`, and never just fewer rows.
         records = records.apply(tf.data.experimental.assert_cardinality(-((first - end) // at_once)))
-        return records.enumerate().map(parse, tf.data.AUTOTUNE, deterministic=True)
+        return numbered(records, 0).map(parse, tf.data.AUTOTUNE, deterministic=True)
+
+
+def numbered(elements: Any, first: Tensor) -> Any:
+    """`Dataset.enumerate` would run the graph optimiser again for every shard that is opened."""
+    return tf.data.Dataset.zip(tf.data.Dataset.range(first, tf.int64.max), elements)
 
 
 def take(cells: Cells, rows: Tensor) -> Cells:
