@@ -1,7 +1,7 @@
 """Converts files once, from a form. Trigger it, and fill in the source and the destination.
 
 It does what `shardmill convert` does: it takes the files at once, on this Airflow's own workers, and
-adds them to the dataset if there is one. An option left empty keeps the dataset's published setting,
+adds them to the dataset if there is one. An option left empty or on auto keeps the published setting,
 or is worked out from the files. `publish` emits an event for the Asset named by the destination.
 
 The failed task's log ends with what is wrong, where, and what to do. Trigger it again with the
@@ -19,6 +19,7 @@ from shardmill.catalog.specs import parse_spec, spec_for
 from shardmill.formats.spec import Spec
 from shardmill.steps.sense import Request
 
+_AUTO = "auto"
 _LOCATION: dict[str, Any] = {"type": "string", "pattern": "^(/|gs://|file:///)"}
 """A relative path would start from wherever a worker happens to run."""
 
@@ -57,24 +58,21 @@ def _form() -> dict[str, Param]:
             title="Destination", description="The dataset's folder: /path or gs://.", **_LOCATION
         ),
         "delimiter": _option(reading, "Delimiter", "One character, or tab.", "string"),
-        "header": _option(
-            reading, "Header", "Whether the first row holds names.", "string", enum=["yes", "no", None]
-        ),
+        "header": _choice(reading, "Header", "Whether the first row holds names.", "yes", "no"),
         "encoding": _option(reading, "Encoding", "Such as latin-1. By default utf-8.", "string"),
         "missing": _option(reading, "Missing markers", "Cells that mean missing, one a line.", "array"),
         "max_bad_rows": _option(
             reading, "Bad rows", "How many each file may have. By default none.", "integer", minimum=0
         ),
-        "layout": _option(
+        "layout": _choice(
             writing,
             "Layout",
             "rows: an Example per row. blocks: faster to train on. csv: text.",
-            "string",
-            enum=["rows", "blocks", "csv", None],
+            "rows",
+            "blocks",
+            "csv",
         ),
-        "compression": _option(
-            writing, "Compression", "Of the shards.", "string", enum=["none", "gzip", None]
-        ),
+        "compression": _choice(writing, "Compression", "Of the shards.", "none", "gzip"),
         "eval_share": _option(
             writing,
             "Share for eval",
@@ -104,8 +102,15 @@ def _option(section: str, title: str, description: str, kind: str, **schema: Any
     return Param(None, type=[kind, "null"], section=section, title=title, description=description, **schema)
 
 
+def _choice(section: str, title: str, description: str, *values: str) -> Param:
+    return Param(
+        _AUTO, type="string", enum=[_AUTO, *values], section=section, title=title, description=description
+    )
+
+
 def _spec(form: Mapping[str, Any]) -> Spec:
     """The published spec with what the form says. Splits and runner are replaced whole, not merged."""
+    chosen = {name: form[name] for name in ("layout", "compression") if form[name] != _AUTO}
     merged = _filled(
         csv=_filled(
             delimiter=form["delimiter"],
@@ -114,7 +119,7 @@ def _spec(form: Mapping[str, Any]) -> Spec:
             missing=form["missing"],
         ),
         bad_rows=_filled(max=form["max_bad_rows"]),
-        output=_filled(layout=form["layout"], compression=form["compression"], shard_size=form["shard_size"]),
+        output=_filled(**chosen, shard_size=form["shard_size"]),
         split_by=form["split_by"],
         range_size=form["range_size"],
     )

@@ -14,11 +14,11 @@ The failed task's log ends with what is wrong, where, and what to do.
 | `plan`, on a rebuild | A published source is gone | Put it back, or add **drop_missing** |
 | `convert`, `rescan`, `repair` | Workers kept failing | Mend the cause. The next run keeps finished work |
 | `publish` | A gate blocked the build | Mend the upload, or trigger with **approve** |
-| `publish`, `report_refusals` | A file cannot be converted | Upload it again mended, or change the spec |
+| `plan`, `settle`, `report_refusals` | A file cannot be converted | Mend it, or change the spec |
 | any | A source or the dataset changed meanwhile | Nothing: the next run plans again |
 
-A refused file holds back no other, and is not tried again until it or the spec changes.
-Clearing any task is safe.
+In `append` mode a refused file holds back no other, and is not tried again until it or the
+spec changes. Clearing any task is safe.
 """
 
 from datetime import UTC, datetime

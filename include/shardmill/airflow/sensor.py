@@ -48,7 +48,7 @@ class UploadTrigger(BaseTrigger):
     """Fires when a listing shows a change or fails, or at the deadline (seconds since 1970)."""
 
     def __init__(self, spec: dict[str, Any], deadline: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.spec = spec
         self.deadline = deadline
 

@@ -60,7 +60,8 @@ def _read(path: Path, earlier: dict[str, ConfiguredSpec]) -> ConfiguredSpec:
         spec = load_spec(path)
         _check(spec, path, earlier.values())
     except ShardmillError as fault:
-        return ConfiguredSpec(name, f"shardmill_{name}", path, error=str(fault))
+        error = str(fault) if str(path) in str(fault) else f"{path}: {fault}"
+        return ConfiguredSpec(name, f"shardmill_{name}", path, error=error)
     return ConfiguredSpec(name, f"shardmill_{name}", path, spec)
 
 
