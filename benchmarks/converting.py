@@ -1,14 +1,17 @@
-"""Megabytes of CSV per CPU second, for shardmill and its peers. System time counts, and start-up does not."""
+"""Megabytes of CSV per CPU second, for shardmill and its peers. System time counts."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import inputs, peers
 
-REPEATS = 3
 TFX_BSL = ["tfx-bsl==1.21.0", "tensorflow==2.21.*"]
+PEER, DEFAULTS, PLAIN = "pyarrow with tfx-bsl", "shardmill, defaults", "shardmill, no shuffling or statistics"
+# Megabytes of input, and runs. Slow contenders have no fixed cost to speak of, and get less to do.
+EFFORT = {"TensorFlow's tutorial loop": (5, 1), PEER: (100, 2)}
 
 
 def tfx_python(scratch: Path) -> Path:
@@ -20,29 +23,40 @@ def tfx_python(scratch: Path) -> Path:
     return python
 
 
-def rates(name: str, scratch: Path) -> dict[str, float]:
-    """The best of a few runs per input. The tutorial's loop is so slow that it gets one run on a tenth."""
-    slow = peers.CONTENDERS[name] is peers.tutorial_loop
-    sources = {table: inputs.make(table, scratch, 20 if slow else 200) for table in inputs.TABLES}
-    order = list(sources) * (1 if slow else REPEATS)
-    python = tfx_python(scratch) if peers.CONTENDERS[name] is peers.tfx_bsl else sys.executable
-    command = [
-        python,
-        "-P",
-        peers.__file__,
-        name,
-        inputs.make("criteo", scratch, 1),
-        *map(sources.get, order),
-        scratch / "out",
-    ]
+def rates(name: str, scratch: Path, megabytes: int, runs: int) -> dict[str, float]:
+    """The best run on each input, after one on a small file that takes care of start-up."""
+    sources = {table: inputs.make(table, scratch, megabytes) for table in inputs.TABLES}
+    order = list(sources) * runs
+    python = tfx_python(scratch) if name == PEER else sys.executable
+    files = [inputs.make("criteo", scratch, 1), *map(sources.get, order), scratch / "out"]
     quiet = {"TF_CPP_MIN_LOG_LEVEL": "3", "POLARS_MAX_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    command = [python, "-P", peers.__file__, name, *files]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | quiet).stdout
-    runs = list(zip(order, map(float, printed.split()), strict=True))
+    seconds = list(zip(order, map(float, printed.split()), strict=True))
     return {
-        table: source.stat().st_size / 1e6 / min(seconds for one, seconds in runs if one == table)
+        table: round(source.stat().st_size / 1e6 / min(s for one, s in seconds if one == table), 1)
         for table, source in sources.items()
     }
 
 
 def run(scratch: Path) -> dict:
-    return {name: rates(name, scratch) for name in peers.CONTENDERS}
+    found = {name: rates(name, scratch, *EFFORT.get(name, (1000, 2))) for name in peers.CONTENDERS}
+    small = {f"{name}, on 200 MB": rates(name, scratch, 200, 2) for name in (DEFAULTS, PLAIN)}
+    means = {name: geometric_mean(figures.values()) for name, figures in found.items()}
+    goals = [
+        (f"{DEFAULTS}, on {table}", rate / found[PEER][table], 3) for table, rate in found[DEFAULTS].items()
+    ]
+    goals += [
+        (f"{name}, on all three", means[name] / means[PEER], least)
+        for name, least in ((DEFAULTS, 3.5), (PLAIN, 6))
+    ]
+    targets = [
+        {
+            "what": f"{what}, against tfx-bsl",
+            "ratio": round(ratio, 2),
+            "at_least": least,
+            "met": ratio >= least,
+        }
+        for what, ratio, least in goals
+    ]
+    return {"rates": found, "small": small, "targets": targets}

@@ -67,11 +67,16 @@ TABLES = {"wide": wide, "criteo": criteo, "text": text}
 
 
 def make(name: str, folder: Path, megabytes: int = 200) -> Path:
-    """The same bytes every time. A file that is already there is kept."""
+    """The same bytes every time. Past 200 MB the rows repeat. A file that is already there is kept."""
     path = folder / f"{name}-{megabytes}.csv"
     if path.exists():
         return path
     folder.mkdir(parents=True, exist_ok=True)
+    if megabytes > 200:
+        header, newline, body = make(name, folder).read_bytes().partition(b"\n")
+        with path.with_suffix(".part").open("wb") as file:
+            file.writelines([header, newline, *[body] * (megabytes // 200)])
+        return path.with_suffix(".part").rename(path)
     rng, rows = np.random.default_rng(7), 0
     options = pyarrow.csv.WriteOptions(
         include_header=False, quoting_style="needed" if name == "text" else "none"

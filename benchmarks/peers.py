@@ -79,13 +79,13 @@ def tutorial_loop(source, output):
             writer.write(train.Example(features=train.Features(feature=features)).SerializeToString())
 
 
-def shardmill(source, output, **settings):
+def shardmill(source, folder, **settings):
     from shardmill.catalog.specs import parse_spec
     from shardmill.steps.pipeline import run
     from shardmill.steps.sense import Request
 
     assert run(
-        parse_spec({"destination": str(output), **settings}), Request((str(source),), workers=1)
+        parse_spec({"destination": str(folder), **settings}), Request((str(source),), workers=1)
     ).manifest
 
 

@@ -23,6 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Bytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C", readonly=True)]
 Ints = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C", readonly=True)]
 IntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C", readonly=True)]
+Bools = Annotated[NDArray[np.bool_], types.Array(types.boolean, 1, "C", readonly=True)]
 BoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C", readonly=True)]
 FlagGrid = Annotated[NDArray[np.int32], types.Array(types.int32, 2, "C", readonly=True)]
 OutBytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C")]
@@ -31,6 +32,8 @@ OutIntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 OutBoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C")]
 OutFloatGrid = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
 OutFlagGrid = Annotated[NDArray[np.int32], types.Array(types.int32, 2, "C")]
+
+WINDOW = 64
 
 _SCALARS = {int: types.int64, bool: types.boolean, float: types.float64}
 _OPTIONS = {"_nrt": False, "error_model": "numpy"}  # no reference counts in hot loops
@@ -53,6 +56,11 @@ def checked_kernel(function: F) -> F:
 
 def inline(function: F, *, checked: bool = False) -> F:
     return cast(F, numba.njit(forceinline=True, boundscheck=checked or None, **_OPTIONS)(function))
+
+
+def outlined(function: F) -> F:
+    """Like `inline`, for a rare path that should not crowd the hot loop which calls it."""
+    return cast(F, numba.njit(**_OPTIONS)(function))
 
 
 def checked_inline(function: F) -> F:
@@ -127,50 +135,87 @@ def _typed_copy(_typing: Any, out: Any, _to: Any, data: Any, _at: Any, _size: An
 copy = cast(Callable[[OutBytes, int, Bytes, int, int], None], intrinsic(_typed_copy))
 
 
+def _copier(width: int) -> Callable[[OutBytes, int, Bytes, int], None]:
+    """One vector load and store. LLVM would merge a `copy` with its neighbours into a call."""
+
+    def typed(_typing: Any, out: Any, _to: Any, data: Any, _at: Any) -> Any:
+        def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+            lanes = ir.VectorType(_I8, width).as_pointer()
+            target = builder.bitcast(_address(context, builder, out, args[0], args[1], _I64(width)), lanes)
+            origin = builder.bitcast(_address(context, builder, data, args[2], args[3], _I64(width)), lanes)
+            builder.store(builder.load(origin, align=1), target, align=1)
+
+        return types.void(out, types.int64, data, types.int64), emit
+
+    return cast(Callable[[OutBytes, int, Bytes, int], None], intrinsic(typed))
+
+
+copy16, copy64 = _copier(16), _copier(64)
+
+
 @inline
 def append(out: OutBytes, to: int, data: Bytes, at: int, size: int) -> int:
     """Copy and return the new end. May overwrite up to 16 bytes past it, which beats a call to memcpy."""
     if size <= 16 and to + 16 <= len(out) and at + 16 <= len(data):
-        copy(out, to, data, at, 16)
+        copy16(out, to, data, at)
     else:
         copy(out, to, data, at, size)
     return to + size
 
 
-def _typed_first_match(_typing: Any, data: Any, _at: Any, wanted: Any) -> Any:
+def _typed_matches(_typing: Any, data: Any, _at: Any, wanted: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        # LLVM lowers a plain vector comparison to SSE2, to NEON or to scalar code, so it is portable.
-        lanes = ir.VectorType(_I8, 16)
-        address = _address(context, builder, data, args[0], args[1], _I64(16))
+        # LLVM lowers a plain vector comparison to AVX, SSE2, NEON or scalar code, so it is portable.
+        lanes = ir.VectorType(_I8, WINDOW)
+        address = _address(context, builder, data, args[0], args[1], _I64(WINDOW))
         chunk = builder.load(builder.bitcast(address, lanes.as_pointer()), align=1)
-        hits = _I64(1 << 16)
+        equal = ir.VectorType(ir.IntType(1), WINDOW)(None)
         for byte in cgutils.unpack_tuple(builder, args[2]):
             first = builder.insert_element(lanes(None), builder.trunc(byte, _I8), _I64(0))
-            every = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 16)(None))
-            equal = builder.bitcast(builder.icmp_unsigned("==", chunk, every), ir.IntType(16))
-            hits = builder.or_(hits, builder.zext(equal, _I64))
-        return builder.cttz(hits, ir.IntType(1)(1))
+            every = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WINDOW)(None))
+            equal = builder.or_(equal, builder.icmp_unsigned("==", chunk, every))
+        return builder.bitcast(equal, _I64)
 
     return types.int64(data, types.int64, types.UniTuple(types.int64, len(wanted))), emit
 
 
-_first_match = cast(Callable[[Bytes, int, tuple[int, ...]], int], intrinsic(_typed_first_match))
+_matches = cast(Callable[[Bytes, int, tuple[int, ...]], int], intrinsic(_typed_matches))
+
+
+@inline
+def matches(data: Bytes, at: int, wanted: tuple[int, ...]) -> int:
+    """A bit for each of the next `WINDOW` bytes, lowest first: whether it is one of the wanted."""
+    if at + WINDOW <= len(data):
+        return _matches(data, at, wanted)
+    bits = 0
+    for i in range(len(data) - at):
+        for byte in wanted:
+            bits |= (load8(data, at + i) == byte) << i
+    return bits
 
 
 @inline
 def find(data: Bytes, at: int, wanted: tuple[int, ...]) -> int:
     """The index of the first of the wanted bytes from `at` on, or the length of `data`."""
-    while at + 16 <= len(data):
-        skipped = _first_match(data, at, wanted)
-        at += skipped
-        if skipped < 16:
-            return at
     while at < len(data):
-        for byte in wanted:
-            if load8(data, at) == byte:
-                return at
-        at += 1
-    return at
+        bits = matches(data, at, wanted)
+        if bits:
+            return at + trailing_zeros(bits)
+        at += WINDOW
+    return len(data)
+
+
+def _bit_counter(count: Callable[[Any, Any], Any]) -> Callable[[int], int]:
+    def typed(_typing: Any, value: Any) -> Any:
+        return types.int64(value), lambda _context, builder, _signature, args: count(builder, args[0])
+
+    return cast(Callable[[int], int], intrinsic(typed))
+
+
+# The first two give 64 for zero.
+leading_zeros = _bit_counter(lambda builder, value: builder.ctlz(value, cgutils.false_bit))
+trailing_zeros = _bit_counter(lambda builder, value: builder.cttz(value, cgutils.false_bit))
+count_ones = _bit_counter(lambda builder, value: builder.ctpop(value))
 
 
 @inline

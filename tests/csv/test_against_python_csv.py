@@ -13,7 +13,8 @@ from shardmill.formats.sources import Dialect
 from shardmill.table.rows import text_at
 from tests.support.datasets import convert, in_order
 
-PIECES = ["a", "é", " ", ",", '"', '""', "\n", "\r\n", "\r", "1,2\n", '",', '\n"', "long " * 12]
+PIECES = ["a", "é", " ", ",", '"', '""', "\n", "\r\n", "\r", "1,2\n", '",', '\n"', "long " * 12, "w" * 61]
+AS_TEXT = {"csv": {"trim": False, "header": True}, "columns": {"*": {"type": "string"}}}
 CELLS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
@@ -44,7 +45,7 @@ def test_any_range_size_gives_the_rows_that_python_reads(text, range_size, shard
             folder,
             text,
             range_size=range_size,
-            csv={"trim": False, "header": True},
+            **AS_TEXT,
             output={"shard_size": shard_size},
             statistics=False,
         )
@@ -55,13 +56,13 @@ def test_any_range_size_gives_the_rows_that_python_reads(text, range_size, shard
 @given(files(), st.sampled_from([1, 5, 32]))
 def test_interleaved_units_hold_the_same_rows(text, range_size):
     with tempfile.TemporaryDirectory() as folder:
-        options = {"csv": {"trim": False, "header": True}, "output": {"shard_size": 150}}
+        options = {**AS_TEXT, "output": {"shard_size": 150}}
         rows = [list(row.values()) for row in convert(folder, text, range_size=range_size, **options).rows()]
         assert sorted(rows, key=repr) == sorted(read_by_python(text), key=repr)
 
 
 @settings(max_examples=600)
-@given(st.text('ab,"\r\n ', max_size=60))
+@given(st.lists(st.sampled_from([*'ab,,"\r\n ', "w" * 29]), max_size=60).map("".join))
 def test_the_scanner_agrees_with_python_on_any_text_and_flags_what_strict_python_refuses(text):
     block = Scanner(text.encode(), Syntax.of(Dialect(trim=False, pad_short_rows=True), 64), final=True).next()
     try:

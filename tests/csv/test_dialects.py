@@ -95,6 +95,11 @@ def test_the_one_plausible_reading_is_taken(tmp_path, text, rows):
     assert [list(row.values()) for row in in_order(tmp_path, text).rows()] == rows
 
 
+def test_a_last_row_that_looks_like_a_total_is_kept_and_pointed_out(tmp_path):
+    dataset = in_order(tmp_path, "shop,sales\nA,1\nB,2\nTotal,3\n")
+    assert (dataset.manifest.rows, "set csv.skip_footer: 1" in dataset.notes) == (3, True)
+
+
 def test_blank_and_repeated_names_become_distinct(tmp_path):
     dataset = in_order(tmp_path, ",a, a ,A,a_2,\n1,2,3,4,5,6\n")
     assert list(dataset.types) == ["column_1", "a", "a_3", "A", "a_2", "column_6"]
@@ -126,6 +131,7 @@ def parquet():
         ("0,1\n0.5,2.5\n1.5,3.5\n", r"csv.header: true.*csv.header: false"),
         ('n,b\n5,x\n"1,007",y\n', r'byte 8 \(line 3\), column "n": "1,007" .*csv.thousands.*csv.decimal'),
         ("a;b\n1.234;1\n12.500;2\n", r"decimal point .* or a thousands separator"),
+        ('id,tags\n1,"1,2"\n2,"3,4"\n', r'"1,2" could be a number .* or text'),
         ("a\tb\n1\t1\n2\t2\n3\t3\n8,20\t4\n", r'"8,20" could be a number'),
         ("1,2\n3,4,5\n6,7,8\n", r"byte 0 \(line 1\): too few cells"),
         ('a,b\n1,"x"y\n2,z\n', r"text after a closing quote.*csv.quote"),

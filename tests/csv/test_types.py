@@ -20,6 +20,7 @@ def day(text):
         (["1", "", "-3", "+4"], "int64", [1, None, -3, 4]),
         (["9223372036854775807", "NA", "NULL", "#N/A", "\\N"], "int64", [2**63 - 1, None, None, None, None]),
         (["1", "2.5", "1e3", "-inf", "NaN"], "float32", [1.0, 2.5, 1000.0, float("-inf"), None]),
+        (["\N{MINUS SIGN}7", "\N{MINUS SIGN}0.50000000000000000001"], "float32", [-7.0, -0.5]),
         (["16777215", "0.5"], "float32", [16777215.0, 0.5]),
         (["16777216", "0.5"], "float64", [16777216.0, 0.5]),
         (["1e-60", "1"], "float64", [1e-60, 1.0]),
@@ -103,6 +104,9 @@ def test_cells_of_rejected_rows_are_no_evidence(tmp_path):
             [*map(str, range(50)), "oops", "?"],
             '(line 52), column "x": "oops" is not a number. 2 of 52 values',
         ),
+        (["1\xa0234", "5"], 'If the spaces separate thousands, set csv.thousands: " "'),
+        (["$1.50", "$2"], 'column "x" stays text because of "$1.50". To have numbers'),
+        (["(1.5)", "2-", "50%"], "export them without formatting"),
         (["1", "007"], '"007" would not survive as a number'),
         (["0.123456789"], '"x" had more; columns.NAME.type: float64 keeps them'),
         (["NA", "NA"], "every cell is missing or a marker"),
@@ -183,7 +187,10 @@ def test_listed_markers_are_missing_in_text_too_and_leave_the_usual_ones(tmp_pat
     assert (dataset.column("a"), dataset.column("b")) == ([None, "x", "y"], [None, None, 1])
 
 
-@pytest.mark.parametrize(("separator", "cell"), [(",", "1,234,567"), (" ", "1 234 567"), ("'", "1'234'567")])
+@pytest.mark.parametrize(
+    ("separator", "cell"),
+    [(",", "1,234,567"), (" ", "1 234\xa0567"), (" ", "1\u202f234\u202f567"), ("'", "1'234'567")],
+)
 def test_thousands_separators(tmp_path, separator, cell):
     assert column(tmp_path, [cell, "8"], csv={"thousands": separator}).column("x") == [1234567, 8]
 

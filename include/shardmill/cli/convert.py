@@ -51,7 +51,16 @@ def convert(
     if not (sources or spec.source or rebuild):
         raise UsageError("Name a SOURCE, or set source in the spec.")
     local = spec.runner if isinstance(spec.runner, LocalRunner) else LocalRunner()
-    request = Request(tuple(sources or ()), rebuild, drop_missing, retake, range_size, workers, local)
+    request = Request(
+        named=tuple(sources or ()),
+        at_once="sense" not in spec.model_fields_set,
+        rebuild=rebuild,
+        drop_missing=drop_missing,
+        retake=retake,
+        range_size=range_size,
+        workers=workers,
+        runner=local,
+    )
 
     from shardmill.cli.progress import run_with_bar
     from shardmill.steps.pipeline import run

@@ -1,6 +1,7 @@
 """Cells to values and kinds, for all columns in one pass."""
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ from shardmill.compiled import (
 from shardmill.csv import kinds
 from shardmill.csv.dates import COMMA, DOT, SLASH, SPACE, read_date, read_word, word
 from shardmill.csv.numbers import MINUS, PLUS, is_digit, read_number
+from shardmill.csv.short import ROOM, read_short_number
 from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, slices, trimmed
 
 ALWAYS_MISSING = ("\\N",)
@@ -32,7 +34,9 @@ USUAL_MARKERS = tuple("NA N/A n/a #N/A #NA <NA> NULL null Null None NaN nan NAN 
 
 # What to make of a cell. AS_TEXT still finds its kind; AS_PLAIN_TEXT only looks for markers.
 AS_INTEGER, AS_FLOAT, AS_TEXT, AS_PLAIN_TEXT, AS_FLAG = range(5)
-_POSITION, _TARGET, _DECIMAL, _THOUSANDS, _DAY_FIRST, _FIRST, _SOFT, _LAST, _LENGTHS, _INITIALS = range(10)
+_POSITION, _TARGET, _DECIMAL, _THOUSANDS, _DAY_FIRST, _FIRST, _SOFT, _LAST, _LENGTHS, _INITIALS, _SHORT = (
+    range(11)
+)
 _TRUE, _FALSE, _INF, _INFINITY = map(word, ("true", "false", "inf", "infinity"))
 _YES, _NO = (tuple(map(word, words)) for words in (("true", "t", "yes", "y"), ("false", "f", "no", "n")))
 
@@ -59,7 +63,15 @@ class CellParser:
             initials = sum({1 << (marker[0] >> 1 & 62) for marker in own if marker})
             first = len(markers)
             markers += own
-            located[missing, soft] = (first, first + len(missing), len(markers), lengths, initials)
+            unlike_numbers = not any(re.match(rb"-?[0-9]", marker) for marker in own)
+            located[missing, soft] = (
+                first,
+                first + len(missing),
+                len(markers),
+                lengths,
+                initials,
+                unlike_numbers,
+            )
         self._marker_text = as_bytes(b"".join(markers))
         self._markers = slices(np.cumsum([0, *map(len, markers)]))
         self._rules = np.array(
@@ -75,13 +87,15 @@ class CellParser:
                 for r in rules
             ],
             np.int64,
-        ).reshape(-1, 10)
+        ).reshape(-1, 11)
 
     def parse(self, text: Bytes, cells: IntGrid) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Values as `Rows` holds them, and kinds. A value means nothing unless its kind suits its target."""
         shape = (len(cells), len(self._rules))
         values, found = np.empty(shape, np.int64), np.empty(shape, np.int32)
-        if _parse(text, cells, self._rules, self._marker_text, self._markers, values, found):
+        unread = np.empty(len(cells), np.int64)
+        count = _parse_short(text, cells, self._rules, values, found, unread)
+        if _parse(text, cells, unread[:count], self._rules, self._marker_text, self._markers, values, found):
             self._finish_long_floats(text, cells, values, found)
         return values, found
 
@@ -111,7 +125,8 @@ def _standard_spelling(text: Bytes, cells: Ints, rules: IntGrid, out: OutBytes, 
         start = cells[i] >> SLICE_BITS
         for at in range(start, start + (cells[i] & LENGTH_MASK)):
             byte = load8(text, at)
-            if byte != rules[i, _THOUSANDS] and byte > SPACE and byte != PLUS:
+            byte = MINUS if byte == 0x92 else byte  # the last byte of a typeset minus sign
+            if byte != rules[i, _THOUSANDS] and SPACE < byte < 0x80 and byte != PLUS:
                 store8(out, end, DOT if byte == rules[i, _DECIMAL] else byte)
                 end += 1
         offsets[i + 1] = end
@@ -164,10 +179,46 @@ def _read_other(text: Bytes, start: int, end: int, stopped: int, day_first: bool
     return kind or kinds.TEXT, time, 0.0
 
 
+@inline
+def _may_be_marker(text: Bytes, start: int, end: int, rule: Ints) -> bool:
+    return rule[_LENGTHS] >> (end - start & 31) & rule[_INITIALS] >> (load8(text, start) >> 1 & 62) & 1 != 0
+
+
+@kernel
+def _parse_short(
+    text: Bytes, cells: IntGrid, rules: IntGrid, values: OutIntGrid, found: OutFlagGrid, unread: OutInts
+) -> int:
+    """Leaves kind 0 for the cells that it passes over, lists their rows, and returns how many those are."""
+    count = 0
+    for row in range(len(cells)):
+        own_cells, own_values, own_kinds, passed = cells[row], values[row], found[row], False
+        for column in range(len(rules)):
+            rule = rules[column]
+            position, target, kind = rule[_POSITION], rule[_TARGET], 0
+            cell = own_cells[np.uint64(position)] if position >= 0 else 0
+            start = cell >> SLICE_BITS
+            end = start + (cell & LENGTH_MASK)
+            if start + ROOM > len(text):
+                pass
+            elif target == AS_PLAIN_TEXT:
+                bare = (load8(text, start) > SPACE) & (load8(text, end - (start < end)) > SPACE)
+                plain = bare & (start < end) & (not _may_be_marker(text, start, end, rule))
+                kind = kinds.TEXT * plain | kinds.MISSING * (start == end)
+            elif target != AS_FLAG and rule[_SHORT]:
+                kind, integer, real = read_short_number(text, start, end, rule[_DECIMAL])
+                cell = float_bits(real) if target == AS_FLOAT else integer if target == AS_INTEGER else cell
+            own_values[column], own_kinds[column] = cell, kind
+            passed |= kind == 0
+        unread[count] = row
+        count += passed
+    return count
+
+
 @kernel
 def _parse(
     text: Bytes,
     cells: IntGrid,
+    unread: Ints,
     rules: IntGrid,
     marker_text: Bytes,
     markers: Ints,
@@ -176,19 +227,17 @@ def _parse(
 ) -> bool:
     """Returns whether any float is only approximate."""
     floats = 0
-    for row in range(len(cells)):
+    for row in unread:
         for column in range(len(rules)):
+            if found[row, column]:
+                continue
             position, target = rules[column, _POSITION], rules[column, _TARGET]
             cell = cells[row, np.uint64(position)] if position >= 0 else 0
             start, end = trimmed(text, cell)
             kind, integer, real = 0, 0, 0.0
             if start == end:
                 kind = kinds.MARKER | kinds.BLANK if cell & LENGTH_MASK else kinds.MISSING
-            elif (
-                rules[column, _LENGTHS] >> (end - start & 31)
-                & rules[column, _INITIALS] >> (load8(text, start) >> 1 & 62)
-                & 1
-            ):
+            elif _may_be_marker(text, start, end, rules[column]):
                 m = _marker_at(
                     text, start, end, marker_text, markers, rules[column, _FIRST], rules[column, _LAST]
                 )

@@ -2,9 +2,11 @@
 
 import codecs
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, IntGrid, as_bytes
@@ -39,8 +41,11 @@ def shown(raw: bytes, table: Table) -> str:
 def undecodable(block: Block, encoding: str) -> Iterator[int]:
     """The records that hold bytes which are not text in this encoding."""
     at, view = block.start, memoryview(block.data)
-    if at == block.stop or as_bytes(block.data)[at : block.stop].max() < 0x80:
-        return
+    if encoding == "utf-8":
+        with suppress(pa.ArrowInvalid):  # Arrow checks several times as fast as Python decodes
+            buffers = [None, pa.py_buffer(np.array([at, block.stop])), pa.py_buffer(block.data)]
+            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+            return
     while at < block.stop:
         try:
             str(view[at : block.stop], encoding)

@@ -1,5 +1,6 @@
 """Working out a source's decimal mark and thousands separator from samples."""
 
+import re
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from shardmill.formats.sources import Dialect
 from shardmill.formats.spec import CsvSpec
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
+_PLAINLY_A_FRACTION = re.compile(rb'"(-[\d.]+,\d+|[\d.]+,0\d+|\d+\.[\d.]+,\d+)"')
 
 
 class _Style(NamedTuple):
@@ -63,14 +65,13 @@ def sniff_numbers(
     others = np.count_nonzero(found(first) & kinds.VALUE & ~NUMERIC, axis=0)
     numeric = np.count_nonzero(found(first) & NUMERIC, axis=0) > 9 * others
     if not fits(first):
-        # "2,2" may be a list of two. It is taken for a fraction beside semicolons, or where it is the rule.
-        separated = np.count_nonzero(found(first) & kinds.SEPARATED, axis=0)
-        usual = (numeric & (2 * separated >= np.count_nonzero(found(first) & NUMERIC, axis=0))).any()
-        credible = usual or dialect.delimiter == ";" or first.decimal == ","
         fitting = list(filter(fits, styles))
         fitting = [style for style in fitting if style.decimal == published_decimal] or fitting
-        first = fitting[0] if len({style.decimal for style in fitting}) == 1 else first
-        first = first if credible or first.decimal == "." else styles[0]
+        marks = {style.decimal for style in fitting}
+        if marks == {first.decimal} or (
+            len(marks) == 1 and _credible(blocks, dialect, found(first)[:, numeric])
+        ):
+            first = fitting[0]
     elif dialect.delimiter == ";" and not published_decimal and tuple(styles) == _STYLES:  # noqa: SIM102
         # Semicolons are the mark of countries that write a thousand as 1.000.
         if fits(_Style(",", ".")) and not fits(_Style(",", "")):
@@ -79,3 +80,13 @@ def sniff_numbers(
                 'or a thousands separator (set csv.decimal: ",").'
             )
     return dialect.but(**first._asdict())
+
+
+def _credible(blocks: Sequence[Block], dialect: Dialect, numbers: NDArray[np.int32]) -> bool:
+    """Whether cells such as 2,2 are fractions, and not lists of two."""
+    if dialect.delimiter == ",":
+        return any(_PLAINLY_A_FRACTION.search(block.data, block.start, block.stop) for block in blocks)
+    separated = np.count_nonzero(numbers & kinds.SEPARATED, axis=0)
+    return dialect.delimiter == ";" or bool(
+        (2 * separated >= np.count_nonzero(numbers & NUMERIC, axis=0)).any()
+    )

@@ -9,6 +9,7 @@ from shardmill.csv import kinds
 
 PLUS, MINUS, ZERO = b"+-0"
 _EXPONENT = ord("e")
+_TYPESET_MINUS = int.from_bytes("\N{MINUS SIGN}".encode())
 _POWERS = 10.0 ** np.arange(23)  # the powers of ten that a float64 holds exactly
 _FLOAT32 = np.finfo(np.float32)
 FLOAT32_MAX, FLOAT32_TINY = float(_FLOAT32.max) * (1 + 2**-25), float(_FLOAT32.tiny)
@@ -31,6 +32,20 @@ def _digits(text: Bytes, at: int, end: int, mantissa: np.uint64) -> tuple[int, n
             dropped += 1
         at += 1
     return at, mantissa, dropped
+
+
+@inline
+def _three_bytes(text: Bytes, at: int, end: int) -> int:
+    return load8(text, at) << 16 | load8(text, at + 1) << 8 | load8(text, at + 2) if at + 3 <= end else 0
+
+
+@inline
+def _separator_size(text: Bytes, at: int, end: int, thousands: int) -> int:
+    """A space stands for the no-break spaces too, which are what spreadsheets write."""
+    following = _three_bytes(text, at, end)
+    if following >> 16 == thousands:
+        return 1
+    return (2 * (following >> 8 == 0xC2A0) + 3 * (following == 0xE280AF)) * (thousands == ord(" "))
 
 
 @inline
@@ -72,18 +87,19 @@ def read_number(
 ) -> tuple[int, int, float, int]:
     """A cell's kinds (0 if no number), its value as an integer and a float, and where reading stopped."""
     sign = load8(text, start)
-    negative = sign == MINUS
-    first = start + (negative | (sign == PLUS))
+    typeset = sign == 0xE2 and _three_bytes(text, start, end) == _TYPESET_MINUS
+    negative = sign == MINUS or typeset
+    first = start + (negative | (sign == PLUS)) + 2 * typeset
     at, mantissa, dropped = _digits(text, first, end, np.uint64(0))
     digits = at - first
     padded = digits > 1 and load8(text, first) == ZERO
-    if at < end and load8(text, at) == thousands and 0 < digits <= 3 and mantissa and not padded:
-        while at < end and load8(text, at) == thousands:
-            group = at + 1
+    if thousands >= 0 and 0 < digits <= 3 and mantissa and not padded:
+        while _separator_size(text, at, end, thousands):
+            separator, group = at, at + _separator_size(text, at, end, thousands)
             at, mantissa, more = _digits(text, group, end, mantissa)
             dropped += more
             if at - group != 3:
-                return 0, 0, 0.0, group - 1
+                return 0, 0, 0.0, separator
     factor = 1 - 2 * negative
     code = kinds.CODE if padded else 0
     if at == end and digits:

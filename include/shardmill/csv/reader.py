@@ -1,5 +1,6 @@
 """A block of records to typed rows, and the verdict on each record."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,6 +64,7 @@ class RowReader:
         self._header = table.header.encode(self._encoding) if len(table.names) > 1 else b""
         places = {name: position for position, name in enumerate(table.available)}
         self._positions = [places.get(field.column.name, -1) for field in self.fields]
+        self._texts = set(table.texts)
         rules = [self._cell_rule(field, at) for field, at in zip(self.fields, self._positions, strict=True)]
         self._parser = CellParser(rules)
         self._types = tuple(field.column.type for field in self.fields)
@@ -156,13 +158,19 @@ class RowReader:
         missing = rule.missing if rule.missing is not None else ALWAYS_MISSING + dialect.missing
         day_first = field.column.format == DAY_FIRST
         return CellRule(
-            position, _target(field), decimal, thousands, day_first, missing, () if own else USUAL_MARKERS
+            position,
+            _target(field, self._texts),
+            decimal,
+            thousands,
+            day_first,
+            missing,
+            () if own else USUAL_MARKERS,
         )
 
 
-def _target(field: Field) -> int:
-    type_ = field.column.type
-    if transforms.needs_text(field) or (type_ == "string" and field.binding != "inferred"):
+def _target(field: Field, texts: Container[str]) -> int:
+    type_, known_text = field.column.type, field.binding != "inferred" or field.column.name in texts
+    if transforms.needs_text(field) or (type_ == "string" and known_text):
         return AS_PLAIN_TEXT
     if type_ == "bool" and field.binding == "declared":
         return AS_FLAG

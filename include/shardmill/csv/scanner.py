@@ -11,13 +11,30 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, OutBytes, OutIntGrid, as_bytes, copy, find, inline, kernel, load8
+from shardmill.compiled import (
+    WINDOW,
+    Bytes,
+    OutBytes,
+    OutIntGrid,
+    OutInts,
+    as_bytes,
+    copy,
+    copy64,
+    count_ones,
+    find,
+    inline,
+    kernel,
+    load8,
+    matches,
+    store8,
+    trailing_zeros,
+)
 from shardmill.formats.sources import Dialect
 from shardmill.table.rows import SLICE_BITS
 
 LF, CR, SPACE, TAB = b"\n\r \t"
 _NONE = -1
-_CELLS_PER_BLOCK = 2**16  # a block's arrays then stay in a core's own cache
+_CELLS_PER_BLOCK = 2**17  # enough to hide the Python around each block, and few enough to stay in cache
 
 # The fields of `Block.records`.
 START, END, LINE, BREAKS, WIDTH, QUOTES, FAULT = range(7)
@@ -112,27 +129,67 @@ def _keep(data: Bytes, text: OutBytes, end: int, start: int, stop: int) -> int:
 
 
 @inline
+def _copy_window(data: Bytes, text: OutBytes, to: int, at: int) -> None:
+    if at + WINDOW <= len(data):
+        copy64(text, to, data, at)
+    else:
+        copy(text, to, data, at, len(data) - at)
+
+
+@inline
 def _quoted(data: Bytes, text: OutBytes, at: int, syntax: Syntax) -> tuple[int, int, int, int]:
     """Read from after an opening quote: the end of the text, the closing quote, line breaks, quotes."""
     escape = syntax.quote if syntax.escape == _NONE else syntax.escape
-    end = kept = at
-    breaks, quotes = 0, 2
-    while True:
-        at = find(data, at, (syntax.quote, LF, CR, escape))
-        if at >= len(data):
-            break
+    end, breaks, quotes = at, 0, 2
+    while at < len(data):
+        stops = matches(data, at, (syntax.quote, escape, CR))
+        breaks += count_ones(matches(data, at, (LF,)) & _below_first(stops))
+        _copy_window(data, text, end, at)
+        plain = min(trailing_zeros(stops), len(data) - at)
+        at, end = at + plain, end + plain
+        if not stops:
+            continue
         byte, following = load8(data, at), _peek(data, at + 1)
-        if byte == LF or byte == CR:
-            breaks += byte == LF or following != LF
+        if byte == CR:
+            breaks += following != LF
         elif following == syntax.quote or following == byte:
             quotes += (byte == syntax.quote) + (following == syntax.quote)
-            end = _keep(data, text, end, kept, at)
+            store8(text, end, following)
             at += 1
-            kept = at
         elif byte == syntax.quote:
             break
-        at += 1
-    return _keep(data, text, end, kept, at), at, breaks, quotes
+        at, end = at + 1, end + 1
+    _copy_window(data, text, at, at)  # undo what was copied past the cell
+    return end, at, breaks, quotes
+
+
+@inline
+def _below_first(bits: int) -> int:
+    return ~bits & np.int64(np.uint64(bits) - np.uint64(1))  # type: ignore[return-value]
+
+
+@inline
+def _plain_cells(data: Bytes, at: int, syntax: Syntax, row: OutInts, width: int) -> tuple[int, int, int]:
+    """Take the cells that end at a delimiter before any byte that needs thought, a window at a time.
+
+    Returns where the next cell starts, the record's cells so far, and how many bytes these held.
+    """
+    start, first = at, width
+    while width < len(row):
+        ends = matches(data, at, (syntax.delimiter,))
+        special = matches(data, at, (LF, CR, SPACE, TAB, syntax.quote, syntax.escape)) & ~ends
+        ends &= _below_first(special)
+        if not ends or width + count_ones(ends) > len(row):
+            break
+        base = at
+        while ends:
+            end = base + trailing_zeros(ends)
+            row[np.uint64(width)] = at << SLICE_BITS | end - at
+            at, width = end + 1, width + 1
+            ends &= np.int64(np.uint64(ends) - np.uint64(1))  # type: ignore[assignment]
+        if special:
+            break
+    return at, width, at - start - (width - first)
 
 
 @inline
@@ -173,6 +230,8 @@ def _scan(
             at = find(data, at, (LF, CR))
         else:
             while True:
+                at, width, size = _plain_cells(data, at, syntax, cells[count], width)
+                filled |= size
                 at = _skip_padding(data, at, syntax)
                 if _peek(data, at) == syntax.quote:
                     begin = at + 1

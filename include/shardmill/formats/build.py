@@ -64,6 +64,8 @@ class Table(Document):
     head_crc32c: int = 0
     foot_crc32c: int = 0
     """The checksums of the bytes before `begin` and after `end`."""
+    texts: tuple[str, ...] = ()
+    """Columns that the head proves to be text, so that their other cells need no examining."""
     multiline: bool = False
     """Whether a sampled record spans lines. It only informs the guess."""
 

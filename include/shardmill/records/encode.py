@@ -10,12 +10,14 @@ Every field here is length-delimited: a tag byte, a varint size, and that many b
             0A size payload              numbers are packed into one; each bytes value has its own
 """
 
+from collections.abc import Callable
+
 import numpy as np
-from numba.cpython.unsafe.numbers import leading_zeros
 from numpy.typing import NDArray
 
 from shardmill.compiled import (
     BoolGrid,
+    Bools,
     Bytes,
     IntGrid,
     Ints,
@@ -23,14 +25,19 @@ from shardmill.compiled import (
     OutInts,
     append,
     bits_float,
+    copy64,
     inline,
     kernel,
+    leading_zeros,
+    outlined,
     shift_right,
     store8,
     store32,
     store64,
 )
+from shardmill.errors import ProofError
 from shardmill.records.features import (
+    COLUMN,
     COUNT,
     DOUBLE,
     ELEMENT,
@@ -40,37 +47,51 @@ from shardmill.records.features import (
     KEY_SIZE,
     KEY_START,
     LIST,
-    SCALAR,
+    LIST_TAGS,
+    QUICK,
     SHAPE,
+    TEMPLATE,
     TEXT,
     VECTOR,
     Features,
 )
 from shardmill.records.framing import HEAD, TAIL, frame
+from shardmill.table.memory import fresh
 from shardmill.table.rows import LENGTH_MASK, SLICE_BITS, Rows
 
-_NAN = 0x7FC00000
-_SHORT = 128 - 10  # a key and a scalar up to this size leave every size field of their entry one byte long
+_NAN = 0x7FF8000000000000
+_LIST_TAGS = np.array(LIST_TAGS)
+_SHORT_VALUE = 127 - TEMPLATE  # up to this, every size in an entry with a template takes one byte
+_OVERSHOOT = 2 * TEMPLATE
 
 
 def record_sizes(features: Features, rows: Rows) -> NDArray[np.int64]:
     """The bytes that each row's record takes, framing included."""
     sizes = np.empty(len(rows), np.int64)
-    _measure(rows.values, rows.present, rows.items, features.table, features.members, sizes)
+    _measure(rows.values, rows.present, rows.items, features.table, sizes)
     return sizes
 
 
-def encode(features: Features, rows: Rows, order: Ints, sizes: Ints) -> NDArray[np.uint8]:
+def encode(
+    features: Features, rows: Rows, order: Ints, sizes: Ints, allocate: Callable[[int], OutBytes] = fresh
+) -> NDArray[np.uint8]:
     """The records of the rows numbered in `order`. `sizes` are the `record_sizes` of all the rows."""
-    out = np.empty(sizes[order].sum(), np.uint8)
+    total = int(sizes[order].sum())
+    out = allocate(total + _OVERSHOOT)
     cells = (rows.values, rows.present, rows.text, rows.items)
-    _encode(*cells, features.table, features.members, features.keys, order, sizes, out)
-    return out
+    if (
+        _encode(
+            *cells, features.table, features.members, features.keys, features.templates, order, sizes, out
+        )
+        != total
+    ):
+        raise ProofError("A record did not have the size that was measured for it.")
+    return out[:total]
 
 
 @inline
 def _varint_size(value: int) -> int:
-    return int((64 - leading_zeros(value | 1)) * 9 + 64) >> 6
+    return (64 - leading_zeros(value | 1)) * 9 + 64 >> 6
 
 
 @inline
@@ -117,11 +138,6 @@ def _put_value(out: OutBytes, at: int, element: int, value: int, text: Bytes) ->
 
 
 @inline
-def _list_tag(element: int) -> int:
-    return 0x12 if element == FLOAT else 0x1A if element == INT else 0x0A
-
-
-@inline
 def _payload_size(element: int, shape: int, count: int, cell: int, items: Ints) -> int:
     """The size of a feature's packed numbers, or of all its bytes fields."""
     if shape == VECTOR:
@@ -142,21 +158,20 @@ def _nested_sizes(element: int, key_size: int, payload: int) -> tuple[int, int, 
 
 
 @kernel
-def _measure(
-    values: IntGrid, present: BoolGrid, items: Ints, table: IntGrid, members: Ints, sizes: OutInts
-) -> None:
+def _measure(values: IntGrid, present: BoolGrid, items: Ints, table: IntGrid, sizes: OutInts) -> None:
     for row in range(len(values)):
-        total = 0
+        cells, here, total = values[row], present[row], 0
         for f in range(len(table)):
-            element, shape, key_size = table[f, ELEMENT], table[f, SHAPE], table[f, KEY_SIZE]
-            column = np.uint64(members[np.uint64(table[f, FIRST])])
-            cell, here = values[row, column], present[row, column]
-            short = key_size + _value_size(element, cell)
-            if shape == SCALAR and short < _SHORT:
-                total += (10 + short) * here
-            elif here or shape == VECTOR:
-                payload = _payload_size(element, shape, table[f, COUNT], cell, items)
-                total += _field_size(_nested_sizes(element, key_size, payload)[2])
+            feature = table[f]
+            column, quick, key_size = np.uint64(feature[COLUMN]), feature[QUICK], feature[KEY_SIZE]
+            size = _value_size(quick, cells[column]) * here[column]
+            if quick >= 0 and size <= _SHORT_VALUE:
+                total += (10 + key_size) * here[column] + size
+            elif here[column] or feature[SHAPE] == VECTOR:
+                payload = _payload_size(
+                    feature[ELEMENT], feature[SHAPE], feature[COUNT], cells[column], items
+                )
+                total += _field_size(_nested_sizes(feature[ELEMENT], key_size, payload)[2])
         sizes[row] = HEAD + _field_size(total) + TAIL
 
 
@@ -169,6 +184,68 @@ def _open_example(out: OutBytes, at: int, size: int) -> int:
     return _open_field(out, at, 0x0A, features)
 
 
+@inline
+def _spread(value: int) -> int:
+    """A number below 2^56 as a varint in one word, with every continuation bit still clear."""
+    value = value & 0x0FFFFFFF | value << 4 & 0x0FFFFFFF00000000
+    value = value & 0x00003FFF00003FFF | value << 2 & 0x3FFF00003FFF0000
+    return value & 0x007F007F007F007F | value << 1 & 0x7F007F007F007F00
+
+
+@inline
+def _put_quickly(out: OutBytes, at: int, element: int, key_size: int, cell: int, text: Bytes) -> int:
+    """Finish the entry whose template is at `at`, and return its size. A branch costs more than a store."""
+    start, size = at + 10 + key_size, _value_size(element, cell)
+    if element == INT or element == TEXT:
+        store8(out, at + 1, key_size + 8 + size)
+        opening = 0x12 | 4 << 8 | _LIST_TAGS[element] << 16 | 2 << 24 | 0x0A << 32
+        store64(out, start - 6, opening + size * (1 << 8 | 1 << 24 | 1 << 40))
+    if element == INT and size <= 8:
+        store64(out, start, _spread(cell) | 0x0080808080808080 >> 8 * (8 - size))
+    else:
+        _put_value(out, start, element, cell, text)
+    return 10 + key_size + size
+
+
+@outlined
+def _put_feature(
+    out: OutBytes,
+    at: int,
+    feature: Ints,
+    cells: Ints,
+    here: Bools,
+    text: Bytes,
+    items: Ints,
+    members: Ints,
+    keys: Bytes,
+) -> int:
+    element, shape, key_size, cell = (
+        feature[ELEMENT],
+        feature[SHAPE],
+        feature[KEY_SIZE],
+        cells[feature[COLUMN]],
+    )
+    payload = _payload_size(element, shape, feature[COUNT], cell, items)
+    listed, inner, entry = _nested_sizes(element, key_size, payload)
+    at = _open_field(out, _open_field(out, at, 0x0A, entry), 0x0A, key_size)
+    at = append(out, at, keys, feature[KEY_START], key_size)
+    at = _open_field(out, _open_field(out, at, 0x12, inner), _LIST_TAGS[element], listed)
+    if element < DOUBLE and payload:
+        at = _open_field(out, at, 0x0A, payload)
+    if shape == VECTOR:
+        for member in members[feature[FIRST] : feature[FIRST] + feature[COUNT]]:
+            at = _put_value(
+                out, at, FLOAT, cells[np.uint64(member)] if here[np.uint64(member)] else _NAN, text
+            )
+        return at
+    for i in range(cell & LENGTH_MASK if shape == LIST else 1):
+        value = items[(cell >> SLICE_BITS) + i] if shape == LIST else cell
+        if element >= DOUBLE:
+            at = _open_field(out, at, 0x0A, _value_size(element, value))
+        at = _put_value(out, at, element, value, text)
+    return at
+
+
 @kernel
 def _encode(
     values: IntGrid,
@@ -178,48 +255,34 @@ def _encode(
     table: IntGrid,
     members: Ints,
     keys: Bytes,
+    templates: Bytes,
     order: Ints,
     sizes: Ints,
     out: OutBytes,
-) -> None:
+) -> int:
+    """Returns where the last record ends, or -1 at a record that is not of its measured size."""
     start = 0
-    for position in range(len(order)):
-        row = np.uint64(order[position])
-        size = sizes[row] - HEAD - TAIL
+    for row in order:
+        cells, here, size = values[row], present[row], sizes[row] - HEAD - TAIL
         at = _open_example(out, start + HEAD, size)
         for f in range(len(table)):
-            element, shape, key_size = table[f, ELEMENT], table[f, SHAPE], table[f, KEY_SIZE]
-            column = np.uint64(members[np.uint64(table[f, FIRST])])
-            if not present[row, column] and shape != VECTOR:
-                continue
-            cell = values[row, column]
-            n = _value_size(element, cell)
-            if shape == SCALAR and key_size + n < _SHORT:
-                store32(out, at, 0x0A | (8 + key_size + n) << 8 | 0x0A << 16 | key_size << 24)
-                at = append(out, at + 4, keys, table[f, KEY_START], key_size)
-                opening = (
-                    0x12 | (n + 4) << 8 | _list_tag(element) << 16 | (n + 2) << 24 | 0x0A << 32 | n << 40
-                )
-                store64(out, at, opening)  # its last two bytes are overwritten by what follows
-                at = _put_value(out, at + 6, element, cell, text)
-                continue
-            payload = _payload_size(element, shape, table[f, COUNT], cell, items)
-            listed, feature, entry = _nested_sizes(element, key_size, payload)
-            at = _open_field(out, _open_field(out, at, 0x0A, entry), 0x0A, key_size)
-            at = append(out, at, keys, table[f, KEY_START], key_size)
-            at = _open_field(out, _open_field(out, at, 0x12, feature), _list_tag(element), listed)
-            if element < DOUBLE and payload:
-                at = _open_field(out, at, 0x0A, payload)
-            if shape == VECTOR:
-                for i in range(table[f, FIRST], table[f, FIRST] + table[f, COUNT]):
-                    _put_value(out, at, FLOAT, values[row, members[i]], text)
-                    if not present[row, members[i]]:
-                        store32(out, at, _NAN)
-                    at += 4
-                continue
-            for i in range(cell & LENGTH_MASK if shape == LIST else 1):
-                value = items[(cell >> SLICE_BITS) + i] if shape == LIST else cell
-                if element >= DOUBLE:
-                    at = _open_field(out, at, 0x0A, _value_size(element, value))
-                at = _put_value(out, at, element, value, text)
+            feature = table[f]
+            column, quick = np.uint64(feature[COLUMN]), feature[QUICK]
+            cell = cells[column] * here[column]
+            # A missing value is written too, and then overwritten by whatever comes next.
+            # Each branch names its element, so that it is compiled for that one alone.
+            copy64(out, at, templates, f * TEMPLATE)
+            if quick == FLOAT:
+                at += _put_quickly(out, at, FLOAT, feature[KEY_SIZE], cell, text) * here[column]
+            elif quick == INT:
+                at += _put_quickly(out, at, INT, feature[KEY_SIZE], cell, text) * here[column]
+            elif quick == TEXT and cell & LENGTH_MASK <= _SHORT_VALUE:
+                at += _put_quickly(out, at, TEXT, feature[KEY_SIZE], cell, text) * here[column]
+            elif quick == DOUBLE:
+                at += _put_quickly(out, at, DOUBLE, feature[KEY_SIZE], cell, text) * here[column]
+            elif here[column] or feature[SHAPE] == VECTOR:
+                at = _put_feature(out, at, feature, cells, here, text, items, members, keys)
+        if at != start + HEAD + size:
+            return -1
         start = frame(out, start, size)
+    return start

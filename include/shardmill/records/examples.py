@@ -11,6 +11,7 @@ from shardmill.records.decode import decode
 from shardmill.records.encode import encode, record_sizes
 from shardmill.records.features import Features
 from shardmill.records.framing import count_records, unframe
+from shardmill.table.memory import Recycler
 from shardmill.table.rows import Rows
 
 _CELLS_AT_ONCE = 2**18
@@ -21,12 +22,13 @@ class ExampleCodec:
 
     def __init__(self, columns: Sequence[Column], vectors: Mapping[str, Sequence[str]]) -> None:
         self._features = Features([c.name for c in columns], [c.type for c in columns], vectors)
+        self._memory = Recycler()
 
     def sizes(self, rows: Rows) -> NDArray[np.int64]:
         return record_sizes(self._features, rows)
 
     def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
-        return encode(self._features, rows, order, sizes)
+        return encode(self._features, rows, order, sizes, self._memory.lend)
 
     def count(self, data: Bytes) -> int:
         return count_records(data)

@@ -40,8 +40,8 @@ def plan(spec: Spec, request: Request | None = None) -> Build | None:
         return None
     give_up_if_spoiled(folder, drafted.plan, drafted.plan.refused, len(drafted.plan.cuts))
     build = Build(folder, drafted.plan.digest())
+    build.renew("convert")  # first, so that gc never takes the plan for an abandoned one
     folder.create(build.path("plan.json"), drafted.plan)
-    build.renew("convert")
     store_parts(build, "convert", deal(drafted.plan, drafted.plan.recipe))
     return build
 

@@ -23,6 +23,8 @@ class Request:
 
     named: tuple[str, ...] = ()
     """Sources to take at once, in place of the spec's: with no quiet period, and even if refused before."""
+    at_once: bool = False
+    """Take the spec's sources with no quiet period."""
     rebuild: bool = False
     """Convert the published sources again, into one version that owes nothing to the old shards."""
     drop_missing: bool = False
@@ -72,7 +74,7 @@ def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes
     held_back = tuple(entry.uri for entry in listed if (entry.uri, entry.generation) in excluded)
     known = taken | excluded
     unseen = [entry for entry in listed if (entry.uri, entry.generation) not in known]
-    complete = unseen if request.named else finished(unseen, spec.sense)
+    complete = unseen if request.named or request.at_once else finished(unseen, spec.sense)
     ready = complete if request.named or request.rebuild else _not_refused(spec, complete)
     gone: tuple[Source, ...] = ()
     if spec.mode == "replace":

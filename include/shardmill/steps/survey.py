@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shardmill.csv import kinds
+from shardmill.csv import hints, kinds
 from shardmill.csv.feed import PIECE
 from shardmill.csv.findings import Witness, watched_kinds
 from shardmill.csv.probe import Precedent, probe
@@ -87,7 +87,9 @@ class Samples:
             return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
         self.judge()
         seen = {field.column.name: kind for field, kind in zip(self.recipe.fields, self.kinds, strict=True)}
-        return Survey(self.table, self.stored, seen, self._record_size(), self.notes)
+        return Survey(
+            self.table.but(texts=self._plainly_text()), self.stored, seen, self._record_size(), self.notes
+        )
 
     def judge(self) -> None:
         (chain, findings), budget = self.head, self._schema.spec.bad_rows
@@ -129,6 +131,12 @@ class Samples:
     def notes(self) -> tuple[str, ...]:
         uri, stream = self.table.file.uri, self.table.stream
         notes = [f"{uri}: skipped the title line {quoted(title, 100)}." for title in self._probe.titles]
+        if self.stored and self._probe.head:
+            found = (
+                *hints.dressed_numbers(self.parsed[0], self.recipe.fields),
+                *hints.total_row(self.parsed[-1]),
+            )
+            notes += [f"{uri}: {hint}" for hint in found]
         if stream:
             what = "gzip" if stream == "gzip" else self.table.dialect.encoding
             notes.append(
@@ -143,6 +151,15 @@ class Samples:
     @cached_property
     def _reader(self) -> RowReader:
         return RowReader(self.table, self.recipe)
+
+    def _plainly_text(self) -> tuple[str, ...]:
+        findings = self.head[1]
+        evidence = zip(self.recipe.fields, findings.kinds, findings.numbers, findings.others, strict=True)
+        return tuple(
+            field.column.name
+            for field, seen, numbers, others in evidence
+            if seen & kinds.TEXT and not seen & kinds.DATES and others > max(numbers, 20)
+        )
 
     def _record_size(self) -> RecordSize:
         codec = codec_for(self.recipe.output.layout, self.recipe.columns, self.recipe.vectors)

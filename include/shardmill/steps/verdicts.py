@@ -20,21 +20,22 @@ def judge(chain: Chain, findings: Findings, fields: Sequence[Field], budget: Bad
     allowed = budget.allowed(chain.records) if whole else budget.absolute
     if allowed is not None and chain.rejects > allowed:
         raise DataError(over_budget(chain, findings, allowed, whole=whole))
-    lists_are_likely = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
+    among_commas = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
         name, column = field.column.name, kinds.settled(field, seen)
         if field.binding == "published" and (misfits := seen & kinds.lossy(column)):
             order = f" If it is a date, set columns.{name}.format." if misfits & kinds.DATES else ""
             raise SchemaError(
                 f"{_cell(chain, findings, index, misfits, name)} does not fit the published type, "
-                f"{column.type}.{order} Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "
+                f"{column.type}.{order} Add it to csv.missing, "
+                f"or declare columns.{name}.type so that it makes a bad row. "
                 f"To change the type: {REBUILD}"
             )
-        if (
-            field.binding == "inferred"
-            and _only_separated(seen)
-            and (seen & kinds.GROUPED or not lists_are_likely)
-        ):
+        # Among commas, an occasional "2,2" is a list, which stays text and gets a remark.
+        listed = (
+            among_commas and not seen & kinds.GROUPED and findings.others[index] < findings.numbers[index]
+        )
+        if field.binding == "inferred" and _only_separated(seen) and not listed:
             raise DataError(
                 f"{_cell(chain, findings, index, kinds.SEPARATED, name)} could be a number with a thousands "
                 f"separator (set csv.thousands), one with another decimal mark (set csv.decimal or "
@@ -87,7 +88,7 @@ def remarks(chain: Chain, findings: Findings, fields: Sequence[Field]) -> Iterat
                 "is kept as text, and so is its column. "
                 f'If it has a decimal comma, set csv.decimal or columns.{name}.decimal to ",".'
             )
-        elif others and (numbers >= 9 * others or numbers > others == 1):
+        elif numbers > others > 0:
             yield (
                 f"{_cell(chain, findings, index, kinds.VALUE, name)} is not a number. {others:,} of "
                 f"{numbers + others:,} values are not, so the column is text. Add it to csv.missing, "

@@ -1,6 +1,7 @@
 """Files in folders. A URI is an absolute path."""
 
 import fcntl
+import io
 import os
 import re
 import stat
@@ -84,6 +85,20 @@ def _generation(status: os.stat_result) -> str:
     return f"{status.st_size}-{status.st_mtime_ns}"
 
 
+def _write_directly(path: Path, data: Data) -> int:
+    """Write what can bypass the page cache, and say how much that was.
+
+    A shard is synced at once and not read again, so caching it only costs: up to a third of a worker's
+    CPU time. It takes Linux, a file system that allows it, and data that starts on a page.
+    """
+    whole_pages = len(data) - len(data) % 4096
+    if whole_pages < 2**20 or not hasattr(os, "O_DIRECT"):
+        return 0
+    with suppress(OSError), io.FileIO(os.open(path, os.O_WRONLY | os.O_DIRECT), "w") as file:
+        return file.write(memoryview(data)[:whole_pages])
+    return 0  # a real failure, such as a full disk, comes back from the ordinary write
+
+
 @contextmanager
 def _explained(verb: str, uri: str) -> Iterator[None]:
     try:
@@ -113,7 +128,8 @@ def _written(uri: str, data: Data) -> Iterator[Path]:
     with _explained("write", uri), _opened_folder(temporary.parent) as folder:
         try:
             with temporary.open("xb") as file:
-                file.write(data)
+                file.seek(_write_directly(temporary, data))
+                file.write(memoryview(data)[file.tell() :])
                 file.flush()
                 os.fsync(file.fileno())
             yield temporary

@@ -90,16 +90,15 @@ def _roomy(array: NDArray[T], used: int, needed: int) -> NDArray[T]:
 def _measure(values: IntGrid, present: BoolGrid, sliced: IntGrid, items: Ints) -> tuple[int, int]:
     """The bytes of text and the number of list elements that the rows refer to."""
     text_size = item_count = 0
-    for row in range(len(values)):
-        for i in range(len(sliced)):
-            column, listed, textual = sliced[i, 0], sliced[i, 1], sliced[i, 2]
-            length = (values[row, column] & LENGTH_MASK) * present[row, column]
-            if not listed:
-                text_size += length
-                continue
-            item_count += length
-            for item in range(length if textual else 0):
-                text_size += items[(values[row, column] >> SLICE_BITS) + item] & LENGTH_MASK
+    for i in range(len(sliced)):
+        column, listed, textual, total = np.uint64(sliced[i, 0]), sliced[i, 1], sliced[i, 2], 0
+        for row in range(len(values)):
+            total += (values[row, column] & LENGTH_MASK) * present[row, column]
+        text_size, item_count = text_size + total * (1 - listed), item_count + total * listed
+        for row in range(len(values) if listed and textual else 0):
+            cell = values[row, column] * present[row, column]
+            for item in range(cell & LENGTH_MASK):
+                text_size += items[(cell >> SLICE_BITS) + item] & LENGTH_MASK
     return text_size, item_count
 
 
@@ -123,13 +122,14 @@ def _adopt(
 ) -> None:
     """Copy what the cells refer to, and point them at the copies."""
     for row in range(len(values)):
+        cells, here = values[row], present[row]
         for i in range(len(sliced)):
-            column, listed, textual = sliced[i, 0], sliced[i, 1], sliced[i, 2]
-            cell = values[row, column] * present[row, column]
+            column, listed, textual = np.uint64(sliced[i, 0]), sliced[i, 1], sliced[i, 2]
+            cell = cells[column] * here[column]
             if not listed:
-                values[row, column], text_end = _move(cell, text, own_text, text_end)
+                cells[column], text_end = _move(cell, text, own_text, text_end)
                 continue
-            values[row, column] = item_end << SLICE_BITS | cell & LENGTH_MASK
+            cells[column] = item_end << SLICE_BITS | cell & LENGTH_MASK
             for item in range(cell & LENGTH_MASK):
                 element = items[(cell >> SLICE_BITS) + item]
                 if textual:

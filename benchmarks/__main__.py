@@ -1,0 +1,43 @@
+"""python -m benchmarks [--scratch FOLDER] [NAME...]: measure, and write docs/benchmarks.md and its chart.
+
+With names, only those are measured, and the others' figures are those last stored in the scratch folder.
+"""
+
+import argparse
+import json
+import multiprocessing
+import shutil
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks import page
+
+NAMES = ("converting", "scaling", "reading", "latency", "scale")
+
+
+def measure(name: str, scratch: Path) -> dict:
+    before = set(scratch.iterdir())
+    try:
+        return import_module(f"benchmarks.{name}").run(scratch)
+    finally:  # inputs and the peer's environment are kept for the next run
+        for made in set(scratch.iterdir()) - before:
+            if made.is_dir() and made.name != "tfx":
+                shutil.rmtree(made)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--scratch", type=Path, default=Path(".local/bench"), help="needs 15 GB")
+    arguments = parser.parse_args()
+    folder = arguments.scratch.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    for one in arguments.names or NAMES:
+        print(f"Measuring {one}", flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            (folder / f"{one}.json").write_text(
+                json.dumps(process.submit(measure, one, folder).result(), indent=1)
+            )
+    if all((folder / f"{one}.json").exists() for one in NAMES):
+        page.write({one: json.loads((folder / f"{one}.json").read_text()) for one in NAMES})
