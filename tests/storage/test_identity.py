@@ -8,6 +8,7 @@ from google.oauth2.credentials import Credentials
 from shardmill.errors import StorageError
 from shardmill.storage import store_for
 from shardmill.storage.gcs import use_client
+from tests.support.bucket import serve
 
 pytestmark = pytest.mark.cloud
 
@@ -77,3 +78,14 @@ def test_absent_credentials_are_explained(monkeypatch, tmp_path):
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent.json"))
     with pytest.raises(StorageError, match="gcloud auth application-default login"):
         look("x")
+
+
+@pytest.mark.parametrize("bypassed", [False, True])
+def test_proxy_variables_are_obeyed(bucket, monkeypatch, bypassed):
+    with serve() as proxy:
+        monkeypatch.setenv("http_proxy", proxy.endpoint())
+        monkeypatch.setenv("no_proxy", "127.0.0.1" if bypassed else "elsewhere")
+        options = {"api_endpoint": bucket.endpoint()}
+        with use_client(lambda: Client(project=None, client_options=options)):
+            look("x")
+    assert (len(bucket.requests()), len(proxy.requests())) == ((1, 0) if bypassed else (0, 1))

@@ -76,9 +76,13 @@ def _ambient(_pid: int, _emulator: str | None) -> _LazyClient:
 def _tuned(client: Any) -> Any:
     from shardmill.storage.gcs_errors import refuse_altered_download
 
-    for adapter in client._http.adapters.values():
+    session = client._http
+    # Read the proxy and certificate variables once. Doing so for each request is a third of its cost.
+    found = session.merge_environment_settings(client.api_endpoint, {}, None, None, None)
+    session.proxies, session.verify, session.trust_env = found["proxies"], found["verify"], False
+    for adapter in session.adapters.values():
         adapter.init_poolmanager(2, _CONNECTIONS)
-    client._http.hooks["response"].append(refuse_altered_download)
+    session.hooks["response"].append(refuse_altered_download)
     # It only labels traces, at the price of a request about the bucket after every 404.
     client._bucket_metadata_cache = None
     return client
