@@ -83,8 +83,9 @@ def batch_of(selection: Selection, bundles: list[Bundle], cells: Cells) -> Any:
             present[name] = mask[0]
         names = [columns[column].name for column in bundle.columns]
         if any(name in selection.features for name in names):
-            values |= zip(names, tf.unstack(tf.transpose(grid), len(names)), strict=True)
-            present |= zip(names, tf.unstack(tf.transpose(mask[0]), len(names)), strict=True) if masks else ()
+            # Along this axis the parts are copies. `rebatch` logs an error for every view it is given.
+            values |= zip(names, tf.unstack(grid, len(names), axis=1), strict=True)
+            present |= zip(names, tf.unstack(mask[0], len(names), axis=1), strict=True) if masks else ()
     return selection.batch(values, present)
 
 

@@ -98,15 +98,13 @@ class Shards:
 
         def parse(number: Tensor, records: Tensor) -> Cells:
             base = (first + number * at_once) * size
-            low, high = tf.maximum(start, base), tf.minimum(stop, base + at_once * size)
-            cells = kind.parse(records)
-            if kept is None:
-                return tuple(tuple(_slice(t, low - base, high - low) for t in bundle) for bundle in cells)
-            rows = tf.range(low, high)
-            return take(cells, rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))] - base)
+            rows = tf.range(tf.maximum(start, base), tf.minimum(stop, base + at_once * size))
+            if kept is not None:
+                rows = rows[tf.gather(kept, tf.minimum(rows, tf.size(kept, tf.int64) - 1))]
+            return take(kind.parse(records), rows - base)
 
         records = kind.records(path, self._compression).skip(first).take(end - first).batch(at_once)
-        # A shard that ends early must be an error, here or in `parse`, and never just fewer rows.
+        # A shard that ends early must be an error, here or in `take`, and never just fewer rows.
         records = records.apply(tf.data.experimental.assert_cardinality(-((first - end) // at_once)))
         return numbered(records, 0).map(parse, tf.data.AUTOTUNE, deterministic=True)
 
@@ -118,14 +116,6 @@ def numbered(elements: Any, first: Tensor) -> Any:
 
 def take(cells: Cells, rows: Tensor) -> Cells:
     return tuple(tuple(tf.gather(tensor, rows) for tensor in bundle) for bundle in cells)
-
-
-def _slice(tensor: Tensor, start: Tensor, size: Tensor) -> Tensor:
-    """Unlike `tensor[start:stop]`, it fails if there are too few rows."""
-    if tensor.dtype == tf.variant:
-        return tf.gather(tensor, tf.range(start, start + size))
-    rest = tensor.shape[1:].as_list()
-    return tf.slice(tensor, [start, *[0] * len(rest)], [size, *rest])
 
 
 def _locator(files: Files, stored: Sequence[File]) -> Callable[[Tensor], Tensor]:
