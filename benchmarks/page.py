@@ -19,7 +19,8 @@ def machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numba", "pyarrow", "polars", "tensorflow"))
-    return f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, Python {platform.python_version()}, {libraries}"
+    processor = model[1] if model else platform.machine()
+    return f"{os.cpu_count()} cores of {processor}, Python {platform.python_version()}, {libraries}"
 
 
 def chart(rates: dict[str, dict[str, float]]) -> None:

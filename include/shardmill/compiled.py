@@ -163,6 +163,26 @@ def append(out: OutBytes, to: int, data: Bytes, at: int, size: int) -> int:
     return to + size
 
 
+def _typed_prefetch(_typing: Any, array: Any, _at: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        start = builder.bitcast(context.make_array(array)(context, builder, args[0]).data, cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[ir.IntType(32)] * 3])
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], shape)
+        builder.call(hint, [builder.gep(start, [args[1]]), *map(ir.IntType(32), (0, 2, 1))])
+
+    return types.void(array, types.int64), emit
+
+
+_prefetch = cast(Callable[[NDArray[Any], int], None], intrinsic(_typed_prefetch))
+
+
+@inline
+def prefetch(array: NDArray[Any], at: int, size: int) -> None:
+    """Ask for some bytes of an array to be cached. It is only a hint, so it may be out of bounds."""
+    for line in range(at, at + min(size, 2048) + 63, 64):
+        _prefetch(array, line)
+
+
 def _typed_matches(_typing: Any, data: Any, _at: Any, wanted: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         # LLVM lowers a plain vector comparison to AVX, SSE2, NEON or scalar code, so it is portable.

@@ -25,6 +25,8 @@ def load(tmp_path, text):
         ("runner: {kind: kubernetes, image: x, namspace: y}", r"runner.namspace .* Did you mean namespace\?"),
         ("columns: {a: {type: integer}}", r"columns.a.type: Input should be 'int64'.*found 'integer'"),
         ("columns: {a: {type: int64, scale: 0.5}}", r"needs a whole scale"),
+        ("columns: {a: {format: '%Y %Y'}}", r"columns.a.format: repeats a directive"),
+        ("csv: {encoding: idna}", r"not an encoding"),
         ("csv: {delimiter: '||'}", r"csv.delimiter: must be one ASCII character"),
         ("csv: {encoding: klingon}", r"not an encoding"),
         ("csv: {delimiter: '\"'}", r"must differ"),
@@ -46,10 +48,24 @@ def test_a_mistake_is_named(tmp_path, text, message):
 def test_what_was_typed_stays_text(tmp_path):
     spec = load(
         tmp_path,
-        "columns: {007: {labels: {NO: Norway, 01: on, true: yes}}}\ncsv: {missing: [NULL, -999, 00]}",
+        "columns: {007: {labels: {NO: Norway, 01: on, true: yes}}}\ncsv: {missing: [NULL, -999, 00, -9.00]}",
     )
     assert spec.columns["007"].labels == {"NO": "Norway", "01": "on", "true": "yes"}
-    assert spec.csv.missing == ("NULL", "-999", "00")
+    assert spec.csv.missing == ("NULL", "-999", "00", "-9.00")
+
+
+def test_a_number_is_read_however_it_is_spelled(tmp_path):
+    spec = load(
+        tmp_path,
+        "splits: {a: 0.90, b: .1}\nsample: 2e-3\ncolumns: {x: {scale: 0.50}}\n"
+        "gates: [{column: x, min: 1.50}]",
+    )
+    assert (spec.splits, spec.sample, spec.columns["x"].scale, spec.gates[0].min) == (
+        {"a": 0.9, "b": 0.1},
+        0.002,
+        0.5,
+        1.5,
+    )
 
 
 def test_relative_paths_start_at_the_spec_and_a_recorded_spec_reads_back_the_same(tmp_path):

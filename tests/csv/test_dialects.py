@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 
 from shardmill.errors import DataError
-from tests.support.datasets import in_order
+from tests.support.datasets import Converted, in_order
 
 CLEAN = "id,name,score\n1,Zoë,1.5\n2,Bo b,\n3,Al,-20.25\n"
 ROWS = [
@@ -84,6 +84,11 @@ def test_every_choice_is_recorded_and_a_skipped_title_is_reported(tmp_path):
             '"Good" film\t1\n"Bad\t0\nfine\t1\nso" so\t0\n',
             [['"Good" film', 1], ['"Bad', 0], ["fine", 1], ['so" so', 0]],
         ),
+        (",0,1,2\n0,0.5,1.5,2.5\n1,3.5,4.5,5.5\n", [[0, 0.5, 1.5, 2.5], [1, 3.5, 4.5, 5.5]]),
+        ("0,1,2,label\n7,5,9,1\n4,4,8,0\n", [[7, 5, 9, 1], [4, 4, 8, 0]]),
+        ("city,1990,2000,2015\nA,1,2,3\n", [["A", 1, 2, 3]]),
+        ("1,2,3\n4,5,6\n7,8,9\n", [[1, 2, 3], [4, 5, 6], [7, 8, 9]]),
+        ("1,?,Ann\n2,5,Bo\n3,6,Cy\n", [[1, "?", "Ann"], [2, "5", "Bo"], [3, "6", "Cy"]]),
         ("land,2019,2020\nA,1.5,2\nB,3.5,4\n", [["A", 1.5, 2], ["B", 3.5, 4]]),
         ('a,b\n"1,234.5",1\n7,2\n', [[1234.5, 1], [7.0, 2]]),
         ("a;b\n1.234,5;1\n7;2\n", [[1234.5, 1], [7.0, 2]]),
@@ -131,6 +136,11 @@ def parquet():
         ("0,1\n0.5,2.5\n1.5,3.5\n", r"csv.header: true.*csv.header: false"),
         ('n,b\n5,x\n"1,007",y\n', r'byte 8 \(line 3\), column "n": "1,007" .*csv.thousands.*csv.decimal'),
         ("a;b\n1.234;1\n12.500;2\n", r"decimal point .* or a thousands separator"),
+        ("land,2020\nA,1.5\nB,2.5\n", r"csv.header: true.*csv.header: false"),
+        ("sample,400,410,420\nA,7,3,9\nB,1,8,2\n", r"csv.header: true.*csv.header: false"),
+        ("1,n.a.,Ann\n2,5,Bo\n3,6,Cy\n", r"csv.header: true.*csv.header: false"),
+        ("name;price, EUR\n" + "item;1,50\n" * 50 + "a;b;1,5\n", r"line 52\): too many cells \(3, not 2\)"),
+        ("\ufeffa,b\nx,y\n\ufeffa,b\nz,w\n", r"a repeat of the header"),
         ('id,tags\n1,"1,2"\n2,"3,4"\n', r'"1,2" could be a number .* or text'),
         ("a\tb\n1\t1\n2\t2\n3\t3\n8,20\t4\n", r'"8,20" could be a number'),
         ("1,2\n3,4,5\n6,7,8\n", r"byte 0 \(line 1\): too few cells"),
@@ -158,6 +168,44 @@ def test_the_published_choice_settles_a_later_doubt(tmp_path):
     in_order(tmp_path, "a;b\n1,5;13/01/2026\n")
     later = in_order(tmp_path, "a;b\n1,007;02/03/2026\n")
     assert later.rows()[1] == {"a": 1.007, "b": "2026-03-02T00:00:00Z"}
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "values"),
+    [
+        ("id;w\n1;1,5\n", "id,w\n2,2.125\n", [2.125]),
+        ("id\tw\n1\t1.234.567\n", "id\tw\n2\t5.000\n", [5000]),
+        ('id,w\n1,"1,234,567"\n', 'id,w\n2,"5,250"\n', [5250]),
+        ('id,w\n1,"a\\"b"\n', 'id,w\n2,"c\\\\d"\n', ["c\\d"]),
+        ('id\tw\n1\t"a" b\n', 'id\tw\n2\t"c\n3\td"\n', ['"c', 'd"']),
+    ],
+)
+def test_published_numbers_and_quoting_bind_uploads_with_the_same_delimiter(tmp_path, first, later, values):
+    in_order(tmp_path, first)
+    assert in_order(tmp_path, later).column("w")[1:] == values
+
+
+def test_files_that_arrive_together_share_their_evidence(tmp_path):
+    assert in_order(tmp_path, ["id\tw\n2\t2.500\n", "id\tw\n1\t1.234.567\n"]).column("w") == [2500, 1234567]
+
+
+def test_one_batch_cannot_give_a_published_timestamp_two_orders(tmp_path):
+    in_order(tmp_path, "d\n2020-01-01\n")
+    with pytest.raises(DataError, match=r'0002\.csv.*"03/25/2020" does not fit'):
+        in_order(tmp_path, ["d\n25/03/2020\n01/02/2020\n", "d\n03/25/2020\n"])
+    assert Converted.at(tmp_path / "dataset").column("d")[2] == "2020-02-01T00:00:00Z"
+
+
+def test_given_names_never_cost_the_first_row(tmp_path):
+    rows = "pos,fine\nneg,poor\n" * 10
+    assert in_order(tmp_path / "a", ",\n" + rows, csv={"names": ["a", "b"]}).manifest.rows == 21
+    with pytest.raises(DataError, match=r"csv\.header"):
+        in_order(tmp_path / "b", "neutral,so so\n" + rows, csv={"names": ["a", "b"]})
+
+
+def test_a_row_is_never_taken_for_a_title(tmp_path):
+    text = "id,score,,\n1,,,\n2,n.a.,x,y\n" + "3,4,x,y\n" * 5
+    assert in_order(tmp_path, text).column("id") == [1, 2, 3, 3, 3, 3, 3]
 
 
 def test_a_later_upload_with_no_header_keeps_its_first_row(tmp_path):

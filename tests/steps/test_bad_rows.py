@@ -81,6 +81,12 @@ def test_no_budget_hides_an_unclosed_quote(tmp_path, range_size, limit, message)
         )
 
 
+@pytest.mark.parametrize("rest", ["3,def", "3,c\n" * 50 + '4,"q, r"\n'])
+def test_a_stray_quote_cannot_take_many_good_rows_into_one_reject(tmp_path, rest):
+    with pytest.raises(DataError, match=r"line 3\): a (stray )?quote"):
+        convert(tmp_path, 'a,b\n1,a\n2,"abc\n' + rest, bad_rows={"max": 1})
+
+
 def test_an_unclosed_quote_past_the_head_is_refused_after_reading_little_more_than_the_limit(tmp_path):
     text = "a,b\n" + f"1,{'p' * 98}\n" * 30_000 + '2,"open\n' + "3,4\n" * 200_000
     with pytest.raises(DataError, match=r"byte 3030004 \(line 30002\): a record is longer than 50,000 bytes"):

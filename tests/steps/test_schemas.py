@@ -70,7 +70,8 @@ def test_the_files_of_one_build_settle_types_together_and_the_odd_one_out_is_ref
         ({"splits": {"train": 0.5, "eval": 0.5}}, "splits changed"),
         ({"vectors": {"v": ["a"]}}, "vectors changed"),
         ({"sample": 0.5}, "sample changed"),
-        ({"drop": ["b"]}, ""),
+        ({"drop": ["b"], "allow": {"absent_columns": True}}, "what select and drop keep changed"),
+        ({"rename": {"a": "b", "b": "a"}}, "rename.a changed from a to b"),
     ],
     ids=str,
 )
@@ -78,7 +79,7 @@ def test_a_change_that_old_shards_cannot_serve_needs_a_rebuild(tmp_path, change,
     first = in_order(tmp_path, FIRST)
     old, new = tmp_path / "uploads/0000.csv", upload(tmp_path, "a,b\n2,x\n")
     for source in (old, new):
-        with pytest.raises((SpecError, DataError), match=f"{named}.*--rebuild"):
+        with pytest.raises(SpecError, match=f"{named}.*--rebuild"):
             in_order(tmp_path, source, **change)
     rebuilt = in_order(tmp_path, new, request={"rebuild": True}, **change).manifest
     assert (rebuilt.version, rebuilt.operation, rebuilt.rows) == (2, "rebuild", 2)
@@ -92,6 +93,18 @@ def test_changes_that_old_shards_can_serve_need_none(tmp_path):
     columns["a"]["default"] = 7
     manifest = in_order(tmp_path, tmp_path / "uploads/0001.csv", columns=columns).manifest
     assert (manifest.version, manifest.columns[0].default, manifest.rows) == (3, 7, 2)
+
+
+def test_shaping_may_change_for_columns_that_only_later_uploads_have(tmp_path):
+    in_order(tmp_path, "a,b,old\n1,x,y\n", drop=["old"])
+    later = in_order(tmp_path, "first,b,junk\n2,x,y\n", drop=["old", "junk"], rename={"first": "a"})
+    assert later.column("a") == [1, 2]
+
+
+def test_a_file_with_no_rows_does_not_set_the_columns(tmp_path):
+    with pytest.raises(DataError, match=r"0000\.csv"):
+        in_order(tmp_path, ["These files hold the sales of last year\n", FIRST])
+    assert Converted.at(tmp_path / "dataset").rows() == [{"a": 1, "b": "x"}]
 
 
 def test_a_rebuild_names_a_source_that_is_gone_and_stops_unless_told_to_drop_it(tmp_path):

@@ -107,6 +107,24 @@ def test_a_rollback_holds_until_there_is_a_new_upload(tmp_path, mode):
     assert watched.values() == [2, 3, 5, 6, 7, 9]
 
 
+def test_in_replace_mode_only_a_rollback_keeps_the_rows_of_a_deleted_file(tmp_path):
+    watched = Watched(tmp_path, mode="replace")
+    a, b, _ = (watched.put(f"{n}.csv", n, n + 1) for n in range(3))
+    watched.run()
+    remove(watched.folder, [str(a)])
+    b.unlink()
+    watched.run()
+    assert watched.values() == [2]
+    history.rollback(watched.folder, 2)
+    assert (watched.run().manifest, watched.values()) == (None, [1, 2])
+
+
+def test_a_folder_whose_name_looks_like_a_glob(tmp_path):
+    watched = Watched(tmp_path, "uploads/export [1]")
+    watched.put("export [1]/a.csv", 0, 1)
+    assert watched.run().manifest.rows == 1
+
+
 def test_a_file_is_not_taken_while_it_is_being_written(tmp_path):
     watched = Watched(tmp_path, sense={"quiet_period": 3600})
     file = watched.put("a.csv", 0, 2)

@@ -92,7 +92,7 @@ def rollback(folder: Folder, version: int | str) -> Manifest:
             for source in taken_out
         ]
         stamp = versions.stamp(previous, "rollback") | {"notes": (f"The rows of version {target.version}.",)}
-        return target.but(**stamp, excluded=tuple(excluded), expiry=previous.expiry)
+        return target.but(**stamp, excluded=tuple(excluded), expiry=previous.expiry, rolled_back=True)
 
     manifest = versions.commit(folder, change)
     assert manifest

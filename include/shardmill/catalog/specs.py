@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
-from shardmill.errors import NotFoundError, SpecError, UsageError
+from shardmill.errors import SpecError, StorageError, UsageError
 from shardmill.formats.spec import Spec
 from shardmill.storage import absolute, store_for
 
@@ -97,7 +97,7 @@ def _explain(fault: ErrorDetails) -> tuple[str, str]:
 def _label_table(uri: str) -> dict[str, str] | dict[str, int]:
     try:
         text = store_for(uri).read(uri).decode("utf-8-sig")
-    except (NotFoundError, UnicodeDecodeError) as error:
+    except (StorageError, UnicodeDecodeError) as error:
         raise SpecError(f"The label table {uri} cannot be read as UTF-8 text: {error}") from None
     records = [[cell.strip() for cell in row] for row in csv.reader(io.StringIO(text, newline="")) if row]
     if len(records) < 2 or any(len(record) != 2 for record in records):
@@ -129,6 +129,13 @@ class _Loader(yaml.SafeLoader):
         return mapping
 
 
+def _float_or_text(_loader: yaml.SafeLoader, node: yaml.ScalarNode) -> float | str:
+    """`1.10` may be a label or a marker. Where a number is wanted, its text is read as one."""
+    text: str = node.value
+    return float(text) if str(float(text)) == text else text
+
+
+_Loader.add_constructor("tag:yaml.org,2002:float", _float_or_text)
 for _tag, _pattern in {
     "null": r"(~|null|)$",
     "bool": r"(true|false)$",

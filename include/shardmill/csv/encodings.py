@@ -1,7 +1,6 @@
 """Which encodings can be cut at any byte, and turning such text into UTF-8."""
 
 import codecs
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -10,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, IntGrid, as_bytes
-from shardmill.csv.scanner import END, START, Block
+from shardmill.csv.scanner import START, Block
 from shardmill.formats.build import Table
 from shardmill.table.rows import LENGTH_MASK, SLICE_BITS
 
@@ -38,26 +37,33 @@ def shown(raw: bytes, table: Table) -> str:
     return raw.decode(scanned_encoding(table.dialect.encoding), "backslashreplace")
 
 
-def undecodable(block: Block, encoding: str) -> Iterator[int]:
+def undecodable(block: Block, encoding: str) -> list[int]:
     """The records that hold bytes which are not text in this encoding."""
-    at, view = block.start, memoryview(block.data)
-    if encoding == "utf-8":
-        with suppress(pa.ArrowInvalid):  # Arrow checks several times as fast as Python decodes
-            buffers = [None, pa.py_buffer(np.array([at, block.stop])), pa.py_buffer(block.data)]
-            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
-            return
-    while at < block.stop:
-        try:
-            str(view[at : block.stop], encoding)
-            return
-        except UnicodeDecodeError as error:
-            at += error.start
-        record = int(np.searchsorted(block.records[:, START], at, "right")) - 1
-        if record >= 0 and at < block.records[record, END]:
-            yield record
-            at = int(block.records[record, END])
-        else:  # in a comment
-            at += 1
+    if _is_text(block.data, block.start, block.stop, encoding) or not len(block.records):
+        return []
+    highest = np.maximum.reduceat(as_bytes(block.data)[: block.stop], block.records[:, START])
+    return [
+        record
+        for record in np.flatnonzero(highest >= 0x80).tolist()
+        if not _decodes(block.raw(record), encoding)
+    ]
+
+
+def _is_text(data: bytes, start: int, stop: int, encoding: str) -> bool:
+    if encoding != "utf-8":
+        return _decodes(data[start:stop], encoding)
+    with suppress(pa.ArrowInvalid):  # Arrow checks several times as fast as Python decodes
+        buffers = [None, pa.py_buffer(np.array([start, stop])), pa.py_buffer(data)]
+        pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+        return True
+    return False
+
+
+def _decodes(data: bytes, encoding: str) -> bool:
+    with suppress(UnicodeDecodeError):
+        data.decode(encoding)
+        return True
+    return False
 
 
 def to_utf8(block: Block, encoding: str) -> tuple[Bytes, IntGrid]:

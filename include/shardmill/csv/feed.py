@@ -50,8 +50,10 @@ def pieces(file: SourceFile, start: int, needed: int, end: int) -> Iterator[byte
         needed, size = needed + size, min(4 * size, PIECE)
 
 
-def blocks(data: Iterator[bytes], syntax: Syntax, limit: int, before: int | None = None) -> Iterator[Block]:
-    """The lines that start in the first `before` bytes. Each block starts where the last one stopped."""
+def blocks(
+    data: Iterator[bytes], syntax: Syntax, limit: int, start: int, before: int | None
+) -> Iterator[Block]:
+    """The lines that start from `start`, in the first piece, up to `before`. Each block follows the last."""
     pending, final = b"", False
     while not final:
         # A record that does not fit is scanned again, so what is held must double to keep that linear.
@@ -61,12 +63,12 @@ def blocks(data: Iterator[bytes], syntax: Syntax, limit: int, before: int | None
             parts.append(piece or b"")
             final, wanted = piece is None, wanted - len(parts[-1])
         window = b"".join(filter(None, parts))
-        scanner = Scanner(window, syntax, final=final)
+        scanner = Scanner(window, syntax, final=final, start=start)
         while (block := scanner.next(before)).stop > block.start:
             yield block
         if before is not None and (before := before - scanner.position) <= 0:
             return
-        pending = window[scanner.position :]
+        pending, start = window[scanner.position :], 0
         if len(pending) > limit + 1:
             raise LongRecordError(pending[:KiB])
 

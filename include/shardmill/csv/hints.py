@@ -11,9 +11,10 @@ from shardmill.formats.build import Field
 
 _ROWS = 30
 _DIGITS = r"[-+\u2212]?\d[\d.,\uff0e]*"
+_GROUPS = r"[-+\u2212]?\d{1,3}(%s\d{3})+([.,]\d+)?"
 _DRESSED_NUMBERS = {
-    r"[-+\u2212]?\d{1,3}([ \xa0\u202f]\d{3})+([.,]\d+)?": 'If the spaces separate thousands, set csv.thousands: " ".',
-    r"[-+\u2212]?\d{1,3}('\d{3})+([.,]\d+)?": """If the apostrophes separate thousands, set csv.thousands: "'".""",
+    _GROUPS % r"[ \xa0\u202f]": 'If the spaces separate thousands, set csv.thousands: " ".',
+    _GROUPS % "'": """If the apostrophes separate thousands, set csv.thousands: "'".""",
     rf"-?[$€£¥]\s?{_DIGITS}|{_DIGITS}\s?[$€£¥%-]|\({_DIGITS}\)|-?[\uff10-\uff19\uff0e]+": (
         "To have numbers, export them without formatting."
     ),
@@ -30,7 +31,8 @@ def dressed_numbers(parsed: Parsed, fields: Sequence[Field]) -> Iterator[str]:
             odd = [cell for cell in cells if not re.fullmatch(_DIGITS, cell, re.ASCII)]
             for pattern, advice in _DRESSED_NUMBERS.items():
                 if odd and all(re.fullmatch(pattern, cell) for cell in odd):
-                    yield f"column {quoted(field.column.name)} stays text because of {quoted(odd[0])}. {advice}"
+                    name = quoted(field.column.name)
+                    yield f"column {name} stays text because of {quoted(odd[0])}. {advice}"
 
 
 def total_row(last: Parsed) -> Iterator[str]:

@@ -35,10 +35,8 @@ def cell_kinds(block: Block, dialect: Dialect) -> NDArray[np.int32]:
     return CellParser([rule]).parse(block.text, block.cells.reshape(-1, 1))[1].reshape(block.cells.shape)
 
 
-def sniff_numbers(
-    blocks: Sequence[Block], spec: CsvSpec, dialect: Dialect, published_decimal: str | None
-) -> Dialect:
-    """Take the simplest style that reads every number column.
+def sniff_numbers(blocks: Sequence[Block], spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
+    """Take the simplest style that reads every number column. `known` is that of the dataset's other files.
 
     If none does, or two with different marks do, the first stays. The cells that it cannot read then
     stop the build, with a message that shows one.
@@ -60,19 +58,22 @@ def sniff_numbers(
         for style in stated
         if spec.decimal in (None, style.decimal) and style.decimal != style.thousands
     ]
-    styles.sort(key=lambda style: style.decimal != published_decimal)
+    # Another delimiter means another program or locale, of whose numbers nothing is known.
+    known = known if known and known.delimiter == dialect.delimiter else None
+    if known:
+        styles.sort(key=lambda style: (style.decimal != known.decimal, style.thousands != known.thousands))
     first = styles[0]
     others = np.count_nonzero(found(first) & kinds.VALUE & ~NUMERIC, axis=0)
     numeric = np.count_nonzero(found(first) & NUMERIC, axis=0) > 9 * others
     if not fits(first):
         fitting = list(filter(fits, styles))
-        fitting = [style for style in fitting if style.decimal == published_decimal] or fitting
+        fitting = [style for style in fitting if known and style.decimal == known.decimal] or fitting
         marks = {style.decimal for style in fitting}
         if marks == {first.decimal} or (
             len(marks) == 1 and _credible(blocks, dialect, found(first)[:, numeric])
         ):
             first = fitting[0]
-    elif dialect.delimiter == ";" and not published_decimal and tuple(styles) == _STYLES:  # noqa: SIM102
+    elif dialect.delimiter == ";" and not known and tuple(styles) == _STYLES:  # noqa: SIM102
         # Semicolons are the mark of countries that write a thousand as 1.000.
         if fits(_Style(",", ".")) and not fits(_Style(",", "")):
             raise DataError(

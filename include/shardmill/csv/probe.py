@@ -49,7 +49,8 @@ class Precedent:
 
     dialect: Dialect | None = None
     names: tuple[str, ...] = ()
-    decimal: str | None = None
+    numbers: Dialect | None = None
+    """One whose decimal mark and thousands separator rest on evidence."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +116,7 @@ def probe(file: SourceFile, spec: CsvSpec, limits: Limits, precedent: Precedent)
     )
     multiline = any(block.records[block.records[:, FAULT] == 0, BREAKS].any() for block in blocks + samples)
     if blocks:
-        dialect = sniff_numbers(blocks + samples, spec, table.dialect, precedent.decimal)
+        dialect = sniff_numbers(blocks + samples, spec, table.dialect, precedent.numbers)
     shown = above.decode(scanned_encoding(spec.encoding), "backslashreplace").splitlines()
     table = table.but(dialect=dialect.but(skip_rows=skipped + titles), multiline=multiline)
     return Probe(table, blocks, samples, tuple(filter(str.strip, shown)))

@@ -1,5 +1,6 @@
 """A block of records to typed rows, and the verdict on each record."""
 
+from codecs import BOM_UTF8
 from collections.abc import Container
 from dataclasses import dataclass
 
@@ -61,7 +62,10 @@ class RowReader:
         self.record_limit = recipe.record_limit
         self._splitting = recipe.splitting
         self._encoding = scanned_encoding(table.dialect.encoding)
-        self._header = table.header.encode(self._encoding) if len(table.names) > 1 else b""
+        header = table.header.encode(self._encoding)
+        self._headers = [
+            as_bytes(mark + header) for mark in (b"", BOM_UTF8) if header and len(table.names) > 1
+        ]
         places = {name: position for position, name in enumerate(table.available)}
         self._positions = [places.get(field.column.name, -1) for field in self.fields]
         self._texts = set(table.texts)
@@ -105,12 +109,12 @@ class RowReader:
     def _record_faults(self, block: Block) -> NDArray[np.int64]:
         faults = block.records[:, FAULT].copy()
         faults[list(undecodable(block, self._encoding))] = UNDECODABLE
-        if self._header:
+        for header in self._headers:
             starts = block.records[:, START]
-            alike = np.flatnonzero(block.records[:, END] - starts == len(self._header))
+            alike = np.flatnonzero(block.records[:, END] - starts == len(header))
             if len(alike):
-                raw = as_bytes(block.data)[starts[alike, None] + np.arange(len(self._header))]
-                faults[alike[(raw == as_bytes(self._header)).all(axis=1)]] = REPEATED_HEADER
+                raw = as_bytes(block.data)[starts[alike, None] + np.arange(len(header))]
+                faults[alike[(raw == header).all(axis=1)]] = REPEATED_HEADER
         return faults
 
     def _cells(self, block: Block) -> tuple[Bytes, IntGrid]:

@@ -53,10 +53,9 @@ def _delimiter(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | Non
     head = short if len(short.scan(dialect, most=20).records) == 20 else head
     present = [d for d in DELIMITERS if d.encode() in head.data and d not in (spec.quote, spec.comment)]
     candidates = [_quoting(head, spec, dialect.but(delimiter=delimiter), known) for delimiter in present]
-    counts = [usual_width(head.scan(candidate))[1] for candidate in candidates]
-    best = [
-        candidate for candidate, count in zip(candidates, counts, strict=True) if count == max(counts) > 0
-    ]
+    blocks = [head.scan(candidate) for candidate in candidates]
+    most = max((usual_width(block)[1] for block in blocks), default=0)
+    best = [candidate for candidate, block in zip(candidates, blocks, strict=True) if _contends(block, most)]
     if len(best) > 1:
         settled = [candidate for candidate in best if known and candidate.delimiter == known.delimiter]
         best = settled or [candidate for candidate in best if _leaves_clean_cells(head, candidate)] or best
@@ -64,6 +63,12 @@ def _delimiter(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | Non
         first, second = (quoted(candidate.delimiter) for candidate in best[:2])
         raise DataError(f"its delimiter could be {first} or {second}. Set csv.delimiter.")
     return dialect.but(delimiter=best[0].delimiter) if best else dialect
+
+
+def _contends(block: Block, most: int) -> bool:
+    """A few bad rows must not decide between two delimiters that both split the first record."""
+    width, count = usual_width(block)
+    return count > 0 and (count == most or (count >= 0.8 * most and block.records[0, WIDTH] == width))
 
 
 def _leaves_clean_cells(head: Head, dialect: Dialect) -> bool:
@@ -77,20 +82,21 @@ def _leaves_clean_cells(head: Head, dialect: Dialect) -> bool:
 
 
 def _quoting(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
-    """The standard kind, unless it makes bad records and another kind makes fewer."""
-    if not dialect.quote or dialect.quote.encode() not in head.data:
+    """The published kind or else the standard one, unless it makes bad records and another makes fewer."""
+    if not dialect.quote:
         return dialect
-    backslash = (
-        dialect.but(escape="\\")
-        if spec.escape is None and f"\\{dialect.quote}".encode() in head.data
-        else None
-    )
-    # Only tab-separated files are commonly written with no quoting at all.
-    plain = dialect.but(quote="") if spec.quote is None and dialect.delimiter == "\t" else None
-    if plain and (_bad_records(head, plain) or _mostly_well_quoted(head, dialect)):
-        plain = None
-    candidates = [candidate for candidate in (dialect, backslash, plain) if candidate]
-    candidates.sort(key=lambda one: not known or (one.quote, one.escape) != (known.quote, known.escape))
+    candidates, known = [dialect], known if known and known.delimiter == dialect.delimiter else None
+    if spec.escape is None and known and known.escape:
+        candidates.insert(0, dialect.but(escape=known.escape))
+    elif spec.escape is None and f"\\{dialect.quote}".encode() in head.data:
+        candidates.append(dialect.but(escape="\\"))
+    plain, has_quotes = dialect.but(quote=""), dialect.quote.encode() in head.data
+    if spec.quote is None and known and not known.quote:
+        candidates.insert(0, plain)
+    elif spec.quote is None and dialect.delimiter == "\t" and has_quotes:  # noqa: SIM102
+        # Only tab-separated files are commonly written with no quoting at all.
+        if not _bad_records(head, plain) and not _mostly_well_quoted(head, dialect):
+            candidates.append(plain)
     return min(candidates, key=lambda candidate: _bad_records(head, candidate)) if candidates[1:] else dialect
 
 

@@ -1,6 +1,6 @@
 """Reading one range of a table: from a guessed or proven start to the end of its last record."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -14,11 +14,13 @@ from shardmill.csv.findings import Witness, watched_kinds
 from shardmill.csv.guess import guess_start
 from shardmill.csv.reader import Parsed, RowReader
 from shardmill.csv.reasons import QUOTE_ADVICE
-from shardmill.csv.scanner import BREAKS, END, FAULT, LINE, START, UNCLOSED_QUOTE, Block
+from shardmill.csv.scanner import BREAKS, END, FAULT, LINE, START, TEXT_AFTER_QUOTE, UNCLOSED_QUOTE, Block
 from shardmill.errors import DataError
 from shardmill.formats.build import Cut, Recipe, Starts
 from shardmill.formats.receipts import UNFINISHED, Findings, Reject, Span
 from shardmill.formats.spec import KiB
+
+_MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 
 Consumer = Callable[[Parsed, Witness], None]
 
@@ -59,32 +61,40 @@ class SpanReader:
         if table.stream:
             stream = feed.Stream(table.file, gzipped=table.stream == "gzip", encoding=table.dialect.encoding)
             text = feed.between(stream.unpacked(), table.begin, table.dialect.skip_footer)
-            span, findings = self._scan(text, table.begin, None, consume)
+            span, findings = self._scan(text, table.begin, table.begin, None, consume)
             return span._replace(start=0, stop=stream.position, crc32c=stream.crc32c), findings
         end = self._cut.bounds(fetched.index)[1]
         rest = feed.pieces(table.file, fetched.origin + len(fetched.data), end + self._lookahead, table.end)
-        found = (fetched.origin, fetched.data) if fetched.proven else self._guess(fetched, rest, end)
-        return self._scan(chain([found[1]], rest), found[0], end, consume) if found else None
+        found = (
+            (fetched.data, fetched.origin, fetched.origin)
+            if fetched.proven
+            else self._guess(fetched, rest, end)
+        )
+        if found is None:
+            return None
+        data, origin, start = found
+        return self._scan(chain([data], rest), origin, start, end, consume)
 
-    def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[int, bytes] | None:
+    def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[bytes, int, int] | None:
+        """Some bytes, their offset, and the offset among them at which the first line seems to start."""
         origin, data = fetched.origin, fetched.data
         while True:
             final = origin + len(data) == self._table.end
             size = min(end - origin - 1, len(data) - 1)
             at = guess_start(data, size, self._reader.syntax, multiline=self._table.multiline, final=final)
             if at is not None:
-                return origin + at, data[at:]
+                return data, origin, origin + at
             if origin + size + 1 == end:
                 return None
             origin, data = origin + size, data[size:] + next(rest)
 
     def _scan(
-        self, text: Iterable[bytes], start: int, end: int | None, consume: Consumer | None
+        self, text: Iterator[bytes], origin: int, start: int, end: int | None, consume: Consumer | None
     ) -> tuple[Span, Findings]:
         witness, crc32c, limit = Witness(self._reader, start, self._watched), 0, self._reader.record_limit
         try:
             for block in feed.blocks(
-                iter(text), self._reader.syntax, limit, None if end is None else end - start
+                text, self._reader.syntax, limit, start - origin, None if end is None else end - origin
             ):
                 if (fatal := self._fatal_record(block)) is not None:
                     return self._stopped(witness, start, *fatal)
@@ -102,22 +112,23 @@ class SpanReader:
 
     def _fatal_record(self, block: Block) -> tuple[str, bytes, int, int] | None:
         """A record that no budget may set aside, since it may have swallowed any number of others."""
-        records = block.records
-        long = records[:, END] - records[:, START] > self._reader.record_limit
-        fatal = np.flatnonzero(long | ((records[:, FAULT] == UNCLOSED_QUOTE) & (records[:, BREAKS] > 1)))
-        if not len(fatal):
-            return None
-        reason = (
-            _too_long(self._reader.record_limit)
-            if long[fatal[0]]
-            else f"a quote is never closed. {QUOTE_ADVICE}"
-        )
-        return (
-            reason,
-            block.raw(fatal[0]),
-            int(records[fatal[0], START]) - block.start,
-            int(records[fatal[0], LINE]),
-        )
+        records, limit = block.records, self._reader.record_limit
+        long = records[:, END] - records[:, START] > limit
+        for record in np.flatnonzero(long | ((records[:, FAULT] != 0) & (records[:, BREAKS] > 0))).tolist():
+            raw, (start, line, breaks, fault) = (
+                block.raw(record),
+                records[record, [START, LINE, BREAKS, FAULT]].tolist(),
+            )
+            if long[record]:
+                reason = _too_long(limit)
+            elif fault == UNCLOSED_QUOTE and len(raw.strip().splitlines()) > 1:
+                reason = f"a quote is never closed. {QUOTE_ADVICE}"
+            elif fault == TEXT_AFTER_QUOTE and breaks >= _MOST_LINES_IN_A_MISQUOTED_RECORD:
+                reason = f"a stray quote seems to have swallowed {breaks:,} lines. {QUOTE_ADVICE}"
+            else:
+                continue
+            return reason, raw, start - block.start, line
+        return None
 
     def _stopped(
         self, witness: Witness, start: int, reason: str, raw: bytes, skipped: int = 0, lines: int = 0

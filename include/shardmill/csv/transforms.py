@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -85,20 +86,30 @@ def _time(cell: str, format_: str) -> int | None:
         return None
 
 
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+_ITEM = re.compile(rf"""\s*(?:({_QUOTED})\s*,?|([^,"'\s][^,]*)(?:,|$))""")
+
+
 def _texts(cell: str) -> list[str] | None:
-    """A list as JSON or Python writes it, or plain words with commas between them."""
-    inner = cell.strip()
-    if inner.startswith("[") and inner[1:].lstrip().startswith(('"', "'")):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                items = parse(inner)
-                return items if isinstance(items, list) and "".join(items).encode() is not None else None
-            except (ValueError, SyntaxError, TypeError, RecursionError):
-                continue
-        return None
-    if inner[:1] + inner[-1:] in ("[]", "{}"):
+    """A list as JSON, Python, NumPy or Postgres writes it, or plain words with commas between them."""
+    inner, brackets = cell.strip(), cell.strip()[:1] + cell.strip()[-1:]
+    if brackets in ("[]", "{}", "()"):
         inner = inner[1:-1].strip()
-    return [item.strip() for item in inner.split(",")] if inner else []
+    elif brackets[:1] in ("[", "{"):
+        return None
+    found = list(_ITEM.finditer(inner))
+    mixed = brackets != "{}" and len({bool(item[1]) for item in found}) > 1  # such as ['a', None]
+    if mixed or sum(len(item[0]) for item in found) != len(inner):
+        return None
+    try:
+        items = [
+            (json.loads if item[1][0] == '"' else ast.literal_eval)(item[1]) if item[1] else item[2].strip()
+            for item in found
+        ]
+        "".join(items).encode()  # an escape can make half a character
+    except (ValueError, SyntaxError):
+        return None
+    return items
 
 
 _ELEMENT_PARSERS = {target: CellParser([CellRule(0, target)]) for target in (AS_INTEGER, AS_FLOAT)}

@@ -1,9 +1,10 @@
 """Columns: their types, what a spec can say of one, and what a manifest records."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, FiniteFloat, PositiveInt, StrictInt, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, PositiveInt, StrictInt, model_validator
 
 from shardmill.formats.base import Document, Setting
 
@@ -41,12 +42,23 @@ def microseconds(time: datetime) -> int:
     return (zoned - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
+def _usable_format(text: str) -> str:
+    if text not in (DAY_FIRST, MONTH_FIRST):
+        try:
+            datetime.strptime(datetime(2000, 1, 1, tzinfo=UTC).strftime(text), text)  # noqa: DTZ007
+        except re.error:
+            raise ValueError("repeats a directive") from None
+        if "%" not in text:
+            raise ValueError(f"must be {DAY_FIRST}, {MONTH_FIRST} or a strptime format such as %d.%m.%Y")
+    return text
+
+
 class ColumnSpec(Setting):
     """How to read one column."""
 
     type: ColumnType | None = None
     """A declared type is binding: a cell that does not fit it makes a bad row."""
-    format: str | None = Field(default=None, pattern=f"%|^{DAY_FIRST}$|^{MONTH_FIRST}$")
+    format: Annotated[str, AfterValidator(_usable_format)] | None = None
     """Makes the column a timestamp: `day_first`, `month_first`, or a `strptime` format."""
     missing: tuple[str, ...] | None = None
     """This column's missing markers, in place of the usual ones and of `csv.missing`."""
@@ -69,7 +81,7 @@ class ColumnSpec(Setting):
     @property
     def fractional(self) -> bool:
         """Whether scaling can turn an integer into a fraction."""
-        return bool(self.scale % 1 or self.offset % 1)
+        return any(number % 1 or abs(number) >= 2**63 for number in (self.scale, self.offset))
 
     @property
     def declared_type(self) -> ColumnType | None:

@@ -97,6 +97,8 @@ class Manifest(Document):
     """Whether it was published by approval, past a gate that blocked it."""
     statistics: File | None = None
     excluded: tuple[Exclusion, ...] = ()
+    rolled_back: bool = False
+    """From a rollback until the next build. Meanwhile `replace` keeps sources whose files are gone."""
     expiry: Expiry = Expiry()
     sources: tuple[Source, ...]
     shards: tuple[Shard, ...]

@@ -37,8 +37,8 @@ def _one_character(text: str) -> str:
 
 def _known_encoding(name: str) -> str:
     try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
+        io.TextIOWrapper(io.BytesIO(), name, "replace").read()
+    except (LookupError, UnicodeError):
         raise ValueError(f"{name!r} is not an encoding that Python knows") from None
     return name
 

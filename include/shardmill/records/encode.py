@@ -30,6 +30,7 @@ from shardmill.compiled import (
     kernel,
     leading_zeros,
     outlined,
+    prefetch,
     shift_right,
     store8,
     store32,
@@ -49,6 +50,7 @@ from shardmill.records.features import (
     LIST,
     LIST_TAGS,
     QUICK,
+    SCALAR,
     SHAPE,
     TEMPLATE,
     TEXT,
@@ -63,6 +65,7 @@ _NAN = 0x7FF8000000000000
 _LIST_TAGS = np.array(LIST_TAGS)
 _SHORT_VALUE = 127 - TEMPLATE  # up to this, every size in an entry with a template takes one byte
 _OVERSHOOT = 2 * TEMPLATE
+_AHEAD = 3
 
 
 def record_sizes(features: Features, rows: Rows) -> NDArray[np.int64]:
@@ -246,6 +249,14 @@ def _put_feature(
     return at
 
 
+@inline
+def _first_text_column(table: IntGrid) -> int:
+    for feature in table:
+        if feature[ELEMENT] == TEXT and feature[SHAPE] == SCALAR:
+            return int(feature[COLUMN])
+    return -1
+
+
 @kernel
 def _encode(
     values: IntGrid,
@@ -261,8 +272,15 @@ def _encode(
     out: OutBytes,
 ) -> int:
     """Returns where the last record ends, or -1 at a record that is not of its measured size."""
-    start = 0
-    for row in order:
+    start, width, text_column = 0, values.shape[1], _first_text_column(table)
+    for position, row in enumerate(order):
+        if position + 2 * _AHEAD < len(order):  # shuffled rows come from all over memory
+            far, near = order[position + 2 * _AHEAD], order[position + _AHEAD]
+            prefetch(values, 8 * width * far, 8 * width)
+            prefetch(present, width * far, width)
+            prefetch(sizes, 8 * far, 1)
+            if text_column >= 0:
+                prefetch(text, values[near, text_column] >> SLICE_BITS, sizes[near] - 16 * (width - 1))
         cells, here, size = values[row], present[row], sizes[row] - HEAD - TAIL
         at = _open_example(out, start + HEAD, size)
         for f in range(len(table)):

@@ -19,9 +19,10 @@ def matching(pattern: str, destination: str | None) -> list[Entry]:
     store = store_for(pattern)
     if pattern.count("/") > 2 * pattern.startswith("gs://") and (entry := store.stat(pattern)):
         return [entry]
-    prefix = _GLOB.split(pattern)[0] if _GLOB.search(pattern) else f"{pattern}/"
+    is_glob = _GLOB.search(pattern) and not any(store.list(f"{pattern}/"))
+    prefix = _GLOB.split(pattern)[0] if is_glob else f"{pattern}/"
     root = prefix.rpartition("/")[0] + "/"
-    wanted = pattern[len(root) :].split("/") if _GLOB.search(pattern) else ["**"]
+    wanted = pattern[len(root) :].split("/") if is_glob else ["**"]
     return [
         entry
         for entry in store.list(prefix)

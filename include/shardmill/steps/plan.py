@@ -1,6 +1,6 @@
 """Plan: pin the sources, settle their dialects, guess their types, and cut them into units."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,18 +8,17 @@ from shardmill import __version__
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.errors import DataError, SchemaError, SpecError
+from shardmill.errors import DataError
 from shardmill.formats.build import Plan, Recipe, Refusal, fingerprint
 from shardmill.formats.manifest import Manifest
-from shardmill.formats.sources import SourceFile
 from shardmill.formats.spec import Spec
 from shardmill.stats.gates import check_gates
+from shardmill.steps.admission import admit
+from shardmill.steps.compatibility import check_serves
 from shardmill.steps.dealing import deal, store_parts, worker_count
-from shardmill.steps.schema import REBUILD, Schema, published_columns
-from shardmill.steps.sense import Changes, Request, changes, destination
-from shardmill.steps.shaping import Names
-from shardmill.steps.survey import Samples, Survey, typed
-from shardmill.storage import overlapped, store_for
+from shardmill.steps.schema import Schema, published_columns
+from shardmill.steps.sense import Request, changes, destination
+from shardmill.steps.survey import Survey, typed
 
 
 @dataclass(frozen=True)
@@ -62,104 +61,48 @@ def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | N
     """Reads only samples, and writes nothing."""
     found = changes(spec, request, published)
     schema = Schema(spec, published if published and published.rows and not request.rebuild else None)
-    if not found and not _reader_settings_changed(schema):
+    binding = schema.published
+    if not found and (not binding or fingerprint(binding.spec) == fingerprint(spec.recorded())):
         return None
-    surveys, reasons = _survey_all(found, schema)
-    stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
-    available = list(dict.fromkeys(name for survey in surveys for name in survey.table.available))
-    recipe = _first_recipe(schema, surveys, stored, available)
+    surveys, refused = admit(found.new, schema)
+    recipe = _first_recipe(schema, surveys)
+    # With no new source, a spec must still suit the shards; and a new `default` makes a new version.
+    if not found and binding and published_columns(recipe) == binding.columns:
+        return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
-    recorded = spec.recorded()
     required = (
         found.new if spec.mode == "replace" else published.sources if published and request.rebuild else ()
     )
     planned = Plan(
         release=__version__,
-        spec=recorded,
+        spec=spec.recorded(),
         base=published.version if published else 0,
         rebuild=request.rebuild,
         recipe=recipe,
         cuts=cuts,
         workers=worker_count(cuts, request.runner or spec.runner, request.workers),
         max_rejects=spec.bad_rows.absolute,
-        published_columns=tuple(column.name for column in schema.published.columns)
-        if schema.published
-        else (),
+        published_columns=tuple(column.name for column in binding.columns) if binding else (),
         required=tuple(file.uri for file in required),
         dropped=tuple(source.key for source in found.gone),
-        refused=tuple(Refusal.of(file, recorded, reason) for file, reason in reasons),
+        refused=tuple(refused),
         notes=tuple(note for survey in surveys for note in survey.notes),
     )
     return Draft(planned, surveys)
 
 
-def _reader_settings_changed(schema: Schema) -> bool:
-    """With no new source, a spec must still suit the shards; and a new `default` makes a new version."""
-    published = schema.published
-    if not published or fingerprint(published.spec) == fingerprint(schema.spec.recorded()):
-        return False
-    recipe = schema.recipe((), ())
-    schema.check_serves(recipe)
-    for setting in ("select", "drop", "rename", "path_columns"):
-        if getattr(schema.spec, setting) != getattr(schema.published_spec, setting):
-            raise SpecError(f"{setting} changed, which the published shards cannot serve. {REBUILD}")
-    return published_columns(recipe) != published.columns
-
-
-def _survey_all(found: Changes, schema: Schema) -> tuple[list[Survey], list[tuple[SourceFile, str]]]:
-    def survey(file: SourceFile) -> Survey | str:
-        try:
-            return Samples(file, schema).survey()
-        except DataError as error:
-            return str(error)
-
-    at_once = min(4, store_for(found.new[0].uri).parallel_requests) if found.new else 1
-    results = list(zip(found.new, overlapped(survey, found.new, at_once), strict=True))
-    reasons = [(file, result) for file, result in results if isinstance(result, str)]
-    surveys = [result for _, result in results if isinstance(result, Survey)]
-    expected = _expected_columns(schema, surveys)
-    accepted = []
-    for one in surveys:
-        try:
-            if one.table.names:
-                schema.check_columns(one.stored, expected, one.table.available)
-            accepted.append(one)
-        except SchemaError as error:
-            reasons.append((one.table.file, f"{one.table.file.uri}: {error}"))
-    return accepted, reasons
-
-
-def _expected_columns(schema: Schema, surveys: Sequence[Survey]) -> Sequence[str]:
-    """The published ones; at first, those that most sources have."""
-    if schema.published:
-        return [column.name for column in schema.published.columns]
-    tables = [survey for survey in surveys if survey.table.names]
-    votes = Counter(frozenset(survey.stored) for survey in tables)
-    chosen = max(tables, key=lambda survey: votes[frozenset(survey.stored)], default=None)
-    if chosen:
-        Names(
-            list(dict.fromkeys(n for one in tables for n in one.table.available)), schema.spec
-        ).check_all_used()
-        if not chosen.stored:
-            raise SpecError("select and drop leave no column.")
-    return chosen.stored if chosen else ()
-
-
-def _first_recipe(
-    schema: Schema, surveys: Sequence[Survey], stored: list[str], available: list[str]
-) -> Recipe:
-    spec, published = schema.spec, schema.published
-    if not stored and not published:
+def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
+    spec = schema.spec
+    stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
+    if not stored and not schema.published:
         return Schema(Spec(output=spec.output, statistics=spec.statistics), None).recipe((), ())
-    if published and available and fingerprint(published.spec) != fingerprint(spec.recorded()):
-        Names(list(dict.fromkeys((*available, *(c.name for c in published.columns)))), spec).check_all_used()
     seen: dict[str, int] = defaultdict(int)
     for survey in surveys:
         for name, kind in survey.kinds.items():
             seen[name] |= kind
-    untyped = schema.recipe(stored, available)
+    untyped = schema.recipe(stored, [name for survey in surveys for name in survey.table.available])
     recipe = typed(untyped, [seen[field.column.name] for field in untyped.fields])
-    schema.check_serves(recipe)
+    check_serves(schema, recipe)
     check_gates(spec.gates, published_columns(recipe), spec.statistics)
     return recipe

@@ -112,6 +112,7 @@ class _Commit:
                 ),
                 kept.source_columns,
             ),
+            rolled_back=False,
             excluded=tuple(one for one in kept.excluded if (one.uri, one.generation) not in taken),
         )
         return self._gated(manifest, previous, kept, new)

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from shardmill.catalog.specs import parse_spec
 from shardmill.csv.reasons import a_type, quoted
 from shardmill.csv.transforms import needs_text
-from shardmill.errors import SchemaError, SpecError
+from shardmill.errors import SpecError
 from shardmill.formats.build import Field, Recipe
 from shardmill.formats.columns import (
     NUMBER_TYPES,
@@ -24,8 +23,6 @@ from shardmill.formats.manifest import Manifest
 from shardmill.formats.spec import Spec
 from shardmill.formats.splits import Period, Splitting
 from shardmill.steps.shaping import Names
-
-REBUILD = "Convert with --rebuild to make a new version from all sources."
 
 
 class Schema:
@@ -62,61 +59,6 @@ class Schema:
             statistics=spec.statistics,
             record_limit=spec.limits.record_size,
         )
-
-    def check_columns(self, stored: Sequence[str], expected: Sequence[str], available: Sequence[str]) -> None:
-        """Refuse a source whose columns are not the dataset's. The message goes on from its name."""
-        own, wanted, allow = set(stored), set(expected), self.spec.allow
-        new = [] if allow.new_columns else [name for name in stored if name not in wanted]
-        absent = [] if allow.absent_columns else [name for name in expected if name not in own]
-        keys = Names(available, self.spec)
-        if lacking := [key for key in self.spec.split_by if not keys.pick([key]) and key not in wanted]:
-            raise SchemaError(f"it has no column {_some(lacking)}, which split_by needs.")
-        if new or absent:
-            faults = [f"has the new column {_some(new)}"] * bool(new) + [
-                f"lacks the column {_some(absent)}"
-            ] * bool(absent)
-            settings = ["allow.new_columns"] * bool(new) + ["allow.absent_columns"] * bool(absent)
-            raise SchemaError(
-                f"it {' and '.join(faults)}. Set {' and '.join(settings)} to take it with missing values. "
-                f"If select, drop or rename changed: {REBUILD}"
-            )
-
-    def check_serves(self, recipe: Recipe) -> None:
-        """Refuse a spec under which new shards would not be like the published ones."""
-        if not (published := self.published):
-            return
-        before = Names(list(self._columns), self.published_spec).rules(self.published_spec.columns)
-        changes: dict[str, tuple[Any, Any]] = {
-            "output.layout": (published.layout, recipe.output.layout),
-            "output.compression": (published.compression, recipe.output.compression),
-            "vectors": (published.vectors, recipe.vectors),
-            "splits": (published.splitting.splits, recipe.splitting.splits),
-            "split_by": (published.splitting.key, recipe.splitting.key),
-            "sample": (self.published_spec.sample, recipe.sample),
-        }
-        for field in recipe.fields:
-            column = self._columns.get(field.column.name)
-            if column and column.bound:
-                old, new, setting = (
-                    before.get(column.name, ColumnSpec()),
-                    field.rule,
-                    f"columns.{column.name}",
-                )
-                grown = (
-                    isinstance(old.labels, dict)
-                    and isinstance(new.labels, dict)
-                    and old.labels.items() <= new.labels.items()
-                )
-                changes[f"{setting}.type"] = (column.type, field.column.type)
-                changes[f"{setting}.length"] = (column.length, field.column.length)
-                changes[f"{setting}.labels"] = (old.labels, old.labels if grown else new.labels)
-                changes[f"{setting}.scale and offset"] = ((old.scale, old.offset), (new.scale, new.offset))
-        for setting, (old_value, new_value) in changes.items():
-            if old_value != new_value:
-                raise SpecError(
-                    f"{setting} changed from {str(old_value)[:80]} to {str(new_value)[:80]}, "
-                    f"which the published shards cannot serve. {REBUILD}"
-                )
 
     def _field(self, name: str, rule: ColumnSpec, implied: ColumnType | None, *, stored: bool) -> Field:
         declared, published = rule.declared_type, self._columns.get(name)
@@ -191,7 +133,3 @@ def _default(field: Field) -> Scalar | None:
         raise SpecError(
             f"columns.{field.column.name}.default: {quoted(str(default))} is not {a_type(type_)}."
         ) from None
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(map(quoted, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")

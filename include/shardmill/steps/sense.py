@@ -1,5 +1,6 @@
 """Sense: compare the listing with the newest version. The listing is the truth."""
 
+import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -80,8 +81,9 @@ def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes
     if spec.mode == "replace":
         ready = ready if len(ready) == len(unseen) else []
         # An empty listing changes nothing, and a rollback holds until there is a new upload.
-        if ready or (listed and not unseen and not held_back):
-            present = {entry.uri for entry in listed}
+        present = {entry.uri for entry in listed}
+        remaining = any(source.uri in present for source in sources)
+        if ready or (remaining and not unseen and not (published and published.rolled_back)):
             gone = tuple(source for source in sources if source.uri not in present)
     unfinished = tuple(sorted(entry.uri for entry in set(unseen) - set(complete)))
     found = Changes(tuple(map(_pinned, ready)), gone, held_back, unfinished)
@@ -116,6 +118,11 @@ def _listed(spec: Spec, request: Request) -> list[Entry]:
         entries = matching(absolute(pattern), spec.destination and absolute(spec.destination))
         if request.named and not entries:
             raise UsageError(f"There is no file at {pattern}.")
+        for entry in entries:
+            if re.search("[\ud800-\udfff]", entry.uri):
+                raise DataError(
+                    f"The name of {entry.uri!a} is not UTF-8, so a manifest cannot hold it. Rename it."
+                )
         listed.update((entry.uri, entry) for entry in entries)
     return list(listed.values())
 
@@ -145,7 +152,8 @@ def _with_published(found: Changes, sources: tuple[Source, ...], request: Reques
         names = "".join(f"\n  {source.uri}" for source in missing)
         raise DataError(
             f"A rebuild needs every source, and these are gone or have changed:{names}\n"
-            "Name a changed one to take it as it is now, or leave them out with --drop-missing."
+            "Name a changed one to take it as it is now (with --retake if it was rolled back), "
+            "or leave them out with --drop-missing."
         )
     if missing and not (intact or found.new):
         raise DataError("Every source is gone, so a rebuild would leave no rows.")

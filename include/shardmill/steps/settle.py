@@ -7,8 +7,9 @@ import numpy as np
 
 from shardmill.catalog.builds import Build
 from shardmill.catalog.specs import parse_spec
+from shardmill.csv import kinds
 from shardmill.errors import DataError, ProofError
-from shardmill.formats.build import Cut, Part, Plan, Recipe, Refusal, Starts
+from shardmill.formats.build import Cut, Field, Part, Plan, Recipe, Refusal, Starts
 from shardmill.formats.receipts import Correction, Findings, Settlement
 from shardmill.steps.chain import Chain, packed
 from shardmill.steps.dealing import deal, store_parts
@@ -81,14 +82,30 @@ def _corrected(cut: Cut, source: Reported, correction: Correction) -> _Source:
 
 def _judge_all(plan: Plan, sources: Iterator[_Source]) -> tuple[dict[str, _Source], list[Refusal]]:
     budget, accepted, refused = parse_spec(plan.spec).bad_rows, {}, []
+    fields = plan.recipe.fields
     for source in sources:
         file = source.chain.table.file
         try:
-            judge(source.chain, source.findings, plan.recipe.fields, budget, whole=True)
+            judge(source.chain, source.findings, fields, budget, whole=True)
             accepted[file.id] = source
+            fields = _with_date_orders(fields, source.findings)
         except DataError as error:
             refused.append(Refusal.of(file, plan.spec, str(error)))
     return accepted, refused
+
+
+def _with_date_orders(fields: tuple[Field, ...], findings: Findings) -> tuple[Field, ...]:
+    """The first source to show a published timestamp's order binds the ones after it."""
+    return (
+        tuple(
+            field.but(column=kinds.settled(field, seen))
+            if field.binding == "published" and seen & kinds.DATES
+            else field
+            for field, seen in zip(fields, findings.kinds, strict=True)
+        )
+        if findings.kinds
+        else fields
+    )
 
 
 def _without_orphans(recipe: Recipe, plan: Plan, accepted: dict[str, _Source]) -> Recipe:

@@ -66,24 +66,16 @@ class Names:
                 rules[name] = rules[name].but(**stated) if name in rules else columns[key]
         return rules
 
-    def check_all_used(self) -> None:
-        """A selector that fits nothing is a typing mistake, and ignoring it would change the data."""
-        spec = self._spec
-        vectors = {f"vectors.{name}": members for name, members in spec.vectors.items()}
-        uses = {
-            "select": spec.select or (),
-            "drop": spec.drop,
-            "columns": spec.columns,
-            "rename": spec.rename,
-        }
-        for setting, selectors in {**uses, "split_by": spec.split_by, **vectors}.items():
-            for selector in selectors:
-                if not self._matching(selector):
-                    shown = ", ".join(map(quoted, self.all[:12])) + ", …" * (len(self.all) > 12)
-                    hint = suggestion(str(selector), list(self.all)) or f" The columns are {shown}."
-                    raise SpecError(
-                        f"{setting} names {quoted(str(selector))}, but there is no such column.{hint}"
-                    )
+    def check_all_used(self, published: Spec | None) -> None:
+        """A new selector that fits nothing is a typing mistake, and ignoring it would change the data."""
+        accepted = set(_selectors(published)) if published else set()
+        for setting, selector in _selectors(self._spec):
+            if (setting, selector) not in accepted and not self._matching(selector):
+                shown = ", ".join(map(quoted, self.all[:12])) + ", …" * (len(self.all) > 12)
+                hint = suggestion(str(selector), list(self.all)) or f" The columns are {shown}."
+                raise SpecError(
+                    f"{setting} names {quoted(str(selector))}, but there is no such column.{hint}"
+                )
 
     def _exact(self, name: str) -> str | None:
         return next((one for one in (name, self._spec.rename.get(name)) if one in self._set), None)
@@ -94,3 +86,14 @@ class Names:
         if isinstance(selector, int):
             return [self.all[selector - (selector > 0)]] if 0 < abs(selector) <= len(self.all) else []
         return glob_filter(self.all, selector) if re.search(r"[*?\[]", selector) else []
+
+
+def _selectors(spec: Spec) -> list[tuple[str, Selector]]:
+    uses: dict[str, Iterable[Selector]] = {
+        "select": spec.select or (),
+        "drop": spec.drop,
+        "columns": spec.columns,
+    }
+    uses |= {"rename": spec.rename, "split_by": spec.split_by}
+    uses |= {f"vectors.{name}": members for name, members in spec.vectors.items()}
+    return [(setting, selector) for setting, selectors in uses.items() for selector in selectors]

@@ -72,10 +72,10 @@ class Survey:
 class Samples:
     """The head of a source, whose start is certain, and some records from all over the rest."""
 
-    def __init__(self, file: SourceFile, schema: Schema) -> None:
+    def __init__(self, file: SourceFile, schema: Schema, precedent: Precedent | None = None) -> None:
         self._schema, spec = schema, schema.spec
         try:
-            self._probe = probe(file, spec.csv, spec.limits, _precedent(schema))
+            self._probe = probe(file, spec.csv, spec.limits, precedent or _precedent(schema))
             self.table = shaped(self._probe.table, spec)
         except DataError as error:
             raise DataError(f"{file.uri}: {error}") from None
@@ -188,4 +188,5 @@ def _precedent(schema: Schema) -> Precedent:
     dialect = next(source.dialect for source in reversed(published.sources) if source.rows)
     has_floats = any(column.type.startswith("float") for column in published.columns)
     names = (*(column.name for column in published.columns), *schema.spec.rename)
-    return Precedent(dialect, names, dialect.decimal if has_floats else None)
+    evident = has_floats or (dialect.decimal, dialect.thousands) != (".", "")
+    return Precedent(dialect, names, dialect if evident else None)

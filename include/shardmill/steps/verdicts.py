@@ -9,7 +9,7 @@ from shardmill.formats.build import Field
 from shardmill.formats.receipts import Example, Findings
 from shardmill.formats.spec import BadRows
 from shardmill.steps.chain import Chain
-from shardmill.steps.schema import REBUILD
+from shardmill.steps.compatibility import REBUILD
 
 
 def judge(chain: Chain, findings: Findings, fields: Sequence[Field], budget: BadRows, *, whole: bool) -> None:
@@ -94,6 +94,10 @@ def remarks(chain: Chain, findings: Findings, fields: Sequence[Field]) -> Iterat
                 f"{numbers + others:,} values are not, so the column is text. Add it to csv.missing, "
                 f"or declare columns.{name}.type to make them bad rows."
             )
+        elif numbers and not others and not seen & (kinds.CODE | kinds.PAST_2_53):
+            yield f"{uri}, column {quoted(name)}: its numbers are text, because another file's cells are."
+        elif values and not values & ~kinds.DATES:
+            yield f"{uri}, column {quoted(name)}: its dates stay text unless columns.{name}.format is set."
         elif numbers and not others and (reason := seen & kinds.CODE or seen & kinds.PAST_2_53):
             yield (
                 f"{_cell(chain, findings, index, reason, name)} would not survive as a number, "
