@@ -181,7 +181,7 @@ def _read_other(text: Bytes, start: int, end: int, stopped: int, day_first: bool
 
 @inline
 def _may_be_marker(text: Bytes, start: int, end: int, rule: Ints) -> bool:
-    return rule[_LENGTHS] >> (end - start & 31) & rule[_INITIALS] >> (load8(text, start) >> 1 & 62) & 1 != 0
+    return bool(rule[_LENGTHS] >> (end - start & 31) & rule[_INITIALS] >> (load8(text, start) >> 1 & 62) & 1)
 
 
 @kernel

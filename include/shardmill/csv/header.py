@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
+from shardmill.csv.head import Head
 from shardmill.csv.number_style import cell_kinds
 from shardmill.csv.scanner import BREAKS, FAULT, LINE, TOO_MANY_CELLS, WIDTH
 from shardmill.csv.signs import Signs, Stack
-from shardmill.csv.sniff import Head
 from shardmill.errors import DataError
 from shardmill.formats.sources import Dialect
 from shardmill.table.rows import LENGTH_MASK, text_at

@@ -5,32 +5,18 @@ library's sniffer gives one answer and cannot say that a second is just as plaus
 """
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.csv.head import Head
 from shardmill.csv.reasons import quoted
-from shardmill.csv.scanner import FAULT, QUOTES, WIDTH, Block, Scanner, Syntax
+from shardmill.csv.scanner import FAULT, QUOTES, WIDTH, Block
 from shardmill.errors import DataError
 from shardmill.formats.sources import Dialect
 from shardmill.formats.spec import CsvSpec, KiB
 from shardmill.table.rows import text_at
 
 DELIMITERS = ",;\t|"
-
-
-@dataclass(frozen=True)
-class Head:
-    """The start of a source's text."""
-
-    data: bytes
-    final: bool
-
-    def scan(self, dialect: Dialect, width: int = 0, most: int = 20_000, start: int = 0) -> Block:
-        return Scanner(self.data, Syntax.of(dialect, width), final=self.final, start=start).next(most=most)
-
-    def first(self, size: int) -> "Head":
-        return Head(self.data[:size], self.final and size >= len(self.data))
 
 
 def usual_width(block: Block) -> tuple[int, int]:

@@ -38,12 +38,21 @@ def _mix(key: int) -> int:
 
 
 @inline
+def _absorb(key: int, word: int) -> int:
+    key = (key ^ word) * _ODD
+    return key ^ shift_right(key, 29)
+
+
+@inline
 def _hash(cell: int, text: Bytes) -> int:
     at, left = cell >> SLICE_BITS, cell & LENGTH_MASK
     key = left * _OTHER_ODD
+    while left > 32:  # two chains, so that one multiplication need not wait for the last
+        first = _absorb(_absorb(key, load64(text, at)), load64(text, at + 8))
+        key = first + _absorb(_absorb(left, load64(text, at + 16)), load64(text, at + 24))
+        at, left = at + 32, left - 32
     while left > 8:
-        key = (key ^ load64(text, at)) * _ODD
-        key ^= shift_right(key, 29)
+        key = _absorb(key, load64(text, at))
         at, left = at + 8, left - 8
     if left and at + 8 <= len(text):
         return _mix(key) ^ load64(text, at) & shift_right(-1, 64 - 8 * left)

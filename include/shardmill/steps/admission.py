@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from shardmill.csv.probe import Precedent
+from shardmill.csv.preamble import Precedent
 from shardmill.errors import DataError, SchemaError, SpecError
 from shardmill.formats.build import Refusal
 from shardmill.formats.sources import SourceFile

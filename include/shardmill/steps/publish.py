@@ -7,15 +7,15 @@ from typing import Any
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import Build, all_builds
 from shardmill.catalog.specs import parse_spec
-from shardmill.errors import ConflictError, GateError, ProofError
-from shardmill.formats.build import Refusal, fingerprint
-from shardmill.formats.gates import GateResult
-from shardmill.formats.manifest import AirflowRun, Manifest, Source
+from shardmill.errors import GateError, ProofError
+from shardmill.formats.build import Refusal
+from shardmill.formats.manifest import AirflowRun, Manifest, Shard, Source
 from shardmill.formats.receipts import Proven, Settlement
 from shardmill.formats.statistics import Statistics
 from shardmill.stats.gates import evaluate
 from shardmill.steps.editing import merged_statistics, store_statistics, without_sources
 from shardmill.steps.plan import refusal_error
+from shardmill.steps.rebase import rebased
 from shardmill.steps.schema import published_columns
 from shardmill.steps.settle import SETTLEMENT
 from shardmill.steps.validate import PROOF
@@ -51,9 +51,8 @@ def publish(build: Build, *, approve: bool = False, run: AirflowRun | None = Non
     build.renew("publish", "done")
     if build.plan.spec.get("gates"):
         _release_superseded(build)
-    return Outcome(
-        manifest, folder / versions.version_path(manifest.version) if manifest else None, settlement.refused
-    )
+    uri = folder / versions.version_path(manifest.version) if manifest else None
+    return Outcome(manifest, uri, settlement.refused)
 
 
 class _Commit:
@@ -75,69 +74,37 @@ class _Commit:
         """The version that an earlier run of this build committed."""
 
     def on_top_of(self, previous: Manifest | None) -> Manifest | None:
-        new, stamp = (
-            self._proven.sources,
-            versions.stamp(previous, "rebuild" if self._plan.rebuild else "convert"),
-        )
+        new: Sequence[Source] = self._proven.sources
         if previous and previous.version != self._plan.base:
-            if earlier := versions.made_by(self._build.folder, self._build.id, self._plan.base, previous):
-                self.earlier = earlier
+            self.earlier = versions.made_by(self._build.folder, self._build.id, self._plan.base, previous)
+            if self.earlier:
                 return None
-            new = self._rebased(previous)
+            new = rebased(self._build, self._shape, new, previous)
             if not new and self._proven.sources:
                 return None
-        kept = (
-            self._kept(previous, new) if previous else Manifest(**stamp, **self._shape, sources=(), shards=())
-        )
+        stamp = versions.stamp(previous, "rebuild" if self._plan.rebuild else "convert")
+        empty = Manifest(**stamp, **self._shape, sources=(), shards=())
+        kept = self._kept(previous, new) if previous else empty
+        return self._gated(self._extended(kept.but(**stamp, **self._shape), new), previous, kept, new)
+
+    def _extended(self, kept: Manifest, new: Sequence[Source]) -> Manifest:
         keys, taken = {source.key for source in new}, {(source.uri, source.generation) for source in new}
-        notes = (*self._settlement.notes, *_duplicates(kept.sources, new))
-        manifest = kept.but(
-            **stamp
-            | self._shape
-            | {"build": self._build.id, "airflow_run": self._run, "notes": _abridged(notes)},
-            sources=(*kept.sources, *(source.but(added_in=stamp["version"]) for source in new)),
-            shards=(
-                *kept.shards,
-                *(shard for shard in self._proven.shards if keys.issuperset(shard.sources)),
-            ),
-            samples=(
-                *kept.samples,
-                *(shard for shard in self._proven.samples if keys.issuperset(shard.sources)),
-            ),
-            source_columns=next(
-                (
-                    c.table.names
-                    for c in reversed(self._plan.cuts)
-                    if c.table.names and c.table.file.id in keys
-                ),
-                kept.source_columns,
-            ),
+        tables = [cut.table for cut in self._plan.cuts if cut.table.names and cut.table.file.id in keys]
+
+        def own(shards: Sequence[Shard]) -> tuple[Shard, ...]:
+            return tuple(shard for shard in shards if keys.issuperset(shard.sources))
+
+        return kept.but(
+            build=self._build.id,
+            airflow_run=self._run,
+            notes=_abridged((*self._settlement.notes, *_duplicates(kept.sources, new))),
+            sources=kept.sources + tuple(source.but(added_in=kept.version) for source in new),
+            shards=kept.shards + own(self._proven.shards),
+            samples=kept.samples + own(self._proven.samples),
+            source_columns=tables[-1].names if tables else kept.source_columns,
             rolled_back=False,
             excluded=tuple(one for one in kept.excluded if (one.uri, one.generation) not in taken),
         )
-        return self._gated(manifest, previous, kept, new)
-
-    def _rebased(self, winner: Manifest) -> tuple[Source, ...]:
-        """The sources that are still to be added. Raises if the winner changed what the plan relied on."""
-        base = versions.find(self._build.folder, self._plan.base)
-        before = {source.key for source in base.sources} if base else set()
-        fresh = {source.uri: source.key for source in winner.sources if source.key not in before}
-        excluded = {(e.uri, e.generation) for e in set(winner.excluded) - set(base.excluded if base else ())}
-        ours = self._proven.sources
-        whole = self._plan.rebuild or self._spec.mode == "replace"
-        conflicts = {
-            "the columns or the spec": _comparable(dict(winner))
-            not in (_comparable(self._shape), base and _comparable(dict(base))),
-            "the sources": whole and {source.key for source in winner.sources} != before,
-            "another generation of a source": any(
-                fresh.get(source.uri, source.key) != source.key for source in ours
-            ),
-            "the excluded files": any((source.uri, source.generation) in excluded for source in ours),
-        }
-        for what, changed in conflicts.items():
-            if changed:
-                raise ConflictError(f"Version {winner.version} changed {what} during this build. Run again.")
-        return tuple(source for source in ours if source.uri not in fresh)
 
     def _kept(self, previous: Manifest, new: Sequence[Source]) -> Manifest:
         if self._plan.rebuild:
@@ -154,7 +121,7 @@ class _Commit:
         folder = self._build.folder
         uploads = merged_statistics(folder, new)
         published = previous and previous.statistics and folder.read_document(previous.statistics, Statistics)
-        results: tuple[GateResult, ...] = evaluate(
+        results = evaluate(
             self._spec.gates,
             columns=manifest.columns,
             rows=manifest.rows,
@@ -164,23 +131,10 @@ class _Commit:
         )
         blocking = [result.message for result in results if result.blocks]
         if blocking and not self._approve:
-            raise GateError(
-                "\n".join(
-                    [
-                        *blocking,
-                        f"Nothing was published. To publish it all the same: shardmill approve {folder.uri}",
-                    ]
-                )
-            )
+            advice = f"Nothing was published. To publish it all the same: shardmill approve {folder.uri}"
+            raise GateError("\n".join([*blocking, advice]))
         statistics = store_statistics(self._build, kept, uploads) if self._spec.statistics else None
         return manifest.but(gates=results, approved=bool(blocking), statistics=statistics)
-
-
-def _comparable(fields: dict[str, Any]) -> list[Any]:
-    return [
-        fingerprint(fields["spec"]),
-        *(fields[name] for name in ("layout", "compression", "columns", "vectors", "splitting")),
-    ]
 
 
 def _duplicates(kept: Sequence[Source], new: Sequence[Source]) -> Iterator[str]:

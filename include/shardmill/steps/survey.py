@@ -10,7 +10,8 @@ import numpy as np
 from shardmill.csv import hints, kinds
 from shardmill.csv.feed import PIECE
 from shardmill.csv.findings import Witness, watched_kinds
-from shardmill.csv.probe import Precedent, probe
+from shardmill.csv.preamble import Precedent
+from shardmill.csv.probe import probe
 from shardmill.csv.reader import Parsed, RowReader
 from shardmill.csv.reasons import quoted
 from shardmill.errors import DataError

@@ -1,0 +1,111 @@
+"""The start of a source's text, and the check that it is text at all."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from shardmill.csv import feed
+from shardmill.csv.encodings import can_be_cut, is_utf8
+from shardmill.csv.scanner import Block, Scanner, Syntax
+from shardmill.errors import DataError
+from shardmill.formats.sources import Dialect, SourceFile
+from shardmill.formats.spec import KiB, MiB
+
+_SIZE = 2 * MiB
+_GZIP = b"\x1f\x8b"
+_NOT_CSV = {
+    rb"PK\x03\x04.*?(?:\[Content_Types\]|xl/)|\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"PK\x03\x04|PK\x05\x06": "a zip archive",
+    rb"PAR1[\x00-\x1f]": "a Parquet file",
+    rb"ARROW1\0": "an Arrow file",
+    rb"BZh\d1AY&SY": "compressed with bzip2",
+    rb"\xfd7zXZ": "compressed with xz",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+    _GZIP: "compressed with gzip twice",
+    rb".{257}ustar[\0 ].{0,300}\0": "a tar archive",
+    rb"%PDF-": "a PDF document",
+    rb"(?i)\s*<(?:!doctype html|html|\?xml)": "an HTML or XML page",
+}
+
+
+@dataclass(frozen=True)
+class Head:
+    data: bytes
+    final: bool
+    """Whether it is all of the text."""
+
+    def scan(self, dialect: Dialect, width: int = 0, most: int = 20_000, start: int = 0) -> Block:
+        return Scanner(self.data, Syntax.of(dialect, width), final=self.final, start=start).next(most=most)
+
+    def first(self, size: int) -> "Head":
+        return Head(self.data[:size], self.final and size >= len(self.data))
+
+    def after(self, size: int) -> "Head":
+        return Head(self.data[size:], self.final)
+
+
+class Opened(NamedTuple):
+    head: Head
+    stream: Literal["gzip", "encoding"] | None
+    footer: bytes
+    """A stream's is left out as it is read, and is not known here."""
+
+
+def open_source(file: SourceFile, dialect: Dialect, record_limit: int) -> Opened:
+    first = feed.read(file, 0, _SIZE)
+    gzipped = first.startswith(_GZIP)
+    if not gzipped:
+        _refuse_other_formats(first)
+    if gzipped or not can_be_cut(dialect.encoding):
+        text = feed.Stream(file, gzipped=gzipped, encoding=dialect.encoding).unpacked()
+        head = _grown(Head(b"", False), feed.between(text, 0, dialect.skip_footer), dialect, record_limit)
+        _refuse_other_formats(head.data)
+        opened = Opened(head, "gzip" if gzipped else "encoding", b"")
+    else:
+        footer = _footer(file, dialect.skip_footer)
+        end = file.bytes - len(footer)
+        head = Head(first[:end], end <= len(first))
+        opened = Opened(
+            _grown(head, feed.pieces(file, len(first), 0, end), dialect, record_limit), None, footer
+        )
+    _refuse_other_encodings(opened.head.data, dialect.encoding)
+    return opened
+
+
+def _footer(file: SourceFile, lines: int) -> bytes:
+    tail = feed.read(file, max(file.bytes - feed.FOOTER_ROOM, 0), file.bytes) if lines else b""
+    return tail[feed.footer_start(tail, lines) :]
+
+
+def _grown(head: Head, rest: Iterator[bytes], dialect: Dialect, record_limit: int) -> Head:
+    """Until it holds a few records, or more than the longest that is allowed."""
+    most = record_limit + _SIZE
+    while not head.final and len(head.data) < most and (len(head.data) < _SIZE or _too_few(head, dialect)):
+        parts, size = [head.data], len(head.data)
+        wanted = min(max(_SIZE, 4 * size), most)
+        while size < wanted and (piece := next(rest, None)) is not None:
+            parts.append(piece)
+            size += len(piece)
+        head = Head(b"".join(parts), size < wanted)
+    return head
+
+
+def _too_few(head: Head, dialect: Dialect) -> bool:
+    by_line, lines = dialect.but(delimiter="\0", quote="", comment=""), dialect.skip_rows + 3
+    return len(head.scan(by_line, most=lines).records) < lines or not len(head.scan(dialect, most=1).records)
+
+
+def _refuse_other_formats(data: bytes) -> None:
+    for pattern, kind in _NOT_CSV.items():
+        if re.match(pattern, data[: 8 * KiB], re.DOTALL):
+            raise DataError(f"it is {kind}, not CSV. Upload CSV, plain or gzipped.")
+
+
+def _refuse_other_encodings(data: bytes, encoding: str) -> None:
+    start = data[:200]
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or 4 * start.count(0) > len(start):
+        raise DataError(f"it is not {encoding} text. If it is UTF-16, set csv.encoding: utf-16.")
+    if start.startswith(codecs.BOM_UTF8) and can_be_cut(encoding) and not is_utf8(encoding):
+        raise DataError(f"it starts with UTF-8's byte order mark, but csv.encoding is {encoding}.")

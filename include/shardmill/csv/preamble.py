@@ -1,0 +1,150 @@
+"""All that comes before the first row: a byte order mark, titles and the header."""
+
+import codecs
+import re
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from shardmill.csv.encodings import scanned_encoding
+from shardmill.csv.head import Head
+from shardmill.csv.header import Top, unique_names
+from shardmill.csv.reasons import QUOTE_ADVICE, quoted
+from shardmill.csv.scanner import FAULT, LINE, START, WIDTH, Block
+from shardmill.csv.sniff import sniff_syntax, usual_width
+from shardmill.errors import DataError
+from shardmill.formats.sources import Dialect
+from shardmill.formats.spec import CsvSpec, Limits
+from shardmill.table.rows import LENGTH_MASK, text_at
+
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
+_SEPARATOR_LINE = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)')  # Excel's
+_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """What a dataset's earlier sources settle, where this one could be read two ways."""
+
+    dialect: Dialect | None = None
+    names: tuple[str, ...] = ()
+    numbers: Dialect | None = None
+    """One whose decimal mark and thousands separator rest on evidence."""
+
+
+class Preamble:
+    """Reads down from the top of a source, settling its dialect on the way."""
+
+    def __init__(
+        self, head: Head, spec: CsvSpec, dialect: Dialect, limits: Limits, precedent: Precedent
+    ) -> None:
+        self._rest, self._spec, self._limits, self._precedent = head, spec, limits, precedent
+        self.dialect = dialect
+        self.size = self.lines = 0
+        self.titles: list[str] = []
+        self.header = ""
+        self.names: tuple[str, ...] = ()
+        """Empty if the source holds no record at all."""
+        self._skip_stated_lines()
+        self.dialect = sniff_syntax(self._rest, self._spec, self.dialect, precedent.dialect)
+        if len(self._rest.scan(self.dialect, most=1).records):
+            self._skip_titles()
+            self._read_names()
+            self._check_width(len(self.names))
+        elif not head.final:
+            raise DataError(
+                f"its first record is longer than limits.record_size ({limits.record_size:,} bytes). "
+                + QUOTE_ADVICE
+            )
+
+    def _advance(self, size: int, lines: int) -> None:
+        self._rest, self.size, self.lines = self._rest.after(size), self.size + size, self.lines + lines
+
+    def _skip_lines(self, count: int) -> bytes:
+        skipped = b"".join(line[0] for line in islice(_LINE.finditer(self._rest.data), count))
+        self._advance(len(skipped), count)
+        self.dialect = self.dialect.but(skip_rows=self.lines)
+        return skipped
+
+    def _skip_stated_lines(self) -> None:
+        if self._rest.data.startswith(codecs.BOM_UTF8):
+            self._advance(len(codecs.BOM_UTF8), 0)
+        stated = _SEPARATOR_LINE.match(self._rest.data)
+        if stated and self._spec.skip_rows is None:
+            self._spec = self._spec.but(delimiter=self._spec.delimiter or stated[1].decode())
+            self.dialect = self.dialect.but(delimiter=self._spec.delimiter)
+            self._skip_lines(1)
+        else:
+            self._skip_lines(self._spec.skip_rows or 0)
+
+    def _skip_titles(self) -> None:
+        """A delimiter that only a few rows of a one-column file hold is dropped here too."""
+        spec, block = self._spec, self._rest.scan(self.dialect)
+        width, count = usual_width(block)
+        self._check_width(width)
+        stated = spec.skip_rows is not None or spec.header is False
+        titles = Top(self._rest, self.dialect, width).titles() if count and not stated else 0
+        if titles is None and 2 * count >= len(block.records) and None in (spec.delimiter, spec.header):
+            raise DataError(
+                f"its first line has one cell and later lines have {width}. It could be a title (set "
+                f"csv.skip_rows), or the name of the only column (set csv.delimiter to a character that "
+                f"is not {quoted(self.dialect.delimiter)})."
+            )
+        if titles:
+            text = self._skip_lines(titles).decode(scanned_encoding(spec.encoding), "backslashreplace")
+            self.titles = list(filter(str.strip, text.splitlines()))
+        elif block.records[0, WIDTH] == 1:
+            self.dialect = self.dialect.but(delimiter=spec.delimiter or ",")
+
+    def _read_names(self) -> None:
+        given, records = self._spec.names, self._rest.scan(self.dialect, most=_ROWS).records
+        start, line, width = records[0, [START, LINE, WIDTH]].tolist()
+        self.dialect = self.dialect.but(header=self._has_header(self._rest.after(start), width))
+        if not self.dialect.header:
+            widths = np.bincount(records[:, WIDTH])
+            width = len(widths) - 1 if self.dialect.pad_short_rows else int(np.argmax(widths))
+            self.names = unique_names(given or [""] * width)
+            return
+        block = self._rest.scan(self.dialect, width, most=1, start=start)
+        self.header, cells = _decoded(block, self.dialect.encoding)
+        self._advance(block.stop, line + block.lines)
+        below = self._rest.scan(self.dialect.but(pad_short_rows=False), width + 1, _ROWS)
+        cells = _with_trailing_delimiter(cells, below)
+        if given and len(given) != len(cells):
+            raise DataError(f"it has {len(cells)} columns, but csv.names has {len(given)}.")
+        self.names = unique_names(given or cells)
+
+    def _has_header(self, head: Head, width: int) -> bool:
+        spec, precedent = self._spec, self._precedent
+        if spec.header is not None:
+            return spec.header
+        expected = precedent.dialect.header if precedent.dialect else False if spec.names else None
+        return Top(head, self.dialect, width).has_header((*precedent.names, *(spec.names or ())), expected)
+
+    def _check_width(self, width: int) -> None:
+        if width > self._limits.columns:
+            raise DataError(f"it has {width:,} columns. To allow that, raise limits.columns.")
+
+
+def _decoded(header: Block, encoding: str) -> tuple[str, list[str]]:
+    """The header's whole text, and its cells."""
+    if header.records[0, FAULT]:
+        raise DataError(f"its header has a quote out of place. {QUOTE_ADVICE}")
+    scanned = scanned_encoding(encoding)
+    try:
+        cells = [text_at(header.text, cell).decode(scanned).strip() for cell in header.cells[0].tolist()]
+        return header.raw(0).decode(scanned), cells
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"its header is not {encoding} (byte 0x{error.object[error.start]:02X}). "
+            "Set csv.encoding to the file's encoding, such as cp1252 or latin-1."
+        ) from None
+
+
+def _with_trailing_delimiter(cells: list[str], below: Block) -> list[str]:
+    """Some programs end every row with a delimiter but not the header, or the other way round."""
+    widths = set(below.records[:, WIDTH].tolist())
+    if widths == {len(cells) + 1} and len(below.records) > 1 and not (below.cells[:, -1] & LENGTH_MASK).any():
+        return [*cells, ""]
+    return cells[:-1] if widths == {len(cells) - 1} and not cells[-1] else cells

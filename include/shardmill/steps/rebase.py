@@ -1,0 +1,36 @@
+"""Whether a build can still be published after another version got in first."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from shardmill.catalog import versions
+from shardmill.catalog.builds import Build
+from shardmill.errors import ConflictError
+from shardmill.formats.build import fingerprint
+from shardmill.formats.manifest import Manifest, Source
+
+_SHAPE = ("layout", "compression", "columns", "vectors", "splitting")
+
+
+def rebased(build: Build, shape: Mapping[str, Any], ours: Sequence[Source], winner: Manifest) -> list[Source]:
+    """The sources that are still to be added. `shape` has the manifest fields that the build would set."""
+    plan, base = build.plan, versions.find(build.folder, build.plan.base)
+    before = {source.key for source in base.sources} if base else set()
+    fresh = {source.uri: source.key for source in winner.sources if source.key not in before}
+    excluded = {(e.uri, e.generation) for e in set(winner.excluded) - set(base.excluded if base else ())}
+    agreeable = [_comparable(shape), base and _comparable(dict(base))]
+    takes_all = plan.rebuild or plan.spec.get("mode") == "replace"
+    conflicts = {
+        "the columns or the spec": _comparable(dict(winner)) not in agreeable,
+        "the sources": takes_all and {source.key for source in winner.sources} != before,
+        "one of its files": any(fresh.get(source.uri, source.key) != source.key for source in ours),
+        "the excluded files": any((source.uri, source.generation) in excluded for source in ours),
+    }
+    for what, changed in conflicts.items():
+        if changed:
+            raise ConflictError(f"Version {winner.version} changed {what} during this build. Run again.")
+    return [source for source in ours if source.uri not in fresh]
+
+
+def _comparable(fields: Mapping[str, Any]) -> list[Any]:
+    return [fingerprint(fields["spec"]), *(fields[name] for name in _SHAPE)]
