@@ -4,9 +4,10 @@ UV_VERSION := 0.13.15
 # PyTorch is only for tests, and comes through pip so that a configured CPU build is preferred.
 TORCH := torch==2.13.0
 
-.PHONY: setup tools demo up lint test test-cloud bench requirements
+.PHONY: setup tools demo up lint test test-cloud test-install bench requirements
 
 setup: .venv/.installed
+	@$(BIN)/python -m compileall -q include
 	@$(BIN)/shardmill compile
 
 .venv/.installed: requirements.txt pyproject.toml
@@ -38,6 +39,9 @@ test: lint tools
 
 test-cloud: tools
 	$(BIN)/pytest --numprocesses 2 -m cloud
+
+test-install: setup
+	tests/install.sh
 
 bench: setup
 	$(BIN)/python -m benchmarks

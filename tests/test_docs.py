@@ -1,0 +1,51 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.datasets import Converted
+from tests.support.docs import snippets
+from tests.support.machine import ROOT
+
+
+def test_the_tutorial_and_the_readme_do_what_they_say(tmp_path, monkeypatch, capsys):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    script = "".join(snippets("tutorial.md", "sh"))
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert all(
+        text in done.stdout for text in ("converting would stop", '"line": 7', "exit status 65", "--retake")
+    )
+    assert "1,630" in done.stderr.replace("1630", "1,630")
+    rows = sorted(Converted.at(tmp_path / "datasets/trips").rows(), key=lambda row: row["day"])
+    assert rows[-1] == {
+        "day": "2026-03-02T00:00:00Z",
+        "postcode": "04109",
+        "km": 3.9,
+        "fare": 14.5,
+        "payment": "cash",
+    }
+
+    monkeypatch.chdir(tmp_path)
+    exec(*snippets("tutorial.md"), {})
+    assert "Trained on 5 rows of version 4." in capsys.readouterr().out
+    readme = {}
+    exec(*snippets("../README.md"), readme)
+    assert [len(label) for _, label in readme["batches"]] == [5]
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = []
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for file, anchor in re.findall(
+            r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())
+        ):
+            target = page.parent / file if file else page
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor and target.exists() else []
+            anchors = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+            if not target.exists() or (anchor and anchor not in anchors):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []

@@ -1,0 +1,81 @@
+"""Datasets that a release stored must open, whole, in every later one. Never write these files again."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+import shardmill
+from shardmill.catalog.specs import parse_spec
+from shardmill.steps import pipeline
+from shardmill.steps.sense import Request
+from shardmill.steps.verify import verify
+from tests.support.datasets import Converted, upload
+
+GOLDEN = Path(__file__).parent / "golden/format-1"
+NAMES = ["rows", "rows-gzip", "blocks", "csv"]
+FIRST = [
+    {
+        "id": 1,
+        "a": 0.5,
+        "b": 2.0,
+        "big": 16777217.25,
+        "ok": True,
+        "at": "2026-01-31T09:30:00Z",
+        "text": 'é, "q"\nz',
+        "ints": [1, -2],
+        "floats": [0.25],
+        "doubles": [0.1],
+        "words": ["x", "y, z"],
+    },
+    {"id": 2, **dict.fromkeys(["a", "b", "big", "ok", "at", "text", "ints", "floats", "doubles", "words"])},
+    {
+        "id": 2**63 - 1,
+        "a": -1.5,
+        "b": None,
+        "big": 0.1,
+        "ok": False,
+        "at": "1969-12-31T00:00:00Z",
+        "text": "007",
+        "ints": [],
+        "floats": [1.0, 2.0],
+        "doubles": [],
+        "words": [],
+    },
+]
+LATER = {**FIRST[1], "id": 4, "extra": 7}
+
+
+def by_id(rows):
+    return sorted(rows, key=lambda row: row["id"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_version_gives_its_rows(name):
+    """Version 2 adds a file with a new column, and version 3 compacts."""
+    everything = by_id([*({**row, "extra": None} for row in FIRST), LATER])
+    for version, rows in ((1, FIRST), ("first", FIRST), (2, everything), (3, everything)):
+        dataset = Converted.at(GOLDEN / name, version)
+        verify(dataset.folder, deep=True, version=version)
+        assert by_id(dataset.rows()) == rows
+        assert [reject[1:] for reject in dataset.rejects()] == [
+            (dataset.manifest.sources[0].bytes - 7, 6, "too few cells (1, not 11)", "broken")
+        ]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_training_reads_it(name):
+    data = shardmill.load(GOLDEN / name)
+    for batches in (data.batches, lambda **options: data.tf_dataset(**options).as_numpy_iterator()):
+        (batch,) = batches(columns=["id", "a", "extra"])
+        found = sorted(zip(*(batch[column].tolist() for column in ("id", "a", "extra")), strict=True))
+        assert found == [(1, 0.5, 0), (2, 0, 0), (4, 0, 7), (2**63 - 1, -1.5, 0)]
+    assert [batch["id"].tolist() for batch in data.batches(sources=["later.csv"])] == [[4]]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_takes_another_upload(tmp_path, name):
+    copy = Converted.at(shutil.copytree(GOLDEN / name, tmp_path / "dataset"))
+    spec = parse_spec({**copy.manifest.spec, "destination": copy.uri})
+    manifest = pipeline.run(spec, Request(named=(str(upload(tmp_path, "id,a\n5,1\n")),))).manifest
+    assert (manifest.version, manifest.rows, bool(manifest.statistics)) == (4, 5, True)
