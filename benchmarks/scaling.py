@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,12 @@ def converting(source: Path, scratch: Path, *options, runs: int = 1) -> Usage:
         return command("convert", source, "--to", scratch / "out", *options)
 
     return min(once() for _ in range(runs))
+
+
+def side_by_side(source: Path, scratch: Path) -> float:
+    """Wall seconds for two conversions that share nothing but the machine."""
+    with ThreadPoolExecutor(2) as pool:
+        return max(pool.map(lambda name: converting(source, scratch / name, "--workers", 1).wall, "ab"))
 
 
 def cpu_seconds(source: Path, scratch: Path, **settings) -> float:
@@ -112,4 +119,4 @@ def run(scratch: Path) -> dict:
         {"what": what, "value": round(value, 2), "at_most": most, "met": value <= most}
         for what, (value, most) in at_most.items()
     ]
-    return {"targets": targets}
+    return {"targets": targets, "side_by_side": round(2 * one_large.wall / side_by_side(large, scratch), 2)}
