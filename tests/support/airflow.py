@@ -9,11 +9,14 @@ Without `with`, nothing is started, and `dags_test` runs one DAG in one process.
 """
 
 import json
+import secrets
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
+
+from cryptography.fernet import Fernet
 
 from examples.local_airflow import LocalAirflow
 
@@ -33,7 +36,12 @@ class Airflow(LocalAirflow):
     _empty_database: ClassVar[Path | None] = None
 
     def __init__(self, home, *, env=None, **folders_and_users):
-        super().__init__(Path(home), env={**QUICK, **(env or {})}, **folders_and_users)
+        # A home that starts from a copied database has no airflow.cfg from which to share secrets.
+        shared = {
+            f"AIRFLOW__{name}": secrets.token_hex(32) for name in ("API_AUTH__JWT_SECRET", "API__SECRET_KEY")
+        }
+        shared["AIRFLOW__CORE__FERNET_KEY"] = Fernet.generate_key().decode()
+        super().__init__(Path(home), env={**QUICK, **shared, **(env or {})}, **folders_and_users)
         self._migrated = False
 
     def migrate(self):
@@ -45,7 +53,6 @@ class Airflow(LocalAirflow):
             super().migrate()
         elif empty and empty.exists():
             shutil.copy(empty, database)
-            self.command("version")  # writes airflow.cfg, so that the components share its secrets
         else:
             super().migrate()
             Airflow._empty_database = shutil.copy(database, self.home / "empty.db")
