@@ -230,7 +230,7 @@ def test_gzip_that_is_cut_short_after_its_head_publishes_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["", "\n\n", "\ufeff", "a,b\n", gzip.compress(b""), gzip.compress(b"a,b")]
+    "content", ["", "\n\n", "\ufeff", "a,b\n", gzip.compress(b"", mtime=0), gzip.compress(b"a,b", mtime=0)]
 )
 def test_a_file_with_no_rows_says_so_and_binds_nothing(tmp_path, content):
     empty = in_order(tmp_path, content)

@@ -9,7 +9,6 @@ Without `with`, nothing is started, and `dags_test` runs one DAG in one process.
 """
 
 import json
-import secrets
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,12 +35,7 @@ class Airflow(LocalAirflow):
     _empty_database: ClassVar[Path | None] = None
 
     def __init__(self, home, *, env=None, **folders_and_users):
-        # A home that starts from a copied database has no airflow.cfg from which to share secrets.
-        shared = {
-            f"AIRFLOW__{name}": secrets.token_hex(32) for name in ("API_AUTH__JWT_SECRET", "API__SECRET_KEY")
-        }
-        shared["AIRFLOW__CORE__FERNET_KEY"] = Fernet.generate_key().decode()
-        super().__init__(Path(home), env={**QUICK, **shared, **(env or {})}, **folders_and_users)
+        super().__init__(Path(home), env={**QUICK, **(env or {})}, **folders_and_users)
         self._migrated = False
 
     def migrate(self):
@@ -53,6 +47,9 @@ class Airflow(LocalAirflow):
             super().migrate()
         elif empty and empty.exists():
             shutil.copy(empty, database)
+            # Migrating is also what writes the airflow.cfg from which the components share their secrets.
+            for name in ("API_AUTH__JWT_SECRET", "API__SECRET_KEY", "CORE__FERNET_KEY"):
+                self.env[f"AIRFLOW__{name}"] = Fernet.generate_key().decode()
         else:
             super().migrate()
             Airflow._empty_database = shutil.copy(database, self.home / "empty.db")
