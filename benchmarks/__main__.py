@@ -39,5 +39,8 @@ if __name__ == "__main__":
             (folder / f"{one}.json").write_text(
                 json.dumps(process.submit(measure, one, folder).result(), indent=1)
             )
-    if all((folder / f"{one}.json").exists() for one in NAMES):
-        page.write({one: json.loads((folder / f"{one}.json").read_text()) for one in NAMES})
+    stored = {one: folder / f"{one}.json" for one in NAMES}
+    if all(stored[one].exists() for one in ("converting", "scaling", "scale")):
+        page.write(
+            {one: json.loads(path.read_text()) if path.exists() else None for one, path in stored.items()}
+        )

@@ -11,7 +11,7 @@ from benchmarks import inputs, peers
 TFX_BSL = ["tfx-bsl==1.21.0", "tensorflow==2.21.*"]
 PEER, DEFAULTS, PLAIN = "pyarrow with tfx-bsl", "shardmill, defaults", "shardmill, no shuffling or statistics"
 # Megabytes of input, and runs. Slow contenders have no fixed cost to speak of, and get less to do.
-EFFORT = {"TensorFlow's tutorial loop": (5, 1), PEER: (100, 3)}
+EFFORT = {"TensorFlow's tutorial loop": (5, 1), PEER: (100, 2)}
 
 
 def tfx_python(scratch: Path) -> Path:
@@ -40,7 +40,8 @@ def rates(name: str, scratch: Path, megabytes: int, runs: int) -> dict[str, floa
 
 
 def run(scratch: Path) -> dict:
-    found = {name: rates(name, scratch, *EFFORT.get(name, (200, 5))) for name in peers.CONTENDERS}
+    found = {name: rates(name, scratch, *EFFORT.get(name, (1000, 2))) for name in peers.CONTENDERS}
+    small = {f"{name}, on 200 MB": rates(name, scratch, 200, 2) for name in (DEFAULTS, PLAIN)}
     means = {name: geometric_mean(figures.values()) for name, figures in found.items()}
     goals = [
         (f"{DEFAULTS}, on {table}", rate / found[PEER][table], 3) for table, rate in found[DEFAULTS].items()
@@ -58,4 +59,4 @@ def run(scratch: Path) -> dict:
         }
         for what, ratio, least in goals
     ]
-    return {"rates": found, "targets": targets}
+    return {"rates": found, "small": small, "targets": targets}

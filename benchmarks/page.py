@@ -39,13 +39,9 @@ def chart(rates: dict[str, dict[str, float]]) -> None:
     figure.savefig(DOCS / "images/conversion.png", dpi=110)
 
 
-def write(figures: dict[str, dict]) -> None:
+def write(figures: dict[str, dict | None]) -> None:
     rates = figures["converting"]["rates"]
     chart(rates)
-    # With one CPU, a worker's transfers take their CPU time from its conversion.
-    share = (
-        figures["latency"]["bucket"]["mb_per_cpu_second"] / figures["latency"]["local"]["mb_per_cpu_second"]
-    )
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         undefined=StrictUndefined,
@@ -57,6 +53,6 @@ def write(figures: dict[str, dict]) -> None:
         machine=machine(),
         mean=lambda by_table: geometric_mean(by_table.values()),
         peer=rates[PEER],
-        cloud_rate=geometric_mean(rates[DEFAULTS].values()) * share,
+        defaults=rates[DEFAULTS],
     )
     (DOCS / "benchmarks.md").write_text(text)
