@@ -30,7 +30,6 @@ OutBytes = Annotated[NDArray[np.uint8], types.Array(types.uint8, 1, "C")]
 OutInts = Annotated[NDArray[np.int64], types.Array(types.int64, 1, "C")]
 OutIntGrid = Annotated[NDArray[np.int64], types.Array(types.int64, 2, "C")]
 OutBoolGrid = Annotated[NDArray[np.bool_], types.Array(types.boolean, 2, "C")]
-OutFloatGrid = Annotated[NDArray[np.float64], types.Array(types.float64, 2, "C")]
 OutFlagGrid = Annotated[NDArray[np.int32], types.Array(types.int32, 2, "C")]
 
 WINDOW = 64
