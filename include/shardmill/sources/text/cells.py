@@ -1,7 +1,8 @@
-"""Cells to values and kinds, for all columns in one pass."""
+"""Reading the text of cells as values and kinds."""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
@@ -28,7 +29,7 @@ from shardmill.compiled import (
 from shardmill.sources import kinds
 from shardmill.sources.text.dates import COMMA, DOT, SLASH, SPACE, read_date, read_word, word
 from shardmill.sources.text.numbers import MINUS, PLUS, is_digit, read_number
-from shardmill.sources.text.short_numbers import ROOM, read_short_number
+from shardmill.sources.text.short_numbers import parse_short_numbers
 from shardmill.table.rows import trimmed
 from shardmill.table.slices import length_of, slices, start_of
 
@@ -75,7 +76,7 @@ class _Rule(NamedTuple):
     """This bit set and the next rule out almost every cell before any marker is compared with it."""
     marker_initials: int
     takes_short_cut: int
-    """Whether no marker looks like a number, so that `read_short_number` cannot mistake one."""
+    """Whether no marker looks like a number, so that `parse_short_numbers` cannot mistake one."""
 
 
 _RULE = np.dtype([(name, np.int64) for name in _Rule._fields], align=True)
@@ -129,6 +130,11 @@ class CellParser:
             for rule in rules
         ]
         self._rules = np.array(records, _RULE)
+        alike: defaultdict[_Rule, list[int]] = defaultdict(list)
+        for column, record in enumerate(records):
+            alike[record._replace(position=min(record.position, 0))].append(column)
+        self._groups = [(rule, self._rules["position"][own], np.array(own)) for rule, own in alike.items()]
+        """The columns whose rules differ only in position: such a rule, their positions and their numbers."""
 
     def parse(self, text: Bytes, cells: IntGrid) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
         """Give the cells' values, as `Rows` holds them, and their kinds.
@@ -137,9 +143,17 @@ class CellParser:
         """
         shape = (len(cells), len(self._rules))
         values, found = np.empty(shape, np.int64), np.empty(shape, np.int32)
-        unread = np.empty(len(cells), np.int64)
-        count = _parse_short(text, cells, self._rules, values, found, unread)
-        if _parse(text, cells, unread[:count], self._rules, self._marker_text, self._markers, values, found):
+        for rule, positions, columns in self._groups:  # the short cuts leave kind 0 for what they pass over
+            group = (text, cells, positions, columns, values, found)
+            if rule.position < 0:
+                values[:, columns], found[:, columns] = 0, kinds.MISSING
+            elif rule.target == AS_PLAIN_TEXT:
+                _parse_plain_texts(*group, rule.marker_lengths, rule.marker_initials)
+            elif rule.target != AS_FLAG and rule.takes_short_cut:
+                parse_short_numbers(*group, rule.decimal, rule.target == AS_FLOAT, rule.target == AS_TEXT)
+            else:
+                found[:, columns] = 0
+        if _parse(text, cells, self._rules, self._marker_text, self._markers, values, found):
             self._finish_long_floats(text, cells, values, found)
         return values, found
 
@@ -232,61 +246,52 @@ def _read_other(text: Bytes, start: int, end: int, stopped: int, day_first: bool
 
 
 @inline
-def _may_be_marker(text: Bytes, start: int, end: int, rule: _Rule) -> bool:
-    """Tell whether some marker may have this cell's length, and some marker its first byte."""
-    by_length = rule.marker_lengths >> _length_bit(end - start)
-    by_initial = rule.marker_initials >> _initial_bit(load8(text, start))
-    return bool(by_length & by_initial & 1)
+def _may_be_marker(size: int, first: int, lengths: int, initials: int) -> bool:
+    """Tell whether some marker may have a cell's size, and some marker its first byte."""
+    return bool((lengths >> _length_bit(size)) & (initials >> _initial_bit(first)) & 1)
 
 
 @kernel
-def _parse_short(
-    text: Bytes, cells: IntGrid, rules: _Rules, values: OutIntGrid, found: OutFlagGrid, unread: OutInts
-) -> int:
-    """Read the empty cells, plain text and short numbers, and leave kind 0 for all other cells.
-
-    It lists the rows that have such cells in `unread`, and returns how many those are.
-    """
-    count = 0
+def _parse_plain_texts(
+    text: Bytes,
+    cells: IntGrid,
+    positions: Ints,
+    columns: Ints,
+    values: OutIntGrid,
+    found: OutFlagGrid,
+    lengths: int,
+    initials: int,
+) -> None:
+    """Take the cells of some columns as they are, unless they have space around them or may be markers."""
     for row in range(len(cells)):
-        own_cells, own_values, own_kinds, passed = cells[row], values[row], found[row], False
-        for column in range(len(rules)):
-            rule: _Rule = rules[column]
-            position, target, kind = rule.position, rule.target, 0
-            cell = own_cells[np.uint64(position)] if position >= 0 else 0
-            start = start_of(cell)
-            end = start + length_of(cell)
-            if start + ROOM > len(text):
-                pass
-            elif target == AS_PLAIN_TEXT:
-                bare = (load8(text, start) > SPACE) & (load8(text, end - (start < end)) > SPACE)
-                plain = bare & (start < end) & (not _may_be_marker(text, start, end, rule))
-                kind = kinds.TEXT * plain | kinds.MISSING * (start == end)
-            elif target != AS_FLAG and rule.takes_short_cut:
-                kind, integer, real = read_short_number(text, start, end, rule.decimal)
-                cell = float_bits(real) if target == AS_FLOAT else integer if target == AS_INTEGER else cell
+        own_cells, own_values, own_kinds = cells[row], values[row], found[row]
+        for i in range(len(columns)):
+            cell, column = own_cells[np.uint64(positions[i])], np.uint64(columns[i])
+            start, size, kind = start_of(cell), length_of(cell), 0
+            if start < len(text):
+                first, last = load8(text, start), load8(text, start + size - (size > 0))
+                plain = (min(first, last) > SPACE) & (not _may_be_marker(size, first, lengths, initials))
+                kind = kinds.TEXT * plain if size else kinds.MISSING
             own_values[column], own_kinds[column] = cell, kind
-            passed |= kind == 0
-        unread[count] = row
-        count += passed
-    return count
 
 
 @kernel
 def _parse(
     text: Bytes,
     cells: IntGrid,
-    unread: Ints,
     rules: _Rules,
     marker_text: Bytes,
     markers: Ints,
     values: OutIntGrid,
     found: OutFlagGrid,
 ) -> bool:
-    """Read in full the cells that `_parse_short` left, and return whether any float is only approximate."""
+    """Read in full the cells that the short cuts left, and return whether any float is only approximate."""
     floats = 0
-    for row in unread:
+    for row in range(len(cells)):
+        own_kinds, unread = found[row], False
         for column in range(len(rules)):
+            unread |= own_kinds[column] == 0
+        for column in range(len(rules) if unread else 0):
             if found[row, column]:
                 continue
             rule: _Rule = rules[column]
@@ -296,7 +301,7 @@ def _parse(
             kind, integer, real = 0, 0, 0.0
             if start == end:
                 kind = kinds.MARKER | kinds.BLANK if length_of(cell) else kinds.MISSING
-            elif _may_be_marker(text, start, end, rule):
+            elif _may_be_marker(end - start, load8(text, start), rule.marker_lengths, rule.marker_initials):
                 first, last = rule.first_marker, rule.markers_end
                 m = _marker_at(text, start, end, marker_text, markers, first, last)
                 if m < last:

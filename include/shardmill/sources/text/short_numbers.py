@@ -1,56 +1,158 @@
-"""The commonest cells, read eight bytes at a time and almost without branches.
+"""The commonest numbers, read from two words of eight bytes and with no branch.
 
 This is only a short cut: whatever it passes over, `cells` reads in full, and a test holds the two equal.
+With no branch and no table in it, the compiler turns the loop over cells into vector instructions.
 """
 
 import numpy as np
 
-from shardmill.compiled import Bytes, inline, leading_zeros, load8, load64, trailing_zeros
+from shardmill.compiled import (
+    Bytes,
+    IntGrid,
+    Ints,
+    OutFlagGrid,
+    OutIntGrid,
+    float_bits,
+    inline,
+    kernel,
+    leading_zeros,
+    load64,
+    trailing_zeros,
+)
 from shardmill.sources import kinds
-from shardmill.sources.text.numbers import EIGHT_DIGITS, MINUS, ZERO
+from shardmill.sources.text.numbers import EIGHT_DIGITS, MINUS
+from shardmill.table.slices import length_of, start_of
 
-ROOM = 24
-"""The bytes from a cell's start that `read_short_number` may look at."""
-_POWERS = 10 ** np.arange(9)
+_LONGEST = 16  # bytes, with the sign and the decimal mark
+_CELLS_AT_ONCE = 256  # few enough to stay in the fastest cache
+_SCRATCH_LINES = 5
 _U = np.uint64
 _ZEROS = _U(0x3030303030303030)  # XORed with these, a digit becomes its value
 _PAST_NINE = _U(0x7676767676767676)  # added to a byte above 9, this sets its top bit
 _TOP_BITS = _U(0x8080808080808080)
 _EVEN_BYTES, _EVEN_PAIRS = _U(0x00FF00FF00FF00FF), _U(0x0000FFFF0000FFFF)
+_BYTE, _ALL_BYTES = _U(0xFF), _U(2**64 - 1)
+
+
+def parse_short_numbers(
+    text: Bytes,
+    cells: IntGrid,
+    positions: Ints,
+    columns: Ints,
+    values: OutIntGrid,
+    found: OutFlagGrid,
+    decimal: int,
+    as_float: bool,
+    as_text: bool,
+) -> None:
+    """Read the cells at some positions into as many columns. Kind 0 is left for all but empty or short ones.
+
+    A value is an integer, unless it is asked for as the bits of a float or as the cell's own text.
+    """
+    scratch = np.empty((_SCRATCH_LINES, max(_CELLS_AT_ONCE, len(columns))), np.int64)
+    _parse(text, cells, positions, columns, values, found, decimal, as_float, as_text, scratch)
 
 
 @inline
-def _digits(text: Bytes, at: int, end: int) -> tuple[int, int, int]:
-    """Read up to eight digits: their value, their number, and the digits as bytes with the last on top.
+def _not_digits(word: np.uint64) -> np.uint64:
+    """Set the top bit of the first byte that is above 9, and of none before it."""
+    return (word | (word + _PAST_NINE)) & _TOP_BITS
+
+
+@inline
+def _moved_up(word: np.uint64, count: int) -> np.uint64:
+    """Shift a word up by 0 to 8 bytes. It takes two steps, since 64 bits is no valid shift."""
+    return word << _U(4 * count) << _U(4 * count)
+
+
+@inline
+def _value(digits: np.uint64) -> np.int32:
+    """Join eight digits, of which the first is the lowest byte.
 
     Each multiplication joins neighbours:  1 2 3 4 5 6 7 8  ->  12 34 56 78  ->  1234 5678  ->  12345678.
     """
-    word = _U(load64(text, at)) ^ _ZEROS
-    others = (word | (word + _PAST_NINE)) & _TOP_BITS
-    count = min(trailing_zeros(others) >> 3, end - at)  # type: ignore[arg-type]
-    spread = word << _U(32 - 4 * count) << _U(32 - 4 * count)  # in two steps, since 64 is no valid shift
-    pairs = (spread * _U(10 << 8 | 1) >> _U(8)) & _EVEN_BYTES
+    pairs = (digits * _U(10 << 8 | 1) >> _U(8)) & _EVEN_BYTES
     fours = (pairs * _U(100 << 16 | 1) >> _U(16)) & _EVEN_PAIRS
-    return np.int64(fours * _U(10_000 << 32 | 1) >> _U(32)), count, np.int64(spread)  # type: ignore[return-value]
+    return np.int32(fours * _U(10_000 << 32 | 1) >> _U(32))
 
 
 @inline
-def read_short_number(text: Bytes, start: int, end: int, decimal: int) -> tuple[int, int, float]:
-    """Read an empty cell, or up to eight digits on each side of the mark: its kinds (else 0) and values."""
-    negative = (load8(text, start) == MINUS) & (start < end)
-    whole, digits, _ = _digits(text, start + negative, end)
-    point, sign = start + negative + digits, 1 - 2 * negative
-    padded = (digits > 1) & (load8(text, start + negative) == ZERO)
-    traits = kinds.CODE * padded | kinds.PAST_2_24 * (whole >= 2**24)
-    if point == end:
-        kind = (kinds.INTEGER | traits) * (digits > 0) | kinds.MISSING * (start == end)
-        return kind, whole * sign, float(whole) * sign
-    fraction, places, spread = _digits(text, point + 1, end)
-    plain = (
-        (load8(text, point) == decimal) & (point + 1 + places == end) & (digits > 0) & (whole < EIGHT_DIGITS)
+def _read_unsigned(first: np.uint64, second: np.uint64, size: int, decimal: int) -> tuple[int, int, float]:
+    """Read a number with no sign from the two words that start with its `size` bytes.
+
+    Gives its kinds and its values as an integer and a float. The kinds are 0 unless it has up to eight
+    digits, or up to seven before the decimal mark and eight after it.
+    """
+    low, high = first ^ _ZEROS, second ^ _ZEROS
+    digits = min(trailing_zeros(_not_digits(low)) >> 3, size)  # type: ignore[arg-type]
+    whole = _value(_moved_up(low, 8 - digits))
+    padded = (digits > 1) & (low & _BYTE == 0)
+    integer_kinds = kinds.INTEGER | kinds.CODE * padded | kinds.PAST_2_24 * (whole >= 2**24)
+
+    # The fraction is filled up with zeros to eight places, so that every number has the same divisor.
+    mark_bit, places = _U(8 * (digits & 7)), size - digits - 1
+    following = (low >> mark_bit >> _U(8)) | (high << (_U(56) - mark_bit))
+    fraction_digits = following & ~_moved_up(_ALL_BYTES, min(max(places, 0), 8))
+    fraction = _value(fraction_digits)
+    has_mark = (digits < 8) & ((first >> mark_bit) & _BYTE == _U(decimal))
+    is_float = has_mark & (places <= 8) & (_not_digits(fraction_digits) == 0) & (not padded)
+    significant = digits - (whole == 0) + 8 - (leading_zeros(fraction_digits) >> 3)  # type: ignore[arg-type]
+    precise = (significant >= 8) & ((whole > 0) | (fraction >= EIGHT_DIGITS))
+    float_kinds = kinds.FLOAT | kinds.NOT_INT64 * (fraction != 0) | kinds.PRECISE * precise
+
+    kind = integer_kinds if digits == size else float_kinds * is_float
+    # The sum is exact, so the division is the only rounding.
+    return kind * (digits > 0), int(whole), (float(whole) * 1e8 + float(fraction)) / 1e8
+
+
+@inline
+def _read(first: np.uint64, second: np.uint64, size: int, decimal: int) -> tuple[int, int, float]:
+    """Do as `_read_unsigned` does, for a cell that may be empty or have a minus sign."""
+    negative = first & _BYTE == MINUS
+    if negative:  # a zero byte, which is no digit, comes in at the end
+        first, second = (first >> _U(8)) | (second << _U(56)), second >> _U(8)
+    kind, integer, real = _read_unsigned(first, second, size - negative, decimal)
+    return kind if size else kinds.MISSING, -integer if negative else integer, -real if negative else real
+
+
+@kernel
+def _parse(
+    text: Bytes,
+    cells: IntGrid,
+    positions: Ints,
+    columns: Ints,
+    values: OutIntGrid,
+    found: OutFlagGrid,
+    decimal: int,
+    as_float: bool,
+    as_text: bool,
+    scratch: OutIntGrid,
+) -> None:
+    """Take a few rows at a time: lay their cells' bytes side by side, read those, and store the results."""
+    slices, firsts, seconds, read_values, read_kinds = (
+        scratch[0],
+        scratch[1],
+        scratch[2],
+        scratch[3],
+        scratch[4],
     )
-    mantissa = whole * _POWERS[_U(places)] + fraction
-    # The fraction's trailing zeros are the top bytes of `spread`, and are not significant.
-    precise = mantissa >= EIGHT_DIGITS * _POWERS[_U(leading_zeros(spread) >> 3)]
-    kind = kinds.FLOAT | traits | kinds.NOT_INT64 * (fraction != 0) | kinds.PRECISE * precise
-    return kind * plain, whole * sign, mantissa / _POWERS[_U(places)] * sign
+    step = len(slices) // len(columns)
+    for first_row in range(0, len(cells), step):
+        rows, at = range(first_row, min(first_row + step, len(cells))), _U(0)
+        for row in rows:
+            for position in positions:
+                slices[at] = cell = cells[_U(row), _U(position)]
+                if start_of(cell) <= len(text) - _LONGEST:
+                    firsts[at], seconds[at] = load64(text, start_of(cell)), load64(text, start_of(cell) + 8)
+                else:
+                    firsts[at] = 0  # which is no number
+                at += _U(1)
+        for i in range(at):
+            kind, integer, real = _read(_U(firsts[i]), _U(seconds[i]), length_of(slices[i]), decimal)
+            read_values[i] = slices[i] if as_text else float_bits(real) if as_float else integer
+            read_kinds[i] = kind
+        at = _U(0)
+        for row in rows:
+            for column in columns:
+                values[_U(row), _U(column)], found[_U(row), _U(column)] = read_values[at], read_kinds[at]
+                at += _U(1)
