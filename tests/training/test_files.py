@@ -3,6 +3,7 @@
 import gc
 import threading
 
+import numpy as np
 import pytest
 import tensorflow as tf
 
@@ -112,3 +113,11 @@ def test_a_pipeline_that_calls_python_outlives_a_garbage_collection(tmp_path, la
     iterator = data.tf_dataset().as_numpy_iterator()
     gc.collect()
     assert ids(iterator) == [0, 1, 2]
+
+
+def test_a_damaged_list_of_origins_gives_no_row_of_another_source(tmp_path, read):
+    data = Stored(tmp_path).add([{"id": number} for number in range(4)], ["a", "b", "a", "b"]).publish()
+    (tmp_path / data.manifest.shards[0].origins.path).write_bytes(np.array([0, 0, 0, 1], "<u4").tobytes())
+
+    with pytest.raises((FormatError, tf.errors.OpError), match=r"\.u32 is damaged"):
+        read(data, sources="a")

@@ -36,7 +36,7 @@ class Share:
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self._manifest = manifest
         self._chosen, self.unmatched = _sources(manifest, options)
-        counts = ((shard, self._wanted_rows(shard)) for shard in _shards(manifest, options.split))
+        counts = ((shard, self.wanted_rows(shard)) for shard in _shards(manifest, options.split))
         whole = [Piece(shard, 0, rows) for shard, rows in counts if rows]
         self._whole = whole
         self.total_rows = total = sum(piece.rows for piece in whole)
@@ -73,7 +73,8 @@ class Share:
         flags = [source in self.sources for source in shard.sources]
         return None if all(flags) else flags
 
-    def _wanted_rows(self, shard: Shard) -> int:
+    def wanted_rows(self, shard: Shard) -> int:
+        """Count the rows of a shard that come from wanted sources."""
         if self.wanted(shard) is None:
             return shard.rows
         return sum(rows for source, rows in shard.sources.items() if source in self.sources)

@@ -45,6 +45,7 @@ class Shards:
         wanted = [share.wanted(shard) or [] for shard in shards]
         self._mixed = any(wanted)
         self._wanted = tf.constant([bytes(flags) for flags in wanted])
+        self._wanted_rows = tf.constant([share.wanted_rows(shard) for shard in shards], tf.int64)
         self._origins = _locator(files, [shard.origins or shard for shard in shards])
 
     def read(self, piece: tuple[Tensor, ...]) -> Data:
@@ -65,10 +66,14 @@ class Shards:
 
     def _some_sources(self, shard: Tensor, start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Find which of a compacted shard's rows are wanted, and where among all its rows a piece lies."""
-        origins = tf.io.decode_raw(tf.io.read_file(self._origins(shard)), tf.int32)
+        path = self._origins(shard)
+        origins = tf.io.decode_raw(tf.io.read_file(path), tf.int32)
         kept = tf.gather(tf.io.decode_raw(self._wanted[shard], tf.uint8) > 0, origins)
         places = tf.where(kept)[:, 0]
-        return kept, places[start], places[stop - 1] + 1
+        # TensorFlow has no op for the file's checksum, so its count of rows is compared with the manifest's.
+        as_listed = tf.size(places, tf.int64) == self._wanted_rows[shard]
+        with tf.control_dependencies([tf.debugging.Assert(as_listed, [path + " is damaged."])]):
+            return kept, places[start], places[stop - 1] + 1
 
     def _span(
         self, path: Tensor, start: Tensor, stop: Tensor, kept: Tensor, chunk: Tensor, parser: Parser
