@@ -133,3 +133,19 @@ def test_the_limit_is_checked(data, tmp_path):
     for limit in ("lots", -1):
         with pytest.raises(UsageError, match="cache_limit is a number of bytes"):
             shardmill.load(data.uri, cache_dir=tmp_path, cache_limit=limit)
+
+
+def test_a_process_exits_while_tensorflow_is_fetching_a_copy(tmp_path):
+    data = Stored(tmp_path / "data").numbered(*[50] * 40).publish()
+    program = f"""
+import time
+import shardmill
+from shardmill.training.files import Files
+
+locate = Files.locate
+Files.locate = lambda *args: time.sleep(0.5) or locate(*args)
+data = shardmill.load({data.uri!r}, cache_dir={str(tmp_path / "cache")!r})
+loop = iter(data.tf_dataset(batch_size=50, epochs=1000, shuffle=False, shuffle_buffer=50))
+next(loop)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

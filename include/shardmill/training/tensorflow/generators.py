@@ -4,8 +4,6 @@
 allocation of over 128 KiB from then on, which slows the whole process. This does neither.
 """
 
-import atexit
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -16,11 +14,10 @@ import tensorflow as tf
 
 from shardmill.table.recycler import Recycler
 from shardmill.training.decoded import Array
+from shardmill.training.tensorflow.python_calls import call_python, is_exiting
 from shardmill.training.tensorflow.raw_ops import Data, Tensor
 
 Element = tuple[Any, ...]
-_QUIET_SECONDS, _MOST_SECONDS = 0.25, 10
-"""At exit: how long TensorFlow's threads must have stayed out of Python, and the longest wait for that."""
 
 
 class _Loops:
@@ -30,19 +27,6 @@ class _Loops:
         self._generate, self._numbers = generate, count()
         self._running: dict[int, Iterator[Element]] = {}
         self._ready: dict[int, Element] = {}
-        self._busy: set[int] = set()
-        self._last_call, self._closed = 0.0, False
-
-    def close(self) -> None:
-        """End every loop, and wait until prefetching has stopped calling Python.
-
-        A thread that calls Python once it is shutting down never returns. An iterator that is still
-        alive then waits for that thread, and the process never exits.
-        """
-        self._closed, deadline = True, time.monotonic() + _MOST_SECONDS
-        self._last_call = time.monotonic() if self._running else 0.0
-        while (now := time.monotonic()) < deadline and (self._busy or now < self._last_call + _QUIET_SECONDS):
-            time.sleep(_QUIET_SECONDS / 10)
 
     def begin(self) -> Array:
         """Start a loop. TensorFlow holds on to an aligned array, and so tells when the loop is dropped."""
@@ -56,12 +40,7 @@ class _Loops:
     def advance(self, token: Array) -> bool:
         """Make a loop's next element, and say whether there is one."""
         number = int(token[0])
-        self._busy.add(number)
-        try:
-            element = None if self._closed else next(self._running[number], None)
-        finally:
-            self._last_call = time.monotonic()
-            self._busy.remove(number)
+        element = None if is_exiting() else next(self._running[number], None)
         if element is not None:
             self._ready[number] = element
         return element is not None
@@ -74,30 +53,20 @@ class _Loops:
         self._ready.pop(number, None)
 
 
-_ALIVE: weakref.WeakSet[_Loops] = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    for loops in list(_ALIVE):
-        loops.close()
-
-
 def generated(
     generate: Callable[[int], Iterator[Element]], specs: tuple[Any, ...], then: Callable[..., Any]
 ) -> Data:
     """Make a dataset of `then` applied to each element. `generate` gets the number of earlier loops."""
     loops = _Loops(generate)
-    _ALIVE.add(loops)
 
     def tokens(_: Tensor) -> Data:
-        return tf.data.Dataset.from_tensors(tf.numpy_function(loops.begin, [], tf.int64)).repeat()
+        return tf.data.Dataset.from_tensors(call_python(loops.begin, [], tf.int64)).repeat()
 
     def advanced(token: Tensor) -> Tensor:
-        return tf.ensure_shape(tf.numpy_function(loops.advance, [token], tf.bool), [])
+        return tf.ensure_shape(call_python(loops.advance, [token], tf.bool), [])
 
     def element(token: Tensor) -> Any:
-        tensors = tf.numpy_function(loops.element, [token], [spec.dtype for spec in specs])
+        tensors = call_python(loops.element, [token], [spec.dtype for spec in specs])
         return then(*map(tf.ensure_shape, tf.nest.flatten(tensors), [spec.shape for spec in specs]))
 
     repeated = tf.data.Dataset.range(1).flat_map(as_written(tokens))

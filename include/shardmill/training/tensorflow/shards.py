@@ -14,6 +14,7 @@ from shardmill.training.selection import Selection
 from shardmill.training.shares import Share, ceil_div
 from shardmill.training.tensorflow.bundles import Bundle, Cells, take
 from shardmill.training.tensorflow.parsers import Parser, parser_for
+from shardmill.training.tensorflow.python_calls import call_python, is_exiting
 from shardmill.training.tensorflow.raw_ops import Data, Tensor, mapped, numbered, rebatched
 from shardmill.training.tensorflow.sparse import squeezed
 
@@ -105,12 +106,14 @@ def _locator(files: Files, stored: Sequence[File]) -> Callable[[Tensor], Tensor]
         return partial(tf.gather, tf.constant([files.locate(file) for file in stored]))
 
     def fetch(place: int) -> bytes:
+        if is_exiting():
+            return b""  # which cannot be opened, so prefetching stops
         return files.locate(stored[place]).encode()
 
     calls: list[Tensor] = []  # TensorFlow forgets `fetch` once nothing refers to the graphs that call it
 
     def path(place: Tensor) -> Tensor:
-        calls.append(tf.numpy_function(fetch, [place], tf.string))
+        calls.append(call_python(fetch, [place], tf.string))
         return tf.reshape(calls[-1], [])
 
     return path
