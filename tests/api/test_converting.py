@@ -27,11 +27,14 @@ def test_an_argument_of_the_wrong_kind_converts_and_publishes_nothing(tmp_path):
     for call in (
         lambda: shardmill.convert("", to="other"),
         lambda: shardmill.convert(source, to=data),
+        lambda: shardmill.export("dataset", to=None),
         lambda: shardmill.rollback("dataset", None),
         lambda: shardmill.gc("dataset", keep=1, grace="1h"),
     ):
         with pytest.raises(UsageError):
             call()
+    with pytest.raises(UsageError, match=r"dataset is the path or the URI .* Pass its uri"):
+        shardmill.export(data, to="other")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["dataset", "uploads"]
     assert len(shardmill.versions("dataset")) == 1
 

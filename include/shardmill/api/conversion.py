@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardmill.api.arguments import Location, size_in_bytes, source_names
+from shardmill.api.arguments import Location, folder_at, size_in_bytes, source_names
 from shardmill.api.notes import notes_on_files_left_out, notes_on_version
 from shardmill.api.results import VersionInfo, version_info
 from shardmill.catalog.approvals import blocked_build
@@ -123,7 +123,7 @@ def approve(dataset: Location, build: str | None = None) -> VersionInfo | None:
         DataError: The build's files have changed, or a later build has superseded it. Also raised, after
             publishing the others, if one of its files was refused.
     """
-    folder = Folder(dataset)
+    folder = folder_at(dataset)
     outcome = publish_blocked(folder, build, asked_at=time.time())
     published = None
     if outcome.manifest:

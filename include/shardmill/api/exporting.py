@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from shardmill.api.arguments import Location
+from shardmill.api.arguments import Location, folder_at
 from shardmill.api.results import ExportResult
-from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import resolve
 from shardmill.training.options import Names
 
@@ -43,7 +42,7 @@ def export(
     """
     from shardmill.exporting.writer import Export
 
-    folder, target = Folder(dataset), Folder(to)
+    folder, target = folder_at(dataset), folder_at(to, "to")
     manifest = resolve(folder, version)
     planned = Export(
         folder,

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable
 
-from shardmill.api.arguments import Location, source_names
+from shardmill.api.arguments import Location, folder_at, source_names
 from shardmill.api.results import VersionInfo, version_info
 from shardmill.catalog import history
-from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
 from shardmill.catalog.versions import resolve
 from shardmill.errors import UsageError
@@ -20,7 +19,7 @@ def versions(dataset: Location) -> list[VersionInfo]:
     Raises:
         UsageError: There is no version.
     """
-    folder = Folder(dataset)
+    folder = folder_at(dataset)
     resolve(folder)  # raises if this is not a dataset
     tagged = tags(folder)
     return [version_info(manifest, tagged) for manifest in history.history(folder)]
@@ -37,7 +36,7 @@ def tag(dataset: Location, name: str, version: int | str | None = None) -> Versi
     Raises:
         UsageError: The name cannot be a tag, or the version does not exist or has expired.
     """
-    folder = Folder(dataset)
+    folder = folder_at(dataset)
     return version_info(history.tag(folder, name, version), tags(folder))
 
 
@@ -51,7 +50,7 @@ def untag(dataset: Location, name: str) -> None:
     Raises:
         UsageError: There is no such tag.
     """
-    history.untag(Folder(dataset), name)
+    history.untag(folder_at(dataset), name)
 
 
 def rollback(dataset: Location, version: int | str) -> VersionInfo:
@@ -68,7 +67,7 @@ def rollback(dataset: Location, version: int | str) -> VersionInfo:
     """
     if version is None:
         raise UsageError("Name the version or the tag to roll back to.")
-    return version_info(history.rollback(Folder(dataset), version))
+    return version_info(history.rollback(folder_at(dataset), version))
 
 
 def remove(dataset: Location, source: Location | Iterable[Location]) -> VersionInfo:
@@ -86,4 +85,4 @@ def remove(dataset: Location, source: Location | Iterable[Location]) -> VersionI
     patterns = source_names(source)
     from shardmill.maintenance.remove import remove as remove_sources
 
-    return version_info(remove_sources(Folder(dataset), patterns))
+    return version_info(remove_sources(folder_at(dataset), patterns))

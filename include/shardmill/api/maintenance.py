@@ -4,9 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from shardmill.api.arguments import Location
+from shardmill.api.arguments import Location, folder_at
 from shardmill.api.results import GcResult, Repair, VersionInfo, version_info
-from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
 from shardmill.errors import FormatError, UsageError
 from shardmill.messages import count, escaped
@@ -31,7 +30,7 @@ def verify(dataset: Location, version: int | str | None = None, *, deep: bool = 
     """
     from shardmill.maintenance.verify import verify as verify_version
 
-    folder = Folder(dataset)
+    folder = folder_at(dataset)
     return version_info(verify_version(folder, deep=deep, version=version), tags(folder))
 
 
@@ -64,7 +63,7 @@ def repair_and_report(
     from shardmill.maintenance.repair import repair as repair_faults
 
     repairs, beyond_repair = [], 0
-    for fault in repair_faults(Folder(dataset), deep=deep, dry_run=dry_run, run_round=run_round):
+    for fault in repair_faults(folder_at(dataset), deep=deep, dry_run=dry_run, run_round=run_round):
         if fault.mend:
             repairs.append(Repair(fault.problem, fault.remedy))
             verdict = "Would repair" if dry_run else "Repaired"
@@ -92,7 +91,7 @@ def compact(dataset: Location) -> VersionInfo | None:
     """
     from shardmill.maintenance.compact import compact as merge_shards
 
-    manifest = merge_shards(Folder(dataset))
+    manifest = merge_shards(folder_at(dataset))
     return version_info(manifest) if manifest else None
 
 
@@ -114,5 +113,5 @@ def gc(dataset: Location, *, keep: int, grace: float | None = None, dry_run: boo
         grace = DEFAULT_GRACE
     elif not isinstance(grace, int | float) or grace < 0:
         raise UsageError(f"grace is a number of seconds, and cannot be {grace!r}.")
-    collected = collect(Folder(dataset), keep=keep, grace=grace, dry_run=dry_run)
+    collected = collect(folder_at(dataset), keep=keep, grace=grace, dry_run=dry_run)
     return GcResult(tuple(collected.expired), collected.files, collected.warning)
