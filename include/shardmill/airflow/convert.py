@@ -13,7 +13,7 @@ file: finished work is kept. For regular uploads or other options, write a spec.
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
 from airflow.sdk import DAG, AssetAlias, Param, get_current_context, task
 
@@ -25,7 +25,7 @@ from shardmill.airflow.telling import task_defaults
 from shardmill.catalog.specs import parse_spec, spec_for
 from shardmill.catalog.versions import latest
 from shardmill.documents.plans import fingerprint
-from shardmill.documents.spec import Spec
+from shardmill.documents.spec import Compression, Layout, Spec
 from shardmill.errors import UsageError
 from shardmill.messages import few, quoted
 from shardmill.steps.sense import Request, destination
@@ -97,11 +97,9 @@ def _form() -> dict[str, Param]:
             writing,
             "Layout",
             "rows: an Example per row. blocks: faster to train on. csv: text.",
-            "rows",
-            "blocks",
-            "csv",
+            *get_args(Layout),
         ),
-        "compression": _choice(writing, "Compression", "Of the shards.", "none", "gzip"),
+        "compression": _choice(writing, "Compression", "Of the shards.", *get_args(Compression)),
         "eval_share": _option(
             writing,
             "Share for eval",
