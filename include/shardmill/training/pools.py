@@ -10,6 +10,7 @@ from shardmill.shards.shard_format import READ_AT_ONCE
 from shardmill.storage import overlapped, store_for
 from shardmill.training.decoded import Decoded, emptied, joined
 from shardmill.training.epochs import Group, is_sparse
+from shardmill.training.origins import wanted_flags
 from shardmill.training.selection import Selection
 from shardmill.training.shard_reader import ShardReader
 from shardmill.training.shares import Piece, Share
@@ -78,9 +79,7 @@ class Pools:
     def _streamed(self, piece: Piece) -> Iterator[Decoded]:
         """Read a piece from its shard's start. Of a compacted shard, only wanted sources' rows count."""
         shard, start, stop = piece
-        kept = None
-        if (wanted := self._share.wanted(shard)) and shard.origins:
-            kept = np.array(wanted)[np.frombuffer(self._files.read(shard.origins), "<u4")]
+        if (kept := wanted_flags(self._files, self._share, shard)) is not None:
             start, stop = np.flatnonzero(kept)[[start, stop - 1]] + [0, 1]
         stored = self._files.stream(shard, self._files.locate(shard))
         for rows in self._reader.shards.format.read_span(shard, stored, self._columns, start, stop):

@@ -70,18 +70,13 @@ class Selection:
         return [name for pattern in listed(patterns) for name in self._matches(pattern)]
 
     def _matches(self, pattern: str) -> list[str]:
-        """Expand a pattern. A glob stands for columns only, and a name that looks like one for itself."""
-        if pattern not in self._known:
-            if names := [name for name in self._positions if fnmatchcase(name, str(pattern))]:
-                return names
-            self._find(pattern)
-        return [pattern]
+        """Expand a pattern. A name stands for itself, even if it looks like a glob."""
+        return [pattern] if pattern in self._known else columns_matching(self.manifest, pattern)
 
     def _find(self, name: str) -> Feature:
-        if name in self._known:
-            return self._known[name]
-        advice = suggestion(str(name), self._known, repr) or " `shardmill show` lists them."
-        raise UsageError(f"Version {self.manifest.version} has no column or vector {name!r}.{advice}")
+        if name not in self._known:
+            raise _unknown(self.manifest, name)
+        return self._known[name]
 
     def _overrides(self, defaults: Mapping[str, Scalar]) -> dict[int, Scalar]:
         """Check the caller's defaults, and key them by the positions of their columns."""
@@ -112,6 +107,19 @@ class Selection:
                     ShardmillWarning,
                     stacklevel=1,
                 )
+
+
+def columns_matching(manifest: Manifest, glob: str) -> list[str]:
+    """List the columns that match a glob, and raise if none does. A glob never stands for a vector."""
+    if names := [column.name for column in manifest.columns if fnmatchcase(column.name, str(glob))]:
+        return names
+    raise _unknown(manifest, glob)
+
+
+def _unknown(manifest: Manifest, name: str) -> UsageError:
+    known = [*(column.name for column in manifest.columns), *manifest.vectors]
+    advice = suggestion(str(name), known, repr) or " `shardmill show` lists them."
+    return UsageError(f"Version {manifest.version} has no column or vector {name!r}.{advice}")
 
 
 def _mask_name(name: str) -> str:

@@ -15,6 +15,7 @@ from shardmill.storage import store_for
 from shardmill.training.arrays import Arrays
 from shardmill.training.decoded import Array, Decoded, joined
 from shardmill.training.open_shards import OpenShard, OpenShards
+from shardmill.training.origins import wanted_flags
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 
@@ -46,11 +47,10 @@ class ShardReader:
 
     def places(self, shard: Shard, rows: Array) -> Array:
         """Find where some rows are in their shard. They are numbered among those of the wanted sources."""
-        if not (wanted := self._share.wanted(shard)) or not shard.origins:
-            return rows
-        if shard.path not in self._wanted_rows:  # as bits, since they are kept
-            origins = np.frombuffer(self.shards.files.read(shard.origins), "<u4")
-            self._wanted_rows[shard.path] = np.packbits(np.array(wanted)[origins])
+        if shard.path not in self._wanted_rows:
+            if (flags := wanted_flags(self.shards.files, self._share, shard)) is None:
+                return rows
+            self._wanted_rows[shard.path] = np.packbits(flags)  # as bits, since they are kept
         return np.flatnonzero(np.unpackbits(self._wanted_rows[shard.path]).view(np.bool_))[rows]
 
     def span(self, shard: Shard, start: int, stop: int) -> Decoded:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from fnmatch import fnmatchcase
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +12,6 @@ from numpy.typing import NDArray
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
-from shardmill.messages import suggestion
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.storage import overlapped, store_for
 from shardmill.table.arrow import arrow_type, with_null_gaps
@@ -22,6 +20,8 @@ from shardmill.table.rows import Rows
 from shardmill.training.choice import choose
 from shardmill.training.files import Files
 from shardmill.training.options import Names, listed, whole_number
+from shardmill.training.origins import wanted_flags
+from shardmill.training.selection import columns_matching
 from shardmill.training.shares import Piece, cut
 
 if TYPE_CHECKING:
@@ -130,9 +130,8 @@ class TableView:
 
     def _open(self, piece: Piece) -> tuple[Iterator[bytes], NDArray[np.bool_] | None]:
         """Start to read a shard. If it mixes in other sources, flag the piece's rows, up to its last."""
-        shard, wanted = piece.shard, None
-        if (flags := self._share.wanted(shard)) and shard.origins:
-            wanted = np.array(flags)[np.frombuffer(self._files.read(shard.origins), "<u4")]
+        shard = piece.shard
+        if (wanted := wanted_flags(self._files, self._share, shard)) is not None:
             wanted = wanted[: np.flatnonzero(wanted)[piece.stop - 1] + 1]
         stored = self._files.stream(shard, self._files.locate(shard))
         return chain(list(islice(stored, 1)), stored), wanted
@@ -153,13 +152,7 @@ def _places(manifest: Manifest, columns: Names | None) -> list[int]:
     def named_by(pattern: str) -> Sequence[str]:
         if pattern in places or pattern in manifest.vectors:
             return manifest.vectors.get(pattern, [pattern])
-        if names := [name for name in places if fnmatchcase(name, str(pattern))]:
-            return names
-        advice = suggestion(str(pattern), [*places, *manifest.vectors], repr)
-        raise UsageError(
-            f"Version {manifest.version} has no column or vector {pattern!r}."
-            + (advice or " `shardmill show` lists them.")
-        )
+        return columns_matching(manifest, pattern)
 
     if not (patterns := listed(columns)):
         raise UsageError("columns is empty. Leave it out to read every column.")
