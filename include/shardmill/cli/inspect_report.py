@@ -16,6 +16,7 @@ from shardmill.documents.labels import LabelTable
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, UsageError
+from shardmill.messages import clipped
 from shardmill.schema.formulas import check_names, unsuitable
 from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
@@ -30,7 +31,7 @@ _ROWS, _WIDTH = 3, 24
 
 
 def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: bool) -> None:
-    """About the first file that the sources name."""
+    """Describe the first file that the sources name, and print a spec for it or write one to `target`."""
     file = changes(spec, Request(named=sources), None).new[0]
     with _advising(file, spec):
         samples = Samples(file, Schema(spec, None))
@@ -69,8 +70,7 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
 
 
 def _brief(value: object) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= _WIDTH else text[: _WIDTH - 1] + "…"
+    return clipped(json.dumps(value, ensure_ascii=False), _WIDTH)
 
 
 def _advising(file: SourceFile, spec: Spec) -> AbstractContextManager[None]:

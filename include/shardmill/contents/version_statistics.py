@@ -40,7 +40,7 @@ def of_version(folder: Folder, manifest: Manifest) -> Statistics | None:
 def of_some(folder: Folder, manifest: Manifest, keys: Container[str], splits: Container[str]) -> Statistics:
     """Find the statistics of some sources' rows in some splits. It reads no shard of another split."""
     narrowed = manifest.but(shards=tuple(shard for shard in manifest.shards if shard.split in splits))
-    found = _of_sources(folder, narrowed, [source for source in manifest.sources if source.key in keys])
+    found = of_sources(folder, narrowed, [source for source in manifest.sources if source.key in keys])
     return found.only(splits)
 
 
@@ -48,12 +48,34 @@ def of_uploads(build: Build, manifest: Manifest, new: Sequence[Source]) -> Stati
     """Merge the statistics of the sources that a build adds. `manifest` is the version to be."""
     if not build.plan.recipe.statistics and any(source.rows for source in new):
         return None
-    return _of_sources(build.folder, manifest, new, _pools(build))
+    return of_sources(build.folder, manifest, new, _pools(build))
 
 
-def of_sources(folder: Folder, manifest: Manifest, sources: Sequence[Source]) -> Statistics:
-    """Find the statistics of some of a version's sources. Those with no file are read from their shards."""
-    return _of_sources(folder, manifest, sources)
+def of_sources(
+    folder: Folder, manifest: Manifest, sources: Sequence[Source], pools: Sequence[PooledStatistics] = ()
+) -> Statistics:
+    """Find the statistics of some of a version's sources.
+
+    It merges the files that cover some of these sources and no others, and reads the shards of the rest.
+    """
+    keys = {source.key for source in sources}
+    own = [
+        PooledStatistics(sources=(source.key,), file=source.statistics)
+        for source in sources
+        if source.statistics
+    ]
+    usable = [*own, *(pool for pool in pools if keys.issuperset(pool.sources))]
+    at_once = min(FILES_AT_ONCE, folder.store.parallel_requests)
+    found = overlapped(lambda pool: source_statistics.read(folder, pool.file), usable, at_once)
+    merger = Merger()
+    for pool, statistics in zip(usable, found, strict=True):
+        if statistics:
+            merger.add(statistics)
+            keys.difference_update(pool.sources)
+    if shards := [shard for shard in manifest.shards if keys and not keys.isdisjoint(shard.sources)]:
+        for statistics in of_shards(folder, ShardFormat.of(manifest), manifest.columns, shards, keys):
+            merger.add(statistics)
+    return merger.result()
 
 
 def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: Statistics | None) -> Manifest:
@@ -79,7 +101,7 @@ def after_removal(holder: Build, manifest: Manifest) -> Manifest:
     all_have_files = all(source.statistics for source in manifest.sources if source.rows)
     if not manifest.statistics and not (all_have_files and manifest.spec.get("statistics", True)):
         return manifest
-    return _storing(holder, manifest, _of_sources(holder.folder, manifest, manifest.sources))
+    return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
 
 
 def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manifest:
@@ -100,42 +122,18 @@ def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manif
         share = sum(shard.bytes * shard.sources[source.key] / shard.rows for shard in shards)
         if not worth_keeping(source.statistics.bytes, share):
             return bare
-        data = _of_sources(holder.folder, manifest.but(shards=tuple(shards)), [bare]).dump()
+        data = of_sources(holder.folder, manifest.but(shards=tuple(shards)), [bare]).dump()
         return source.but(statistics=source_statistics.store(holder.folder, holder.id, data))
 
     manifest = manifest.but(sources=tuple(map(mended, manifest.sources)))
     if not manifest.statistics or manifest.statistics.path not in damaged:
         return manifest
-    return _storing(holder, manifest, _of_sources(holder.folder, manifest, manifest.sources))
+    return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
 
 
 def _of_all(folder: Folder, manifest: Manifest) -> Statistics:
     stored = source_statistics.read(folder, manifest.statistics)
-    return stored or _of_sources(folder, manifest, manifest.sources)
-
-
-def _of_sources(
-    folder: Folder, manifest: Manifest, sources: Sequence[Source], pools: Sequence[PooledStatistics] = ()
-) -> Statistics:
-    """Merge the files that cover some of these sources and no others, and read the shards of the rest."""
-    keys = {source.key for source in sources}
-    own = [
-        PooledStatistics(sources=(source.key,), file=source.statistics)
-        for source in sources
-        if source.statistics
-    ]
-    usable = [*own, *(pool for pool in pools if keys.issuperset(pool.sources))]
-    at_once = min(FILES_AT_ONCE, folder.store.parallel_requests)
-    found = overlapped(lambda pool: source_statistics.read(folder, pool.file), usable, at_once)
-    merger = Merger()
-    for pool, statistics in zip(usable, found, strict=True):
-        if statistics:
-            merger.add(statistics)
-            keys.difference_update(pool.sources)
-    if shards := [shard for shard in manifest.shards if keys and not keys.isdisjoint(shard.sources)]:
-        for statistics in of_shards(folder, ShardFormat.of(manifest), manifest.columns, shards, keys):
-            merger.add(statistics)
-    return merger.result()
+    return stored or of_sources(folder, manifest, manifest.sources)
 
 
 def _pools(build: Build) -> Sequence[PooledStatistics]:

@@ -21,13 +21,10 @@ from shardmill.table.types import element_of
 def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None:
     """Merge small shards into full-sized ones, as a new version. Gives None if there is nothing to merge."""
     base = versions.resolve(folder)
-    output = parse_spec(base.spec, "The published spec").output
-    of_samples = list(_groups(base, base.samples, output))
-    groups = [*_groups(base, base.shards, output), *of_samples]
-    if not groups:
+    if not (groups := planned_merges(base)):
         return None
     with leased(folder, "compact") as holder:
-        samples = {group[0].path for group in of_samples}
+        output, samples = _output(base), {shard.path for shard in base.samples}
         merged = {g[0].path: _merge(holder, base, g, output, sample=g[0].path in samples) for g in groups}
         retired = {shard.path for group in groups for shard in group}
 
@@ -48,8 +45,12 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
 
 def planned_merges(manifest: Manifest) -> list[list[Shard]]:
     """List the groups of shards that compacting this version would each make one."""
-    output = parse_spec(manifest.spec, "The published spec").output
+    output = _output(manifest)
     return [*_groups(manifest, manifest.shards, output), *_groups(manifest, manifest.samples, output)]
+
+
+def _output(manifest: Manifest) -> Output:
+    return parse_spec(manifest.spec, "The published spec").output
 
 
 def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:
