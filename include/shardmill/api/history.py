@@ -77,7 +77,8 @@ def remove(dataset: Location, source: Location | Iterable[Location]) -> VersionI
 
     Args:
         dataset: The dataset's folder, local or `gs://`.
-        source: The path or URI of a published source, a glob of them, or a list of those.
+        source: The path or URI of a published source, a glob of them, or a list of those. Unlike in
+            `convert`, a glob's `*` also matches `/`, and so the files of folders below.
 
     Raises:
         UsageError: One of them matches no source of the newest version. Nothing is removed.

@@ -6,7 +6,7 @@ from shardmill.documents.columns import NUMBER_TYPES
 from shardmill.documents.manifest import Manifest
 
 _MANY_FEATURES = 10
-"""From this many in a row, parsing features one by one is what training waits for."""
+"""With this many columns or more, training waits for their features to be parsed one by one."""
 _MANY_NUMBERS, _MANY_TEXTS = 30, 5
 """From this many, a framework's cost for each tensor or each string outweighs what blocks gain."""
 

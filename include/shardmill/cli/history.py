@@ -103,7 +103,10 @@ def remove(
         list[str], typer.Argument(help="Paths, URIs or globs of the files.", metavar="SOURCE...")
     ],
 ) -> None:
-    """Publish a version without the rows of some sources. The files themselves are left alone."""
+    """Publish a version without the rows of some sources. The files themselves are left alone.
+
+    Unlike in `convert`, a glob's `*` also matches `/`, and so the files of folders below.
+    """
     from shardmill.api.wording import contents
     from shardmill.cli.display import say
 

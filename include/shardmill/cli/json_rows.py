@@ -14,7 +14,7 @@ from shardmill.table.rows import Rows
 from shardmill.table.slices import length_of, slice_at, start_of
 
 BYTES_AT_ONCE = 2**24
-"""Of rows in memory. As Python objects and then as JSON, they take up to twenty times as much."""
+"""The most bytes of rows to print at once. As Python objects and JSON they take up to 20 times as much."""
 
 
 def print_rows(names: Sequence[str], rows: Rows) -> None:

@@ -20,6 +20,7 @@ S = TypeVar("S", bound=SourceFile)
 
 
 def is_shuffled(manifest: Manifest) -> bool:
+    """Say whether a version's spec shuffles rows when it stores them."""
     return bool(Output.model_validate(manifest.spec.get("output", {})).shuffle)
 
 
@@ -71,7 +72,7 @@ def _sources_in(split: str, shards: Sequence[Shard], places: dict[str, int]) -> 
 
 
 def _runs(shard: Shard, line: Sequence[str]) -> list[set[str]]:
-    """Group a shard's sources into those that follow one another in the line of its split's sources."""
+    """Group a shard's sources into runs of neighbours. `line` has all its split's sources, in order."""
     if len(shard.sources) == 1:
         return [set(shard.sources)]
     return [set(run) for own, run in groupby(line, shard.sources.__contains__) if own]

@@ -15,9 +15,9 @@ from shardmill.storage.gcs import in_a_hurry
 
 CHECKUP = "doctor.json"
 OWN_PROBE, WORKERS_PROBE, FINDINGS = (f"doctor/{number}.json" for number in range(3))
-"""Its files in its build's folder. gc knows such names."""
+"""The doctor's files in its build's folder. They are named so that gc deletes any that are left."""
 PATIENCE_SECONDS = 300
-"""For the worker to start and end. A cluster may first have to add a node."""
+"""How long the worker has to start and end. A cluster may first have to add a node."""
 
 
 class Checkup(Document):

@@ -1,1 +1,1 @@
-"""Looking after a published dataset: verify, repair, compact, remove and gc."""
+"""Looking after a dataset: verify, repair, compact, remove, discard and gc, and what needs a person."""

@@ -1,4 +1,4 @@
-"""Finding faults in the files around a dataset's rows: manifests, tags, and the papers of builds."""
+"""Finding faults in the files around a dataset's rows: manifests, tags, and the documents of builds."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -63,7 +63,7 @@ class _Read:
 def faults(folder: Folder, *, with_builds: bool) -> Iterator[Fault]:
     """Find the faults one by one, so that each can be mended before the next is looked for.
 
-    `with_builds` also reads every receipt and every paper of a build. There can be very many, and a
+    `with_builds` also reads every receipt and every document of a build. There can be very many, and a
     damaged one harms no version.
     """
     if newest := versions.newest_number(folder, thorough=True):

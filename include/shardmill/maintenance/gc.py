@@ -84,11 +84,11 @@ def collect(
 
 
 def _make_room(folder: Folder, listed: Mapping[str, Entry], old: set[str]) -> dict[str, int]:
-    """Delete what can go without a commit: the reserve, old garbage, and the papers of published builds."""
+    """Delete what can go without a commit: the reserve, old garbage, and published builds' documents."""
     reserve.release(folder)
     published = {build.id for build, lease, _ in leases(folder, listed) if lease.state == "done"}
-    papers = {path for path in listed if owner(path, BUILD, LEASE) in published}
-    return sweep(folder, listed, sorted(old | papers)).files
+    documents = {path for path in listed if owner(path, BUILD, LEASE) in published}
+    return sweep(folder, listed, sorted(old | documents)).files
 
 
 def _commit_in_the_room(folder: Folder, change: versions.Change, freed: Mapping[str, int]) -> Manifest | None:

@@ -35,7 +35,7 @@ _MOST_LANES, _FEWEST_LANES = 256, 8
 _CHUNK_BYTES = 2**19
 """Enough to hide the cost of a request and of the Python around it. A small dataset has smaller chunks."""
 _MOST_BYTES = 2**28
-"""In one chunk of every lane. Where a block or a row is larger than a chunk, there are fewer lanes."""
+"""The most that one chunk for each lane takes in all. Large blocks or rows mean fewer lanes."""
 _CELL_BYTES = 4
 """A cell takes at least this much memory in a reader, even if it is missing and takes none in its shard."""
 _CYCLES_KEPT = 16
@@ -150,7 +150,7 @@ class Runs(NamedTuple):
     offsets: Array
     """How far on each run is from where its lane was before the first of these steps."""
     rows: int
-    """In every run."""
+    """How many rows each run has."""
 
 
 class Lanes:

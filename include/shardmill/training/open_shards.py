@@ -42,7 +42,7 @@ class OpenShard:
         self.rows, self.offsets, self._checksums = (
             np.ascontiguousarray(marks[name]) for name in MARK.names or ()
         )
-        """Of each mark."""
+        """For each of its marks: the rows before it, its offset, and the checksum of the bytes so far."""
         self._header = self._checked(0, 0, 0) if self.offsets[0] else b""
 
     def marks_around(self, start: int, stop: int) -> tuple[int, int]:

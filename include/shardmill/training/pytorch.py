@@ -91,7 +91,7 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
         """Note a new loop, and that the one after it starts at its beginning."""
         self._latest, (loop, _, loader, loaders, _) = progress, progress.position
         following = torch.tensor(Position(loop + 1, self._schedule.options.start_step))
-        # Together the processes cover every line, in case a later loop has more of them.
+        # Together the processes set every row of `_next`, in case a later loop has more of them.
         self._next[loader::loaders, 1:] = following[1:]
         # With `batch_size`, each counts only its own loops. That is part of an order that may never change.
         counted = slice(loader, None, loaders) if self._schedule.options.global_batch_size else loader

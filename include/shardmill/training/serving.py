@@ -25,7 +25,7 @@ from shardmill.training.record_text import RecordWriter
 from shardmill.transforms.pipeline import Transforms
 
 _MOST_PARSERS = 64
-"""That are kept ready. Each is for one header and one choice of columns."""
+"""How many parsers are kept ready. Each is for one header and one choice of columns."""
 _NO_FILE = SourceFile(uri="", generation="", bytes=0)
 
 

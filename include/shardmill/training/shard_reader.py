@@ -22,7 +22,7 @@ from shardmill.training.shares import Share
 _MOST_BYTES = 2**20
 """Neighbouring records are fetched together, about this many bytes at a time."""
 _REQUESTS = 4
-"""Times the store's usual number in flight, since these requests are an eighth of its usual size or less."""
+"""Multiplies a bucket's usual number of requests in flight, as these are at most an eighth of the size."""
 
 
 class ShardReader:

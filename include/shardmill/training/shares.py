@@ -40,7 +40,7 @@ class Share:
         whole = [Piece(shard, 0, rows) for shard, rows in counts if rows]
         self._whole = whole
         self.total_rows = total = sum(piece.rows for piece in whole)
-        """Of all workers together."""
+        """The rows of all workers together."""
         index, workers = (0, 1) if options.global_batch_size else options.shard
         start, stop = total * index // workers, total * (index + 1) // workers
         mixed = options.shuffle and not options.global_batch_size

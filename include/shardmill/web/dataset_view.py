@@ -35,7 +35,7 @@ class Choice(BaseModel):
     split: str | None = None
     find: str = ""
     page: PositiveInt = 1
-    """Of the columns."""
+    """Which page of columns to show."""
     history: PositiveInt | None = None
     """The newest version to list."""
     rejects: str | None = None

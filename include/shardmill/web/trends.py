@@ -11,7 +11,7 @@ from shardmill.web.uploads import ColumnChange, compared, newest_upload
 
 _VERSIONS = 20
 _MOST_COMPARISONS = 10_000
-"""Of columns, over all versions. A wide table gets fewer versions."""
+"""The most columns to compare, over all versions. A wide table gets fewer versions."""
 
 
 @dataclass(frozen=True)

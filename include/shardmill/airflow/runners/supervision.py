@@ -12,7 +12,7 @@ from shardmill.execution.watch import Watch
 @dataclass(frozen=True)
 class Verdict:
     status: JobStatus
-    """Of the round as a whole."""
+    """How the round stands as a whole."""
     running: tuple[str, ...] = ()
     """The jobs whose workers may still run."""
     lagging: tuple[int, ...] = ()
