@@ -12,4 +12,4 @@ def wanted_flags(files: Files, share: Share, shard: Shard) -> NDArray[np.bool_] 
     """Say for each of a shard's rows whether its source is wanted. None, with no read, if all are."""
     if not (wanted := share.wanted(shard)) or not shard.origins:
         return None
-    return np.array(wanted)[np.frombuffer(files.read(shard.origins), "<u4")]
+    return np.array(wanted).take(np.frombuffer(files.read(shard.origins), "<u4"))
