@@ -14,6 +14,7 @@ from shardmill.training.selection import Selection
 from shardmill.training.shares import Share, ceil_div
 from shardmill.training.tensorflow.bundles import Bundle, Cells, take
 from shardmill.training.tensorflow.parsers import Parser, parser_for
+from shardmill.training.tensorflow.python_calls import call_python, is_exiting
 from shardmill.training.tensorflow.raw_ops import Data, Tensor, mapped, numbered, rebatched
 from shardmill.training.tensorflow.sparse import squeezed
 
@@ -45,6 +46,7 @@ class Shards:
         wanted = [share.wanted(shard) or [] for shard in shards]
         self._mixed = any(wanted)
         self._wanted = tf.constant([bytes(flags) for flags in wanted])
+        self._wanted_rows = tf.constant([share.wanted_rows(shard) for shard in shards], tf.int64)
         self._origins = _locator(files, [shard.origins or shard for shard in shards])
 
     def read(self, piece: tuple[Tensor, ...]) -> Data:
@@ -65,10 +67,14 @@ class Shards:
 
     def _some_sources(self, shard: Tensor, start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Find which of a compacted shard's rows are wanted, and where among all its rows a piece lies."""
-        origins = tf.io.decode_raw(tf.io.read_file(self._origins(shard)), tf.int32)
+        path = self._origins(shard)
+        origins = tf.io.decode_raw(tf.io.read_file(path), tf.int32)
         kept = tf.gather(tf.io.decode_raw(self._wanted[shard], tf.uint8) > 0, origins)
         places = tf.where(kept)[:, 0]
-        return kept, places[start], places[stop - 1] + 1
+        # TensorFlow has no op for the file's checksum, so its count of rows is compared with the manifest's.
+        as_listed = tf.size(places, tf.int64) == self._wanted_rows[shard]
+        with tf.control_dependencies([tf.debugging.Assert(as_listed, [path + " is damaged."])]):
+            return kept, places[start], places[stop - 1] + 1
 
     def _span(
         self, path: Tensor, start: Tensor, stop: Tensor, kept: Tensor, chunk: Tensor, parser: Parser
@@ -100,12 +106,14 @@ def _locator(files: Files, stored: Sequence[File]) -> Callable[[Tensor], Tensor]
         return partial(tf.gather, tf.constant([files.locate(file) for file in stored]))
 
     def fetch(place: int) -> bytes:
+        if is_exiting():
+            return b""  # which cannot be opened, so prefetching stops
         return files.locate(stored[place]).encode()
 
     calls: list[Tensor] = []  # TensorFlow forgets `fetch` once nothing refers to the graphs that call it
 
     def path(place: Tensor) -> Tensor:
-        calls.append(tf.numpy_function(fetch, [place], tf.string))
+        calls.append(call_python(fetch, [place], tf.string))
         return tf.reshape(calls[-1], [])
 
     return path
