@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.advice import proposals
 from tests.support.datasets import in_order
 
 TAGS = {"columns": {"tags": {"type": "list<string>"}}, "csv": {"delimiter": ","}}
@@ -33,3 +34,19 @@ def test_a_cell_with_another_separator_stays_one_item_and_gets_a_note(tmp_path, 
 
 def test_there_is_no_note_where_quotes_or_commas_show_what_is_meant(tmp_path):
     assert not tags(tmp_path, '["a|b"]', "['a;b']", "a|b, c", "New York", "AC/DC").notes
+
+
+@pytest.mark.parametrize("ids", [{}, {"hash": 10**9}, {"vocabulary": {}}])
+def test_the_note_proposes_a_separator_that_works_also_for_ids(tmp_path, ids):
+    text, rule = "id,tags\n1,Comedy\n2,Drama|Romance\n", {"type": "list<string>", **ids}
+    (note,) = in_order(tmp_path / "first", text, columns={"tags": rule}).manifest.notes
+    (proposal,) = proposals(note)
+    dataset = in_order(tmp_path / "second", text, columns={"tags": rule}, **proposal)
+    assert (list(map(len, dataset.column("tags"))), dataset.notes) == ([1, 2], "")
+
+
+@pytest.mark.parametrize(
+    "settings", [{"columns": {"tags": {"separator": "|"}}}, {"derive": {"as_list": "[tags]"}}]
+)
+def test_there_is_no_note_where_the_spec_says_how_lists_are_made(tmp_path, settings):
+    assert not in_order(tmp_path, "id,tags\n1,a;b\n2,c|d\n", **settings).notes

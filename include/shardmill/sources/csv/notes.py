@@ -15,7 +15,7 @@ from shardmill.sources import kinds
 from shardmill.sources.csv.kernels.scanner import FAULT, Scan, Scanner, Syntax
 from shardmill.sources.records import Records
 from shardmill.table.rows import gather, text_at
-from shardmill.table.slices import length_of, start_of
+from shardmill.table.slices import length_of
 
 _ROWS, _COLUMNS = 30, 200
 """Cells are examined one by one in Python, so only this many are."""
@@ -114,25 +114,34 @@ def _other_role(name: str, mark: str, dialect: Dialect) -> dict[str, str]:
 def unsplit_lists(sampled: Sequence[Records], fields: Sequence[Field]) -> Iterator[str]:
     """Find the `list<string>` columns in which a cell became one item, though it looks like several."""
     for index, field in enumerate(fields):
-        if field.column.type == "list<string>":
-            found = (one for records in sampled for one in _unsplit(records, index))
-            for cell, separator in islice(found, 1):
-                yield (
-                    f"column {quoted(field.column.name)}: {quoted(cell)} is stored as a list of one item, "
-                    f"because only commas separate items and {quoted(separator)} does not. To have "
-                    "several, export the cells with commas or as JSON lists."
-                )
+        if field.column.type != "list<string>" or field.rule.separator or field.formulas:
+            continue
+        name, found = field.column.name, (one for records in sampled for one in _unsplit(records, index))
+        for cell, separator in islice(found, 1):
+            advice = (
+                "export the cells with commas or as JSON lists"  # `separator` would keep the brackets
+                if cell.lstrip().startswith(("[", "{", "("))
+                else f"set {settings({f'columns.{name}.separator': separator})}"
+            )
+            yield (
+                f"column {quoted(name)}: {quoted(cell)} is stored as a list of one item, because only commas "
+                f"separate items and {quoted(separator)} does not. To have several, {advice}."
+            )
 
 
 def _unsplit(records: Records, field: int) -> Iterator[tuple[str, str]]:
-    """Give the cells whose only item holds a separator, with that separator. Quotes show that it is meant."""
+    """Give the cells whose only item holds a separator, with that separator. Quotes show that it is meant.
+
+    It searches the cells and not the items, which are ids by now if the column has `hash` or `vocabulary`.
+    """
     rows, lists = records.rows, records.rows.values[:, field]
     chosen = np.flatnonzero(rows.present[:, field] & (records.faults == 0) & (length_of(lists) == 1))
-    text, offsets = gather(rows.text, rows.items[start_of(lists[chosen])])
+    text, offsets = gather(rows.text, records.cells[chosen, records.positions[field]])
     for found in islice(_LIST_SEPARATOR.finditer(text.data), _ROWS):
         cell = records.cell(chosen[np.searchsorted(offsets, found.start(), "right") - 1], field)
-        if not _QUOTED_ITEM.match(cell):
-            yield cell, bytes(found[0]).decode()
+        separator = bytes(found[0]).decode()
+        if separator in cell.strip("[]{}() \t\r\n") and not _QUOTED_ITEM.match(cell):
+            yield cell, separator
 
 
 def _first_cells(records: Records, field: int, kind: int) -> list[str]:
