@@ -50,3 +50,10 @@ def test_the_note_proposes_a_separator_that_works_also_for_ids(tmp_path, ids):
 )
 def test_there_is_no_note_where_the_spec_says_how_lists_are_made(tmp_path, settings):
     assert not in_order(tmp_path, "id,tags\n1,a;b\n2,c|d\n", **settings).notes
+
+
+@pytest.mark.parametrize("cell", ["[null]", "[1, null]", "[[1, 2], [3]]", '[["a"], ["b"]]', '[{"a": 1}]'])
+def test_a_json_array_with_a_null_or_a_nested_value_is_a_bad_row(tmp_path, cell):
+    dataset = tags(tmp_path, '["null", "[a]"]', "[null, void]", "[1, 2]", cell, bad_rows={"max": 1})
+    assert dataset.column("tags") == [["null", "[a]"], ["null", "void"], ["1", "2"]]
+    assert [reject.line for reject in dataset.rejects()] == [5]

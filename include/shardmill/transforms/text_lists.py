@@ -6,6 +6,7 @@ import re
 from array import array
 from collections.abc import Iterable, Iterator
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,6 +17,7 @@ from shardmill.table.slices import slice_at
 # Every repeat is possessive, so the matcher keeps nothing to go back to, however long an item is.
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
 _ITEM = re.compile(rf"""\s*+(?:({_QUOTED})\s*+,?|([^,"'\s][^,]*+),?)""")
+_NULL_OR_NESTED = re.compile(r"null|[\[{]")
 _NUMPY_REPR = re.compile(rf"np\.str_\(({_QUOTED})\)")
 
 
@@ -54,6 +56,8 @@ def _items(cell: str) -> Iterator[str]:
     if inner.startswith("np.str_("):
         inner = _NUMPY_REPR.sub(r"\1", inner)
     at, starts_quoted = 0, inner[:1] in ("'", '"')
+    if brackets == "[]" and not starts_quoted and _NULL_OR_NESTED.search(inner) and _is_json(cell):
+        raise ValueError("a JSON array holds a null, an array or an object")
     while at < len(inner):
         found = _ITEM.match(inner, at)
         if not found:
@@ -62,6 +66,14 @@ def _items(cell: str) -> Iterator[str]:
         if bool(quoted) != starts_quoted and brackets != "{}":  # only Postgres mixes them
             raise ValueError("some items are quoted and some are not, as in ['a', None]")
         yield _unquoted(quoted) if quoted else bare.strip()
+
+
+def _is_json(cell: str) -> bool:
+    try:
+        msgspec.json.decode(cell, type=msgspec.Raw)
+    except (msgspec.DecodeError, RecursionError):
+        return False
+    return True
 
 
 def _unquoted(item: str) -> str:
