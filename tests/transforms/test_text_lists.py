@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.advice import proposals
 from tests.support.datasets import in_order
+from tests.support.formats import json_lines, parquet
 
 TAGS = {"columns": {"tags": {"type": "list<string>"}}, "csv": {"delimiter": ","}}
 
@@ -57,3 +58,15 @@ def test_a_json_array_with_a_null_or_a_nested_value_is_a_bad_row(tmp_path, cell)
     dataset = tags(tmp_path, '["null", "[a]"]', "[null, void]", "[1, 2]", cell, bad_rows={"max": 1})
     assert dataset.column("tags") == [["null", "[a]"], ["null", "void"], ["1", "2"]]
     assert [reject.line for reject in dataset.rejects()] == [5]
+
+
+@pytest.mark.parametrize("separator", ["|", ","])
+@pytest.mark.parametrize("settings", [{}, {"splits": {"train": 0.5, "test": 0.5}}])
+def test_a_separator_leaves_the_arrays_of_other_formats_as_they_are(tmp_path, separator, settings):
+    lists = [["x y", "z"], ["a|b,c"], []]
+    sources = [
+        json_lines({"tags": one} for one in [*lists, f"p{separator}q"]),
+        parquet({"tags": lists}),
+    ]
+    dataset = in_order(tmp_path, sources, columns={"tags": {"separator": separator}}, **settings)
+    assert sorted(dataset.column("tags")) == sorted([*lists, *lists, ["p", "q"]])

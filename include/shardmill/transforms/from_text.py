@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes
+from shardmill.compiled import Bytes, Ints
 from shardmill.documents.columns import element_type, is_list, microseconds
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.messages import a_type
@@ -34,26 +34,36 @@ class FromText:
     def apply(self, records: Records) -> None:
         if not self._fields:
             return
-        rows, faults, heaps = records.rows, records.faults, Heaps(records.rows.text, records.rows.items)
+        rows, heaps = records.rows, Heaps(records.rows.text, records.rows.items)
         for index, field in self._fields.items():
             found = records.kinds[:, index]
             if index in records.typed:
                 _check_typed(records, index, field)
                 continue
-            chosen = np.flatnonzero((faults == 0) & ((found & kinds.MISSING) == 0))
+            chosen = (records.faults == 0) & (found & kinds.MISSING == 0)
             rows.present[:, index] = False
-            if len(chosen):
-                cells, marked = rows.values[chosen, index], (found[chosen] & kinds.MARKER) != 0
-                values, good = values_of(field, self._table.number_style(field)[0], rows.text, cells, heaps)
-                if field.rule.labels_all and field.rule.other is not None:
-                    others = ~good & ~marked
-                    values[others], good[others] = _fallback(field, heaps), True
-                rows.values[chosen, index] = values
-                # A marker is missing unless the label table has an entry for it.
-                rows.present[chosen, index] = good & (~marked | field.rule.labels_all)
-                if field.binding != "inferred":  # there, a misfit's kind changes the type instead
-                    faults[chosen[~good & ~marked]] = BAD_CELL + index
+            if field.rule.separator:  # an array of JSON or Parquet has its elements apart already
+                arrays, unseparated = found & kinds.LIST != 0, field.but(rule=field.rule.but(separator=None))
+                self._convert(records, index, unseparated, np.flatnonzero(chosen & arrays), heaps)
+                chosen &= ~arrays
+            self._convert(records, index, field, np.flatnonzero(chosen), heaps)
         records.rows = replace(rows, text=heaps.text, items=heaps.items)
+
+    def _convert(self, records: Records, index: int, field: Field, chosen: Ints, heaps: Heaps) -> None:
+        """Replace one field's text with its values, in the chosen records."""
+        if not len(chosen):
+            return
+        rows = records.rows
+        cells, marked = rows.values[chosen, index], records.kinds[chosen, index] & kinds.MARKER != 0
+        values, good = values_of(field, self._table.number_style(field)[0], rows.text, cells, heaps)
+        if field.rule.labels_all and field.rule.other is not None:
+            others = ~good & ~marked
+            values[others], good[others] = _fallback(field, heaps), True
+        rows.values[chosen, index] = values
+        # A marker is missing unless the label table has an entry for it.
+        rows.present[chosen, index] = good & (~marked | field.rule.labels_all)
+        if field.binding != "inferred":  # there, a misfit's kind changes the type instead
+            records.faults[chosen[~good & ~marked]] = BAD_CELL + index
 
     def explain(self, records: Records, record: int) -> Explanation | None:
         field = self._fields.get(faulty_field(records, record))

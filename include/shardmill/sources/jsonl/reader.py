@@ -79,6 +79,11 @@ class LineReader:
             for index, (field, position) in enumerate(zip(recipe.fields, self._cells.positions, strict=True))
             if field.binding in ("inferred", "text") and 0 <= position < self._width and not field.rule.labels
         ]
+        self._separated = [
+            (index, position)
+            for index, (field, position) in enumerate(zip(recipe.fields, self._cells.positions, strict=True))
+            if field.rule.separator and 0 <= position < self._width
+        ]
 
     def read(self, lines: Lines, start: int = 0) -> Records:
         """Read lines that begin at the offset `start` of their source."""
@@ -98,6 +103,8 @@ class LineReader:
                 arrays = np.flatnonzero(forms[:, position] == ARRAY)
                 found = [_list_kinds(text_at(text, cell)) for cell in cells[arrays, position].tolist()]
                 records.kinds[arrays, index] = found
+        for index, position in self._separated:
+            records.kinds[forms[:, position] == ARRAY, index] |= kinds.LIST
         self._transforms.apply(records)
         return records
 

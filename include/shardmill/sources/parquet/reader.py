@@ -293,7 +293,8 @@ def _owners(lists: pa.Array, chosen: NDArray[np.bool_]) -> NDArray[np.int64]:
 
 def _restore_kinds(column: _Column, array: pa.Array, found: NDArray[np.int32]) -> None:
     """Mend what spelling has hidden: that `1` was a float, or that `[1]` was a list."""
-    if column.form == Form.LIST and column.field.binding in ("inferred", "text"):
+    field = column.field
+    if column.form == Form.LIST and (field.binding in ("inferred", "text") or field.rule.separator):
         found[found & kinds.VALUE != 0] = column.stored_type
     elif column.form in _FLOATS:
         found[found & kinds.MARKER != 0] = kinds.MISSING  # NaN, also in a column of text
