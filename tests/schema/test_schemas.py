@@ -125,3 +125,10 @@ def test_a_rebuild_that_cannot_convert_a_published_source_publishes_nothing(tmp_
             parse_spec({**dataset.manifest.spec, "columns": {"b": {"type": "int64"}}}), Request(rebuild=True)
         )
     assert list(Folder(dataset.uri).list("versions/")) == ["versions/000001.json"]
+
+
+def test_a_scaled_column_takes_long_integers_in_later_uploads_as_in_the_first(tmp_path):
+    to_seconds = {"at": {"scale": 1e-9}}
+    in_order(tmp_path, "at\n1700000000000000001\n", columns=to_seconds)
+    dataset = in_order(tmp_path, "at\n1800000000000000001\n", columns=to_seconds)
+    assert (dataset.types, dataset.column("at")) == ({"at": "float64"}, [1.7e9, 1.8e9])

@@ -37,7 +37,7 @@ def judge(
     among_commas = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
         name, column = field.column.name, kinds.settled(field, seen)
-        if field.binding == "published" and (misfits := seen & kinds.lossy(column)):
+        if field.binding == "published" and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
             raise SchemaError(
                 f"{first_cell(chain, findings, index, misfits, name)} does not fit the published type, "
                 f"{column.type}. {_misfit_advice(name, misfits)}"

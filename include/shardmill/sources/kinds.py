@@ -67,9 +67,11 @@ def impossible(column: Column) -> int:
     }.get(column.type, 0)
 
 
-def lossy(column: Column) -> int:
-    """Give the kinds that an inferred type must not be asked to hold."""
-    rounded = {"float32": PAST_2_24 | BELOW_FLOAT32, "float64": PAST_2_53}.get(column.type, 0)
+def lossy(column: Column, *, scaled: bool = False) -> int:
+    """Give the kinds that an inferred type must not be asked to hold. A `scaled` float64 may be rounded."""
+    rounded = {"float32": PAST_2_24 | BELOW_FLOAT32, "float64": 0 if scaled else PAST_2_53}.get(
+        column.type, 0
+    )
     return 0 if column.type == "string" else impossible(column) | CODE | rounded
 
 
