@@ -232,3 +232,24 @@ def test_a_file_with_no_rows(tmp_path):
 def test_a_large_decimal_with_few_digits_is_a_number(tmp_path):
     amounts = pa.array([Decimal("1e17"), Decimal(0), Decimal("2.5")], pa.decimal128(38, 9))
     assert in_order(tmp_path, parquet({"amount": amounts})).column("amount") == [1e17, 0, 2.5]
+
+
+def decimals(*texts):
+    return parquet({"a": pa.array(list(map(Decimal, texts)), pa.decimal128(38, 10))})
+
+
+def test_a_later_upload_is_refused_for_a_long_decimal_until_its_type_is_declared(tmp_path):
+    in_order(tmp_path, decimals("1.5"))
+    assert in_order(tmp_path, decimals("1e20")).column("a") == [1.5, 1e20]
+    long = upload(tmp_path, decimals("0", "1234567.1234567891"))
+    with pytest.raises(DataError, match=r'row 2, column "a": "1234567.1234567891" does not fit'):
+        in_order(tmp_path, long)
+    dataset = in_order(tmp_path, long, columns={"a": {"type": "float64"}})
+    assert dataset.column("a") == [1.5, 1e20, 0, 1234567.1234567891]
+
+
+def test_a_later_upload_of_large_float32s_fits_also_where_markers_have_them_read_as_text(tmp_path):
+    for value in (2e7, 3e7):
+        source = parquet({"a": pa.array([value, -999], pa.float32())})
+        dataset = in_order(tmp_path, source, csv={"missing": ["-999"]})
+    assert (dataset.types, dataset.column("a")) == ({"a": "float32"}, [2e7, None, 3e7, None])

@@ -298,17 +298,18 @@ def _restore_kinds(column: _Column, array: pa.Array, found: NDArray[np.int32]) -
         found[found & kinds.VALUE != 0] = column.stored_type
     elif column.form in _FLOATS:
         found[found & kinds.MARKER != 0] = kinds.MISSING  # NaN, also in a column of text
-    if not column.inferred or column.form == Form.LIST:
+    if field.binding not in ("inferred", "published") or column.form == Form.LIST:
         return
     if column.stored_type & kinds.OF_FLOATS:
         found[found & kinds.INTEGER != 0] ^= kinds.INTEGER | kinds.FLOAT
     if column.form == Form.SINGLE:
         found &= ~(kinds.PAST_2_24 | kinds.PAST_2_53 | kinds.BELOW_FLOAT32 | kinds.PRECISE)
-    if column.form == Form.DECIMAL:
+    if column.form == Form.DECIMAL and (column.inferred or column.target != values.AS_INTEGER):
         long = _has_many_digits(array) if array.type.scale > 0 else found & kinds.CODE != 0
         _check_lossless(column, array, long)
-        if array.type.scale > 0:  # its digits are few enough, however many zeros follow them
+        if array.type.scale > 0:  # only its digits count, however many zeros follow them
             found &= ~(kinds.PAST_2_53 | kinds.CODE)
+            found[long] |= kinds.CODE  # which a published type refuses
     found |= column.stored_type
 
 
