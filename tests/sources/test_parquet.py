@@ -253,3 +253,9 @@ def test_a_later_upload_of_large_float32s_fits_also_where_markers_have_them_read
         source = parquet({"a": pa.array([value, -999], pa.float32())})
         dataset = in_order(tmp_path, source, csv={"missing": ["-999"]})
     assert (dataset.types, dataset.column("a")) == ({"a": "float32"}, [2e7, None, 3e7, None])
+
+
+def test_files_that_only_have_the_same_size_are_not_noted_as_copies(tmp_path):
+    first, second = parquet({"a": [1]}), parquet({"a": [2]})
+    assert len(first) == len(second)
+    assert not in_order(tmp_path, [first, second]).notes

@@ -175,10 +175,11 @@ def _on_dropped(previous: Manifest | None, new: Sequence[Source]) -> Iterator[st
 
 
 def _duplicates(kept: SourceIndex, new: Sequence[Source]) -> Iterator[str]:
+    """Note the uploads that seem to be copies. A Parquet file in a folder has no checksum to go by."""
     seen = dict(zip(zip(kept.sizes, kept.checksums, strict=True), kept.uris, strict=True))
     for source in new:
         twin = seen.setdefault((source.bytes, source.crc32c), source.uri)
-        if twin != source.uri and source.rows:
+        if twin != source.uri and source.rows and source.crc32c is not None:
             yield f"{source.uri} has the same size and checksum as {twin}: its rows may be duplicates."
 
 
