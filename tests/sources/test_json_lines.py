@@ -196,3 +196,12 @@ def test_duplicates_come_back_after_the_dataset_has_gained_a_key(tmp_path):
         made = convert(tmp_path, json_lines(rows), unique=["id"], allow={"new_columns": True})
     shardmill.remove(made.uri, made.manifest.sources[0].uri)
     assert sorted(shardmill.load(made.uri).to_arrow()["v"].to_pylist()) == [2, 3]
+
+
+def test_a_column_of_nothing_but_empty_arrays_is_missing_with_a_note_until_its_type_is_declared(tmp_path):
+    source = json_lines([{"id": 1, "tags": []}])
+    dataset = in_order(tmp_path / "inferred", source)
+    assert dataset.column("tags") == [None]
+    assert 'column "tags": all its lists are empty' in dataset.notes
+    declared = in_order(tmp_path / "declared", source, columns={"tags": {"type": "list<string>"}})
+    assert (declared.column("tags"), declared.notes) == ([[]], "")

@@ -73,7 +73,12 @@ def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) ->
 
     if seen & kinds.MARKER and not field.column.bound:
         return Look(reason=f"{whole}: every cell is missing or a marker such as NA.")
-    if seen & kinds.LIST and field.column.bound:
+    if seen & kinds.LIST and not field.column.bound:
+        return Look(
+            reason=f"{whole}: all its lists are empty, so they have no type and are stored as missing.",
+            advice=f"To keep them, declare columns.{name}.type, such as list<string>.",
+        )
+    if seen & kinds.LIST:
         return Look(reason=f"{whole}: no one type of list holds all its values, so they stay JSON text.")
     if dates == total and seen & kinds.EITHER_ORDER:
         return Look(
