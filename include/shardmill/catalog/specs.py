@@ -19,7 +19,7 @@ from shardmill.documents.labels import LabelTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError, StorageError, UsageError
 from shardmill.messages import suggestion
-from shardmill.sql.syntax import names_in
+from shardmill.sql.syntax import columns_in
 from shardmill.storage import absolute, store_for
 
 S = TypeVar("S", bound=Setting)
@@ -38,13 +38,8 @@ def load_spec(uri: str | Path) -> Spec:
 
 def check_expressions(spec: Spec, origin: str = "The spec") -> None:
     """Raise unless each expression is allowed. Whether it suits its columns shows once a file is read."""
-    for name, rule in spec.columns.items():
-        if rule.expr is not None:
-            names_in(rule.expr, f"{origin}: columns.{name}.expr")
-    for name, sql in spec.derive.items():
-        names_in(sql, f"{origin}: derive.{name}")
-    for setting, sql in spec.conditions.items():
-        names_in(sql, f"{origin}: {setting}")
+    for setting, sql in spec.expressions.items():
+        columns_in(sql, f"{origin}: {setting}")
 
 
 def parse_spec(

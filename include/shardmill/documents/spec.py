@@ -384,6 +384,14 @@ class Spec(Setting):
         return {setting: sql for setting, sql in stated.items() if sql is not None}
 
     @property
+    def expressions(self) -> dict[str, str]:
+        """All its SQL, by where the spec has it."""
+        rules = {
+            f"columns.{key}.expr": rule.expr for key, rule in self.columns.items() if rule.expr is not None
+        }
+        return rules | {f"derive.{name}": sql for name, sql in self.derive.items()} | self.conditions
+
+    @property
     def made_columns(self) -> dict[str, Made]:
         return made_columns(self.model_dump(include={"downsample", "lineage"}))
 

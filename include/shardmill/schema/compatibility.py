@@ -67,9 +67,11 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
 
 def _check_keys_known(published: Manifest, recipe: Recipe) -> None:
     """Refuse to look for duplicates of a key that was not recorded for every published row."""
-    for source in published.sources if recipe.unique else ():
+    if not recipe.unique:
+        return
+    for source in published.sources:
         recorded = source.claims.key if source.claims else ()
-        if recipe.unique and source.records and recorded != recipe.unique.key:
+        if source.records and recorded != recipe.unique.key:
             raise SpecError(
                 f"unique is {_some(recipe.unique.key)}, but that key was not recorded when {source.uri} was "
                 f"converted. {REBUILD}"

@@ -11,7 +11,7 @@ from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
 from shardmill.sql import syntax
 from shardmill.sql.evaluation import UnsuitableError, result_type
-from shardmill.transforms.queries import input_type
+from shardmill.transforms.queries import input_name, input_type
 from shardmill.transforms.results import can_store
 
 VALUE = "value"
@@ -23,7 +23,7 @@ _FOR_CELLS = ("labels", "format", "separator")
 
 def expr_of(name: str, sql: str, names: ColumnNames, wanted: ColumnType | None) -> Formula:
     """Fit a column's `expr`. A name that fits no column stays as it is, for `check_names` to find."""
-    written = syntax.names_in(sql, f"columns.{name}.expr")
+    written = syntax.columns_in(sql, f"columns.{name}.expr")
     meant = {one: name if one.lower() == VALUE else names.in_expression(one) or one for one in written}
     return Formula(sql=sql, names=meant, wanted=wanted)
 
@@ -33,7 +33,7 @@ def derive_of(
 ) -> Formula:
     """Fit the expression of a derived column, which may use those that are derived before it."""
     sql, setting, derived = spec.derive[name], f"derive.{name}", list(spec.derive)
-    meant = {one: names.in_expression(one) or one for one in syntax.names_in(sql, setting)}
+    meant = {one: names.in_expression(one) or one for one in syntax.columns_in(sql, setting)}
     for written, column in meant.items():
         if column in derived[derived.index(name) :]:
             problem = "it can use only the source's columns, and those that are derived above it."
@@ -50,7 +50,7 @@ def conditions_of(spec: Spec, names: ColumnNames) -> dict[str, Formula]:
     """Fit `where` and `downsample.where`."""
     conditions = {}
     for setting, sql in spec.conditions.items():
-        meant = {one: names.in_expression(one) or one for one in syntax.names_in(sql, setting)}
+        meant = {one: names.in_expression(one) or one for one in syntax.columns_in(sql, setting)}
         for written, column in meant.items():
             if setting == "where" and column in spec.derive:
                 problem = f"it comes before derive. Write out the expression of {quoted(column)} here."
@@ -66,19 +66,14 @@ def _number(number: float) -> str:
 def check_names(spec: Spec, columns: Sequence[str]) -> None:
     """Raise if an expression names something that is neither among these columns nor derived."""
     names = ColumnNames([*columns, *spec.derive], spec)
-    for setting, sql, is_expr in _expressions(spec):
-        for written in syntax.names_in(sql, setting):
+    for setting, sql in spec.expressions.items():
+        is_expr = setting.startswith("columns.")
+        for written in syntax.columns_in(sql, setting):
             if not (is_expr and written.lower() == VALUE) and not names.in_expression(written):
                 problem = (
                     f"there is no column {quoted(written)}.{names.hint(written)} Text goes in single quotes."
                 )
                 raise syntax.error_about_name(sql, setting, written, problem)
-
-
-def _expressions(spec: Spec) -> Iterator[tuple[str, str, bool]]:
-    yield from ((f"columns.{key}.expr", rule.expr, True) for key, rule in spec.columns.items() if rule.expr)
-    yield from ((f"derive.{name}", sql, False) for name, sql in spec.derive.items())
-    yield from ((setting, sql, False) for setting, sql in spec.conditions.items())
 
 
 def typed(recipe: Recipe, seen: Sequence[int]) -> Recipe:
@@ -153,7 +148,7 @@ def _result_type(
                 f"the column {quoted(one.column.name)} has no value, so its type is not known. "
                 f"Declare columns.{one.column.name}.type"
             )
-    names = {written: f"shardmill_input_{number}" for number, written in enumerate(inputs)}
+    names = {written: input_name(number) for number, written in enumerate(inputs)}
     types = [(names[written], input_type(one)) for written, one in inputs.items()]
     try:
         gives = result_type(syntax.renamed(formula.sql, names), types)

@@ -79,7 +79,7 @@ def evaluate(expressions: Sequence[str], table: pa.Table) -> list[Result]:
     try:
         return [Result(values, None) for values in _query(expressions, table)]
     except duckdb.Error:
-        return [_row_by_row(sql, table) for sql in expressions]
+        return [_despite_errors(sql, table) for sql in expressions]
 
 
 def evaluate_unless_it_fails(sql: str, table: pa.Table) -> pa.Array | None:
@@ -103,7 +103,7 @@ def reason_to_fail(sql: str, row: pa.Table) -> str | None:
     return None
 
 
-def _row_by_row(sql: str, table: pa.Table) -> Result:
+def _despite_errors(sql: str, table: pa.Table) -> Result:
     """Evaluate one expression so that an error costs only its row. The struct tells an error from NULL."""
     import duckdb
 
@@ -113,7 +113,7 @@ def _row_by_row(sql: str, table: pa.Table) -> Result:
     except duckdb.Error:  # TRY catches only some kinds of error, so the others are found by halving
         if len(table) == 1:
             return Result(pa.nulls(1), np.ones(1, np.bool_))
-    halves = [_row_by_row(sql, half) for half in (table[: len(table) // 2], table[len(table) // 2 :])]
+    halves = [_despite_errors(sql, half) for half in (table[: len(table) // 2], table[len(table) // 2 :])]
     types = [half.values.type for half in halves if half.values.type != pa.null()] or [pa.null()]
     values = pa.concat_arrays([half.values.cast(types[0]) for half in halves])
     return Result(values, np.concatenate([cast(NDArray[np.bool_], half.failed) for half in halves]))

@@ -51,7 +51,7 @@ class _Function(NamedTuple):
     macro: str | None
 
 
-def names_in(sql: str, setting: str) -> tuple[str, ...]:
+def columns_in(sql: str, setting: str) -> tuple[str, ...]:
     """Check an expression, and list the columns that it names. `setting` is where the spec has it."""
     try:
         return _names(sql)

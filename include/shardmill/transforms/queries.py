@@ -48,7 +48,7 @@ class Queries:
         inputs = {written: self.places[name] for written, name in formula.names.items()}
         if not formula.gives:
             return Query("", inputs)
-        sql = renamed(formula.sql, {written: _input_name(place) for written, place in inputs.items()})
+        sql = renamed(formula.sql, {written: input_name(place) for written, place in inputs.items()})
         return Query(as_type(sql, formula.gives), inputs)
 
     def table(self, rows: Rows, good: Bools, queries: Iterable[Query]) -> pa.Table:
@@ -62,7 +62,7 @@ class Queries:
 
     def failure(self, query: Query, row: pa.Table, reason: str | None = None) -> str:
         """Say for which values a query fails on one row, and why. By default the reason is DuckDB's."""
-        cells = [f"{written} = {_shown(row[_input_name(place)])}" for written, place in query.inputs.items()]
+        cells = [f"{written} = {_shown(row[input_name(place)])}" for written, place in query.inputs.items()]
         key = (query.sql, ", ".join(cells))
         if not reason and key not in self._reasons and len(self._reasons) < _MOST_ASKED:
             self._reasons[key] = reason_to_fail(query.sql, row)
@@ -78,10 +78,11 @@ def as_table(rows: Rows, places: Sequence[int]) -> pa.Table:
     """Give columns as an expression sees them. `places` are the fields that they are of."""
     arrays = (to_arrow(rows, column) for column in range(len(places)))
     zoneless = [a.view(pa.timestamp("us")) if pa.types.is_timestamp(a.type) else a for a in arrays]
-    return pa.Table.from_arrays(zoneless, list(map(_input_name, places)))
+    return pa.Table.from_arrays(zoneless, list(map(input_name, places)))
 
 
-def _input_name(place: int) -> str:
+def input_name(place: int) -> str:
+    """Give the name by which DuckDB knows a column."""
     return f"shardmill_input_{place}"
 
 

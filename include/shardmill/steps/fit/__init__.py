@@ -6,7 +6,7 @@ Until here workers have only counted. `merge` adds the counts up, `assign` gives
 converts the sources with them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import ENCODED, MARKED, SCREENED, Build
@@ -14,7 +14,7 @@ from shardmill.documents.base import File
 from shardmill.documents.plans import Assignment, Merge, Recipe
 from shardmill.documents.receipts import Assigned, Settlement
 from shardmill.documents.spec import MiB
-from shardmill.errors import ConflictError, ProofError, SpecError
+from shardmill.errors import ConflictError, SpecError
 from shardmill.ids.count_files import MOST_BUCKETS
 from shardmill.ids.merging import open_columns
 from shardmill.schema.vectors import MOST_IDS
@@ -76,8 +76,9 @@ def prepare(build: Build) -> None:
     with build.step("prepare"):
         settlement = _counted(build)
         vocabularies = dict(settlement.recipe.vocabularies)
-        for assigned in _assigned(build) if build.plan.fits and open_columns(settlement.recipe) else ():
-            vocabularies |= assigned.vocabularies
+        if build.plan.fits and open_columns(settlement.recipe):
+            for assigned in build.reports("assign", Assignment, Assigned):
+                vocabularies |= assigned.vocabularies
         recipe = settlement.recipe.but(vocabularies=vocabularies, counting=False)
         _check_ids_fit(recipe)
         parts = parts_of(build, settlement.but(recipe=recipe))
@@ -102,18 +103,6 @@ def _staying_counts(build: Build, accepted: Sequence[str]) -> tuple[File, ...]:
     replaced = {cut.table.file.uri for cut in plan.cuts if cut.table.file.id in keys}
     staying = (one for one in base.sources if one.uri not in replaced and one.key not in plan.dropped)
     return tuple(source.counts for source in staying if source.counts)
-
-
-def _assigned(build: Build) -> Iterator[Assigned]:
-    if (round_ := build.round("assign")) is None:
-        raise ProofError(f"{build.round_uri('assign')} is missing. Run again.")
-    for index in range(round_.workers):
-        path = build.report_path(
-            build.folder.get(build.worker_path("assign", "parts", index), Assignment).digest()
-        )
-        if (assigned := build.folder.find(path, Assigned)) is None:
-            raise ProofError(f"A worker has not finished: {build.folder / path} is missing.")
-        yield assigned
 
 
 def _check_ids_fit(recipe: Recipe) -> None:

@@ -7,7 +7,7 @@ If there are vocabularies, `recount` counts those units' values again without th
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from shardmill.catalog.builds import MARKED, SCREENED, Build
 from shardmill.documents.choosing import Claimant, Claims, DuplicatesByUnit
@@ -15,7 +15,6 @@ from shardmill.documents.plans import Match, Plan
 from shardmill.documents.receipts import Matched, Settlement, SourceDuplicates
 from shardmill.documents.spec import MiB
 from shardmill.documents.vocabularies import CountIndex
-from shardmill.errors import ProofError
 from shardmill.ids.count_files import MOST_BUCKETS
 from shardmill.schema.choosing import reading_of
 from shardmill.steps.convert.reports import gather, published_files
@@ -63,7 +62,7 @@ def mark(build: Build) -> None:
         files = {
             key: [f for u in reported[key].units for f in u.output.key_files] for key in settlement.sources
         }
-        for matched in _matched(build) if any(files.values()) else ():
+        for matched in build.reports("match", Match, Matched) if any(files.values()) else ():
             for key, own in matched.sources.items():
                 found[key].append(own)
         claims, duplicates = {}, {key: _by_unit(own) for key, own in found.items()}
@@ -95,16 +94,6 @@ def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:
     uris, last = {file.uri for file in files}, max((one.rank for one in new), default=(0, ""))
     staying = [one for one in plan.claimants if one.index and one.uri not in uris and one.rank < last]
     return tuple(sorted([*staying, *new], key=lambda one: one.rank))
-
-
-def _matched(build: Build) -> Iterator[Matched]:
-    if (round_ := build.round("match")) is None:
-        raise ProofError(f"{build.round_uri('match')} is missing. Run again.")
-    for index in range(round_.workers):
-        path = build.report_path(build.folder.get(build.worker_path("match", "parts", index), Match).digest())
-        if (matched := build.folder.find(path, Matched)) is None:
-            raise ProofError(f"A worker has not finished: {build.folder / path} is missing.")
-        yield matched
 
 
 def _by_unit(found: Sequence[SourceDuplicates]) -> DuplicatesByUnit:
