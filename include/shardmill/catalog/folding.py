@@ -20,7 +20,7 @@ KEPT_RECENT = 20
 PAGE_SIZE = 1000
 """A year of uploads every five minutes then has about a hundred pages, each of 60 kB."""
 MOST_IN_A_SHARD = 20
-"""The keys of more sources would take more room than all else that is said of a shard."""
+"""A shard with more sources lists them in a side file, since they would be most of its record."""
 
 _Group = SourcePage | Sequence[Source]
 """A page that is stored, or the sources of one that is not yet."""

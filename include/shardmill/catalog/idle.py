@@ -30,7 +30,7 @@ class Arrival(Document):
 
 class Idle(Document):
     guards: Guards
-    """It holds only while these do."""
+    """The note is valid only while these files have these generations."""
     published_spec: str
     """The `fingerprint` of the version's spec."""
     mode: str

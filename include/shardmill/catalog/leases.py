@@ -88,4 +88,4 @@ class Lease(Document):
 
 
 FINISHED = Lease(state="done", step="publish", started=0, renewed=0)
-"""The lease of a build that ended and was never blocked. It is the shortest, so a listing can tell it."""
+"""The lease of a build that ended and was never blocked. A listing can recognise it by its size."""

@@ -88,7 +88,7 @@ def _is_last(folder: Folder, number: int) -> bool:
 
 
 def guards_of(folder: Folder, manifest: Manifest) -> idle.Guards:
-    """Say what stays as it is for as long as this is the newest version, and `latest.json` its copy."""
+    """List the files that stay unchanged while this is the newest version, with their generations."""
     return idle.generations(folder, [LATEST]) | {version_path(manifest.version + 1): None}
 
 

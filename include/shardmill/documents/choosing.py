@@ -56,7 +56,7 @@ class Claims(Document):
     first_duplicate: int | None = unless(None)
     """The offset of the first of them."""
     lost_to: tuple[str, ...] = unless(())
-    """The ids of the other sources in favour of whose rows some of its own were dropped."""
+    """The ids of the other sources that hold the first rows of its dropped duplicates."""
 
 
 class Claimant(Document):
@@ -66,7 +66,7 @@ class Claimant(Document):
     uri: str
     arrived_in: int
     index: File | None = None
-    """That of its `Claims`. None if the build in hand finds its keys."""
+    """The index of its `Claims`. None if this build converts the source, and so finds its keys."""
 
     @property
     def rank(self) -> tuple[int, str]:

@@ -17,7 +17,7 @@ Loader = Callable[[str], Entries]
 """Reads the table with a digest. Documents are validated with one as their context."""
 
 MOST_INLINE = 10_000
-"""Entries. Up to here a table adds at most a few hundred kB to a manifest."""
+"""The most entries of a table that stays in the manifest, to which it adds up to a few hundred kB."""
 _REFERENCE = re.compile(r"label-table:([0-9a-f]{24}):(int64|string)")
 
 

@@ -90,7 +90,7 @@ class Source(SourceFile):
     """The bytes that its ranges covered: all but titles, header and footer."""
     format: str = unless("csv")
     dialect: Dialect
-    """Of a format other than CSV, only `missing` means anything."""
+    """If the source is not CSV, only `missing` means anything."""
     added_in: int
     arrived_in: int | None = unless(None)
     """If it has been converted again: the version that first had it."""
@@ -122,7 +122,7 @@ class Source(SourceFile):
 
     @property
     def has_good_rows(self) -> bool:
-        """Whether any were stored or dropped. Both rest on the spec and on the columns' types."""
+        """Whether any of its rows were stored or dropped. Both rest on the spec and on the columns' types."""
         return bool(self.rows or self.dropped)
 
     @property

@@ -135,7 +135,7 @@ class Recipe(Document):
 
     @property
     def hashes_whole_rows(self) -> bool:
-        """Whether a row's fate can rest on the text of all its cells, chosen or not."""
+        """Whether the text of all a row's cells, selected or not, can decide if the row is kept."""
         return self.downsample is not None
 
     @property

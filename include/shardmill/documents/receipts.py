@@ -90,7 +90,7 @@ class UnitOutput(Document):
     rejects: tuple[File, ...] = ()
     written_rejects: int = 0
     counts: tuple[CountFile, ...] = unless(())
-    """Of the values that got no id."""
+    """The counts of the values that got no id."""
     ids: dict[str, IdCounts] = unless({})
     key_files: tuple[CountFile, ...] = unless(())
     """The hashed `unique` keys of its rows."""
@@ -115,7 +115,7 @@ class TaskReport(Document):
     source: str
     outputs: tuple[UnitOutput, ...]
     statistics: File | None = None
-    """Of the rows in these outputs, unless they are in the report's pool."""
+    """The statistics of the rows in these outputs, unless they are in the report's pool."""
 
 
 class PooledStatistics(Document):
@@ -183,7 +183,7 @@ class Correction(Document):
     spans: tuple[Span, ...]
     """The true spans of the ranges in `starts`."""
     findings: Findings
-    """Of the whole source."""
+    """The findings of the whole source."""
 
 
 class TextEvidence(Document):

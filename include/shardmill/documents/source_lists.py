@@ -1,7 +1,7 @@
 """A version's sources, and a shard's, as collections that read side files only when they must.
 
-Going through one gives everything. The other methods answer the questions of a usual upload or look
-from the manifest, or from few side files, so that their cost does not grow with the history.
+Iterating gives everything. The other methods serve uploads and `show` from the manifest itself, or from a
+few side files, so that their cost does not grow with the history.
 """
 
 import heapq

@@ -8,7 +8,7 @@ from shardmill.documents.base import Document, File, Setting
 
 MISSING_ID, UNKNOWN_ID, FIRST_ID = range(3)
 MOST_VALUES = 2**31 - FIRST_ID
-"""So that every id fits an int32."""
+"""With no more values than this, every id fits an int32."""
 
 
 class VocabularySpec(Setting):
@@ -31,7 +31,7 @@ class Vocabulary(Document):
     size: int = FIRST_ID
     """The number of ids, with those for missing and unknown. The files may hold later ones too."""
     sha256: str = ""
-    """Of the file of values. It names the receipts of the work that was done with them."""
+    """The hash of the file of values. It names the receipts of the work that was done with them."""
     values: File | None = None
     """An Arrow file. None until the first rows are converted."""
     index: File | None = None
@@ -45,9 +45,9 @@ class IdCounts(NamedTuple):
     """What a vocabulary made of one column of some rows."""
 
     size: int
-    """Of the vocabulary that gave the ids."""
+    """The size of the vocabulary that gave the ids."""
     values: int
-    """Those that were not missing."""
+    """The number of values that were not missing."""
     unknown: int
 
 

@@ -32,11 +32,11 @@ Start = Callable[[str, int, int], AbstractContextManager[Poll]]
 
 _POLL_SECONDS, _WATCH_SECONDS = 0.01, 1
 _WAKING_SECONDS = 15
-"""A look that is this late means that the machine slept, so the workers get as long to give a sign."""
+"""A check that is this late means that the machine slept. The workers then get as long to report."""
 _GRACE_SECONDS = 5
-"""For a worker that is told to end. One that is frozen never would."""
+"""How long a worker gets to end before it is killed. A frozen one would never end by itself."""
 _RESTARTS = 2
-"""Of one worker that a signal ends, as when the machine runs out of memory."""
+"""How often a worker is started again after a signal ends it, as when the machine runs out of memory."""
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Telling from the workers' progress files whether a round is stuck, or held up by a few. Any runner's."""
+"""Telling from the workers' progress files whether a round is stuck, or held up by a few, on any runner."""
 
 import time
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Watch:
         self._read: dict[Entry, Progress | None] = {}
 
     def look(self, *, starting: float = 0) -> Standing:
-        """`starting` is how long the runner itself waits while no worker is under way."""
+        """Judge the round now. `starting` is how long the runner itself waits while no worker runs."""
         beats, now = self._beats(), time.time()
         done = [(at, progress) for at, progress in beats.values() if progress.finished]
         left = [

@@ -15,7 +15,7 @@ from shardmill.ids.fingerprint import fingerprints
 
 MOST_BUCKETS = 256
 _LEAST_SLICE = 2**18
-"""Bytes. A smaller slice would cost more as a request than its neighbours do as bytes."""
+"""In bytes. Below this, one more request costs more than reading the neighbouring slices too."""
 
 
 def buckets_of(entries: Entries, buckets: int) -> Ints:
@@ -30,7 +30,7 @@ def slices_for(size: int) -> int:
 
 
 def write_by_hash(folder: Folder, owner: str, entries: Entries, columns: Sequence[str]) -> CountFile:
-    """Store entries with a slice for each of as many buckets as their size is worth."""
+    """Store entries in slices by hash. A larger file gets more slices."""
     buckets = slices_for(len(entries.data))
     return write_slices(
         folder, owner, entries, columns, buckets_of(entries, buckets).astype(np.uint8), buckets

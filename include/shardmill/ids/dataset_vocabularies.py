@@ -13,7 +13,7 @@ from shardmill.ids.counter import Counter
 from shardmill.ids.vocabulary_files import StoredVocabulary
 
 _BYTES_PER_FILE = 48 * 2**20
-"""Of entries. With its slots, and while it is written, a full counter takes about five times as much."""
+"""The size of entries at which the counter is written out. It then takes about five times this in memory."""
 
 
 class DatasetVocabularies:

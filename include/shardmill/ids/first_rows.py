@@ -27,11 +27,11 @@ class FirstRows:
             self._count += _add(some, rank + 1, self._slots)
 
     def contest(self, keys: IntGrid, rank: int) -> None:
-        """Let a published source take those keys that are here already, where it has the lower rank."""
+        """Make a published source the first for those of its keys that only later sources had so far."""
         _contest(keys, rank + 1, self._slots)
 
     def duplicates(self, keys: IntGrid, rank: int) -> tuple[Ints, Ints]:
-        """Give the offsets of those added rows that are not the first, and the ranks of those that are."""
+        """Give the offsets of the rows that repeat a key, and the rank of each one's first source."""
         offsets, winners = np.empty((2, len(keys)), np.int64)
         count = _duplicates(keys, rank + 1, self._slots, offsets, winners)
         return offsets[:count].copy(), winners[:count] - 1

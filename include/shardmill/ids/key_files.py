@@ -19,7 +19,7 @@ from shardmill.storage import overlapped
 _FIELDS = HIGH, LOW, OFFSET = range(3)
 BYTES_PER_KEY = 8 * len(_FIELDS)
 _KEYS_PER_FILE = 2**21
-"""They take 48 MiB, and three times as much while they are written."""
+"""So many keys take 48 MiB, and three times as much while they are written."""
 
 
 def read_keys(folder: Folder, file: CountFile, bucket: int, buckets: int) -> IntGrid:

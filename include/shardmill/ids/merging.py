@@ -13,7 +13,7 @@ from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.storage import overlapped
 
 MOST_BYTES = 96 * 2**20
-"""Of one bucket's entries. A bucket that has more is done as two halves."""
+"""The most bytes of entries in one bucket. A bucket that has more is done as two halves."""
 _MOST_READS = 8
 
 

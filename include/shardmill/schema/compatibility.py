@@ -105,7 +105,7 @@ def _storage(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
 
 
 def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
-    """Dropping or renaming a column that only later uploads have changes nothing that is published."""
+    """List the settings that decide which columns there are. Only the published columns count."""
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
     yield "path_columns", old.path_columns, new.path_columns
     for name in old.derive | new.derive:
@@ -147,7 +147,7 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
 
 
 def _values(setting: str, before: ColumnSpec, after: ColumnSpec) -> Iterator[Change]:
-    """A vocabulary's limits may change, since they decide only which values are admitted from now on."""
+    """List the settings that decide a column's values. A vocabulary's limits bear only on new ones."""
     for key in ("expr", "hash", "separator", "other"):
         yield f"{setting}.{key}", getattr(before, key), getattr(after, key)
     yield f"{setting}.vocabulary", bool(before.vocabulary), bool(after.vocabulary)

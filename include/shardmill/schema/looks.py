@@ -23,7 +23,7 @@ from shardmill.table.slices import slices
 from shardmill.transforms.from_text import values_of
 
 _FIRST_CELLS, _MOST_CELLS, _LONGEST_CELL = 6, 1000, 2**16
-"""A few cells rule out most columns. Settings are tried on more, from all the samples."""
+"""A look at the first few cells rules out most columns. Settings are tried on more, from all the samples."""
 _SPELLED_CELLS = 100
 """Fewer are taken where each has to be fetched from Arrow."""
 _MOST_MARKERS = 3
@@ -133,7 +133,7 @@ class _Column:
         return Look(reason=f"stays text because of {quoted(example)}.", advice=" ".join(sentences))
 
     def _stored_text(self) -> Look | None:
-        """The source says that these are strings, so their kinds were never looked for."""
+        """Examine a Parquet column of strings, whose cells were not searched for numbers or dates."""
         cells = self._cells(kinds.TEXT, _FIRST_CELLS, self._sampled[:1])
         if not (cells and all(map(_may_be_more_than_text, cells))):
             return None
@@ -176,7 +176,7 @@ class _Column:
         return [cell.strip(" \t\r\n") for cell in whole]
 
     def _markers(self, odd: list[str], typed: list[str]) -> Look | None:
-        """A few different words among numbers or dates may stand for missing values."""
+        """Propose a few different words among numbers or dates as markers of missing values."""
         plainly = all(map(_MARKER.fullmatch, odd))
         if not typed or len(odd) > _MOST_MARKERS or not (plainly or len(typed) > len(odd)):
             return None
@@ -259,7 +259,7 @@ class _Column:
         return look if fitting else look.but(advice="No common format reads all its dates.")
 
     def _known_dates(self, example: str, seen: int) -> Look | None:
-        """Dates that need no format are text if their order is in doubt, or they are too precise."""
+        """Explain dates that need no format but stay text: their order is in doubt, or they are too fine."""
         if not seen & kinds.DATES & ~kinds.DATE:
             return self._look(
                 example, ("To cut them to microseconds", {f"{self._setting}.type": "timestamp"})

@@ -126,6 +126,7 @@ def rounded(fields: Sequence[Field], seen: Sequence[int]) -> list[str]:
 def rounding(
     fields: Sequence[Field], seen: Sequence[int], vectors: dict[str, tuple[str, ...]]
 ) -> Iterator[str]:
+    """Write the notes on the columns that float32 rounds."""
     packed = {member for members in vectors.values() for member in members}
     inexact = rounded(fields, seen)
     for names, advice in (

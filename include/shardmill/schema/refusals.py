@@ -54,7 +54,7 @@ def judge(
                 f"{first_cell(chain, findings, index, kinds.LIST, name)} is a list. "
                 f"For an id of each element, set {lists}."
             )
-        # Among commas, an occasional "2,2" is a list, which stays text and gets a remark.
+        # Among commas, an occasional "2,2" is a list, which stays text and gets a note.
         occasional = findings.others[index] < findings.numbers[index]
         listed = among_commas and occasional and not seen & kinds.GROUPED
         if field.binding == "inferred" and only_separated(seen) and not listed:

@@ -28,7 +28,7 @@ _LONGEST_EXPORT = 20
 
 
 def matching(pattern: str, destination: str | None) -> list[Entry]:
-    """A file; the files under a folder; or those that fit a glob, in which `**` crosses folders."""
+    """List one file, the files under a folder, or those that fit a glob, in which `**` crosses folders."""
     store = store_for(pattern)
     if entry := store.stat(pattern):
         return [entry]

@@ -56,7 +56,7 @@ class Opened:
     ended: bool
     """Whether `start` is known to be all of that."""
     text_size: int
-    """Of a stream, it is an estimate."""
+    """The size of the unpacked text. For a stream it is an estimate."""
     notes: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Checking that some text is one scalar expression that always gives the same, and renaming its columns."""
+"""Checking that some text is one deterministic scalar expression, and renaming its columns."""
 
 import json
 import re
@@ -33,7 +33,7 @@ _REFUSED = {
         "is about DuckDB itself",
     ),
 }
-"""Functions that DuckDB counts as consistent, though they go by more than their arguments."""
+"""Functions that DuckDB counts as consistent, though their results depend on more than their arguments."""
 _UNSTABLE = "does not follow from the row alone: it depends on the clock, chance or a setting"
 _CLOCK = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 """These parse as columns. A column that has such a name can be put in double quotes."""
@@ -182,7 +182,10 @@ def _check_function(call: Node) -> None:
 
 @cache
 def _fault(name: str) -> str | None:
-    """Say why a function is not allowed. Overloads that take a zoned time are unstable, but get none."""
+    """Say why a function is not allowed. None if it is.
+
+    One consistent overload is enough: the others take a time with a zone, which no expression can make.
+    """
     overloads = _functions()[name]
     if name in _REFUSED:
         return _REFUSED[name]

@@ -68,7 +68,7 @@ class _Walk:
         self.rescanned: list[Span] = []
 
     def finish(self, allowance: int) -> bool:
-        """False if that would take more rescans than allowed."""
+        """Prove every start, rescanning where needed. False if that takes more rescans than allowed."""
         starts, stops = self._starts, self._stops
         run_ends = np.flatnonzero(stops != np.append(starts[1:], UNFINISHED - 1))
         cursor = self._cut.table.begin

@@ -43,7 +43,7 @@ def by_list(lists: Sequence[Hashes], hashes: Hashes) -> Assigned:
 
 
 def sampled(offsets: NDArray[np.int64], share: float, seed: int) -> NDArray[np.bool_]:
-    """Chosen by each record's offset, so the sample does not depend on how the source was cut."""
+    """Choose the sample by each record's offset, so that it does not depend on how the source was cut."""
     return uniform(offsets.view(np.uint64) * _FNV_PRIME + np.uint64(seed % 2**64)) < share
 
 

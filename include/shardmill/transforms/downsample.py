@@ -1,4 +1,4 @@
-"""`downsample`: thinning some rows by a hash, and weighing those that stay."""
+"""`downsample`: keeping a share of some rows, chosen by a hash, and giving them a weight."""
 
 import numpy as np
 
@@ -12,11 +12,11 @@ from shardmill.transforms.key_hashes import KeyHasher
 from shardmill.transforms.unique import hashed_keys, key_fields
 
 _SALT = 0x5851F42D4C957F2D
-"""It sets a whole row's hash apart from the one that gives the row its split."""
+"""Changes a whole row's hash, so that whether the row is kept does not follow from its split."""
 
 
 class Downsample:
-    """A row is hashed by its `unique` key, or else by all its cells, as values: `1.0` is `1`."""
+    """Drops rows by the hash of their `unique` key, or else of all their cells. `1.0` hashes as `1`."""
 
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._rule = rule = recipe.downsample
@@ -34,7 +34,7 @@ class Downsample:
         }
         names = [table.available[position] for position in self._by_name]
         self._lists = {place: lists[name] for place, name in enumerate(names) if name in lists}
-        """Each format spells a list in its own way, so these go by their elements."""
+        """Lists are hashed by their elements, since each format spells them in its own way."""
         cells = [recipe.fields[lists[name]] if name in lists else cell for name in names]
         self._hasher = KeyHasher(cells, [table.number_style(cell)] * len(cells))
 

@@ -32,7 +32,7 @@ class _Stage(NamedTuple):
     """Expressions that all see the same values."""
 
     alike: list[tuple[Memo, list[_Step]]]
-    """Those that make a number of one number, by their text and types."""
+    """Those that map one number to another, grouped by their SQL and types. Each group has a cache."""
     others: list[_Step]
 
 

@@ -27,6 +27,8 @@ Mask = NDArray[np.bool_]
 
 
 class FromText:
+    """Converts the fields whose text the cell parser left as it was."""
+
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._table = table
         self._fields = {index: field for index, field in enumerate(recipe.fields) if field.from_text}
@@ -62,7 +64,7 @@ class FromText:
         rows.values[chosen, index] = values
         # A marker is missing unless the label table has an entry for it.
         rows.present[chosen, index] = good & (~marked | field.rule.labels_all)
-        if field.binding != "inferred":  # there, a misfit's kind changes the type instead
+        if field.binding != "inferred":  # an inferred column changes its type instead
             records.faults[chosen[~good & ~marked]] = BAD_CELL + index
 
     def explain(self, records: Records, record: int) -> Explanation | None:
@@ -80,7 +82,7 @@ class FromText:
 
 
 def _check_typed(records: Records, index: int, field: Field) -> None:
-    """Check the lists that came as lists: that their elements fit, which `CODE` denies, and their length."""
+    """Reject Parquet's lists that have the wrong length, or an element that does not fit (kind `CODE`)."""
     if is_list(field.column.type):
         misfits = records.kinds[:, index] & kinds.CODE != 0
         if field.column.length:

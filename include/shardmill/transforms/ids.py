@@ -29,14 +29,14 @@ class Vocabularies(Protocol):
 
 
 class NoVocabularies:
-    """Knows no value. It serves where rows are read only to be judged or measured."""
+    """Treats every value as unknown, for rows that are read only to be checked or measured."""
 
     def ids(self, columns: Sequence[str], text: Bytes, cells: IntGrid, counted: BoolGrid) -> IntGrid:
         return np.where(length_of(cells) > 0, UNKNOWN_ID, MISSING_ID)
 
 
 class Ids:
-    """It comes last, since a row is counted only once it is known to be good and to be in a fitted split."""
+    """Replaces values with ids. It comes last, since only rows that are kept count towards a vocabulary."""
 
     def __init__(self, recipe: Recipe, vocabularies: Vocabularies) -> None:
         self._fields, self._vocabularies = recipe.fields, vocabularies

@@ -98,7 +98,7 @@ def listed_hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
 
 
 def stored_hashes(key: Rows) -> NDArray[np.uint64]:
-    """Hash rows that were read from shards, to tell equal ones. These hashes decide no split."""
+    """Hash rows that were read from shards, to find equal ones. These hashes decide no split."""
     forms = [_form(type_) or (_TEXT if type_ == "string" else _INTEGER) for type_ in key.types]
     columns, no_kinds = np.array([(form, DOT) for form in forms]), np.zeros(key.values.shape, np.int32)
     return _hashes(key, key.values, no_kinds, columns, key.text)

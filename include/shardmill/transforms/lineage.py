@@ -10,7 +10,7 @@ from shardmill.table.slices import slice_at
 
 
 class Lineage:
-    """Rows that come from no file, as a server's, have these columns missing."""
+    """Fills in `_source` and `_offset`. They stay missing in rows that come from no file, as in serving."""
 
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._uri = as_bytes(table.file.uri.encode())

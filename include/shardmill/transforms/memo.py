@@ -1,8 +1,8 @@
 """Remembering an expression's results for small integers, such as the counts in a log.
 
-An expression follows from its row alone, so DuckDB need see each such value only once. A query costs as much
-as 100,000 values do, so each also takes the values up to twice the largest that has been seen, unless one of
-those fails.
+An expression always gives the same result for the same input, so DuckDB has to see each such value only once.
+Starting a query costs as much as evaluating 100,000 values. So each query also evaluates all integers up to
+twice the largest in hand, unless the expression fails on one of those.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,7 +49,7 @@ class Recalled(NamedTuple):
 
 
 class Memo:
-    """One expression of one number, for some columns. What it lacks for them is evaluated in one query."""
+    """Caches an expression of one number for the columns that share it. Misses go into one query."""
 
     def __init__(
         self, sources: Sequence[int], targets: Sequence[int], evaluate: Evaluate, *, of_integers: bool
@@ -58,7 +58,7 @@ class Memo:
         self._evaluate, self._looks_ahead = evaluate, of_integers
         self._known = np.zeros(_OF_OTHERS + 1, np.int64), np.zeros(_OF_OTHERS + 1, np.uint8)
         self._lock = Lock()
-        """A server's threads share what is known, which is not sound while `_remember` runs."""
+        """A server's threads share the cache, and must not read it while `_remember` writes."""
 
     def results(self, rows: Rows, good: Bools) -> Recalled | None:
         """Give the results for some rows. None if the expression fails on any of the good ones."""

@@ -15,6 +15,7 @@ from shardmill.table.rows import trimmed
 from shardmill.table.slices import length_of, slice_at
 
 _N, _P, _OPENING, _CLOSING, _QUOTE = b'np()"'
+_BRACKETS = tuple(int.from_bytes(pair) for pair in (b"[]", b"{}", b"()"))
 _PARSED_AT_ONCE = 2**17
 """Parsing takes several arrays per element, and one cell can hold tens of millions."""
 
@@ -71,7 +72,7 @@ def _split_lists(text: Bytes, cells: Ints, elements: OutInts, offsets: OutInts) 
     count = 0
     for i in range(len(cells)):
         start, end = trimmed(text, cells[i])
-        if end - start >= 2 and load8(text, start) << 8 | load8(text, end - 1) in (0x5B5D, 0x7B7D, 0x2829):
+        if end - start >= 2 and ((load8(text, start) << 8) | load8(text, end - 1)) in _BRACKETS:
             start, end = trimmed(text, slice_at(start + 1, end - start - 2))
         commas = False
         for at in range(start, end):

@@ -16,7 +16,7 @@ from shardmill.table.arrow import to_arrow
 from shardmill.table.rows import Rows
 
 _MOST_ASKED = 10_000
-"""DuckDB's reason for a failure takes a query of its own, so later ones of a source show only the values."""
+"""Getting DuckDB's reason for a failure takes a query. After this many, messages show only the values."""
 
 
 class Query(NamedTuple):
@@ -75,7 +75,7 @@ class Queries:
 
 
 def as_table(rows: Rows, places: Sequence[int]) -> pa.Table:
-    """Give columns as an expression sees them. `places` are the fields that they are of."""
+    """Give columns as an expression sees them. `places` has each column's index among the fields."""
     arrays = (to_arrow(rows, column) for column in range(len(places)))
     zoneless = [a.view(pa.timestamp("us")) if pa.types.is_timestamp(a.type) else a for a in arrays]
     return pa.Table.from_arrays(zoneless, list(map(input_name, places)))

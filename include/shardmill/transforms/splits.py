@@ -60,7 +60,7 @@ class Split:
         return Explanation("in no split", f"column {column}: {value} is in no split", "Add it to splits.")
 
     def _key_of(self, records: Records) -> tuple[Rows, IntGrid]:
-        """Give the key's values and their text. That of an expression's result is as Arrow writes it."""
+        """Give the key's values and their text. An expression's result is spelled as Arrow writes it."""
         key, positions = records.rows.select(self._key), np.array(records.positions)[self._key]
         texts = records.cells.take(positions, axis=1)
         texts[:, positions < 0] = 0  # the source lacks the column

@@ -13,7 +13,8 @@ from shardmill.sources.records import DROPS, Records
 class Keys(Protocol):
     """What a worker knows of the keys of the unit in hand."""
 
-    def claim(self, hashes: IntGrid, offsets: Ints) -> None: ...
+    def claim(self, hashes: IntGrid, offsets: Ints) -> None:
+        """Record the hashed keys of the rows at these offsets."""
 
     def are_duplicates(self, offsets: Ints) -> Bools: ...
 
@@ -32,7 +33,7 @@ def hashed_keys(records: Records, fields: list[int]) -> tuple[Ints, IntGrid]:
 
 
 class Unique:
-    """With no `keys` it does nothing, as for samples."""
+    """Records keys and drops duplicates. With no `keys`, as for samples, it does nothing."""
 
     def __init__(self, recipe: Recipe, keys: Keys | None) -> None:
         self._fields, self._claims, self._keys = key_fields(recipe), recipe.counting, keys

@@ -56,7 +56,7 @@ def _is_escaped(data: bytes, at: int) -> bool:
 
 
 def _doubts(scan: Scan, syntax: Syntax) -> tuple[int, int]:
-    """Bad records, and quotes that were read as text."""
+    """Count the bad records, and the quotes that were read as text."""
     if not len(scan.records):
         return int(scan.stop < len(scan.data)), 0
     quotes = scan.data.count(syntax.quote, scan.start, scan.records[-1, END])

@@ -19,7 +19,7 @@ from shardmill.messages import quoted
 from shardmill.sources.packing.stored import Stored
 
 _ENCRYPTED = 0x1
-"""Among the flags of a zip member."""
+"""The flag of an encrypted zip member."""
 _DAMAGE = (EOFError, OSError, ValueError, isal_zlib.error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 """What the libraries raise for bad bytes. A failed read of the store is none of these."""
 

@@ -15,7 +15,7 @@ _LEAST_READ, _READ_PER_POSITION = KiB, 8
 
 
 class Stored(io.RawIOBase):
-    """It keeps the count and the checksum of the bytes that were fetched without a gap, for the proof."""
+    """Reads a source, and keeps the count and checksum of the bytes fetched without a gap, for the proof."""
 
     def __init__(self, file: SourceFile, *, read_ahead: bool = True) -> None:
         self.file, self._read_ahead = file, read_ahead

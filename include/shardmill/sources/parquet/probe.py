@@ -15,7 +15,7 @@ from shardmill.sources.parquet.reader import BatchReader
 from shardmill.sources.records import Records, Transformer
 
 _SAMPLES = 2
-"""Besides the head. The footer gives the types, so samples only show sizes."""
+"""The row groups that are sampled besides the first. The footer gives the types, so they only show sizes."""
 _LEAST_CELLS, _LEAST_BYTES = 2**12, MiB
 """A sample ends with the batch that reaches either."""
 

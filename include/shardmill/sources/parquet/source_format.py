@@ -21,7 +21,7 @@ from shardmill.sources.records import Transformer, scans_at_once
 
 class ParquetFormat:
     def recognises(self, start: bytes) -> bool:
-        """A header that starts with the same letters goes on with text. PARE starts an encrypted file."""
+        """Look for PAR1 and then a byte that no CSV header has, or for an encrypted file's PARE."""
         return bool(re.match(rb"PAR1[\x00-\x08\x0e-\x1f]|PARE.{0,4}\0", start, re.DOTALL))
 
     def probe(self, opened: Opened, context: ProbeContext) -> ParquetProbe:
@@ -59,7 +59,7 @@ class ParquetFormat:
         return None
 
     def checksum(self, chain: SpanChain) -> int | None:
-        """Only the chosen columns are read, so only the store can know it."""
+        """Give the store's checksum. Workers have none, since they read only the chosen columns."""
         return chain.table.file.crc32c
 
 

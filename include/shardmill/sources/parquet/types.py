@@ -11,7 +11,7 @@ from shardmill.sources import kinds
 
 
 class Form(IntEnum):
-    """What a column's values are, once `plain` has made them one of a few Arrow types."""
+    """The groups of Arrow types that are read alike. `form_of` finds a type's group."""
 
     INTEGER = 0
     UNSIGNED = 1

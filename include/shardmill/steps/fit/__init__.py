@@ -25,7 +25,7 @@ from shardmill.steps.settle import parts_of
 from shardmill.steps.validate import check_counted
 
 _BYTES_PER_BUCKET = 32 * MiB
-"""Of files of counts, so that a bucket's table stays near the processor's caches."""
+"""The bytes of counts that one bucket should have, so that its table stays near the processor's caches."""
 
 
 def fit(build: Build) -> None:

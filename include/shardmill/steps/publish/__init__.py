@@ -22,7 +22,7 @@ class Outcome:
     manifest: Manifest | None = None
     """None if nothing was published."""
     uri: str | None = None
-    """Of that manifest."""
+    """Where that manifest is stored."""
     refused: tuple[Refusal, ...] = ()
     again: bool = False
     """Whether an earlier run of the same build committed the version."""

@@ -13,11 +13,11 @@ _SHAPE = ("layout", "compression", "block_rows", "columns", "inputs", "vectors",
 
 
 class StaleBuildError(ConflictError):
-    """A build could follow the newest version, but for its ids or duplicates. It must be converted again."""
+    """A newer version has made a build's ids or duplicates out of date. It must be converted again."""
 
 
 def is_stale(build: Build, winner: Manifest) -> bool:
-    """Tell whether a build's ids or duplicates were found among other ids or sources than the winner has."""
+    """Tell whether the winner changed the vocabularies or sources that a build's ids or keys rest on."""
     if not (build.plan.recipe.counting or build.plan.recipe.unique):
         return False
     base = versions.find_readable(build.folder, build.plan.base)

@@ -24,7 +24,10 @@ from shardmill.steps.settle import parts_of
 from shardmill.steps.validate import check_counted
 
 _BYTES_PER_BUCKET, _MOST_BYTES_PER_BUCKET = 16 * MiB, 96 * MiB
-"""Of new keys. Past `MOST_BUCKETS`, several buckets read each slice, so they first grow to the larger."""
+"""The bytes of keys that a bucket should have, and the most bytes of new keys that it may have.
+
+With more than `MOST_BUCKETS`, several buckets read each slice, so buckets grow to the larger size first.
+"""
 
 
 def sift(build: Build) -> None:
@@ -87,7 +90,7 @@ def mark(build: Build) -> None:
 
 
 def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:
-    """List the sources of the version to be by rank. One that is converted again keeps its own."""
+    """List the next version's sources by rank. One that is converted again keeps the rank that it had."""
     keys, arrivals = set(accepted), {one.source: one.arrived_in for one in plan.claimants}
     files = [cut.table.file for cut in plan.cuts if cut.table.file.id in keys]
     new = [Claimant(source=f.id, uri=f.uri, arrived_in=arrivals.get(f.id, plan.base + 1)) for f in files]
