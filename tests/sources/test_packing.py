@@ -219,3 +219,8 @@ def test_duplicates_do_not_come_back_from_other_members(tmp_path):
     convert(tmp_path, files[2], unique=["id"], zip_members=["test.csv"])
     with pytest.raises(DataError, match="zip_members"):
         remove(first.uri, first.manifest.sources[0].uri)
+
+
+def test_a_later_members_byte_order_mark_is_not_part_of_its_first_cell(tmp_path):
+    archive = zipped({"a.csv": "1,2\n3,4\n", "b.csv": "\ufeff5,6\n"})
+    assert in_order(tmp_path, archive, csv={"header": False}).column("column_1") == [1, 3, 5]

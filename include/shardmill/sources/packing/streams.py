@@ -83,7 +83,8 @@ def text(stored: Stored, packing: Packing) -> Iterator[bytes]:
                 first_name, header = name, start[: packing.header_bytes]
             check_same_header(first_name, header, name, start)
             footer_lines = packing.footer_lines if number < len(packing.members) else 0
-            pieces = between(chain([start], pieces), len(header) if number > 1 else 0, footer_lines)
+            above = header or codecs.BOM_UTF8 * start.startswith(codecs.BOM_UTF8)
+            pieces = between(chain([start], pieces), len(above) if number > 1 else 0, footer_lines)
         if line_is_open:
             yield b"\n"
         line_is_open = False
