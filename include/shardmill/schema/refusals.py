@@ -37,7 +37,7 @@ def judge(
     among_commas = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
         name, column = field.column.name, kinds.settled(field, seen)
-        if field.binding == "published" and (misfits := seen & kinds.lossy(column)):
+        if field.binding == "published" and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
             raise SchemaError(
                 f"{first_cell(chain, findings, index, misfits, name)} does not fit the published type, "
                 f"{column.type}. {_misfit_advice(name, misfits)}"
@@ -54,7 +54,7 @@ def judge(
                 f"{first_cell(chain, findings, index, kinds.LIST, name)} is a list. "
                 f"For an id of each element, set {lists}."
             )
-        # Among commas, an occasional "2,2" is a list, which stays text and gets a remark.
+        # Among commas, an occasional "2,2" is a list, which stays text and gets a note.
         occasional = findings.others[index] < findings.numbers[index]
         listed = among_commas and occasional and not seen & kinds.GROUPED
         if field.binding == "inferred" and only_separated(seen) and not listed:
