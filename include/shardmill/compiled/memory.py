@@ -12,7 +12,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from shardmill.compiled.arrays import Bytes, OutBytes
+from shardmill.compiled.arrays import Bools, Bytes, OutBytes
 from shardmill.compiled.bits import trailing_zeros
 from shardmill.compiled.decorators import inline
 from shardmill.compiled.numba_internals import array_start, byte_address, emit_memcpy
@@ -59,6 +59,9 @@ def _storer(width: int) -> Callable[[OutBytes, int, int], None]:
 load8, load32, load64 = _loader(1), _loader(4), _loader(8)
 store8, store32, store64 = _storer(1), _storer(4), _storer(8)
 
+load_flag = cast(Callable[[Bools, int], int], load8)
+"""Read a bool as 0 or 1, to multiply by. LLVM would turn `value * flags[at]` into a branch."""
+
 
 def _typed_copy(_typing: Any, out: Any, _to: Any, data: Any, _at: Any, _size: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
@@ -95,7 +98,7 @@ def _copier(width: int) -> Callable[[OutBytes, int, Bytes, int], None]:
     return cast(Callable[[OutBytes, int, Bytes, int], None], intrinsic(typed))
 
 
-copy16, copy64 = _copier(16), _copier(64)
+copy16, copy32, copy64 = _copier(16), _copier(32), _copier(64)
 
 
 @inline

@@ -11,10 +11,11 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, inline, load8, load64, shift_right
+from shardmill.compiled import Bytes, Ints, inline, load64, shift_right
 from shardmill.compiled.numba_internals import emit_call, processor_of
 
 States = NDArray[np.uint32]
+Four = tuple[int, int, int, int]
 
 _ALL = 0xFFFFFFFF
 _MASK_DELTA = 0xA282EAD8  # TFRecord's constant, added so that data may itself hold checksums
@@ -57,14 +58,39 @@ _step = cast(Callable[[int, int], int], intrinsic(_typed_step))
 
 @inline
 def masked_crc(data: Bytes, at: int, size: int) -> int:
-    """Give the checksum of some bytes as TFRecord stores it: rotated, with a constant added."""
-    state, end = _ALL, at + size
+    """Give the checksum of some bytes as TFRecord stores it. They must end at byte 8 or later."""
+    return _finish(_ALL, data, at, at + size)
+
+
+@inline
+def four_masked_crcs(data: Bytes, starts: Four, sizes: Four) -> Four:
+    """Give the `masked_crc` of four runs of bytes.
+
+    Each step must wait for the one before it, so four checksums side by side take little longer than one.
+    """
+    a = b = c = d = _ALL
+    shared = min(sizes) & ~7
+    for at in range(0, shared, 8):
+        a, b = _step(a, load64(data, starts[0] + at)), _step(b, load64(data, starts[1] + at))
+        c, d = _step(c, load64(data, starts[2] + at)), _step(d, load64(data, starts[3] + at))
+    return (
+        _finish(a, data, starts[0] + shared, starts[0] + sizes[0]),
+        _finish(b, data, starts[1] + shared, starts[1] + sizes[1]),
+        _finish(c, data, starts[2] + shared, starts[2] + sizes[2]),
+        _finish(d, data, starts[3] + shared, starts[3] + sizes[3]),
+    )
+
+
+@inline
+def _finish(state: int, data: Bytes, at: int, end: int) -> int:
+    """Advance a checksum over its last bytes, and mask it: rotate it, and add a constant."""
     while at + 8 <= end:
         state = _step(state, load64(data, at))
         at += 8
-    while at < end:
-        state = _TABLES[0, (state ^ load8(data, at)) & 0xFF] ^ state >> 8
-        at += 1
+    if at < end:  # as the top of one more word: a state of 0 stays 0 over the zeros below
+        bits = 8 * (end - at)
+        rest = shift_right(load64(data, end - 8), 64 - bits)
+        state = _step(0, (rest ^ state) << (64 - bits)) ^ (state >> bits)
     crc = state ^ _ALL
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & _ALL
 

@@ -25,10 +25,11 @@ from shardmill.compiled import (
     OutInts,
     append,
     bits_float,
-    copy64,
+    copy32,
     inline,
     kernel,
     leading_zeros,
+    load_flag,
     outlined,
     prefetch,
     shift_right,
@@ -42,7 +43,6 @@ from shardmill.shards.tfrecord.features import (
     COUNT,
     DOUBLE,
     ELEMENT,
-    ENTRY_OVERHEAD,
     FIELD_1,
     FIELD_2,
     FIRST,
@@ -61,7 +61,7 @@ from shardmill.shards.tfrecord.features import (
     VECTOR,
     Features,
 )
-from shardmill.shards.tfrecord.framing import HEAD, TAIL, frame
+from shardmill.shards.tfrecord.framing import HEAD, TAIL, close_records, open_record
 from shardmill.table.recycler import fresh
 from shardmill.table.rows import Rows
 from shardmill.table.slices import length_of, start_of
@@ -71,6 +71,7 @@ _LIST_TAGS = np.array(LIST_TAGS)
 _SHORT_VALUE = 127 - TEMPLATE  # up to this, every size in an entry with a template takes one byte
 _OVERSHOOT = 2 * TEMPLATE  # a template and a value are written even for a last cell that is missing
 _AHEAD = 3  # rows: their text is prefetched this far ahead, and their cells twice as far
+_CLOSED_AT_ONCE = 8  # records: their checksums are taken side by side, while they are still in the cache
 _USUAL_ENTRY = 16  # bytes: what a record holds beyond this for each other column is guessed to be text
 _CONTINUATION_BITS = 0x0080808080808080  # of a varint of eight bytes
 _SIZE_BYTES = (1 << 8) | (1 << 24) | (1 << 40)  # a one in each of the three sizes that precede a value
@@ -79,7 +80,8 @@ _SIZE_BYTES = (1 << 8) | (1 << 24) | (1 << 40)  # a one in each of the three siz
 def record_sizes(features: Features, rows: Rows) -> NDArray[np.int64]:
     """Measure the bytes that each row's record takes, framing included."""
     sizes = np.empty(len(rows), np.int64)
-    _measure(rows.values, rows.present, rows.items, features.table, features.members, sizes)
+    tables = (features.table, features.runs, features.template_sizes, features.members)
+    _measure(rows.values, rows.present, rows.items, *tables, sizes)
     return sizes
 
 
@@ -90,7 +92,7 @@ def encode(
     total = int(sizes[order].sum())
     out = allocate(total + _OVERSHOOT)
     cells = (rows.values, rows.present, rows.text, rows.items)
-    tables = (features.table, features.members, features.keys, features.templates)
+    tables = (features.table, features.members, features.keys, features.templates, features.template_sizes)
     if _encode(*cells, *tables, order, sizes, out) != total:
         raise ProofError("A record did not have the size that was measured for it.")
     return out[:total]
@@ -199,22 +201,57 @@ def _nested_sizes(element: int, key_size: int, payload: int) -> tuple[int, int, 
     return listed, feature, _field_size(key_size) + _field_size(feature)
 
 
+@inline
+def _measure_run(element: int, cells: Ints, here: Bools, column: int, template_sizes: Ints) -> int:
+    """Measure the entries of a run that starts at a column. Gives -1 if a value is not short."""
+    total, too_long = 0, False
+    for i in range(len(template_sizes)):
+        size, filled = _value_size(element, cells[np.uint64(column + i)]), load_flag(here, column + i)
+        total += (template_sizes[i] + size) & -filled
+        too_long |= size & -filled > _SHORT_VALUE
+    return -1 if too_long else total
+
+
+@inline
+def _measure_features(table: IntGrid, cells: Ints, here: Bools, items: Ints, members: Ints) -> int:
+    """Measure the entries of any features."""
+    total = 0
+    for feature in table:
+        if _is_written(feature, here, members):
+            payload = _payload_size(feature, cells, here, items, members)
+            total += _field_size(_nested_sizes(feature[ELEMENT], feature[KEY_SIZE], payload)[2])
+    return total
+
+
 @kernel
 def _measure(
-    values: IntGrid, present: BoolGrid, items: Ints, table: IntGrid, members: Ints, sizes: OutInts
+    values: IntGrid,
+    present: BoolGrid,
+    items: Ints,
+    table: IntGrid,
+    runs: Ints,
+    template_sizes: Ints,
+    members: Ints,
+    sizes: OutInts,
 ) -> None:
+    sizes[:] = 0
+    for run in range(len(runs) - 1):
+        features, own_sizes = table[runs[run] : runs[run + 1]], template_sizes[runs[run] : runs[run + 1]]
+        element, column = features[0, QUICK], features[0, COLUMN]
+        for row in range(len(values)):
+            cells, here, size = values[row], present[row], -1
+            # Each branch names its element, so that it is compiled for that one alone.
+            if element == FLOAT:
+                size = _measure_run(FLOAT, cells, here, column, own_sizes)
+            elif element == INT:
+                size = _measure_run(INT, cells, here, column, own_sizes)
+            elif element == TEXT:
+                size = _measure_run(TEXT, cells, here, column, own_sizes)
+            elif element == DOUBLE:
+                size = _measure_run(DOUBLE, cells, here, column, own_sizes)
+            sizes[row] += size if size >= 0 else _measure_features(features, cells, here, items, members)
     for row in range(len(values)):
-        cells, here, total = values[row], present[row], 0
-        for f in range(len(table)):
-            feature = table[f]
-            column, quick, key_size = np.uint64(feature[COLUMN]), feature[QUICK], feature[KEY_SIZE]
-            size = _value_size(quick, cells[column]) * here[column]
-            if quick >= 0 and size <= _SHORT_VALUE:
-                total += (ENTRY_OVERHEAD + key_size) * here[column] + size
-            elif _is_written(feature, here, members):
-                payload = _payload_size(feature, cells, here, items, members)
-                total += _field_size(_nested_sizes(feature[ELEMENT], key_size, payload)[2])
-        sizes[row] = HEAD + _field_size(total) + TAIL
+        sizes[row] = HEAD + _field_size(sizes[row]) + TAIL
 
 
 @inline
@@ -238,7 +275,7 @@ def _spread(value: int) -> int:
 
 
 @inline
-def _put_quickly(out: OutBytes, at: int, element: int, key_size: int, cell: int, text: Bytes) -> int:
+def _put_quickly(out: OutBytes, at: int, element: int, template_size: int, cell: int, text: Bytes) -> int:
     """Finish the entry whose template is at `at`, and return its size. A branch costs more than a store.
 
     Where the value's size varies, the four sizes that take it in are written again:
@@ -246,16 +283,16 @@ def _put_quickly(out: OutBytes, at: int, element: int, key_size: int, cell: int,
         0A key+8+size 0A key ... 12 4+size TAG 2+size 0A size value
            at + 1                start - 6                    start
     """
-    start, size = at + ENTRY_OVERHEAD + key_size, _value_size(element, cell)
+    start, size = at + template_size, _value_size(element, cell)
     if element == INT or element == TEXT:
-        store8(out, at + 1, key_size + 8 + size)
+        store8(out, at + 1, template_size - 2 + size)
         opening = FIELD_2 | (4 << 8) | (_LIST_TAGS[element] << 16) | (2 << 24) | (FIELD_1 << 32)
         store64(out, start - 6, opening + size * _SIZE_BYTES)
     if element == INT and size <= 8:
         store64(out, start, _spread(cell) | (_CONTINUATION_BITS >> (8 * (8 - size))))
     else:
         _put_value(out, start, element, cell, text)
-    return ENTRY_OVERHEAD + key_size + size
+    return template_size + size
 
 
 @outlined
@@ -310,12 +347,14 @@ def _encode(
     members: Ints,
     keys: Bytes,
     templates: Bytes,
+    template_sizes: Ints,
     order: Ints,
     sizes: Ints,
     out: OutBytes,
 ) -> int:
     """Write the records. Returns where the last ends, or -1 at one that is not of its measured size."""
-    start, width, text_column = 0, values.shape[1], _first_text_column(table)
+    start, unclosed, width, text_column = 0, 0, values.shape[1], _first_text_column(table)
+    usual_text = len(text) // max(len(values), 1)
     for position, row in enumerate(order):
         if position + 2 * _AHEAD < len(order):  # shuffled rows come from all over memory
             far, near = order[position + 2 * _AHEAD], order[position + _AHEAD]
@@ -323,27 +362,34 @@ def _encode(
             prefetch(present, width * far, width)
             prefetch(sizes, 8 * far, 1)
             if text_column >= 0:
-                prefetch(text, start_of(values[near, text_column]), sizes[near] - _USUAL_ENTRY * (width - 1))
+                text_size = max(sizes[near] - _USUAL_ENTRY * (width - 1), usual_text)
+                prefetch(text, start_of(values[near, text_column]), text_size)
         cells, here, size = values[row], present[row], sizes[row] - HEAD - TAIL
-        at = _open_example(out, start + HEAD, size)
+        at = _open_example(out, open_record(out, start, size), size)
         for f in range(len(table)):
-            feature = table[f]
-            column, quick = np.uint64(feature[COLUMN]), feature[QUICK]
-            cell = cells[column] * here[column]
+            feature, template_size = table[f], template_sizes[f]
+            column, quick = feature[COLUMN], feature[QUICK]
+            filled = load_flag(here, column)
+            cell = cells[np.uint64(column)] * filled
             # A missing value is written too, and then overwritten by whatever comes next.
             # Each branch names its element, so that it is compiled for that one alone.
-            copy64(out, at, templates, f * TEMPLATE)
+            copy32(out, at, templates, f * TEMPLATE)
+            if template_size > 32:
+                copy32(out, at + 32, templates, f * TEMPLATE + 32)
             if quick == FLOAT:
-                at += _put_quickly(out, at, FLOAT, feature[KEY_SIZE], cell, text) * here[column]
+                at += _put_quickly(out, at, FLOAT, template_size, cell, text) * filled
             elif quick == INT:
-                at += _put_quickly(out, at, INT, feature[KEY_SIZE], cell, text) * here[column]
+                at += _put_quickly(out, at, INT, template_size, cell, text) * filled
             elif quick == TEXT and length_of(cell) <= _SHORT_VALUE:
-                at += _put_quickly(out, at, TEXT, feature[KEY_SIZE], cell, text) * here[column]
+                at += _put_quickly(out, at, TEXT, template_size, cell, text) * filled
             elif quick == DOUBLE:
-                at += _put_quickly(out, at, DOUBLE, feature[KEY_SIZE], cell, text) * here[column]
+                at += _put_quickly(out, at, DOUBLE, template_size, cell, text) * filled
             elif _is_written(feature, here, members):
                 at = _put_feature(out, at, feature, cells, here, text, items, members, keys)
         if at != start + HEAD + size:
             return -1
-        start = frame(out, start, size)
+        start = at + TAIL
+        if (position + 1) % _CLOSED_AT_ONCE == 0 or position + 1 == len(order):
+            close_records(out, unclosed, start)
+            unclosed = start
     return start

@@ -15,14 +15,15 @@ INT, FLOAT, DOUBLE, TEXT = map(int, (Encoding.INT, Encoding.FLOAT, Encoding.DOUB
 SCALAR, LIST, VECTOR, GAPS = range(4)
 """The shapes of features. GAPS follows a vector of integers that lacks a value, with 1 for each such."""
 # The fields of `Features.table`. FIRST and COUNT locate the feature's columns in `members`, and COLUMN
-# is the first of them. QUICK is the element of a scalar whose entry has a template, or else -1.
+# is the first of them. QUICK is the element of a scalar whose entry has a template, or else NO_TEMPLATE.
 ELEMENT, SHAPE, KEY_START, KEY_SIZE, FIRST, COUNT, COLUMN, QUICK = range(8)
+NO_TEMPLATE = -1
 FIELD_1, FIELD_2, FIELD_3 = 0x0A, 0x12, 0x1A
 """The tags of a protobuf message's length-delimited fields. `encode` has a picture of them."""
 LIST_TAGS = (FIELD_3, FIELD_2, FIELD_1, FIELD_1)
 """By element: the tag of a Feature's int64_list, float_list or bytes_list."""
 TEMPLATE = 64
-"""The bytes kept for each scalar's template, which is its entry up to its value. One move copies them."""
+"""The bytes kept for each scalar's template, which is its entry up to its value."""
 ENTRY_OVERHEAD = 10
 """The bytes of a short entry beside its key and its value: five tags, each with a size of one byte."""
 _FIXED_SIZES = {FLOAT: 4, DOUBLE: 8}
@@ -56,12 +57,16 @@ class Features:
         members: list[int] = []
         for name, element, shape, columns in sorted(features, key=lambda feature: feature.columns[0]):
             key = name.encode()
-            quick = element if shape == SCALAR and len(key) + ENTRY_OVERHEAD <= TEMPLATE else -1
+            quick = element if shape == SCALAR and len(key) + ENTRY_OVERHEAD <= TEMPLATE else NO_TEMPLATE
             table.append((element, shape, len(keys), len(key), len(members), len(columns), columns[0], quick))
-            templates += (_template(key, element) if quick >= 0 else b"").ljust(TEMPLATE)
+            templates += (b"" if quick == NO_TEMPLATE else _template(key, element)).ljust(TEMPLATE)
             keys += key
             members += columns
         self.table = np.array(table, np.int64)
+        breaks = (np.diff(self.table[:, QUICK]) != 0) | (np.diff(self.table[:, COLUMN]) != 1)
+        self.runs = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(table)]])
+        """The bounds of the runs of features that have the same QUICK and neighbouring columns."""
+        self.template_sizes = self.table[:, KEY_SIZE] + ENTRY_OVERHEAD
         self.members = np.array(members, np.int64)
         self.templates = as_bytes(bytes(templates))
         self.keys = as_bytes(bytes(keys) + bytes(_APPEND_SLACK))

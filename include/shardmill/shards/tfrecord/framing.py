@@ -18,12 +18,13 @@ from shardmill.compiled import (
     load32,
     load64,
     on_demand,
+    outlined,
     prefetch,
     store32,
     store64,
 )
 from shardmill.errors import FormatError
-from shardmill.shards.tfrecord.crc import masked_crc
+from shardmill.shards.tfrecord.crc import four_masked_crcs, masked_crc
 from shardmill.table.slices import slice_at
 
 _LENGTH, _CRC = 8, 4
@@ -34,12 +35,33 @@ _NO_ENDS = np.empty(0, np.int64)
 
 
 @inline
-def frame(out: OutBytes, start: int, size: int) -> int:
-    """Frame the `size` bytes that were written at `start + HEAD`, and return the record's end."""
+def open_record(out: OutBytes, start: int, size: int) -> int:
+    """Write the head of a record with this much data, and return where the data goes."""
     store64(out, start, size)
     store32(out, start + _LENGTH, masked_crc(out, start, _LENGTH))
-    store32(out, start + HEAD + size, masked_crc(out, start + HEAD, size))
-    return start + HEAD + size + TAIL
+    return start + HEAD
+
+
+@outlined
+def close_records(out: OutBytes, start: int, end: int) -> None:
+    """Write the tails of the records from `start` to `end`, which have their heads and data."""
+    while start < end:
+        second = _following(out, start, end)
+        third = _following(out, second, end)
+        fourth = _following(out, third, end)
+        starts = (start + HEAD, second + HEAD, third + HEAD, fourth + HEAD)
+        sizes = (load64(out, start), load64(out, second), load64(out, third), load64(out, fourth))
+        crcs = four_masked_crcs(out, starts, sizes)
+        for i in range(4):
+            store32(out, starts[i] + sizes[i], crcs[i])
+        start = starts[3] + sizes[3] + TAIL
+
+
+@inline
+def _following(data: Bytes, start: int, end: int) -> int:
+    """Find where the record after this one starts. The last one stands in for any that would follow it."""
+    following = start + HEAD + load64(data, start) + TAIL
+    return following if following < end else start
 
 
 def unframe(data: Bytes) -> NDArray[np.int64]:
