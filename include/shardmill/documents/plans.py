@@ -45,6 +45,7 @@ class Field(Document):
     binding: Literal["declared", "published", "inferred", "text"] = "inferred"
     """A misfit is a bad row if the type is declared, and a schema error if it is published.
 
+    Of a published list, only a number that would be rounded is a schema error.
     `text` is for a column of ids whose type is not declared.
     """
     stored: bool = True

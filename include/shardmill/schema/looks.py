@@ -279,7 +279,7 @@ class _Column:
         field = Field(column=column, rule=ColumnSpec().but(separator=separator))
         for some in (cells[:_FIRST_CELLS], cells):
             text, packed = _packed(some)
-            if not values_of(field, self._table.number_style(field)[0], text, packed, Heaps())[1].all():
+            if not values_of(field, self._table.number_style(field)[0], text, packed, Heaps()).good.all():
                 return False
         return True
 

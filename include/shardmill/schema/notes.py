@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
+from shardmill.documents.columns import element_type, is_list
 from shardmill.documents.plans import Field, Look
 from shardmill.documents.receipts import Findings
 from shardmill.messages import quoted, settings
@@ -116,7 +117,7 @@ def rounded(fields: Sequence[Field], seen: Sequence[int]) -> list[str]:
     return [
         field.column.name
         for field, kind in zip(fields, seen, strict=True)
-        if field.column.type == "float32"
+        if element_type(field.column.type) == "float32"
         and field.stored
         and not field.expr
         and kind & (kinds.PRECISE | kinds.PAST_2_24)
@@ -128,9 +129,11 @@ def rounding(
 ) -> Iterator[str]:
     """Write the notes on the columns that float32 rounds."""
     packed = {member for members in vectors.values() for member in members}
-    inexact = rounded(fields, seen)
+    lists = {field.column.name for field in fields if is_list(field.column.type)}
+    inexact, apart = rounded(fields, seen), packed | lists
     for names, advice in (
-        ([name for name in inexact if name not in packed], "columns.NAME.type: float64 keeps them"),
+        ([name for name in inexact if name not in apart], "columns.NAME.type: float64 keeps them"),
+        ([name for name in inexact if name in lists], "columns.NAME.type: list<float64> keeps them"),
         ([name for name in inexact if name in packed], "to keep them, leave the column out of its vector"),
     ):
         if names:

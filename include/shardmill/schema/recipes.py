@@ -202,7 +202,7 @@ class Schema:
             return Field(column=column, rule=rule, binding="declared")
         if published and published.bound:
             field = Field(column=published, rule=rule, binding="published")
-            return field.but(binding="declared") if field.from_text else field
+            return field.but(binding="declared") if field.from_text and not is_list(published.type) else field
         return Field(
             column=Column(name=name, type="string", bound=False), rule=rule, was=self._replaced.get(name)
         )

@@ -109,6 +109,8 @@ def _misfit_advice(name: str, misfits: int) -> str:
             f"If it is a code, set columns.{name}.type: string. {REBUILD} "
             "If only its value matters, declare the published type."
         )
+    if not misfits & ~kinds.SIZES:
+        return f"To have it rounded, declare columns.{name}.type. To change the type, convert with --rebuild."
     order = f"If it is a date, set columns.{name}.format. " if misfits & kinds.DATES else ""
     return (
         f"{order}Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "

@@ -6,7 +6,18 @@ column's type does not depend on how its source was cut.
 
 from collections.abc import Sequence
 
-from shardmill.documents.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, ColumnType
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.documents.columns import (
+    DAY_FIRST,
+    MONTH_FIRST,
+    Column,
+    ColumnSpec,
+    ColumnType,
+    element_type,
+    is_list,
+)
 from shardmill.documents.plans import Field, Recipe
 
 # Every cell is exactly one of these.
@@ -43,6 +54,8 @@ NUMBER = INTEGER | FLOAT
 DATES = DATE | DAY_MONTH | MONTH_DAY | EITHER_ORDER
 VALUE = TEXT | NUMBER | SEPARATED | BOOL | DATES | LIST
 STORED_TYPES = OF_INTEGERS | OF_FLOATS | OF_TEXTS | OF_BOOLS | OF_TIMES | DOUBLE
+SIZES = PAST_2_24 | PAST_2_53 | BELOW_FLOAT32
+"""The kinds of number that some float would round. A list has those of its elements."""
 _STANDS_FOR = {OF_INTEGERS: INTEGER, OF_FLOATS: FLOAT, OF_TEXTS: TEXT, OF_BOOLS: BOOL, OF_TIMES: DATE}
 
 
@@ -70,9 +83,19 @@ def impossible(column: Column) -> int:
 def lossy(column: Column, *, scaled: bool = False) -> int:
     """Give the kinds that an inferred type must not be asked to hold. A `scaled` float64 may be rounded."""
     rounded = {"float32": PAST_2_24 | BELOW_FLOAT32, "float64": 0 if scaled else PAST_2_53}.get(
-        column.type, 0
+        element_type(column.type), 0
     )
+    if is_list(column.type):  # any other misfit is a bad row
+        return rounded
     return 0 if column.type == "string" else impossible(column) | CODE | rounded
+
+
+def add_sizes(lists: NDArray[np.integer], offsets: NDArray[np.int64], elements: NDArray[np.integer]) -> None:
+    """Add the `SIZES` among the kinds of some elements to those of their lists, which start at `offsets`."""
+    if np.bitwise_or.reduce(elements) & SIZES:
+        bounds = offsets.clip(0, len(elements))
+        filled = np.flatnonzero(np.diff(bounds))
+        lists[filled] |= np.bitwise_or.reduceat(elements, bounds[filled]) & SIZES
 
 
 def settled(field: Field, kinds: int) -> Column:
@@ -124,5 +147,7 @@ def _list_type(kinds: int) -> ColumnType | None:
     if kinds & OF_TEXTS:
         return "string" if kinds & (OF_INTEGERS | OF_FLOATS) else "list<string>"
     if kinds & OF_FLOATS:
-        return "string" if kinds & PAST_2_53 else "list<float64>" if kinds & DOUBLE else "list<float32>"
+        if kinds & PAST_2_53:
+            return "string"
+        return "list<float64>" if kinds & (DOUBLE | PAST_2_24) else "list<float32>"
     return "list<int64>" if kinds & OF_INTEGERS else None

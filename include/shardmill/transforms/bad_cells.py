@@ -1,5 +1,6 @@
 """Wording the fault of a record that is bad because of one cell."""
 
+from shardmill.documents.columns import is_list
 from shardmill.documents.plans import Field
 from shardmill.messages import a_type, quoted
 from shardmill.sources.records import BAD_CELL, Explanation, Records
@@ -23,7 +24,8 @@ def not_of_its_type(records: Records, record: int, field: Field, advice: str | N
         problem = f"is not a timestamp ({column.format})" if column.format else "is not a timestamp"
         advice = f"Set {setting}.format to day_first, month_first or a strptime format, or use csv.missing."
     else:
-        problem = f"is not {a_type(column.type) if field.binding == 'declared' else 'a number'}"
+        binds = field.binding == "declared" or is_list(column.type)
+        problem = f"is not {a_type(column.type) if binds else 'a number'}"
     return bad_cell(
         records, record, field, problem, advice or f"Add it to csv.missing, or change {setting}.type."
     )

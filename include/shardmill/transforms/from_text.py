@@ -18,12 +18,11 @@ from shardmill.sources.records import BAD_CELL, Explanation, Records
 from shardmill.table.arrow import Heaps, arrow_type, strings
 from shardmill.table.slices import length_of
 from shardmill.transforms.bad_cells import bad_cell, faulty_field, not_of_its_type
-from shardmill.transforms.number_lists import number_lists, parsed_lists
+from shardmill.transforms.number_lists import CellValues, number_lists, parsed_lists
 from shardmill.transforms.separated_lists import split_at
 from shardmill.transforms.text_lists import text_lists
 
 Cells = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 
 
 class FromText:
@@ -57,7 +56,7 @@ class FromText:
             return
         rows = records.rows
         cells, marked = rows.values[chosen, index], records.kinds[chosen, index] & kinds.MARKER != 0
-        values, good = values_of(field, self._table.number_style(field)[0], rows.text, cells, heaps)
+        values, good, sizes = values_of(field, self._table.number_style(field)[0], rows.text, cells, heaps)
         if field.rule.labels_all and field.rule.other is not None:
             others = ~good & ~marked
             values[others], good[others] = _fallback(field, heaps), True
@@ -66,6 +65,8 @@ class FromText:
         rows.present[chosen, index] = good & (~marked | field.rule.labels_all)
         if field.binding != "inferred":  # an inferred column changes its type instead
             records.faults[chosen[~good & ~marked]] = BAD_CELL + index
+            if sizes is not None:
+                records.kinds[chosen, index] |= sizes
 
     def explain(self, records: Records, record: int) -> Explanation | None:
         field = self._fields.get(faulty_field(records, record))
@@ -96,7 +97,7 @@ def _fallback(field: Field, heaps: Heaps) -> Cells:
     return heaps.add(pa.array([str(other) if type_ == "string" else other], arrow_type(type_)), type_)
 
 
-def values_of(field: Field, decimal: str, text: Bytes, cells: Cells, heaps: Heaps) -> tuple[Cells, Mask]:
+def values_of(field: Field, decimal: str, text: Bytes, cells: Cells, heaps: Heaps) -> CellValues:
     """Give the values of some cells, and which cells have one."""
     column, labels = field.column, field.rule.labels
     if isinstance(labels, Mapping) and field.rule.labels_all:
@@ -104,35 +105,37 @@ def values_of(field: Field, decimal: str, text: Bytes, cells: Cells, heaps: Heap
     if not is_list(column.type):
         return _by_distinct_text(lambda cell: _time(cell, column.format or ""), "int64", text, cells, heaps)
     if field.rule.separator:
-        values, good = _separated(field.rule.separator, column.type, decimal, text, cells, heaps)
+        lists = _separated(field.rule.separator, column.type, decimal, text, cells, heaps)
     elif column.type == "list<string>":
         distinct, which = _distinct(text, cells)
         values, good = text_lists(distinct, heaps)
-        values, good = values[which], good[which]
+        lists = CellValues(values[which], good[which])
     else:
-        values, good = number_lists(element_type(column.type), text, cells, heaps)
-    return values, good & (length_of(values) == column.length) if column.length else good
+        lists = number_lists(element_type(column.type), text, cells, heaps)
+    if column.length:
+        return lists._replace(good=lists.good & (length_of(lists.values) == column.length))
+    return lists
 
 
 def _separated(
     separator: str, type_: str, decimal: str, text: Bytes, cells: Cells, heaps: Heaps
-) -> tuple[Cells, Mask]:
+) -> CellValues:
     elements, offsets = split_at(separator, text, cells)
     if type_ != "list<string>":
         return parsed_lists(element_type(type_), text, elements, offsets, heaps, decimal)
     good = np.ones(len(cells), np.bool_)
     good[np.searchsorted(offsets, np.flatnonzero(length_of(elements) == 0), "right") - 1] = False
-    return heaps.add_lists(elements, offsets), good
+    return CellValues(heaps.add_lists(elements, offsets), good)
 
 
 def _by_distinct_text(
     convert: Callable[[str], Any], type_: str, text: Bytes, cells: Cells, heaps: Heaps
-) -> tuple[Cells, Mask]:
+) -> CellValues:
     """Convert each different text once. `convert` returns None for a bad one."""
     distinct, which = _distinct(text, cells)
     results = list(map(convert, distinct))
     good = np.array([result is not None for result in results], bool)
-    return heaps.add(pa.array(results, arrow_type(type_)), type_)[which], good[which]
+    return CellValues(heaps.add(pa.array(results, arrow_type(type_)), type_)[which], good[which])
 
 
 def _distinct(text: Bytes, cells: Cells) -> tuple[list[str], NDArray[np.int32]]:

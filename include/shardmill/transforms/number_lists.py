@@ -1,6 +1,7 @@
 """Reading cells that hold lists of numbers."""
 
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,18 @@ _PARSED_AT_ONCE = 2**17
 """Parsing takes several arrays per element, and one cell can hold tens of millions."""
 
 
-def number_lists(type_: str, text: Bytes, cells: Ints, heaps: Heaps) -> tuple[Ints, NDArray[np.bool_]]:
-    """Read cells as lists of numbers of this type. Returns the lists, and which cells are one."""
+class CellValues(NamedTuple):
+    """What some cells' text was turned into."""
+
+    values: Ints
+    good: NDArray[np.bool_]
+    """Which cells have a value."""
+    sizes: NDArray[np.int32] | None = None
+    """For lists of floats: the `kinds.SIZES` of each one's elements."""
+
+
+def number_lists(type_: str, text: Bytes, cells: Ints, heaps: Heaps) -> CellValues:
+    """Read cells as lists of numbers of this type."""
     elements = np.empty((length_of(cells) + 1).sum(), np.int64)
     offsets = np.zeros(len(cells) + 1, np.int64)
     _split_lists(text, cells, elements, offsets)
@@ -30,19 +41,22 @@ def number_lists(type_: str, text: Bytes, cells: Ints, heaps: Heaps) -> tuple[In
 
 def parsed_lists(
     type_: str, text: Bytes, elements: Ints, offsets: Ints, heaps: Heaps, decimal: str = "."
-) -> tuple[Ints, NDArray[np.bool_]]:
+) -> CellValues:
     """Read lists whose elements are cut out already. Those slices of text are overwritten."""
     good, parser = np.ones(len(offsets) - 1, np.bool_), _parser(type_ == "int64", decimal)
     refused = kinds.impossible(Column(name="", type=type_)) | kinds.MISSING | kinds.BLANK
     if type_ == "int64":
         refused |= kinds.MARKER
+    sizes = None if type_ == "int64" else np.zeros(len(good), np.int32)
     for first in range(0, len(elements), _PARSED_AT_ONCE):
         some = elements[first : first + _PARSED_AT_ONCE, None]
         values, found = parser.parse(text, some)
         values.view(np.float64)[(found & kinds.MARKER) != 0] = np.nan
         some[:] = values  # each element's value takes the place of its slice of the text
         good[np.searchsorted(offsets, first + np.flatnonzero(found & refused), "right") - 1] = False
-    return heaps.add_lists(elements, offsets), good
+        if sizes is not None:
+            kinds.add_sizes(sizes, offsets - first, found[:, 0])
+    return CellValues(heaps.add_lists(elements, offsets), good, sizes)
 
 
 @cache

@@ -216,6 +216,9 @@ class BatchReader:
             one.index: partial(_spell, array, one.form) for one, array in pairs if one.index in self._straight
         }
         self._transforms.apply(records)
+        for column, array in pairs:
+            if column.element is not None and (column.inferred or column.target != values.AS_INTEGER):
+                _set_sizes(column.element, array, records.kinds[:, column.index])
         return records
 
 
@@ -239,6 +242,16 @@ def _put_lists(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, foun
         found[_owners(array, misfits)] |= kinds.CODE
         _check_lossless(column, array, found & kinds.CODE != 0)
         cells[:] = heaps.add_lists(items, _list_offsets(array))
+
+
+def _set_sizes(element: Form, lists: pa.Array, found: NDArray[np.int32]) -> None:
+    """Give lists the `SIZES` of their elements, in place of their text's. A float32 always fits one."""
+    found &= ~kinds.SIZES
+    if element in (Form.INTEGER, Form.UNSIGNED, Form.DOUBLE):
+        elements, form = elements_of(lists)
+        items, of_elements = np.empty((2, len(elements)), np.int64)
+        values.put(elements, form, values.AS_FLOAT64, items, of_elements)
+        kinds.add_sizes(found, _list_offsets(lists), of_elements)
 
 
 @contextmanager

@@ -1,0 +1,69 @@
+"""A list of floats rounds a large or a tiny number only where a column of single floats would."""
+
+import pyarrow as pa
+import pytest
+
+from shardmill.errors import DataError
+from tests.support.datasets import in_order
+from tests.support.formats import json_lines, parquet
+
+BIG, HUGE = 2**24 + 1, 2**53 + 1
+UPLOADS = {
+    "csv": lambda lists: "k,v\n" + "".join(f'1,"{one}"\n' for one in lists),
+    "jsonl": lambda lists: json_lines([{"k": 1, "v": one} for one in lists]),
+    "parquet": lambda lists: parquet({"k": [1] * len(lists), "v": lists}),
+}
+KEYS = [{}, {"splits": {"train": 0.5, "eval": 0.5}}]
+"""A Parquet list that is part of the split's key is read through its text."""
+
+
+def floats(value, type_="float32"):
+    return parquet({"k": [1], "v": pa.array([[value]], pa.list_(pa.type_for_alias(type_)))})
+
+
+@pytest.mark.parametrize("settings", KEYS)
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+def test_large_integers_beside_floats_widen_the_list(tmp_path, format_, settings):
+    dataset = in_order(tmp_path, [floats(0.5), UPLOADS[format_]([[], [1, BIG]])], **settings)
+    assert (dataset.types["v"], sorted(dataset.column("v"))) == ("list<float64>", [[], [0.5], [1, BIG]])
+
+
+@pytest.mark.parametrize("format_", ["jsonl", "parquet"])
+def test_integers_that_no_float_holds_stay_text_with_a_note(tmp_path, format_):
+    dataset = in_order(tmp_path, [floats(0.5), UPLOADS[format_]([[HUGE]])])
+    assert dataset.column("v") == ["[0.5]", f"[{HUGE}]"]
+    assert "no one type of list holds all its values" in dataset.notes
+
+
+@pytest.mark.parametrize(("type_", "value"), [("float32", BIG), ("float32", 1e-50), ("float64", HUGE)])
+@pytest.mark.parametrize("format_", UPLOADS)
+def test_a_published_list_refuses_what_it_would_round(tmp_path, format_, type_, value):
+    in_order(tmp_path, floats(0.5, type_))
+    refusal = rf"{value}\]\" does not fit the published type, list<{type_}>\. To have it rounded, declare"
+    with pytest.raises(DataError, match=refusal):
+        in_order(tmp_path, UPLOADS[format_]([[1], [], [2, value], [], [3]]))
+    assert in_order(tmp_path, UPLOADS[format_]([[2**24 - 1]])).column("v") == [[0.5], [2**24 - 1]]
+
+
+@pytest.mark.parametrize("settings", KEYS)
+def test_a_large_float32_fits_a_published_list_of_them(tmp_path, settings):
+    in_order(tmp_path, floats(0.5), **settings)
+    dataset = in_order(tmp_path, floats(1e10), **settings)
+    assert sorted(dataset.column("v")) == [[0.5], [1e10]]
+    assert "float32" not in dataset.notes
+
+
+@pytest.mark.parametrize("format_", UPLOADS)
+def test_a_declared_list_rounds_with_a_note(tmp_path, format_):
+    dataset = in_order(tmp_path, UPLOADS[format_]([[BIG]]), columns={"v": {"type": "list<float32>"}})
+    assert dataset.column("v") == [[2**24]]
+    assert (
+        'float32 keeps about seven digits, and "v" had more; columns.NAME.type: list<float64>'
+        in dataset.notes
+    )
+
+
+def test_a_cell_that_is_no_list_is_still_only_a_bad_row(tmp_path):
+    in_order(tmp_path, floats(0.5))
+    (reject,) = in_order(tmp_path, "k,v\n1,[1]\n2,word\n", bad_rows={"max": 1}).rejects()
+    assert "is not a list<float32>" in str(reject)
