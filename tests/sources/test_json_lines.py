@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill.errors import DataError
 from tests.support.advice import proposals
-from tests.support.datasets import convert, in_order
+from tests.support.datasets import convert, in_order, upload
 from tests.support.formats import PACKERS, json_lines
 
 ROWS = [{"id": 1, "name": 'Zoë "Z"\n', "score": 1.5}, {"id": 2, "name": None, "score": -20.25}]
@@ -205,3 +205,51 @@ def test_a_column_of_nothing_but_empty_arrays_is_missing_with_a_note_until_its_t
     assert 'column "tags": all its lists are empty' in dataset.notes
     declared = in_order(tmp_path / "declared", source, columns={"tags": {"type": "list<string>"}})
     assert (declared.column("tags"), declared.notes) == ([[]], "")
+
+
+MALFORMED = {
+    "cut short": '{"a": 1\n',
+    "cut short after an inner object": '{"a": {"b": 1}, "c": 2\n',
+    "Python's quotes": "{'a': 1}\n",
+    "a comma after each": '{"a": 1},\n',
+    "two on a line": '{"a": 1}{"a": 2}\n',
+    "a log's lines": "starting up\n",
+}
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.txt"])
+@pytest.mark.parametrize("fault", MALFORMED)
+def test_malformed_first_lines_do_not_make_it_csv(tmp_path, fault, name):
+    source = upload(tmp_path, MALFORMED[fault] * 30 + '{"a": 7, "b": 8}\n' * 40, name)
+    with pytest.raises(DataError, match=r"line 1\): not JSON"):
+        convert(tmp_path, source)
+    assert convert(tmp_path, source, bad_rows={"max": 30}).rows() == [{"a": 7, "b": 8}] * 40
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "{'a': 1}\n{'a': 2}\n"),
+        ("a.txt", '{"a": 1}\n{"a": 2}\n'.encode("utf-16")),
+        ("a.NDJSON", "one\ntwo\n"),
+        ("a.jsonl", "[1, 2]\n[3, 4]\n"),
+        ("a.jsonl", 'INFO {"a": 1, "b": 2}\n' * 3),
+        ("a.jsonl.gz", PACKERS["gzip"](b"one\ntwo\n")),
+    ],
+    ids=range(6),
+)
+def test_json_lines_with_no_good_line_is_refused(tmp_path, name, content):
+    with pytest.raises(DataError, match=r"none of its first lines is a JSON object.*format: csv"):
+        convert(tmp_path, upload(tmp_path, content, name))
+
+
+def test_a_table_is_csv_whatever_its_name_or_its_cells(tmp_path):
+    source = upload(tmp_path, 'n,v\n1,"{""a"": 1}"\n', "a.jsonl")
+    assert convert(tmp_path, source).rows() == [{"n": 1, "v": '{"a": 1}'}]
+    assert in_order(tmp_path / "b", "v,n\n{'a': 1},2\n{'a': 2},3\n").column("n") == [2, 3]
+    assert in_order(tmp_path / "c", "v\n{'a': 1}\n{'a': 2}\n").column("v") == ["{'a': 1}", "{'a': 2}"]
+
+
+def test_utf_16_is_read_once_the_spec_names_it(tmp_path):
+    source = upload(tmp_path, '{"a": 1}\n'.encode("utf-16"), "a.jsonl")
+    assert convert(tmp_path, source, csv={"encoding": "utf-16"}).rows() == [{"a": 1}]

@@ -73,8 +73,8 @@ class RangeReader(Protocol):
 
 
 class SourceFormat(Protocol):
-    def recognises(self, start: bytes) -> bool:
-        """Tell whether a file whose unpacked bytes start like this has the format."""
+    def recognises(self, start: bytes, uri: str) -> bool:
+        """Tell whether a file whose unpacked bytes start so has the format. Its name only settles a doubt."""
 
     def probe(self, opened: Opened, context: ProbeContext) -> Probe:
         """Work out how a file is read. A `DataError` from here goes on from the file's name."""

@@ -28,7 +28,7 @@ def format_of(table: SourceTable) -> SourceFormat:
 def probe(file: SourceFile, context: ProbeContext) -> tuple[Opened, Probe]:
     """Take a first look at a new file. A `DataError` from here goes on from the file's name."""
     opened = _json_lines_beside_csv(file, context) or open_source(file, context.spec, context.packing)
-    recognised = (name for name, one in FORMATS.items() if one.recognises(opened.start))
+    recognised = (name for name, one in FORMATS.items() if one.recognises(opened.start, file.uri))
     name: str = context.spec.format or next(recognised)
     return opened, FORMATS[name].probe(opened, context)
 
@@ -39,4 +39,6 @@ def _json_lines_beside_csv(file: SourceFile, context: ProbeContext) -> Opened | 
     if context.packing or spec.format == "csv" or can_be_cut(spec.csv.encoding):
         return None
     opened = open_source(file, spec.but(csv=spec.csv.but(encoding="utf-8")))
-    return opened if FORMATS["jsonl"].recognises(opened.start) else None
+    if b"\0" in opened.start[:4]:  # it is in UTF-16 or UTF-32 itself
+        return None
+    return opened if FORMATS["jsonl"].recognises(opened.start, file.uri) else None

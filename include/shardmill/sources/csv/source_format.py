@@ -20,7 +20,7 @@ class CsvFormat:
     unproven = staticmethod(byte_ranges.unproven)
     checksum = staticmethod(byte_ranges.checksum)
 
-    def recognises(self, start: bytes) -> bool:
+    def recognises(self, start: bytes, uri: str) -> bool:
         return True
 
     def probe(self, opened: Opened, context: ProbeContext) -> CsvProbe:

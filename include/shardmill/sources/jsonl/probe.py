@@ -75,7 +75,8 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     paths = columns(keys, _expected(context), stated)
     if not paths:
         raise DataError(
-            "none of its first lines is a JSON object with a key. JSON Lines has one on each line."
+            "none of its first lines is a JSON object with a key. JSON Lines has one on each line, in UTF-8. "
+            "If the file is CSV, set format: csv."
         )
     if len(paths) > spec.limits.columns:
         raise DataError(f"it has {len(paths):,} keys. To allow that, raise limits.columns.")

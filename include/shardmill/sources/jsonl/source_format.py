@@ -1,6 +1,5 @@
 """JSON Lines as a source format. It is cut by bytes, as CSV is, but no start has to be guessed."""
 
-import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
@@ -17,41 +16,27 @@ from shardmill.sources.base import Consumer, Hints, ProbeContext
 from shardmill.sources.content import Content
 from shardmill.sources.findings import FindingsCollector, watched_kinds
 from shardmill.sources.jsonl.lines import LongLineError, runs
-from shardmill.sources.jsonl.objects import Path, object_or_none
+from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.probe import JsonLinesProbe, probe
 from shardmill.sources.jsonl.reader import LineReader
+from shardmill.sources.jsonl.recognition import DOCUMENT, recognises
 from shardmill.sources.opening import Opened
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.records import Transformer, scans_at_once
 
-_FIRST_LINES = 20
 _LOOKAHEAD = 8 * KiB
 """A range is fetched with this much of the next, so that its last line seldom needs a request of its own."""
-_DOCUMENT = re.compile(rb'\s*(\[\s*\{\s*"|\{\s*\n\s*"(?:[^"\\\n]|\\.)*"\s*:)')
-"""An array of objects, or an object that is spread over lines."""
 
 
 class JsonLinesFormat:
+    recognises = staticmethod(recognises)
     cut = staticmethod(byte_ranges.cut)
     unproven = staticmethod(byte_ranges.unproven)
     checksum = staticmethod(byte_ranges.checksum)
 
-    def recognises(self, start: bytes) -> bool:
-        """Take text whose first line, or most of whose first lines, are objects. Also JSON, to refuse it."""
-        start = start.removeprefix(BOM_UTF8)
-        if b"{" not in start[: 8 * KiB]:
-            return False
-        lines = [line for line in start.split(b"\n", _FIRST_LINES)[:_FIRST_LINES] if line.strip()]
-        objects = [object_or_none(line) is not None for line in lines]
-        if len(lines) == 1 and not start.endswith(b"\n") and re.match(rb'\s*\{\s*"[^"]*"\s*:', start):
-            return True  # one long line
-        # Under a header, objects with one key could be a column of CSV. A comma shows that they are not.
-        opens = lines[0].lstrip().startswith(b"{") or any(b"," in line for line in lines[1:])
-        return objects[0] or (opens and 2 * sum(objects) >= len(objects)) or bool(_DOCUMENT.match(start))
-
     def probe(self, opened: Opened, context: ProbeContext) -> JsonLinesProbe:
-        if _DOCUMENT.match(opened.start.removeprefix(BOM_UTF8)):
+        if DOCUMENT.match(opened.start.removeprefix(BOM_UTF8)):
             raise DataError(
                 "it is a JSON document, not JSON Lines. Write one object on each line, as "
                 "`jq -c '.[]'` or pandas' to_json(orient='records', lines=True) does."

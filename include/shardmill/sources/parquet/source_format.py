@@ -20,7 +20,7 @@ from shardmill.sources.records import Transformer, scans_at_once
 
 
 class ParquetFormat:
-    def recognises(self, start: bytes) -> bool:
+    def recognises(self, start: bytes, uri: str) -> bool:
         """Look for PAR1 and then a byte that no CSV header has, or for an encrypted file's PARE."""
         return bool(re.match(rb"PAR1[\x00-\x08\x0e-\x1f]|PARE.{0,4}\0", start, re.DOTALL))
 
