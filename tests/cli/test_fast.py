@@ -88,3 +88,11 @@ def test_layout_is_kept_for_later_uploads_and_changes_only_by_a_rebuild(tmp_path
 def test_init_writes_a_spec_with_blocks(tmp_path):
     command("init", tmp_path)
     assert load_spec(tmp_path / "include/datasets/example.yaml").output.layout == "blocks"
+
+
+def test_fast_names_the_columns_of_its_vectors_and_says_to_take_the_label_out(tmp_path):
+    source = upload(tmp_path, "miles,fare,tip\n" + "".join(f"{n}.5,{n}.25,{n}.75\n" for n in range(50)))
+    told = command("inspect", source, "--write", tmp_path / "fast.yaml", "--fast")
+    assert "Vector dense: miles, fare, tip\n" in told
+    assert "If your label is among them, take it out" in told
+    assert "Vector dense" not in command("inspect", source, "--write", tmp_path / "plain.yaml")

@@ -9,7 +9,7 @@ from pathlib import Path
 from shardmill.api import wording
 from shardmill.cli import display
 from shardmill.cli.display import say
-from shardmill.cli.proposals import propose
+from shardmill.cli.proposals import Proposal, propose
 from shardmill.cli.spec_text import setting
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.labels import LabelTable
@@ -60,7 +60,10 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
     say("")
     for warning in _warnings(samples, spec):
         say(f"Note: {warning}")
-    text = "\n".join(_spec_lines(samples, spec, [absolute(source) for source in sources], fast)) + "\n"
+    proposal, locations = propose(samples, spec), [absolute(source) for source in sources]
+    for line in _label_warning(proposal) if fast else ():
+        say(line)
+    text = "\n".join(_spec_lines(samples, spec, proposal, locations, fast)) + "\n"
     if target is None:
         say(f"\n{text}")
     elif target.exists() or not store_for(absolute(target)).create(absolute(target), text.encode()):
@@ -96,6 +99,17 @@ def _warnings(samples: Samples, spec: Spec) -> Iterator[str]:
     yield from rounding(samples.recipe.fields, samples.kinds, samples.recipe.vectors)
 
 
+def _label_warning(proposal: Proposal) -> Iterator[str]:
+    """Say what --fast has packed or turned into ids, since it can only guess which column is the label."""
+    ids = [name for name, rule in proposal.columns.items() if rule.keys() & {"hash", "vocabulary"}]
+    yield from (f"Vector {name}: {', '.join(members)}" for name, members in proposal.vectors.items())
+    if ids:
+        yield f"Turned into ids: {', '.join(ids)}"
+    if proposal.vectors or ids:
+        leak = " In a vector, it would reach the model as a feature." if proposal.vectors else ""
+        yield f"If your label is among them, take it out in the spec before you convert.{leak}"
+
+
 def _reading_lines(samples: Samples, spec: Spec) -> Iterator[str]:
     if samples.table.format != "csv":
         yield from [setting("csv", spec.recorded()["csv"])] if "csv" in spec.model_fields_set else ()
@@ -109,8 +123,10 @@ def _reading_lines(samples: Samples, spec: Spec) -> Iterator[str]:
     yield '  # missing: ["?"]  # markers that mean missing in every column\n'
 
 
-def _spec_lines(samples: Samples, spec: Spec, sources: list[str], fast: bool) -> Iterator[str]:
-    proposal, mark = propose(samples, spec), "" if fast else "# "
+def _spec_lines(
+    samples: Samples, spec: Spec, proposal: Proposal, sources: list[str], fast: bool
+) -> Iterator[str]:
+    mark = "" if fast else "# "
     yield "# Every key is optional. `shardmill schema` describes them all."
     yield setting("source", sources if sources[1:] else sources[0])
     yield "# destination: gs://BUCKET/DATASET\n"
@@ -133,7 +149,7 @@ def _spec_lines(samples: Samples, spec: Spec, sources: list[str], fast: bool) ->
     output = stated.get("output", {})
     if fast and "layout" not in output:
         stated["output"] = output = {**output, "layout": "blocks"}
-    if proposal.vectors and output.get("layout") != "csv":
+    if proposal.vectors:
         yield "# Proposed for fast training: one tensor for many columns. Keep the label out of them."
         yield setting("vectors", proposal.vectors, mark)
     yield from (setting(key, value) for key, value in stated.items() if key not in ("source", "csv"))

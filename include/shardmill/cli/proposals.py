@@ -74,7 +74,8 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
         ):
             dense.append(name)
     taken = {*samples.table.available, *spec.derive, *spec.made_columns}
-    for vector, members in (("dense", dense), ("ids", ids)) if not spec.vectors else ():
+    may_pack = not spec.vectors and spec.output.layout != "csv"
+    for vector, members in (("dense", dense), ("ids", ids)) if may_pack else ():
         if len(members) >= _LEAST_IN_VECTOR and vector not in taken:
             proposal.vectors[vector] = _in_ranges(members, taken)
     return proposal
