@@ -6,20 +6,11 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from shardmill.catalog.folder import Folder
 from shardmill.documents.spec import Size
 from shardmill.errors import UsageError
 
 Location = str | Path
 """A local path, or a `gs://` URI."""
-
-
-def folder_at(location: Location, argument: str = "dataset") -> Folder:
-    """Open the folder that an argument names. Any other object raises, or its `str` would become a path."""
-    if not isinstance(location, str | os.PathLike):
-        hint = " Pass its uri, and its version too if the call takes one." if hasattr(location, "uri") else ""
-        raise UsageError(f"{argument} is the path or the URI of a folder, not {location!r:.200}.{hint}")
-    return Folder(location)
 
 
 def source_names(source: Location | Iterable[Location]) -> tuple[str, ...]:

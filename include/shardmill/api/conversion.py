@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardmill.api.arguments import Location, folder_at, size_in_bytes, source_names
+from shardmill.api.arguments import Location, size_in_bytes, source_names
 from shardmill.api.notes import notes_on_files_left_out, notes_on_version
 from shardmill.api.results import VersionInfo, version_info
 from shardmill.catalog.approvals import blocked_build
-from shardmill.catalog.folder import Folder
+from shardmill.catalog.folder import Folder, folder_at
 from shardmill.catalog.specs import check_expressions, load_spec, parse_spec, spec_for
 from shardmill.catalog.versions import latest
 from shardmill.documents.runners import LocalRunner

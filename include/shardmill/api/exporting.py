@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from shardmill.api.arguments import Location, folder_at
+from shardmill.api.arguments import Location
 from shardmill.api.results import ExportResult
+from shardmill.catalog.folder import folder_at
 from shardmill.catalog.versions import resolve
 from shardmill.training.options import Names
 

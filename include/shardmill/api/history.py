@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from shardmill.api.arguments import Location, folder_at, source_names
+from shardmill.api.arguments import Location, source_names
 from shardmill.api.results import VersionInfo, version_info
 from shardmill.catalog import history
+from shardmill.catalog.folder import folder_at
 from shardmill.catalog.tags import tags
 from shardmill.catalog.versions import resolve
 from shardmill.errors import UsageError

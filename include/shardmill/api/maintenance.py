@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from shardmill.api.arguments import Location, folder_at
+from shardmill.api.arguments import Location
 from shardmill.api.results import GcResult, Repair, VersionInfo, version_info
+from shardmill.catalog.folder import folder_at
 from shardmill.catalog.tags import tags
 from shardmill.errors import FormatError, UsageError
 from shardmill.messages import count, escaped

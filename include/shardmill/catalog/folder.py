@@ -1,6 +1,7 @@
 """Reading and writing inside one dataset's folder, by relative path."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ from shardmill.catalog.side_files import SideFiles
 from shardmill.documents.base import DamagedError, Document, File, fresh_name
 from shardmill.documents.labels import Entries
 from shardmill.documents.manifest import Manifest
-from shardmill.errors import FormatError, NotFoundError
+from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
 D = TypeVar("D", bound=Document)
@@ -124,3 +125,11 @@ def mismatch(file: File, entry: Entry | None) -> str | None:
     if entry.size != file.bytes:
         return f"has {entry.size:,} bytes, not {file.bytes:,}"
     return "has the wrong checksum" if entry.crc32c not in (None, file.crc32c) else None
+
+
+def folder_at(location: str | Path, argument: str = "dataset") -> Folder:
+    """Open the folder that an argument names. Any other object raises, or its `str` would become a path."""
+    if not isinstance(location, str | os.PathLike):
+        hint = " Pass its uri, and its version too if the call takes one." if hasattr(location, "uri") else ""
+        raise UsageError(f"{argument} is the path or the URI of a folder, not {location!r:.200}.{hint}")
+    return Folder(location)

@@ -56,6 +56,7 @@ class Difference:
 
 def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest:
     """Name a version, or move the name to it. gc keeps a tagged version."""
+    _check_is_text(name)
     if not re.fullmatch(r"[\w][\w.-]{0,63}", name) or name.isdecimal() or name == "latest":
         raise UsageError(
             f"{name} cannot be a tag: use letters, digits and ._- and neither a number nor 'latest'."
@@ -70,9 +71,15 @@ def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest
 
 
 def untag(folder: Folder, name: str) -> None:
+    _check_is_text(name)
     if name not in tags(folder):
         raise UsageError(f"{folder.uri} has no tag {name}.")
     set_tag(folder, name, None)
+
+
+def _check_is_text(name: object) -> None:
+    if not isinstance(name, str):
+        raise UsageError(f"A tag's name is text, not {name!r:.80}.")
 
 
 def rollback(folder: Folder, version: int | str) -> Manifest:

@@ -18,12 +18,24 @@ def _size(text: str) -> int:
         raise typer.BadParameter(str(error)) from None
 
 
+def not_empty(option: typer.CallbackParam, value: str | None) -> str | None:
+    """Refuse an empty value, which must not pass for an option that was left out."""
+    if value == "":
+        raise UsageError(
+            f"{option.opts[0]} is empty. Is a shell variable unset? Give a value, or leave it out."
+        )
+    return value
+
+
 Dataset = Annotated[str, typer.Argument(help="The dataset's folder, local or gs://.", metavar="DATASET")]
 Version = Annotated[
     str | None, typer.Option(help="A version's number or tag. By default, the newest.", metavar="V")
 ]
 SpecFile = Annotated[
-    str | None, typer.Option("--spec", help="The YAML file that describes the dataset.", metavar="FILE")
+    str | None,
+    typer.Option(
+        "--spec", callback=not_empty, help="The YAML file that describes the dataset.", metavar="FILE"
+    ),
 ]
 RangeSize = Annotated[
     int | None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shardmill.cli.arguments import NO_SOURCE, RangeSize, SpecFile, Workers
+from shardmill.cli.arguments import NO_SOURCE, RangeSize, SpecFile, Workers, not_empty
 from shardmill.errors import STOPPED, UsageError
 
 commands = typer.Typer()
@@ -17,7 +17,8 @@ Sources = Annotated[
     ),
 ]
 To = Annotated[
-    str | None, typer.Option(help="The dataset's folder. By default, the spec's.", metavar="DATASET")
+    str | None,
+    typer.Option(callback=not_empty, help="The dataset's folder. By default, the spec's.", metavar="DATASET"),
 ]
 
 
@@ -88,7 +89,7 @@ def convert(
         range_size=range_size,
         workers=workers,
     )
-    spec, request = prepare_conversion(request, to, spec_file or None, hints, layout)
+    spec, request = prepare_conversion(request, to, spec_file, hints, layout)
 
     from shardmill.cli.progress import run_with_bar
     from shardmill.execution.pipeline import run

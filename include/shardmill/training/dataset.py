@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shardmill.catalog import versions
-from shardmill.catalog.folder import Folder
+from shardmill.catalog.folder import Folder, folder_at
 from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.columns import Column, Scalar
 from shardmill.documents.labels import inlined
@@ -667,7 +667,7 @@ def load(
     Raises:
         UsageError: There is no such dataset, version or tag.
     """
-    cache, folder = disk_cache(cache_dir, cache_limit), Folder(uri)
+    cache, folder = disk_cache(cache_dir, cache_limit), folder_at(uri, "uri")
     return Dataset(Files(folder.uri, cache), versions.resolve(folder, version))
 
 
@@ -695,7 +695,7 @@ def wait_for_version(
     Raises:
         TimeoutError: No such version came in time.
     """
-    folder, seen = Folder(uri), after
+    folder, seen = folder_at(uri, "uri"), after
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     while True:
         for number in range(max(seen, 0) + 1, versions.newest_number(folder) + 1):
