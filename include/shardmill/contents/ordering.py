@@ -14,14 +14,8 @@ from shardmill.catalog.history import history
 from shardmill.contents.rewriting import rewrite
 from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import Output
 
 S = TypeVar("S", bound=SourceFile)
-
-
-def is_shuffled(manifest: Manifest) -> bool:
-    """Say whether a version's spec shuffles rows when it stores them."""
-    return bool(Output.model_validate(manifest.spec.get("output", {})).shuffle)
 
 
 def in_places(sources: Sequence[S], earlier: Sequence[str]) -> tuple[S, ...]:
@@ -43,7 +37,7 @@ def in_source_order(holder: Build, manifest: Manifest) -> Manifest:
 
     A compacted shard is cut where the rows of another shard belong inside it.
     """
-    if is_shuffled(manifest):
+    if manifest.shuffles:
         return manifest
     places = {source.key: place for place, source in enumerate(manifest.sources)}
 

@@ -24,7 +24,7 @@ from shardmill.documents.layouts import BLOCK_ROWS
 from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
 from shardmill.documents.source_lists import FoldedRows, SourceList
 from shardmill.documents.sources import Dialect, SourceFile
-from shardmill.documents.spec import Compression, Layout
+from shardmill.documents.spec import Compression, Layout, Output
 from shardmill.documents.splits import VALUE_HASH, Splitting
 from shardmill.documents.vocabularies import IdCounts, Vocabulary
 from shardmill.errors import FormatError
@@ -249,6 +249,11 @@ class Manifest(Document):
     def source_list(self) -> SourceList:
         """The sources, with ways to ask about them whose cost does not grow with a folded history."""
         return self.sources if isinstance(self.sources, SourceList) else SourceList(self.sources)
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether this version's spec shuffles rows when it stores them."""
+        return bool(self.spec.get("output", {}).get("shuffle", Output().shuffle))
 
     def unfolded(self) -> Self:
         """Give the same version with all that its side files hold in it."""

@@ -7,7 +7,6 @@ in the manifests of the versions that stored the rows.
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.spec import Output
 from shardmill.training.shares import Share, ceil_div
 
 _MOST_VERSIONS = 32
@@ -27,10 +26,6 @@ def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bo
         version = manifest if number == manifest.version else versions.find_readable(folder, number)
         if version is None:
             answer = None
-        elif _shuffles(version) and (number in uploads or version.operation == "compact"):
+        elif version.shuffles and (number in uploads or version.operation == "compact"):
             return True
     return answer
-
-
-def _shuffles(manifest: Manifest) -> bool:
-    return bool(manifest.spec.get("output", {}).get("shuffle", Output().shuffle))

@@ -7,7 +7,7 @@ from typing import Any
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.label_tables import with_label_tables
-from shardmill.contents.ordering import arrivals, in_places, in_source_order, is_shuffled
+from shardmill.contents.ordering import arrivals, in_places, in_source_order
 from shardmill.contents.rewriting import excluding, without_sources
 from shardmill.documents.columns import NUMBER_TYPES
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source
@@ -51,7 +51,7 @@ class NextVersion:
         manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, kept, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
-        in_order = previous and manifest.folded_sources and not is_shuffled(previous)
+        in_order = previous and manifest.folded_sources and not previous.shuffles
         ordered = manifest if in_order else in_source_order(self._build, manifest)
         return ordered.but(notes=_abridged(notes)), kept
 
