@@ -19,7 +19,7 @@ from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Records
 from shardmill.sources.text.cells import CellParser, CellRule
 from shardmill.table.arrow import Heaps
-from shardmill.table.slices import slices
+from shardmill.table.slices import slices_of
 from shardmill.transforms.from_text import values_of
 
 _FIRST_CELLS, _MOST_CELLS, _LONGEST_CELL = 6, 1000, 2**16
@@ -293,7 +293,7 @@ def _may_be_more_than_text(cell: str) -> bool:
 
 def _packed(cells: Sequence[str]) -> tuple[Any, Any]:
     encoded = [cell.encode() for cell in cells]
-    return as_bytes(b"".join(encoded)), slices(np.cumsum([0, *map(len, encoded)]))
+    return as_bytes(b"".join(encoded)), slices_of(encoded)
 
 
 def _kinds(cells: Sequence[str], decimal: str, thousands: str) -> int:

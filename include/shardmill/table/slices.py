@@ -3,6 +3,7 @@
 The first three functions work on integers and on arrays, in Python and inside kernels.
 """
 
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,6 +37,11 @@ def slices(offsets: NDArray[np.integer], base: int = 0) -> NDArray[np.int64]:
     """Pack the slices between consecutive offsets, moved up by `base`."""
     bounds = offsets.astype(np.int64)
     return np.asarray(slice_at(bounds[:-1] + base, np.diff(bounds)))
+
+
+def slices_of(texts: Iterable[bytes], base: int = 0) -> NDArray[np.int64]:
+    """Pack the slices that some texts have once they are joined end to end, starting at `base`."""
+    return slices(np.cumsum([0, *map(len, texts)]), base)
 
 
 def offsets_of(packed: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ import numpy as np
 from shardmill.documents.columns import is_list
 from shardmill.table.lists import elements
 from shardmill.table.rows import Rows, gather, text_at
-from shardmill.table.slices import length_of, offsets_of, slices, start_of
+from shardmill.table.slices import length_of, offsets_of, slices_of, start_of
 from shardmill.table.types import element_of
 from shardmill.training.decoded import Array, Decoded
 from shardmill.training.selection import Selection
@@ -125,7 +125,7 @@ class Arrays:
         """Give some text, and the values of the text columns as `[rows, columns]` slices of it."""
         places = list(self.texts.values())
         defaults = [str(self._sliced_defaults[place]).encode() for place in places]
-        fill = slices(np.cumsum([0, *map(len, defaults)]), len(rows.text))
+        fill = slices_of(defaults, len(rows.text))
         cells = np.where(rows.present.take(places, axis=1), rows.values.take(places, axis=1), fill)
         return b"".join([rows.text.data, *defaults]), cells
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shardmill.compiled import Bytes, IntGrid, OutInts, as_bytes, inline, kernel, load8
 from shardmill.documents.splits import Period, Splitting
 from shardmill.table.rows import Rows, trimmed
-from shardmill.table.slices import slices
+from shardmill.table.slices import slices_of
 
 FNV_BASIS, _FNV_PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x100000001B3)
 END_OF_CELL = 0xFF  # never part of UTF-8
@@ -57,7 +57,7 @@ def text_hashes(text: Bytes, cells: IntGrid) -> Hashes:
 def listed_text_hashes(texts: Sequence[str]) -> Hashes:
     """Hash some texts from a spec as they are spelled, each as a key of one cell."""
     encoded = [text.encode() for text in texts]
-    return text_hashes(as_bytes(b"".join(encoded)), slices(np.cumsum([0, *map(len, encoded)]))[:, None])
+    return text_hashes(as_bytes(b"".join(encoded)), slices_of(encoded)[:, None])
 
 
 def uniform(hashes: Hashes) -> NDArray[np.float64]:

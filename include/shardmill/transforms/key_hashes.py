@@ -31,7 +31,7 @@ from shardmill.sources.text.dates import DOT
 from shardmill.sources.text.numbers import MINUS, ZERO, is_digit
 from shardmill.table.arrow import Heaps
 from shardmill.table.rows import Rows, trimmed
-from shardmill.table.slices import length_of, slices, start_of
+from shardmill.table.slices import length_of, slices_of, start_of
 from shardmill.transforms.assignment import END_OF_CELL, FNV_BASIS, absorb, absorb_text
 
 # How a column's cells are hashed: by their kind, or as the integer, text or list that is stored.
@@ -91,7 +91,7 @@ class KeyHasher:
 def listed_hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
     """Hash some texts from a spec, each as a key of one text cell."""
     encoded = [text.encode() for text in texts]
-    cells = slices(np.cumsum([0, *map(len, encoded)]))[:, None]
+    cells = slices_of(encoded)[:, None]
     key = Rows(("string",), cells.copy(), np.ones(cells.shape, np.bool_), as_bytes(b"".join(encoded)))
     hasher = KeyHasher([Field(column=Column(name="", type="string"))], [(".", "")])
     return hasher.hashes(key, cells, np.zeros(cells.shape, np.int32))
