@@ -11,7 +11,7 @@ import google_crc32c
 
 from shardmill.catalog.side_files import SideFiles
 from shardmill.documents.base import DamagedError, Document, File, fresh_name
-from shardmill.documents.labels import Entries
+from shardmill.documents.labels import LabelEntries
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
@@ -95,13 +95,13 @@ class Folder:
         self.store.create(self / file.path, data)
         return file
 
-    def label_table(self, digest: str) -> Entries:
+    def label_table(self, digest: str) -> LabelEntries:
         """Read a large label table from any whole file of it. A file's name ends with its checksum."""
         for path in self.list(f"labels/{digest}-"):
             with suppress(NotFoundError):
                 data = self.store.read(self / path)
                 if path.endswith(f"-{google_crc32c.value(data):08x}.json"):
-                    entries: Entries = json.loads(data)
+                    entries: LabelEntries = json.loads(data)
                     return entries
         raise FormatError(
             f"The label table {self / 'labels'}/{digest}-* is lost or damaged. Restore it from a backup, or "

@@ -17,7 +17,7 @@ ALL = "all"
 """Stands for a cause's recipients once every one of them has been told."""
 
 
-class Reported(Document):
+class ReportedCauses(Document):
     since: float
     """When Airflow first wrote here, in seconds since 1970. The first upload is expected from then on."""
     causes: dict[str, tuple[str, ...]] = {}  # noqa: RUF012  pydantic copies it
@@ -27,16 +27,16 @@ class Reported(Document):
         return ALL in self.causes.get(cause, ())
 
 
-def reported(folder: Folder) -> Reported | None:
+def reported(folder: Folder) -> ReportedCauses | None:
     with suppress(FormatError):
-        return folder.find(REPORTED, Reported)
+        return folder.find(REPORTED, ReportedCauses)
     return None
 
 
-def keep_only(folder: Folder, standing: Collection[str]) -> Reported:
+def keep_only(folder: Folder, standing: Collection[str]) -> ReportedCauses:
     """Forget the causes that have ended, and give the rest."""
 
-    def change(before: Reported) -> Reported:
+    def change(before: ReportedCauses) -> ReportedCauses:
         return before.but(causes={cause: told for cause, told in before.causes.items() if cause in standing})
 
     current = reported(folder)
@@ -44,20 +44,20 @@ def keep_only(folder: Folder, standing: Collection[str]) -> Reported:
 
 
 def record(folder: Folder, cause: str, recipient: str) -> None:
-    def change(before: Reported) -> Reported:
+    def change(before: ReportedCauses) -> ReportedCauses:
         return before.but(causes=before.causes | {cause: (*before.causes.get(cause, ()), recipient)})
 
     _update(folder, change)
 
 
-def _update(folder: Folder, change: Callable[[Reported], Reported]) -> Reported:
-    result = Reported(since=time.time())
+def _update(folder: Folder, change: Callable[[ReportedCauses], ReportedCauses]) -> ReportedCauses:
+    result = ReportedCauses(since=time.time())
 
     def changed(data: bytes | None) -> bytes:
         nonlocal result
-        before = Reported(since=time.time())
+        before = ReportedCauses(since=time.time())
         with suppress(FormatError):
-            before = Reported.parse(data, folder / REPORTED) if data else before
+            before = ReportedCauses.parse(data, folder / REPORTED) if data else before
         result = change(before)
         return result.sealed()
 

@@ -11,9 +11,9 @@ from pydantic import ValidationInfo
 from shardmill.documents.base import digest
 from shardmill.errors import SpecError
 
-Entries = dict[str, int] | dict[str, str]
+LabelEntries = dict[str, int] | dict[str, str]
 LabelType = Literal["int64", "string"]
-Loader = Callable[[str], Entries]
+Loader = Callable[[str], LabelEntries]
 """Reads the table with a digest. Documents are validated with one as their context."""
 
 MOST_INLINE = 10_000
@@ -28,7 +28,7 @@ class LabelTable(Mapping[str, Any]):
         self.digest, self.type, self._load = digest_, type_, load
 
     @classmethod
-    def of(cls, entries: Entries) -> Self:
+    def of(cls, entries: LabelEntries) -> Self:
         name = digest(json.dumps(entries, sort_keys=True))
         return cls(name, label_type(entries), lambda _digest: entries)
 
@@ -37,7 +37,7 @@ class LabelTable(Mapping[str, Any]):
         return f"label-table:{self.digest}:{self.type}"
 
     @cached_property
-    def entries(self) -> Entries:
+    def entries(self) -> LabelEntries:
         if self._load is None:
             raise SpecError(
                 f"{self.reference} is stored in a dataset. Give the path of the table's CSV file."

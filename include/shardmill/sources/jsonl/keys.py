@@ -12,11 +12,11 @@ from shardmill.sources.jsonl.objects import MOST_DEPTH, Path, object_or_none
 _OPENING_BRACE, _NULL = ord("{"), Raw(b"null")
 
 
-class Keys:
+class SeenKeys:
     """The keys of some objects, in the order in which they were first seen."""
 
     def __init__(self) -> None:
-        self._inner: dict[str, Keys] = {}
+        self._inner: dict[str, SeenKeys] = {}
         self._has_other_values = False
         self._settled: set[str] = set()
         """The keys that are known to be values, so that most lines need no look at each key."""
@@ -24,7 +24,7 @@ class Keys:
     def add(self, text: bytes | Raw, depth: int = 0) -> None:
         found = object_or_none(text) or {}
         for key in filterfalse(self._settled.__contains__, found):
-            inner, value = self._inner.get(key) or self._inner.setdefault(key, Keys()), found[key]
+            inner, value = self._inner.get(key) or self._inner.setdefault(key, SeenKeys()), found[key]
             if memoryview(value)[0] == _OPENING_BRACE and depth + 1 < MOST_DEPTH:
                 inner.add(value, depth + 1)
             elif value != _NULL:
@@ -45,7 +45,7 @@ class Keys:
         return inner.only_null(path[1:]) if path[1:] else not (inner._has_other_values or inner._inner)
 
 
-def columns(keys: Keys, expected: Sequence[Path], stated: Sequence[Path]) -> dict[str, Path]:
+def columns(keys: SeenKeys, expected: Sequence[Path], stated: Sequence[Path]) -> dict[str, Path]:
     """Give each column's path, by its name.
 
     `expected` are those of the dataset's other files. A key may be absent from any line, and so from all, but

@@ -19,7 +19,7 @@ from shardmill.messages import few, quoted
 from shardmill.sources import reading
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.content import Content
-from shardmill.sources.jsonl.keys import Keys, columns
+from shardmill.sources.jsonl.keys import SeenKeys, columns
 from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.reader import LineReader
@@ -65,7 +65,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         crc32c = reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
         return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
     samples = [] if ended or content.stream else _samples(content, begin + len(head))
-    keys, has_members = Keys(), content.stream and content.packing and len(content.packing.members) > 1
+    keys, has_members = SeenKeys(), content.stream and content.packing and len(content.packing.members) > 1
     starts = (
         [start[:_SAMPLE_SIZE] for _, start in member_starts(content, _SAMPLE_SIZE)] if has_members else []
     )
