@@ -32,7 +32,7 @@ def test_large_integers_beside_floats_widen_the_list(tmp_path, format_, settings
 def test_integers_that_no_float_holds_stay_text_with_a_note(tmp_path, format_):
     dataset = in_order(tmp_path, [floats(0.5), UPLOADS[format_]([[HUGE]])])
     assert dataset.column("v") == ["[0.5]", f"[{HUGE}]"]
-    assert "no one type of list holds all its values" in dataset.notes
+    assert 'column "v": its values are text' in dataset.notes
 
 
 @pytest.mark.parametrize(("type_", "value"), [("float32", BIG), ("float32", 1e-50), ("float64", HUGE)])
@@ -67,3 +67,9 @@ def test_a_cell_that_is_no_list_is_still_only_a_bad_row(tmp_path):
     in_order(tmp_path, floats(0.5))
     (reject,) = in_order(tmp_path, "k,v\n1,[1]\n2,word\n", bad_rows={"max": 1}).rejects()
     assert "is not a list<float32>" in str(reject)
+
+
+def test_numbers_in_a_list_of_strings_are_not_rounded_either(tmp_path):
+    in_order(tmp_path, floats(0.5))
+    with pytest.raises(DataError, match="does not fit the published type"):
+        in_order(tmp_path, floats(str(BIG), "string"))

@@ -217,7 +217,8 @@ class BatchReader:
         }
         self._transforms.apply(records)
         for column, array in pairs:
-            if column.element is not None and (column.inferred or column.target != values.AS_INTEGER):
+            may_be_floats = column.inferred or column.target != values.AS_INTEGER
+            if may_be_floats and column.element is not None and column.element != Form.TEXT:
                 _set_sizes(column.element, array, records.kinds[:, column.index])
         return records
 
