@@ -1,6 +1,7 @@
 """Reading and writing inside one dataset's folder, by relative path."""
 
 import json
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,9 +11,9 @@ import google_crc32c
 
 from shardmill.catalog.side_files import SideFiles
 from shardmill.documents.base import DamagedError, Document, File, fresh_name
-from shardmill.documents.labels import Entries
+from shardmill.documents.labels import LabelEntries
 from shardmill.documents.manifest import Manifest
-from shardmill.errors import FormatError, NotFoundError
+from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
 D = TypeVar("D", bound=Document)
@@ -94,13 +95,13 @@ class Folder:
         self.store.create(self / file.path, data)
         return file
 
-    def label_table(self, digest: str) -> Entries:
+    def label_table(self, digest: str) -> LabelEntries:
         """Read a large label table from any whole file of it. A file's name ends with its checksum."""
         for path in self.list(f"labels/{digest}-"):
             with suppress(NotFoundError):
                 data = self.store.read(self / path)
                 if path.endswith(f"-{google_crc32c.value(data):08x}.json"):
-                    entries: Entries = json.loads(data)
+                    entries: LabelEntries = json.loads(data)
                     return entries
         raise FormatError(
             f"The label table {self / 'labels'}/{digest}-* is lost or damaged. Restore it from a backup, or "
@@ -124,3 +125,11 @@ def mismatch(file: File, entry: Entry | None) -> str | None:
     if entry.size != file.bytes:
         return f"has {entry.size:,} bytes, not {file.bytes:,}"
     return "has the wrong checksum" if entry.crc32c not in (None, file.crc32c) else None
+
+
+def folder_at(location: str | Path, argument: str = "dataset") -> Folder:
+    """Open the folder that an argument names. Any other object raises, or its `str` would become a path."""
+    if not isinstance(location, str | os.PathLike):
+        hint = " Pass its uri, and its version too if the call takes one." if hasattr(location, "uri") else ""
+        raise UsageError(f"{argument} is the path or the URI of a folder, not {location!r:.200}.{hint}")
+    return Folder(location)
