@@ -21,7 +21,7 @@ from shardmill.sources.text.cells import (
     CellRule,
 )
 from shardmill.table.rows import Rows
-from shardmill.table.slices import slices
+from shardmill.table.slices import slices_of
 
 
 class CellReader:
@@ -84,7 +84,7 @@ class CellReader:
         if not self._table.constants:
             return text, cells
         constants = [value.encode() for value in self._table.constants.values()]
-        added = slices(np.cumsum([0, *map(len, constants)]), len(text))
+        added = slices_of(constants, len(text))
         text = np.concatenate([text, as_bytes(b"".join(constants))])
         return text, np.hstack([cells, np.tile(added, (len(cells), 1))])
 

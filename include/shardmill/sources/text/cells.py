@@ -31,7 +31,7 @@ from shardmill.sources.text.dates import COMMA, DOT, SLASH, SPACE, read_date, re
 from shardmill.sources.text.numbers import MINUS, PLUS, is_digit, read_number
 from shardmill.sources.text.short_numbers import parse_short_numbers
 from shardmill.table.rows import trimmed
-from shardmill.table.slices import length_of, slices, start_of
+from shardmill.table.slices import length_of, slices_of, start_of
 
 ALWAYS_MISSING = ("\\N",)
 USUAL_MARKERS = tuple("NA N/A n/a #N/A #NA <NA> NULL null Null None NaN nan NAN -nan NaT".split())  # noqa: SIM905
@@ -117,7 +117,7 @@ class CellParser:
         distinct = dict.fromkeys((rule.missing, rule.markers) for rule in rules)
         marker_fields = {pair: _add_markers(*pair, markers) for pair in distinct}
         self._marker_text = as_bytes(b"".join(markers))
-        self._markers = slices(np.cumsum([0, *map(len, markers)]))
+        self._markers = slices_of(markers)
         records = [
             _Rule(
                 position=rule.position,

@@ -172,25 +172,33 @@ def _quoted(data: Bytes, text: OutBytes, at: int, syntax: Syntax) -> tuple[int, 
     escape = syntax.quote if syntax.escape == _NONE else syntax.escape
     end, breaks, quotes = at, 0, 2
     while at < len(data):
-        stops = matches(data, at, (syntax.quote, escape, CR))
-        breaks += count_ones(matches(data, at, (LF,)) & _below_first(stops))
+        base, stops = at, matches(data, at, (syntax.quote, escape, CR))
+        line_feeds = matches(data, base, (LF,))
+        while stops:
+            _copy_window(data, text, end, at)
+            plain = base + trailing_zeros(stops) - at
+            at, end = at + plain, end + plain
+            byte, following = load8(data, at), _peek(data, at + 1)
+            if byte == CR:
+                breaks += following != LF
+            elif following == syntax.quote or following == byte:
+                quotes += (byte == syntax.quote) + (following == syntax.quote)
+                store8(text, end, following)
+                at, stops = at + 1, _without_first(stops)
+            elif byte == syntax.quote:
+                _copy_window(data, text, at, at)  # undo what was copied past the cell
+                return end, at, breaks + count_ones(line_feeds & _below_first(stops)), quotes
+            at, end, stops = at + 1, end + 1, _without_first(stops)
         _copy_window(data, text, end, at)
-        plain = min(trailing_zeros(stops), len(data) - at)
-        at, end = at + plain, end + plain
-        if not stops:
-            continue
-        byte, following = load8(data, at), _peek(data, at + 1)
-        if byte == CR:
-            breaks += following != LF
-        elif following == syntax.quote or following == byte:
-            quotes += (byte == syntax.quote) + (following == syntax.quote)
-            store8(text, end, following)
-            at += 1
-        elif byte == syntax.quote:
-            break
-        at, end = at + 1, end + 1
-    _copy_window(data, text, at, at)  # undo what was copied past the cell
+        plain = max(min(base + WINDOW, len(data)) - at, 0)
+        at, end, breaks = at + plain, end + plain, breaks + count_ones(line_feeds)
     return end, at, breaks, quotes
+
+
+@inline
+def _without_first(bits: int) -> int:
+    """Clear the lowest bit that is set: 0b0110 gives 0b0100."""
+    return bits & np.int64(np.uint64(bits) - np.uint64(1))  # type: ignore[return-value]
 
 
 @inline
@@ -217,7 +225,7 @@ def _plain_cells(data: Bytes, at: int, syntax: Syntax, row: OutInts, width: int)
             end = base + trailing_zeros(ends)
             row[np.uint64(width)] = slice_at(at, end - at)
             at, width = end + 1, width + 1
-            ends &= np.int64(np.uint64(ends) - np.uint64(1))  # type: ignore[assignment]
+            ends = _without_first(ends)
         if special:
             break
     return at, width, at - start - (width - first)
