@@ -5,7 +5,7 @@ from collections.abc import Container
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, IntGrid, as_bytes
+from shardmill.compiled import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, as_bytes, kernel
 from shardmill.documents.columns import DAY_FIRST
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.sources import kinds
@@ -61,7 +61,7 @@ class CellReader:
         return Records(
             origin=origin,
             start=start,
-            rows=Rows(self._types, values, (found & self.absent) == 0, text),
+            rows=Rows(self._types, values, _present(found, self.absent), text),
             kinds=found,
             faults=faults,
             unscaled=self._float_parser.parse(text, cells)[0] if self._float_parser else values[:, :0],
@@ -99,6 +99,20 @@ class CellReader:
             missing=self._nulls + self._table.dialect.missing if own is None else own,
             markers=USUAL_MARKERS if own is None else (),
         )
+
+
+def _present(found: FlagGrid, absent: NDArray[np.int32]) -> BoolGrid:
+    """Tell for each cell whether it has none of the kinds that its field reads as missing."""
+    present = np.empty(found.shape, np.bool_)
+    _mark_present(found, absent[None], present)
+    return present
+
+
+@kernel
+def _mark_present(found: FlagGrid, absent: FlagGrid, present: OutBoolGrid) -> None:
+    for row in range(len(found)):
+        for field in range(found.shape[1]):
+            present[row, field] = found[row, field] & absent[0, field] == 0
 
 
 def _target(field: Field, texts: Container[str]) -> int:

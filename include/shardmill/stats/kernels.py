@@ -78,7 +78,7 @@ def _hash(cell: int, text: Bytes) -> int:
 @inline
 def _hash_all(cells: Ints, text: Bytes, keys: OutInts) -> None:
     for cell in cells:  # all at once, or each hash would wait for memory in turn
-        prefetch(text, start_of(cell), 0)
+        prefetch(text, start_of(cell), 8)
     for at in range(len(cells)):
         keys[at] = _hash(cells[at], text)
 
