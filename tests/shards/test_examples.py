@@ -83,6 +83,30 @@ def test_tensorflow_reads_what_was_written_and_so_does_the_decoder(tmp_path_fact
     assert [to_arrow(rows, index).to_pylist() for index in range(len(columns))] == cells
 
 
+@pytest.mark.parametrize("count", [1, 7, 9, 301])
+def test_tensorflow_reads_runs_of_columns_with_names_and_values_of_every_length(tmp_path, count):
+    import tensorflow as tf
+
+    random = np.random.default_rng(count)
+    makers = {
+        "int64": lambda: int(random.integers(-(2**63), 2**63)) >> int(random.integers(64)),
+        "float32": lambda: float(np.float32(random.normal())),
+        "float64": random.normal,
+        "string": lambda: "x" * int(random.integers(70)),
+    }
+    columns = [
+        Column(name=letter * size, type=type_)
+        for letter, type_ in zip("abcd", makers, strict=True)
+        for size in range(1, 60)
+    ]
+    cells = [[makers[c.type]() if random.random() < 0.8 else None for _ in range(count)] for c in columns]
+    (tmp_path / "runs.tfrecord").write_bytes(encoded(columns, cells)[1].tobytes())
+    records = tf.compat.v1.io.tf_record_iterator(str(tmp_path / "runs.tfrecord"))
+    assert list(map(tf.train.Example.FromString, records)) == [
+        expected_example(columns, row) for row in zip(*cells, strict=True)
+    ]
+
+
 def test_a_missing_value_parses_with_a_default_and_a_gap_in_a_vector_is_nan(tmp_path):
     import tensorflow as tf
 

@@ -7,6 +7,7 @@ that writes the LLVM instructions.
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
@@ -59,7 +60,7 @@ def _storer(width: int) -> Callable[[OutBytes, int, int], None]:
 load8, load32, load64 = _loader(1), _loader(4), _loader(8)
 store8, store32, store64 = _storer(1), _storer(4), _storer(8)
 
-load_flag = cast(Callable[[Bools, int], int], load8)
+load_flag = cast(Callable[[Bools, int | np.uint64], int], load8)
 """Read a bool as 0 or 1, to multiply by. LLVM would turn `value * flags[at]` into a branch."""
 
 

@@ -18,9 +18,10 @@ from shardmill.errors import DataError, FormatError
 from shardmill.shards.layouts import BLOCKS_LAYOUT
 from shardmill.shards.sizes import raw_sizes, runs
 from shardmill.shards.tfrecord.decode import decode
-from shardmill.shards.tfrecord.encode import encode, record_sizes
+from shardmill.shards.tfrecord.encode import encode
 from shardmill.shards.tfrecord.features import Features
 from shardmill.shards.tfrecord.framing import record_bounds, unframe, whole_tfrecords
+from shardmill.shards.tfrecord.measure import record_sizes
 from shardmill.shards.transpose import ROW_COUNT, Packer, Places, Unpacker, Vector
 from shardmill.table.buffer import roomy
 from shardmill.table.rows import Rows

@@ -10,9 +10,10 @@ from shardmill.compiled import Bytes, Ints
 from shardmill.documents.columns import Column
 from shardmill.shards.layouts import ROWS_LAYOUT
 from shardmill.shards.tfrecord.decode import decode
-from shardmill.shards.tfrecord.encode import encode, record_sizes
+from shardmill.shards.tfrecord.encode import encode
 from shardmill.shards.tfrecord.features import Features
 from shardmill.shards.tfrecord.framing import count_records, record_bounds, unframe, whole_tfrecords
+from shardmill.shards.tfrecord.measure import record_sizes
 from shardmill.table.recycler import Recycler
 from shardmill.table.rows import Rows
 

@@ -179,7 +179,7 @@ def _count(keys: Ints, ordered: Ints, element: ElementType) -> tuple[Ints, Ints,
     slots = max(2 << (found + room).bit_length(), min(1 << (len(keys) // 16).bit_length(), _CACHED_SLOTS))
     table = np.zeros((slots, len(kernels.SLOT_FIELDS)), np.int64)
     uncounted = kernels.count(keys, wanted[:found], room, table)
-    used = table.take(np.flatnonzero(table[:, kernels.COUNT] > 0), axis=0)  # several times as fast as indexing
+    used = table.take(np.flatnonzero(table[:, kernels.COUNT] > 0), axis=0)  # faster than indexing
     return used[:, kernels.WHERE] - 1, used[:, kernels.COUNT], min(bound, uncounted)
 
 

@@ -22,13 +22,11 @@ from shardmill.compiled import (
     IntGrid,
     Ints,
     OutBytes,
-    OutInts,
     append,
     bits_float,
     copy32,
     inline,
     kernel,
-    leading_zeros,
     load_flag,
     outlined,
     prefetch,
@@ -47,7 +45,6 @@ from shardmill.shards.tfrecord.features import (
     FIELD_2,
     FIRST,
     FLOAT,
-    GAPS,
     INT,
     KEY_SIZE,
     KEY_START,
@@ -62,27 +59,27 @@ from shardmill.shards.tfrecord.features import (
     Features,
 )
 from shardmill.shards.tfrecord.framing import HEAD, TAIL, close_records, open_record
+from shardmill.shards.tfrecord.measure import (
+    SHORT_VALUE,
+    field_size,
+    is_packed,
+    is_written,
+    member_value,
+    nested_sizes,
+    payload_size,
+    value_size,
+)
 from shardmill.table.recycler import fresh
 from shardmill.table.rows import Rows
 from shardmill.table.slices import length_of, start_of
 
-_NAN = 0x7FF8000000000000
 _LIST_TAGS = np.array(LIST_TAGS)
-_SHORT_VALUE = 127 - TEMPLATE  # up to this, every size in an entry with a template takes one byte
 _OVERSHOOT = 2 * TEMPLATE  # a template and a value are written even for a last cell that is missing
 _AHEAD = 3  # rows: their text is prefetched this far ahead, and their cells twice as far
 _CLOSED_AT_ONCE = 8  # records: their checksums are taken side by side, while they are still in the cache
 _USUAL_ENTRY = 16  # bytes: what a record holds beyond this for each other column is guessed to be text
 _CONTINUATION_BITS = 0x0080808080808080  # of a varint of eight bytes
 _SIZE_BYTES = (1 << 8) | (1 << 24) | (1 << 40)  # a one in each of the three sizes that precede a value
-
-
-def record_sizes(features: Features, rows: Rows) -> NDArray[np.int64]:
-    """Measure the bytes that each row's record takes, framing included."""
-    sizes = np.empty(len(rows), np.int64)
-    tables = (features.table, features.runs, features.template_sizes, features.members)
-    _measure(rows.values, rows.present, rows.items, *tables, sizes)
-    return sizes
 
 
 def encode(
@@ -92,26 +89,10 @@ def encode(
     total = int(sizes[order].sum())
     out = allocate(total + _OVERSHOOT)
     cells = (rows.values, rows.present, rows.text, rows.items)
-    tables = (features.table, features.members, features.keys, features.templates, features.template_sizes)
-    if _encode(*cells, *tables, order, sizes, out) != total:
+    tables = (features.table, features.members, features.keys, features.templates)
+    if _encode(*cells, *tables, features.template_sizes, order, sizes, out) != total:
         raise ProofError("A record did not have the size that was measured for it.")
     return out[:total]
-
-
-@inline
-def _varint_size(value: int) -> int:
-    """Count a varint's bytes, each of which holds seven bits.
-
-    For 1 to 64 bits, `(9 * bits + 64) / 64` rounds down to what `bits / 7` rounds up to, with no division.
-    """
-    bits = 64 - leading_zeros(value | 1)
-    return (9 * bits + 64) >> 6
-
-
-@inline
-def _field_size(size: int) -> int:
-    """Count the bytes of a field with this much content: its tag, its size and the content."""
-    return 1 + _varint_size(size) + size
 
 
 @inline
@@ -131,15 +112,6 @@ def _open_field(out: OutBytes, at: int, tag: int, size: int) -> int:
 
 
 @inline
-def _value_size(element: int, value: int) -> int:
-    if element == FLOAT:
-        return 4
-    if element == TEXT:
-        return length_of(value)
-    return _varint_size(value) if element == INT else 8
-
-
-@inline
 def _put_value(out: OutBytes, at: int, element: int, value: int, text: Bytes) -> int:
     if element == FLOAT:
         store32(out, at, np.float32(bits_float(value)).view(np.int32))  # type: ignore[arg-type]
@@ -153,112 +125,10 @@ def _put_value(out: OutBytes, at: int, element: int, value: int, text: Bytes) ->
 
 
 @inline
-def _is_packed(element: int) -> bool:
-    """Say whether a feature's values share one field. Otherwise each is a bytes field of its own."""
-    return element == INT or element == FLOAT
-
-
-@inline
-def _member(feature: Ints, cells: Ints, here: Bools, column: int) -> int:
-    """Give what a vector, or the feature of its gaps, holds for one of its columns."""
-    if feature[SHAPE] == GAPS:
-        return 0 if here[column] else 1
-    return int(cells[column]) if here[column] else _NAN if feature[ELEMENT] == FLOAT else 0
-
-
-@inline
-def _is_written(feature: Ints, here: Bools, members: Ints) -> bool:
-    """Say whether a row's record has a feature."""
-    if feature[SHAPE] != GAPS:
-        return bool(here[feature[COLUMN]] or feature[SHAPE] == VECTOR)
-    whole = True
-    for member in members[feature[FIRST] : feature[FIRST] + feature[COUNT]]:
-        whole &= here[member]
-    return not whole
-
-
-@inline
-def _payload_size(feature: Ints, cells: Ints, here: Bools, items: Ints, members: Ints) -> int:
-    """Measure a feature's packed numbers, or all its bytes fields."""
-    element, shape, cell, total = feature[ELEMENT], feature[SHAPE], cells[feature[COLUMN]], 0
-    if shape == VECTOR and element == FLOAT:
-        return int(4 * feature[COUNT])
-    if shape >= VECTOR:
-        for member in members[feature[FIRST] : feature[FIRST] + feature[COUNT]]:
-            total += _varint_size(_member(feature, cells, here, member))
-        return total
-    for i in range(length_of(cell) if shape == LIST else 1):
-        size = _value_size(element, items[start_of(cell) + i] if shape == LIST else cell)
-        total += size if _is_packed(element) else _field_size(size)
-    return total
-
-
-@inline
-def _nested_sizes(element: int, key_size: int, payload: int) -> tuple[int, int, int]:
-    """Measure the list, the Feature and the entry around a payload."""
-    listed = _field_size(payload) if _is_packed(element) and payload else payload
-    feature = _field_size(listed)
-    return listed, feature, _field_size(key_size) + _field_size(feature)
-
-
-@inline
-def _measure_run(element: int, cells: Ints, here: Bools, column: int, template_sizes: Ints) -> int:
-    """Measure the entries of a run that starts at a column. Gives -1 if a value is not short."""
-    total, too_long = 0, False
-    for i in range(len(template_sizes)):
-        size, filled = _value_size(element, cells[np.uint64(column + i)]), load_flag(here, column + i)
-        total += (template_sizes[i] + size) & -filled
-        too_long |= size & -filled > _SHORT_VALUE
-    return -1 if too_long else total
-
-
-@inline
-def _measure_features(table: IntGrid, cells: Ints, here: Bools, items: Ints, members: Ints) -> int:
-    """Measure the entries of any features."""
-    total = 0
-    for feature in table:
-        if _is_written(feature, here, members):
-            payload = _payload_size(feature, cells, here, items, members)
-            total += _field_size(_nested_sizes(feature[ELEMENT], feature[KEY_SIZE], payload)[2])
-    return total
-
-
-@kernel
-def _measure(
-    values: IntGrid,
-    present: BoolGrid,
-    items: Ints,
-    table: IntGrid,
-    runs: Ints,
-    template_sizes: Ints,
-    members: Ints,
-    sizes: OutInts,
-) -> None:
-    sizes[:] = 0
-    for run in range(len(runs) - 1):
-        features, own_sizes = table[runs[run] : runs[run + 1]], template_sizes[runs[run] : runs[run + 1]]
-        element, column = features[0, QUICK], features[0, COLUMN]
-        for row in range(len(values)):
-            cells, here, size = values[row], present[row], -1
-            # Each branch names its element, so that it is compiled for that one alone.
-            if element == FLOAT:
-                size = _measure_run(FLOAT, cells, here, column, own_sizes)
-            elif element == INT:
-                size = _measure_run(INT, cells, here, column, own_sizes)
-            elif element == TEXT:
-                size = _measure_run(TEXT, cells, here, column, own_sizes)
-            elif element == DOUBLE:
-                size = _measure_run(DOUBLE, cells, here, column, own_sizes)
-            sizes[row] += size if size >= 0 else _measure_features(features, cells, here, items, members)
-    for row in range(len(values)):
-        sizes[row] = HEAD + _field_size(sizes[row]) + TAIL
-
-
-@inline
 def _open_example(out: OutBytes, at: int, size: int) -> int:
     """Start the one field that fills `size` bytes."""
     features = size - 2
-    while _field_size(features) > size:
+    while field_size(features) > size:
         features -= 1
     return _open_field(out, at, FIELD_1, features)
 
@@ -283,7 +153,7 @@ def _put_quickly(out: OutBytes, at: int, element: int, template_size: int, cell:
         0A key+8+size 0A key ... 12 4+size TAG 2+size 0A size value
            at + 1                start - 6                    start
     """
-    start, size = at + template_size, _value_size(element, cell)
+    start, size = at + template_size, value_size(element, cell)
     if element == INT or element == TEXT:
         store8(out, at + 1, template_size - 2 + size)
         opening = FIELD_2 | (4 << 8) | (_LIST_TAGS[element] << 16) | (2 << 24) | (FIELD_1 << 32)
@@ -310,21 +180,21 @@ def _put_feature(
     """Write the entry of any feature, without a template, and return its end."""
     element, shape, key_size = feature[ELEMENT], feature[SHAPE], feature[KEY_SIZE]
     cell = cells[feature[COLUMN]]
-    payload = _payload_size(feature, cells, here, items, members)
-    listed, inner, entry = _nested_sizes(element, key_size, payload)
+    payload = payload_size(feature, cells, here, items, members)
+    listed, inner, entry = nested_sizes(element, key_size, payload)
     at = _open_field(out, _open_field(out, at, FIELD_1, entry), FIELD_1, key_size)
     at = append(out, at, keys, feature[KEY_START], key_size)
     at = _open_field(out, _open_field(out, at, FIELD_2, inner), _LIST_TAGS[element], listed)
-    if _is_packed(element) and payload:
+    if is_packed(element) and payload:
         at = _open_field(out, at, FIELD_1, payload)
     if shape >= VECTOR:
         for member in members[feature[FIRST] : feature[FIRST] + feature[COUNT]]:
-            at = _put_value(out, at, element, _member(feature, cells, here, member), text)
+            at = _put_value(out, at, element, member_value(feature, cells, here, member), text)
         return at
     for i in range(length_of(cell) if shape == LIST else 1):
         value = items[start_of(cell) + i] if shape == LIST else cell
-        if not _is_packed(element):
-            at = _open_field(out, at, FIELD_1, _value_size(element, value))
+        if not is_packed(element):
+            at = _open_field(out, at, FIELD_1, value_size(element, value))
         at = _put_value(out, at, element, value, text)
     return at
 
@@ -380,11 +250,11 @@ def _encode(
                 at += _put_quickly(out, at, FLOAT, template_size, cell, text) * filled
             elif quick == INT:
                 at += _put_quickly(out, at, INT, template_size, cell, text) * filled
-            elif quick == TEXT and length_of(cell) <= _SHORT_VALUE:
+            elif quick == TEXT and length_of(cell) <= SHORT_VALUE:
                 at += _put_quickly(out, at, TEXT, template_size, cell, text) * filled
             elif quick == DOUBLE:
                 at += _put_quickly(out, at, DOUBLE, template_size, cell, text) * filled
-            elif _is_written(feature, here, members):
+            elif is_written(feature, here, members):
                 at = _put_feature(out, at, feature, cells, here, text, items, members, keys)
         if at != start + HEAD + size:
             return -1

@@ -42,7 +42,7 @@ _NONE = -1
 _MEANINGS = np.full(256, _NONE)
 """By the byte after a backslash: what a database means by the two. `\\N` stays as it is, and is a marker."""
 _MEANINGS[list(b"bfnrtv0Z\r\n\t\\\"'")] = list(b"\b\f\n\r\t\v\0\x1a\r\n\t\\\"'")
-_CELLS_PER_SCAN = 2**17  # enough to hide the Python around each scan, and few enough to stay in cache
+_CELLS_PER_SCAN = 2**18  # enough to hide the Python around each scan, and few enough to stay in cache
 
 # The fields of `Scan.records`: where a record starts and ends, the lines before it and the line breaks in
 # it, how many cells and quotes it has, and its fault or 0.
