@@ -16,7 +16,7 @@ SCALAR, LIST, VECTOR, GAPS = range(4)
 """The shapes of features. GAPS follows a vector of integers that lacks a value, with 1 for each such."""
 # The fields of `Features.table`. FIRST and COUNT locate the feature's columns in `members`, and COLUMN
 # is the first of them. QUICK is the element of a scalar whose entry has a template, or else NO_TEMPLATE.
-ELEMENT, SHAPE, KEY_START, KEY_SIZE, FIRST, COUNT, COLUMN, QUICK = range(8)
+ELEMENT, SHAPE, KEY_START, KEY_SIZE, FIRST, COUNT, COLUMN, QUICK = _FIELDS = range(8)
 NO_TEMPLATE = -1
 FIELD_1, FIELD_2, FIELD_3 = 0x0A, 0x12, 0x1A
 """The tags of a protobuf message's length-delimited fields. `encode` has a picture of them."""
@@ -62,7 +62,7 @@ class Features:
             templates += (b"" if quick == NO_TEMPLATE else _template(key, element)).ljust(TEMPLATE)
             keys += key
             members += columns
-        self.table = np.array(table, np.int64)
+        self.table = np.array(table, np.int64).reshape(len(table), len(_FIELDS))  # there may be no column
         breaks = (np.diff(self.table[:, QUICK]) != 0) | (np.diff(self.table[:, COLUMN]) != 1)
         self.runs = np.concatenate([[0], np.flatnonzero(breaks) + 1, [len(table)]])
         """The bounds of the runs of features that have the same QUICK and neighbouring columns."""
