@@ -9,7 +9,10 @@ import pytest
 from shardmill.documents.columns import Column
 from shardmill.shards.csv_records import whole_csv_records
 from shardmill.shards.tfrecord.framing import whole_tfrecords
+from shardmill.table.rows import Rows
+from shardmill.table.slices import slice_at
 from shardmill.training import epochs
+from shardmill.training.decoded import joined_rows
 from tests.training.stored import ID, LAYOUTS, TYPES, Stored, made_up
 
 
@@ -84,6 +87,17 @@ def test_a_long_text_is_held_no_more_than_twice(tmp_path):
     data = Stored(tmp_path, [Column(name="t", type="string")]).add([{"t": "x" * size}]).publish()
 
     assert peak_bytes(data.batches()) < 3 * size
+
+
+def test_long_texts_with_gaps_between_them_are_joined_without_growing_the_buffer():
+    """Growing would copy them all once more, into twice the room."""
+    size, gap = 2**22, 40
+    cells = slice_at(np.arange(3) * (size + gap), size)[:, None]
+    part = Rows(("string",), cells, np.ones(cells.shape, np.bool_), np.zeros(3 * (size + gap), np.uint8))
+
+    text = joined_rows([part, part]).text
+
+    assert text.base.size < 1.5 * text.size
 
 
 def test_padding_long_lists_takes_little_more_than_the_batch(tmp_path):

@@ -32,10 +32,11 @@ MEMORY_PER_OUTPUT = 2
 MEMORY_PER_ROW = 64
 """The bytes that a row takes beside its cells while a shard is made: its size, split, place in the shuffled
 order and so on, in eight arrays. In a table of one column they outweigh the cells."""
+SPAN_PER_TEXT = 1.4
+"""A span of text is copied whole if it is at most this many times as long as the cells in it. So a buffer
+may take up to this many times `size_in_buffer`."""
 
-_NOWHERE = 2**62
-_DENSE = 1.4
-"""A span of text is copied whole if it is at most this many times as long as the cells in it."""
+_NOWHERE = 2**62  # past the start of any cell
 
 T = TypeVar("T", bound=np.generic)
 
@@ -93,7 +94,7 @@ class RowBuffer:
             return False
         start, end, size = _span(rows.values, rows.present, self._is_text) if len(self._sliced) else (0, 0, 0)
         text_end = self._text_size + end - start
-        if end - start > size * _DENSE or text_end > len(self._text):
+        if end - start > size * SPAN_PER_TEXT or text_end > len(self._text):
             return False
         self._text[self._text_size : text_end] = rows.text[start:end]
         _copy_moved(rows.values, rows.present, self._is_text, start, end, self._text_size, values)
@@ -112,7 +113,7 @@ class RowBuffer:
 
 
 def size_in_buffer(rows: Rows) -> int:
-    """Measure the bytes that these rows would take in a `RowBuffer`."""
+    """Measure the bytes that these rows would take in a `RowBuffer`, with no gaps between their texts."""
     text_size, item_count = _measure(rows.values, rows.present, sliced_columns(rows.types), rows.items)
     return _memory(rows.values.size, text_size, item_count)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.table.buffer import MEMORY_PER_CELL, RowBuffer, size_in_buffer
+from shardmill.table.buffer import MEMORY_PER_CELL, SPAN_PER_TEXT, RowBuffer, size_in_buffer
 from shardmill.table.rows import Rows
 
 Array = NDArray[Any]
@@ -79,7 +79,7 @@ def emptied(parts: list[T]) -> Iterator[T]:
 
 
 def joined_rows(parts: list[Rows]) -> Rows:
-    """Copy rows into one table, with only the text that they refer to."""
+    """Copy rows into one table, with little more than the text that they refer to."""
     if len(parts) == 1 and _heap_size(parts[0]) > _LARGE_HEAP:
         return parts.pop()
     buffer = RowBuffer(parts[0].types, sum(map(_expected_size, parts)))
@@ -95,5 +95,5 @@ def _heap_size(rows: Rows) -> int:
 def _expected_size(rows: Rows) -> int:
     """Estimate the room that rows need. Measuring spares the buffer a copy, which pays only if large."""
     if _heap_size(rows) > _LARGE_HEAP:
-        return size_in_buffer(rows)
+        return int(size_in_buffer(rows) * SPAN_PER_TEXT)  # pages that stay untouched cost nothing
     return MEMORY_PER_CELL * rows.values.size
