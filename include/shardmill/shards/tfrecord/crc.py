@@ -58,7 +58,10 @@ _step = cast(Callable[[int, int], int], intrinsic(_typed_step))
 
 @inline
 def masked_crc(data: Bytes, at: int, size: int) -> int:
-    """Give the checksum of some bytes as TFRecord stores it. They must end at byte 8 or later."""
+    """Give the checksum of some bytes as TFRecord stores it.
+
+    The last of them are read as the end of a whole word, so `at + size` must be 8 or more.
+    """
     return _finish(_ALL, data, at, at + size)
 
 
@@ -87,7 +90,9 @@ def _finish(state: int, data: Bytes, at: int, end: int) -> int:
     while at + 8 <= end:
         state = _step(state, load64(data, at))
         at += 8
-    if at < end:  # as the top of one more word: a state of 0 stays 0 over the zeros below
+    if at < end:
+        # The last 1 to 7 bytes go in as the top of one more word, since a state of 0 stays 0 over the
+        # zeros below them. The part of the old state that they do not meet only shifts down.
         bits = 8 * (end - at)
         rest = shift_right(load64(data, end - 8), 64 - bits)
         state = _step(0, (rest ^ state) << (64 - bits)) ^ (state >> bits)

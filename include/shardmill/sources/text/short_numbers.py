@@ -45,9 +45,10 @@ def parse_short_numbers(
     as_float: bool,
     as_text: bool,
 ) -> None:
-    """Read the cells at some positions into as many columns. Kind 0 is left for all but empty or short ones.
+    """Read the cells at some positions into as many columns of `values` and `found`.
 
     A value is an integer, unless it is asked for as the bits of a float or as the cell's own text.
+    A cell gets kind 0 unless it is empty or a short number. An empty cell's number means nothing.
     """
     scratch = np.empty((_SCRATCH_LINES, max(_CELLS_AT_ONCE, len(columns))), np.int64)
     _parse(text, cells, positions, columns, values, found, decimal, as_float, as_text, scratch)
