@@ -5,6 +5,7 @@ runs in an environment that has no shardmill, so nothing is imported before it i
 """
 
 import csv
+import gc
 import shutil
 import sys
 import time
@@ -111,6 +112,7 @@ def cpu_seconds(contender, source, output):
     shutil.rmtree(output, ignore_errors=True)
     output.mkdir(parents=True)
     preload(source)
+    gc.collect()  # or the one sweep that follows the imports would fall on any of the runs
     started = time.process_time()
     contender(source, output)
     spent = time.process_time() - started
