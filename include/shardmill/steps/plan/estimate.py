@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shardmill.steps.plan import Draft
 
 # CPU nanoseconds with the default settings, fitted to the conversion table in docs/benchmarks.md.
-_PER_CELL, _PER_BYTE = 45, 2.3
+_PER_CELL, _PER_BYTE = 27, 1.7
 _PER_REQUEST, _PER_WORKER = 10**6, 2 * 10**9
 
 
