@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 from shardmill.steps.plan import Draft
+from shardmill.storage import store_for
 
 # CPU nanoseconds with the default settings, fitted to the conversion table in docs/benchmarks.md.
 _PER_CELL, _PER_BYTE = 27, 1.7
+_PER_BYTE_TRANSFERRED = 0.8  # to or from a bucket, from the same page
 _PER_REQUEST, _PER_WORKER = 10**6, 2 * 10**9
 
 
@@ -35,6 +37,8 @@ def estimate(draft: Draft) -> Estimate:
     reads = sum(cut.ranges for cut in plan.cuts) + units + 8 * plan.workers
     writes = round(shards) + units + 4 * plan.workers
     cpu = cells * _PER_CELL + text * _PER_BYTE + (reads + writes) * _PER_REQUEST + plan.workers * _PER_WORKER
+    if any(store_for(cut.table.file.uri).is_remote for cut in plan.cuts):  # the shards usually are too
+        cpu += (text + output) * _PER_BYTE_TRANSFERRED
     readings = 1 + plan.matches + plan.fits
     reads, cpu = readings * reads, readings * cpu
     caveats: tuple[str, ...] = ()
