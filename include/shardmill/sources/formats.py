@@ -5,6 +5,7 @@ from shardmill.documents.sources import SourceFile
 from shardmill.errors import FormatError
 from shardmill.sources.base import Probe, ProbeContext, SourceFormat
 from shardmill.sources.csv.source_format import CsvFormat
+from shardmill.sources.jsonl.recognition import is_wide_text
 from shardmill.sources.jsonl.source_format import JsonLinesFormat
 from shardmill.sources.opening import Opened, open_source
 from shardmill.sources.packing.streams import can_be_cut
@@ -39,6 +40,6 @@ def _json_lines_beside_csv(file: SourceFile, context: ProbeContext) -> Opened | 
     if context.packing or spec.format == "csv" or can_be_cut(spec.csv.encoding):
         return None
     opened = open_source(file, spec.but(csv=spec.csv.but(encoding="utf-8")))
-    if b"\0" in opened.start[:4]:  # it is in UTF-16 or UTF-32 itself
+    if is_wide_text(opened.start):
         return None
     return opened if FORMATS["jsonl"].recognises(opened.start, file.uri) else None

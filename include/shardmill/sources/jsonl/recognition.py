@@ -21,7 +21,7 @@ def recognises(start: bytes, uri: str) -> bool:
 
     A file that is named as JSON Lines is taken unless it is plainly a table.
     """
-    if b"\0" in start[:4]:  # UTF-16 is recognised by its ASCII, to be refused
+    if is_wide_text(start):  # UTF-16 is recognised by its ASCII, to be refused
         start = start.replace(b"\0", b"").lstrip(BOM_UTF16)
     start = start.removeprefix(BOM_UTF8)
     if _NAMED.search(uri) and not _is_table(start):
@@ -34,6 +34,11 @@ def recognises(start: bytes, uri: str) -> bool:
     if len(lines) == 1 and not start.endswith(b"\n") and re.match(_FIRST_KEY, lines[0]):
         return True  # one long line
     return _are_mostly_objects(lines[:_FEW_LINES]) or _are_mostly_objects(lines)
+
+
+def is_wide_text(start: bytes) -> bool:
+    """Tell whether text is in UTF-16 or UTF-32, where a first character that is ASCII has a zero byte."""
+    return b"\0" in start[:4]
 
 
 def _is_table(start: bytes) -> bool:

@@ -317,7 +317,7 @@ def _restore_kinds(column: _Column, array: pa.Array, found: NDArray[np.int32]) -
     if column.stored_type & kinds.OF_FLOATS:
         found[found & kinds.INTEGER != 0] ^= kinds.INTEGER | kinds.FLOAT
     if column.form == Form.SINGLE:
-        found &= ~(kinds.PAST_2_24 | kinds.PAST_2_53 | kinds.BELOW_FLOAT32 | kinds.PRECISE)
+        found &= ~(kinds.SIZES | kinds.PRECISE)
     if column.form == Form.DECIMAL and (column.inferred or column.target != values.AS_INTEGER):
         long = _has_many_digits(array) if array.type.scale > 0 else found & kinds.CODE != 0
         _check_lossless(column, array, long)
