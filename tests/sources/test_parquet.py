@@ -259,3 +259,25 @@ def test_files_that_only_have_the_same_size_are_not_noted_as_copies(tmp_path):
     first, second = parquet({"a": [1]}), parquet({"a": [2]})
     assert len(first) == len(second)
     assert not in_order(tmp_path, [first, second]).notes
+
+
+FRAME = pd.DataFrame({"x": [1.5, 2.5, 3.5, 4.5], "y": [0, 0, 1, 1]})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [FRAME.iloc[[0, 2, 3]], FRAME.set_axis(list("abcd")), pd.concat([FRAME, FRAME], keys=["a", "b"])],
+    ids=["filtered", "labelled", "two levels"],
+)
+def test_an_unnamed_index_is_left_out_until_the_spec_names_it(tmp_path, frame):
+    dataset = in_order(tmp_path, [frame.to_parquet(), FRAME.to_parquet()])
+    assert dataset.rows() == frame.to_dict("records") + FRAME.to_dict("records")
+    kept = in_order(tmp_path / "kept", frame.to_parquet(), **proposals(dataset.notes)[0])
+    assert kept.column("index_level_0") == list(frame.index.get_level_values(0))
+    assert list(convert(tmp_path / "dropped", frame.to_parquet(), drop=[-1]).types) == ["x", "y"]
+
+
+def test_a_dataset_that_has_an_unnamed_index_keeps_it(tmp_path):
+    in_order(tmp_path, FRAME.iloc[[0, 2, 3]].to_parquet(), columns={"__index_level_0__": {}})
+    later = in_order(tmp_path, FRAME.iloc[[3, 0, 1]].to_parquet())
+    assert later.column("__index_level_0__") == [0, 2, 3, 3, 0, 1]

@@ -32,7 +32,10 @@ class SourceFile(Document):
 
 
 class Dialect(Document):
-    """Every choice made in reading a source. The fields are the spec's `csv` settings; "" is none."""
+    """Every choice made in reading a source. The fields are the spec's `csv` settings; "" is none.
+
+    In Parquet, `row_names` says that the index in pandas' metadata is a column.
+    """
 
     delimiter: str = ","
     quote: str = '"'

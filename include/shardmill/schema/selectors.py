@@ -14,6 +14,7 @@ from shardmill.errors import DataError, SpecError
 from shardmill.messages import quoted, suggestion
 
 Selector = int | str
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 def shaped(table: SourceTable, spec: Spec) -> SourceTable:
@@ -37,6 +38,15 @@ def shaped(table: SourceTable, spec: Spec) -> SourceTable:
             )
         seen.add(name)
     return table.but(names=names, constants=constants)
+
+
+def unnamed_indexes(names: Iterable[str], spec: Spec, published: Sequence[str]) -> list[str]:
+    """List the columns that are only a data frame's row labels, unless the spec or the dataset has them."""
+    return [
+        name
+        for name in filter(_UNNAMED_INDEX.fullmatch, names)
+        if name not in published and all(name != selector for _, selector in _selectors(spec))
+    ]
 
 
 class ColumnNames:

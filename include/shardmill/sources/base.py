@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from shardmill.documents.manifest import Manifest
+from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Cut, Field, Recipe, SourceTable, Starts
 from shardmill.documents.receipts import Findings, Span
 from shardmill.documents.sources import Dialect, Packing, SourceFile
@@ -43,6 +43,8 @@ class ProbeContext:
     """The file's packing, once that has an unpacked copy."""
     before_growing: Callable[[], object] | None = None
     """Called before the probe takes more memory than usual, as very long records need."""
+    earlier: Source | None = None
+    """How a Parquet or JSON Lines file was read before, if it is converted again and must give the same."""
 
 
 class Probe(Protocol):

@@ -91,11 +91,11 @@ def lossy(column: Column, *, scaled: bool = False) -> int:
 
 
 def add_sizes(lists: NDArray[np.integer], offsets: NDArray[np.int64], elements: NDArray[np.integer]) -> None:
-    """Add the `SIZES` among the kinds of some elements to those of their lists, which start at `offsets`."""
-    if np.bitwise_or.reduce(elements) & SIZES:
+    """Add the `SIZES` and `PRECISE` of elements to the kinds of their lists, which start at `offsets`."""
+    if np.bitwise_or.reduce(elements) & (SIZES | PRECISE):
         bounds = offsets.clip(0, len(elements))
         filled = np.flatnonzero(np.diff(bounds))
-        lists[filled] |= np.bitwise_or.reduceat(elements, bounds[filled]) & SIZES
+        lists[filled] |= np.bitwise_or.reduceat(elements, bounds[filled]) & (SIZES | PRECISE)
 
 
 def settled(field: Field, kinds: int) -> Column:
@@ -133,7 +133,9 @@ def inferred(kinds: int, rule: ColumnSpec) -> ColumnType | None:
         return "string" if kinds & BLANK else None
     if kinds & CODE and not rule.scaled:
         return "string"
-    if values == INTEGER and not rule.fractional and not kinds & NOT_INT64:
+    # Warehouses keep ids as decimals, which may be too long for a float.
+    long_decimals = not values & ~NUMBER and kinds & OF_FLOATS and kinds & PAST_2_53
+    if (values == INTEGER or long_decimals) and not rule.fractional and not kinds & NOT_INT64:
         return "int64"
     if not values & ~NUMBER and (rule.scaled or not kinds & PAST_2_53):
         return "float64" if kinds & (PAST_2_24 | BELOW_FLOAT32 | DOUBLE) else "float32"

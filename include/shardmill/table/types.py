@@ -126,7 +126,9 @@ def _is_integer(bits: int, value: Any) -> bool:
 
 
 def _printed_time(microseconds: float) -> str:
-    return f"{np.datetime64(int(microseconds), 'us')}".removesuffix(".000000") + "Z"
+    """Write a time. A figure such as a histogram's edge may lie just outside of what an int64 holds."""
+    within = max(min(int(microseconds), 2**63 - 1), 1 - 2**63)
+    return f"{np.datetime64(within, 'us')}".removesuffix(".000000") + "Z"
 
 
 _TABLE = (

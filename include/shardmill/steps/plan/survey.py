@@ -15,13 +15,13 @@ from shardmill.documents.receipts import Findings
 from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import Output
 from shardmill.errors import DataError
-from shardmill.messages import quoted
+from shardmill.messages import quoted, settings
 from shardmill.schema.formulas import typed
 from shardmill.schema.looks import advice_on_misfits, looks
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain, judge, over_budget
 from shardmill.schema.retyping import check_types_kept
-from shardmill.schema.selectors import ColumnNames, shaped
+from shardmill.schema.selectors import ColumnNames, shaped, unnamed_indexes
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources import kinds
 from shardmill.sources.base import Hints, ProbeContext
@@ -118,7 +118,9 @@ class Samples:
             opened.text_size,
             tuple(f"{file.uri}: {note}" for note in opened.notes),
         )
-        self.stored = ColumnNames(self.table.available, spec).kept()
+        kept = ColumnNames(self.table.available, spec).kept()
+        self._indexes = unnamed_indexes(kept, spec, schema.expected)
+        self.stored = tuple(name for name in kept if name not in self._indexes)
 
     def survey(self) -> Survey:
         """Sum the samples up. Raises a `DataError` if they already show that the source will be refused."""
@@ -206,6 +208,11 @@ class Samples:
     def notes(self) -> tuple[str, ...]:
         records = self.records
         notes = list(self._probe.notes(records, self.recipe.fields if records else (), self._schema.spec))
+        for name in self._indexes:
+            notes.append(
+                f"column {quoted(name)} is a data frame's unnamed index, and is left out. "
+                f"To keep it, set {settings({f'rename.{name}': name.strip('_')})}."
+            )
         for column in self._with_assumed_order() if records else ():
             notes.append(
                 f"column {quoted(column.name)} is read as {column.format}, like the published dates."
