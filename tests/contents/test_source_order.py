@@ -2,6 +2,7 @@
 
 import pytest
 
+import shardmill
 from tests.support.builds import numbers
 from tests.support.commands import command
 from tests.support.datasets import Converted, in_order, upload
@@ -45,3 +46,18 @@ def test_a_rebuild_restores_an_order_that_an_earlier_release_lost(tmp_path):
         dataset.folder.put(path, dataset.manifest.but(sources=(*others, first)))
     command("convert", "--to", dataset.uri, "--rebuild")
     assert_in_order(Converted.at(dataset.uri), 35)
+
+
+@pytest.mark.parametrize("back_by", ["retake", "retake and gc", "rollback"])
+def test_a_rebuild_leaves_a_day_that_was_removed_and_came_back_where_it_is(tmp_path, back_by):
+    days = [day(tmp_path, number, rows=1) for number in (1, 2, 3)]
+    uri = in_order(tmp_path, days).uri
+    shardmill.remove(uri, days[0])
+    if back_by == "rollback":
+        shardmill.rollback(uri, 1)
+    else:
+        shardmill.convert(days[0], uri, retake=True)
+    if back_by == "retake and gc":
+        shardmill.gc(uri, keep=1, grace=0)
+    shardmill.convert(to=uri, rebuild=True)
+    assert Converted.at(uri).column("n") == ([100, 200, 300] if back_by == "rollback" else [200, 300, 100])

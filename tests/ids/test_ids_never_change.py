@@ -21,7 +21,7 @@ import shardmill
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
-from shardmill.errors import ConflictError, FormatError, GateError
+from shardmill.errors import ConflictError, FormatError, GateError, ProofError
 from shardmill.execution import pipeline
 from shardmill.execution.local import run_locally
 from shardmill.steps.publish import publish
@@ -231,3 +231,113 @@ def test_a_lost_vocabulary_is_beyond_repair_but_for_a_new_one(tmp_path):
     assert "--new-vocabulary" in command("repair", uri, status=65)
     command("convert", "--to", uri, "--rebuild", "--new-vocabulary")
     assert values_of(uri) == ["a"]
+
+
+def named(header, values):
+    return users(values).replace("user", header, 1)
+
+
+def renaming(*headers):
+    return {"rename": dict.fromkeys(headers, "user"), "columns": {"user": {"vocabulary": {}}}}
+
+
+@pytest.mark.parametrize("headers", ["pay kind", "pay user", "user pay", "pay kind pay"])
+def test_a_column_keeps_its_ids_when_its_header_changes(tmp_path, headers):
+    for header, values in zip(headers.split(), ("aab", "ccb", "dda"), strict=False):
+        uri = convert(tmp_path, named(header, values), **renaming(*{header} - {"user"})).uri
+        assert_ids_mean_their_values(uri)
+    before = values_of(uri)
+    assert before[:3] == ["a", "b", "c"]
+    shardmill.rollback(uri, 1)
+    convert(tmp_path, named("other", "zzc"), **renaming("other"))
+    convert(tmp_path, [], request={"rebuild": True}, **renaming("other", *{headers.split()[0]} - {"user"}))
+    assert values_of(uri) == [*before, "z"]
+    assert_ids_mean_their_values(uri)
+    shardmill.verify(uri, deep=True)
+
+
+def test_a_rebuild_keeps_the_ids_of_a_file_whose_header_changed(tmp_path):
+    uri = convert(tmp_path, upload(tmp_path, named("pay", "aab"), "a.csv"), **renaming("pay")).uri
+    convert(
+        tmp_path,
+        upload(tmp_path, named("kind", "ccb"), "a.csv"),
+        request={"rebuild": True},
+        **renaming("kind"),
+    )
+    assert values_of(uri) == ["a", "b", "c"]
+
+
+def test_vocabularies_follow_swapped_names_and_none_is_lost_to_another(tmp_path):
+    def rebuilt(**settings):
+        convert(tmp_path, [], request={"rebuild": True}, columns=columns, **settings)
+        data = shardmill.load(uri)
+        return {name: list(data.vocabulary(name))[2:] for name in Converted.at(uri).types}
+
+    columns = {"*": {"vocabulary": {}}}
+    uri = convert(tmp_path, "x,y\nb,q\n", columns=columns).uri
+    convert(tmp_path, "x,y\na,p\n", columns=columns)
+    assert rebuilt(rename={"x": "y", "y": "x"}) == {"y": ["b", "a"], "x": ["q", "p"]}
+    assert rebuilt(rename={"x": "x2", "y": "y2"}, drop=["y2"]) == {"x2": ["b", "a"]}
+    assert rebuilt(rename={"x": "y2", "y": "x2"}, drop=["x2"]) == {"y2": ["b", "a"]}
+    assert rebuilt() == {"x": ["b", "a"], "y": ["q", "p"]}
+    shardmill.verify(uri, deep=True)
+
+
+@pytest.mark.parametrize("operation", ["convert", "rebuild", "remove", "compact", "gc", "rollback"])
+def test_no_commit_takes_a_vocabulary_that_does_not_extend_the_last(tmp_path, operation):
+    first = convert(tmp_path, users("aa"), **SETTINGS).manifest.vocabularies["user"]
+    rival = planned(upload(tmp_path, users("ssxxyy")), tmp_path / "dataset", **SETTINGS)
+    pipeline.prove(rival, run_locally)
+    dataset = convert(tmp_path, users("bb"), **SETTINGS)
+    last = dataset.manifest.vocabularies["user"]
+    wrong = [{"user": first}, rival.settlement().recipe.vocabularies]
+    wrong += [{"user": last.but(origin="new")}, {}] * (operation != "rollback")
+    wrong += [{"user": last.but(origin="new"), "pay": last}] * (operation not in ("rollback", "rebuild"))
+    for vocabularies in wrong:
+        manifest = dataset.manifest.but(
+            **versions.stamp(dataset.manifest, operation), vocabularies=vocabularies
+        )
+        with pytest.raises(ProofError, match="ids of user would not mean"):
+            versions.commit(dataset.folder, lambda _, manifest=manifest: manifest)
+    assert versions.newest_number(dataset.folder) == 2
+
+
+@pytest.mark.parametrize("expired", [False, True])
+@pytest.mark.parametrize("later", [["ccd"], ["c"], ["ccd", "e"]])
+def test_a_deep_check_finds_ids_that_have_changed_meaning(tmp_path, monkeypatch, later, expired):
+    def by_header(newest, spec, *_, **__):
+        """How format 2 was written: a vocabulary went with its header, away from the published rows."""
+        headers = {name: header for header, name in newest.spec["rename"].items()}
+        return {spec.rename.get(h := headers.get(n, n), h): one for n, one in newest.vocabularies.items()}
+
+    uri = convert(tmp_path, named("pay", "aab"), **renaming("pay")).uri
+    with monkeypatch.context() as patch:
+        patch.setattr("shardmill.steps.plan.inherited", by_header)
+        patch.setattr(versions, "_check_ids_kept", lambda *_: None)
+        for header, values in zip(("kind", "pay"), later, strict=False):
+            convert(tmp_path, named(header, values), **renaming(header))
+    if expired:
+        shardmill.gc(uri, keep=1, grace=0)
+    told = command("verify", uri, "--deep", status=65)
+    assert f"{len(later) - 1:04d}.csv are from another vocabulary" in told
+    assert ("holds the id 3, but its vocabulary ends at 2" in told) == (later == ["c"])
+    assert "--rebuild`. If a header changed, give it a spec whose rename has both names" in told
+    convert(tmp_path, [], request={"rebuild": True}, **renaming("pay", "kind"))
+    shardmill.verify(uri, deep=True)
+    assert_ids_mean_their_values(uri)
+
+
+@pytest.mark.parametrize("how", ["damaged", "deleted, with a tag"])
+def test_a_rollback_goes_on_from_a_lost_manifest_and_keeps_the_ids_that_it_gave(tmp_path, how):
+    uri = convert(tmp_path, users("aa"), **SETTINGS).uri
+    unpublished = planned(upload(tmp_path, users("ssxxyy")), uri, **SETTINGS)
+    pipeline.prove(unpublished, run_locally)
+    convert(tmp_path, users("bb"), **SETTINGS)
+    if how != "damaged":
+        shardmill.tag(uri, "prod")
+    for path in (Path(uri, "latest.json"), Path(uri, "versions/000002.json")):
+        path.write_bytes(path.read_bytes()[:200]) if how == "damaged" else path.unlink()
+    assert f"shardmill rollback {uri} 1" in command("repair", uri, status=65)
+    command("rollback", uri, 1)
+    assert values_of(convert(tmp_path, users("ccb"), **SETTINGS).uri) == ["a", "b", "c"]
+    assert_ids_mean_their_values(uri)

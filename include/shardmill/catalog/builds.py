@@ -15,7 +15,7 @@ from shardmill.documents.base import Document
 from shardmill.documents.gates import GateResult
 from shardmill.documents.plans import Failure, Plan, Progress, Round, RoundName
 from shardmill.documents.receipts import Settlement
-from shardmill.errors import STOPPED, GateError, ProofError, ShardmillError, StorageError, UsageError
+from shardmill.errors import STOPPED, GateError, ShardmillError, StorageError, UsageError
 from shardmill.storage import absolute
 
 D = TypeVar("D", bound=Document)
@@ -109,18 +109,6 @@ class Build:
     def report_path(self, part: str) -> str:
         """Name a report by the digest of its part, so that a repair round keeps those of unchanged parts."""
         return self.path(f"reports/{part}.json")
-
-    def reports(self, name: RoundName, part_kind: type[Document], kind: type[D]) -> Iterator[D]:
-        """Read the report of each of a round's workers. Raises if one has not finished."""
-        if (round_ := self.round(name)) is None:
-            raise ProofError(f"{self.round_uri(name)} is missing. Run again.")
-        for index in range(round_.workers):
-            path = self.report_path(
-                self.folder.get(self.worker_path(name, "parts", index), part_kind).digest()
-            )
-            if (report := self.folder.find(path, kind)) is None:
-                raise ProofError(f"A worker has not finished: {self.folder / path} is missing.")
-            yield report
 
     def progress(self, name: RoundName) -> Progress | None:
         """Add up the progress of the round's workers. None if none has started."""

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from shardmill.catalog import versions
+from shardmill.catalog.builds import ENCODED, Build, open_builds
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.tags import set_tag, tags
 from shardmill.documents.columns import Column
 from shardmill.documents.manifest import Exclusion, Manifest, Source
+from shardmill.documents.receipts import Settlement
 from shardmill.documents.vocabularies import Vocabulary
 from shardmill.errors import FormatError, UsageError
 from shardmill.storage import overlapped
@@ -117,10 +119,12 @@ def _newest_vocabularies(folder: Folder, target: Manifest, newest: Manifest) -> 
     for number in range(newest.version, target.version - 1, -1):
         if not wanted:
             break
-        if (manifest := versions.find_readable(folder, number)) is None:
+        manifest = newest if number == newest.version else versions.find_readable(folder, number)
+        if manifest is None:
             raise UsageError(
                 f"Version {target.version} cannot come back: version {number} is expired or damaged, and may "
-                f"have given out more ids of its vocabulary for {next(iter(wanted.values()))}."
+                f"have given out more ids of its vocabulary for {next(iter(wanted.values()))}. "
+                f"Roll back to a version after {number}."
             )
         found |= {
             wanted.pop(one.origin): one for one in manifest.vocabularies.values() if one.origin in wanted
@@ -148,4 +152,23 @@ def _newest_or_stand_in(folder: Folder) -> Manifest | None:
     number = versions.newest_number(folder)
     if versions.find_readable(folder, number):
         return versions.latest_for_writing(folder)
-    return next(history(folder)).but(version=number)
+    readable = next(history(folder))
+    return readable.but(version=number, vocabularies=_as_last_built(folder, readable))
+
+
+def _as_last_built(folder: Folder, readable: Manifest) -> dict[str, Vocabulary]:
+    """Give a version's vocabularies with the ids that lost versions after it gave out.
+
+    The documents of their builds tell those, until gc deletes them.
+    """
+    unpublished = {build.id for build, lease in open_builds(folder) if lease.state != "done" or lease.message}
+    paths = [path for path in folder.list("builds/") if path.endswith(f"/{ENCODED}")]
+    paths = [path for path in paths if Build.at(folder / path).id not in unpublished]
+    recipes = [one.recipe for one in folder.find_each(paths, Settlement) if one]
+    states = sorted((one for recipe in recipes for one in recipe.vocabularies.values()), key=lambda s: s.size)
+    vocabularies = dict(readable.vocabularies)
+    for state in states:
+        for name, known in vocabularies.items():
+            if state.size > known.size and state.follows(known):
+                vocabularies[name] = state
+    return vocabularies

@@ -21,7 +21,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
 from shardmill.documents.base import DamagedError
 from shardmill.documents.manifest import Manifest, NewerFormatError
-from shardmill.errors import FormatError, NotFoundError, StorageError, UsageError
+from shardmill.errors import FormatError, NotFoundError, ProofError, StorageError, UsageError
 from shardmill.storage import Entry
 
 log = logging.getLogger(__name__)
@@ -243,10 +243,12 @@ def commit(
     *,
     newest: Callable[[Folder], Manifest | None] = latest_for_writing,
     keep_reserve: bool = True,
+    new_vocabulary: bool = False,
 ) -> Manifest | None:
     """Publish what `change` makes of the newest version, unless that is None.
 
     Creating the numbered file is the commit. After a lost race, `change` is called with the winner.
+    `new_vocabulary` lets a rebuild give every value another id.
     """
     with ExitStack() as stack:
         # Side files are written before their commit, so they need a lease that keeps gc away until then.
@@ -257,6 +259,8 @@ def commit(
             if manifest is None:
                 mend_latest(folder, previous)
                 return None
+            if previous and not (new_vocabulary and manifest.operation == "rebuild"):
+                _check_ids_kept(previous, manifest)
             manifest = folding.as_stored(folder, manifest, previous, owner).in_lowest_format()
             data = manifest.sealed()
             if folder.store.create(folder / version_path(manifest.version), data):
@@ -270,6 +274,24 @@ def commit(
             arrival = last_arrival(folder, manifest) if is_timed else None
             idle.note_all_taken(folder, manifest, guards_of(folder, manifest), arrival)
     return manifest
+
+
+def _check_ids_kept(previous: Manifest, manifest: Manifest) -> None:
+    """Raise unless each vocabulary extends its predecessor, and still serves the rows that hold its ids.
+
+    A rebuild replaces all rows, so its vocabularies may change columns. A rollback may also return to those
+    from before `--new-vocabulary`.
+    """
+    by_origin = {one.origin: one for one in manifest.vocabularies.values()}
+    keeps_rows = previous.rows and manifest.operation not in ("rebuild", "rollback")
+    in_use = {column.name for column in previous.columns if column.vocabulary and keeps_rows}
+    for name, before in previous.vocabularies.items():
+        after = manifest.vocabularies.get(name) if name in in_use else by_origin.get(before.origin)
+        if not (after.follows(before) if after else manifest.operation == "rollback"):
+            raise ProofError(
+                f"Nothing was published: the ids of {name} would not mean what they do in version "
+                f"{previous.version}. If it happens again, report it as a bug in shardmill."
+            )
 
 
 def mend_latest(folder: Folder, manifest: Manifest | None) -> None:

@@ -25,10 +25,18 @@ def in_places(sources: Sequence[S], earlier: Sequence[str]) -> tuple[S, ...]:
 
 
 def arrivals(folder: Folder) -> list[str]:
-    """List the URIs of all kept versions' sources, in the order in which each first appeared."""
+    """List the URIs of the newest version's sources, in the order in which they arrived.
+
+    One that left and came back counts from its return. A rebuild or a rollback has settled the order so far.
+    """
     order: dict[str, None] = {}
+    staying: set[str] | None = None
     for manifest in history(folder):  # newest first, so each goes in front
-        order = dict.fromkeys(source.uri for source in manifest.sources) | order
+        uris = [source.uri for source in manifest.sources]
+        staying = set(uris) if staying is None else staying.intersection(uris)
+        order = dict.fromkeys(uri for uri in uris if uri in staying) | order
+        if manifest.operation in ("rebuild", "rollback"):
+            break
     return list(order)
 
 

@@ -12,7 +12,7 @@ from shardmill.documents.spec import Output
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import Vocabulary, VocabularySpec
 
-PROTOCOL = 3
+PROTOCOL = 4
 """Raise this whenever the same part would give other documents or other rows."""
 
 RoundName = Literal["convert", "rescan", "repair", "match", "recount", "merge", "assign", "encode"]
@@ -287,18 +287,24 @@ class Rescan(Document):
     sources: tuple[tuple[Cut, tuple[str, ...]], ...]
 
 
-class Match(Document):
-    """One worker's share of finding duplicates: the keys whose hashes fall into some of `buckets`."""
+class Share(Document):
+    """One worker's share of a round whose work is numbered pieces."""
+
+    pieces: int
+    """How many the whole round has."""
+    own: tuple[int, ...] = ()
+
+
+class Match(Share):
+    """Finding duplicates. A piece is a bucket of the keys' hashes."""
 
     reports: tuple[str, ...]
     claimants: tuple[Claimant, ...]
     """In the order of their ranks."""
-    buckets: int
-    own: tuple[int, ...]
 
 
-class Merge(Document):
-    """One worker's share of adding up counts: the values whose hashes fall into some of `buckets`."""
+class Merge(Share):
+    """Adding up counts. A piece is a bucket of the values' hashes."""
 
     recipe: Recipe
     reports: tuple[str, ...]
@@ -306,17 +312,12 @@ class Merge(Document):
     """Those sources of the reports that count."""
     published: tuple[File, ...]
     """The `CountIndex` of each published source that stays."""
-    buckets: int
-    own: tuple[int, ...]
 
 
-class Assignment(Document):
-    """One worker's share of giving out ids: some columns."""
+class Assignment(Share):
+    """Giving out ids. A piece is one of the recipe's `open_columns`."""
 
     recipe: Recipe
-    merges: tuple[str, ...]
-    """The names of the reports that hold the candidates."""
-    columns: tuple[str, ...]
 
 
 class Round(Document):
@@ -363,6 +364,7 @@ class Plan(Document):
     base: int
     """The version it was planned on; 0 if there was none."""
     rebuild: bool = False
+    new_vocabulary: bool = unless(False)
     retypes: bool = False
     """Whether it replaces every published source, and so may give a published column another type."""
     recipe: Recipe

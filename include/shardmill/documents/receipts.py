@@ -148,9 +148,18 @@ class SourceDuplicates(Document):
     lost_to: tuple[str, ...]
 
 
-class Matched(Document):
+class ShareReport(Document):
+    """A `Share` is done."""
+
+    done: tuple[int, ...] = ()
+    """The pieces that its worker finished."""
+
+
+class Matched(ShareReport):
     """A `Match` is done."""
 
+    keys: int = 0
+    """The new rows whose keys were looked up."""
     sources: dict[str, SourceDuplicates]
     offsets: tuple[File, ...]
 
@@ -158,7 +167,7 @@ class Matched(Document):
         return self.offsets
 
 
-class Candidates(Document):
+class Candidates(ShareReport):
     """A `Merge` is done: the values that have reached `min_count`. Each file has a slice per column."""
 
     counts: tuple[CountFile, ...]
@@ -167,7 +176,7 @@ class Candidates(Document):
         return self.counts
 
 
-class Assigned(Document):
+class Assigned(ShareReport):
     """An `Assignment` is done: its columns' vocabularies, with the new values."""
 
     vocabularies: dict[str, Vocabulary]

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, PositiveInt
 
-from shardmill.documents.base import Document, File, Setting
+from shardmill.documents.base import Document, File, Setting, digest, unless
 
 MISSING_ID, UNKNOWN_ID, FIRST_ID = range(3)
 MOST_VALUES = 2**31 - FIRST_ID
@@ -32,6 +32,8 @@ class Vocabulary(Document):
     """The number of ids, with those for missing and unknown. The files may hold later ones too."""
     sha256: str = ""
     """The hash of the file of values. It names the receipts of the work that was done with them."""
+    parent: str = unless("")
+    """The `sha256` of the state that it was appended to. Formats before 3 do not record it."""
     values: File | None = None
     """An Arrow file. None until the first rows are converted."""
     index: File | None = None
@@ -39,6 +41,17 @@ class Vocabulary(Document):
 
     def files(self) -> list[File]:
         return [file for file in (self.values, self.index) if file]
+
+    def follows(self, earlier: "Vocabulary") -> bool:
+        """Tell whether this is an earlier state itself, or was made by appending to it."""
+        if self.origin != earlier.origin or self.size < earlier.size:
+            return False
+        return self.sha256 == earlier.sha256 or self.parent in ("", earlier.sha256)
+
+
+def origin_of(column: str, base: int) -> str:
+    """Name the vocabulary that a build starts for a column. `base` is the version that it was planned on."""
+    return digest(column, base)
 
 
 class IdCounts(NamedTuple):

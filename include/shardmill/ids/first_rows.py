@@ -18,6 +18,9 @@ class FirstRows:
     def __init__(self, expected: int) -> None:
         self._slots, self._count = np.zeros((slots_for(expected), _RANK + 1), np.int64), 0
 
+    def __len__(self) -> int:
+        return self._count
+
     def add(self, keys: IntGrid, rank: int) -> None:
         for start in range(0, len(keys), _ADDED_AT_ONCE):
             some = keys[start : start + _ADDED_AT_ONCE]

@@ -64,7 +64,8 @@ class StoredVocabulary:
             _write_arrow(stored, size, _map(all_text), _map(all_offsets))
             data = _map(stored)
         file = self._folder.add_file("vocabularies", owner, data.data, ".arrow")
-        grown = self.vocabulary.but(size=size, sha256=hashlib.sha256(data.data).hexdigest(), values=file)
+        sha256 = hashlib.sha256(data.data).hexdigest()
+        grown = self.vocabulary.but(size=size, sha256=sha256, parent=self.vocabulary.sha256, values=file)
         index = self._new_index(owner, pa.ipc.open_file(pa.py_buffer(data)).get_batch(0)[COLUMN])
         return grown.but(index=index)
 

@@ -23,6 +23,7 @@ from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.abandon import dead_builds
 from shardmill.maintenance.bookkeeping import Fault
+from shardmill.maintenance.invariants import violations
 from shardmill.maintenance.reconvert import RunRound, reconverted
 from shardmill.shards.shard_format import ShardFormat
 
@@ -54,7 +55,10 @@ def repair(
                 fault.mend()
             yield fault
         if all(fault.mend for fault in of_side_files):  # or else the other files cannot be listed
-            yield from _Damage(folder, manifest, deep).repair(dry_run, run_round)
+            damage = list(_Damage(folder, manifest, deep).repair(dry_run, run_round))
+            yield from damage
+            if deep and not damage:
+                yield from violations(folder, manifest)
         yield from _lost_to_tags(folder, manifest)
 
 

@@ -2,24 +2,40 @@
 
 from collections.abc import Mapping
 
-from shardmill.documents.base import digest
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Recipe
 from shardmill.documents.spec import Spec
-from shardmill.documents.vocabularies import FIRST_ID, Vocabulary
+from shardmill.documents.vocabularies import FIRST_ID, Vocabulary, origin_of
 from shardmill.errors import SpecError
 from shardmill.table.types import element_of
 
 
-def inherited(newest: Manifest | None, spec: Spec, *, afresh: bool) -> dict[str, Vocabulary]:
-    """Give the newest version's vocabularies, under the names that this spec gives their columns."""
-    if newest is None or afresh:
-        return {}
-    in_source = {name: source for source, name in newest.spec.get("rename", {}).items()}
+def inherited(newest: Manifest, spec: Spec, recipe: Recipe, *, keeps_rows: bool) -> dict[str, Vocabulary]:
+    """Give all the newest version's vocabularies, under the names of this build's columns.
+
+    While published rows hold a vocabulary's ids, it stays with their column. Otherwise it follows its header
+    to a new name, unless only its old name asks for a vocabulary.
+    """
     stored = {column.name for column in newest.columns if column.vocabulary}
-    # The vocabulary of a stored column comes last, and so wins a name that two would have.
-    ordered = sorted(newest.vocabularies.items(), key=lambda pair: pair[0] in stored)
-    return {spec.rename.get(source := in_source.get(name, name), source): one for name, one in ordered}
+    wanted, renamed = recipe.vocabulary_rules, newest.spec.get("rename", {})
+    choices: dict[str, list[str]] = {}
+    for name in newest.vocabularies:
+        headers = [header for header, target in renamed.items() if target == name] or [name]
+        names = [spec.rename.get(header, header) for header in headers]
+        stays = name in names or (keeps_rows and name in stored)
+        choices[name] = [name] if stays else sorted([*names, name], key=lambda one: one not in wanted)
+
+    def precedence(name: str) -> tuple[bool, bool]:
+        """Stored columns choose first, and last of all one that falls back on its old name."""
+        return name not in stored, choices[name][0] == name and len(choices[name]) > 1
+
+    names_now: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in sorted(choices, key=precedence):
+        spare = f"{name} ({newest.vocabularies[name].origin})"
+        names_now[name] = next((one for one in choices[name] if one not in taken), spare)
+        taken.add(names_now[name])
+    return {names_now[name]: vocabulary for name, vocabulary in newest.vocabularies.items()}
 
 
 def with_vocabularies(recipe: Recipe, known: Mapping[str, Vocabulary], base: int) -> Recipe:
@@ -30,7 +46,7 @@ def with_vocabularies(recipe: Recipe, known: Mapping[str, Vocabulary], base: int
         if not (field.id_type and field.rule.vocabulary):
             continue
         new = Vocabulary(
-            origin=digest(name, base), type="string" if element_of(column.type).is_text else "int64"
+            origin=origin_of(name, base), type="string" if element_of(column.type).is_text else "int64"
         )
         vocabulary = vocabularies.setdefault(name, new)
         if vocabulary.size == FIRST_ID:

@@ -14,14 +14,15 @@ from shardmill.documents.base import File
 from shardmill.documents.plans import Assignment, Merge, Recipe
 from shardmill.documents.receipts import Assigned, Settlement
 from shardmill.documents.spec import MiB
-from shardmill.errors import ConflictError, SpecError
+from shardmill.errors import SpecError
 from shardmill.ids.count_files import MOST_BUCKETS
 from shardmill.ids.merging import open_columns
 from shardmill.schema.vectors import MOST_IDS
 from shardmill.steps.convert.reports import Reported, gather, published_files
-from shardmill.steps.plan.parts import dealt, store_parts, store_round, workers_for
+from shardmill.steps.plan.parts import store_parts
 from shardmill.steps.screen import screen
 from shardmill.steps.settle import parts_of
+from shardmill.steps.shares import proven_reports, share_out
 from shardmill.steps.validate import check_counted
 
 _BYTES_PER_BUCKET = 32 * MiB
@@ -49,24 +50,15 @@ def fit(build: Build) -> None:
         ]
         size = sum(file.bytes for file in files)
         buckets = min(1 << (size // _BYTES_PER_BUCKET).bit_length(), MOST_BUCKETS)
-        merges = [
-            Merge(
-                recipe=settlement.recipe,
-                reports=settlement.reports,
-                sources=settlement.sources,
-                published=published,
-                buckets=buckets,
-                own=tuple(own),
-            )
-            for own in dealt(range(buckets), workers_for(build, size, buckets))
-        ]
-        names = tuple(merge.digest() for merge in merges)
-        assignments = [
-            Assignment(recipe=settlement.recipe, merges=names, columns=tuple(own))
-            for own in dealt(columns, workers_for(build, size, len(columns)))
-        ]
-        store_round(build, "merge", merges, [size // len(merges)] * len(merges), buckets)
-        store_round(build, "assign", assignments, [size // len(assignments)] * len(assignments), len(columns))
+        merge = Merge(
+            recipe=settlement.recipe,
+            reports=settlement.reports,
+            sources=settlement.sources,
+            published=published,
+            pieces=buckets,
+        )
+        share_out(build, "merge", merge, size)
+        share_out(build, "assign", Assignment(recipe=settlement.recipe, pieces=len(columns)), size)
 
 
 def prepare(build: Build) -> None:
@@ -77,7 +69,7 @@ def prepare(build: Build) -> None:
         settlement = _counted(build)
         vocabularies = dict(settlement.recipe.vocabularies)
         if build.plan.fits and open_columns(settlement.recipe):
-            for assigned in build.reports("assign", Assignment, Assigned):
+            for assigned in proven_reports(build, "assign", Assignment, Assigned):
                 vocabularies |= assigned.vocabularies
         recipe = settlement.recipe.but(vocabularies=vocabularies, counting=False)
         _check_ids_fit(recipe)
@@ -97,9 +89,8 @@ def _staying_counts(build: Build, accepted: Sequence[str]) -> tuple[File, ...]:
     plan, keys = build.plan, set(accepted)
     if plan.rebuild or not plan.base:
         return ()
-    base = versions.find_readable(build.folder, plan.base)
-    if base is None:
-        raise ConflictError(f"Version {plan.base} expired during this build. Run again.")
+    # If gc has expired the base, the newest version has the same sources, or the build will be found stale.
+    base = versions.find_readable(build.folder, plan.base) or versions.resolve(build.folder)
     replaced = {cut.table.file.uri for cut in plan.cuts if cut.table.file.id in keys}
     staying = (one for one in base.sources if one.uri not in replaced and one.key not in plan.dropped)
     return tuple(source.counts for source in staying if source.counts)

@@ -6,15 +6,15 @@ from shardmill.catalog.builds import Build
 from shardmill.documents.plans import Assignment, Merge
 from shardmill.documents.receipts import Assigned, Candidates
 from shardmill.documents.vocabularies import FIRST_ID, CountFile, Vocabulary
-from shardmill.errors import ProofError
 from shardmill.ids.count_files import read_slices
 from shardmill.ids.counter import Entries
-from shardmill.ids.merging import Merger
+from shardmill.ids.merging import Merger, open_columns
 from shardmill.ids.ranking import ranked
 from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.steps.convert import Advance
 from shardmill.steps.convert.adoption import adopted
 from shardmill.steps.convert.reports import published_files, task_reports
+from shardmill.steps.shares import proven_reports
 from shardmill.storage import overlapped
 
 _MOST_READS = 4
@@ -29,11 +29,12 @@ def merge(build: Build, part: Merge, advance: Advance) -> None:
     tasks = (task for _, task in task_reports(build, part.reports) if task.source in counted)
     files = [file for task in tasks for output in task.outputs for file in output.counts]
     files += (file for own in published_files(build, part.published) for file in own)
-    merger, found = Merger(folder, build.id, part.recipe, files), list[CountFile]()
+    merger, found, done = Merger(folder, build.id, part.recipe, files), list[CountFile](), []
     for bucket in part.own:
-        found += merger.candidates(bucket, part.buckets)
-        advance(1, sum(file.bytes for file in files) // part.buckets)
-    folder.create(path, Candidates(counts=tuple(found)))
+        found += merger.candidates(bucket, part.pieces)
+        done.append(bucket)
+        advance(1, sum(file.bytes for file in files) // part.pieces)
+    folder.create(path, Candidates(counts=tuple(found), done=tuple(done)))
 
 
 def assign(build: Build, part: Assignment, advance: Advance) -> None:
@@ -41,20 +42,16 @@ def assign(build: Build, part: Assignment, advance: Advance) -> None:
     folder, path = build.folder, build.report_path(part.digest())
     if adopted(folder, path, Assigned):
         return
-    files: list[CountFile] = []
-    for name, found in zip(
-        part.merges, folder.find_each(map(build.report_path, part.merges), Candidates), strict=True
-    ):
-        if found is None:
-            raise ProofError(f"A worker has not finished: {folder / build.report_path(name)} is missing.")
-        files += found.counts
-    vocabularies: dict[str, Vocabulary] = {}
-    for column in part.columns:
+    files = [file for found in proven_reports(build, "merge", Merge, Candidates) for file in found.counts]
+    columns, vocabularies, done = open_columns(part.recipe), dict[str, Vocabulary](), []
+    for number in part.own:
+        column = columns[number]
         known, rule = part.recipe.vocabularies[column], part.recipe.vocabulary_rules[column]
         added = ranked(_candidates(build, files, column), known.type, rule.max_size - (known.size - FIRST_ID))
         vocabularies[column] = StoredVocabulary(folder, known).extended(build.id, added)
+        done.append(number)
         advance(1, 0)
-    folder.create(path, Assigned(vocabularies=vocabularies))
+    folder.create(path, Assigned(vocabularies=vocabularies, done=tuple(done)))
 
 
 def _candidates(build: Build, files: Sequence[CountFile], column: str) -> Iterator[Entries]:

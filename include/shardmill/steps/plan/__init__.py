@@ -102,10 +102,9 @@ def draft_of(
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
-    base, known = (
-        published.version if published else 0,
-        inherited(published, spec, afresh=request.new_vocabulary),
-    )
+    base, known = published.version if published else 0, {}
+    if published and not request.new_vocabulary:
+        known = inherited(published, spec, recipe, keeps_rows=binding is not None)
     recipe = with_vocabularies(recipe, known, base).but(
         counting=bool(cuts and (recipe.vocabulary_rules or recipe.unique))
     )
@@ -117,6 +116,7 @@ def draft_of(
         spec=spec.recorded(),
         base=base,
         rebuild=request.rebuild,
+        new_vocabulary=request.new_vocabulary,
         retypes=retypes,
         recipe=recipe,
         cuts=cuts,

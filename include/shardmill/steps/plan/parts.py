@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import Document
@@ -12,8 +11,6 @@ from shardmill.documents.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRu
 from shardmill.documents.spec import GiB, MiB, Output
 from shardmill.machine import usable_cores, usable_memory
 from shardmill.storage import overlapped
-
-T = TypeVar("T")
 
 _FILE_COST = MiB
 """Opening a source and writing its documents takes about as long as converting this much."""
@@ -31,11 +28,14 @@ def workers_in_memory(output: Output) -> int:
     return max((usable_memory() - _PROCESS_MEMORY) // each, 1)
 
 
-def workers_for(build: Build, size: int, most: int) -> int:
-    """Choose how many of a build's workers share work of this many bytes, which has `most` pieces."""
-    local = build.in_one_process or build.plan.spec.get("runner", {}).get("kind", "local") == "local"
+def workers_for(plan: Plan, size: int, most: int) -> int:
+    """Choose how many of a build's workers share work of this many bytes, which has `most` pieces.
+
+    It goes by the plan alone, since the command line and a DAG can take turns at one build.
+    """
+    local = plan.spec.get("runner", {}).get("kind", "local") == "local"
     worthwhile = math.ceil(size / (_WORTH_A_PROCESS if local else _WORTH_A_CONTAINER))
-    return max(min(build.plan.workers, worthwhile, most), 1)
+    return max(min(plan.workers, worthwhile, most), 1)
 
 
 def worker_count(cuts: Sequence[Cut], output: Output, runner: Runner, asked: int | None) -> int:
@@ -48,10 +48,6 @@ def worker_count(cuts: Sequence[Cut], output: Output, runner: Runner, asked: int
         most = WORKERS_AT_ONCE if isinstance(runner, CloudRunRunner) else _MOST_CONTAINERS
         worthwhile = min(most, math.ceil(work / _WORTH_A_CONTAINER))
     return min(asked or runner.workers or worthwhile, sum(cut.units for cut in cuts))
-
-
-def dealt(pieces: Sequence[T], workers: int) -> list[Sequence[T]]:
-    return [pieces[worker::workers] for worker in range(workers)]
 
 
 def deal(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts] | None = None) -> list[Part]:
@@ -92,17 +88,19 @@ def store_round(
         return
     folder = build.folder
 
-    # These name files of duplicates or of vocabularies, which get new names if they are ever written again.
-    write = folder.put if name in ("recount", "encode") else folder.create
+    def store(path: str, document: Document) -> None:
+        # An earlier attempt's may differ: files of duplicates or vocabularies get new names if written again.
+        if not folder.create(path, document) and folder.find(path, type(document)) != document:
+            folder.put(path, document)
 
-    def store(index: int) -> None:
-        write(build.worker_path(name, "parts", index), parts[index])
+    def store_part(index: int) -> None:
+        store(build.worker_path(name, "parts", index), parts[index])
 
-    list(overlapped(store, range(len(parts)), folder.store.parallel_requests))
+    list(overlapped(store_part, range(len(parts)), folder.store.parallel_requests))
     summary = Round(
         name=name, workers=len(parts), units=units, bytes=sum(sizes), largest_part_bytes=max(sizes)
     )
-    folder.create(build.path(f"{name}.json"), summary)
+    store(build.path(f"{name}.json"), summary)
 
 
 def store_parts(build: Build, name: RoundName, parts: Sequence[Part]) -> None:

@@ -49,7 +49,7 @@ def publish(
         if proven is None or settlement is None:
             raise ProofError(f"{build.uri} has not passed validation. Convert again.")
         commit = _Commit(build, settlement, proven, approve, by, run)
-        manifest = versions.commit(folder, commit.on_top_of)
+        manifest = versions.commit(folder, commit.on_top_of, new_vocabulary=build.plan.new_vocabulary)
     build.renew("publish", "done")
     delete_copies(folder, [cut.table for cut in build.plan.cuts])
     if build.plan.spec.get("gates") or build.plan.rebuild:

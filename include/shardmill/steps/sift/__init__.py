@@ -16,11 +16,13 @@ from shardmill.documents.receipts import Matched, Settlement, SourceDuplicates
 from shardmill.documents.spec import MiB
 from shardmill.documents.vocabularies import CountIndex
 from shardmill.ids.count_files import MOST_BUCKETS
+from shardmill.ids.key_files import BYTES_PER_KEY
 from shardmill.schema.choosing import reading_of
 from shardmill.steps.convert.reports import gather, published_files
-from shardmill.steps.plan.parts import dealt, store_parts, store_round, workers_for
+from shardmill.steps.plan.parts import store_parts
 from shardmill.steps.screen import screen
 from shardmill.steps.settle import parts_of
+from shardmill.steps.shares import proven_reports, share_out
 from shardmill.steps.validate import check_counted
 
 _BYTES_PER_BUCKET, _MOST_BYTES_PER_BUCKET = 16 * MiB, 96 * MiB
@@ -47,11 +49,9 @@ def sift(build: Build) -> None:
             min(1 << (size // _BYTES_PER_BUCKET).bit_length(), MOST_BUCKETS),
             1 << (new // _MOST_BYTES_PER_BUCKET).bit_length(),
         )
-        parts = [
-            Match(reports=settlement.reports, claimants=claimants, buckets=buckets, own=tuple(own))
-            for own in dealt(range(buckets), workers_for(build, size, buckets))
-        ]
-        store_round(build, "match", parts, [size // len(parts)] * len(parts), buckets)
+        share_out(
+            build, "match", Match(reports=settlement.reports, claimants=claimants, pieces=buckets), size
+        )
 
 
 def mark(build: Build) -> None:
@@ -65,7 +65,7 @@ def mark(build: Build) -> None:
         files = {
             key: [f for u in reported[key].units for f in u.output.key_files] for key in settlement.sources
         }
-        for matched in build.reports("match", Match, Matched) if any(files.values()) else ():
+        for matched in _matched(build, sum(file.bytes for own in files.values() for file in own)):
             for key, own in matched.sources.items():
                 found[key].append(own)
         claims, duplicates = {}, {key: _by_unit(own) for key, own in found.items()}
@@ -87,6 +87,15 @@ def mark(build: Build) -> None:
             store_parts(build, "recount", parts)
             settlement = settlement.but(reports=tuple(part.digest() for part in parts))
         build.folder.put(build.path(MARKED), settlement)
+
+
+def _matched(build: Build, key_bytes: int) -> list[Matched]:
+    """Read the reports of `match`, and prove that it looked up every new key."""
+
+    def adds_up(reports: Sequence[Matched]) -> bool:
+        return sum(report.keys for report in reports) * BYTES_PER_KEY == key_bytes
+
+    return proven_reports(build, "match", Match, Matched, adds_up) if key_bytes else []
 
 
 def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:

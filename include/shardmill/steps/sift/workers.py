@@ -41,19 +41,22 @@ def match(build: Build, part: Match, advance: Advance) -> None:
 
     def read(files: Sequence[_KeyFile], bucket: int) -> Iterator[tuple[_KeyFile, IntGrid]]:
         at_once = min(_MOST_READS, folder.store.parallel_requests)
-        keys = overlapped(lambda one: read_keys(folder, one.file, bucket, part.buckets), files, at_once)
+        keys = overlapped(lambda one: read_keys(folder, one.file, bucket, part.pieces), files, at_once)
         return zip(files, keys, strict=True)
 
+    done, looked_up = [], 0
     for bucket in part.own:
-        first_rows = FirstRows(new_bytes // BYTES_PER_KEY // part.buckets)
+        first_rows = FirstRows(new_bytes // BYTES_PER_KEY // part.pieces)
         for one, keys in read(new, bucket):
             first_rows.add(keys, one.rank)
         for one, keys in read(published, bucket):
             first_rows.contest(keys, one.rank)
         for one, keys in read(new, bucket):
             found.add(one, *first_rows.duplicates(keys, one.rank))
-        advance(1, (new_bytes + sum(one.file.bytes for one in published)) // part.buckets)
-    folder.create(path, found.finish())
+            looked_up += len(keys)
+        done.append(bucket)
+        advance(1, (new_bytes + sum(one.file.bytes for one in published)) // part.pieces)
+    folder.create(path, found.finish().but(done=tuple(done), keys=looked_up))
 
 
 def _files(build: Build, part: Match) -> tuple[list[_KeyFile], list[_KeyFile]]:
