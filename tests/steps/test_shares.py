@@ -85,7 +85,7 @@ def test_a_piece_that_is_not_done_once_fails_the_proof_and_the_next_run_mends_it
 def test_a_key_that_no_bucket_holds_fails_the_proof(tmp_path, monkeypatch):
     monkeypatch.setattr("shardmill.steps.sift.workers.read_keys", lambda *where: read_keys(*where)[1:])
     with pytest.raises(ProofError, match="match did not do all its work"):
-        convert(tmp_path, TEXT, **SETTINGS)
+        convert(tmp_path, TEXT, request={"workers": 1}, **SETTINGS)
 
 
 def test_a_deep_check_finds_duplicates_that_were_published(tmp_path, monkeypatch):
