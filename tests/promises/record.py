@@ -1,6 +1,6 @@
-"""Record what a release does, for the tests in this folder to hold every later one to it.
+"""Record what a release stores, for the tests in this folder to hold every later one to it.
 
-    python -m tests.promises.record 9e76018 tests/golden/0.1.0
+    python -m tests.promises.record 023e728 tests/golden/0.2.0
 
 The commit is taken from git and run in a process of its own. The folder must be new: a recording is
 never made again, since a test that fails against it has found a broken promise.
@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tarfile
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkdtemp
+from tempfile import TemporaryDirectory
 
 from tests.support.machine import ROOT
 
@@ -32,43 +32,16 @@ def record(folder, scratch):
     """Record the shardmill that is unpacked in `scratch`."""
     import shardmill
     import tests.conftest  # noqa: F401  it keeps Airflow and Google's clients to this machine
-    from tests.promises import airflow_faces, faces, histories, orders, programs, snapshots
+    from tests.promises import features, snapshots
     from tests.promises.recordings import save
     from tests.support.bucket import serve
 
     assert Path(shardmill.__file__).is_relative_to(scratch), "another shardmill is in the way"
-    folder = Path(folder)
-
-    def fresh():
-        return Path(mkdtemp(dir=scratch))
-
     with serve() as bucket:
-        for name in histories.HISTORIES:
-            histories.make(bucket, name, fresh())
-        snapshots.save(bucket, folder / "histories.tar.xz")
-        save({name: histories.read_all(name) for name in histories.HISTORIES}, folder, "histories")
-        offered = {
-            "python": faces.python(),
-            "command line": faces.command_line(),
-            "spec": faces.spec(),
-            "exit statuses": programs.exit_statuses(fresh()),
-            "converted": {name: programs.converted(name, fresh()) for name in programs.SPECS},
-            "airflow functions": airflow_faces.functions(),
-            "dags": airflow_faces.dags(fresh()),
-            "plugin": airflow_faces.plugin(),
-            "triggers": airflow_faces.waiting_triggers(),
-        }
-        save(offered, folder, "offered")
-
-    with serve() as bucket:
-        orders.make(bucket, fresh())
-        snapshots.save(bucket, folder / "tables.tar.xz")
-    snapshots.unpack(folder / "tables.tar.xz", unpacked := fresh())
-    read = {
-        case: {reader: orders.read(unpacked / "tables", case, reader) for reader in orders.READERS}
-        for case in orders.CASES
-    }
-    save(read, folder, "orders")
+        for name in features.SPECS:
+            features.make(bucket, name, Path(scratch))
+        snapshots.save(bucket, Path(folder) / "histories.tar.xz")
+        save({name: features.read_all(name) for name in features.SPECS}, Path(folder), "histories")
 
 
 if __name__ == "__main__":

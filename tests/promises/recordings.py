@@ -19,9 +19,9 @@ _LOOSER = {
 
 
 @cache
-def recorded(name):
-    """What the release answered, from the file of this name."""
-    return json.loads(lzma.decompress((RELEASE / f"{name}.json.xz").read_bytes()))
+def recorded(name, release=RELEASE):
+    """What a release answered, from the file of this name."""
+    return json.loads(lzma.decompress((release / f"{name}.json.xz").read_bytes()))
 
 
 def save(answers, folder, name):

@@ -1,0 +1,117 @@
+"""Datasets with ids, `unique` and a folded history, stored in format 2, are read, added to and cared for."""
+
+import json
+
+import pytest
+
+import shardmill
+from tests.promises import features, histories, snapshots
+from tests.promises.commands import lines, manifest, rows_by_split, run
+from tests.promises.features import FOLDED_DAYS, SPECS, put, rows_of, upload_uri
+from tests.promises.histories import dataset_uri
+from tests.promises.recordings import GOLDEN, broken, recorded
+
+pytestmark = pytest.mark.parametrize("name", SPECS)
+
+RELEASE = GOLDEN / "0.2.0"
+NEWEST = 10
+STORAGE = ("layout", "compression", "block_rows", "columns", "splitting")
+
+
+@pytest.fixture
+def dataset(bucket, name):
+    snapshots.restore(RELEASE / "histories.tar.xz", bucket)
+    return dataset_uri(name)
+
+
+def then(name, version=NEWEST):
+    return recorded("histories", RELEASE)[name]["versions"][str(version)]
+
+
+def held(name):
+    """The uploaded rows of the newest version, in the order in which they came."""
+    days = [1, 3, *(FOLDED_DAYS if name == "folded" else ())]
+    return [*(row for day in days for row in rows_of(day)), *rows_of(4, 30)]
+
+
+def assert_holds(name, uploaded):
+    """The newest version has what the spec makes of these rows, and its ids stand for their values."""
+    stored = {row["id"]: row for rows in rows_by_split(dataset_uri(name)).values() for row in rows}
+    expected = {row["id"]: row for row in uploaded}
+    if name == "unique":
+        expected = {row["id"]: row for row in {(r["user"], r["price"]): r for r in uploaded[::-1]}.values()}
+    if name == "ids":  # even ids are thinned
+        expected = {n: row for n, row in expected.items() if n % 10 != 9 and (n % 2 or n in stored)}
+    assert (sorted(stored), manifest(dataset_uri(name))["rows"]) == (sorted(expected), len(expected))
+    column = "payment" if name == "ids" else "pay"
+    pay = [stored[n][column] for n in expected]
+    if name != "folded":
+        values = shardmill.load(dataset_uri(name)).vocabulary(column).values
+        pay = [values[id_] for id_ in pay]
+    assert pay == [row["pay"] for row in expected.values()]
+    run("verify", dataset_uri(name), "--deep")
+
+
+def assert_unchanged(name, *versions):
+    for version in versions:
+        assert broken(then(name, version), histories.read(name, version, sample=False)) == []
+
+
+def test_every_kept_version_reads_as_it_did(dataset, name):
+    assert broken(recorded("histories", RELEASE)[name]["list"], lines("versions", dataset, "--json")) == []
+    assert_unchanged(name, 1, 4, 7, 8, 9, NEWEST)
+    assert_holds(name, held(name))
+    assert [shardmill.load(dataset, tag).version for tag in ("first", "prod")] == [1, 4]
+
+
+def test_an_upload_changes_nothing_that_the_spec_leaves_unset(dataset, name, bucket, tmp_path):
+    """What was removed or rolled back stays out, and the folder `day=6` adds no column."""
+    settings = {key: value for key, value in SPECS[name].items() if key not in ("output", "fold_history")}
+    (spec := tmp_path / "spec.yaml").write_text(json.dumps({"source": f"gs://uploads/{name}", **settings}))
+    put(bucket, name, 6, rows_of(6))
+    run("convert", "--to", dataset, "--spec", spec)
+    assert_holds(name, held(name) + rows_of(6))
+    now, before = json.loads(bucket.get(f"{dataset}/latest.json")), then(name)["manifest"]
+    assert [now.get(key) for key in STORAGE] == [before.get(key) for key in STORAGE]
+    assert (now["format_version"], "folded_sources" in now) == (3, name == "folded")
+    assert now["resolved"]["output"]["shuffle"] == (name != "unique")
+    assert_unchanged(name, 1, NEWEST)
+
+
+def test_a_lost_shard_comes_back_with_the_same_rows(dataset, name, bucket):
+    """Their versions have expired, so this rests on the digests of the settings that the release stored."""
+    put(bucket, name, 6, rows_of(6))
+    run("convert", "--to", dataset)
+    before = rows_by_split(dataset)
+    for shard in then(name)["manifest"]["shards"]:
+        bucket.delete(f"{dataset}/{shard['path']}")
+    run("verify", dataset, status=65)
+    run("repair", dataset, status=65 if name != "unique" else 0)  # tagged versions have lost shards too
+    assert rows_by_split(dataset) == before
+    assert_holds(name, held(name) + rows_of(6))
+
+
+def test_a_source_leaves_and_an_excluded_one_is_taken_again(dataset, name):
+    run("remove", dataset, upload_uri(name, 1))
+    assert_holds(name, held(name)[40:])
+    run("convert", upload_uri(name, features.REMOVED), "--to", dataset, "--retake")
+    assert_holds(name, held(name)[40:] + rows_of(features.REMOVED))
+
+
+def test_a_rebuild_keeps_the_columns_the_ids_and_the_layout(dataset, name):
+    run("convert", "--to", dataset, "--rebuild", "--workers", 1)
+    assert_holds(name, held(name))
+    now, before = manifest(dataset), then(name)["manifest"]
+    assert [now.get(key) for key in STORAGE] == [before.get(key) for key in STORAGE]
+
+
+def test_it_is_compacted_cleaned_and_rolled_back(dataset, name, bucket):
+    before = bucket.uris(dataset)
+    run("compact", dataset)
+    run("gc", dataset, "--keep", 1, "--grace", 0)
+    assert set(before) - set(bucket.uris(dataset))
+    assert_holds(name, held(name))
+    assert_unchanged(name, 1, 4)
+    run("rollback", dataset, "prod")
+    assert rows_by_split(dataset) == then(name, 4)["rows"]
+    run("verify", dataset, "--deep")
