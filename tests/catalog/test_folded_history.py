@@ -37,14 +37,14 @@ def records_in(uri):
 def test_it_folds_past_100_sources_and_a_note_advises_that(tmp_path):
     files = [upload(tmp_path, numbers(n, n + 1), f"{n:03d}.csv") for n in range(102)]
     uri = convert(tmp_path, files[:100], statistics=False).uri
-    assert (stored(uri)["notes"], stored(uri)["format_version"]) == ([], 1)
+    assert stored(uri)["notes"] == []
     assert (
         "Set fold_history: true" in convert(tmp_path, files[100], statistics=False, fold_history=False).notes
     )
-    assert (len(stored(uri)["sources"]), stored(uri)["format_version"]) == (101, 1)
+    assert len(stored(uri)["sources"]) == 101
 
     assert convert(tmp_path, files[101], statistics=False, fold_history=True).notes == ""
-    assert ("sources" in stored(uri), stored(uri)["format_version"], stored(uri)["rows"]) == (False, 2, 102)
+    assert ("sources" in stored(uri), stored(uri)["rows"]) == (False, 102)
     uris = list(map(str, files))
     assert [source["uri"] for source in records_in(uri)] == uris
     assert [source["uri"] for source in json.loads(command("show", uri, "--json"))["sources"]] == uris
@@ -203,10 +203,11 @@ def test_repair_names_the_tag_whose_lost_page_holds_up_gc(tmp_path, folded):
     assert not shardmill.gc(folded, keep=1, grace=0).warning
 
 
-def test_the_version_that_unfolds_is_format_1_again(tmp_path, folded):
-    convert(tmp_path, numbers(8, 9), destination=folded, fold_history=False)
-    manifest = Converted.at(folded).manifest
-    assert (manifest.folded_sources, manifest.format_version) == (None, 1)
+def test_it_stays_folded_until_the_spec_says_otherwise(tmp_path, folded):
+    assert convert(tmp_path, numbers(8, 9), destination=folded).manifest.folded_sources
+    assert not convert(
+        tmp_path, numbers(9, 10), destination=folded, fold_history=False
+    ).manifest.folded_sources
 
 
 class TestAnIdlePoll:

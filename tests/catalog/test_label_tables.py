@@ -39,7 +39,7 @@ def test_it_is_stored_once_and_serves_uploads_repair_and_readers_wherever_the_da
     for step in (["repair"], ["compact"], ["gc", "--keep", 1, "--grace", 0], ["verify", "--deep"]):
         command(*step, uri)
     data = shardmill.load(uri)
-    assert (Converted.at(uri).column("k"), data.manifest.format_version) == ([7, 19999], 2)
+    assert Converted.at(uri).column("k") == [7, 19999]
     assert holders(uri) == ["labels"]
     assert data.parse_csv("n,k\n3,k5\n")["k"].tolist() == [5]
     assert data.manifest.spec["columns"]["k"]["labels"]["k5"] == 5
@@ -64,15 +64,3 @@ def test_a_lost_table_is_named_and_comes_back_with_its_csv_file(tmp_path, spec):
     assert "CSV file" in command("repair", uri, status=65)
     command("convert", *spec(), "--rebuild")
     command("verify", uri)
-
-
-def test_a_dataset_of_format_1_keeps_it_inline_until_a_rebuild(tmp_path, spec):
-    uri = tmp_path / "dataset"
-    command("convert", upload(tmp_path, "n,k\n1,k7\n"), *spec(10))
-    for _ in range(2):
-        command("convert", upload(tmp_path, "n,k\n2,k8\n"), *spec())
-    manifest = Converted.at(uri).manifest
-    assert (manifest.format_version, len(manifest.spec["columns"]["k"]["labels"])) == (1, ENTRIES)
-    assert "Nothing new" in command("convert", tmp_path / "uploads", *spec())
-    command("convert", "--to", uri, "--rebuild")
-    assert (Converted.at(uri).manifest.format_version, Converted.at(uri).column("k")) == (2, [7, 8, 8])

@@ -17,8 +17,8 @@ def edit_manifest(tmp_path, change):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    edit_manifest(tmp_path, lambda manifest: manifest.update(format_version=3, shards="anything"))
-    with pytest.raises(FormatError, match="it has format 3, which needs a newer shardmill"):
+    edit_manifest(tmp_path, lambda manifest: manifest.update(format_version=4, shards="anything"))
+    with pytest.raises(FormatError, match="it has format 4, which needs a newer shardmill"):
         Converted.at(tmp_path / "dataset")
 
 

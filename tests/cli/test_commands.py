@@ -48,7 +48,7 @@ def test_convert_then_cat_then_nothing_new(run, tmp_path):
     ]
     assert "Nothing new to convert" in run("convert", "uploads/a.csv", "--to", "d")
     latest = json.loads((tmp_path / "d/latest.json").read_text())
-    assert [latest[key] for key in ("format_version", "version", "rows", "rejected_rows")] == [1, 1, 2, 0]
+    assert [latest[key] for key in ("format_version", "version", "rows", "rejected_rows")] == [3, 1, 2, 0]
 
 
 def test_without_a_spec_the_published_one_is_kept(run, tmp_path):

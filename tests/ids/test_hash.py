@@ -74,7 +74,6 @@ def test_a_vector_of_ids_is_int32_and_a_missing_id_counts_as_missing(tmp_path):
     assert batch["ids"].dtype == np.int32
     assert batch["ids"].ravel().tolist() == hashing(["x", "y", "", "z"], 1000)
     assert (data.id_counts, data.statistics["a"].missing) == ({"a": 1000, "b": 1000}, 1)
-    assert data.manifest.format_version == 2
 
 
 @pytest.mark.parametrize(

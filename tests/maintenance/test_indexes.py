@@ -37,7 +37,6 @@ def test_an_index_is_as_the_format_says(tmp_path, layout, compression):
     assert len(marks) > 3
     assert marks == [(row, starts[row], google_crc32c.value(plain[: starts[row]])) for row, *_ in marks]
     assert (marks[0][0], marks[-1][0]) == (0, 6000)
-    assert data.manifest.format_version == 1
 
 
 def test_indexes_follow_their_shards_through_a_datasets_life(tmp_path):

@@ -191,7 +191,7 @@ def test_an_upload_is_overdue_from_the_last_arrival_or_else_from_the_first_look(
     assert kinds(data.spec) == ["overdue"]
     os.utime(data.write("a", [1]), (0, 0))  # as a copy that keeps its date
     data.run()
-    assert (kinds(data.spec), latest(data.folder).format_version) == ([], 2)
+    assert kinds(data.spec) == []
     data.folder.put(
         "versions/000001.json", latest(data.folder).but(created_at=datetime(2020, 1, 1, tzinfo=UTC))
     )

@@ -66,13 +66,13 @@ def test_block_rows_holds_through_compaction_and_needs_a_rebuild_to_change(tmp_p
         tf.train.Example.FromString(one.numpy()).features.feature["rows"].int64_list.value[0]
         for one in records
     ]
-    assert (sizes, dataset.manifest.format_version) == ([1000, 1000, 100], 2)
+    assert sizes == [1000, 1000, 100]
     second_half = shardmill.load(uri).tf_dataset(batch_size=2000, label="n", shuffle=False, shard=(1, 2))
     assert next(iter(second_half))[1].numpy().tolist() == list(range(1050, 2100))
     with pytest.raises(SpecError, match=r"output\.block_rows changed"):
-        in_order(tmp_path, texts[0], output={"layout": "blocks"})
+        in_order(tmp_path, texts[0], output={"layout": "blocks", "block_rows": 256})
     with pytest.raises(SpecError, match="block_rows needs layout: blocks"):
-        convert(tmp_path, texts[0], output={"block_rows": 5})
+        convert(tmp_path, texts[0], output={"layout": "rows", "block_rows": 5})
 
 
 def test_ranges_of_names(tmp_path):
@@ -84,7 +84,7 @@ def test_ranges_of_names(tmp_path):
     }
     dataset = in_order(tmp_path, "0,1,2,3,4,5,6\n", **settings)
     assert dataset.rows() == [{"y": 0, "I1": 1, "I2": 4, "I3": 6, "f11": 6}]
-    assert (dataset.manifest.vectors, dataset.manifest.format_version) == ({"v": ("I3", "I2", "I1")}, 2)
+    assert dataset.manifest.vectors == {"v": ("I3", "I2", "I1")}
     with pytest.raises(SpecError, match='select names "a3"'):
         convert(tmp_path / "other", "a1,a2\n1,2\n", select="a{1..3}")
 
@@ -98,7 +98,7 @@ def test_a_range_past_the_last_column_is_refused_and_a_name_beats_a_range(tmp_pa
     with pytest.raises(SpecError, match=r'select names "2\.\.4"'):
         convert(tmp_path, "a,b,c\n1,2,3\n", select=["2..4"])
     dataset = convert(tmp_path, "1,2,3\n", csv={"names": ["1-2", "a{1..2}", "c"]}, select=["1-2", "a{1..2}"])
-    assert (list(dataset.types), dataset.manifest.format_version) == (["1-2", "a{1..2}"], 1)
+    assert list(dataset.types) == ["1-2", "a{1..2}"]
 
 
 def test_a_separator_makes_lists(tmp_path):

@@ -32,7 +32,7 @@ def test_dropped_rows_are_counted_by_reason_everywhere(tmp_path, layout):
     stored = json.loads(Path(dataset.uri, "latest.json").read_text())
     (source,) = stored["sources"]
     assert (source["records"], source["rows"], source["dropped"]) == (6, 2, {"if_missing": 1, "where": 3})
-    assert (stored["format_version"], source["rejected_rows"]) == (2, 0)
+    assert source["rejected_rows"] == 0
     for name in ("show", "verify"):
         assert "4 dropped (3 by where, 1 by if_missing)" in command(name, dataset.uri)
     assert "Dropped  3 by where, 1 by if_missing, of 6 records" in command(

@@ -42,7 +42,6 @@ def test_every_spelling_of_a_number_lands_where_its_plain_text_does(tmp_path, ru
     for spelling in spellings:
         dataset = convert(tmp_path, table(map(spelling.format, range(60))), columns={"key": rule}, **BY_KEY)
     assert_hashed_as(dataset, map(str, range(60)))
-    assert dataset.manifest.format_version == 2
 
 
 @pytest.mark.parametrize("settings_", [{"columns": {"key": {"type": "string"}}}, {"drop": ["key"]}], ids=str)
@@ -162,7 +161,6 @@ def test_a_dataset_keeps_its_hash_through_uploads_and_rebuilds(tmp_path, by_spel
     assert convert(tmp_path, table(keys), **BY_KEY).notes.count("spelled") == 0
     dataset = convert(tmp_path, table(keys), request={"rebuild": True}, **BY_KEY)
     assert_hashed_as(dataset, keys)
-    assert dataset.manifest.format_version == 1
 
 
 @pytest.mark.parametrize(("first", "second"), [("{}", "{}.0"), ("{}.0", "{}")])
@@ -183,7 +181,7 @@ def test_it_refuses_an_upload_whose_keys_would_cross_until_it_is_resplit(
     assert "divided into splits in another way" in command("convert", crossing, "--to", uri, "--resplit")
     dataset = Converted.at(uri)
     assert set(dataset.column("key", "train")).isdisjoint(dataset.column("key", "eval"))
-    assert (dataset.manifest.rows, dataset.manifest.format_version) == (3011, 2)
+    assert dataset.manifest.rows == 3011
     assert "Refused" not in command("show", uri)
 
 

@@ -5,7 +5,7 @@ import json
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.documents.base import Document, File
-from shardmill.documents.labels import LabelTable, inlined, references
+from shardmill.documents.labels import LabelTable, references
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
 from shardmill.errors import FormatError, NotFoundError
@@ -33,11 +33,9 @@ def store_for_build(build: Build, spec: Spec, published: Manifest | None) -> Non
         folder.put(build.path(_FILES), _Files(files=files))
 
 
-def with_label_tables(build: Build, manifest: Manifest, previous: Manifest | None) -> Manifest:
-    """Name the build's tables in its manifest. A dataset of format 1 keeps them inline until a rebuild."""
+def with_label_tables(build: Build, manifest: Manifest) -> Manifest:
+    """Name the build's tables in its manifest."""
     names = references(manifest.spec).values()
-    if names and previous and previous.format_version == 1 and not build.plan.rebuild:
-        return manifest.but(spec=inlined(manifest.spec, build.folder.label_table), label_tables={})
     files = _of_build(build) if names else {}
     if set(names) - files.keys():
         raise NotFoundError(f"{build.uri} has lost its label tables. Convert again.")

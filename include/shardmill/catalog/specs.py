@@ -16,7 +16,8 @@ from shardmill.catalog.spec_yaml import INTEGER, parse_yaml
 from shardmill.documents.base import Setting
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.labels import LabelTable
-from shardmill.documents.spec import Spec
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.spec import INHERITED, Output, Spec
 from shardmill.errors import SpecError, StorageError, UsageError
 from shardmill.messages import suggestion
 from shardmill.sql.syntax import columns_in
@@ -69,9 +70,33 @@ def parse_spec(
     return _validated(Spec, complete, origin, folder)
 
 
+def as_published(spec: Spec, published: Manifest | None) -> Spec:
+    """Give the `INHERITED` settings that a spec leaves out the values of a published version.
+
+    Another layout starts from its own defaults, since the published ones were chosen for the old layout.
+    """
+    if published is None:
+        return spec
+    inherited = {key: value for key, value in published.resolved.items() if key in INHERITED}
+    stated = spec.stated()
+    output = stated.get("output", {})
+    if output.get("layout", published.layout) == published.layout:
+        output = {k: v for k, v in inherited["output"].items() if k in Output.model_fields} | output
+    whole = _validated(Spec, inherited | stated | {"output": output}, "The spec")
+    values = {key: getattr(whole, key) for key in INHERITED}
+    return spec.with_defaults(**values | {"output": spec.output.with_defaults(**dict(whole.output))})
+
+
+def published_spec(manifest: Manifest, folder: Folder | None = None) -> Spec:
+    """Give the spec that a version was made under. `folder` is needed to read its large label tables."""
+    return as_published(parse_spec(manifest.spec, "The published spec", folder=folder), manifest)
+
+
 def with_settings(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """Give a spec with some settings changed, by keys such as `csv.header`."""
-    return _validated(Spec, _nested({**spec.stated(), **changes}), "The spec")
+    changed = _validated(Spec, _nested({**spec.stated(), **changes}), "The spec")
+    untouched = INHERITED - _nested(changes).keys()
+    return changed.with_defaults(**{key: getattr(spec, key) for key in untouched})
 
 
 def _nested(settings: Mapping[str, Any]) -> Mapping[str, Any]:

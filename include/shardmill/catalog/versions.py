@@ -20,7 +20,7 @@ from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
 from shardmill.documents.base import DamagedError
-from shardmill.documents.manifest import Manifest, NewerFormatError
+from shardmill.documents.manifest import FORMAT_VERSION, Manifest, NewerFormatError
 from shardmill.errors import FormatError, NotFoundError, ProofError, StorageError, UsageError
 from shardmill.storage import Entry
 
@@ -223,6 +223,7 @@ def last_arrival(folder: Folder, newest: Manifest | None) -> idle.Arrival:
 def stamp(previous: Manifest | None, operation: str) -> dict[str, Any]:
     """Give the fields of a manifest that describe its own commit, and so are never carried over."""
     return {
+        "format_version": FORMAT_VERSION,
         "version": previous.version + 1 if previous else 1,
         "created_at": datetime.now(UTC),
         "operation": operation,
@@ -261,7 +262,7 @@ def commit(
                 return None
             if previous and not (new_vocabulary and manifest.operation == "rebuild"):
                 _check_ids_kept(previous, manifest)
-            manifest = folding.as_stored(folder, manifest, previous, owner).in_lowest_format()
+            manifest = folding.as_stored(folder, manifest, previous, owner)
             data = manifest.sealed()
             if folder.store.create(folder / version_path(manifest.version), data):
                 break

@@ -60,6 +60,10 @@ class Setting(Document):
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, coerce_numbers_to_str=True)
 
+    def with_defaults(self, **values: Any) -> Self:
+        """Make a copy with other values for some settings, which does not count as setting them."""
+        return self.model_construct(self.model_fields_set, **dict(self) | values)
+
 
 def unless(default: Any) -> Any:
     """Declare a field that is left out of the stored document while it has its default."""

@@ -18,19 +18,19 @@ from pydantic import (
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
 from shardmill.documents.choosing import Claims, made_columns
 from shardmill.documents.columns import Column
-from shardmill.documents.formats import is_new_dialect, needs_format_2
+from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.gates import GateResult
 from shardmill.documents.layouts import BLOCK_ROWS
 from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
 from shardmill.documents.source_lists import FoldedRows, SourceList
 from shardmill.documents.sources import Dialect, SourceFile
-from shardmill.documents.spec import Compression, Layout, Output
-from shardmill.documents.splits import VALUE_HASH, Splitting
+from shardmill.documents.spec import Compression, Layout
+from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import IdCounts, Vocabulary
 from shardmill.errors import FormatError
 
-FORMAT_VERSION = 2
-"""The highest format that this release reads. A manifest gets the lowest that can hold it."""
+FORMAT_VERSION = 3
+"""The format that this release writes. It reads all earlier ones too."""
 _FORMAT = re.compile(rb'"format_version":\s*(\d{1,9})')
 _VALUE_SETTINGS = ("rename", "select", "drop", "path_columns", "vectors", "sample", "derive")
 """The keys of a spec that bear on stored values, besides `columns`. A source records its own dialect."""
@@ -178,7 +178,7 @@ class AirflowRun(Document):
 
 
 class Manifest(Document):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     version: int
     created_at: datetime
     operation: Literal["convert", "rebuild", "rollback", "remove", "compact", "gc"]
@@ -202,6 +202,9 @@ class Manifest(Document):
     """Each vector's columns. They are stored only in the vector."""
     splitting: Splitting = Splitting()
     spec: dict[str, Any] = {}
+    """Only the keys that were set."""
+    resolved: dict[str, Any] = resolved_from_spec()
+    """The values in force of the settings that a later spec inherits by leaving them out."""
     label_tables: dict[str, File] = {}
     """By digest: the large label tables that `spec` refers to."""
     notes: tuple[str, ...] = ()
@@ -253,7 +256,7 @@ class Manifest(Document):
     @property
     def shuffles(self) -> bool:
         """Whether this version's spec shuffles rows when it stores them."""
-        return bool(self.spec.get("output", {}).get("shuffle", Output().shuffle))
+        return bool(self.resolved["output"]["shuffle"])
 
     def unfolded(self) -> Self:
         """Give the same version with all that its side files hold in it."""
@@ -356,17 +359,6 @@ class Manifest(Document):
             column.model_dump(mode="json", exclude={"default"}) for column in (*self.columns, *self.inputs)
         ]
         return digest(json.dumps([settings, columns], sort_keys=True))[:16]
-
-    def in_lowest_format(self) -> Self:
-        """Set `format_version`, so that older releases go on reading a dataset that uses nothing new."""
-        names = {*self.source_columns, *(column.name for column in self.columns)}
-        stores_more = bool(self.splitting.hash == VALUE_HASH or self.label_tables or self.vocabularies)
-        stores_more = (
-            stores_more
-            or bool(self.folded_sources)
-            or any(source.claims or is_new_dialect(source.dialect.model_dump()) for source in self.sources)
-        )
-        return self.but(format_version=2 if stores_more or needs_format_2(self.spec, names) else 1)
 
     @classmethod
     def parse(cls, data: bytes, uri: str, context: Any = None) -> Self:

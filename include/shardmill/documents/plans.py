@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from shardmill.documents.base import Document, File, digest, unless
 from shardmill.documents.choosing import Claimant, DownsampleSpec, DuplicatesByUnit, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType, is_list
+from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.sources import Dialect, Packing, SourceFile, Unpacked
 from shardmill.documents.spec import Output
 from shardmill.documents.splits import Splitting
@@ -361,6 +362,8 @@ class Plan(Document):
     protocol: int = PROTOCOL
     release: str
     spec: dict[str, Any]
+    resolved: dict[str, Any] = resolved_from_spec()
+    """What its version will have as `Manifest.resolved`."""
     base: int
     """The version it was planned on; 0 if there was none."""
     rebuild: bool = False

@@ -20,7 +20,7 @@ from pydantic import (
     model_validator,
 )
 
-from shardmill.documents.base import Setting, unless
+from shardmill.documents.base import Setting
 from shardmill.documents.choosing import LINEAGE, DownsampleSpec, Made, made_columns
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.gates import Gate
@@ -36,6 +36,8 @@ Compression = Literal["none", "gzip"]
 LONGEST_DELIMITER = 8
 """In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
+INHERITED = {"output", "fold_history", "path_columns"}
+"""Where a spec leaves these out, they stay as published. So a new default never changes a dataset."""
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -309,7 +311,7 @@ class Spec(Setting):
     """Also write this share of the rows as a uniform sample."""
     bad_rows: BadRows = BadRows()
     allow: Evolution = Evolution()
-    fold_history: bool = unless(False)
+    fold_history: bool = False
     """Past 100 sources, keep the older ones' records in side files, so that manifests stay small."""
     statistics: bool = True
     gates: tuple[Gate, ...] = ()
@@ -411,3 +413,7 @@ class Spec(Setting):
     def recorded(self) -> dict[str, Any]:
         """Give the spec as a plan or a manifest holds it: only what was set."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+    def resolved(self) -> dict[str, Any]:
+        """Give the values of the `INHERITED` settings, whether or not they were set."""
+        return self.model_dump(mode="json", include=INHERITED)

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build, leased
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
+from shardmill.catalog.specs import published_spec
 from shardmill.contents.rewriting import rewrite
 from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard
@@ -50,7 +50,7 @@ def planned_merges(manifest: Manifest) -> list[list[Shard]]:
 
 
 def _output(manifest: Manifest) -> Output:
-    return parse_spec(manifest.spec, "The published spec").output
+    return published_spec(manifest).output
 
 
 def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:

@@ -52,7 +52,8 @@ def _empty(build: Build) -> Manifest:
         columns=(),
         splitting=Schema(Spec(output=output), None).recipe((), ()).splitting,
         spec=build.plan.spec,
+        resolved=build.plan.resolved,
         sources=(),
         shards=(),
     )
-    return with_label_tables(build, manifest, None)
+    return with_label_tables(build, manifest)

@@ -88,6 +88,7 @@ def _with_settings_of(then: Manifest, newest: Manifest, dialect: Dialect) -> Man
     }
     return newest.but(
         spec=spec,
+        resolved=then.resolved,
         columns=then.columns,
         inputs=then.inputs,
         vectors=then.vectors,

@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import TypeAdapter, ValidationError
 
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
+from shardmill.catalog.specs import as_published, published_spec
 from shardmill.documents.columns import (
     INTEGER_TYPES,
     NUMBER_TYPES,
@@ -51,11 +51,9 @@ class Schema:
         There `replaced` is the newest version instead, whose rows must stay in their splits unless
         `resplit` is set, and whose numbers must not turn into text.
         """
-        self.spec, self.published = spec, published
         earlier, folder = published or replaced, Folder(spec.destination) if spec.destination else None
-        self._earlier_spec = (
-            parse_spec(earlier.spec, "The published spec", folder=folder) if earlier else spec
-        )
+        self.spec, self.published = as_published(spec, earlier), published
+        self._earlier_spec = published_spec(earlier, folder) if earlier else spec
         self._earlier_splitting = earlier.splitting if earlier and not resplit else Splitting()
         self._replaced = self._typed_columns(replaced) if replaced and replaced.rows else {}
         self._columns = published.read_columns() if published else {}

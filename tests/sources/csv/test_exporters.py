@@ -81,13 +81,12 @@ def escaped(special, delimiter, null):
 def test_databases_that_escape_the_character_itself(tmp_path, text, range_size):
     dataset = in_order(tmp_path, text, range_size=range_size)
     assert values(dataset) == ROWS
-    assert dataset.manifest.format_version == 2
 
 
 @pytest.mark.parametrize("cell", ["C:\\data\\new", "\\\\server\\share", "\\alpha + \\beta"])
 def test_backslashes_that_no_database_wrote_stay(tmp_path, cell):
     dataset = in_order(tmp_path, f"id\ttext\n1\t{cell}\n2\t\\N\n")
-    assert (dataset.column("text"), dataset.notes, dataset.manifest.format_version) == ([cell, None], "", 1)
+    assert (dataset.column("text"), dataset.notes) == ([cell, None], "")
 
 
 MATRIX = np.arange(24).reshape(8, 3) / 4 - 2
@@ -181,11 +180,7 @@ def test_titles_spaces_and_long_delimiters(tmp_path, text, rows):
 def test_an_ordinary_file_asks_nothing(tmp_path, text):
     names, *rows = filter(None, csv.reader(io.StringIO(text)))
     dataset = in_order(tmp_path, text)
-    assert (list(dataset.types), dataset.manifest.rows, dataset.manifest.format_version) == (
-        names,
-        len(rows),
-        1,
-    )
+    assert (list(dataset.types), dataset.manifest.rows) == (names, len(rows))
 
 
 @pytest.mark.parametrize(

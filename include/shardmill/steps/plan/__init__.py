@@ -89,7 +89,7 @@ def draft_of(
         schema = Schema(spec, text_columns.unbound_again(published, leaving))
     else:
         schema = Schema(spec, None, replaced=published, resplit=request.resplit)
-    binding = schema.published
+    spec, binding = schema.spec, schema.published
     retypes = bool(binding and published and binding.columns != published.columns)
     if not found and (not binding or fingerprint(binding.spec) == fingerprint(spec.recorded())):
         return None
@@ -114,6 +114,7 @@ def draft_of(
     planned = Plan(
         release=__version__,
         spec=spec.recorded(),
+        resolved=spec.resolved(),
         base=base,
         rebuild=request.rebuild,
         new_vocabulary=request.new_vocabulary,

@@ -35,6 +35,7 @@ class NextVersion:
             "vectors": recipe.vectors,
             "splitting": recipe.splitting,
             "spec": build.plan.spec,
+            "resolved": build.plan.resolved,
         }
         """The fields of the manifest that the build sets, whatever the version before it holds."""
 
@@ -47,7 +48,7 @@ class NextVersion:
             self._kept(previous, new) if previous else Manifest(**stamp, **self.shape, sources=(), shards=())
         )
         manifest = self._extended(kept.but(**stamp, **self.shape), previous, new)
-        manifest = with_label_tables(self._build, manifest, previous)
+        manifest = with_label_tables(self._build, manifest)
         manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, kept, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
@@ -109,7 +110,7 @@ class NextVersion:
         yield from self._settlement.notes
         yield from _on_dropped(previous if not self._plan.rebuild else None, new)
         yield from _duplicates(kept.source_list.listing(), new)
-        if len(manifest.sources) > MOST_UNFOLDED and not manifest.spec.get("fold_history"):
+        if len(manifest.sources) > MOST_UNFOLDED and not manifest.resolved["fold_history"]:
             yield (
                 f"Every version's manifest lists all {len(manifest.sources):,} sources, so each upload costs "
                 "more than the last. Set fold_history: true to keep the older ones in side files."
