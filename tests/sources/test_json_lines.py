@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill.errors import DataError
+from shardmill.sources.formats import FORMATS
 from tests.support.advice import proposals
-from tests.support.datasets import convert, in_order, upload
+from tests.support.datasets import Converted, convert, in_order, upload
 from tests.support.formats import PACKERS, json_lines
 
 ROWS = [{"id": 1, "name": 'Zoë "Z"\n', "score": 1.5}, {"id": 2, "name": None, "score": -20.25}]
@@ -232,11 +233,10 @@ def test_malformed_first_lines_do_not_make_it_csv(tmp_path, fault, name):
         ("a.txt", "{'a': 1}\n{'a': 2}\n"),
         ("a.txt", '{"a": 1}\n{"a": 2}\n'.encode("utf-16")),
         ("a.NDJSON", "one\ntwo\n"),
-        ("a.jsonl", "[1, 2]\n[3, 4]\n"),
         ("a.jsonl", 'INFO {"a": 1, "b": 2}\n' * 3),
         ("a.jsonl.gz", PACKERS["gzip"](b"one\ntwo\n")),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_json_lines_with_no_good_line_is_refused(tmp_path, name, content):
     with pytest.raises(DataError, match=r"none of its first lines is a JSON object.*format: csv"):
@@ -253,3 +253,111 @@ def test_a_table_is_csv_whatever_its_name_or_its_cells(tmp_path):
 def test_utf_16_is_read_once_the_spec_names_it(tmp_path):
     source = upload(tmp_path, '{"a": 1}\n'.encode("utf-16"), "a.jsonl")
     assert convert(tmp_path, source, csv={"encoding": "utf-16"}).rows() == [{"a": 1}]
+
+
+FRAME = pd.DataFrame({"x": [1.5, 2.5, 3.5], "y": [0, 0, 1]})
+ORIENTS = ("columns", "index", "split", "records", "values", "table")
+DOCUMENTS = {
+    **{orient: FRAME.to_json(orient=orient) for orient in ORIENTS},
+    **{f"{orient}, with a line end": FRAME.to_json(orient=orient) + "\n" for orient in ORIENTS},
+    **{f"{orient}, indented": FRAME.to_json(orient=orient, indent=2) for orient in ORIENTS},
+    "labelled rows": FRAME.set_axis(list("abc")).to_json() + "\n",
+    "one column": FRAME[["x"]].to_json() + "\n",
+    "a series": FRAME["x"].to_json(),
+    "lists": json.dumps(FRAME.to_dict("list")),
+    "a response": json.dumps({"total": 3, "items": ROWS}),
+    "an array of lines": '{"rows": [\n{"a": 1},\n{"a": 2}\n]}\n',
+    "no records": "[]",
+}
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+def test_a_json_document_is_refused(tmp_path, name):
+    with pytest.raises(DataError, match=r"it is a JSON document.*lines=True"):
+        convert(tmp_path, upload(tmp_path, DOCUMENTS[name], "a.json"), bad_rows={"max": 9})
+
+
+def test_one_record_that_looks_like_a_table_is_read_once_its_keys_are_known(tmp_path):
+    games = [json_lines([{"home": {"id": n, "goals": 1}, "away": {"id": 0, "goals": 2}}]) for n in range(3)]
+    with pytest.raises(DataError, match="If it is a single record") as stop:
+        convert(tmp_path, games[0])
+    in_order(tmp_path, games[0], **proposals(str(stop.value))[0])
+    assert in_order(tmp_path, games[1]).column("home.id") == [0, 1]
+    assert in_order(tmp_path / "beside", [games[0], games[1] + games[2]]).column("home.id") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[1, 2, 3]\n[4, 5, 6]\n", "its lines are JSON arrays"),
+        ('["a", "b"]\r\n["c", null]\r\n', "its lines are JSON arrays"),
+        ('{"a":1}{"a":2}', "need line breaks"),
+        ('{"a":{"b":"}{"}} {"a":2}\n', "need line breaks"),
+        ('{"a":1}\r{"a":2}\r', "need line breaks"),
+        ('{"a":1}' * 400_000, "need line breaks"),
+        (json_lines(map(json.dumps, ROWS)), "encoded twice"),
+        (json.dumps(FRAME.to_json(orient="records")), "encoded twice"),
+        (pd.Series(map(json.dumps, ROWS)).to_csv(index=False, header=False), "encoded twice"),
+        ('{"s": "cut \\ud83d"}\n', "a lone surrogate"),
+    ],
+    ids=range(10),
+)
+def test_other_json_is_refused_by_what_it_is(tmp_path, content, cause, name):
+    with pytest.raises(DataError, match=cause):
+        convert(tmp_path, upload(tmp_path, content, name), limits={"record_size": "1MiB"})
+
+
+def test_a_file_is_repaired_in_the_format_that_it_was_read_in(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(FORMATS["jsonl"], "recognises", lambda start, uri: False)
+        dataset = in_order(tmp_path, '"{""a"": 1}"\n"{""a"": 2}"\n', csv={"header": False})
+    dataset.folder.delete(dataset.manifest.shards[0].path)
+    shardmill.repair(dataset.uri)
+    assert Converted.at(dataset.uri).column("column_1") == ['{"a": 1}', '{"a": 2}']
+
+
+@pytest.mark.parametrize("text", [r"cut \ud83d", r"\uDE00 cut", r"\ud83d\ude00\ud83d\u0041", r"\\\ud83dx"])
+def test_half_an_emoji_is_named(tmp_path, text):
+    dataset = in_order(tmp_path, f'{{"s": "\\\\ud83d"}}\n{{"s": "{text}"}}\n', bad_rows={"max": 1})
+    (reject,) = dataset.rejects()
+    assert (dataset.column("s"), reject.reason[:20]) == ([r"\ud83d"], r"a lone surrogate, \u")
+
+
+@pytest.mark.parametrize("nothing", [None, {}])
+def test_objects_under_a_key_that_had_no_value_need_a_rebuild(tmp_path, nothing):
+    first, later = (
+        json_lines([{"x": 1, "s": nothing}]),
+        upload(tmp_path, json_lines([{"x": 2, "s": {"k": 1}}])),
+    )
+    for folder in (tmp_path, tmp_path / "text"):
+        in_order(folder, first)
+    with pytest.raises(DataError, match=r'"s" holds objects.*--rebuild') as stop:
+        in_order(tmp_path, later)
+    rows = in_order(tmp_path, later, request={"rebuild": True}).rows()
+    assert sorted(rows, key=str) == [{"x": 1, "s.k": None}, {"x": 2, "s.k": 1}]
+    assert in_order(tmp_path / "text", later, **proposals(str(stop.value))[0]).column("s") == [
+        None,
+        '{"k": 1}',
+    ]
+
+
+@pytest.mark.parametrize("files", [1, 3])
+def test_an_object_that_is_a_map_is_refused_and_can_be_kept_as_text(tmp_path, files):
+    rows = [{"u": {"id": n, "seen": {f"item{n}": {"at": 1}}}} for n in range(1500)]
+    contents = [json_lines(rows[part::files]) for part in range(files)]
+    with pytest.raises(DataError, match=r'1,501 columns.*under "u\.seen".*limits\.sparse_keys') as stop:
+        convert(tmp_path, contents)
+    kept = convert(tmp_path, contents, **proposals(str(stop.value))[0]).rows()
+    assert {row["u.id"]: json.loads(row["u.seen"]) for row in kept} == {
+        row["u"]["id"]: row["u"]["seen"] for row in rows
+    }
+
+
+def test_the_limit_on_sparse_keys_counts_only_new_keys_that_lines_lack(tmp_path):
+    sparse, limits = json_lines({f"k{n}": n} for n in range(6)), {"sparse_keys": 2}
+    with pytest.raises(DataError, match=r"raise limits\.sparse_keys to 5 "):
+        convert(tmp_path, sparse, limits=limits)
+    convert(tmp_path, sparse, limits={"sparse_keys": 5})
+    assert convert(tmp_path, sparse + b'{"k0": 1}\n', limits=limits).manifest.rows == 13
+    assert len(convert(tmp_path / "full", json_lines([dict.fromkeys("abcdef", 1)]), limits=limits).types) == 6

@@ -1,5 +1,6 @@
 """Parquet keeps its types, or a column is refused by name."""
 
+import base64
 import subprocess
 import sys
 import uuid
@@ -13,11 +14,13 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.parquet import encryption
 
 from shardmill.errors import DataError
 from tests.support.advice import proposals
 from tests.support.builds import planned
-from tests.support.datasets import convert, in_order, shardmill, upload
+from tests.support.commands import command
+from tests.support.datasets import Converted, convert, in_order, shardmill, upload
 from tests.support.formats import PACKERS, parquet
 
 NOON = datetime(2026, 1, 31, 12, 0, 0, 250_000, UTC)
@@ -40,6 +43,9 @@ KEPT = {
     "date": (pa.array([date(9999, 12, 31), None]), "timestamp", ["9999-12-31T00:00:00Z", None]),
     "milliseconds": (pa.array([NOON, None], pa.timestamp("ms", "Asia/Tokyo")), "timestamp", [AT_NOON, None]),
     "nanoseconds": (pa.array([NOON, None], pa.timestamp("ns")), "timestamp", [AT_NOON, None]),
+    "wait": (pa.array([-5, None], pa.duration("s")), "int64", [-5_000_000, None]),
+    "lap": (pa.array([3000, None], pa.duration("ns")), "int64", [3, None]),
+    "laps": (pa.array([[3], []], pa.list_(pa.duration("ms"))), "list<int64>", [[3000], []]),
     "clock": (pa.array([time(9, 30), None]), "string", ["09:30:00", None]),
     "money": (pa.array([Decimal("19.99"), Decimal(2)], pa.decimal128(38, 18)), "float64", [19.99, 2.0]),
     "count": (pa.array([2**62, None], pa.decimal128(38, 0)), "int64", [2**62, None]),
@@ -93,7 +99,10 @@ def test_structs_are_flattened_and_a_null_struct_has_no_values(tmp_path):
         pa.array([Decimal("1234567.123456789")], pa.decimal128(38, 9)),
         pa.array([10**20], pa.decimal128(38, 0)),
         pa.array([b"bytes"]),
-        pa.array([1], pa.duration("s")),
+        pa.array([b"\xff"]),
+        pa.array([1], pa.duration("ns")),
+        pa.array([[1]], pa.list_(pa.duration("ns"))),
+        pa.array([2**62], pa.duration("s")),
         pa.array([[[1]]]),
         pa.array([[{"a": 1}]]),
         pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())),
@@ -104,9 +113,129 @@ def test_what_no_type_holds_is_refused_by_name_and_the_advice_works(tmp_path, ar
     content = parquet({"n": [1], "odd": array})
     with pytest.raises(DataError, match=r'0000\.csv.*column "odd"') as refusal:
         convert(tmp_path, content)
-    for number, settings in enumerate(proposals(str(refusal.value))):
-        assert convert(tmp_path / str(number), content, **settings).column("odd") != [None]
-    assert convert(tmp_path, content, drop=["odd"]).rows() == [{"n": 1}]
+    advice = proposals(str(refusal.value))
+    assert advice
+    for number, settings in enumerate(advice):
+        (row,) = convert(tmp_path / str(number), content, **settings).rows()
+        assert row == {"n": 1} if "drop" in settings else row["odd"] is not None
+
+
+def encrypted(table, columns):
+    """Encrypt some columns, under a plain footer."""
+
+    class Keys(encryption.KmsClient):
+        def wrap_key(self, key, master):
+            return base64.b64encode(key)
+
+    settings = encryption.EncryptionConfiguration("f", column_keys={"c": columns}, plaintext_footer=True)
+    factory = encryption.CryptoFactory(lambda _: Keys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), settings)
+    return parquet(table, encryption_properties=properties)
+
+
+def test_all_unusable_columns_are_named_at_once_and_each_advice_works_in_one_go(tmp_path):
+    table = {f"b{number}": [b"text"] for number in range(30)} | {
+        "n": [1],
+        "unwanted": [1],
+        "image": [b"\xff"],
+        "nested": [[[1]]],
+        "at": pa.array([1500], pa.timestamp("ns")),
+        "wait": pa.array([1500], pa.duration("ns")),
+        "ssn": ["secret"],
+    }
+    content = encrypted(table, ["ssn"])
+    with pytest.raises(DataError, match='column "ssn" is encrypted') as refusal:
+        convert(tmp_path, content, drop=["unwanted"])
+    texts = {f"b{number}": "text" for number in range(30)} | {"n": 1}
+    advised = enumerate(proposals(str(refusal.value)))
+    assert [convert(tmp_path / str(number), content, **one).rows()[0] for number, one in advised] == [
+        texts | {"at": "1970-01-01 00:00:00.000001500"},
+        texts | {"at": "1970-01-01T00:00:00.000001Z", "wait": 1},
+        {"n": 1},
+    ]
+
+
+def test_an_encrypted_column_refuses_only_its_file(tmp_path):
+    """In a process of its own, since Arrow can abort."""
+    upload(tmp_path, encrypted({"n": [1], "ssn": ["a"]}, ["ssn"]), "a.parquet")
+    upload(tmp_path, parquet({"n": [2], "ssn": ["b"]}), "b.parquet")
+    done = shardmill("convert", tmp_path / "uploads", "--to", tmp_path / "d", status=65)
+    assert 'a.parquet: column "ssn" is encrypted' in done.stderr
+    assert Converted.at(tmp_path / "d").rows() == [{"n": 2, "ssn": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("type_", "count"),
+    [
+        (pa.date32(), 2**31 - 1),
+        (pa.date32(), -719_163),
+        (pa.timestamp("us"), 1 - 2**63),
+        (pa.timestamp("us", "UTC"), 253_402_300_800 * 10**6),
+        (pa.timestamp("ms"), 2**62),
+        (pa.timestamp("ns"), 2**63 - 1),
+        (pa.time64("us"), 86_400 * 10**6),
+    ],
+    ids=str,
+)
+def test_a_time_out_of_range_is_a_bad_row_until_it_is_called_missing(tmp_path, type_, count):
+    content = parquet({"n": [1, 2, 3], "until": pa.array([0, count, None], type_)})
+    with pytest.raises(DataError, match=r'row 2: column "until": .* outside the years 1 to 9999') as stop:
+        convert(tmp_path, content)
+    first, *others = in_order(tmp_path / "missing", content, **proposals(str(stop.value))[0]).column("until")
+    assert (first in ("1970-01-01T00:00:00Z", "00:00:00"), others) == (True, [None, None])
+    for name, settings in {"straight": {}, "through text": {"csv": {"missing": ["-999"]}}}.items():
+        dataset = in_order(tmp_path / name, content, bad_rows={"max": 1}, **settings)
+        assert dataset.rows() == [{"n": 1, "until": first}, {"n": 3, "until": None}]
+
+
+def test_a_dataset_that_stores_an_infinite_time_is_described_and_repaired(tmp_path, monkeypatch):
+    content = parquet({"since": pa.array([0, 1 - 2**63, 2**63 - 1], pa.timestamp("us"))})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("shardmill.sources.parquet.probe.CHECKS_TIMES", 0)
+        dataset = in_order(tmp_path, content)
+    before = dataset.rows()
+    dataset.folder.delete(dataset.manifest.shards[0].path)
+    command("repair", dataset.uri)
+    assert (len(before), Converted.at(dataset.uri).rows()) == (3, before)
+    assert "-290308" in command("stats", dataset.uri)
+    command("report", dataset.uri, "--to", tmp_path / "report.html")
+
+
+IDS = [1234567890123456789, 1234567890123456788, -(2**63), 123456789012, 0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"columns": {"id": {"type": "int64"}}}, {"unique": ["id"]}])
+def test_an_id_that_is_kept_as_a_decimal_is_the_exact_integer(tmp_path, settings):
+    content = parquet({"id": pa.array(IDS, pa.decimal128(38, 9))}, row_group_size=2)
+    assert in_order(tmp_path, content, **settings).column("id") == IDS
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"columns": {"id": {"vocabulary": True}}},
+        {"columns": {"id": {"vocabulary": True, "type": "int64"}}},
+        {"columns": {"id": {"hash": 2**30}}},
+        {"splits": {"train": 0.5, "eval": 0.5}, "split_by": ["id"]},
+        {"splits": {"train": 0.5, "eval": 0.5}, "split_by": ["id"], "drop": ["id"]},
+    ],
+    ids=str,
+)
+def test_a_decimal_id_gets_the_ids_and_the_split_of_its_integer(tmp_path, settings):
+    ids = IDS + [10**18 + n for n in range(20)]
+    decimal, integer = (
+        in_order(tmp_path / str(type_), parquet({"n": range(25), "id": pa.array(ids, type_)}), **settings)
+        for type_ in (pa.decimal128(38, 9), pa.int64())
+    )
+    assert (decimal.rows("train"), decimal.rows()) == (integer.rows("train"), integer.rows())
+
+
+def test_a_whole_number_with_a_fraction_of_zeros_is_exact_in_csv_too(tmp_path):
+    content = "id\n" + "".join(f"{one}.000000000\n" for one in [*IDS, 2**63])
+    assert (
+        in_order(tmp_path, content, columns={"id": {"type": "int64"}}, bad_rows={"max": 1}).column("id")
+        == IDS
+    )
 
 
 def test_a_loss_in_a_late_row_is_found_too(tmp_path):
@@ -156,7 +285,10 @@ def test_pandas_periods_are_not_taken_for_their_ordinals(tmp_path):
     pd.DataFrame({"month": pd.period_range("2026-01", periods=2, freq="M")}).to_parquet(
         path := upload(tmp_path, "")
     )
-    assert 'column "month"' in shardmill("convert", path, "--to", tmp_path / "d", status=65).stderr
+    refusal = 'column "month" is a pandas Period'
+    assert refusal in shardmill("convert", path, "--to", tmp_path / "d", status=65).stderr
+    with pytest.raises(DataError, match=refusal):
+        convert(tmp_path, path)
 
 
 def test_row_groups_are_shared_by_workers_and_mixed_in_each_shard(tmp_path):
@@ -281,3 +413,32 @@ def test_a_dataset_that_has_an_unnamed_index_keeps_it(tmp_path):
     in_order(tmp_path, FRAME.iloc[[0, 2, 3]].to_parquet(), columns={"__index_level_0__": {}})
     later = in_order(tmp_path, FRAME.iloc[[3, 0, 1]].to_parquet())
     assert later.column("__index_level_0__") == [0, 2, 3, 3, 0, 1]
+
+
+USERS = FRAME.set_axis(pd.RangeIndex(100, 92, -2, name="user"))
+
+
+def test_a_named_index_that_pandas_keeps_as_a_range_is_a_column(tmp_path):
+    files = [USERS.to_parquet(row_group_size=3), USERS.iloc[[3, 0, 1]].to_parquet()]
+    assert in_order(tmp_path, files[0]).rows() == USERS.reset_index().to_dict("records")
+    assert in_order(tmp_path, files[1]).column("user") == [100, 98, 96, 94, 94, 100, 98]
+    assert in_order(tmp_path / "alone", files[0], select=["user"]).column("user") == [100, 98, 96, 94]
+
+
+def test_a_range_that_does_not_fit_the_rows_is_left_out_with_a_note(tmp_path):
+    dataset = in_order(tmp_path, parquet(pa.Table.from_pandas(USERS).slice(1)))
+    assert (list(dataset.types), '"user" is left out' in dataset.notes) == (["x", "y"], True)
+
+
+def test_a_dataset_without_the_index_gains_it_only_by_a_rebuild(tmp_path):
+    in_order(tmp_path, FRAME.to_parquet())
+    dataset = in_order(tmp_path, source := upload(tmp_path, USERS.to_parquet()))
+    assert (list(dataset.types), "--rebuild" in dataset.notes) == (["x", "y"], True)
+    allow = {"new_columns": True, "absent_columns": True}
+    dataset = in_order(tmp_path, USERS.iloc[[3, 0, 1]].to_parquet(), allow=allow)
+    for shard in dataset.manifest.shards:
+        dataset.folder.delete(shard.path)
+    command("repair", dataset.uri)
+    assert Converted.at(dataset.uri).column("user") == [None] * 8 + [94, 100, 98]
+    rebuilt = in_order(tmp_path, source, allow=allow, request={"rebuild": True})
+    assert rebuilt.column("user")[4:8] == [100, 98, 96, 94]

@@ -73,3 +73,12 @@ def test_numbers_in_a_list_of_strings_are_not_rounded_either(tmp_path):
     in_order(tmp_path, floats(0.5))
     with pytest.raises(DataError, match="does not fit the published type"):
         in_order(tmp_path, floats(str(BIG), "string"))
+
+
+@pytest.mark.parametrize("format_", UPLOADS)
+@pytest.mark.parametrize(("value", "noted"), [(59.9138688, True), (0.001234567, False)])
+def test_a_list_gets_the_note_of_a_plain_column_where_digits_are_lost(tmp_path, format_, value, noted):
+    in_order(tmp_path, floats(0.5))
+    assert ("seven digits" in in_order(tmp_path, UPLOADS[format_]([[1], [2, value]])).notes) == noted
+    inferred = in_order(tmp_path / "inferred", UPLOADS["jsonl"]([[1], [2, value]]))
+    assert ("list<float64> keeps them" in inferred.notes) == noted

@@ -89,8 +89,10 @@ class Source(SourceFile):
     data_bytes: int
     """The bytes that its ranges covered: all but titles, header and footer."""
     format: str = unless("csv")
+    revision: int = unless(0)
+    """Which revision of that format's rules read it. Converting it again goes by the same."""
     dialect: Dialect
-    """If the source is not CSV, only `missing` means anything."""
+    """If the source is not CSV, only `missing` and `row_names` mean anything."""
     added_in: int
     arrived_in: int | None = unless(None)
     """If it has been converted again: the version that first had it."""

@@ -161,6 +161,8 @@ class SourceTable(Document):
     file: SourceFile
     format: str = "csv"
     """Its key in the table of source formats."""
+    revision: int = unless(0)
+    """Which revision of that format's rules reads it."""
     dialect: Dialect
     names: tuple[str, ...]
     """One per cell of a record, as the dataset calls it."""

@@ -259,6 +259,8 @@ class Evolution(Setting):
 class Limits(Setting):
     record_size: Annotated[Size, Field(le=256 * MiB)] = ByteSize(64 * MiB)
     columns: PositiveInt = 100_000
+    sparse_keys: PositiveInt = 1000
+    """How many more new columns JSON Lines may have than its fullest sampled line has keys."""
     unpacked_size: Size | None = None
     """The most that a source may unpack to. For zip and Zstandard it is 200 times the size, or 256MiB."""
 

@@ -1,5 +1,7 @@
 """The table of source formats. Nothing else outside a format's folder imports from that folder."""
 
+from dataclasses import replace
+
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import FormatError
@@ -31,6 +33,10 @@ def probe(file: SourceFile, context: ProbeContext) -> tuple[Opened, Probe]:
     opened = _json_lines_beside_csv(file, context) or open_source(file, context.spec, context.packing)
     recognised = (name for name, one in FORMATS.items() if one.recognises(opened.start, file.uri))
     name: str = context.spec.format or next(recognised)
+    if name != "csv" and context.published:
+        for source in context.published.source_list.named([file.uri]):
+            if source.key == file.id:
+                name, context = source.format, replace(context, earlier=source)
     return opened, FORMATS[name].probe(opened, context)
 
 

@@ -187,6 +187,7 @@ def _source(
         ranges=cut.ranges,
         data_bytes=chain.data_bytes,
         format=cut.table.format,
+        revision=cut.table.revision,
         dialect=cut.table.dialect,
         added_in=0,
         rejects=rejects,

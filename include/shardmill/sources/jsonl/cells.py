@@ -19,8 +19,8 @@ from shardmill.compiled import (
 )
 from shardmill.table.slices import slice_at
 
-# What a value was in JSON, where its text no longer shows that.
-STRING, ARRAY = 1, 2
+# What a value was in JSON, where its text alone does not show that.
+STRING, ARRAY, EMPTY_OBJECT = 1, 2, 4
 _QUOTE, _BACKSLASH, _COMMA, _N, _U = b'"\\,nu'
 _OPENING_BRACKET, _CLOSING_BRACKET, _OPENING_BRACE, _CLOSING_BRACE = b"[]{}"
 _MEANINGS = np.arange(256)
@@ -101,7 +101,7 @@ def cut_values(text: OutBytes, at: int, positions: Ints, cells: OutIntGrid, form
                 start, at, form = start + 1, at + 1, STRING
             elif first == _OPENING_BRACKET or first == _OPENING_BRACE:
                 end = at = _end_of_nested(text, start)
-                form = ARRAY * (first == _OPENING_BRACKET)
+                form = ARRAY if first == _OPENING_BRACKET else EMPTY_OBJECT * (end == start + 2)
             else:
                 at = find(text, start, (_COMMA, _CLOSING_BRACKET))
                 end = start if first == _N else at

@@ -1,5 +1,6 @@
 """Finding a file's columns: the keys of its sampled lines, with objects flattened."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
@@ -10,6 +11,8 @@ from shardmill.messages import quoted
 from shardmill.sources.jsonl.objects import MOST_DEPTH, Path, object_or_none
 
 _OPENING_BRACE, _NULL = ord("{"), Raw(b"null")
+_FEW_KEYS = 20
+"""So many may be optional fields."""
 
 
 class SeenKeys:
@@ -20,16 +23,22 @@ class SeenKeys:
         self._has_other_values = False
         self._settled: set[str] = set()
         """The keys that are known to be values, so that most lines need no look at each key."""
+        self.most = 0
+        """The most keys that one of the objects had, with those of the objects inside it."""
 
-    def add(self, text: bytes | Raw, depth: int = 0) -> None:
+    def add(self, text: bytes | Raw, depth: int = 0) -> int:
+        """Take in an object, and count its keys."""
         found = object_or_none(text) or {}
+        count = len(found)
         for key in filterfalse(self._settled.__contains__, found):
             inner, value = self._inner.get(key) or self._inner.setdefault(key, SeenKeys()), found[key]
             if memoryview(value)[0] == _OPENING_BRACE and depth + 1 < MOST_DEPTH:
-                inner.add(value, depth + 1)
+                count += inner.add(value, depth + 1)
             elif value != _NULL:
                 inner._has_other_values = True
                 self._settled.add(key)
+        self.most = max(self.most, count)
+        return count
 
     def paths(self, whole: set[str], above: Path = ()) -> Iterable[Path]:
         """List the paths to values. A key in `whole`, or one that is not always an object, is a value."""
@@ -40,9 +49,25 @@ class SeenKeys:
             else:
                 yield from inner.paths(whole, path)
 
-    def only_null(self, path: Path) -> bool:
-        inner = self._inner[path[0]]
-        return inner.only_null(path[1:]) if path[1:] else not (inner._has_other_values or inner._inner)
+    def under(self, path: Path) -> "SeenKeys":
+        """Give what was seen under a key."""
+        return (self._inner.get(path[0]) or SeenKeys()).under(path[1:]) if path else self
+
+    @property
+    def only_null(self) -> bool:
+        return not (self._has_other_values or self._inner)
+
+    @property
+    def only_objects(self) -> bool:
+        return bool(self._inner) and not self._has_other_values
+
+
+def maps(keys: SeenKeys, paths: Iterable[Path]) -> list[str]:
+    """Name the outermost objects whose keys differ so much from line to line that they must be data."""
+    starts = {path[:size] for path in paths for size in range(2, len(path) + 1)}
+    sizes = Counter(start[:-1] for start in starts)
+    found = {path for path, size in sizes.items() if size > 2 * keys.under(path).most + _FEW_KEYS}
+    return sorted(".".join(path) for path in found if found.isdisjoint(path[:at] for at in range(len(path))))
 
 
 def columns(keys: SeenKeys, expected: Sequence[Path], stated: Sequence[Path]) -> dict[str, Path]:
@@ -58,7 +83,7 @@ def columns(keys: SeenKeys, expected: Sequence[Path], stated: Sequence[Path]) ->
         name = ".".join(path)
         if name in found:
             raise DataError(f"both a key and a key inside an object would be the column {quoted(name)}.")
-        if not (name in parents and keys.only_null(path)):
+        if not (name in parents and keys.under(path).only_null):
             found[name] = path
     taken = {path[:size] for path in found.values() for size in range(1, len(path) + 1)}
     values = set(found.values())

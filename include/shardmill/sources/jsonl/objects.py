@@ -19,7 +19,7 @@ Path = tuple[str, ...]
 """The keys that lead to a value."""
 
 # Faults.
-NOT_JSON, NOT_AN_OBJECT, UNKNOWN_KEY, UNDECODABLE = range(1, 5)
+NOT_JSON, NOT_AN_OBJECT, UNKNOWN_KEY, UNDECODABLE, LONE_SURROGATE = range(1, 6)
 MOST_DEPTH = 16
 """An object that lies deeper stays JSON text."""
 _CELLS_AT_ONCE = 4096
@@ -29,6 +29,8 @@ _NULL = Raw(b"null")
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _ERRORS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 _PYTHONS_FLOATS = re.compile(rb'"(?:[^"\\]++|\\.)*+"|NaN|Infinity')
+_ESCAPES = re.compile(rb"(?i)\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w)|.)")
+"""Its group is a surrogate that is not one of a pair."""
 _INFINITY = b"9.87654321e99999"
 """It stands in for Infinity while a line is parsed."""
 
@@ -48,6 +50,25 @@ def object_or_none(text: bytes | Raw) -> dict[str, Raw] | None:
     with suppress(*_ERRORS):
         return as_object(text)
     return None
+
+
+def why_not_an_object(line: bytes) -> str | None:
+    """Say what is wrong with a line. None if it is an object."""
+    try:
+        as_object(line)
+    except msgspec.ValidationError:
+        return "another JSON value"
+    except _ERRORS as error:
+        return _malformed(line, error)[1].reason
+    return None
+
+
+def _malformed(text: bytes, error: Exception) -> tuple[int, Explanation]:
+    if lone := next(filter(None, _ESCAPES.findall(text)), None):
+        cause = "a lone surrogate"
+        return LONE_SURROGATE, Explanation(cause, f"{cause}, \\{lone.decode()}, which is half a character")
+    detail = str(error).removeprefix("JSON is malformed: ")
+    return NOT_JSON, Explanation("not JSON", f"not JSON: {detail[:1].lower()}{detail[1:]}")
 
 
 @dataclass
@@ -130,8 +151,7 @@ class ObjectParser:
         except msgspec.ValidationError:
             fault = NOT_AN_OBJECT, Explanation(f"{where}not a JSON object", f"{where}not a JSON object")
         except _ERRORS as error:
-            detail = str(error).removeprefix("JSON is malformed: ")
-            fault = NOT_JSON, Explanation("not JSON", f"not JSON: {detail[:1].lower()}{detail[1:]}")
+            fault = _malformed(bytes(text), error)
         else:
             parsed.mended = True
             values = [found.pop(key, _NULL) for key in self._keys]

@@ -2,7 +2,7 @@
 
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -11,15 +11,17 @@ from itertools import islice
 import google_crc32c
 import numpy as np
 
+from shardmill.documents.columns import Column
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB, Spec
 from shardmill.errors import DataError
-from shardmill.messages import few, quoted
+from shardmill.messages import few, quoted, settings
 from shardmill.sources import reading
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.content import Content
-from shardmill.sources.jsonl.keys import SeenKeys, columns
+from shardmill.sources.jsonl import other_json
+from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
 from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.reader import LineReader
@@ -59,11 +61,15 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         encoding=(content.packing and content.packing.encoding) or "utf-8", missing=spec.csv.missing
     )
     table = SourceTable(file=file, format="jsonl", dialect=dialect, names=())
+    other_json.check_start(opened.start[begin:])
     head, ended = _head(opened, context)
     head = head[begin:]
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
         crc32c = reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
         return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
+    expected, stated = _expected(context), [tuple(name.split(".")) for name in spec.jsonl.keys]
+    if b"\n" not in head.strip() and not context.earlier:
+        other_json.check_only_line(head, _known(context).union(map(".".join, expected)))
     samples = [] if ended or content.stream else _samples(content, begin + len(head))
     keys, has_members = SeenKeys(), content.stream and content.packing and len(content.packing.members) > 1
     starts = (
@@ -71,13 +77,12 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     )
     for line in (line for data in (head, *samples, *starts) for line in data.split(b"\n")):
         keys.add(line)
-    stated = [tuple(name.split(".")) for name in spec.jsonl.keys]
-    paths = columns(keys, _expected(context), stated)
+    paths = columns(keys, expected, stated)
     if not paths:
-        raise DataError(
-            "none of its first lines is a JSON object with a key. JSON Lines has one on each line, in UTF-8. "
-            "If the file is CSV, set format: csv."
-        )
+        raise other_json.without_objects(head)
+    if not context.earlier:
+        _check_first_objects(keys, context)
+        _check_sparse(keys, paths, context)
     if len(paths) > spec.limits.columns:
         raise DataError(f"it has {len(paths):,} keys. To allow that, raise limits.columns.")
     seen = set(keys.paths(set(paths)))
@@ -106,7 +111,8 @@ def _head(opened: Opened, context: ProbeContext) -> tuple[bytes, bool]:
     data, ended, limit = opened.start, opened.ended, context.spec.limits.record_size
     while not ended and b"\n" not in data.lstrip():
         if len(data) > limit:
-            raise DataError(f"its first line is longer than limits.record_size ({limit:,} bytes).")
+            too_long = f"its first line is longer than limits.record_size ({limit:,} bytes)."
+            raise other_json.without_objects(opened.start.removeprefix(BOM_UTF8), too_long)
         if context.before_growing:
             context.before_growing()
         data, ended = extended(data, opened.rest, len(data))
@@ -137,13 +143,54 @@ def _first_runs(data: bytes, table: SourceTable, spec: Spec, most: int) -> tuple
 
 def _expected(context: ProbeContext) -> list[Path]:
     """List the paths of the dataset's other files, as the sources spell them."""
-    spec, published = context.spec, context.published
     paths = list(context.hints.part.paths) if context.hints.part else []
-    if published:
-        in_source = {name: source for source, name in spec.rename.items()}
-        names = (in_source.get(name, name) for name in published.read_columns())
-        paths += [tuple(name.split(".")) for name in names if name not in spec.path_columns]
-    return paths
+    return paths + [tuple(name.split(".")) for name in _published(context)]
+
+
+def _published(context: ProbeContext) -> dict[str, Column]:
+    """Give the published columns that are read from files, by their names there."""
+    spec, read = context.spec, context.published.read_columns() if context.published else {}
+    in_source = {name: source for source, name in spec.rename.items()}
+    named = {in_source.get(name, name): column for name, column in read.items()}
+    return {name: column for name, column in named.items() if name not in spec.path_columns}
+
+
+def _known(context: ProbeContext) -> set[str]:
+    """Name the keys that the dataset has had, kept or not, and those that the spec adds."""
+    last = context.published.source_columns if context.published else ()
+    return {*_published(context), *last, *context.spec.jsonl.keys}
+
+
+def _check_first_objects(keys: SeenKeys, context: ProbeContext) -> None:
+    """Refuse objects under a key that has only been null. One build would have flattened them."""
+    for name, column in _published(context).items():
+        if column.bound or not keys.under(tuple(name.split("."))).only_objects:
+            continue
+        if name not in context.spec.jsonl.keys and column.name not in context.spec.columns:
+            raise DataError(
+                f"{quoted(name)} holds objects, but had no value in the published files. To give each of "
+                "their keys a column, convert with --rebuild. To keep them as JSON text, set "
+                f"{settings({'jsonl.keys': [*context.spec.jsonl.keys, name]})}."
+            )
+
+
+def _check_sparse(keys: SeenKeys, paths: Mapping[str, Path], context: ProbeContext) -> None:
+    """Refuse far more columns than any line has values. Each column costs time in every row."""
+    spec = context.spec
+    extra = len(paths.keys() - _known(context)) - keys.most
+    if extra <= spec.limits.sparse_keys:
+        return
+    advice = ""
+    if found := maps(keys, paths.values()):
+        advice = (
+            f" The keys under {few(list(map(quoted, found)), 5)} differ from line to line. To keep such an "
+            f"object as JSON text in one column, set {settings({'jsonl.keys': [*spec.jsonl.keys, *found]})}"
+            f"{', and convert with --rebuild' * bool(context.published)}."
+        )
+    raise DataError(
+        f"it would have {len(paths):,} columns, though no sampled line has more than {keys.most:,} keys."
+        f"{advice} To give every key a column, which is slow, raise limits.sparse_keys to {extra:,} or more."
+    )
 
 
 def _selects_by_name(spec: Spec) -> bool:

@@ -1,5 +1,6 @@
 """Turning lines into typed rows. A value's text is read as a CSV cell is, but a string is never a number."""
 
+import re
 from dataclasses import dataclass
 
 import msgspec
@@ -17,9 +18,9 @@ from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.messages import settings
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
-from shardmill.sources.jsonl.cells import ARRAY, STRING, cut_values
+from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
 from shardmill.sources.jsonl.lines import Lines
-from shardmill.sources.jsonl.objects import UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
+from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
 from shardmill.sources.records import Explanation, Records, Transformer
 from shardmill.sources.text.numbers import FLOAT32_TINY
 from shardmill.sources.text.utf8 import is_text
@@ -27,6 +28,7 @@ from shardmill.table.rows import text_at
 
 _STRINGS = msgspec.json.Decoder(list[str])
 _NUMBERS = msgspec.json.Decoder(list[int | float | None])
+_EIGHT_DIGITS = re.compile(rb"[1-9](?:\.?\d){6}[0.]*[1-9]")
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class LinesOrigin:
         return self.faults[record][1]
 
     def advice(self, record: int, fault: int) -> str:
+        if fault == LONE_SURROGATE:
+            return "Text that is cut in the middle of an emoji has one. Cut it between characters."
         if fault != UNKNOWN_KEY:
             return "Each line must be one whole JSON object, in UTF-8."
         return f"To read it, set {settings({'jsonl.keys': self.keys})}."
@@ -99,6 +103,10 @@ class LineReader:
         for index, position, inferred in self._undecided:
             if seen[position] & STRING and inferred:
                 _keep_strings(records.kinds, index, forms, position)
+            if seen[position] & EMPTY_OBJECT and inferred:  # like null, it says nothing of the column's type
+                empty = forms[:, position] == EMPTY_OBJECT
+                records.kinds[empty, index] = kinds.MARKER
+                records.rows.present[empty, index] &= not self._cells.absent[index] & kinds.MARKER
             if seen[position] & ARRAY:
                 arrays = np.flatnonzero(forms[:, position] == ARRAY)
                 found = [_list_kinds(text_at(text, cell)) for cell in cells[arrays, position].tolist()]
@@ -147,6 +155,7 @@ def _list_kinds(array: bytes) -> int:
         return kinds.TEXT
     needs_double = sizes and (max(sizes) >= 2**24 or min(sizes) < FLOAT32_TINY)
     found = kinds.LIST | kinds.DOUBLE * bool(needs_double) | kinds.PAST_2_53 * (largest > 2**53)
+    found |= kinds.PRECISE * bool(_EIGHT_DIGITS.search(array))
     return found | (kinds.OF_FLOATS if types - {int} else kinds.OF_INTEGERS if types else 0)
 
 

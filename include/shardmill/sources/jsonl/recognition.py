@@ -6,8 +6,14 @@ from codecs import BOM_UTF8, BOM_UTF16
 from shardmill.documents.spec import KiB
 from shardmill.sources.jsonl.objects import object_or_none
 
-DOCUMENT = re.compile(rb'\s*(\[\s*\{\s*"|\{\s*\n\s*"(?:[^"\\\n]|\\.)*"\s*:)')
-"""An array of objects, or an object that is spread over lines."""
+DOCUMENT = re.compile(rb'\s*(\[\s*\{\s*["}]|\[[ \r]*\n\s*[\[\]"\d-]|\{\s*\n\s*"(?:[^"\\\n]|\\.)*"\s*:)')
+"""An array of objects, or an array or an object that is spread over lines."""
+ARRAY = re.compile(rb'\[\s*([\[\]{"\d-]|null|true|false|NaN)')
+ENCODED_TWICE = re.compile(
+    rb"""(?="\[?\{(?:\\n| )*(?:\\"|""|')[^:]*:)"""
+    rb'"(?:(?:[^"\\]++|\\.)*+|(?:[^"]++|"")*+)(?:"\s*)?$'  # its quotes are escaped, or doubled
+)
+"""A line that is all one string, in which an object is quoted."""
 _FEW_LINES, _MANY_LINES = 20, 1000
 """The second is for files that start with a run of other lines, as a program's output may."""
 _NAMED = re.compile(r"(?i)\.(jsonl|ndjson)(\.(gz|gzip|zst|zstd|zip))?$")
@@ -26,14 +32,24 @@ def recognises(start: bytes, uri: str) -> bool:
     start = start.removeprefix(BOM_UTF8)
     if _NAMED.search(uri) and not _is_table(start):
         return True
+    first, ended, _ = start.lstrip().partition(b"\n")
+    if DOCUMENT.match(start) or ENCODED_TWICE.match(first):
+        return True
+    if ARRAY.match(first) and (not ended or is_json(first)):
+        return True
     if b"{" not in start[: 8 * KiB]:
         return False
     lines = [line for line in map(bytes.strip, start.split(b"\n", _MANY_LINES)[:_MANY_LINES]) if line]
-    if not lines or object_or_none(lines[0]) is not None or DOCUMENT.match(start):
+    if not lines or object_or_none(lines[0]) is not None or (first.startswith(b"{") and is_json(start)):
         return bool(lines)
     if len(lines) == 1 and not start.endswith(b"\n") and re.match(_FIRST_KEY, lines[0]):
         return True  # one long line
     return _are_mostly_objects(lines[:_FEW_LINES]) or _are_mostly_objects(lines)
+
+
+def is_json(text: bytes) -> bool:
+    """Tell whether a text is one JSON value."""
+    return object_or_none(b'{"":%b}' % text) is not None
 
 
 def is_wide_text(start: bytes) -> bool:

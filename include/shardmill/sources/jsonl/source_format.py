@@ -1,6 +1,5 @@
 """JSON Lines as a source format. It is cut by bytes, as CSV is, but no start has to be guessed."""
 
-from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
@@ -17,10 +16,10 @@ from shardmill.sources.content import Content
 from shardmill.sources.findings import FindingsCollector, watched_kinds
 from shardmill.sources.jsonl.lines import LongLineError, runs
 from shardmill.sources.jsonl.objects import Path
-from shardmill.sources.jsonl.probe import JsonLinesProbe, probe
+from shardmill.sources.jsonl.other_json import TableDocumentError
+from shardmill.sources.jsonl.probe import probe
 from shardmill.sources.jsonl.reader import LineReader
-from shardmill.sources.jsonl.recognition import DOCUMENT, recognises
-from shardmill.sources.opening import Opened
+from shardmill.sources.jsonl.recognition import recognises
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.records import Transformer, scans_at_once
@@ -31,17 +30,10 @@ _LOOKAHEAD = 8 * KiB
 
 class JsonLinesFormat:
     recognises = staticmethod(recognises)
+    probe = staticmethod(probe)
     cut = staticmethod(byte_ranges.cut)
     unproven = staticmethod(byte_ranges.unproven)
     checksum = staticmethod(byte_ranges.checksum)
-
-    def probe(self, opened: Opened, context: ProbeContext) -> JsonLinesProbe:
-        if DOCUMENT.match(opened.start.removeprefix(BOM_UTF8)):
-            raise DataError(
-                "it is a JSON document, not JSON Lines. Write one object on each line, as "
-                "`jq -c '.[]'` or pandas' to_json(orient='records', lines=True) does."
-            )
-        return probe(opened, context)
 
     def hints(
         self, tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], context: ProbeContext
@@ -50,8 +42,11 @@ class JsonLinesFormat:
         paths: dict[Path, None] = dict.fromkeys(path for table in tables for path in table.paths)
         parents = {path[:size] for path in paths for size in range(1, len(path))}
         leaves = tuple(path for path in paths if path not in parents)
-        lacking = [table for table in tables if table.names and set(table.paths) != set(leaves)]
-        return {table.file: Hints(part=table.but(paths=leaves)) for table in lacking}
+        lacking = [table.file for table in tables if table.names and set(table.paths) != set(leaves)]
+        lacking += [
+            file for file, error in refused.items() if leaves and isinstance(error, TableDocumentError)
+        ]
+        return dict.fromkeys(lacking, Hints(part=tables[0].but(paths=leaves))) if lacking else {}
 
     def range_reader(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> "LineRangeReader":
         return LineRangeReader(cut, recipe, transforms)

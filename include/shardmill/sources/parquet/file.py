@@ -1,8 +1,11 @@
 """A pinned Parquet source, read in batches of bounded size."""
 
 import io
+import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +14,7 @@ from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB, MiB
 from shardmill.errors import DataError
 from shardmill.sources import reading
+from shardmill.sources.parquet.refusals import ENCRYPTED
 
 Path = tuple[str, ...]
 """A column's name, and then those of the fields of its structs."""
@@ -23,6 +27,7 @@ _BATCH_BYTES, _BATCH_CELLS, _LEAST_ROWS = 8 * MiB, 2**18, 2048
 """A batch stays near a core's cache, unless it is so wide that the Python for each column would count."""
 _MOST_CELLS = 2**22
 _FIRST_ROWS, _GROWTH = 16, 8
+_RANGE = ("start", "stop", "step")
 
 
 class _Ranges(io.RawIOBase):
@@ -30,6 +35,8 @@ class _Ranges(io.RawIOBase):
 
     def __init__(self, file: SourceFile) -> None:
         self._file, self._position = file, 0
+        self.footer_size = 0
+        """As the file's last bytes state it, once those have been read."""
 
     def readable(self) -> bool:
         return True
@@ -45,6 +52,8 @@ class _Ranges(io.RawIOBase):
         stop = self._file.bytes if size < 0 else self._position + size
         data = reading.read(self._file, self._position, stop)
         self._position += len(data)
+        if self._position == self._file.bytes and len(data) >= 8:
+            self.footer_size = int.from_bytes(data[-8:-4], "little")
         return data
 
 
@@ -65,22 +74,32 @@ class ParquetSource:
         """Read the footer."""
         import pyarrow.parquet as pq
 
-        self._file, self._rows = file, _FIRST_ROWS
+        self._file, self._rows, ranges = file, _FIRST_ROWS, _Ranges(file)
         with explaining_damage():
-            footer = pq.ParquetFile(_Ranges(file), coerce_int96_timestamp_unit="us")
+            footer = pq.ParquetFile(ranges, coerce_int96_timestamp_unit="us")
             self._metadata, schema = footer.metadata, footer.schema_arrow
-        counts = [self._metadata.row_group(group).num_rows for group in range(self._metadata.num_row_groups)]
-        self.starts: list[int] = np.cumsum([0, *counts]).tolist()
+            counts = [self._metadata.row_group(group).num_rows for group in range(footer.num_row_groups)]
+            columns = [column for field in schema for column in _flattened((), field)]
+        self.starts: list[int] = list(accumulate(counts, initial=0))
         """The number of each row group's first row, and then that of all rows."""
         if self.starts[-1] != self._metadata.num_rows or min(counts, default=0) < 0:
             raise DataError(
                 f"its footer counts {self._metadata.num_rows:,} rows, but its row groups {self.starts[-1]:,}."
             )
-        self.columns = [column for field in schema for column in _flattened((), field)]
-        """The path and the type of each column, with structs flattened."""
-        sizes = [_stored_columns(type_) for _, type_ in self.columns]
-        firsts = np.cumsum([0, *sizes]).tolist()
-        self._stored = {path: range(*firsts[i : i + 2]) for i, (path, _) in enumerate(self.columns)}
+        self.paths = [path for path, _ in columns]
+        """The stored columns, with structs flattened."""
+        self.types = dict(columns)
+        firsts = list(accumulate((_stored_columns(type_) for _, type_ in columns), initial=0))
+        self._stored = {path: range(*firsts[i : i + 2]) for i, path in enumerate(self.paths)}
+        if ranges.footer_size > self._metadata.serialized_size:  # a signature follows it
+            self.types |= {
+                path: ENCRYPTED for path in self.paths if _is_encrypted(footer, self._stored[path])
+            }
+        self.index = {
+            name: labels for name, labels in _range_index(schema).items() if (name,) not in self.types
+        }
+        """A named index that pandas has kept as a range in its metadata, and not as a column."""
+        self.types |= {(name,): pa.int64() for name in self.index}
 
     def batches(self, group: int, paths: Sequence[Path], scale: int = 1) -> Iterator[Batch]:
         """Read some columns of a row group, in batches of `scale` times the usual number of cells.
@@ -89,7 +108,8 @@ class ParquetSource:
         """
         import pyarrow.parquet as pq
 
-        stored = [index for path in paths for index in self._stored[path]]
+        stored = [index for path in paths for index in self._stored.get(path, ())]
+        start = self.starts[group]
         with explaining_damage():
             reader = pq.ParquetFile(
                 _Ranges(self._file),
@@ -107,6 +127,10 @@ class ParquetSource:
                 self._rows = rows = max(min(fitting, _GROWTH * rows, most), 1)
                 reader.set_batch_size(rows)
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                for name, labels in self.index.items():
+                    some = labels[start : start + batch.num_rows]
+                    columns[name] = pa.array(np.arange(len(some)) * some.step + some.start)
+                start += batch.num_rows
                 yield batch.num_rows, [_leaf(columns[path[0]], path[1:]) for path in paths]
 
     def _most_rows(self, group: int, stored: Sequence[int], scale: int) -> int:
@@ -115,6 +139,23 @@ class ParquetSource:
         least = min(_LEAST_ROWS, _MOST_CELLS // max(len(stored), 1))
         by_cells = max(scale * _BATCH_CELLS // max(len(stored), 8), least)
         return int(max(min(by_cells, _BATCH_BYTES * chunks.num_rows // max(size, 1)), 1))
+
+
+def _is_encrypted(footer: Any, stored: Sequence[int]) -> bool:
+    """Try to read a column. Asking for an encrypted one's metadata would abort the process."""
+    try:
+        next(footer.reader.iter_batches(1, range(footer.num_row_groups), list(stored), False), None)
+    except (pa.ArrowException, OSError) as error:
+        return "crypt" in str(error)
+    return False
+
+
+def _range_index(schema: pa.Schema) -> dict[str, range]:
+    with suppress(KeyError, TypeError, ValueError, OverflowError):  # no such index, or damaged metadata
+        (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
+        if index["name"] not in (None, ""):
+            return {str(index["name"]): range(*np.array([index[key] for key in _RANGE], np.int64).tolist())}
+    return {}
 
 
 def _flattened(above: Path, field: pa.Field) -> Iterator[tuple[Path, pa.DataType]]:

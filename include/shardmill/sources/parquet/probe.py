@@ -10,8 +10,9 @@ from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.documents.spec import MiB, Spec
 from shardmill.errors import DataError
 from shardmill.messages import quoted
-from shardmill.sources.parquet.file import Batch, ParquetSource, Path
-from shardmill.sources.parquet.reader import BatchReader
+from shardmill.sources.base import ProbeContext
+from shardmill.sources.parquet.file import Batch, ParquetSource, Path, explaining_damage
+from shardmill.sources.parquet.reader import CHECKS_TIMES, BatchReader
 from shardmill.sources.records import Records, Transformer
 
 _SAMPLES = 2
@@ -21,9 +22,16 @@ _LEAST_CELLS, _LEAST_BYTES = 2**12, MiB
 
 
 class ParquetProbe:
-    def __init__(self, file: SourceFile, spec: Spec) -> None:
+    def __init__(self, file: SourceFile, context: ProbeContext) -> None:
         self._source = source = ParquetSource(file)
-        paths = tuple(path for path, _ in source.columns)
+        self._spec = spec = context.spec
+        self._unread = {
+            name: reason
+            for name, labels in source.index.items()
+            if (reason := _why_not_read(name, labels, source.starts[-1], context))
+        }
+        index = [(name,) for name in source.index if name not in self._unread]
+        paths = (*source.paths, *index)
         names = tuple(".".join(path) or f"column_{place}" for place, path in enumerate(paths, 1))
         if len(names) > spec.limits.columns:
             raise DataError(f"it has {len(names):,} columns. To allow that, raise limits.columns.")
@@ -33,7 +41,8 @@ class ParquetProbe:
         self.table = SourceTable(
             file=file,
             format="parquet",
-            dialect=Dialect(missing=spec.csv.missing),
+            revision=context.earlier.revision if context.earlier else CHECKS_TIMES,
+            dialect=Dialect(missing=spec.csv.missing, row_names=bool(index)),
             names=names,
             paths=paths,
             end=source.starts[-1],
@@ -51,17 +60,20 @@ class ParquetProbe:
         return self._read(self._groups[1:], table, recipe, transforms)
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
-        return iter(())
+        for name, reason in self._unread.items():
+            yield f"pandas' index {quoted(name)} is left out, since {reason}"
 
     def _read(
         self, groups: Sequence[int], table: SourceTable, recipe: Recipe, transforms: Transformer
     ) -> Iterator[Records]:
-        reader = BatchReader(table, [type_ for _, type_ in self._source.columns], recipe, transforms)
+        reader = BatchReader(table, self._source.types, recipe, transforms, self._spec.drop)
         for group in groups:
             key = (group, tuple(reader.paths))
             if key not in self._batches:
                 self._batches[key] = self._first_rows(group, reader.paths)
-            yield reader.read(*self._batches[key])
+            with explaining_damage():
+                records = reader.read(*self._batches[key])
+            yield records
 
     def _first_rows(self, group: int, paths: Sequence[Path]) -> Batch:
         kept, cells, size = list[Batch](), 0, 0
@@ -73,4 +85,17 @@ class ParquetProbe:
         if not kept:
             raise DataError(f"its row group {group + 1} has no rows, though its footer counts some.")
         columns = zip(*(arrays for _, arrays in kept), strict=True)
-        return sum(count for count, _ in kept), [pa.concat_arrays(parts) for parts in columns]
+        with explaining_damage():
+            return sum(count for count, _ in kept), [pa.concat_arrays(parts) for parts in columns]
+
+
+def _why_not_read(name: str, labels: range, rows: int, context: ProbeContext) -> str | None:
+    """Say why an index that is only a range in pandas' metadata does not become a column. None if it does."""
+    if labels != range(labels.start, labels.start + rows * labels.step, labels.step):
+        return "its range does not fit the file's rows. Write the file after reset_index()."
+    published, renamed = context.published, context.spec.rename.get(name, name)
+    if context.earlier:
+        wanted = context.earlier.dialect.row_names
+    else:
+        wanted = not published or renamed in (*published.source_columns, *published.read_columns())
+    return None if wanted else "the dataset has no such column. To add it, convert with --rebuild."

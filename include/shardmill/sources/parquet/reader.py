@@ -6,7 +6,7 @@ so that the same rows give the same values whatever their format.
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,16 +19,19 @@ from shardmill.compiled import Ints
 from shardmill.documents.columns import element_type, is_list
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.errors import DataError
-from shardmill.messages import clipped, quoted, settings
+from shardmill.messages import quoted, settings
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.parquet import values
 from shardmill.sources.parquet.file import Path
+from shardmill.sources.parquet.refusals import Unstorable, described, refusal
 from shardmill.sources.parquet.types import (
     STORED_TYPE,
     Form,
     elements_of,
     form_of,
+    inexact_durations,
+    out_of_range,
     spelled,
     unwrap,
     unwrapped,
@@ -36,11 +39,17 @@ from shardmill.sources.parquet.types import (
 from shardmill.sources.records import Explanation, Records, Transformer
 from shardmill.table.arrow import Heaps, validity_of
 
-NULL_IN_A_LIST = 1
-"""The format's one fault. Only a list of floats has a place for a null, as NaN."""
+# The format's faults. Only a list of floats has a place for a null, as NaN.
+NULL_IN_A_LIST, OUT_OF_RANGE = 1, 2
+CHECKS_TIMES = 1
+"""The revision from which a time out of range makes a bad row. Earlier sources store it."""
 _MAY_SPELL_A_VALUE = re.compile(r"(?i)\d|true|false|inf")
+_MOST_PROPOSED = 5
+"""So many of a column's times are proposed as markers of missing values."""
 _EXACT_DIGITS = 15
 """A float64 keeps every decimal with no more digits than this."""
+_LOSSY = (Form.UNSIGNED, Form.NANOSECONDS, Form.LIST)
+"""The forms that go straight in, and get the kind `CODE` where that changes a value."""
 _FLOATS, _TIMES = (Form.SINGLE, Form.DOUBLE), (Form.MICROSECONDS, Form.NANOSECONDS)
 
 
@@ -51,6 +60,8 @@ class RowsOrigin:
     size: int
     columns: Sequence["_Column"]
     arrays: Sequence[pa.Array]
+    bad_times: dict[int, int]
+    """By record: the place in `columns` of a time that is out of range."""
     multiline_count = 0
 
     @property
@@ -70,6 +81,10 @@ class RowsOrigin:
         )
 
     def explain(self, record: int, fault: int) -> Explanation:
+        if fault == OUT_OF_RANGE:
+            column, value = f"column {quoted(self.columns[self.bad_times[record]].name)}", self._time(record)
+            problem = "is infinite, or outside the years 1 to 9999"
+            return Explanation(f"{column} {problem}", f"{column}: {quoted(value)} {problem}")
         pairs = zip(self.columns, self.arrays, strict=True)
         name = next(
             one.name
@@ -79,7 +94,19 @@ class RowsOrigin:
         return Explanation(cause := f"column {quoted(name)} has a null inside a list", cause)
 
     def advice(self, record: int, fault: int) -> str:
-        return "Only lists of floats can hold one, as NaN."
+        if fault == NULL_IN_A_LIST:
+            return "Only lists of floats can hold one, as NaN."
+        changes: dict[str, list[str]] = {}
+        for other, place in self.bad_times.items():
+            column = self.columns[place]
+            markers = changes.setdefault(f"columns.{column.name}.missing", list(column.markers))
+            if len(markers) < len(column.markers) + _MOST_PROPOSED and self._time(other) not in markers:
+                markers.append(self._time(other))
+        return f"To read it as missing, set {settings(changes)}."
+
+    def _time(self, record: int) -> str:
+        place = self.bad_times[record]
+        return _spell(self.arrays[place], self.columns[place].form, record)
 
     def doubt(self) -> str:
         return ""
@@ -87,6 +114,10 @@ class RowsOrigin:
 
 def _spell(array: pa.Array, form: Form, record: int) -> str:
     return str(spelled(array[record : record + 1], form)[0].as_py() or "")
+
+
+def _has_durations(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_duration(getattr(type_, "value_type", type_)))
 
 
 class _Column:
@@ -98,23 +129,21 @@ class _Column:
         self.index, self.field, self.position, self.name = index, field, position, field.column.name
         self.path: Path = table.paths[position]
         form, self.inferred = form_of(type_), field.binding == "inferred"
-        if form is None or (form == Form.BYTES and self.inferred):
-            as_text = f" If it is text, set {settings({f'columns.{self.name}.type': 'string'})}." * bool(form)
-            raise DataError(
-                f"column {quoted(self.name)} has the type {clipped(str(type_), 80)}, which no column "
-                f"type holds without loss.{as_text} To leave it out, add it to drop."
-            )
+        assert form is not None
         self.form: Form = form
+        self.has_durations = _has_durations(type_)
+        as_text = field.column.type == "string" and field.binding in ("declared", "text")
+        is_time = form in _TIMES or pa.types.is_time(type_)
+        self.checks_times = is_time and not as_text and table.revision >= CHECKS_TIMES
         self.element = form_of(unwrapped(type_).value_type) if form == Form.LIST else None
         self.target = {"float32": values.AS_FLOAT32, "float64": values.AS_FLOAT64}.get(
             element_type(field.column.type), values.AS_INTEGER
         )
         takes_nan = not self.inferred and (self.target != values.AS_INTEGER or not is_list(field.column.type))
         self.refuses_nulls = form == Form.LIST and self.element not in _FLOATS and not takes_nan
-        markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
-        self._has_markers = bool(markers)
+        self.markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
         self.reads_text = bool(
-            field.rule.labels or field.rule.scaled or any(map(_MAY_SPELL_A_VALUE.search, markers))
+            field.rule.labels or field.rule.scaled or any(map(_MAY_SPELL_A_VALUE.search, self.markers))
         )
         """Whether a setting goes by the cells' text."""
         self.stored_type = self._stored_type(type_)
@@ -131,9 +160,7 @@ class _Column:
     def goes_straight_in(self, *, is_key: bool) -> bool:
         column = self.field.column
         if self.form == Form.TEXT:
-            return column.type == "string" and not (
-                self.reads_text or self._has_markers or self.field.from_text
-            )
+            return column.type == "string" and not (self.reads_text or self.markers or self.field.from_text)
         if self.field.rule.labels or (column.type == "string" and column.bound):
             return False
         if self.form == Form.LIST:  # a key's floats are hashed as their text gives them
@@ -151,22 +178,31 @@ class BatchReader:
     """Reads the batches of one source by one recipe, and sends the rows through the recipe's transforms."""
 
     def __init__(
-        self, table: SourceTable, types: Sequence[pa.DataType], recipe: Recipe, transforms: Transformer
+        self,
+        table: SourceTable,
+        types: Mapping[Path, pa.DataType],
+        recipe: Recipe,
+        transforms: Transformer,
+        dropped: Sequence[int | str] = (),
     ) -> None:
-        """Raises a `DataError`, which goes on from the source's name, if a chosen column cannot be read."""
-        self._table, self._transforms = table, transforms
+        """`dropped` is the spec's `drop`, for advice."""
+        self._table, self._transforms, self._dropped = table, transforms, dropped
         keys = set(table.names if recipe.hashes_whole_rows else recipe.splitting.key)
         places = {name: position for position, name in enumerate(table.names)}
-        self._columns = [
-            _Column(index, field, position, types[position], table)
-            for index, field in enumerate(recipe.fields)
-            if (position := places.get(field.column.name)) is not None
-        ]
+        self._columns: list[_Column] = []
+        self._unusable: list[Unstorable] = []
+        for index, field in enumerate(recipe.fields):
+            if (position := places.get(field.column.name)) is None:
+                continue
+            if form_of(type_ := types[table.paths[position]]) is None:
+                self._unusable.append(Unstorable(field.column.name, described(type_)))
+            else:
+                self._columns.append(_Column(index, field, position, type_, table))
         chosen = {column.position for column in self._columns}
         forms = {
-            at: form_of(type_)
-            for at, type_ in enumerate(types)
-            if recipe.hashes_whole_rows and at not in chosen
+            at: form_of(types[path])
+            for at, path in enumerate(table.paths)
+            if recipe.hashes_whole_rows and at not in chosen and not _has_durations(types[path])
         }
         self._others = {at: form for at, form in forms.items() if form is not None and form != Form.BYTES}
         """The columns that are read only for their part in a hash."""
@@ -186,16 +222,20 @@ class BatchReader:
             )
 
     def read(self, count: int, arrays: Sequence[pa.Array], start: int = 0) -> Records:
-        """Read a batch of the columns in `paths`, whose first row has the number `start`."""
-        arrays, others = list(map(unwrap, arrays[: len(self._columns)])), arrays[len(self._columns) :]
+        """Read a batch of the columns in `paths`, whose first row has the number `start`.
+
+        A `DataError` names every column that cannot be stored, and goes on from the source's name.
+        """
+        stored, others = arrays[: len(self._columns)], arrays[len(self._columns) :]
+        arrays = list(map(unwrap, stored))
         pairs, heaps = list(zip(self._columns, arrays, strict=True)), Heaps()
         cells = np.zeros((count, len(self._table.names)), np.int64)
         for column, array in pairs:
-            if column.index in self._spelled:
+            if column.index in self._spelled and not (column.form == Form.BYTES and column.inferred):
                 cells[:, column.position] = _text_cells(column, array, heaps)
         for (position, form), array in zip(self._others.items(), others, strict=True):
             cells[:, position] = _add_text(heaps, spelled(unwrap(array), form))
-        origin = RowsOrigin(count, self._columns, arrays)
+        origin = RowsOrigin(count, self._columns, arrays, {})
         records = self._cells.read(origin, start, heaps.text, cells, np.zeros(count, np.int64))
         heaps, by_column = Heaps(records.rows.text), np.empty((2, len(self._straight), count), np.int64)
         places = zip(*by_column, strict=True)
@@ -208,6 +248,16 @@ class BatchReader:
                 records.faults[_owners(array, ~validity_of(array.flatten()))] = NULL_IN_A_LIST
         straight = np.array(sorted(self._straight), np.int64)
         values.into_rows(by_column[0], by_column[1], straight, records.rows.values, records.kinds)
+        for place, (column, array) in enumerate(pairs):
+            if column.checks_times and len(bad := out_of_range(array)):
+                bad = bad[records.kinds[bad, column.index] & kinds.MISSING == 0]
+                records.faults[bad], records.rows.values[bad, column.index] = OUT_OF_RANGE, 0
+                origin.bad_times.update(dict.fromkeys(bad.tolist(), place))
+        losses = (
+            self._loss(column, array, records) for column, array in zip(self._columns, stored, strict=True)
+        )
+        if unstorable := [*self._unusable, *filter(None, losses)]:
+            raise refusal(unstorable, self._dropped)
         if self._marks.any():
             records.kinds |= self._marks
         present = (records.kinds & self._cells.absent) == 0
@@ -219,8 +269,36 @@ class BatchReader:
         for column, array in pairs:
             may_be_floats = column.inferred or column.target != values.AS_INTEGER
             if may_be_floats and column.element is not None and column.element != Form.TEXT:
-                _set_sizes(column.element, array, records.kinds[:, column.index])
+                _set_sizes(column, array, records.kinds[:, column.index])
         return records
+
+    def _loss(self, column: _Column, array: pa.Array, records: Records) -> Unstorable | None:
+        """Find a value that the column's own type would change, unless the spec has chosen a type."""
+        name, listed = column.name, "list<{}>" if column.form == Form.LIST else "{}"
+        if column.has_durations:
+            unit = getattr(array.type, "value_type", array.type).unit
+            cut = listed.format("int64") if unit == "ns" else None
+            if not (cut and column.field.binding == "declared") and (inexact := inexact_durations(array)):
+                return Unstorable(name, f"({array.type}) has {inexact[0]} {unit}", rounded=cut)
+        if not column.inferred:
+            return None
+        if column.form == Form.BYTES:
+            return Unstorable(name, described(array.type), as_text=_is_text(array))
+        if column.form == Form.DECIMAL or (column.form in _LOSSY and column.index in self._straight):
+            lossy = (records.kinds[:, column.index] & kinds.CODE != 0) & (records.faults != OUT_OF_RANGE)
+            if lossy.any():
+                value = quoted(_spell(unwrap(array), column.form, int(lossy.argmax())))
+                rounded = listed.format("timestamp" if column.form in _TIMES else "float64")
+                return Unstorable(name, f"({array.type}) has {value}", as_text=True, rounded=rounded)
+        return None
+
+
+def _is_text(array: pa.Array) -> bool:
+    try:
+        spelled(unwrap(array), Form.BYTES)
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def _put(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, found: Ints) -> None:
@@ -230,8 +308,8 @@ def _put(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, found: Int
             values.put_text(spelled(array, column.form), heaps, cells, found)
     elif column.form == Form.LIST:
         _put_lists(column, array, heaps, cells, found)
-    elif values.put(array, column.form, column.target, cells, found) & kinds.CODE:
-        _check_lossless(column, array, found & kinds.CODE != 0)
+    else:
+        values.put(array, column.form, column.target, cells, found)
 
 
 def _put_lists(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, found: Ints) -> None:
@@ -241,17 +319,16 @@ def _put_lists(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, foun
     if column.field.column.bound:
         items, misfits = _items(column, *elements_of(array), heaps)
         found[_owners(array, misfits)] |= kinds.CODE
-        _check_lossless(column, array, found & kinds.CODE != 0)
         cells[:] = heaps.add_lists(items, _list_offsets(array))
 
 
-def _set_sizes(element: Form, lists: pa.Array, found: NDArray[np.int32]) -> None:
-    """Give lists the `SIZES` of their elements, in place of their text's. A float32 always fits one."""
-    found &= ~kinds.SIZES
-    if element in (Form.INTEGER, Form.UNSIGNED, Form.DOUBLE):
+def _set_sizes(column: _Column, lists: pa.Array, found: NDArray[np.int32]) -> None:
+    """Give lists the sizes of their elements, in place of their text's. A float32 always fits one."""
+    found &= ~(kinds.SIZES | kinds.PRECISE)
+    if column.element in (Form.INTEGER, Form.UNSIGNED, Form.DOUBLE):
         elements, form = elements_of(lists)
         items, of_elements = np.empty((2, len(elements)), np.int64)
-        values.put(elements, form, values.AS_FLOAT64, items, of_elements)
+        values.put(elements, form, max(column.target, values.AS_FLOAT64), items, of_elements)
         kinds.add_sizes(found, _list_offsets(lists), of_elements)
 
 
@@ -265,7 +342,12 @@ def _as_text(column: _Column) -> Iterator[None]:
 
 def _text_cells(column: _Column, array: pa.Array, heaps: Heaps) -> NDArray[np.int64]:
     with _as_text(column):
-        return _add_text(heaps, spelled(array, column.form))
+        texts = spelled(array, column.form)
+        if column.form == Form.DECIMAL and column.field.binding == "text":  # an id is made of the integer
+            import pyarrow.compute as pc
+
+            texts = pc.replace_substring_regex(texts, r"^(-?\d+)\.0+$|^(0)E-\d+$", r"\1\2")
+        return _add_text(heaps, texts)
 
 
 def _add_text(heaps: Heaps, texts: pa.Array) -> NDArray[np.int64]:
@@ -318,12 +400,11 @@ def _restore_kinds(column: _Column, array: pa.Array, found: NDArray[np.int32]) -
         found[found & kinds.INTEGER != 0] ^= kinds.INTEGER | kinds.FLOAT
     if column.form == Form.SINGLE:
         found &= ~(kinds.SIZES | kinds.PRECISE)
-    if column.form == Form.DECIMAL and (column.inferred or column.target != values.AS_INTEGER):
-        long = _has_many_digits(array) if array.type.scale > 0 else found & kinds.CODE != 0
-        _check_lossless(column, array, long)
-        if array.type.scale > 0:  # only its digits count, however many zeros follow them
-            found &= ~(kinds.PAST_2_53 | kinds.CODE)
-            found[long] |= kinds.CODE  # which a published type refuses
+    fractional = column.form == Form.DECIMAL and array.type.scale > 0
+    if fractional and (column.inferred or column.target != values.AS_INTEGER):
+        long = _has_many_digits(array) & (found & kinds.MISSING == 0)
+        found &= ~(kinds.PAST_2_53 | kinds.CODE)  # only its digits count, however many zeros follow them
+        found[long] |= np.where(found[long] & kinds.NOT_INT64, kinds.CODE, kinds.PAST_2_53)
     found |= column.stored_type
 
 
@@ -335,16 +416,3 @@ def _has_many_digits(decimals: pa.Array) -> NDArray[np.bool_]:
     pattern = rf"^[^E]*[1-9](\.?\d){{{_EXACT_DIGITS - 1},}}\.?[1-9]"
     matched = pc.match_substring_regex(decimals.cast(pa.string()), pattern).cast(pa.int64())
     return (values.words(matched) != 0) & validity_of(decimals)  # type: ignore[no-any-return]
-
-
-def _check_lossless(column: _Column, array: pa.Array, lossy: NDArray[np.bool_]) -> None:
-    """Refuse a value that the column's own type would change, unless the spec has chosen a type."""
-    if not column.inferred or not lossy.any():
-        return
-    key, rounded = f"columns.{column.name}.type", "timestamp" if column.form in _TIMES else "float64"
-    rounded = "list<float64>" if column.form == Form.LIST else rounded
-    value = quoted(_spell(array, column.form, int(lossy.argmax())))
-    raise DataError(
-        f"column {quoted(column.name)} ({array.type}) has {value}, which no column type holds without loss. "
-        f"To keep it as text, set {settings({key: 'string'})}. To round it, set {settings({key: rounded})}."
-    )

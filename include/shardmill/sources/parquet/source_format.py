@@ -29,7 +29,7 @@ class ParquetFormat:
             raise DataError("it is a Parquet file that was packed once more. Upload the Parquet file itself.")
         if not opened.start.startswith((b"PAR1", b"PARE")):
             raise DataError("it is not a Parquet file, though the spec says format: parquet.")
-        return ParquetProbe(opened.content.file, context.spec)
+        return ParquetProbe(opened.content.file, context)
 
     def hints(
         self, tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], context: ProbeContext
@@ -74,21 +74,20 @@ class RowGroupReader:
 
     @cached_property
     def _reader(self) -> BatchReader:
-        types = [type_ for _, type_ in self._source.columns]
-        return BatchReader(self._table, types, self._recipe, self._transforms)
+        return BatchReader(self._table, self._source.types, self._recipe, self._transforms)
 
     def fetch(self, index: int, starts: Starts) -> tuple[int]:
         """Download nothing: a row group can be far larger than memory."""
         return (index,)
 
     def read(self, fetched: tuple[int], consume: Consumer | None = None) -> tuple[Span, Findings] | None:
-        (group,), source, paths = fetched, self._source, self._reader.paths
+        (group,), source = fetched, self._source
         start, stop = source.starts[group : group + 2]
         if start == stop:
             return None
         collector = FindingsCollector(self._transforms, start, self._watched)
         try:
-            for batch in source.batches(group, paths, scans_at_once(self._recipe)):
+            for batch in source.batches(group, self._reader.paths, scans_at_once(self._recipe)):
                 with explaining_damage():
                     records = self._reader.read(*batch, collector.offset)
                 collector.observe(records)

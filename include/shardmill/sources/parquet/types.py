@@ -4,10 +4,13 @@ import json
 import uuid
 from enum import IntEnum
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import types
 
 from shardmill.sources import kinds
+from shardmill.table.arrow import validity_of
 
 
 class Form(IntEnum):
@@ -46,6 +49,7 @@ _ELEMENTS = (Form.INTEGER, Form.UNSIGNED, Form.SINGLE, Form.DOUBLE, Form.BOOL, F
 _FORMS = {
     types.is_uint64: Form.UNSIGNED,
     types.is_integer: Form.INTEGER,
+    types.is_duration: Form.INTEGER,
     types.is_float64: Form.DOUBLE,
     types.is_floating: Form.SINGLE,
     types.is_boolean: Form.BOOL,
@@ -58,6 +62,9 @@ _FORMS = {
     lambda type_: types.is_binary_view(type_) or types.is_fixed_size_binary(type_): Form.BYTES,
     types.is_null: Form.NULL,
 }
+_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_DAYS_OF_YEARS_1_TO_9999 = (-719_162, 2_932_897)
+"""Counted from 1970: the first day, and the one after the last."""
 _LISTS = (
     types.is_list,
     types.is_large_list,
@@ -91,20 +98,49 @@ _PLAIN_EXTENSIONS = ("arrow.json", "arrow.fixed_shape_tensor", "arrow.bool8")
 
 
 def unwrap(array: pa.Array) -> pa.Array:
+    """Give an array's plain values. Those of durations are microseconds."""
     if types.is_dictionary(array.type):
         return unwrap(array.dictionary_decode())
+    if types.is_duration(array.type):
+        return array.cast(pa.duration("us"), safe=False).view(pa.int64())
     return array.storage if _is_plain_extension(array.type) else array
 
 
+def _counts(times: pa.Array) -> NDArray[np.integer]:
+    """View the integers that an array of dates, times or durations is stored as."""
+    size = times.type.byte_width
+    return np.frombuffer(times.buffers()[1] or b"", f"i{size}", len(times), size * times.offset)
+
+
+def inexact_durations(array: pa.Array) -> list[int]:
+    """Give the stored counts of the durations, in lists too, that an int64 of microseconds cannot hold."""
+    if not types.is_duration(array.type):
+        return inexact_durations(array.flatten())
+    back = unwrap(array).view(pa.duration("us")).cast(array.type, safe=False)
+    return list(_counts(array)[(_counts(back) != _counts(array)) & validity_of(array)].tolist())
+
+
+def out_of_range(times: pa.Array) -> NDArray[np.int64]:
+    """Find the dates and times outside the years 1 to 9999, and the times of day outside a day.
+
+    Databases write infinity as the greatest count that a type has.
+    """
+    per_day = _PER_DAY[getattr(times.type, "unit", "D" if types.is_date32(times.type) else "ms")]
+    first, stop = (0, 1) if types.is_time(times.type) else _DAYS_OF_YEARS_1_TO_9999
+    counts = _counts(times)
+    outside = (counts < max(first * per_day, 2 - 2**63)) | (counts >= min(stop * per_day, 2**63 - 1))
+    return np.flatnonzero(outside & validity_of(times) if outside.any() else outside)
+
+
 def in_64_bits(array: pa.Array, form: Form) -> pa.Array:
-    """Widen the values of a form up to `NANOSECONDS`."""
+    """Widen the values of a form up to `NANOSECONDS`. A time that is `out_of_range` may wrap around."""
     if form in (Form.SINGLE, Form.DOUBLE):
         wide = pa.float64()
     elif form == Form.MICROSECONDS:
         wide = pa.timestamp("us", getattr(array.type, "tz", None))
     else:
         wide = pa.int64() if form in (Form.INTEGER, Form.BOOL) else array.type
-    return array if array.type == wide else array.cast(wide)
+    return array if array.type == wide else array.cast(wide, safe=False)
 
 
 def spelled(array: pa.Array, form: Form) -> pa.Array:

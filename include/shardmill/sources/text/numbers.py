@@ -51,6 +51,13 @@ def _digits(text: Bytes, at: int, end: int, mantissa: np.uint64) -> tuple[int, n
 
 
 @inline
+def _are_zeros(text: Bytes, start: int, end: int) -> bool:
+    while end > start and load8(text, end - 1) == ZERO:
+        end -= 1
+    return end == start
+
+
+@inline
 def _three_bytes(text: Bytes, at: int, end: int) -> int:
     """Read three bytes as one number with the first on top, or give 0 if the cell has fewer left."""
     return load8(text, at) << 16 | load8(text, at + 1) << 8 | load8(text, at + 2) if at + 3 <= end else 0
@@ -140,7 +147,8 @@ def read_number(
             kind |= kinds.CODE
         signed = np.uint64(0) - mantissa if negative else mantissa
         return kind, np.int64(signed), size * factor, at  # type: ignore[return-value]
-    exponent, point = dropped, at
+    exponent, point, whole = dropped, at, np.int64(np.uint64(0) - mantissa if negative else mantissa)
+    fits = not dropped and mantissa <= np.uint64(2**63 - 1) + np.uint64(negative)
     if at < end and load8(text, at) == decimal:
         at, mantissa, more = _digits(text, at + 1, end, mantissa)
         digits += at - point - 1
@@ -163,4 +171,6 @@ def read_number(
         return 0, 0, 0.0, at
     if written_out and size > 2.0**53:
         kind |= kinds.PAST_2_53
+    if written_out and fits and _are_zeros(text, point + 1, end):  # as a database writes a NUMERIC id
+        return kind & ~kinds.NOT_INT64 | code, whole, size * factor, at  # type: ignore[return-value]
     return kind | code, int(min(size, _LARGEST_CAST)) * factor, size * factor, at
