@@ -354,6 +354,13 @@ def test_an_object_that_is_a_map_is_refused_and_can_be_kept_as_text(tmp_path, fi
     }
 
 
+@pytest.mark.parametrize("settings", [{"drop": ["seen"]}, {"select": ["id"]}], ids=str)
+def test_a_map_that_is_left_out_is_no_trouble(tmp_path, settings):
+    for count in (1500, 3):
+        dataset = in_order(tmp_path, json_lines({"id": n, "seen": {n: 1}} for n in range(count)), **settings)
+    assert dataset.rows() == [{"id": n} for n in (*range(1500), *range(3))]
+
+
 def test_the_limit_on_sparse_keys_counts_only_new_keys_that_lines_lack(tmp_path):
     sparse, limits = json_lines({f"k{n}": n} for n in range(6)), {"sparse_keys": 2}
     with pytest.raises(DataError, match=r"raise limits\.sparse_keys to 5 "):

@@ -155,12 +155,15 @@ def test_all_unusable_columns_are_named_at_once_and_each_advice_works_in_one_go(
     ]
 
 
-def test_an_encrypted_column_refuses_only_its_file(tmp_path):
+def test_a_column_whose_metadata_cannot_be_read_refuses_only_its_file(tmp_path):
     """In a process of its own, since Arrow can abort."""
+    optional, required = b"\x25\x02\x18\x03ssn", b"\x25\x00\x18\x03ssn"  # as Thrift writes them in the footer
+    upload(tmp_path, parquet({"n": [3], "ssn": ["c"]}).replace(optional, required), "c.parquet")
     upload(tmp_path, encrypted({"n": [1], "ssn": ["a"]}, ["ssn"]), "a.parquet")
     upload(tmp_path, parquet({"n": [2], "ssn": ["b"]}), "b.parquet")
     done = shardmill("convert", tmp_path / "uploads", "--to", tmp_path / "d", status=65)
     assert 'a.parquet: column "ssn" is encrypted' in done.stderr
+    assert "c.parquet: its Parquet data is damaged" in done.stderr
     assert Converted.at(tmp_path / "d").rows() == [{"n": 2, "ssn": "b"}]
 
 
@@ -178,14 +181,15 @@ def test_an_encrypted_column_refuses_only_its_file(tmp_path):
     ids=str,
 )
 def test_a_time_out_of_range_is_a_bad_row_until_it_is_called_missing(tmp_path, type_, count):
-    content = parquet({"n": [1, 2, 3], "until": pa.array([0, count, None], type_)})
-    with pytest.raises(DataError, match=r'row 2: column "until": .* outside the years 1 to 9999') as stop:
+    times = pa.array([0, count, None], type_)
+    content = parquet({"n": [1, 2, 3], "until": times, "since": times})
+    with pytest.raises(DataError, match=r'row 2: column "until": .* (years 1 to 9999|time of day)') as stop:
         convert(tmp_path, content)
     first, *others = in_order(tmp_path / "missing", content, **proposals(str(stop.value))[0]).column("until")
     assert (first in ("1970-01-01T00:00:00Z", "00:00:00"), others) == (True, [None, None])
     for name, settings in {"straight": {}, "through text": {"csv": {"missing": ["-999"]}}}.items():
         dataset = in_order(tmp_path / name, content, bad_rows={"max": 1}, **settings)
-        assert dataset.rows() == [{"n": 1, "until": first}, {"n": 3, "until": None}]
+        assert dataset.rows() == [{"n": n, "until": at, "since": at} for n, at in ((1, first), (3, None))]
 
 
 def test_a_dataset_that_stores_an_infinite_time_is_described_and_repaired(tmp_path, monkeypatch):

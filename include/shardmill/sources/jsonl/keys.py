@@ -70,16 +70,19 @@ def maps(keys: SeenKeys, paths: Iterable[Path]) -> list[str]:
     return sorted(".".join(path) for path in found if found.isdisjoint(path[:at] for at in range(len(path))))
 
 
-def columns(keys: SeenKeys, expected: Sequence[Path], stated: Sequence[Path]) -> dict[str, Path]:
+def columns(
+    keys: SeenKeys, expected: Sequence[Path], stated: Sequence[Path], unwanted: Iterable[str]
+) -> dict[str, Path]:
     """Give each column's path, by its name.
 
     `expected` are those of the dataset's other files. A key may be absent from any line, and so from all, but
-    a file that has none of them is another table. `stated` are those that the spec adds.
+    a file that has none of them is another table. `stated` are those that the spec adds. Objects that are
+    `unwanted` are not flattened.
     """
     known = {".".join(path) for path in (*expected, *stated)}
     parents = {name.rsplit(".", cut)[0] for name in known for cut in range(1, name.count(".") + 1)} - known
     found: dict[str, Path] = {}
-    for path in keys.paths(known):
+    for path in keys.paths(known.union(unwanted)):
         name = ".".join(path)
         if name in found:
             raise DataError(f"both a key and a key inside an object would be the column {quoted(name)}.")

@@ -77,7 +77,12 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     )
     for line in (line for data in (head, *samples, *starts) for line in data.split(b"\n")):
         keys.add(line)
-    paths = columns(keys, expected, stated)
+    dropped = [name for name in spec.drop if isinstance(name, str)]
+    paths = columns(keys, expected, stated, dropped)
+    if _selects_by_name(spec) and len(paths) - keys.most > spec.limits.sparse_keys:
+        selected = " ".join(map(str, (*(spec.select or ()), *spec.rename)))
+        dropped += [name for name in maps(keys, paths.values()) if f"{name}." not in selected]
+        paths = columns(keys, expected, stated, dropped)
     if not paths:
         raise other_json.without_objects(head)
     if not context.earlier:

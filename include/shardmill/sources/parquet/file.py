@@ -1,12 +1,12 @@
 """A pinned Parquet source, read in batches of bounded size."""
 
 import io
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -119,10 +119,13 @@ class ParquetSource:
                 coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
                 page_checksum_verification=True,
             ).reader
+            chunks, most = self._metadata.row_group(group), 0
+            rows = min(self._rows, _most_rows(chunks.num_rows, chunks.total_byte_size, len(stored), scale))
             # By index, since a name with a dot could also be a field of a struct.
-            most = self._most_rows(group, stored, scale)
-            rows = min(self._rows, most)
             for batch in reader.iter_batches(rows, [group], column_indices=stored, use_threads=False):
+                if not most:  # asking for a column's metadata aborts the process, unless Arrow could read it
+                    size = sum(chunks.column(index).total_uncompressed_size for index in stored)
+                    most = _most_rows(chunks.num_rows, size, len(stored), scale)
                 fitting = _BATCH_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
                 self._rows = rows = max(min(fitting, _GROWTH * rows, most), 1)
                 reader.set_batch_size(rows)
@@ -133,16 +136,16 @@ class ParquetSource:
                 start += batch.num_rows
                 yield batch.num_rows, [_leaf(columns[path[0]], path[1:]) for path in paths]
 
-    def _most_rows(self, group: int, stored: Sequence[int], scale: int) -> int:
-        chunks = self._metadata.row_group(group)
-        size = sum(chunks.column(index).total_uncompressed_size for index in stored)
-        least = min(_LEAST_ROWS, _MOST_CELLS // max(len(stored), 1))
-        by_cells = max(scale * _BATCH_CELLS // max(len(stored), 8), least)
-        return int(max(min(by_cells, _BATCH_BYTES * chunks.num_rows // max(size, 1)), 1))
+
+def _most_rows(rows: int, size: int, columns: int, scale: int) -> int:
+    """Limit a batch of a row group that has so many rows, bytes and columns."""
+    least = min(_LEAST_ROWS, _MOST_CELLS // max(columns, 1))
+    by_cells = max(scale * _BATCH_CELLS // max(columns, 8), least)
+    return max(min(by_cells, _BATCH_BYTES * rows // max(size, 1)), 1)
 
 
 def _is_encrypted(footer: Any, stored: Sequence[int]) -> bool:
-    """Try to read a column. Asking for an encrypted one's metadata would abort the process."""
+    """Try to read a column, which is the only safe way to ask."""
     try:
         next(footer.reader.iter_batches(1, range(footer.num_row_groups), list(stored), False), None)
     except (pa.ArrowException, OSError) as error:
@@ -151,8 +154,9 @@ def _is_encrypted(footer: Any, stored: Sequence[int]) -> bool:
 
 
 def _range_index(schema: pa.Schema) -> dict[str, range]:
-    with suppress(KeyError, TypeError, ValueError, OverflowError):  # no such index, or damaged metadata
-        (index,) = json.loads(schema.metadata[b"pandas"])["index_columns"]
+    """Give nothing if there is no such index, or the metadata is damaged."""
+    with suppress(KeyError, TypeError, ValueError, OverflowError, RecursionError, msgspec.DecodeError):
+        (index,) = msgspec.json.decode(schema.metadata[b"pandas"])["index_columns"]
         if index["name"] not in (None, ""):
             return {str(index["name"]): range(*np.array([index[key] for key in _RANGE], np.int64).tolist())}
     return {}

@@ -60,8 +60,8 @@ class RowsOrigin:
     size: int
     columns: Sequence["_Column"]
     arrays: Sequence[pa.Array]
-    bad_times: dict[int, int]
-    """By record: the place in `columns` of a time that is out of range."""
+    bad_times: dict[int, list[int]]
+    """By place in `columns`: the records whose times are out of range."""
     multiline_count = 0
 
     @property
@@ -82,8 +82,10 @@ class RowsOrigin:
 
     def explain(self, record: int, fault: int) -> Explanation:
         if fault == OUT_OF_RANGE:
-            column, value = f"column {quoted(self.columns[self.bad_times[record]].name)}", self._time(record)
+            place = next(place for place, records in self.bad_times.items() if record in records)
+            column, value = f"column {quoted(self.columns[place].name)}", self._cell(place, record)
             problem = "is infinite, or outside the years 1 to 9999"
+            problem = problem if self.columns[place].form in _TIMES else "is not a time of day"
             return Explanation(f"{column} {problem}", f"{column}: {quoted(value)} {problem}")
         pairs = zip(self.columns, self.arrays, strict=True)
         name = next(
@@ -97,15 +99,13 @@ class RowsOrigin:
         if fault == NULL_IN_A_LIST:
             return "Only lists of floats can hold one, as NaN."
         changes: dict[str, list[str]] = {}
-        for other, place in self.bad_times.items():
+        for place, records in self.bad_times.items():
             column = self.columns[place]
-            markers = changes.setdefault(f"columns.{column.name}.missing", list(column.markers))
-            if len(markers) < len(column.markers) + _MOST_PROPOSED and self._time(other) not in markers:
-                markers.append(self._time(other))
+            times = spelled(self.arrays[place].take(records).unique()[:_MOST_PROPOSED], column.form)
+            changes[f"columns.{column.name}.missing"] = [*column.markers, *times.to_pylist()]
         return f"To read it as missing, set {settings(changes)}."
 
-    def _time(self, record: int) -> str:
-        place = self.bad_times[record]
+    def _cell(self, place: int, record: int) -> str:
         return _spell(self.arrays[place], self.columns[place].form, record)
 
     def doubt(self) -> str:
@@ -252,7 +252,8 @@ class BatchReader:
             if column.checks_times and len(bad := out_of_range(array)):
                 bad = bad[records.kinds[bad, column.index] & kinds.MISSING == 0]
                 records.faults[bad], records.rows.values[bad, column.index] = OUT_OF_RANGE, 0
-                origin.bad_times.update(dict.fromkeys(bad.tolist(), place))
+                if len(bad):
+                    origin.bad_times[place] = bad.tolist()
         losses = (
             self._loss(column, array, records) for column, array in zip(self._columns, stored, strict=True)
         )
@@ -295,10 +296,9 @@ class BatchReader:
 
 def _is_text(array: pa.Array) -> bool:
     try:
-        spelled(unwrap(array), Form.BYTES)
+        return not any("\0" in text for text in spelled(unwrap(array), Form.BYTES).drop_null().to_pylist())
     except pa.ArrowInvalid:
         return False
-    return True
 
 
 def _put(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, found: Ints) -> None:

@@ -115,7 +115,7 @@ def _counts(times: pa.Array) -> NDArray[np.integer]:
 def inexact_durations(array: pa.Array) -> list[int]:
     """Give the stored counts of the durations, in lists too, that an int64 of microseconds cannot hold."""
     if not types.is_duration(array.type):
-        return inexact_durations(array.flatten())
+        return inexact_durations(unwrap(array).flatten())
     back = unwrap(array).view(pa.duration("us")).cast(array.type, safe=False)
     return list(_counts(array)[(_counts(back) != _counts(array)) & validity_of(array)].tolist())
 
