@@ -277,6 +277,12 @@ def test_a_json_document_is_refused(tmp_path, name):
         convert(tmp_path, upload(tmp_path, DOCUMENTS[name], "a.json"), bad_rows={"max": 9})
 
 
+def test_the_name_settles_whether_a_line_of_lists_with_no_end_is_a_record(tmp_path):
+    assert convert(tmp_path, upload(tmp_path, '{"v": [1, 2]}', "a.jsonl")).rows() == [{"v": [1, 2]}]
+    with pytest.raises(DataError, match="JSON document"):
+        convert(tmp_path, upload(tmp_path, FRAME.to_json(), "b.jsonl"))
+
+
 def test_one_record_that_looks_like_a_table_is_read_once_its_keys_are_known(tmp_path):
     games = [json_lines([{"home": {"id": n, "goals": 1}, "away": {"id": 0, "goals": 2}}]) for n in range(3)]
     with pytest.raises(DataError, match="If it is a single record") as stop:

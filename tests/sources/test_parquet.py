@@ -434,6 +434,20 @@ def test_a_range_that_does_not_fit_the_rows_is_left_out_with_a_note(tmp_path):
     assert (list(dataset.types), '"user" is left out' in dataset.notes) == (["x", "y"], True)
 
 
+@pytest.mark.parametrize(
+    "index",
+    [
+        "[" * 5000,
+        '{"name": "a", "start": 0, "stop": 1, "step": 0}',
+        '{"name": "\\ud800", "start": 0, "stop": 1, "step": 1}',
+    ],
+    ids=["deep", "no step", "surrogate"],
+)
+def test_damaged_metadata_of_pandas_is_ignored(tmp_path, index):
+    table = pa.table({"n": [1]}, metadata={"pandas": f'{{"index_columns": [{index}]}}'})
+    assert convert(tmp_path, parquet(table)).rows() == [{"n": 1}]
+
+
 def test_a_dataset_without_the_index_gains_it_only_by_a_rebuild(tmp_path):
     in_order(tmp_path, FRAME.to_parquet())
     dataset = in_order(tmp_path, source := upload(tmp_path, USERS.to_parquet()))

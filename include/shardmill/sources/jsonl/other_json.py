@@ -9,7 +9,7 @@ from msgspec import Raw
 from shardmill.errors import DataError
 from shardmill.messages import settings
 from shardmill.sources.jsonl.objects import MOST_DEPTH, object_or_none, why_not_an_object
-from shardmill.sources.jsonl.recognition import ARRAY, DOCUMENT, ENCODED_TWICE, is_json
+from shardmill.sources.jsonl.recognition import ARRAY, DOCUMENT, ENCODED_TWICE, NAMED, is_json
 
 _WRITE_LINES = "Write one object on each line, as pandas' to_json(orient='records', lines=True) does"
 _RUN_TOGETHER = re.compile(rb"\}\s*(,|\\n)?\s*\{")
@@ -29,10 +29,10 @@ def check_start(start: bytes) -> None:
         raise DataError(f"it is a JSON document, not JSON Lines. {_WRITE_LINES}, or as {jq}.")
 
 
-def check_only_line(line: bytes, known: Container[str]) -> None:
+def check_only_line(line: bytes, uri: str, known: Container[str]) -> None:
     """Refuse a table that is written as one object. It is a record if its first column is `known`."""
-    found = object_or_none(line)
-    if found and _is_table(found, ends_line=line.endswith(b"\n")) and (first := _first(found)) not in known:
+    found, as_lines = object_or_none(line), line.endswith(b"\n") or bool(NAMED.search(uri))
+    if found and _is_table(found, as_lines=as_lines) and (first := _first(found)) not in known:
         raise TableDocumentError(
             f"it is a JSON document that holds a whole table, not JSON Lines. {_WRITE_LINES}. "
             f"If it is a single record, set {settings({'jsonl.keys': [first]})}."
@@ -63,8 +63,8 @@ def without_objects(start: bytes, otherwise: str = "") -> DataError:
     return DataError(f"{reason} If the file is CSV, set format: csv.")
 
 
-def _is_table(found: Mapping[str, Raw], *, ends_line: bool) -> bool:
-    """Look for pandas' orients. Writers of JSON Lines end every line, so without that less is enough."""
+def _is_table(found: Mapping[str, Raw], *, as_lines: bool) -> bool:
+    """Look for pandas' orients. Less is enough unless the file is ended or named as JSON Lines is."""
     starts = {key: bytes(memoryview(value)[:64]) for key, value in islice(found.items(), 1000)}
     if starts.get("data", b"")[:1] == b"[" and found.keys() & {"columns", "index", "schema"}:
         return True
@@ -73,7 +73,7 @@ def _is_table(found: Mapping[str, Raw], *, ends_line: bool) -> bool:
         numbered = any(keys and all(key[:1].isdigit() for key in keys) for keys in (starts, inner[0]))
         if numbered or min(len(found), len(inner[0])) > 1:
             return True
-    return not ends_line and (
+    return not as_lines and (
         all(map(str.isdigit, starts))
         or all(start[:1] in b"[{" for start in starts.values())
         or any(re.match(rb"\[\s*\{", start) for start in starts.values())

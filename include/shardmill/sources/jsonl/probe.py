@@ -69,7 +69,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
     expected, stated = _expected(context), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:
-        other_json.check_only_line(head, _known(context).union(map(".".join, expected)))
+        other_json.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
     samples = [] if ended or content.stream else _samples(content, begin + len(head))
     keys, has_members = SeenKeys(), content.stream and content.packing and len(content.packing.members) > 1
     starts = (

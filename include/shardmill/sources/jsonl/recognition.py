@@ -16,7 +16,7 @@ ENCODED_TWICE = re.compile(
 """A line that is all one string, in which an object is quoted."""
 _FEW_LINES, _MANY_LINES = 20, 1000
 """The second is for files that start with a run of other lines, as a program's output may."""
-_NAMED = re.compile(r"(?i)\.(jsonl|ndjson)(\.(gz|gzip|zst|zstd|zip))?$")
+NAMED = re.compile(r"(?i)\.(jsonl|ndjson)(\.(gz|gzip|zst|zstd|zip))?$")
 _FIRST_KEY = rb"""\{\s*("[^"\n]*"|'[^'\n]*'|[A-Za-z_]\w*)\s*:"""
 _AS_IN_JSON = re.compile(rb'(?m)^[ \t]*[{\[]|\{\s*"[^"\n]+"\s*:')
 """A line that starts with a bracket, or a key whose quotes are not doubled as they would be in CSV."""
@@ -30,7 +30,7 @@ def recognises(start: bytes, uri: str) -> bool:
     if is_wide_text(start):  # UTF-16 is recognised by its ASCII, to be refused
         start = start.replace(b"\0", b"").lstrip(BOM_UTF16)
     start = start.removeprefix(BOM_UTF8)
-    if _NAMED.search(uri) and not _is_table(start):
+    if NAMED.search(uri) and not _is_table(start):
         return True
     first, ended, _ = start.lstrip().partition(b"\n")
     if DOCUMENT.match(start) or ENCODED_TWICE.match(first):
