@@ -130,7 +130,7 @@ def test_a_link_into_the_dataset_is_no_upload(place, target):
 def test_a_file_that_is_published_twice_is_held_once_when_it_is_converted_again(place, mended_by):
     """A copy that then gives way to a link leaves what an earlier release made of the link."""
     shutil.copytree(place.root / "uploads/2026", place.root / "uploads/current")
-    place.convert("uploads")
+    place.convert("uploads", spec="allow: {copies: true}")
     shutil.rmtree(place.root / "uploads/current")
     place.link("uploads/current", "2026")
     assert place.convert("uploads") == [1, 1, 2, 2]

@@ -136,7 +136,7 @@ def test_a_listing_is_whole_and_in_order(place):
     assert [entry.uri for entry in place.store.list(place / "a")] == [place / name for name in names[:4]]
     assert [entry.uri for entry in place.store.list(place / "a/")] == [place / name for name in names[1:3]]
     shallow = place.store.list(place / "a", deep=False)
-    assert [entry.uri for entry in shallow] == [place / "a.csv", place / "a0"]
+    assert [entry.uri for entry in shallow] == [place / "a.csv", place / "a/", place / "a0"]
 
 
 def test_names_are_taken_literally(place):

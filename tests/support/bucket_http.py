@@ -243,10 +243,14 @@ class Handler(BaseHTTPRequestHandler):
         with self.bucket.lock:
             uris = self.bucket.uris(self.uri)
             if delimiter := self.query.get("delimiter"):
-                uris = [uri for uri in uris if delimiter not in uri[len(self.uri) :]]
+                cuts = (uri.find(delimiter, len(self.uri)) + 1 or None for uri in uris)
+                uris = sorted({uri[:cut] for uri, cut in zip(uris, cuts, strict=True)})
             first = bisect.bisect_right(uris, self.query.get("pageToken", ""))
             page = uris[first : first + self.bucket.settings.page_size]
-            reply = {"items": [self.listed(uri) for uri in page]} if page else {}
+            folders = [uri for uri in page if delimiter and uri[len(self.uri) :].endswith(delimiter)]
+            reply = {"items": [self.listed(uri) for uri in page if uri not in folders]} if page else {}
+            if folders and "prefixes" in self.query.get("fields", "prefixes"):
+                reply["prefixes"] = [uri.split("/", 3)[3] for uri in folders]
         if first + len(page) < len(uris):
             reply["nextPageToken"] = page[-1]
         return 200, reply

@@ -28,7 +28,12 @@ def notes_on_files_left_out(spec: Spec, request: Request, newest: Manifest | Non
     for uri in found.held_back:
         yield f"Note: {uri} was removed or rolled back. To take it again, add --retake."
     for uri in found.unfinished:
-        yield f"Note: {uri} may still be being written. To take it now, name it."
+        yield f"Note: {uri} may still be being written. To take it now, name that file."
+    for uri in found.deleting:
+        yield (
+            f"Note: {uri} is gone, but its export may still be being written. Its rows stay until that has "
+            "its marker, or has been quiet. To replace them now, name the files of the new version."
+        )
     if not request.named:
         for uri, _ in sorted(set_aside(destination(spec), spec)):
             yield f"Note: a gate blocked {uri}, so it is set aside until you approve, correct or delete it."

@@ -17,8 +17,8 @@ from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
 D = TypeVar("D", bound=Document)
-IDLE = "idle.json"
-_WORK = ("builds/", "receipts/", "leases/", "refused/", "unpacked/", IDLE)
+IDLE, DELETED = "idle.json", "deleted.json"
+_WORK = ("builds/", "receipts/", "leases/", "refused/", "unpacked/", IDLE, DELETED)
 """A build writes these documents again if they are absent, so a damaged one counts as absent too."""
 
 _FEW_FILES = 300

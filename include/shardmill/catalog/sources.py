@@ -1,8 +1,12 @@
 """Whether files are still the generations that a build, a refusal or a version recorded."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
+from shardmill.catalog.folder import DELETED, Folder
+from shardmill.documents.base import Document
+from shardmill.documents.side_files import key_sum
 from shardmill.errors import StorageError
 from shardmill.storage import Entry, overlapped, store_for
 
@@ -49,3 +53,18 @@ def surely_changed(files: Sequence[P]) -> list[P]:
         return changed(files)
     except StorageError:
         return []
+
+
+class _Deleted(Document):
+    sources: str
+    """The `key_sum` of the sources whose files are gone."""
+    noticed: float
+
+
+def deletion_noticed(folder: Folder, keys: Iterable[str]) -> float:
+    """Tell when just these sources' files were first found gone, and record it if that is now."""
+    now, known = _Deleted(sources=key_sum(keys), noticed=time.time()), folder.find(DELETED, _Deleted)
+    if known and known.sources == now.sources:
+        return known.noticed
+    folder.put(DELETED, now)
+    return now.noticed

@@ -21,6 +21,8 @@ from shardmill.schema.formulas import check_names, unsuitable
 from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain
+from shardmill.steps.plan import refusal_error
+from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
 from shardmill.steps.plan.survey import Samples
 from shardmill.steps.plan.trials import advising
 from shardmill.steps.sense import Request, changes
@@ -32,7 +34,14 @@ _ROWS, _WIDTH = 3, 24
 
 def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: bool) -> None:
     """Describe the first file that the sources name, and print a spec for it or write one to `target`."""
-    file = changes(spec, Request(named=sources), None).new[0]
+    request = Request(named=sources)
+    found = changes(spec, request, None)
+    if found.refused:
+        raise refusal_error(found.refused)
+    if not found.new:
+        raise DataError(f"{found.unfinished[0]} is part of an export that is not finished. Name that file.")
+    file = found.new[0]
+    spec = with_partitions(spec, request, [file]) if finds_partitions(spec, None) else spec
     with _advising(file, spec):
         samples = Samples(file, Schema(spec, None))
     say(f"{file.uri}, {wording.size(file.bytes)}")

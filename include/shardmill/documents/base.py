@@ -62,7 +62,9 @@ class Setting(Document):
 
     def with_defaults(self, **values: Any) -> Self:
         """Make a copy with other values for some settings, which does not count as setting them."""
-        return self.model_construct(self.model_fields_set, **dict(self) | values)
+        copy = self.model_copy()
+        vars(copy).update(values)
+        return copy
 
 
 def unless(default: Any) -> Any:

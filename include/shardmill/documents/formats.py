@@ -25,4 +25,5 @@ def _resolved(spec: Mapping[str, Any]) -> dict[str, Any]:
         "output": _OUTPUT | spec.get("output", {}),
         "fold_history": spec.get("fold_history", False),
         "path_columns": spec.get("path_columns", []),
+        "finds_partitions": False,
     }

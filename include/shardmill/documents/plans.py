@@ -345,6 +345,8 @@ class Refusal(Document):
     """The `fingerprint` of that spec."""
     reason: str
     refused_at: datetime | None = None
+    rests_on: tuple[str, str] | None = unless(None)
+    """The URI and generation of another file, without which this one could be taken."""
 
     @classmethod
     def of(cls, file: SourceFile, spec: dict[str, Any], reason: str) -> Self:

@@ -1,9 +1,10 @@
 """What a manifest with `fold_history` says of the side files that hold its older sources."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from typing import TYPE_CHECKING, Protocol, Self
 
 from shardmill.documents.base import Document, File
+from shardmill.documents.sources import SourceFile
 
 if TYPE_CHECKING:
     from shardmill.documents.manifest import Source
@@ -46,6 +47,14 @@ class SourceIndex(Document):
     generations: tuple[str, ...] = ()
     sizes: tuple[int, ...] = ()
     checksums: tuple[int | None, ...] = ()
+
+    def of_sizes(self, sizes: Container[int]) -> Iterator[SourceFile]:
+        """List the files that have one of these sizes."""
+        for uri, generation, size, crc32c in zip(
+            self.uris, self.generations, self.sizes, self.checksums, strict=True
+        ):
+            if size in sizes:
+                yield SourceFile(uri=uri, generation=generation, bytes=size, crc32c=crc32c)
 
     def extended(self, sources: Iterable["Source"], after: int | None = None) -> Self:
         """Add some sources, after all that it has or after so many of them."""

@@ -234,7 +234,7 @@ class Sensing(Setting):
     """When a scheduled DAG takes a file. `shardmill convert` takes the files it is given at once."""
 
     quiet_period: NonNegativeFloat = 30
-    """Seconds for which a local file must be unchanged. If it is set, a bucket's folder must be so too."""
+    """Seconds for which a local file, or an export, must be unchanged. If set, any bucket's folder."""
     marker: str | None = None
     """Take a folder's files only once a file of this name, such as `_SUCCESS`, is beside them."""
     subscription: str | None = Field(default=None, pattern=r"^projects/[^/]+/subscriptions/[^/]+$")
@@ -247,13 +247,15 @@ class Sensing(Setting):
     """Report an upload as overdue when none has come for this long: seconds, or such as `6h` or `1d`."""
 
 
-class Evolution(Setting):
-    """How an upload's columns may differ from the published ones."""
+class Allowances(Setting):
+    """Uploads to take that would otherwise be refused."""
 
     new_columns: bool = False
     """Accept new columns. Older shards read them as missing."""
     absent_columns: bool = False
     """Accept an upload that lacks some columns. They are missing in its rows."""
+    copies: bool = False
+    """Accept an upload that has the same bytes as another."""
 
 
 class Limits(Setting):
@@ -276,6 +278,8 @@ class Spec(Setting):
     """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
     mode: Literal["append", "replace"] = "append"
     """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
+    rerun: Literal["replace", "add"] | None = None
+    """In `append` mode: what new files do in a partition whose published files are gone. By default, stop."""
     sense: Sensing = Sensing()
     format: SourceFormatName | None = None
     """By default, each source's first bytes decide."""
@@ -302,7 +306,7 @@ class Spec(Setting):
     rename: dict[str, str] = {}
     """From the source's name to the dataset's."""
     path_columns: Texts = ()
-    """Columns taken from `NAME=VALUE` folders in each source's path."""
+    """Columns taken from `NAME=VALUE` folders in each source's path. In a new dataset, all its partitions."""
     vectors: dict[str, Vector] = {}
     """Groups of number columns, each stored as one feature: a list of columns, or `columns` and `type`."""
     splits: Splits = {"train": 1.0}
@@ -312,7 +316,7 @@ class Spec(Setting):
     sample: float | None = Field(default=None, gt=0, le=1)
     """Also write this share of the rows as a uniform sample."""
     bad_rows: BadRows = BadRows()
-    allow: Evolution = Evolution()
+    allow: Allowances = Allowances()
     fold_history: bool = False
     """Past 100 sources, keep the older ones' records in side files, so that manifests stay small."""
     statistics: bool = True
@@ -367,6 +371,11 @@ class Spec(Setting):
         if self.vectors and self.output.layout not in VECTOR_LAYOUTS:
             raise ValueError("vectors need output.layout rows or blocks")
         return self
+
+    @property
+    def names_path_columns(self) -> bool:
+        """Whether `path_columns` was set. If not, it holds the partitions that were found."""
+        return "path_columns" in self.model_fields_set
 
     @property
     def can_block(self) -> bool:

@@ -107,7 +107,8 @@ def _storage(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
 def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
     """List the settings that decide which columns there are. Only the published columns count."""
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
-    yield "path_columns", old.path_columns, new.path_columns
+    if new.names_path_columns:  # otherwise a further partition is a new column like any other
+        yield "path_columns", old.path_columns, new.path_columns
     for name in old.derive | new.derive:
         yield f"derive.{name}", old.derive.get(name), new.derive.get(name)
     for name, target in new.rename.items():

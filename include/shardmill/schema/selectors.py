@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import filter as glob_filter
-from urllib.parse import unquote
 
 from shardmill.catalog.specs import laid_over
 from shardmill.documents.columns import ColumnSpec
@@ -12,6 +11,7 @@ from shardmill.documents.plans import SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import quoted, suggestion
+from shardmill.sources.partitions import partition_values
 
 Selector = int | str
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -21,15 +21,14 @@ def shaped(table: SourceTable, spec: Spec) -> SourceTable:
     """Give a table the dataset's names, and the columns from its path."""
     if not table.names:
         return table
-    folders = dict(unquote(part).split("=", 1) for part in table.file.uri.split("/")[:-1] if "=" in part)
-    for name in spec.path_columns:
-        if name not in folders:
-            raise DataError(f"its path has no folder {name}=VALUE, which path_columns asks for.")
     names = tuple(spec.rename.get(name, name) for name in table.names)
-    constants = {
-        spec.rename.get(name, name): folders[name].replace("__HIVE_DEFAULT_PARTITION__", "")
-        for name in spec.path_columns
-    }
+    folders, constants = partition_values(table.file.uri), {}
+    for name in spec.path_columns:
+        if name not in folders and spec.names_path_columns:
+            raise DataError(f"its path has no folder {name}=VALUE, which path_columns asks for.")
+        # Some writers keep a partition's column in its files too.
+        if name in folders and (spec.names_path_columns or spec.rename.get(name, name) not in names):
+            constants[spec.rename.get(name, name)] = folders[name]
     seen: set[str] = set()
     for name in (*names, *constants):
         if name in seen:
@@ -60,9 +59,10 @@ class ColumnNames:
         return list(dict.fromkeys(name for selector in selectors for name in self._matching(selector)))
 
     def kept(self) -> tuple[str, ...]:
-        """List what `select` and `drop` leave. A column from the path is kept even if `select` omits it."""
+        """List what `select` and `drop` leave. `path_columns` adds to `select`, if the spec sets it."""
         spec = self._spec
-        chosen = self._set if spec.select is None else set(self.pick((*spec.select, *spec.path_columns)))
+        from_path = spec.path_columns if spec.names_path_columns else ()
+        chosen = self._set if spec.select is None else set(self.pick((*spec.select, *from_path)))
         chosen = chosen - set(self.pick(spec.drop))
         return tuple(name for name in self.all if name in chosen)
 
@@ -109,6 +109,8 @@ class ColumnNames:
     def _matching(self, selector: Selector, *, by_position: bool = True) -> list[str]:
         if exact := self._exact(str(selector)):
             return [exact]
+        if by_position and self._spec.path_columns and not self._spec.names_path_columns:
+            self._refuse_from_the_end(str(selector))
         if isinstance(selector, int):
             return [self.all[selector - (selector > 0)]] if 0 < abs(selector) <= len(self.all) else []
         if by_position and (positions := positions_in(selector, len(self.all))) is not None:
@@ -116,6 +118,14 @@ class ColumnNames:
         if (names := names_in(selector)) != [selector]:
             return self.pick(names)
         return glob_filter(self.all, selector) if re.search(r"[*?\[]", selector) else []
+
+    def _refuse_from_the_end(self, selector: str) -> None:
+        if re.fullmatch(r"-\d+|-\d+\.\.-?\d+|\d+\.\.-\d+", selector):
+            names = ", ".join(self._spec.path_columns)
+            raise SpecError(
+                f"{selector} counts from the last column, which could be a file's or a partition's. Name the "
+                f"columns, or set path_columns to [{names}] to count the partitions, or to [] to do without."
+            )
 
     def _spelled_out(self, selector: Selector) -> Sequence[Selector]:
         return [selector] if isinstance(selector, int) or self._exact(selector) else names_in(selector)

@@ -1,34 +1,36 @@
-"""The files that a spec's `source` stands for, and whether each is finished."""
+"""The files that a spec's `source` stands for, and the one name that each goes by."""
 
 import os
 import re
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from shardmill.documents.spec import Sensing
 from shardmill.errors import StorageError
+from shardmill.sources.finished import SPARK_MARKER
+from shardmill.sources.partitions import is_partition
 from shardmill.storage import Entry, store_for
 
 _GLOB = re.compile(r"[*?\[]")
 # Hidden files, markers such as _SUCCESS, and the names that programs use until a copy is finished.
+# As in Spark, a partition such as _day=1/ is not hidden.
 _NOT_AN_UPLOAD = re.compile(
-    r"/[._~]|(\.(tmp|part|partial|filepart|crdownload|gstmp|_COPYING_)|_\$folder\$|~|/)$"
+    r"/([.~]|_(?![^/]*=[^/]*/))|(\.(tmp|part|partial|filepart|crdownload|gstmp|_COPYING_)|_\$folder\$|~|/)$"
 )
 # Where gcloud and gsutil keep the pieces of a parallel upload, and Beam the files of an unfinished export.
 _SCRATCH_FOLDER = re.compile(r"/(gcloud/tmp|gsutil/tmp|beam-temp-[^/]*)/")
 _UNLIKELY_NAME = ".shardmill"
 """Listing it shows that a bucket exists, and fetches nothing."""
-_LONGEST_EXPORT = 20
-"""The most quiet periods that a file waits for its neighbours, so that a steady stream is still taken."""
 
 
 def matching(pattern: str, destination: str | None) -> list[Entry]:
-    """List one file, the files under a folder, or those that fit a glob, in which `**` crosses folders."""
+    """List one file, the files under a folder, or those that fit a glob, in which `**` crosses folders.
+
+    A folder that fits the glob stands for its files if it is an export, as Spark's `day1.parquet/` is.
+    """
     store = store_for(pattern)
     if entry := store.stat(pattern):
         return [entry]
@@ -36,16 +38,42 @@ def matching(pattern: str, destination: str | None) -> list[Entry]:
     prefix = _GLOB.split(pattern)[0] if is_glob else f"{pattern}/"
     root = prefix.rpartition("/")[0] + "/"
     wanted = pattern[len(root) :].split("/") if is_glob else ["**"]
+
+    @cache
+    def in_export(folder: str) -> bool:
+        if len(folder) <= len(root):
+            return False
+        fits = _fits(folder[len(root) :].split("/"), wanted)
+        return (fits and _is_export(folder, wanted[-1])) or in_export(folder.rpartition("/")[0])
+
+    def entries() -> Iterator[Entry]:
+        for entry in store.list(prefix, deep=len(wanted) > 1 or wanted == ["**"]):
+            if entry.is_folder:
+                yield from store.list(entry.uri) if in_export(entry.uri[:-1]) else ()
+            elif _fits(entry.uri[len(root) :].split("/"), wanted) or in_export(entry.uri.rpartition("/")[0]):
+                yield entry
+
     dataset = destination and store_for(destination).resolve(destination)
     return [
         entry
-        for entry in store.list(prefix, deep=len(wanted) > 1 or wanted == ["**"])
-        if _fits(entry.uri[len(root) :].split("/"), wanted)
-        and not _NOT_AN_UPLOAD.search(entry.uri, len(prefix) - 1)
+        for entry in entries()
+        if not _NOT_AN_UPLOAD.search(entry.uri, len(prefix) - 1)
         and not _SCRATCH_FOLDER.search(entry.uri, len(root) - 1)
         and not entry.uri.startswith(f"{destination}/")
         and not store.resolve(entry.uri).startswith(f"{dataset}/")
     ]
+
+
+def _is_export(folder: str, glob: str) -> bool:
+    """Tell a partition, a folder with the suffix that the glob asks for, or one with Spark's marker."""
+    by_name = is_partition(folder) or re.search(r"\.\w+$", glob)
+    return bool(by_name or store_for(folder).stat(f"{folder}/{SPARK_MARKER}"))
+
+
+def root_of(uri: str, patterns: Iterable[str]) -> str:
+    """Find the highest folder in which one of these sources could have listed a file."""
+    starts = (_GLOB.split(pattern + "/")[0].rpartition("/")[0] for pattern in patterns)
+    return min((start for start in starts if uri.startswith(start + "/")), key=len, default=uri)
 
 
 def missing_folder(pattern: str) -> str | None:
@@ -118,53 +146,3 @@ class FileNames:
         known = self._known.get(real, [])
         current = [uri for uri, then in known if then == generation]
         return current + [uri for uri, _ in known if uri == real or uri in self._listed]
-
-
-def finished(entries: Sequence[Entry], sensing: Sensing) -> list[Entry]:
-    """Pick the files that their writer is done with."""
-    if sensing.marker is not None:
-        return _marked(entries, sensing.marker)
-    now, period = time.time(), sensing.quiet_period
-    local = {entry for entry in entries if not store_for(entry.uri).writes_appear_whole}
-    waiting = {entry for entry in local if abs(now - entry.modified) < period}
-    # An object appears whole, so on a bucket a quiet period is for the other objects of its export.
-    by_export = defaultdict(list)
-    for entry in set(entries) - local if "quiet_period" in sensing.model_fields_set else ():
-        *_, top = _export_folders(entry.uri)
-        by_export[top].append(entry)
-    waiting |= {entry for files in by_export.values() for entry in _still_arriving(files, now, period)}
-    return [entry for entry in entries if entry not in waiting]
-
-
-def _still_arriving(files: Sequence[Entry], now: float, period: float) -> Iterator[Entry]:
-    """Give the files of one folder that have come since its last pause of a whole period."""
-    later = now
-    for entry in sorted(files, key=lambda entry: entry.modified, reverse=True):
-        if entry.modified - now >= period:  # dated by a wrong clock, so its time says nothing
-            continue
-        if later - entry.modified >= period or now - entry.modified >= _LONGEST_EXPORT * period:
-            return
-        later = entry.modified
-        yield entry
-
-
-def _marked(entries: Sequence[Entry], name: str) -> list[Entry]:
-    """Pick the files whose nearest marker is not older than they are, and so not an earlier export's."""
-
-    @cache
-    def marker_in(folder: str) -> Entry | None:
-        return store_for(folder).stat(f"{folder}/{name}")
-
-    def is_marked(entry: Entry) -> bool:
-        marker = next(filter(None, map(marker_in, _export_folders(entry.uri))), None)
-        return marker is not None and marker.modified >= entry.modified
-
-    return list(filter(is_marked, entries))
-
-
-def _export_folders(uri: str) -> Iterator[str]:
-    """Give a file's folder and, if its export is partitioned into NAME=VALUE folders, those above it."""
-    folder = uri.rpartition("/")[0]
-    yield folder
-    if "=" in folder.rpartition("/")[2]:
-        yield from _export_folders(folder)

@@ -3,21 +3,25 @@
 import re
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from shardmill.catalog import idle, versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
-from shardmill.catalog.sources import as_they_are, changed
+from shardmill.catalog.sources import as_they_are, changed, deletion_noticed
 from shardmill.catalog.waiting import set_aside
 from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import fingerprint
+from shardmill.documents.plans import Refusal, fingerprint
 from shardmill.documents.runners import Runner
 from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SourceChangedError, SpecError, UsageError
-from shardmill.sources.listing import FileNames, bearing_on, finished, matching, real_uri
+from shardmill.sources.finished import deletion_finished, finished, in_open_exports, with_a_job_at_work
+from shardmill.sources.listing import FileNames, bearing_on, matching, real_uri
+from shardmill.sources.reruns import rerun_folder, reruns
+from shardmill.sources.table_logs import in_logged_tables
 from shardmill.storage import Entry, absolute, with_checksums
 
 
@@ -56,6 +60,12 @@ class Changes:
     """Files that may still be being written."""
     unseen: tuple[str, ...] = field(default=(), compare=False)
     """All the listed files that the version neither has nor keeps out, ready or not."""
+    deleting: tuple[str, ...] = ()
+    """Published files that are gone, but perhaps only because their export is being written again."""
+    replacing: tuple[SourceFile, ...] = ()
+    """Those of `new` that take the place of `gone`, and so are published all or not at all."""
+    refused: tuple[Refusal, ...] = ()
+    """For those of `new` that their folder rules out."""
 
     def __bool__(self) -> bool:
         return bool(self.new or self.gone)
@@ -79,13 +89,13 @@ def sense(spec: Spec) -> Changes:
     if known and (known.listing, known.mode) == (listing, spec.mode) and (known.arrival or not is_timed):
         uris = set(known.waiting)
         waiting = [entry for entry in entries if entry.uri in uris]
-        if not _not_kept_out(spec, complete := finished(waiting, spec.sense)):
+        if not _not_kept_out(spec, complete := _complete(spec, Request(), waiting)):
             return Changes(held_back=known.held_back, unfinished=_uris_left(waiting, complete))
     published = versions.latest(folder)
     versions.mend_latest(folder, published)
     found = _compare(spec, Request(), published, entries, list)
     # A file that a link leads to can wait under a name that is not listed, which a note could not follow.
-    if published and not found and {entry.uri for entry in entries}.issuperset(found.unseen):
+    if published and not (found or found.deleting) and {one.uri for one in entries}.issuperset(found.unseen):
         guards = versions.guards_of(folder, published)
         idle.note(
             folder,
@@ -102,7 +112,13 @@ def sense(spec: Spec) -> Changes:
 
 def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
     """Pin the files that a build must convert, with their checksums, and find those it must leave out."""
-    return _compare(spec, request, published, _listed(spec, request), with_checksums)
+    found = _compare(spec, request, published, _listed(spec, request), with_checksums)
+    unseen = set(found.unseen)
+    reasons = in_logged_tables([file.uri for file in found.new if file.uri in unseen])
+    refused = [
+        Refusal.of(file, spec.recorded(), reasons[file.uri]) for file in found.new if file.uri in reasons
+    ]
+    return replace(found, refused=(*refused, *(one for one in found.refused if one.uri not in reasons)))
 
 
 def _compare(
@@ -122,21 +138,86 @@ def _compare(
     listed, seen = names.once_each(), set(known)
     held_back = tuple(entry.uri for entry in listed if (entry.uri, entry.generation) in excluded)
     unseen = [entry for entry in listed if (entry.uri, entry.generation) not in seen]
-    complete = unseen if request.named or request.at_once else finished(unseen, spec.sense)
-    ready = complete if request.named else _not_kept_out(spec, complete, rebuild=request.rebuild)
-    gone: tuple[Source, ...] = ()
+    complete = _complete(spec, request, unseen)
+    present = {*taken, *((entry.uri, entry.generation) for entry in unseen)}
+    ready = complete if request.named else _not_kept_out(spec, complete, present, rebuild=request.rebuild)
+    gone, deleting = list[Source](), list[Source]()
     if spec.mode == "replace":
         ready = ready if len(ready) == len(unseen) else []
+        absent = sources.named({uri for uri, _ in taken} - {entry.uri for entry in listed})
+        if published and absent and not _deleted_for_good(spec, request, published, absent, listed, ready):
+            ready, deleting = [], absent
         # An empty listing changes nothing, and a rollback holds until there is a new upload.
-        absent = {uri for uri, _ in taken} - {entry.uri for entry in listed}
-        remaining = len(absent) < len(taken)
-        if ready or (remaining and not unseen and not (published and published.rolled_back)):
-            gone = tuple(sources.named(absent))
-    new, unfinished = tuple(map(_pinned, look_closer(ready))), _uris_left(unseen, complete)
-    found = Changes(new, gone, held_back, unfinished, tuple(entry.uri for entry in unseen))
+        elif ready or (len(absent) < len(taken) and not unseen and not (published and published.rolled_back)):
+            gone = absent
+    found = Changes(
+        new=tuple(map(_pinned, look_closer(ready))),
+        gone=tuple(gone),
+        held_back=held_back,
+        unfinished=_uris_left(unseen, complete),
+        unseen=tuple(entry.uri for entry in unseen),
+        deleting=tuple(source.uri for source in deleting),
+    )
     found = _without_doubles(found, sources, names)
+    if spec.mode == "append":
+        found = _with_reruns(found, spec, sources, rebuild=request.rebuild)
     if request.rebuild:
         found = _without_doubles(_with_published(found, sources, request), sources, names)
+    return found
+
+
+def _complete(spec: Spec, request: Request, entries: Sequence[Entry]) -> list[Entry]:
+    """Pick the files whose writer is done. Even when asked for at once, half an export is not taken."""
+    if not (request.named or request.at_once):
+        entries = finished(entries, spec.sense, one_table=spec.mode == "replace")
+    named = set(map(absolute, request.named))
+    waiting = in_open_exports([entry for entry in entries if entry.uri not in named])
+    return [entry for entry in entries if entry not in waiting]
+
+
+def _deleted_for_good(
+    spec: Spec,
+    request: Request,
+    published: Manifest,
+    absent: Sequence[Source],
+    listed: Sequence[Entry],
+    ready: Sequence[Entry],
+) -> bool:
+    """Tell whether `replace` may leave out the sources that are not listed."""
+    deleted = [source.uri for source in absent]
+    if request.named and set(map(absolute, request.named)).issuperset(entry.uri for entry in listed):
+        return True
+    if with_a_job_at_work(deleted):
+        return False
+    return bool(request.named or request.at_once) or deletion_finished(
+        deleted,
+        listed,
+        ready,
+        spec.sense,
+        published_at=published.created_at.timestamp(),
+        first_noticed=cache(lambda: deletion_noticed(destination(spec), (one.key for one in absent))),
+    )
+
+
+def _with_reruns(found: Changes, spec: Spec, sources: SourceList, *, rebuild: bool) -> Changes:
+    """Let the new files of a folder that was written again replace its old ones, or else refuse them."""
+    if spec.rerun == "add" or (rebuild and not spec.rerun):  # a rebuild asks about each file that is gone
+        return found
+    for rerun in reruns(found.new, sources):
+        if not spec.rerun:
+            reason = (
+                f"{rerun.folder} has new files, and the published ones are gone. If it was written again, "
+                "set rerun: replace, so that the new rows take the place of the old. If the old files were "
+                "only cleared away, set rerun: add."
+            )
+            basis = rerun.deleted[0].uri, rerun.deleted[0].generation
+            refused = (Refusal.of(file, spec.recorded(), reason).but(rests_on=basis) for file in rerun.new)
+            found = replace(found, refused=(*found.refused, *refused))
+        elif sum(rerun_folder(uri) == rerun.folder for uri in found.unseen) > len(rerun.new):
+            found = replace(found, new=tuple(file for file in found.new if file not in rerun.new))
+        else:
+            gone = (*found.gone, *(source for source in rerun.deleted if source not in found.gone))
+            found = replace(found, gone=gone, replacing=(*found.replacing, *rerun.new))
     return found
 
 
@@ -172,14 +253,28 @@ def _listed(spec: Spec, request: Request) -> list[Entry]:
     return listed
 
 
-def _not_kept_out(spec: Spec, ready: list[Entry], *, rebuild: bool = False) -> list[Entry]:
-    """Leave out the files that a gate has set aside, and those that were refused, which a rebuild takes."""
+def _not_kept_out(
+    spec: Spec,
+    ready: list[Entry],
+    present: Container[tuple[str, str]] | None = None,
+    *,
+    rebuild: bool = False,
+) -> list[Entry]:
+    """Leave out the files that a gate has set aside, and those that were refused, which a rebuild takes.
+
+    A refusal that rests on another file is over once that is not among the `present` ones.
+    """
     if not ready:
         return ready
     folder, current = destination(spec), fingerprint(spec.recorded())
     kept_out = set_aside(folder, spec, rebuild=rebuild)
     if not rebuild:
-        kept_out |= {(r.uri, r.generation) for r in refusals(folder) if r.spec == current}
+        kept_out |= {
+            (refusal.uri, refusal.generation)
+            for refusal in refusals(folder)
+            if refusal.spec == current
+            if not refusal.rests_on or present is None or refusal.rests_on in present
+        }
     return [entry for entry in ready if (entry.uri, entry.generation) not in kept_out]
 
 

@@ -19,6 +19,15 @@ class Entry:
     crc32c: int | None = None
     """None where the store keeps no checksum, or where a listing leaves it out: see `with_checksums`."""
 
+    @classmethod
+    def of_folder(cls, uri: str) -> "Entry":
+        """Stand for a folder in a listing that does not enter it. Its URI ends with a slash."""
+        return cls(uri, size=0, generation="", modified=0)
+
+    @property
+    def is_folder(self) -> bool:
+        return self.uri.endswith("/")
+
 
 class Store(Protocol):
     """Files by URI. Safe to use from several threads. A failure is a `StorageError`.
@@ -48,7 +57,7 @@ class Store(Protocol):
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
         """List every file whose URI starts with the prefix, in order of URI.
 
-        Without `deep`, those that have another slash after the prefix are left out.
+        Without `deep`, one entry for their folder stands for those that have another slash after the prefix.
         Links are followed, except those that lead in a circle, so a file can appear under several URIs.
         """
 

@@ -21,7 +21,7 @@ from shardmill.storage.gcs_uploads import Upload
 
 T = TypeVar("T")
 
-_LISTED = "items(name,size,generation,timeCreated,crc32c),nextPageToken"
+_LISTED = "items(name,size,generation,timeCreated,crc32c),prefixes,nextPageToken"
 _WRITER = "shardmill-write"  # the metadata key by which `update` knows its own write
 
 
@@ -60,7 +60,9 @@ class BucketStore:
         while True:
             blobs, token = self._retried("list", prefix, page)
             # A name that ends with a slash is the console's stand-in for a folder.
-            yield from (_entry(blob) for blob in blobs if not blob.name.endswith("/"))
+            files = [_entry(blob) for blob in blobs if not blob.name.endswith("/")]
+            folders = [Entry.of_folder(prefix.removesuffix(start) + name) for name in blobs.prefixes]
+            yield from sorted(files + folders, key=lambda entry: entry.uri)
             if not token:
                 return
 

@@ -58,7 +58,7 @@ class LocalStore:
             children = sorted(child.path + "/" * _is_folder(child) for child in found)
         for child in children:
             if child.endswith("/"):
-                yield from self._walk(child, (*entered, real)) if deep else ()
+                yield from self._walk(child, (*entered, real)) if deep else [Entry.of_folder(child)]
             elif entry := self.stat(child):
                 yield entry
 

@@ -13,6 +13,7 @@ from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Plan, Recipe, Refusal, fingerprint
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
+from shardmill.messages import few
 from shardmill.schema import text_columns
 from shardmill.schema.compatibility import check_like_published
 from shardmill.schema.formulas import typed, unsuitable
@@ -20,8 +21,10 @@ from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.vocabularies import inherited, with_vocabularies
 from shardmill.stats.gates import check_gates
 from shardmill.steps.plan.admission import admit
+from shardmill.steps.plan.copies import without_copies
 from shardmill.steps.plan.losers import check_read_alike, claimants, to_convert_again
 from shardmill.steps.plan.parts import deal, store_parts, worker_count
+from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
 from shardmill.steps.plan.survey import Survey
 from shardmill.steps.sense import Changes, Request, changes, destination
 
@@ -66,8 +69,10 @@ def give_up_if_spoiled(folder: Folder, planned: Plan, refused: Sequence[Refusal]
 
 
 def refusal_error(refused: Sequence[Refusal]) -> DataError:
-    more = [f"… and {len(refused) - 10:,} more files were refused."] if len(refused) > 10 else []
-    return refusals.RefusedError("\n".join([*(refusal.reason for refusal in refused[:10]), *more]))
+    reasons = list(dict.fromkeys(refusal.reason for refusal in refused))[:10]
+    others = sum(refusal.reason not in reasons for refusal in refused)
+    more = [f"… and {others:,} more files were refused."] if others else []
+    return refusals.RefusedError("\n".join([*reasons, *more]))
 
 
 def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | None:
@@ -94,7 +99,13 @@ def draft_of(
     if not found and (not binding or fingerprint(binding.spec) == fingerprint(spec.recorded())):
         return None
     again, losing = to_convert_again(published, found) if published and not request.rebuild else ([], [])
-    surveys, refused = admit(found.new, schema, again, destination(spec) if unpack else None)
+    dropped = tuple(source.key for source in found.gone)
+    ruled_out, finds = {refusal.uri for refusal in found.refused}, finds_partitions(spec, published)
+    files = [file for file in found.new if file.uri not in ruled_out]
+    schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
+    surveys, refused = admit(files, schema, again, destination(spec) if unpack else None)
+    surveys, copies = without_copies(surveys, spec, published, dropped)
+    spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
     recipe = _first_recipe(schema, surveys)
     check_read_alike(again, [survey.table for survey in surveys], recipe)
     # With no new source, a spec must still suit the shards; and a new `default` makes a new version.
@@ -110,11 +121,10 @@ def draft_of(
     )
     rebuilt = published.sources if published and request.rebuild else ()
     required = found.new if spec.mode == "replace" or retypes else rebuilt
-    dropped = tuple(source.key for source in found.gone)
     planned = Plan(
         release=__version__,
         spec=spec.recorded(),
-        resolved=spec.resolved(),
+        resolved=spec.resolved() | {"finds_partitions": finds},
         base=base,
         rebuild=request.rebuild,
         new_vocabulary=request.new_vocabulary,
@@ -124,17 +134,24 @@ def draft_of(
         workers=worker_count(cuts, spec.output, request.runner or spec.runner, request.workers),
         max_rejects=spec.bad_rows.absolute,
         published_columns=tuple(binding.read_columns()) if binding else (),
-        required=(*(file.uri for file in required), *losing),
+        required=(*(file.uri for file in (*required, *found.replacing)), *losing),
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),
-        refused=tuple(refused),
-        notes=tuple(note for survey in surveys for note in survey.notes),
+        refused=(*found.refused, *refused, *copies),
+        notes=(*_on_open_exports(request, found), *(note for survey in surveys for note in survey.notes)),
         looks={name: look for survey in reversed(surveys) for name, look in survey.looks.items()},
         claimants=claimants(published, set(dropped), rebuild=request.rebuild)
         if published and recipe.unique
         else (),
     )
     return Draft(planned, surveys)
+
+
+def _on_open_exports(request: Request, found: Changes) -> list[str]:
+    """Note the files that are left out though they were asked for at once."""
+    if found.unfinished and (request.named or request.at_once):
+        return [f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."]
+    return []
 
 
 def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:

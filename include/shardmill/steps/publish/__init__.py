@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build, open_builds
+from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import AirflowRun, Manifest, Source
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.errors import ConflictError, DataError, ProofError
 from shardmill.steps.plan import give_up_if_spoiled, refusal_error
+from shardmill.steps.plan.copies import copies_among, reason_for
 from shardmill.steps.plan.unpacking import delete_copies
 from shardmill.steps.publish.crossings import find_crossings
 from shardmill.steps.publish.gating import check_approvable, gated
@@ -98,6 +100,8 @@ class _Commit:
             new = self._rebased(previous)
             if not new and self._proven.sources:
                 return None
+        if copies := self._copies(new, previous):
+            new = self._without_refused(new, copies)
         if self._approve:
             check_approvable(build, self._proven, new)
         while True:
@@ -125,6 +129,13 @@ class _Commit:
                 f"Version {winner.version} changed the vocabularies or the sources meanwhile. Run again."
             )
         return new
+
+    def _copies(self, new: Sequence[Source], previous: Manifest | None) -> dict[str, str]:
+        """Find the copies that planning could not: their originals came meanwhile, or did not leave."""
+        plan = self._build.plan
+        files = (source.file_only() for source in new if source.has_good_rows)
+        originals = copies_among(files, parse_spec(plan.spec), previous, plan.dropped)
+        return {file.id: reason_for(file, original) for file, original in originals.items()}
 
     def _without_refused(self, new: Sequence[Source], reasons: dict[str, str]) -> list[Source]:
         """Record the refusals, and raise unless the build can go on without these sources."""

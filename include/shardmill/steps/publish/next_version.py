@@ -12,7 +12,7 @@ from shardmill.contents.rewriting import excluding, without_sources
 from shardmill.documents.columns import NUMBER_TYPES
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source
 from shardmill.documents.receipts import Proven, Settlement
-from shardmill.documents.side_files import MOST_UNFOLDED, SourceIndex
+from shardmill.documents.side_files import MOST_UNFOLDED
 from shardmill.documents.source_lists import SourceList
 from shardmill.messages import few, quoted
 from shardmill.schema import text_columns
@@ -50,7 +50,7 @@ class NextVersion:
         manifest = self._extended(kept.but(**stamp, **self.shape), previous, new)
         manifest = with_label_tables(self._build, manifest)
         manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
-        notes = (*manifest.notes, *self._notes(manifest, previous, kept, new))
+        notes = (*manifest.notes, *self._notes(manifest, previous, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
         in_order = previous and manifest.folded_sources and not previous.shuffles
         ordered = manifest if in_order else in_source_order(self._build, manifest)
@@ -99,9 +99,7 @@ class NextVersion:
             return arrivals(self._build.folder)
         return [source.uri for source in previous.sources] if previous else []
 
-    def _notes(
-        self, manifest: Manifest, previous: Manifest | None, kept: Manifest, new: Sequence[Source]
-    ) -> Iterator[str]:
+    def _notes(self, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
         if previous:
             yield from self._changes(manifest, previous)
         yield from text_columns.unexplained(manifest, self._settlement.recipe.fields, self._settlement.texts)
@@ -109,7 +107,6 @@ class NextVersion:
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self._settlement.notes
         yield from _on_dropped(previous if not self._plan.rebuild else None, new)
-        yield from _duplicates(kept.source_list.listing(), new)
         if len(manifest.sources) > MOST_UNFOLDED and not manifest.resolved["fold_history"]:
             yield (
                 f"Every version's manifest lists all {len(manifest.sources):,} sources, so each upload costs "
@@ -173,15 +170,6 @@ def _on_dropped(previous: Manifest | None, new: Sequence[Source]) -> Iterator[st
     for source in new:
         if source.dropped and not source.rows:
             yield f"{source.uri}: every row was dropped, by {' and '.join(source.dropped)}."
-
-
-def _duplicates(kept: SourceIndex, new: Sequence[Source]) -> Iterator[str]:
-    """Note the uploads that seem to be copies. A Parquet file in a folder has no checksum to go by."""
-    seen = dict(zip(zip(kept.sizes, kept.checksums, strict=True), kept.uris, strict=True))
-    for source in new:
-        twin = seen.setdefault((source.bytes, source.crc32c), source.uri)
-        if twin != source.uri and source.rows and source.crc32c is not None:
-            yield f"{source.uri} has the same size and checksum as {twin}: its rows may be duplicates."
 
 
 def _abridged(notes: tuple[str, ...]) -> tuple[str, ...]:

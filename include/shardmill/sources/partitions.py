@@ -1,0 +1,47 @@
+"""What a path says about the export that a file belongs to: its `NAME=VALUE` folders and its part number."""
+
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+_PARTITION = re.compile(r"[^=]+=[^=]*")
+# As Spark, Hadoop, Arrow and Dask; BigQuery; and Redshift number the files of one export.
+_PART = re.compile(r"^part[-.](?:[mr]-)?\d+|(?<!\d)0{6}\d{6}(?!\d)|\d{4}_part_\d+")
+
+
+def is_partition(folder: str) -> bool:
+    return bool(_PARTITION.fullmatch(folder.rpartition("/")[2]))
+
+
+def partition_values(uri: str) -> dict[str, str]:
+    """Give the value of each `NAME=VALUE` folder in a file's path. Hive's word for null becomes empty."""
+    pairs = (unquote(folder).split("=", 1) for folder in uri.split("/")[:-1] if "=" in folder)
+    return {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+
+
+def partition_names(uri: str, root: str) -> list[str]:
+    """Name the partitions of a file that was listed under `root`.
+
+    Above that folder, only those right above the file count, and not one such as /mnt/env=prod/uploads.
+    """
+    return list(partition_values(uri[min(len(root), len(export_of(uri))) :]))
+
+
+def export_folders(uri: str) -> Iterator[str]:
+    """Give a file's folder and, if its export is partitioned into `NAME=VALUE` folders, those above it."""
+    folder = uri.rpartition("/")[0]
+    yield folder
+    if is_partition(folder):
+        yield from export_folders(folder)
+
+
+def export_of(uri: str) -> str:
+    """Give the folder that holds all the partitions of a file's export."""
+    *_, top = export_folders(uri)
+    return top
+
+
+def part_number(uri: str) -> str | None:
+    """Give what numbers a file within its export, such as `part-00003`. None for any other name."""
+    found = _PART.search(uri.rpartition("/")[2])
+    return found[0] if found else None

@@ -1,0 +1,45 @@
+"""Finding the partitions and exports that were written again, whose new files repeat published rows."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from shardmill.documents.manifest import Source
+from shardmill.documents.source_lists import SourceList
+from shardmill.documents.sources import SourceFile
+from shardmill.sources.partitions import is_partition, part_number
+from shardmill.storage import store_for
+
+
+class Rerun(NamedTuple):
+    folder: str
+    new: list[SourceFile]
+    deleted: list[Source]
+    """The published sources that no new file overwrites."""
+
+
+def reruns(new: Sequence[SourceFile], sources: SourceList) -> Iterator[Rerun]:
+    """Find the folders in which no published file is left as it was, and some have given way to others.
+
+    A folder that is not a partition may be an inbox that is emptied, so there a part's number must recur.
+    """
+    arrived, published = defaultdict(list), defaultdict(list)
+    for file in new:
+        if folder := rerun_folder(file.uri):
+            arrived[folder].append(file)
+    for uri in sources.listing().uris if arrived else ():
+        published[rerun_folder(uri)].append(uri)
+    for folder, files in arrived.items():
+        before, uris = published[folder], {file.uri for file in files}
+        recurs = is_partition(folder) or not set(map(part_number, before)).isdisjoint(map(part_number, uris))
+        deleted = [uri for uri in before if uri not in uris]
+        if recurs and deleted and not any(store_for(uri).stat(uri) for uri in reversed(deleted)):
+            yield Rerun(folder, files, sources.named(deleted))
+
+
+def rerun_folder(uri: str) -> str | None:
+    """Give the folder that a job writes again as a whole: a file's partition, or else its export."""
+    own = folder = uri.rpartition("/")[0]
+    if part_number(uri) and not is_partition(own):  # as in day=1/run_7/part-0
+        folder = own.rpartition("/")[0]
+    return folder if is_partition(folder) else own if part_number(uri) else None
