@@ -231,12 +231,11 @@ def test_malformed_first_lines_do_not_make_it_csv(tmp_path, fault, name):
     ("name", "content"),
     [
         ("a.txt", "{'a': 1}\n{'a': 2}\n"),
-        ("a.txt", '{"a": 1}\n{"a": 2}\n'.encode("utf-16")),
         ("a.NDJSON", "one\ntwo\n"),
         ("a.jsonl", 'INFO {"a": 1, "b": 2}\n' * 3),
         ("a.jsonl.gz", PACKERS["gzip"](b"one\ntwo\n")),
     ],
-    ids=range(5),
+    ids=range(4),
 )
 def test_json_lines_with_no_good_line_is_refused(tmp_path, name, content):
     with pytest.raises(DataError, match=r"none of its first lines is a JSON object.*format: csv"):
@@ -252,6 +251,8 @@ def test_a_table_is_csv_whatever_its_name_or_its_cells(tmp_path):
 
 def test_utf_16_is_read_once_the_spec_names_it(tmp_path):
     source = upload(tmp_path, '{"a": 1}\n'.encode("utf-16"), "a.jsonl")
+    with pytest.raises(DataError, match=r"Set csv\.encoding: utf-16 "):
+        convert(tmp_path, source)
     assert convert(tmp_path, source, csv={"encoding": "utf-16"}).rows() == [{"a": 1}]
 
 

@@ -180,10 +180,26 @@ def test_members_with_other_headers_must_be_chosen(tmp_path):
     kaggle = zipped({"train.csv": "id,y\n1,0", "test.csv": "id\n2\n"})
     with pytest.raises(DataError, match=r'"test\.csv" and "train\.csv" have different headers') as stop:
         convert(tmp_path, kaggle)
-    assert convert(tmp_path / "advised", kaggle, **proposals(str(stop.value))[0]).rows() == [{"id": 2}]
+    assert convert(tmp_path / "advised", kaggle, **proposals(str(stop.value))[0]).rows() == [
+        {"id": 1, "y": 0}
+    ]
+    assert 'It has "train.csv", "test.csv".' in str(stop.value)
     assert convert(tmp_path, kaggle, zip_members="train*").rows() == [{"id": 1, "y": 0}]
     with pytest.raises(DataError, match=r'no member.*It has "train\.csv", "test\.csv"'):
         convert(tmp_path / "none", kaggle, zip_members="eval*")
+
+
+@pytest.mark.parametrize("shard_size", ["60KB", "128MB"])
+def test_members_whose_headers_differ_only_in_spelling_are_one_table(tmp_path, shard_size):
+    header, lines = TEXT.decode().splitlines()[0], TEXT.decode().splitlines()[1:]
+    quoted = '"' + header.replace(",", '","') + '"'
+    forms = [("\ufeff" + header, "\n"), (header, "\r\n"), (quoted, "\r"), ("\ufeff" + quoted, "\r\n")]
+    members = {
+        f"{place}.csv": end.join([top, *lines[5000 * place : 5000 * (place + 1)], ""])
+        for place, (top, end) in enumerate(forms)
+    }
+    dataset = in_order(tmp_path, zipped(members), output={"shard_size": shard_size})
+    assert dataset.column("n") == list(range(20_000))
 
 
 def test_members_of_json_lines_with_no_last_line_end(tmp_path):

@@ -30,6 +30,8 @@ from shardmill.storage import absolute, store_for
 from shardmill.table.plain import plain_rows
 
 _ROWS, _WIDTH = 3, 24
+_DIFFERS_BY_FILE = ("skip_rows", "header_rows", "escape", "escape_sequences")
+"""Stated for a file that they do not suit, these would cost it rows or change its text."""
 
 
 def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: bool) -> None:
@@ -123,12 +125,12 @@ def _reading_lines(samples: Samples, spec: Spec) -> Iterator[str]:
     if samples.table.format != "csv":
         yield from [setting("csv", spec.recorded()["csv"])] if "csv" in spec.model_fields_set else ()
         return
-    yield "# How this file is read. Leave a setting out to have it worked out for each upload."
+    yield "# How this file is read. What is left out or commented out is worked out for each upload."
     yield "csv:"
-    for name, value in (
-        spec.recorded().get("csv", {}) | wording.dialect_choices(samples.table.dialect)
-    ).items():
-        yield setting(name, "none" if value == "" else value, "  ")
+    stated = spec.recorded().get("csv", {})
+    for name, value in (stated | wording.dialect_choices(samples.table.dialect)).items():
+        mark = "# " if name in _DIFFERS_BY_FILE and name not in stated else ""
+        yield setting(name, "none" if value == "" else value, f"  {mark}")
     yield '  # missing: ["?"]  # markers that mean missing in every column\n'
 
 

@@ -193,6 +193,8 @@ class SourceTable(Document):
     """Columns that the head proves to be text, so that their other cells need no examining."""
     multiline: bool = False
     """Whether a sampled record spans lines. It only informs the guess."""
+    may_have_second_table: bool = unless(False)
+    """Whether its rows are searched for another header. Not so where the spec states the whole layout."""
     may_have_sequences: bool = unless(False)
     """Whether nothing so far rules out that a database escaped its text, as in `\\t`."""
 

@@ -7,7 +7,7 @@ from shardmill.documents.sources import SourceFile
 from shardmill.errors import FormatError
 from shardmill.sources.base import Probe, ProbeContext, SourceFormat
 from shardmill.sources.csv.source_format import CsvFormat
-from shardmill.sources.jsonl.recognition import is_wide_text
+from shardmill.sources.encoding_advice import check_no_zeros
 from shardmill.sources.jsonl.source_format import JsonLinesFormat
 from shardmill.sources.opening import Opened, open_source
 from shardmill.sources.packing.streams import can_be_cut
@@ -33,6 +33,8 @@ def probe(file: SourceFile, context: ProbeContext) -> tuple[Opened, Probe]:
     opened = _json_lines_beside_csv(file, context) or open_source(file, context.spec, context.packing)
     recognised = (name for name, one in FORMATS.items() if one.recognises(opened.start, file.uri))
     name: str = context.spec.format or next(recognised)
+    if name != "parquet":
+        check_no_zeros(opened.start, context.spec.csv.encoding)
     if name != "csv" and context.published:
         for source in context.published.source_list.named([file.uri]):
             if source.key == file.id:
@@ -46,6 +48,6 @@ def _json_lines_beside_csv(file: SourceFile, context: ProbeContext) -> Opened | 
     if context.packing or spec.format == "csv" or can_be_cut(spec.csv.encoding):
         return None
     opened = open_source(file, spec.but(csv=spec.csv.but(encoding="utf-8")))
-    if is_wide_text(opened.start):
+    if b"\0" in opened.start[:4]:  # JSON in UTF-8 has none
         return None
     return opened if FORMATS["jsonl"].recognises(opened.start, file.uri) else None

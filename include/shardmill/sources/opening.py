@@ -4,6 +4,7 @@ A `DataError` from here goes on from the source's name.
 """
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -41,6 +42,7 @@ _OTHER_FORMATS = {
     rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive",
     rb".{257}ustar[\0 ].{0,300}\0": "a tar archive",
     rb"%PDF-": "a PDF document",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a": "a picture",
     rb"(?i)\s*<(?:!doctype html|html|\?xml)": "an HTML or XML page",
 }
 _LFS_POINTER = re.compile(rb"version https://\S+\s+(ext-.*\s+)*oid sha256:")
@@ -104,11 +106,11 @@ def with_header(content: Content, header_bytes: int, footer_lines: int) -> Packi
     """Give the packing of a source whose header is known, and check that its members all have that one."""
     if not content.packing or not content.stream or len(content.packing.members) < 2:
         return content.packing
-    starts = member_starts(content, header_bytes)
-    first_name, first = next(starts)
-    for name, start in starts:
-        streams.check_same_header(first_name, first[:header_bytes], name, start)
-    return content.packing.but(header_bytes=header_bytes, footer_lines=footer_lines)
+    packing = content.packing.but(header_bytes=header_bytes, footer_lines=footer_lines)
+    stored = Stored(content.file, read_ahead=False)
+    texts = islice(streams.member_texts(stored, packing), _MEMBERS_SAMPLED)
+    deque(streams.with_one_header(texts, stored, packing), maxlen=0)
+    return packing
 
 
 def member_starts(content: Content, size: int) -> Iterator[tuple[str, bytes]]:

@@ -29,6 +29,7 @@ STOPS = {
     "colons": ("user:uid\n" + lines("u{n}:{n}"), ["u6", 6]),
     "R with spaces": ('"mass" "kind"\n' + lines('"{n}" {half} "a b"'), [6, 6.5, "a b"]),
     "R with commas": ('"mass","kind"\n' + lines('"r{n}",{half},"a"'), ["r6", 6.5, "a"]),
+    "units": ("time,temp\ns,degC\n" + lines("{n},{half}"), [6, 6.5]),
     "equal units": ("x,y\nmm,mm\n" + lines("{n},{half}"), [6, 6.5]),
     "stray quotes between tabs": ('id\ttext\n1\t"open\n2\tshut"\n', [2, 'shut"']),
     "a lone CR": ("id,text,label\n2,fine,1\n1,good\rmore,0\n", [1, "good\rmore", 0]),
@@ -77,7 +78,6 @@ NOTES = {
     "labels between tabs": ("text\tlabels\nnice\t3,7\nbad\t12,20\n", ["bad", "12,20"]),
     "backslashes": ("id,text\n1,a\\tb\n", [1, "a\tb"]),
     "late backslashes": (LATE.replace(",", "\t") + "2\ta\\nb\n" + "1\tplain\n", [1, "plain"]),
-    "units": ("time,temp\ns,degC\n" + lines("{n},{half}"), [6, 6.5]),
     "two words a line": ("from to\nann bo\ncy di\n", ["cy", "di"]),
     "a dot beside decimal commas": ("price;lat\n9,80;52.520\n3,10;48.137\n", [3.1, 48.137]),
 }
@@ -105,6 +105,40 @@ def test_each_way_out_of_a_stop_works(tmp_path, name):
     with pytest.raises(DataError) as stop:
         in_order(tmp_path, content)
     follow(tmp_path, content, str(stop.value), last_row)
+
+
+@pytest.mark.parametrize("header", ["ascii", "own"])
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("shift_jis", "名前,住所\n山田太郎,東京都\n佐藤花子,大阪府\n"),
+        ("utf-16", "名字,城市\n张三,北京\n李四,上海\n"),
+        ("gbk", "姓名,城市\n张三,北京\n李四,上海\n"),
+        ("euc_kr", "이름,도시\n김철수,서울\n이영희,부산\n"),
+        ("cp1251", "имя,город\nИван,Москва\nЮлия,Санкт-Петербург\n"),  # noqa: RUF001
+        ("cp1252", "nombre,país\nJosé,España\nMuñoz,Perú\n"),
+    ],
+)
+def test_the_advised_encoding_gives_the_text_and_shows_a_cell_of_it(tmp_path, encoding, text, header):
+    text = "a,b\n" * (header == "ascii") + text
+    with pytest.raises(DataError) as stop:
+        in_order(tmp_path, text.encode(encoding))
+    message, rows = str(stop.value), [line.split(",") for line in text.splitlines()]
+    dataset = in_order(tmp_path, text.encode(encoding), **proposals(message)[0])
+    assert [list(dataset.types), *(list(row.values()) for row in dataset.rows())] == rows
+    assert any(f'if "{cell}" is right' in message for row in rows for cell in row if not cell.isascii())
+
+
+@pytest.mark.parametrize("start", [b"\x89PNG\r\n\x1a\n", b"\x7fELF", bytes(5000)], ids=range(3))
+def test_what_is_no_text_gets_no_advice_on_encodings(tmp_path, start):
+    with pytest.raises(DataError, match=r"it is (a picture|not text)") as stop:
+        in_order(tmp_path, start + bytes(range(256)))
+    assert "encoding" not in str(stop.value).replace(str(tmp_path), "")
+
+
+def test_a_zero_byte_in_a_cell_of_utf_8_is_text(tmp_path):
+    assert in_order(tmp_path / "short", "a,b\n1,\0\n").column("b") == ["\0"]
+    assert in_order(tmp_path, "1,a\0\n" + "2,Zoë Müller\n" * 5000).column("column_2")[0] == "a\0"
 
 
 @pytest.mark.parametrize("name", DECLARED)

@@ -118,7 +118,7 @@ def test_a_pandas_series(tmp_path):
     with pytest.raises(DataError, match=r"csv\.header: true"):
         in_order(tmp_path, bare)
     in_order(tmp_path, bare, csv={"header": True})
-    assert in_order(tmp_path, bare).column("0") == [0.5, 0.25, 0.75] * 2
+    assert in_order(tmp_path, bare + "1.5\n").column("0") == [0.5, 0.25, 0.75] * 2 + [1.5]
     assert in_order(tmp_path / "named", bare, csv={"names": ["x"]}).column("x") == [0, 0.5, 0.25, 0.75]
 
 
@@ -133,9 +133,16 @@ def test_pandas_with_two_levels_of_names(tmp_path, index_name):
     assert in_order(tmp_path / "found", frame[:1].to_csv()).manifest.rows == 5
 
 
+def test_pandas_with_two_levels_of_distinct_names_and_a_named_index(tmp_path):
+    columns = pd.MultiIndex.from_product([["close", "high"], ["acme"]])
+    frame = pd.DataFrame(np.arange(8).reshape(4, 2) + 0.5, columns=columns).rename_axis("day")
+    assert list(in_order(tmp_path, frame.to_csv()).types) == ["day", "close_acme", "high_acme"]
+
+
 def test_a_row_of_units(tmp_path):
     text = "time,temp\ns,°C\n1,0.5\n2,1.5\n"
-    assert in_order(tmp_path / "a", text).types == {"time_s": "int64", "temp_°C": "float32"}
+    joined = in_order(tmp_path / "a", text, csv={"header_rows": 2})
+    assert joined.types == {"time_s": "int64", "temp_°C": "float32"}
     assert in_order(tmp_path / "b", text, csv={"units_row": True}).column("temp") == [0.5, 1.5]
     with pytest.raises(DataError, match=r"units \(set csv\.units_row: true\)"):
         in_order(tmp_path / "c", text, columns={"temp": {"type": "float32"}})
@@ -264,7 +271,9 @@ def test_a_setting_is_not_proposed_on_top_of_itself(tmp_path):
     assert "escapes them, and a backslash escapes" not in str(raised.value)
 
 
-def test_a_row_that_is_joined_to_the_names_can_be_had_back(tmp_path):
+@pytest.mark.parametrize("settings", [{}, {"bad_rows": {"max": 5}}])
+def test_a_first_row_of_words_is_never_taken_for_names(tmp_path, settings):
     content = "age,score\nunknown,absent\n30,5\n41,6\n22,7\n"
-    assert "set csv.header_rows: 1" in " ".join(convert(tmp_path / "joined", content).manifest.notes)
+    with pytest.raises(DataError, match=r"data \(set csv\.header_rows: 1\)"):
+        convert(tmp_path, content, **settings)
     assert in_order(tmp_path, content, csv={"header_rows": 1}).column("age") == ["unknown", "30", "41", "22"]

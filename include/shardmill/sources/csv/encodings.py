@@ -14,12 +14,6 @@ from shardmill.sources.text.utf8 import is_text
 from shardmill.table.slices import length_of, slice_at, start_of
 
 
-def encoding_advice(raw: bytes) -> str:
-    """Propose a common encoding in which these bytes are text."""
-    fitting = next(name for name in ("utf-8", "cp1252", "latin-1") if _decodes(raw, name))
-    return f"Set csv.encoding: {fitting} if the file has that encoding, or else name the one that it has."
-
-
 def shown(raw: bytes, table: SourceTable) -> str:
     """Source bytes as text, with any that cannot be decoded written as `\\xNN`."""
     return raw.decode(scanned_encoding(table.dialect.encoding), "backslashreplace")

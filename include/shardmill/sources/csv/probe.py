@@ -18,10 +18,17 @@ from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
 from shardmill.sources.csv.detect.number_style import sniff_numbers
-from shardmill.sources.csv.detect.preamble import Preamble, Precedent, shown_lines, stated_dialect
+from shardmill.sources.csv.detect.preamble import (
+    Preamble,
+    Precedent,
+    second_table_error,
+    shown_lines,
+    stated_dialect,
+)
 from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
+from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Opened, with_header
 from shardmill.sources.records import Records, Transformer
 from shardmill.storage import overlapped
@@ -94,6 +101,9 @@ def probe(
         above, below = google_crc32c.value(head.data[: top.size]), google_crc32c.value(footer)
         table = table.but(end=content.size - len(footer), head_crc32c=above, foot_crc32c=below)
     syntax, first = Syntax.of(top.dialect, len(top.names)), _head_scans(head, top)
+    if len(top.names) > 1 and None in (spec.csv.skip_rows, spec.csv.header_rows):
+        table = table.but(may_have_second_table=True)
+        _check_one_table(first, table)
     samples = _samples(table, _used(head, first, syntax), syntax)
     if scans := first + samples:
         table = table.but(
@@ -103,6 +113,14 @@ def probe(
         )
     footers = tuple(shown_lines(footer, spec.csv.encoding))
     return CsvProbe(table, first, samples, tuple(top.titles), footers, tuple(top.notes))
+
+
+def _check_one_table(scans: Sequence[Scan], table: SourceTable) -> None:
+    lines = table.first_line - 1
+    for scan in scans:
+        if found := header_below_gap(scan, table):
+            raise second_table_error(lines + found[1])
+        lines += scan.lines
 
 
 def _head_scans(head: Head, top: Preamble) -> tuple[Scan, ...]:

@@ -6,6 +6,7 @@ from itertools import chain
 
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.compiled import as_bytes
 from shardmill.documents.plans import Cut, Recipe, Starts
@@ -15,7 +16,7 @@ from shardmill.errors import DataError
 from shardmill.sources import reading
 from shardmill.sources.base import Consumer
 from shardmill.sources.content import Content
-from shardmill.sources.csv import feed, remedies
+from shardmill.sources.csv import feed, remedies, second_tables
 from shardmill.sources.csv.encodings import shown
 from shardmill.sources.csv.kernels.scanner import (
     BREAKS,
@@ -39,6 +40,7 @@ _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 # A range is fetched with a little of the next, so that its last record seldom needs a request of its own.
 _RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD, _MOST_LOOKAHEAD = 32, 4 * KiB, 64 * KiB
 _SHOWN_BYTES = 200
+_SECOND_TABLE = "a second table starts here. Save each as a file of its own."
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,8 @@ class CsvRangeReader:
                 if (fatal := self._fatal_record(scan)) is not None:
                     return collector.stopped(*fatal)
                 records = self._reader.read(scan, collector.offset)
+                if place := self._second_table(scan, records.faults):
+                    return collector.stopped(_SECOND_TABLE, "", *place)
                 collector.observe(records)
                 if consume:
                     consume(records, collector)
@@ -135,6 +139,14 @@ class CsvRangeReader:
         except DataError as error:
             return collector.stopped(str(error))
         return collector.span(crc32c), collector.findings()
+
+    def _second_table(self, scan: Scan, faults: NDArray[np.int64]) -> tuple[int, int] | None:
+        table = self._table
+        if not table.may_have_second_table:
+            return None
+        return second_tables.header_below_gap(scan, table) or second_tables.reordered_header(
+            scan, table, faults
+        )
 
     def _fatal_record(self, scan: Scan) -> tuple[str, str, int, int] | None:
         """Find a record that no budget may set aside, since it may have swallowed any number of others."""

@@ -10,7 +10,6 @@ from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB
 from shardmill.messages import settings
-from shardmill.sources.csv.encodings import encoding_advice
 from shardmill.sources.csv.faults import REPEATED_HEADER, UNDECODABLE, touches_lone_cr
 from shardmill.sources.csv.kernels.scanner import (
     END,
@@ -24,6 +23,7 @@ from shardmill.sources.csv.kernels.scanner import (
     Scanner,
     Syntax,
 )
+from shardmill.sources.encoding_advice import advice_on_lines
 
 _RECORDS_BEFORE, _MOST_RECORDS, _BYTES_AFTER = 50, 500, 64 * KiB
 _RECORDS_PER_OTHER_FAULT = 20
@@ -38,7 +38,7 @@ Remedy = tuple[str, dict[str, Any]]
 def advice(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
     """Say what to do about a record that has this fault."""
     if fault == UNDECODABLE:
-        return encoding_advice(scan.raw(record))
+        return advice_on_lines(scan.data[scan.records[record, START] : scan.stop])
     if fault == REPEATED_HEADER:
         return "Upload joined files one by one."
     first = int(scan.records[max(record - _RECORDS_BEFORE, 0), START])
@@ -145,7 +145,7 @@ def kept_sequences(table: SourceTable, scan: Scan) -> str:
         return ""
     data = np.frombuffer(scan.data, np.uint8)[scan.start : scan.stop]
     following = data[np.flatnonzero(data[:-1] == ord("\\")) + 1]
-    if not np.isin(following, list(b"tnr" if table.dialect.escape else b"tnr\\")).any():
+    if not np.isin(following, list(b"tnr\r\n" if table.dialect.escape else b"tnr\\")).any():
         return ""
     decoding = Syntax.of(table.dialect.but(escape_sequences=True), len(table.names))
     decoded = Scanner(scan.data[scan.start : scan.stop], decoding, final=True).next()

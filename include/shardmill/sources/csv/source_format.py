@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from shardmill.documents.plans import Cut, Recipe, SourceTable
-from shardmill.documents.sources import SourceFile
+from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
 from shardmill.sources import byte_ranges
 from shardmill.sources.base import Hints, ProbeContext
@@ -38,14 +38,22 @@ class CsvFormat:
         return CsvRangeReader(cut, recipe, transforms)
 
 
+def _published_dialect(context: ProbeContext) -> Dialect | None:
+    """Give the newest published dialect, unless it rests on a setting that the spec no longer has."""
+    if not (published := context.published):
+        return None
+    stated = (key for key, value in published.spec.get("csv", {}).items() if value is not None)
+    return None if any(getattr(context.spec.csv, key) is None for key in stated) else published.newest_dialect
+
+
 def _precedent(context: ProbeContext) -> Precedent:
-    published, hints = context.published, context.hints
-    dialect = published.newest_dialect if published else None
-    names = [column.name for column in published.columns] if published else []
-    numbers = hints.numbers
+    published, hints, dialect = context.published, context.hints, _published_dialect(context)
+    names = [*(column.name for column in published.columns), *published.source_columns] if published else []
+    numbers, one_column = hints.numbers, False
     if published and dialect:
         has_floats = any(column.type.startswith("float") for column in published.columns)
         numbers = dialect if has_floats or parts.shows_number_style(dialect) else None
+        one_column = len(published.source_columns) == 1
     if hints.part:
         # Only the published dialect says more about a header than one part can.
         header = dialect.header if dialect else hints.part.dialect.header
@@ -55,6 +63,6 @@ def _precedent(context: ProbeContext) -> Precedent:
         dialect,
         (*names, *context.spec.rename) if names else (),
         numbers,
-        published=bool(published and published.newest_dialect),
-        first_lines_differ=hints.first_lines_differ,
+        one_column,
+        hints.first_lines_differ,
     )

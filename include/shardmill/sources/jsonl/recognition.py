@@ -1,7 +1,7 @@
 """Telling JSON Lines from CSV. Malformed JSON counts as JSON, since CSV would take it without a word."""
 
 import re
-from codecs import BOM_UTF8, BOM_UTF16
+from codecs import BOM_UTF8
 
 from shardmill.documents.spec import KiB
 from shardmill.sources.jsonl.objects import object_or_none
@@ -27,8 +27,6 @@ def recognises(start: bytes, uri: str) -> bool:
 
     A file that is named as JSON Lines is taken unless it is plainly a table.
     """
-    if is_wide_text(start):  # UTF-16 is recognised by its ASCII, to be refused
-        start = start.replace(b"\0", b"").lstrip(BOM_UTF16)
     start = start.removeprefix(BOM_UTF8)
     if NAMED.search(uri) and not _is_table(start):
         return True
@@ -50,11 +48,6 @@ def recognises(start: bytes, uri: str) -> bool:
 def is_json(text: bytes) -> bool:
     """Tell whether a text is one JSON value."""
     return object_or_none(b'{"":%b}' % text) is not None
-
-
-def is_wide_text(start: bytes) -> bool:
-    """Tell whether text is in UTF-16 or UTF-32, where a first character that is ASCII has a zero byte."""
-    return b"\0" in start[:4]
 
 
 def _is_table(start: bytes) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zipfile import ZipInfo
 
 from shardmill.errors import DataError
-from shardmill.messages import few, quoted
+from shardmill.messages import few, quoted, settings
 
 _HIDDEN = re.compile(r"(^|/)(_|\.(?!\.?/))")
 """As in a folder: `__MACOSX/`, `.DS_Store`, `_SUCCESS`."""
@@ -47,6 +47,16 @@ def choose(directory: Sequence[ZipInfo], wanted: Sequence[str]) -> Chosen:
     if len(chosen) > 1:
         notes.append(f"the members {_listed([files[place] for place in chosen])} are read as one table.")
     return Chosen(tuple(chosen), sum(directory[place].file_size for place in chosen), tuple(notes))
+
+
+def not_one_table(directory: Sequence[ZipInfo], members: Sequence[int], one: str, other: str) -> DataError:
+    """Refuse members with different headers, and propose the largest."""
+    by_size = sorted((directory[place] for place in members), key=lambda info: -info.file_size)
+    names = [info.filename for info in by_size]
+    return DataError(
+        f"its members {quoted(one)} and {quoted(other)} have different headers, so they are not one table. "
+        f"It has {_listed(names)}. To read only the largest, set {settings({'zip_members': names[:1]})}."
+    )
 
 
 def _fits(name: str, glob: str) -> bool:

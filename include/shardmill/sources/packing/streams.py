@@ -8,18 +8,22 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain
+from itertools import chain, islice
 from typing import IO
 
 from shardmill.documents.sources import Packing
 from shardmill.documents.spec import MiB
 from shardmill.errors import DataError
-from shardmill.messages import quoted, settings
-from shardmill.sources.packing.compressions import explaining_damage, members
+from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.packing import archives
+from shardmill.sources.packing.compressions import explaining_damage, members, open_archive
 from shardmill.sources.packing.stored import Stored
 
 FOOTER_ROOM = 1 * MiB
 """A footer must lie within this many bytes of the end."""
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
+_HEADER_GROWTH = 4
+"""Quotes and line ends make a header at most this many times as long."""
 
 
 def is_utf8(encoding: str) -> bool:
@@ -70,35 +74,45 @@ def _in_utf8(pieces: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     try:
         yield from (piece.encode() for piece in codecs.iterdecode(pieces, encoding))
     except UnicodeError as error:
-        raise DataError(f"it is not {encoding} text ({error}). Set csv.encoding.") from None
+        data = error.object if isinstance(error, UnicodeDecodeError) else b""
+        raise DataError(f"it is not {encoding} text ({error}). {advice_on_lines(data)}") from None
 
 
 def text(stored: Stored, packing: Packing) -> Iterator[bytes]:
     """Give all the text. Members follow one another, with one header above them and one footer below."""
-    first_name, header, line_is_open = "", b"", False
-    for number, (name, pieces) in enumerate(member_texts(stored, packing), 1):
-        if len(packing.members) > 1:
-            start, _ = extended(b"", pieces, packing.header_bytes)
-            if number == 1:
-                first_name, header = name, start[: packing.header_bytes]
-            check_same_header(first_name, header, name, start)
-            footer_lines = packing.footer_lines if number < len(packing.members) else 0
-            above = header or codecs.BOM_UTF8 * start.startswith(codecs.BOM_UTF8)
-            pieces = between(chain([start], pieces), len(above) if number > 1 else 0, footer_lines)
+    texts = member_texts(stored, packing)
+    if len(packing.members) < 2:
+        yield from (piece for _, pieces in texts for piece in pieces if piece)
+        return
+    line_is_open = False
+    for number, (begin, pieces) in enumerate(with_one_header(texts, stored, packing), 1):
         if line_is_open:
             yield b"\n"
         line_is_open = False
-        for piece in filter(None, pieces):
+        footer_lines = packing.footer_lines if number < len(packing.members) else 0
+        for piece in filter(None, between(pieces, begin if number > 1 else 0, footer_lines)):
             line_is_open = not piece.endswith(b"\n")
             yield piece
 
 
-def check_same_header(first_name: str, header: bytes, name: str, start: bytes) -> None:
-    if not start.startswith(header) and start != header.rstrip(b"\r\n"):
-        raise DataError(
-            f"its members {quoted(first_name)} and {quoted(name)} have different headers, so they are not "
-            f"one table. To read only the first, set {settings({'zip_members': [first_name]})}."
-        )
+def with_one_header(
+    texts: Iterator[tuple[str, Iterator[bytes]]], stored: Stored, packing: Packing
+) -> Iterator[tuple[int, Iterator[bytes]]]:
+    """Give each member's text and where its rows begin, and check that all have the first one's header."""
+    first_name, header = "", b""
+    for number, (name, pieces) in enumerate(texts):
+        start, _ = extended(b"", pieces, _HEADER_GROWTH * packing.header_bytes)
+        if number == 0:
+            first_name, header = name, start[: packing.header_bytes].removeprefix(codecs.BOM_UTF8)
+        unmarked = start.removeprefix(codecs.BOM_UTF8)
+        own = first_lines(unmarked, len(header.splitlines()))
+        if own.replace(b'"', b"").splitlines() != header.replace(b'"', b"").splitlines():
+            raise archives.not_one_table(open_archive(stored).infolist(), packing.members, first_name, name)
+        yield len(start) - len(unmarked) + len(own), chain([start], pieces)
+
+
+def first_lines(data: bytes, count: int) -> bytes:
+    return b"".join(line[0] for line in islice(_LINE.finditer(data), count))
 
 
 def extended(start: bytes, data: Iterator[bytes], wanted: int) -> tuple[bytes, bool]:

@@ -9,7 +9,7 @@ from shardmill.sources.packing.streams import scanned_encoding
 
 _WRITTEN_AFTER_A_BACKSLASH = frozenset(b"\\Nbfnrtv0Z\"'\r\n\t")
 _PAIR = re.compile(rb"\\(.)", re.DOTALL)
-_CELL_WITH_DOUBLED_QUOTES = re.compile(rb'(?<![^\t\r\n])"(?:[^"\\\t\n]*+"")++[^"\t\n]*+"(?![^\t\r\n])')
+_DOUBLED_QUOTES = rb'(?:^|%(edge)s)"(?:[^"\\\n]*+"")++[^"\n]*+"(?:$|%(edge)s)'
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,8 @@ class Backslashes:
     """Whether one is in no sequence that a database writes, as in `C:\\data`."""
     sequences: bool = False
     """Whether there is a sequence other than the null `\\N`."""
+    controls: bool = False
+    """Whether one is such as `\\t`, which a writer that only escapes quotes does not write."""
     nulls: bool = False
     """Whether a whole cell is `\\N`."""
     escaped_nulls: bool = False
@@ -29,11 +31,11 @@ class Backslashes:
     quotes: bool = False
     """Whether one stands before a quote."""
     doubled_quotes: bool = False
-    """Whether a cell between tabs is quoted as CSV does it, with no need for a backslash."""
+    """Whether a cell is quoted as CSV does it, with no need for a backslash."""
 
     @classmethod
     def of(cls, data: bytes, dialect: Dialect) -> Self:
-        if b"\\" not in data:
+        if b"\\" not in data and b'""' not in data:
             return cls()
         delimiter = dialect.delimiter.encode(scanned_encoding(dialect.encoding))
         following = set(b"".join(set(_PAIR.findall(data))))
@@ -45,11 +47,12 @@ class Backslashes:
         return cls(
             foreign=not following <= _WRITTEN_AFTER_A_BACKSLASH | {delimiter[0]},
             sequences=bool(following - set(b"N")),
+            controls=not following.isdisjoint(b"bfnrtv0Z"),
             nulls=is_a_cell(b"\\N"),
             escaped_nulls=is_a_cell(b"\\\\N"),
             separators=not following.isdisjoint(b"\t\r\n"),
             quotes=ord('"') in following,
-            doubled_quotes=b'""' in data and bool(_CELL_WITH_DOUBLED_QUOTES.search(data)),
+            doubled_quotes=b'""' in data and bool(re.search(_DOUBLED_QUOTES % {b"edge": edge}, data)),
         )
 
     def show_a_database(self, dialect: Dialect, *, encloses: bool) -> bool:
@@ -57,7 +60,7 @@ class Backslashes:
 
         Others put `\\N` between tabs too, but they double quotes, or escape them without enclosing text.
         """
+        tabs, escapes_quotes = dialect.delimiter == "\t", dialect.escape == "\\"
         others = self.doubled_quotes or (self.quotes and not encloses)
-        signs = self.nulls or (self.separators and dialect.escape == "\\")
-        between_tabs = dialect.delimiter == "\t" and signs and not others
-        return self.sequences and not self.foreign and (self.escaped_nulls or between_tabs)
+        signs = (tabs and self.nulls and not others) or (self.separators and escapes_quotes)
+        return self.sequences and not self.foreign and (self.escaped_nulls or signs)

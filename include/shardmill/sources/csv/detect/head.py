@@ -1,4 +1,4 @@
-"""The start of a source's text, and the check that it has the stated encoding."""
+"""The start of a source's text."""
 
 import codecs
 from collections.abc import Callable, Iterator
@@ -18,8 +18,6 @@ _RECORDS_WANTED = 3
 """A header, and two rows to compare it with."""
 _MOST_RECORDS, _LEAST_RECORDS = 20_000, 10
 """Of one scan: enough to show a rare kind of row, and still a few of the widest."""
-_ENCODING_BYTES, _BYTES_PER_ZERO = 200, 4
-"""In UTF-16, every second byte of ASCII text is zero. One in four allows for other letters among it."""
 _MOST_CELLS = 2**22
 """Of one scan. A short row has all its cells in memory, so neither bytes nor records bound them."""
 
@@ -64,7 +62,8 @@ def read_head(
             content.pieces(len(opened.start), 0, end),
         )
     head = _grown(head, rest, dialect, record_limit, before_growing)
-    _refuse_other_encodings(head.data, dialect.encoding)
+    if head.data.startswith(codecs.BOM_UTF8) and streams.scanned_encoding(dialect.encoding) != "utf-8":
+        raise DataError(f"it starts with UTF-8's byte order mark, but csv.encoding is {dialect.encoding}.")
     return head, footer
 
 
@@ -95,24 +94,3 @@ def _grown(
 def _too_few(head: Head, dialect: Dialect) -> bool:
     by_line, lines = dialect.but(delimiter="\0", quote="", comment=""), dialect.skip_rows + _RECORDS_WANTED
     return len(head.scan(by_line, most=lines).records) < lines or not len(head.scan(dialect, most=1).records)
-
-
-def _refuse_other_encodings(data: bytes, encoding: str) -> None:
-    start = data[:_ENCODING_BYTES]
-    many_zeros = start.count(0) * _BYTES_PER_ZERO > len(start)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or many_zeros:
-        advice = f" Set csv.encoding: {wide}." if (wide := _wide_encoding(start)) else ""
-        raise DataError(f"it is not {encoding} text.{advice}")
-    if start.startswith(codecs.BOM_UTF8) and streams.scanned_encoding(encoding) != "utf-8":
-        raise DataError(f"it starts with UTF-8's byte order mark, but csv.encoding is {encoding}.")
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    """Find the encoding of two or four bytes a character in which these bytes are text, mostly ASCII."""
-    marked = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
-    for name in ("utf-32", "utf-16") if marked else ("utf-32-le", "utf-16-le", "utf-16-be"):
-        text = start[: len(start) // 4 * 4].decode(name, "replace")[:-1]
-        readable = "".join(text.split()).isprintable() and "\ufffd" not in text
-        if readable and (marked or 2 * sum(map(str.isascii, text)) > len(text)):
-            return name
-    return None

@@ -11,7 +11,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
 from shardmill.sources.csv.detect.number_style import cell_kinds
-from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, LINE, TOO_MANY_CELLS, WIDTH
+from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, LINE, START, TOO_MANY_CELLS, WIDTH
 from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.table.slices import length_of, start_of
 
@@ -77,20 +77,18 @@ class FirstRecords:
             and self._follows_a_gap(above[-1])
         )
 
-    def second_table(self) -> int | None:
-        """Find the line of another header, below a gap in the rows and perhaps a caption."""
-        for record in range(_ROWS_IN_A_TABLE, len(self._records) - 2):
-            if not self._follows_a_gap(record) or not self._filled[record]:
-                continue
-            names = record + (self._filled[record] == 1)
-            is_new = self._texts[names] != self._texts[0] and self._records[names, FAULT] == 0
-            if (
-                is_new
-                and not self._follows_a_gap(names + 1)
-                and self._evidence(names).words > (names == record)
-            ):
-                return int(self._records[names, LINE]) if self._is_names(names) else None
-        return None
+    def other_header(self, own: Sequence[bytes]) -> tuple[int, int] | None:
+        """Find the start and line of names other than `own` at the top, perhaps below a caption."""
+        filled = np.flatnonzero(self._filled).tolist()
+        has_caption = bool(filled and self._filled[filled[0]] == 1)
+        if len(filled) < has_caption + 2:
+            return None
+        names = filled[has_caption]
+        is_new = self._cells(names) != own[:_MOST_COLUMNS] and self._records[names, FAULT] == 0
+        if not is_new or self._follows_a_gap(names + 1) or not self._is_names(names):
+            return None
+        start, line = self._records[names, [START, LINE]].tolist()
+        return None if self._evidence(names).recurring_texts else (start, line)
 
     def _follows_a_gap(self, record: int) -> bool:
         above = self._records[record - 1]
@@ -117,12 +115,12 @@ class FirstRecords:
         return bool(cells) and cells <= set(expected_names)
 
     def has_header(
-        self, expected_names: Sequence[str], expected: bool | None, *, suspect: bool = False
+        self, expected_names: Sequence[str], *, rows_expected: bool, names_expected: bool, suspect: bool
     ) -> bool:
         """Tell whether the first record holds names, and raise if it could be either.
 
-        The spec or the published sources may say what to expect. A `suspect` line is a header only if it
-        plainly has names.
+        What the spec or other files lead one to expect only settles a line that shows nothing else. A
+        `suspect` line is a header only if it plainly has names.
         """
         if self._known(expected_names):
             return True
@@ -135,17 +133,22 @@ class FirstRecords:
             verdict = None
         elif not cells[0] and _is_numbering(cells[1:]) and length_of(self._scan.cells[1:, 0]).all():
             verdict = True
-        if expected is False and not evidence.words:
-            verdict = None if verdict and evidence.odd_texts else False
-        if verdict is None and not expected:
+        texts = [cell.decode(errors="replace") for cell in cells]
+        if rows_expected and not evidence.words and verdict is not False:
+            verdict = (
+                None if names_expected or (verdict and (evidence.odd_texts or evidence.names)) else False
+            )
+        elif verdict is None and names_expected and not set(texts).isdisjoint(expected_names):
+            verdict = True
+        if verdict is None:
             raise DoubtError(
                 "its first line could be",
                 Reading("the column names", {"csv.header": True}),
                 Reading("a row", {"csv.header": False}),
                 topic="its first line",
-                first_line=[cell.decode(errors="replace") for cell in cells],
+                first_line=texts,
             )
-        return verdict is not False
+        return verdict
 
     def _heads_a_table(self, record: int) -> bool:
         """Tell whether a header stands here, so plainly that the lines above cannot be rows."""

@@ -137,6 +137,7 @@ class HeaderEvidence:
         indexed = bool(gaps) and gaps[0] is columns[0] and not columns[0].cell
         labels = _could_be_labels(values)
         all_years = len(values) > 1 and all(column.year_over_others for column in values)
+        all_years = all_years and not _word_between(columns, values[0], values[-1])
         if labels and (indexed or names or all_years):
             names, values = names + len(values), []
         return cls(
@@ -163,6 +164,10 @@ class HeaderEvidence:
             (self.gaps or self.like_a_row) and not self.odd_texts
         )
         return None if doubtful else True
+
+
+def _word_between(columns: Sequence[ColumnSample], first: ColumnSample, last: ColumnSample) -> bool:
+    return any(column.kind & kinds.TEXT for column in columns[columns.index(first) : columns.index(last)])
 
 
 def _like_a_row(texts: Sequence[ColumnSample]) -> bool:

@@ -21,13 +21,13 @@ _WORD = re.compile(rb"[A-Za-z%$\x80-\xff]")
 class ExtraRows(NamedTuple):
     number: int
     certain: bool
-    """False if they could also be rows in which words stand for missing values."""
+    """Whether they are pandas's levels of names. Others could be rows in which words stand for gaps."""
 
 
-def extra_rows(below_header: Head, dialect: Dialect, width: int) -> ExtraRows | None:
+def extra_rows(below_header: Head, dialect: Dialect, header: list[str]) -> ExtraRows | None:
     """Find the records that have only words over the columns which hold numbers or dates from there on."""
-    scan = below_header.scan(dialect, width, most=_RECORDS)
-    if len(scan.records) <= _LEAST_ROWS_BELOW or scan.records[0, FAULT] or width < 2:
+    scan = below_header.scan(dialect, len(header), most=_RECORDS)
+    if len(scan.records) <= _LEAST_ROWS_BELOW or scan.records[0, FAULT] or len(header) < 2:
         return None
     sound = scan.records[:, FAULT] == 0
     found, cells = cell_kinds(scan, dialect)[sound, :_MOST_COLUMNS], scan.cells[sound, :_MOST_COLUMNS]
@@ -44,7 +44,9 @@ def extra_rows(below_header: Head, dialect: Dialect, width: int) -> ExtraRows | 
             continue
         # pandas puts the index's name in a row of its own, which looks just like a row with no values.
         next_is_empty = not (rest[0, typed] & kinds.VALUE).any()
-        return ExtraRows(count, only_over_typed and len(set(words)) > 1 and not next_is_empty)
+        # It repeats a name over each of its parts, and so the first row cannot be all of the names.
+        levels = len(set(header)) < len(header) or (count > 1 and not is_text[-1, 1:].any())
+        return ExtraRows(count, levels and only_over_typed and len(set(words)) > 1 and not next_is_empty)
     return None
 
 

@@ -73,20 +73,21 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
         fitting = list(filter(fits, styles))
         fitting = [style for style in fitting if known and style.decimal == known.decimal] or fitting
         marks = {style.decimal for style in fitting}
-        if marks == {first.decimal} or (
+        if marks in ({first.decimal}, {"."}) or (
             len(marks) == 1 and _credible(scans, dialect, found(first)[:, numeric])
         ):
             first = fitting[0]
-    elif dialect.delimiter == ";" and not known and tuple(styles) == _STYLES:  # noqa: SIM102
-        # Semicolons are the mark of countries that write a thousand as 1.000.
-        if fits(_Style(",", ".")) and not fits(_Style(",", "")):
-            raise DoubtError(
-                "in numbers such as 1.234 the dot could be",
-                Reading("a decimal point", {"csv.decimal": "."}),
-                Reading("a thousands separator", {"csv.decimal": ","}),
-                topic="the dot",
-            )
-    spaced = _spaced_style(scans, known) if spec.thousands is None and not first.thousands else None
+    only_dots = set(styles) == set(_STYLES) and _dot_is_open(dialect, known) and fits(_Style(".", ""))
+    if only_dots and fits(_Style(",", ".")) and not fits(_Style(",", "")):
+        raise DoubtError(
+            "in numbers such as 1.234 the dot could be",
+            Reading("a decimal point", {"csv.decimal": "."}),
+            Reading("a thousands separator", {"csv.decimal": ","}),
+            topic="the dot",
+        )
+    spaced = (
+        _spaced_style(scans, known) if spec.thousands is None and (known or not first.thousands) else None
+    )
     if (
         spaced
         and spec.decimal in (None, spaced.decimal)
@@ -96,12 +97,19 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
     return dialect.but(**first._asdict())
 
 
+def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
+    """Tell whether a dot before three digits could have either meaning, for all that other files show."""
+    if dialect.delimiter == ";":  # the mark of countries that write a thousand as 1.000
+        return not known
+    return bool(known and known.decimal == "," and (known.thousands != "." or dialect.delimiter == ","))
+
+
 def _spaced_style(scans: Sequence[Scan], known: Dialect | None) -> _Style | None:
     """Find a sign of numbers such as `1 249,50`."""
-    if known:
-        return _Style(known.decimal, " ") if known.thousands == " " else None
     sign = _SPACED_FRACTION.search(scans[0].data, scans[0].start, scans[0].start + _SEARCHED_BYTES)
-    return _Style(sign[1].decode(), " ") if sign else None
+    if sign:
+        return _Style(sign[1].decode(), " ")
+    return _Style(known.decimal, " ") if known and known.thousands == " " else None
 
 
 def _adds_fractions(before: NDArray[np.int32], after: NDArray[np.int32], known: Dialect | None) -> bool:
@@ -112,7 +120,8 @@ def _adds_fractions(before: NDArray[np.int32], after: NDArray[np.int32], known: 
     )
     spaced = gained & (before & kinds.TEXT).any(axis=0)
     fractions = (after[:, spaced] & kinds.FLOAT).any(axis=0).all()
-    return bool(spaced.any() and (known or fractions) and not (numbers_before & ~numbers_after).any())
+    spaces_known = known and known.thousands == " "
+    return bool(spaced.any() and (spaces_known or fractions) and not (numbers_before & ~numbers_after).any())
 
 
 def _credible(scans: Sequence[Scan], dialect: Dialect, numbers: NDArray[np.int32]) -> bool:

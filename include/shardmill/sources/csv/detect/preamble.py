@@ -3,7 +3,6 @@
 import codecs
 import re
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -16,14 +15,13 @@ from shardmill.sources.csv.detect.header import FirstRecords, unique_names
 from shardmill.sources.csv.detect.header_rows import extra_rows, joined_names
 from shardmill.sources.csv.detect.rare_delimiters import check_one_column
 from shardmill.sources.csv.detect.syntax import sniff_syntax, usual_width
-from shardmill.sources.csv.encodings import encoding_advice
 from shardmill.sources.csv.kernels.scanner import FAULT, LINE, START, TOO_MANY_CELLS, WIDTH, Scan
 from shardmill.sources.doubts import DoubtError, Reading
-from shardmill.sources.packing.streams import scanned_encoding
+from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.packing.streams import first_lines, scanned_encoding
 from shardmill.table.rows import text_at
 from shardmill.table.slices import length_of
 
-_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n|$)")
 _SEPARATOR_LINE = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)')  # Excel's
 _ROWS = 200
 """So many rows show how wide the table is."""
@@ -37,7 +35,8 @@ class Precedent:
     names: tuple[str, ...] = ()
     numbers: Dialect | None = None
     """One whose decimal mark and thousands separator rest on evidence."""
-    published: bool = False
+    one_column: bool = False
+    """Whether the published files have only one."""
     first_lines_differ: bool = False
     """Whether no two parts of the export start with the same names."""
 
@@ -59,7 +58,8 @@ class Preamble:
         self.names: tuple[str, ...] = ()
         """Empty if the source holds no record at all."""
         self._skip_stated_lines()
-        self.dialect = sniff_syntax(self._rest, self._spec, self.dialect, precedent.dialect)
+        self.dialect, note = sniff_syntax(self._rest, self._spec, self.dialect, precedent.dialect)
+        self.notes += filter(None, [note])
         if len(self._rest.scan(self.dialect, most=1).records):
             self._skip_titles()
             self._read_names()
@@ -75,7 +75,7 @@ class Preamble:
 
     def _skip_lines(self, count: int) -> list[str]:
         """Skip some lines, and give those that are not blank."""
-        skipped = b"".join(line[0] for line in islice(_LINE.finditer(self._rest.data), count))
+        skipped = first_lines(self._rest.data, count)
         self._advance(len(skipped), count)
         self.dialect = self.dialect.but(skip_rows=self.lines)
         return shown_lines(skipped, self._spec.encoding)
@@ -116,24 +116,13 @@ class Preamble:
                 Reading("the name of the only column", {"csv.delimiter": unused}),
             )
         if top and titles and top.titles_are_a_table(titles):
-            raise self._second_table(titles)
+            raise second_table_error(self.lines + titles)
         if titles:
             self.titles = self._skip_lines(titles)
         elif scan.records[0, WIDTH] == 1:
             self.dialect = self.dialect.but(delimiter=spec.delimiter or ",")
-            known = self._precedent.dialect if self._precedent.published else None
-            if spec.delimiter is None and not (known and known.delimiter == ","):
+            if spec.delimiter is None and not self._precedent.one_column:
                 self.notes += filter(None, [check_one_column(self._rest, self.dialect)])
-        if top and not self._whole_spec.bad_rows.allowed(len(scan.records)):
-            below_titles = FirstRecords(self._rest, self.dialect, width) if titles else top
-            if not spec.skip_footer and (line := below_titles.second_table()):
-                raise self._second_table(line)
-
-    def _second_table(self, line: int) -> DoubtError:
-        return DoubtError(
-            f"it holds a second table, from line {self.lines + line + 1}. Save each as a file of its own, or",
-            Reading("read only the second", {"csv.skip_rows": self.lines + line}),
-        )
 
     def _read_names(self) -> None:
         given, records = self._spec.names, self._rest.scan(self.dialect, most=_ROWS).records
@@ -181,15 +170,19 @@ class Preamble:
     def _find_extra_rows(self, first: list[str]) -> None:
         """Take more rows of names where they are plain to see, and ask where they could be rows."""
         known, spec = self._precedent.dialect, self._whole_spec
-        if known and (known.header_rows > 1 or known.units_row or self._precedent.published):
-            found = extra_rows(self._rest, self.dialect, len(first))
-            if found or not set(first) <= set(self._precedent.names):
-                self.dialect = self.dialect.but(header_rows=known.header_rows, units_row=known.units_row)
+        if known and known.header_rows > 1 and self._joins_to_known_names(first, known.header_rows):
+            self.dialect = self.dialect.but(header_rows=known.header_rows)
             return
-        if spec.bad_rows.absolute != 0 or not (found := extra_rows(self._rest, self.dialect, len(first))):
+        if not (found := extra_rows(self._rest, self.dialect, first)):
             return
-        uses_names = spec.columns or spec.select or spec.drop or spec.rename or spec.split_by or spec.derive
-        if uses_names or spec.vectors or spec.gates or spec.csv.names or not found.certain:
+        has_types = self._precedent.names or any(one.type for one in spec.columns.values())
+        if found.certain and not spec.csv.names:
+            self.dialect = self.dialect.but(header_rows=1 + found.number)
+            self.notes.append(
+                f"its first {1 + found.number} rows are taken for names, and joined. "
+                "If only the first has names, set csv.header_rows: 1."
+            )
+        elif not (has_types and spec.bad_rows.absolute != 0):  # or else they are bad rows
             raise DoubtError(
                 "below its header are words where the other rows have numbers or dates. They could be",
                 *([Reading("units", {"csv.units_row": True})] if found.number == 1 else []),
@@ -197,20 +190,27 @@ class Preamble:
                 Reading("data", {"csv.header_rows": 1}),
                 topic="the words below",
             )
-        self.dialect = self.dialect.but(header_rows=1 + found.number)
-        other = " To leave the second out, set csv.units_row: true." if found.number == 1 else ""
-        other += " If only the first has names, set csv.header_rows: 1."
-        self.notes.append(f"its first {1 + found.number} rows are taken for names, and joined.{other}")
+
+    def _joins_to_known_names(self, first: list[str], header_rows: int) -> bool:
+        scan = self._rest.scan(self.dialect.but(pad_short_rows=True), len(first), most=header_rows - 1)
+        encoding = scanned_encoding(self.dialect.encoding)
+        below = [
+            [text_at(scan.text, cell).decode(encoding, "replace").strip() for cell in row]
+            for row in scan.cells.tolist()
+        ]
+        names = joined_names([first, *below])
+        return names != first and set(filter(None, names)) <= set(self._precedent.names)
 
     def _has_header(self, head: Head, width: int) -> bool:
-        spec, precedent = self._spec, self._precedent
+        spec, known = self._spec, self._precedent.dialect
         if spec.header is not None or spec.describes_header:
             return spec.header is not False
-        expected = False if spec.names else None
-        if precedent.dialect and (precedent.published or not precedent.dialect.header):
-            expected = precedent.dialect.header
-        top = FirstRecords(head, self.dialect, width)
-        return top.has_header(self._expected_names, expected, suspect=precedent.first_lines_differ)
+        return FirstRecords(head, self.dialect, width).has_header(
+            self._expected_names,
+            rows_expected=bool(spec.names) or bool(known and not known.header),
+            names_expected=bool(known and known.header),
+            suspect=self._precedent.first_lines_differ,
+        )
 
     @property
     def _expected_names(self) -> tuple[str, ...]:
@@ -219,6 +219,13 @@ class Preamble:
     def _check_width(self, width: int) -> None:
         if width > self._limits.columns:
             raise DataError(f"it has {width:,} columns. To allow that, raise limits.columns.")
+
+
+def second_table_error(lines_above: int) -> DoubtError:
+    return DoubtError(
+        f"it holds a second table, from line {lines_above + 1}. Save each as a file of its own, or",
+        Reading("read only the second", {"csv.skip_rows": lines_above}),
+    )
 
 
 def shown_lines(skipped: bytes, encoding: str) -> list[str]:
@@ -244,7 +251,7 @@ def _decoded(header: Scan, encoding: str) -> tuple[str, list[str]]:
     except UnicodeDecodeError as error:
         raise DataError(
             f"its header is not {encoding} (byte 0x{error.object[error.start]:02X}). "
-            + encoding_advice(header.raw(0))
+            + advice_on_lines(header.data)
         ) from None
 
 

@@ -37,32 +37,40 @@ def usual_width(scan: Scan) -> tuple[int, int]:
     return width, int(counts[width])
 
 
-def sniff_syntax(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
-    """Settle a dialect's delimiter and quoting. `known` is the dataset's earlier choice."""
+def sniff_syntax(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> tuple[Dialect, str]:
+    """Settle a dialect's delimiter and quoting. `known`, that of other files, only breaks a tie.
+
+    Also gives a note if that decided what the backslashes mean.
+    """
     if spec.delimiter is None:
         dialect = _delimiter(head, spec, dialect, known)
     known = known if known and known.delimiter == dialect.delimiter else None
-    dialect = _sequences(head, spec, _quoting(head, spec, dialect, known), known)
-    if spec.quote is None:
-        _check_stray_quotes(head, dialect)
-    return dialect
+    own = _sequences(head, spec, _quoting(head, spec, dialect))
+    dialect, note = _with_known_escapes(head, spec, own, known) if known else (own, "")
+    decodes = own.escape_sequences or bool(note and dialect.escape_sequences)
+    if spec.quote is None and not decodes and _quotes_join_rows(head, dialect):
+        if known and not known.quote:
+            return dialect.but(quote=""), note
+        raise DoubtError(
+            "some of its quotes open on one line and close on another. They could be",
+            Reading("plain text, so that each line is a row", {"csv.quote": ""}),
+            Reading("around cells that span lines", {"csv.quote": dialect.quote}),
+        )
+    return dialect, note
 
 
 def _delimiter(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
     short = head.first(_SHORT_HEAD)
     head = short if len(short.scan(dialect, most=_ENOUGH_RECORDS).records) == _ENOUGH_RECORDS else head
-    if known and known.delimiter not in tuple(DELIMITERS):
-        width, count = usual_width(scan := head.scan(dialect.but(delimiter=known.delimiter)))
-        if width > 1 and count >= _NEARLY_AS_GOOD * len(scan.records):
-            return dialect.but(delimiter=known.delimiter)
     present = [d for d in DELIMITERS if d.encode() in head.data and d not in (spec.quote, spec.comment)]
-    candidates = [_quoting(head, spec, dialect.but(delimiter=delimiter), known) for delimiter in present]
+    present += [known.delimiter] if known and known.delimiter not in tuple(DELIMITERS) else []
+    candidates = [_quoting(head, spec, dialect.but(delimiter=delimiter)) for delimiter in present]
     scans = [head.scan(candidate) for candidate in candidates]
     most = max((usual_width(scan)[1] for scan in scans), default=0)
     best = [candidate for candidate, scan in zip(candidates, scans, strict=True) if _contends(scan, most)]
     if len(best) > 1:
-        settled = [candidate for candidate in best if known and candidate.delimiter == known.delimiter]
-        best = settled or [candidate for candidate in best if _leaves_clean_cells(head, candidate)] or best
+        best = [candidate for candidate in best if _leaves_clean_cells(head, candidate)] or best
+        best = [candidate for candidate in best if known and candidate.delimiter == known.delimiter] or best
     usual = dialect.but(delimiter=best[0].delimiter) if best else dialect
     if rare := certain_delimiter(head, best[0] if best else dialect):
         return dialect.but(delimiter=rare)
@@ -93,43 +101,68 @@ def _leaves_clean_cells(head: Head, dialect: Dialect) -> bool:
     return not any(map(other.search, cells))
 
 
-def _quoting(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
-    """Take the published or else the standard quoting, unless another makes fewer bad records."""
+def _quoting(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
+    """Take the standard quoting, unless another makes fewer bad records."""
     if not dialect.quote:
         return dialect
-    candidates, known = [dialect], known if known and known.delimiter == dialect.delimiter else None
-    if spec.escape is None and known and known.escape:
-        candidates.insert(0, dialect.but(escape=known.escape))
-    elif spec.escape is None and f"\\{dialect.quote}".encode() in head.data:
+    candidates = [dialect]
+    if spec.escape is None and f"\\{dialect.quote}".encode() in head.data:
         candidates.append(dialect.but(escape="\\"))
     plain, has_quotes = dialect.but(quote=""), dialect.quote.encode() in head.data
-    if spec.quote is None and known and not known.quote:
-        candidates.insert(0, plain)
-    elif spec.quote is None and dialect.delimiter == "\t" and has_quotes:  # noqa: SIM102
+    if spec.quote is None and dialect.delimiter == "\t" and has_quotes:  # noqa: SIM102
         # Only tab-separated files are commonly written with no quoting at all.
         if not _bad_records(head, plain) and not _mostly_well_quoted(head, dialect):
             candidates.append(plain)
     return min(candidates, key=lambda candidate: _bad_records(head, candidate)) if candidates[1:] else dialect
 
 
-def _sequences(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
+def _sequences(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
     """Decode a database's escapes where the backslashes show one, or where that mends records."""
-    if spec.escape_sequences is False or spec.escape not in (None, "\\"):
+    if not spec.escape_sequences and not (_may_decode(spec) and b"\\" in head.data):
         return dialect
-    escaped = dialect.but(escape="\\", escape_sequences=True)
-    if not spec.escape_sequences and b"\\" not in head.data:
-        return escaped if known and known.escape_sequences else dialect
-    tabs, signs = dialect.delimiter == "\t", Backslashes.of(head.data, dialect)
-    encloses = tabs and _quotes_most_records(head, escaped)
-    if spec.quote is None and tabs and not (known or encloses or (signs.quotes and dialect.escape)):
-        escaped = escaped.but(quote="")  # Postgres and MySQL write quotes as plain text
+    signs = Backslashes.of(head.data, dialect)
+    escaped, encloses = _as_a_database(head, spec, dialect, signs)
     if spec.escape_sequences:
         return escaped
-    expected = signs.show_a_database(dialect, encloses=encloses) or bool(known and known.escape_sequences)
-    if expected:
+    if signs.show_a_database(dialect, encloses=encloses):
         return escaped if _bad_records(head, escaped) <= _bad_records(head, dialect) else dialect
     mends = signs.sequences and not signs.foreign and _uneven(head, escaped) < _uneven(head, dialect)
     return escaped if mends and not _bad_records(head, escaped) else dialect
+
+
+def _may_decode(spec: CsvSpec) -> bool:
+    return spec.escape_sequences is not False and spec.escape in (None, "\\")
+
+
+def _as_a_database(head: Head, spec: CsvSpec, dialect: Dialect, signs: Backslashes) -> tuple[Dialect, bool]:
+    """Give the dialect that decodes escapes, and whether it finds quotes between tabs in most records."""
+    escaped, tabs = dialect.but(escape="\\", escape_sequences=True), dialect.delimiter == "\t"
+    encloses = tabs and _quotes_most_records(head, escaped)
+    if spec.quote is None and tabs and not (encloses or (signs.quotes and dialect.escape)):
+        escaped = escaped.but(quote="")  # Postgres and MySQL write quotes as plain text
+    return escaped, encloses
+
+
+def _with_known_escapes(head: Head, spec: CsvSpec, own: Dialect, known: Dialect) -> tuple[Dialect, str]:
+    """Take the escapes of other files, if their writer could have written every backslash and quote here."""
+    if own.escape_sequences or known.escape != "\\" or spec.escape not in (None, "\\"):
+        return own, ""
+    signs, alike = Backslashes.of(head.data, own), own.but(escape="\\")
+    if signs.foreign or signs.doubled_quotes or (signs.controls and not known.escape_sequences):
+        return own, ""
+    if known.escape_sequences and _may_decode(spec):
+        alike = alike.but(escape_sequences=True)
+        if signs.sequences and not known.quote:
+            alike = _as_a_database(head, spec, own, signs)[0]
+    if not signs.sequences or alike == own:
+        return alike, ""
+    if _bad_records(head, alike) > _bad_records(head, own):
+        return own, ""
+    off = "csv.escape_sequences: false" if own.escape else "csv.escape: none"
+    return (
+        alike,
+        f"its backslashes are read as escapes, like those of the other files. To keep them, set {off}.",
+    )
 
 
 def _uneven(head: Head, dialect: Dialect) -> int:
@@ -145,16 +178,11 @@ def _quotes_most_records(head: Head, dialect: Dialect) -> bool:
     return bool(2 * np.count_nonzero((records[:, QUOTES] > 0) & (records[:, FAULT] == 0)) > len(records))
 
 
-def _check_stray_quotes(head: Head, dialect: Dialect) -> None:
-    """Stop if quotes join lines of a tab-separated file that are whole rows without them."""
-    if dialect.delimiter != "\t" or not dialect.quote or dialect.escape_sequences:
-        return
-    if head.scan(dialect).records[:, BREAKS].any() and not _bad_records(head, dialect.but(quote="")):
-        raise DoubtError(
-            "some of its quotes open on one line and close on another. They could be",
-            Reading("plain text, so that each line is a row", {"csv.quote": ""}),
-            Reading("around cells that span lines", {"csv.quote": dialect.quote}),
-        )
+def _quotes_join_rows(head: Head, dialect: Dialect) -> bool:
+    """Tell whether quotes join lines of a tab-separated file that are whole rows without them."""
+    if dialect.delimiter != "\t" or not dialect.quote:
+        return False
+    return bool(head.scan(dialect).records[:, BREAKS].any()) and not _bad_records(head, dialect.but(quote=""))
 
 
 def _bad_records(head: Head, dialect: Dialect) -> int:

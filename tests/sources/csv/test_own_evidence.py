@@ -1,0 +1,169 @@
+"""A file is read on its own evidence. Other files only break a tie."""
+
+import pytest
+import yaml
+
+from shardmill import repair
+from shardmill.errors import DataError
+from tests.support.advice import proposals
+from tests.support.datasets import Converted, in_order, shardmill, upload
+
+DUMP = "id\tv\n1\ta\\tb\n2\t\\N\n"
+SPARK = 'id,v\n1,"a \\"b\\""\n'
+
+# An earlier upload, a later one, and the later one's values of `v`.
+OWN = {
+    "a path after a dump": (DUMP, "id\tv\n3\tC:\\data\\temp\n", ["C:\\data\\temp"]),
+    "a formula after a dump": (DUMP, "id\tv\n3\t\\alpha\n4\t\\beta\n", ["\\alpha", "\\beta"]),
+    "doubled quotes after a dump": (DUMP, 'id\tv\n3\t"a ""b"""\n4\tC:\\temp\n', ['a "b"', "C:\\temp"]),
+    "quoted cells after a dump": (DUMP, '"id"\t"v"\n3\t"a b"\n', ["a b"]),
+    "a share after escaped quotes": (SPARK, "id,v\n2,\\\\server\\share\n", ["\\\\server\\share"]),
+    "another share after escaped quotes": (SPARK, "id,v\n2,\\\\nas\\temp\n", ["\\\\nas\\temp"]),
+    "doubled quotes after escaped ones": (SPARK, 'id,v\n2,"""a"" \\\\"\n', ['"a" \\\\']),
+    "quoted cells after plain quotes": ('id\tv\n1\t"a" b\n', 'id\tv\n2\t"c"\n3\t"d ""e"""\n', ["c", 'd "e"']),
+    "a dump after a plain file": (
+        "id\tv\n1\ta\n",
+        'id\tv\n2\t"q"\n3\t\\N\n4\ta\\tb\n',
+        ['"q"', None, "a\tb"],
+    ),
+    "spaces in numbers after none": ("id;v\n1;2,5\n", "id;v\n2;1 249,50\n", [1249.5]),
+    "a point after quoted commas": ('id,v\n1,"1.234,5"\n', "id,v\n2,1.5\n", [1.5]),
+    "a point after decimal commas": ("id\tv\n1\t1.234,5\n", "id\tv\n2\t2.125\n3\t0.5\n", [2.125, 0.5]),
+}
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_a_file_gives_the_same_values_alone_and_after_another(tmp_path, name):
+    earlier, later, values = OWN[name]
+    assert in_order(tmp_path / "alone", later).column("v") == values
+    rows = in_order(tmp_path, earlier).manifest.rows
+    assert in_order(tmp_path, later).column("v")[rows:] == values
+
+
+@pytest.mark.parametrize("name", [name for name in OWN if "dump" in name or "quotes" in name])
+def test_a_file_gives_the_same_values_beside_another(tmp_path, name):
+    earlier, later, values = OWN[name]
+    assert in_order(tmp_path, [earlier, later]).column("v")[-len(values) :] == values
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "rows"),
+    [
+        ("1.5 2.5\n3.5 4.5\n", "5, 6\n7, 8\n", [[5, 6], [7, 8]]),
+        ("1.5 2.5\n3.5 4.5\n", "5 6\n7 8\n", [[5, 6], [7, 8]]),
+        ("1.5,2.5\n3.5,4.5\n", "5,5;6\n7,5;8\n", [[5.5, 6], [7.5, 8]]),
+    ],
+)
+def test_the_published_delimiter_only_breaks_a_tie(tmp_path, earlier, later, rows):
+    in_order(tmp_path, earlier)
+    assert [list(row.values()) for row in in_order(tmp_path, later).rows()[2:]] == rows
+
+
+def test_published_escapes_break_a_tie_with_a_note_whose_advice_works(tmp_path):
+    later = "id\tv\n3\tc\\nd\n"
+    for name in ("tie", "advised"):
+        in_order(tmp_path / name, DUMP)
+        in_order(tmp_path / name, "id\tv\n9\tplain\n")
+    dataset = in_order(tmp_path / "tie", later)
+    assert dataset.column("v")[-1] == "c\nd"
+    assert in_order(tmp_path / "advised", later, **proposals(dataset.notes)[0]).column("v")[-1] == "c\\nd"
+
+
+@pytest.mark.parametrize(
+    ("settings", "earlier", "later", "values"),
+    [
+        ({"units_row": True}, "x,v\nm,s\n1,2\n", "x,v\n3,4\n5,6\n", [4, 6]),
+        ({"header_rows": 2}, "x,v\n,\n1,2\n", "x,v\n3,4\n5,6\n", [4, 6]),
+        ({"escape_sequences": True}, "x,v\n1,a\\tb\n", "x,v\n2,C:\\temp\n", ["C:\\temp"]),
+        ({"escape": "\\"}, "x,v\n1,a\n", "x,v\n2,a\\\\b\n", ["a\\\\b"]),
+        ({"quote": "none"}, "x,v\n1,a\n", 'x,v\n2,"b"\n', ["b"]),
+        ({"decimal": ",", "thousands": "."}, "x\tv\n1\t2,5\n", "x\tv\n2\t2.125\n", [2.125]),
+    ],
+)
+def test_a_setting_that_is_taken_out_no_longer_applies(tmp_path, settings, earlier, later, values):
+    in_order(tmp_path, earlier, csv=settings, drop=["x"])
+    assert in_order(tmp_path, later, drop=["x"]).column("v")[1:] == values
+
+
+NAMED = {"csv": {"names": ["k", "v"]}}
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "settings", "advice"),
+    [
+        ("a\tv\n1\t2,5\n", "a\tv\n2\t2.125\n", {}, "csv.decimal"),
+        ('a,v\n1,"1.234,56"\n', "a,v\n2,2.125\n", {}, "csv.decimal"),
+        ("name,score\nann,1\n", "bo,\ncy,2\n", NAMED, "csv.header"),
+        ("de,1,2\nfr,3,4\n", "country,2019,2020\nuk,5,6\n", {}, "csv.header"),
+    ],
+)
+def test_a_file_that_the_published_ones_would_give_other_values_is_refused(
+    tmp_path, earlier, later, settings, advice
+):
+    in_order(tmp_path, earlier, **settings)
+    with pytest.raises(DataError, match=f"could be.*set {advice}"):
+        in_order(tmp_path, later, **settings)
+
+
+def test_a_header_of_years_is_no_row_beside_a_file_with_no_header(tmp_path):
+    with pytest.raises(DataError, match=r"0001\.csv: its first line could be"):
+        in_order(tmp_path, ["de,1,2\nfr,3,4\n", "country,2019,2020\nuk,5,6\n"])
+
+
+def test_a_published_source_is_repaired_in_its_recorded_dialect(tmp_path):
+    first = upload(tmp_path, "x,v\nm,s\n1,a\\tb\n\nk,w\n2,c\n3,d\n")
+    stated = {"units_row": True, "escape_sequences": True, "skip_rows": 0, "header_rows": 1}
+    shard = in_order(tmp_path, first, csv=stated).manifest.shards[0]
+    dataset = in_order(tmp_path, "x,v\n4,C:\\temp\n")
+    dataset.folder.delete(shard.path)
+    repair(dataset.uri)
+    assert sorted(Converted.at(dataset.uri).column("v")) == ["C:\\temp", "a\tb", "c", "d", "w"]
+
+
+def test_the_spec_that_inspect_writes_suits_an_upload_with_no_title_and_no_escapes(tmp_path):
+    shardmill("inspect", upload(tmp_path, "Scores\n\n" + DUMP), "--write", tmp_path / "spec.yaml")
+    settings = yaml.safe_load((tmp_path / "spec.yaml").read_text())["csv"]
+    assert in_order(tmp_path, "id\tv\n3\tC:\\temp\n", csv=settings).rows() == [{"id": 3, "v": "C:\\temp"}]
+
+
+TYPED = {"columns": {"id": {"type": "int64"}}, "bad_rows": {"max": 10}}
+LONG = "x" * 1000
+
+
+@pytest.mark.parametrize("settings", [{}, TYPED, {**TYPED, "csv": {"skip_rows": 0, "skip_footer": 1}}])
+@pytest.mark.parametrize("rows", [1, 300, 2200])
+@pytest.mark.parametrize("between", ["\n", ",\n,\n", "\nReturns\n"])
+def test_a_second_table_stops_the_build_wherever_it_starts(tmp_path, between, rows, settings):
+    content = "id,text\n" + f"1,{LONG}\n" * rows + between + "order,reason\n7,late\n8,lost\n9,torn\n"
+    line = 2 + rows + between.count("\n")
+    with pytest.raises(DataError, match=rf"second table, from line {line}\.|line {line}\): a second table"):
+        in_order(tmp_path, content, **settings)
+
+
+@pytest.mark.parametrize("shift", range(-2, 3))
+def test_a_second_table_is_found_at_the_edge_of_a_range(tmp_path, shift):
+    rows = f"1,{LONG}\n" * 2200
+    with pytest.raises(DataError, match="a second table"):
+        in_order(tmp_path, f"id,text\n{rows}\nno,why\n7,a\n8,b\n", range_size=len(rows) + shift, **TYPED)
+
+
+def test_the_header_in_another_order_is_no_mere_bad_row(tmp_path):
+    with pytest.raises(DataError, match=r"line 4\): a second table"):
+        in_order(tmp_path, "id,n\n1,10\n2,20\nn,id\n30,3\n", **TYPED)
+
+
+def test_bad_rows_and_a_repeated_header_beside_gaps_are_no_second_table(tmp_path):
+    content = "id,n\n1,10\n\nid,n\n2,20\n\nlost,30\n4,40\nnot,here\n5,50\n\nThe end\n"
+    dataset = in_order(tmp_path, content, **TYPED)
+    assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, 2, 4, 5], 4)
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_an_escaped_line_break_beside_escaped_quotes(tmp_path, delimiter):
+    content = '1,"de","first\\\nsecond",3\n2,"en","a \\"b\\"",4\n'.replace(",", delimiter)
+    assert in_order(tmp_path, content).column("column_3") == ["first\nsecond", 'a "b"']
+
+
+def test_a_backslash_at_the_end_of_a_row_beside_escaped_quotes_stays(tmp_path):
+    content = 'id,v\n1,"a \\"b\\""\n2,C:\\temp\\\n3,c\n'
+    assert in_order(tmp_path, content).column("v") == ['a "b"', "C:\\temp\\", "c"]
