@@ -341,3 +341,13 @@ def test_a_rollback_goes_on_from_a_lost_manifest_and_keeps_the_ids_that_it_gave(
     command("rollback", uri, 1)
     assert values_of(convert(tmp_path, users("ccb"), **SETTINGS).uri) == ["a", "b", "c"]
     assert_ids_mean_their_values(uri)
+
+
+def test_a_rollback_says_so_if_a_lost_versions_ids_cannot_be_known(tmp_path, caplog):
+    convert(tmp_path, users("aa"), **SETTINGS)
+    uri = convert(tmp_path, users("bb"), **SETTINGS).uri
+    shardmill.gc(uri, keep=2, grace=0)
+    for name in ("latest.json", "versions/000002.json"):
+        Path(uri, name).write_bytes(b"damaged")
+    assert shardmill.rollback(uri, 1).version == 3
+    assert "If the lost version 2 gave out new ids" in caplog.text

@@ -75,6 +75,7 @@ def remove(dataset: Location, source: Location | Iterable[Location]) -> VersionI
     """Publish a version without the rows of some sources, and return it.
 
     The files themselves are left alone. They stay out until they are overwritten or converted with `retake`.
+    If the newest version is already this removal, as when an interrupted call is repeated, that is returned.
 
     Args:
         dataset: The dataset's folder, local or `gs://`.

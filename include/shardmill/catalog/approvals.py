@@ -2,6 +2,7 @@
 
 import time
 
+from shardmill.catalog import versions
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import GateBlock, Lease
@@ -19,9 +20,9 @@ def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float |
     """
     ever_blocked = [(build, lease, lease.block) for build, lease in open_builds(folder) if lease.block]
     if build_id:
-        build, lease, _ = _with_id(folder, ever_blocked, build_id)
+        build, lease, block = _with_id(folder, ever_blocked, build_id)
     else:
-        build, lease, _ = _blocked_last(folder, ever_blocked, time.time() if asked_at is None else asked_at)
+        build, lease, block = _blocked_last(folder, ever_blocked, asked_at or time.time())
     if lease.state == "done":
         others = [other.id for other, held, _ in ever_blocked if state_now(other, held) == "blocked"]
         advice = f" To approve another, name it with --build: {few(others, 5)}." if others else ""
@@ -29,11 +30,20 @@ def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float |
             f"Build {build.id} has been published or superseded, so there is nothing to approve.{advice}"
         )
     if reason := why_over(build):
+        # An approval may have been interrupted after its commit, of this build or of one in its place.
+        for twin, _, shown in ever_blocked:
+            if shown.request == block.request and _is_published(twin):
+                return twin
         build.renew("publish", "done", "Discarded.")
         raise DataError(
             f"Build {build.id} cannot be approved: {reason}. Convert again to take the uploads as they are."
         )
     return build
+
+
+def _is_published(build: Build) -> bool:
+    plan, newest = build.find_plan(), versions.latest(build.folder)
+    return bool(plan and newest and versions.made_by(build.folder, build.id, plan.base, newest))
 
 
 def _with_id(folder: Folder, ever_blocked: list[_Blocked], build_id: str) -> _Blocked:

@@ -1,20 +1,24 @@
 """Listing, comparing, tagging and returning to versions."""
 
+import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import ENCODED, Build, open_builds
 from shardmill.catalog.folder import Folder, mismatch
-from shardmill.catalog.tags import set_tag, tags
+from shardmill.catalog.tags import copy_tags, set_tag, tags
 from shardmill.documents.columns import Column
 from shardmill.documents.manifest import Exclusion, Manifest, Source
 from shardmill.documents.receipts import Settlement
 from shardmill.documents.vocabularies import Vocabulary
-from shardmill.errors import FormatError, UsageError
+from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import overlapped
+
+log = logging.getLogger(__name__)
 
 
 def history(folder: Folder) -> Iterator[Manifest]:
@@ -75,6 +79,8 @@ def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest
 def untag(folder: Folder, name: str) -> None:
     _check_is_text(name)
     if name not in tags(folder):
+        with suppress(NotFoundError):  # a run may have been killed before it changed the copy
+            copy_tags(folder)
         raise UsageError(f"{folder.uri} has no tag {name}.")
     set_tag(folder, name, None)
 
@@ -153,7 +159,10 @@ def _newest_or_stand_in(folder: Folder) -> Manifest | None:
     if versions.find_readable(folder, number):
         return versions.latest_for_writing(folder)
     readable = next(history(folder))
-    return readable.but(version=number, vocabularies=_as_last_built(folder, readable))
+    vocabularies = _as_last_built(folder, readable)
+    if vocabularies and vocabularies == readable.vocabularies:
+        log.warning("If the lost version %d gave out new ids, other values will get them.", number)
+    return readable.but(version=number, vocabularies=vocabularies)
 
 
 def _as_last_built(folder: Folder, readable: Manifest) -> dict[str, Vocabulary]:

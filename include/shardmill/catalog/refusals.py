@@ -1,13 +1,17 @@
 """Files that cannot be converted. They are recorded beside the versions, since refusing publishes nothing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
+from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import surely_changed
 from shardmill.documents.base import digest
-from shardmill.documents.plans import Refusal
-from shardmill.errors import DataError
+from shardmill.documents.manifest import Source
+from shardmill.documents.plans import Obstacle, Refusal
+from shardmill.errors import DataError, StorageError
+from shardmill.storage import store_for
 
 CORRECT_THE_FILE = "Correct the file and it will be taken. Or change the spec, or delete the file."
 
@@ -15,17 +19,45 @@ CORRECT_THE_FILE = "Correct the file and it will be taken. Or change the spec, o
 class RefusedError(DataError):
     """Files were refused. They are taken once they or the spec change."""
 
+    refused: tuple[Refusal, ...] = ()
+
 
 def refusals(folder: Folder) -> list[Refusal]:
     """List the refusals that still hold. One ends when its file is overwritten or deleted."""
     recorded = _recorded(folder)
-    ended = {refusal.uri for refusal in surely_changed(recorded)}
-    return [refusal for refusal in recorded if refusal.uri not in ended]
+    over = _ended_among(folder, recorded)
+    return [refusal for refusal in recorded if refusal.uri not in over]
 
 
 def ended(folder: Folder) -> list[str]:
     """List the paths of the refusals that have ended. They quote cells, so they must not outlive the file."""
-    return [_path(refusal.uri) for refusal in surely_changed(_recorded(folder))]
+    return sorted(map(_path, _ended_among(folder, _recorded(folder))))
+
+
+def obstacle(source: Source) -> Obstacle:
+    return Obstacle(source=source.key, uri=source.uri, found=_generation_at(source.uri))
+
+
+def _ended_among(folder: Folder, recorded: Sequence[Refusal]) -> set[str]:
+    over = {refusal.uri for refusal in surely_changed(recorded)}
+    for refusal in recorded:
+        if refusal.unreadable:
+            with suppress(StorageError):
+                store_for(refusal.uri).read(refusal.uri, 0, 1)
+                over.add(refusal.uri)
+    if waiting := [(refusal.uri, one) for refusal in recorded for one in refusal.obstacles]:
+        newest = versions.find_readable(folder, versions.newest_number(folder))
+        published = {source.key for source in newest.sources} if newest else set()
+        with suppress(StorageError):  # the uploads cannot be looked at
+            for uri, one in waiting:
+                if one.source not in published or _generation_at(one.uri) != one.found:
+                    over.add(uri)
+    return over
+
+
+def _generation_at(uri: str) -> str | None:
+    entry = store_for(uri).stat(uri)
+    return entry.generation if entry else None
 
 
 def record(folder: Folder, refused: Iterable[Refusal]) -> None:

@@ -1,14 +1,20 @@
 """How a build stands now. Its lease says how it was left; a state also ends when its cause does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.leases import Lease, State
 from shardmill.catalog.sources import surely_changed, surely_unchanged
+from shardmill.documents.base import digest
 from shardmill.documents.manifest import Manifest
+from shardmill.documents.plans import Basis, Recipe, fingerprint
 from shardmill.documents.receipts import Proven
+from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
+
+_SHAPE = ("layout", "compression", "block_rows", "columns", "inputs", "vectors", "splitting")
 
 
 def state_now(build: Build, lease: Lease) -> State:
@@ -30,29 +36,47 @@ def why_over(build: Build) -> str | None:
     if back := surely_unchanged(plan.missing):
         return f"{back[0].uri}, which it leaves out, is there again"
     newest = versions.find_readable(build.folder, versions.newest_number(build.folder))
-    if newest and files and newest.version > plan.base and not plan.rebuild:
-        known = set(newest.source_list.taken())
-        known |= {(exclusion.uri, exclusion.generation) for exclusion in newest.excluded}
-        if all((file.uri, file.generation) in known for file in files) and not _retakes(build, files, newest):
-            return "another build has published its uploads"
-    if newest and newest.version > plan.base and plan.takes_all:
-        base = versions.find_readable(build.folder, plan.base)
-        if {source.key for source in newest.sources} != {
-            source.key for source in (base.sources if base else ())
-        }:
-            return f"version {newest.version} has other sources than those that it was built on"
+    if newest is None or newest.version <= plan.base:
+        return None
+    then, now = planned_on(build), basis_of(newest, plan.files, plan.recipe)
+    uploads = {file.id for file in files if file.id not in plan.again}
+    # A file that was excluded before the build was planned is one that it takes again.
+    decided = {*now.namesakes, *(set(now.excluded) - set(then.excluded))}
+    if uploads and uploads <= decided and not plan.rebuild:
+        return "another build has published its uploads"
+    if plan.takes_all and now.sources != then.sources:
+        return f"version {newest.version} has other sources than those that it was built on"
     return None
 
 
-def _retakes(build: Build, files: Sequence[SourceFile], newest: Manifest) -> bool:
-    """Tell whether one of a build's files was excluded before it was planned, and still is."""
-    own = {(file.uri, file.generation) for file in files}
-    excluded = {one for one in newest.excluded if (one.uri, one.generation) in own}
-    base = versions.find_readable(build.folder, build.plan.base) if excluded else None
-    return bool(base and excluded.intersection(base.excluded))
+def basis_of(manifest: Manifest | None, files: Sequence[SourceFile], recipe: Recipe) -> Basis:
+    """Sum up what a build of these files relies on in a version."""
+    sources = manifest.source_list if manifest else SourceList(())
+    claimants = sources if recipe.counting or recipe.unique else ()
+    claims = sorted((s.key, s.claims and (s.rank, s.claims.key, s.claims.lost_to)) for s in claimants)
+    excluded = {(one.uri, one.generation) for one in manifest.excluded} if manifest else set()
+    return Basis(
+        shape=digest(repr(manifest and shape_of(dict(manifest)))),
+        sources=sources.key_sum(),
+        vocabularies=digest(repr(manifest.vocabularies if manifest else {})),
+        claims=digest(repr(claims)),
+        namesakes=tuple(source.key for source in sources.named([file.uri for file in files])),
+        excluded=tuple(file.id for file in files if (file.uri, file.generation) in excluded),
+    )
+
+
+def planned_on(build: Build) -> Basis:
+    """Give a build's basis. One that an earlier release blocked has only the number of its version."""
+    plan = build.plan
+    return plan.basis or basis_of(versions.find_readable(build.folder, plan.base), plan.files, plan.recipe)
+
+
+def shape_of(fields: Mapping[str, Any]) -> list[Any]:
+    """Pick the fields of a manifest in which a build must agree with the version that it follows."""
+    return [fingerprint(fields["spec"]), *(fields[name] for name in _SHAPE)]
 
 
 def uploads_of(build: Build) -> Sequence[SourceFile]:
     """List the files that a build would publish: those that it has proven, or else those that it planned."""
     proven = build.folder.find(build.path(PROOF), Proven)
-    return proven.sources if proven else [cut.table.file for cut in build.plan.cuts]
+    return proven.sources if proven else build.plan.files

@@ -215,7 +215,7 @@ class Manifest(Document):
     approved: bool = False
     """Whether it was published by approval, past a gate that blocked it."""
     decided_by: str | None = unless(None)
-    """Who approved it; or, if its operation is `remove`, who discarded a blocked build."""
+    """Who approved it; or, if it is a `remove` with no `build`, who discarded a blocked build."""
     statistics: File | None = None
     excluded: tuple[Exclusion, ...] = ()
     rolled_back: bool = False
@@ -329,7 +329,7 @@ class Manifest(Document):
     @property
     def made_by(self) -> str:
         """The operation, as people are told of it."""
-        if self.operation == "remove" and self.decided_by:
+        if self.operation == "remove" and self.decided_by and not self.build:
             return "discard"
         return "repair" if self.repair else self.operation
 

@@ -9,7 +9,7 @@ from shardmill.documents.choosing import Claimant, DownsampleSpec, DuplicatesByU
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType, is_list
 from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.sources import Dialect, Packing, SourceFile, Unpacked
-from shardmill.documents.spec import Output
+from shardmill.documents.spec import BadRows, Output
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import Vocabulary, VocabularySpec
 
@@ -338,6 +338,15 @@ class Round(Document):
     """In a backup for workers that lag: the index whose part each of its workers does."""
 
 
+class Obstacle(Document):
+    """A published source that must be converted again before a file can be taken, and cannot be."""
+
+    source: str
+    uri: str
+    found: str | None
+    """The generation that its file had at the time. None if it was gone."""
+
+
 class Refusal(Document):
     """A generation of a file that cannot be converted under one spec."""
 
@@ -349,6 +358,10 @@ class Refusal(Document):
     refused_at: datetime | None = None
     rests_on: tuple[str, str] | None = unless(None)
     """The URI and generation of another file, without which this one could be taken."""
+    obstacles: tuple[Obstacle, ...] = unless(())
+    """The refusal also ends when one of these changes, or leaves the dataset."""
+    unreadable: bool = unless(False)
+    """Whether permission to read it was denied. The refusal then also ends once it can be read."""
 
     @classmethod
     def of(cls, file: SourceFile, spec: dict[str, Any], reason: str) -> Self:
@@ -362,6 +375,20 @@ class Look(Document):
     advice: str = ""
 
 
+class Basis(Document):
+    """What a build relies on in the version that it was planned on. gc may expire that while it waits."""
+
+    shape: str
+    sources: str
+    vocabularies: str
+    claims: str
+    """Digests. The last is only for a build with `unique` or vocabularies."""
+    namesakes: tuple[str, ...]
+    """The ids of the sources that have the URI of one of the build's files."""
+    excluded: tuple[str, ...]
+    """The ids of those of the build's files that were excluded."""
+
+
 class Plan(Document):
     """A build. Its id is this document's digest, so planning the same work again finds the same build."""
 
@@ -372,6 +399,7 @@ class Plan(Document):
     """What its version will have as `Manifest.resolved`."""
     base: int
     """The version it was planned on; 0 if there was none."""
+    basis: Basis | None = None
     rebuild: bool = False
     new_vocabulary: bool = unless(False)
     retypes: bool = False
@@ -394,10 +422,22 @@ class Plan(Document):
     """By column: what the samples say of one that is text, though it looks like something else."""
     claimants: tuple[Claimant, ...] = unless(())
     """With `unique`: the published sources that are not dropped."""
+    again: dict[str, int] = unless({})
+    """With `unique`: the published sources that are converted again, each with its number of bad rows."""
     removes: bool = unless(False)
     """Whether it is the work of `remove`, and converts only sources that had lost rows to those dropped."""
     keeps_vocabularies: bool = unless(False)
     """Whether it admits no values, since it only makes published files again."""
+
+    def bad_rows_for(self, file: SourceFile) -> BadRows:
+        """Give a file's budget. A published one may have the bad rows that it was published with."""
+        if file.id in self.again:
+            return BadRows(max=self.again[file.id])
+        return BadRows.model_validate(self.spec.get("bad_rows", {}))
+
+    @property
+    def files(self) -> list[SourceFile]:
+        return [cut.table.file for cut in self.cuts]
 
     @property
     def fits(self) -> bool:

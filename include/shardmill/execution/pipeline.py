@@ -2,10 +2,12 @@
 
 import getpass
 from collections.abc import Callable
+from dataclasses import replace
 
 from shardmill.catalog.builds import PROOF, Build
+from shardmill.catalog.refusals import RefusedError
 from shardmill.compiled import expecting, usual_kernels
-from shardmill.documents.plans import RoundName
+from shardmill.documents.plans import Plan, RoundName
 from shardmill.documents.runners import LocalRunner
 from shardmill.documents.spec import Spec
 from shardmill.errors import ConflictError
@@ -28,20 +30,34 @@ ATTEMPTS = 20
 def run(spec: Spec, request: Request, run_round: Callable[[Build, RoundName], None] = run_locally) -> Outcome:
     """Plan, prove and publish a build.
 
-    It plans again whenever another version overtakes the build. Finished units are kept.
+    It plans again whenever another version overtakes the build, or a file that is refused late spoils the
+    work on the others. Finished units are kept.
     """
+    outcome = Outcome()
     for attempt in range(1, ATTEMPTS + 1):
         with expecting(usual_kernels()):
             build = plan(spec, request, in_one_process=True)
         if build is None:
             break
-        prove(build, run_round)
         try:
-            return publish(build)
+            prove(build, run_round)
+            outcome = publish(build)
+            break
         except ConflictError:
             if attempt == ATTEMPTS:
                 raise
-    return Outcome()
+        except RefusedError as error:
+            if attempt == ATTEMPTS or not _can_go_on(build.plan, {one.uri for one in error.refused}):
+                raise
+            request = replace(request, refused=(*request.refused, *build.plan.refused, *error.refused))
+    refused = {refusal.uri: refusal for refusal in (*request.refused, *outcome.refused)}
+    return replace(outcome, refused=tuple(refused.values()))
+
+
+def _can_go_on(planned: Plan, refused: set[str]) -> bool:
+    """Tell whether a build had other uploads, which can be published without those with these URIs."""
+    uploads = {file.uri for file in planned.files if file.id not in planned.again}
+    return not planned.takes_all and bool(uploads & refused and uploads - refused)
 
 
 def approve(build: Build, run_round: Callable[[Build, RoundName], None] = run_locally) -> Outcome:

@@ -22,6 +22,7 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
     """Merge small shards into full-sized ones, as a new version. Gives None if there is nothing to merge."""
     base = versions.resolve(folder)
     if not (groups := planned_merges(base)):
+        versions.mend_latest(folder, base)  # a run may have been killed right after its commit
         return None
     with leased(folder, "compact") as holder:
         output, samples = _output(base), {shard.path for shard in base.samples}

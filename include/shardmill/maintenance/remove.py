@@ -26,7 +26,10 @@ def remove(folder: Folder, patterns: Sequence[str]) -> Manifest:
 
     Sources from which `unique` dropped rows in their favour are converted again, on this machine.
     """
-    versions.resolve(folder)
+    newest = versions.resolve(folder)
+    if _is_removal_of(newest, patterns):  # as when a run is killed after its commit, and started again
+        versions.mend_latest(folder, newest)
+        return newest
     for _ in range(ATTEMPTS - 1):
         with suppress(ConflictError):
             return _remove(folder, patterns)
@@ -62,16 +65,27 @@ def _by_converting(folder: Folder, patterns: Sequence[str]) -> Manifest:
     return manifest
 
 
+def _is_removal_of(manifest: Manifest, patterns: Sequence[str]) -> bool:
+    if manifest.made_by != "remove":
+        return False
+    present, removed = [s.uri for s in manifest.sources], [one.uri for one in manifest.excluded]
+    return all(_matching(removed, one) and not _matching(present, one) for one in patterns)
+
+
 def _leaving(manifest: Manifest, patterns: Sequence[str]) -> dict[str, Source]:
     return {source.key: source for pattern in patterns for source in _named(manifest, pattern)}
 
 
 def _named(manifest: Manifest, pattern: str) -> list[Source]:
-    uri = absolute(pattern)
-    found = [source for source in manifest.sources if source.uri == uri]
-    found = found or [source for source in manifest.sources if fnmatchcase(source.uri, uri)]
-    if not found:
+    uris = _matching([source.uri for source in manifest.sources], pattern)
+    if not uris:
         raise UsageError(
-            f"Version {manifest.version} has no source {uri}. `shardmill show` lists the sources."
+            f"Version {manifest.version} has no source {absolute(pattern)}. "
+            "`shardmill show` lists the sources."
         )
-    return found
+    return manifest.source_list.named(uris)
+
+
+def _matching(uris: Sequence[str], pattern: str) -> list[str]:
+    wanted = absolute(pattern)
+    return [wanted] if wanted in uris else [uri for uri in uris if fnmatchcase(uri, wanted)]

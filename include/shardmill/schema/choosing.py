@@ -10,7 +10,7 @@ from shardmill.documents.columns import Column, ColumnSpec, ColumnType
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
-from shardmill.messages import quoted
+from shardmill.messages import quoted, settings
 from shardmill.schema.selectors import ColumnNames
 
 _TYPES: dict[Made, ColumnType] = {"weight": "float32", "source": "string", "offset": "int64"}
@@ -65,11 +65,16 @@ def made_fields(spec: Spec, taken: Collection[str]) -> list[Field]:
     """Make the fields that `downsample` and `lineage` add. `taken` are the names of all other columns."""
     for name, made in spec.made_columns.items():
         if name in taken:
-            setting, advice = (
-                ("downsample", "Set downsample.weight") if made == "weight" else ("lineage", "Use rename")
-            )
-            raise SpecError(f"{setting} adds the column {quoted(name)}, but there is one already. {advice}.")
+            setting, advice = "lineage", rename_advice(name)
+            if made == "weight":
+                setting, advice = "downsample", f"{advice} Set downsample.weight to rename the added one."
+            raise SpecError(f"{setting} adds the column {quoted(name)}, but there is one already. {advice}")
     return [
         Field(column=Column(name=name, type=_TYPES[made]), binding="declared", made=made)
         for name, made in spec.made_columns.items()
     ]
+
+
+def rename_advice(name: str) -> str:
+    """Say how a source's column can make way for one that the spec adds."""
+    return f"Set {settings({f'rename.{name}': f'own_{name}'})} to keep both."

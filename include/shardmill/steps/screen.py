@@ -6,7 +6,6 @@ It is the first part of `sift`, `fit` or `validate`, whichever a build comes to 
 from collections.abc import Mapping
 
 from shardmill.catalog.builds import SCREENED, SETTLEMENT, Build
-from shardmill.catalog.specs import parse_spec
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Settlement
 from shardmill.errors import DataError
@@ -22,12 +21,12 @@ def screen(build: Build) -> tuple[Settlement, Mapping[str, Reported]]:
     """Store the settlement without those sources. Also gives its reports, by source id."""
     settlement = build.folder.get(build.path(SETTLEMENT), Settlement)
     plan, recipe, reported = build.plan, settlement.recipe, gather(build, settlement.reports)
-    budget, settled = parse_spec(plan.spec).bad_rows, set(settlement.sources)
+    settled = set(settlement.sources)
     accepted, refused, notes, evidence = [], [], list[str](), FindingsMerger()
     for table in (cut.table for cut in plan.cuts if cut.table.file.id in settled):
         chain, findings = reported[table.file.id].chain(table), reported[table.file.id].evidence.findings()
         try:
-            judge(chain, findings, recipe.fields, budget, whole=True)
+            judge(chain, findings, recipe.fields, plan.bad_rows_for(table.file), whole=True)
         except DataError as error:
             refused.append(Refusal.of(table.file, plan.spec, str(error)))
             continue

@@ -47,6 +47,8 @@ class Request:
     workers: int | None = None
     runner: Runner | None = None
     """In place of the spec's."""
+    refused: tuple[Refusal, ...] = ()
+    """Files that an earlier attempt at this request refused. They stay refused, even if named."""
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,11 @@ def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes
     refused = [
         Refusal.of(file, spec.recorded(), reasons[file.uri]) for file in found.new if file.uri in reasons
     ]
-    return replace(found, refused=(*refused, *(one for one in found.refused if one.uri not in reasons)))
+    pinned = {(file.uri, file.generation) for file in found.new}
+    earlier = (one for one in request.refused if (one.uri, one.generation) in pinned)
+    return replace(
+        found, refused=tuple({one.uri: one for one in (*earlier, *found.refused, *refused)}.values())
+    )
 
 
 def _compare(

@@ -7,7 +7,6 @@ import numpy as np
 
 from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
-from shardmill.catalog.specs import parse_spec
 from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts, Task
 from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
@@ -110,12 +109,11 @@ def _corrected(cut: Cut, source: Reported, correction: Correction) -> _Source:
 
 
 def _judge_all(plan: Plan, sources: Iterator[_Source]) -> tuple[dict[str, _Source], list[Refusal]]:
-    budget, accepted, refused = parse_spec(plan.spec).bad_rows, {}, []
-    fields = plan.recipe.fields
+    fields, accepted, refused = plan.recipe.fields, {}, []
     for source in sources:
         file = source.chain.table.file
         try:
-            judge(source.chain, source.findings, fields, budget, whole=True, guessed=True)
+            judge(source.chain, source.findings, fields, plan.bad_rows_for(file), whole=True, guessed=True)
             accepted[file.id] = source
             fields = _with_date_orders(fields, source.findings)
         except DataError as error:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.folder import mismatch
-from shardmill.catalog.specs import parse_spec
 from shardmill.contents.damage import all_whole
 from shardmill.contents.source_statistics import joined, worth_keeping
 from shardmill.documents.base import File
@@ -137,10 +136,16 @@ def discard(build: Build, faults: Sequence[Fault]) -> None:
 
 def _check_evidence(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
     """Raise unless the cells in the final shards lead to the types that they were written as."""
-    budget, evidence = parse_spec(build.plan.spec).bad_rows, FindingsMerger()
+    evidence = FindingsMerger()
     for cut, source in pairs:
         findings = source.evidence.findings()
-        judge(source.chain(cut.table), findings, recipe.fields, budget, whole=True)
+        judge(
+            source.chain(cut.table),
+            findings,
+            recipe.fields,
+            build.plan.bad_rows_for(cut.table.file),
+            whole=True,
+        )
         evidence.add(findings)
     seen = evidence.findings().kinds
     if seen and typed(recipe, seen) != recipe:

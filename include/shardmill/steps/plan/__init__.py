@@ -9,10 +9,11 @@ from shardmill.catalog import label_tables, refusals, versions
 from shardmill.catalog.builds import PLAN, Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import changed
+from shardmill.catalog.standing import basis_of
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Plan, Recipe, Refusal, fingerprint
 from shardmill.documents.spec import Spec
-from shardmill.errors import DataError
+from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
 from shardmill.schema import text_columns
 from shardmill.schema.compatibility import check_like_published
@@ -22,7 +23,7 @@ from shardmill.schema.vocabularies import inherited, with_vocabularies
 from shardmill.stats.gates import check_gates
 from shardmill.steps.plan.admission import admit
 from shardmill.steps.plan.copies import without_copies
-from shardmill.steps.plan.losers import check_read_alike, claimants, to_convert_again
+from shardmill.steps.plan.losers import Losers, claimants
 from shardmill.steps.plan.parts import deal, store_parts, worker_count
 from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
 from shardmill.steps.plan.survey import Survey
@@ -72,7 +73,9 @@ def refusal_error(refused: Sequence[Refusal]) -> DataError:
     reasons = list(dict.fromkeys(refusal.reason for refusal in refused))[:10]
     others = sum(refusal.reason not in reasons for refusal in refused)
     more = [f"… and {others:,} more files were refused."] if others else []
-    return refusals.RefusedError("\n".join([*reasons, *more]))
+    error = refusals.RefusedError("\n".join([*reasons, *more]))
+    error.refused = tuple(refused)
+    return error
 
 
 def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | None:
@@ -98,16 +101,18 @@ def draft_of(
     retypes = bool(binding and published and binding.columns != published.columns)
     if not found and (not binding or fingerprint(binding.spec) == fingerprint(spec.recorded())):
         return None
-    again, losing = to_convert_again(published, found) if published and not request.rebuild else ([], [])
+    losers = Losers(None if request.rebuild else published, found)
     dropped = tuple(source.key for source in found.gone)
     ruled_out, finds = {refusal.uri for refusal in found.refused}, finds_partitions(spec, published)
     files = [file for file in found.new if file.uri not in ruled_out]
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
-    surveys, refused = admit(files, schema, again, destination(spec) if unpack else None)
+    surveys, refused = admit(files, schema, losers.to_survey(), destination(spec) if unpack else None)
     surveys, copies = without_copies(surveys, spec, published, dropped)
     spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
-    recipe = _first_recipe(schema, surveys)
-    check_read_alike(again, [survey.table for survey in surveys], recipe)
+    recipe, suited, misfits = _fitted(schema, surveys)
+    surveys, refused = losers.sort_out(suited, (*found.refused, *refused, *copies, *misfits), recipe, spec)
+    if len(surveys) < len(suited):
+        recipe = _first_recipe(schema, surveys)
     # With no new source, a spec must still suit the shards; and a new `default` makes a new version.
     if not found and binding and published_columns(recipe) == binding.columns:
         return None
@@ -121,23 +126,29 @@ def draft_of(
     )
     rebuilt = published.sources if published and request.rebuild else ()
     required = found.new if spec.mode == "replace" or retypes else rebuilt
+    files = [cut.table.file for cut in cuts]
+    needed, ids = losers.needed({file.uri for file in files}), {file.id for file in files}
+    again = {source.key: source.rejected_rows for source in needed if source.key in ids}
+    most_rejects = spec.bad_rows.absolute
     planned = Plan(
         release=__version__,
         spec=spec.recorded(),
         resolved=spec.resolved() | {"finds_partitions": finds},
         base=base,
+        basis=basis_of(published, files, recipe),
         rebuild=request.rebuild,
         new_vocabulary=request.new_vocabulary,
         retypes=retypes,
         recipe=recipe,
         cuts=cuts,
         workers=worker_count(cuts, spec.output, request.runner or spec.runner, request.workers),
-        max_rejects=spec.bad_rows.absolute,
+        max_rejects=None if most_rejects is None else max([most_rejects, *again.values()]),
         published_columns=tuple(binding.read_columns()) if binding else (),
-        required=(*(file.uri for file in (*required, *found.replacing)), *losing),
+        required=tuple(file.uri for file in (*required, *found.replacing, *needed)),
+        again=again,
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),
-        refused=(*found.refused, *refused, *copies),
+        refused=tuple(refused),
         notes=(*_on_open_exports(request, found), *(note for survey in surveys for note in survey.notes)),
         looks={name: look for survey in reversed(surveys) for name, look in survey.looks.items()},
         claimants=claimants(published, set(dropped), rebuild=request.rebuild)
@@ -169,6 +180,25 @@ def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
     check_like_published(schema, recipe)
     check_gates(spec.gates, published_columns(recipe), spec.statistics)
     return recipe
+
+
+def _fitted(schema: Schema, surveys: Sequence[Survey]) -> tuple[Recipe, Sequence[Survey], list[Refusal]]:
+    """Make the first recipe. If the spec suits the published columns, refuse the files that it does not."""
+    try:
+        return _first_recipe(schema, surveys), surveys, []
+    except SpecError:
+        if not schema.published:
+            raise
+    _first_recipe(schema, ())
+    suited, refused = [], []
+    for survey in surveys:
+        try:
+            _first_recipe(schema, [survey])
+            suited.append(survey)
+        except SpecError as error:
+            file = survey.table.file
+            refused.append(Refusal.of(file, schema.spec.recorded(), f"{file.uri}: {error}"))
+    return _first_recipe(schema, suited), suited, refused
 
 
 def _check_expressions(recipe: Recipe, surveys: Sequence[Survey]) -> None:

@@ -10,7 +10,8 @@ from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Source
 from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import Packing, SourceFile, Unpacked
-from shardmill.errors import DataError, SchemaError, SpecError
+from shardmill.documents.spec import BadRows
+from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
 from shardmill.schema.recipes import Schema
@@ -27,6 +28,10 @@ Results = dict[SourceFile, Survey | DataError]
 _FILES_AT_ONCE = 4
 
 
+class _UnreadableError(DataError):
+    """This user may not read a local file."""
+
+
 def admit(
     files: Sequence[SourceFile], schema: Schema, again: Sequence[Source] = (), folder: Folder | None = None
 ) -> tuple[list[Survey], list[Refusal]]:
@@ -39,6 +44,8 @@ def admit(
     surveyor = _Surveyor(schema)
     results = surveyor.survey_all(files)
     surveys = _surveys(results)
+    if surveyor.spec_errors and not (surveys or schema.published):  # nothing shows that the spec can work
+        raise surveyor.spec_errors[0]
     _check_selectors(schema, surveys)
     results |= _with_other_columns(schema, surveys)
     results |= surveyor.survey_again(again)
@@ -49,7 +56,10 @@ def admit(
         results |= surveyor.compare({one.table.file: one for one in new if one.table.paths})
         results |= _with_other_columns(schema, _surveys({file: results[file] for file in files}))
     recorded = schema.spec.recorded()
-    refused = [Refusal.of(file, recorded, str(error)) for file, error in _errors(results).items()]
+    refused = [
+        Refusal.of(file, recorded, str(error)).but(unreadable=isinstance(error, _UnreadableError))
+        for file, error in _errors(results).items()
+    ]
     return _surveys(results), refused
 
 
@@ -79,6 +89,7 @@ class _Surveyor:
 
     def __init__(self, schema: Schema) -> None:
         self._schema, self._long_records = schema, RLock()
+        self.spec_errors: list[SpecError] = []
         self._hints: dict[SourceFile, Hints] = {}
         self._own_schemas: dict[SourceFile, Schema] = {}
         self._copies: dict[SourceFile, tuple[Packing, tuple[str, ...]]] = {}
@@ -100,7 +111,8 @@ class _Surveyor:
         return results | self._each(list(hints), self._survey)
 
     def survey_again(self, sources: Sequence[Source]) -> Results:
-        self._own_schemas = {one.file_only(): self._schema.in_dialect(one.dialect) for one in sources}
+        lenient = self._schema.with_spec(self._schema.spec.but(bad_rows=BadRows(max_fraction=1)))
+        self._own_schemas = {one.file_only(): lenient.in_dialect(one.dialect) for one in sources}
         return self._each(list(self._own_schemas), self._survey)
 
     def spread_streams(self, surveys: Sequence[Survey], folder: Folder | None) -> Results:
@@ -148,6 +160,13 @@ class _Surveyor:
             except DataError as error:
                 error.__context__ = None
                 return error.with_traceback(None)  # its frames hold the file's samples
+            except SpecError as error:  # as when a column of this file has a name that the spec adds
+                self.spec_errors.append(error)
+                return SchemaError(f"{file.uri}: {error}")
+            except StorageError as error:
+                if not (isinstance(cause := error.__cause__, PermissionError) and cause.filename == file.uri):
+                    raise
+                return _UnreadableError(f"{error} It is taken once this user may read it.")
 
         at_once = min(_FILES_AT_ONCE, store_for(files[0].uri).parallel_requests) if files else 1
         return dict(zip(files, overlapped(one, files, at_once), strict=True))

@@ -1,56 +1,106 @@
 """With `unique`: the published sources that a build must convert again, and the order of them all."""
 
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
+from shardmill.catalog.refusals import obstacle
 from shardmill.catalog.sources import changed
 from shardmill.documents.choosing import Claimant
 from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.plans import Recipe, Refusal, SourceTable
+from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.messages import few
 from shardmill.schema.choosing import reading_of
-from shardmill.steps.sense import Changes
+from shardmill.steps.plan.survey import Survey
+from shardmill.steps.sense import Changes, destination
+
+_GONE = "But these are gone or have changed: {}. Convert them as they should be"
+_UNLIKE = (
+    "But the spec has since changed how those files are read: csv.names, zip_members, rename, select, drop, "
+    "or a column's labels, missing, format or decimal. If it suits every file, convert with --rebuild"
+)
 
 
-def to_convert_again(published: Manifest, found: Changes) -> tuple[list[Source], list[str]]:
-    """List the sources that lost rows to one which leaves. Those rows may now be the first of their keys.
+class Losers:
+    """The sources that lost rows to one which leaves. Those rows may now be the first of their keys.
 
-    One that is itself overwritten is only among the URIs, which come second. None of those may be refused,
-    or its published rows would stay as they are.
+    So a source can leave only if all that lost rows to it are converted again, overwritten or dropped too.
     """
-    successors = {file.uri: file.id for file in found.new}
-    replaced = (one for one in published.source_list.named(successors) if successors[one.uri] != one.key)
-    leaving = {source.key: source.uri for source in (*replaced, *found.gone)}
-    if not leaving:
-        return [], []
-    gone = {source.key for source in found.gone}
-    losers = [source for source in published.losers(leaving) if source.uri not in successors]
-    uris = [s.uri for s in published.sources if s.key not in gone and s.lost_to_any(leaving)]
-    if lost := changed(losers):
-        raise DataError(
-            f"Without the published rows of {few(list(leaving.values()), 3)}, rows that unique dropped from "
-            f"other files come back. But these are gone or have changed: {few([s.uri for s in lost], 5)}. "
-            "Restore them, or take them out first with `shardmill remove`."
+
+    def __init__(self, published: Manifest | None, found: Changes) -> None:
+        self._new, self._gone = {file.uri: file for file in found.new}, found.gone
+        namesakes = published.source_list.named(self._new) if published else []
+        self._replaced = [source for source in namesakes if self._new[source.uri].id != source.key]
+        leaving, gone = {s.key for s in (*self._replaced, *found.gone)}, {s.key for s in found.gone}
+        sources = published.sources if published and leaving else ()
+        self._losers = [
+            source for source in sources if source.key not in gone and source.lost_to_any(leaving)
+        ]
+
+    def to_survey(self) -> list[Source]:
+        """List those that are not overwritten in this build, and are still as they were published."""
+        staying = [source for source in self._losers if source.uri not in self._new]
+        lost = {source.key for source in changed(staying)}
+        return [source for source in staying if source.key not in lost]
+
+    def sort_out(
+        self, surveys: Sequence[Survey], refused: Sequence[Refusal], recipe: Recipe, spec: Spec
+    ) -> tuple[list[Survey], list[Refusal]]:
+        """Refuse each overwrite whose losers cannot come along, and leave out those no longer needed."""
+        tables = {survey.table.file.uri: survey.table for survey in surveys}
+        refusals = {refusal.uri: refusal for refusal in refused}
+        for winner in sorted((*self._replaced, *self._gone), key=lambda source: source.rank, reverse=True):
+            file = self._new.get(winner.uri)
+            if file and winner.uri in refusals:
+                continue
+            # Losers rank after their winners, so each one's own fate is known by now.
+            own = (source for source in self._losers if source.lost_to_any([winner.key]))
+            stuck = [(one, why) for one in own if (why := _why_stuck(one, tables, refusals, recipe))]
+            if not stuck:
+                continue
+            reason = _explained(winner, stuck, spec)
+            if file is None:
+                raise DataError(reason)
+            further = (one for s, _ in stuck if s.uri in refusals for one in refusals[s.uri].obstacles)
+            obstacles = (*(obstacle(source) for source, _ in stuck), *further)
+            refusals[file.uri] = Refusal.of(file, spec.recorded(), reason).but(obstacles=obstacles)
+        taken = self._new.keys() - refusals.keys()
+        wanted = taken.union(source.uri for source in self.needed(taken))
+        return (
+            [survey for survey in surveys if survey.table.file.uri in wanted],
+            [refusal for refusal in refusals.values() if refusal.uri in self._new],
         )
-    return losers, uris
+
+    def needed(self, taken: Collection[str]) -> list[Source]:
+        """List those that must be in a build which takes the files with these URIs."""
+        leaving = {source.key for source in self._replaced if source.uri in taken}
+        leaving.update(source.key for source in self._gone)
+        return [source for source in self._losers if source.lost_to_any(leaving)]
 
 
-def check_read_alike(again: Sequence[Source], tables: Sequence[SourceTable], recipe: Recipe) -> None:
-    """Raise if a source would now give other values, or claim keys that later sources have kept."""
-    by_id = {table.file.id: table for table in tables}
+def _why_stuck(
+    source: Source, tables: Mapping[str, SourceTable], refused: Mapping[str, Refusal], recipe: Recipe
+) -> str | None:
+    """Say why a loser cannot be converted, or would give other values or claim other keys than it did."""
+    if refusal := refused.get(source.uri):
+        return f"But {source.uri} is refused: {refusal.reason}\nSee to that"
+    if source.uri not in tables:
+        return _GONE.format(source.uri)
+    if tables[source.uri].file.id != source.key or not source.claims:
+        return None
+    today = partial(reading_of, tables[source.uri], recipe, has_rejects=source.rejected_rows > 0)
+    return None if source.claims.reading in (today(), today(date_orders=False)) else _UNLIKE
 
-    def is_alike(source: Source) -> bool:
-        today = partial(reading_of, by_id[source.key], recipe, has_rejects=source.rejected_rows > 0)
-        return not source.claims or source.claims.reading in (today(), today(date_orders=False))
 
-    if unlike := [source.uri for source in again if source.key in by_id and not is_alike(source)]:
-        raise DataError(
-            f"Rows that unique dropped from {few(unlike, 5)} must come back, but the spec has since changed "
-            "how those files are read: csv.names, zip_members, rename, select, drop, or a column's labels, "
-            "missing, format or decimal. If the spec now suits every file, convert with --rebuild first. "
-            "Otherwise, take those files out first with `shardmill remove`."
-        )
+def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) -> str:
+    uris = [source.uri for source, _ in stuck]
+    removal = shlex.join(["shardmill", "remove", destination(spec).uri, *uris])
+    return (
+        f"{winner.uri} keeps its published rows. Without them, rows that unique dropped from {few(uris, 5)} "
+        f"must come back. {stuck[0][1]}, or first take them out with `{removal}`."
+    )
 
 
 def claimants(published: Manifest, dropped: Collection[str], *, rebuild: bool) -> tuple[Claimant, ...]:

@@ -15,7 +15,8 @@ from shardmill.steps.sense import Changes, Request
 def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
     """Give the build that an approval publishes: this one, or a new one of the same pinned sources.
 
-    A new one has yet to be proven. The approval covers it as far as the same gates fail.
+    A new one has yet to be proven. The approval covers it as far as the same gates fail. The blocked one
+    waits until that is published, so an approval that is interrupted can be given again.
     """
     folder, plan, lease = blocked.folder, blocked.plan, blocked.lease()
     newest, proven = versions.latest_for_writing(folder), folder.find(blocked.path(PROOF), Proven)
@@ -28,15 +29,14 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
         return blocked
     if not new or plan.rebuild:
         return blocked
-    spec = parse_spec(plan.spec, folder=folder)
+    spec = parse_spec(plan.spec | {"destination": folder.uri}, folder=folder)
     gone = tuple(source for source in newest.sources if source.key in plan.dropped)
-    pinned = {cut.table.file.id: cut.table.file for cut in plan.cuts}
+    pinned = {file.id: file for file in plan.files}
     published = {source.key for source in newest.sources}  # planning finds those that must come along
     uploads = tuple(pinned[source.key] for source in new if source.key not in published)
     drafted = draft_of(spec, Request(runner=runner), newest, Changes(uploads, gone))
     if drafted is None:
         return blocked
-    build = store(drafted.plan, spec, newest, in_one_process=blocked.in_one_process)
+    build = store(drafted.plan.but(removes=plan.removes), spec, newest, in_one_process=blocked.in_one_process)
     build.renew("convert", "blocked", lease.message, lease.block)
-    blocked.renew("publish", "done", "Superseded.")
     return build

@@ -1,13 +1,15 @@
 """Judging a build by its gates, and what an approval lets past them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.sources import changed
 from shardmill.catalog.specs import parse_spec
 from shardmill.contents import version_statistics
 from shardmill.contents.damage import damaged_among, indexed_files
-from shardmill.documents.gates import GateResult
+from shardmill.contents.returning_rows import of_returning_rows
+from shardmill.documents.gates import VOCABULARY_CHECKS, GateResult
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.receipts import Proven
 from shardmill.errors import DataError, ProofError
@@ -43,23 +45,56 @@ def gated(
 
     `manifest` has the rows of `kept` and of the `new` sources, and would follow `previous`.
     """
-    spec, uploads = parse_spec(build.plan.spec), version_statistics.of_uploads(build, manifest, new)
+    spec, of_new = parse_spec(build.plan.spec), version_statistics.of_uploads(build, manifest, new)
+    uploads = [source for source in new if source.key not in build.plan.again]
+    again = [source for source in new if source.key in build.plan.again]
     compares = previous and any(gate.column for gate in spec.gates)
-    results = evaluate(
-        () if build.plan.removes else spec.gates,
-        uploads=new,
+    judge = partial(
+        evaluate,
+        spec.gates,
+        uploads=uploads,
         columns=manifest.columns,
         rows=manifest.rows,
         previous_rows=previous.rows if previous else None,
-        new=uploads,
-        vocabularies=VocabularyFigures.of(manifest, previous, new),
+        vocabularies=VocabularyFigures.of(manifest, previous, uploads),
         published=version_statistics.of_version(build.folder, previous) if previous and compares else None,
     )
+    results = judge(new=version_statistics.of_uploads(build, manifest, uploads) if again else of_new)
+    if previous and build.plan.removes:  # fewer rows are what was asked for, but more ids are not
+        has_grown = manifest.vocabularies != previous.vocabularies
+        results = tuple(result for result in results if has_grown and result.check in VOCABULARY_CHECKS)
+    returning = _on_returning(build, manifest, previous, again, judge) if previous and again else []
+    results = (*results, *returning)
     blocking = [result for result in results if result.blocks]
-    if blocking and not (approve and _were_shown(build, _names(blocking, new))):
-        raise _blocked(build, blocking, new, previous.sources if previous else ())
+    blamed = new if any(result.blocks for result in returning) else uploads
+    if blocking and not (approve and _were_shown(build, _names(blocking, blamed))):
+        raise _blocked(build, blocking, blamed, previous.sources if previous else ())
     judged = manifest.but(gates=results, approved=bool(blocking), statistics=None)
-    return version_statistics.with_statistics(build, judged, kept, uploads) if spec.statistics else judged
+    return version_statistics.with_statistics(build, judged, kept, of_new) if spec.statistics else judged
+
+
+def _on_returning(
+    build: Build,
+    manifest: Manifest,
+    previous: Manifest,
+    again: Sequence[Source],
+    judge: Callable[..., Sequence[GateResult]],
+) -> list[GateResult]:
+    """Find the gates on columns that rows fail as they come back to published sources.
+
+    A gate must fail for the whole sources, since a few rows say little of a share or a drift. It must also
+    fail for the returning rows alone, since the others have passed it or been approved.
+    """
+    whole = judge(new=version_statistics.of_uploads(build, manifest, again))
+    failed = {r.check for r in whole if r.column and not r.passed}.difference(VOCABULARY_CHECKS)
+    if not failed:
+        return []
+    alone = judge(new=of_returning_rows(build.folder, previous, manifest, {source.key for source in again}))
+    return [
+        result.but(message=f"In the rows that come back: {result.message}")
+        for result in alone
+        if result.check in failed and not result.passed
+    ]
 
 
 def _were_shown(build: Build, names: Sequence[str]) -> bool:
@@ -81,8 +116,10 @@ def _blocked(
     build: Build, blocking: Sequence[GateResult], new: Sequence[Source], published: Sequence[Source]
 ) -> BlockedError:
     advice = "Nothing was published."
-    if uploaded := [source.uri for source in new]:
+    if uploaded := [source.uri for source in new if source.key not in build.plan.again]:
         advice += f" The uploads: {few(uploaded, 5)}. Correct or delete them, and convert again."
+    if again := [source.uri for source in new if source.key in build.plan.again]:
+        advice += f" Rows that unique dropped from {few(again, 5)} would come back. Correct or remove those."
     if dropped := [source.uri for source in published if source.key in build.plan.dropped]:
         advice += f" It would drop the rows of {few(dropped, 5)}."
     approval = f"To publish it all the same: shardmill approve {build.folder.uri} --build {build.id}"

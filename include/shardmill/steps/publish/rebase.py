@@ -3,13 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
+from shardmill.catalog.standing import basis_of, planned_on, shape_of
 from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import fingerprint
 from shardmill.errors import ConflictError
-
-_SHAPE = ("layout", "compression", "block_rows", "columns", "inputs", "vectors", "splitting")
 
 
 class StaleBuildError(ConflictError):
@@ -20,13 +17,8 @@ def is_stale(build: Build, winner: Manifest) -> bool:
     """Tell whether the winner changed the vocabularies or sources that a build's ids or keys rest on."""
     if not (build.plan.recipe.counting or build.plan.recipe.unique):
         return False
-    base = versions.find_readable(build.folder, build.plan.base)
-    return (_footing(base) if base else ({}, {})) != _footing(winner)
-
-
-def _footing(manifest: Manifest) -> tuple[object, object]:
-    claims = {s.key: s.claims and (s.rank, s.claims.key, s.claims.lost_to) for s in manifest.sources}
-    return manifest.vocabularies, claims
+    then, now = planned_on(build), basis_of(winner, (), build.plan.recipe)
+    return (then.vocabularies, then.claims) != (now.vocabularies, now.claims)
 
 
 def rebased(build: Build, shape: Mapping[str, Any], ours: Sequence[Source], winner: Manifest) -> list[Source]:
@@ -34,25 +26,21 @@ def rebased(build: Build, shape: Mapping[str, Any], ours: Sequence[Source], winn
 
     `shape` has the manifest fields that the build would set.
     """
-    plan, base = build.plan, versions.find_readable(build.folder, build.plan.base)
-    before = {source.key for source in base.sources} if base else set()
-    fresh = {source.uri: source.key for source in winner.sources if source.key not in before}
-    excluded = {(e.uri, e.generation) for e in set(winner.excluded) - set(base.excluded if base else ())}
-    agreeable = [_comparable(shape), base and _comparable(dict(base))]
+    plan = build.plan
+    then, now = planned_on(build), basis_of(winner, plan.files, plan.recipe)
+    namesakes = winner.source_list.named([source.uri for source in ours])
+    fresh = {source.uri: source.key for source in namesakes if source.key not in then.namesakes}
+    excluded = set(now.excluded) - set(then.excluded)
+    same_shape = now.shape == then.shape or shape_of(dict(winner)) == shape_of(shape)
     only_discards = not plan.base and winner.made_by == "discard" and not winner.sources
     conflicts = {
-        "the columns or the spec": _comparable(dict(winner)) not in agreeable and not only_discards,
-        "the sources": plan.takes_all and {source.key for source in winner.sources} != before,
+        "the columns or the spec": not (same_shape or only_discards),
+        "the sources": plan.takes_all and now.sources != then.sources,
         "one of its files": any(fresh.get(source.uri, source.key) != source.key for source in ours),
-        "the vocabularies": not plan.recipe.counting
-        and winner.vocabularies != (base.vocabularies if base else {}),
-        "the excluded files": any((source.uri, source.generation) in excluded for source in ours),
+        "the vocabularies": not plan.recipe.counting and now.vocabularies != then.vocabularies,
+        "the excluded files": any(source.key in excluded for source in ours),
     }
     for what, changed in conflicts.items():
         if changed:
             raise ConflictError(f"Version {winner.version} changed {what} during this build. Run again.")
     return [source for source in ours if source.uri not in fresh]
-
-
-def _comparable(fields: Mapping[str, Any]) -> list[Any]:
-    return [fingerprint(fields["spec"]), *(fields[name] for name in _SHAPE)]
