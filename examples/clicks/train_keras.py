@@ -50,7 +50,7 @@ def main(dataset, saved):
     model.fit(data.tf_dataset(batch_size=1024, label="label", sources=days), shuffle=False, verbose=0)
     model.save(saved)
     print(f"Keras, version {data.version}: AUC {auc():.3f} on the last day")
-    scores = model.predict(data.parse_records(RAW_ROWS, label="label"), verbose=0)
+    scores = model.predict(data.parse_records(RAW_ROWS, label="label", allow_absent=True), verbose=0)
     print("Keras scores raw rows:", *(f"{score:.2f}" for score in scores[:, 0]))
 
 

@@ -63,7 +63,8 @@ def main(dataset, saved):
     torch.save(model.state_dict(), saved)
     print(f"PyTorch, version {data.version}: AUC {auc(model, data, last_day):.3f} on the last day")
     raw = {
-        name: torch.from_numpy(values) for name, values in data.parse_records(RAW_ROWS, label="label").items()
+        name: torch.from_numpy(values)
+        for name, values in data.parse_records(RAW_ROWS, label="label", allow_absent=True).items()
     }
     print("PyTorch scores raw rows:", *(f"{score:.2f}" for score in model(**raw).sigmoid().tolist()))
 

@@ -79,7 +79,7 @@ def by_split(dataset):
             "split_by": "at",
             "bad_rows": {"max": 99},
         },
-        {"downsample": {"where": "flag", "keep": 0.5}, "drop": ["large"]},
+        {"downsample": {"where": "flag", "keep": 0.5}, "unique": ["id"], "drop": ["large"]},
         {
             "where": "small > 0.1 OR city = '007'",
             "derive": {"hour": 'hour("at")'},

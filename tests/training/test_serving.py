@@ -1,17 +1,24 @@
 """Serving sees what training saw."""
 
+import ast
 import csv
 import io
+import json
 import pickle
+import re
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import keras
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
@@ -23,12 +30,14 @@ from tests.support.datasets import in_order, upload
 
 WORDS = ["a", "b", "NA", "007", 'é,"x"', "two\nlines", "7"]
 VALUES = {
-    "n": st.integers(-50, 50),
+    "n": st.integers(-50, 50) | st.just(-999),
     "x": st.floats(-100, 100).map(lambda number: round(number, 3)),
     "w": st.sampled_from(WORDS),
     "u": st.integers(0, 6),
     "t": st.datetimes(datetime(1990, 1, 1), datetime(2030, 1, 1)),  # noqa: DTZ001
     "g": st.lists(st.sampled_from("pqr"), min_size=1, max_size=3),
+    "b": st.booleans(),
+    "geo": st.fixed_dictionaries({"city": st.sampled_from(WORDS), "zone": st.none() | st.integers(0, 9)}),
 }
 IDS = [{"hash": 1000}, {"vocabulary": {}}, {"vocabulary": {"min_count": 2, "max_size": 3}}]
 RULES = {
@@ -43,10 +52,13 @@ RULES = {
     "u": [{"labels": {"0": -1}, "other": "keep"}, *IDS, *({"type": "int64", **rule} for rule in IDS)],
     "t": [{}, {"expr": "dayofweek(value)"}],
     "g": [{"separator": "|", **rule} for rule in ({}, *IDS)],
+    "b": [{}, {"labels": {"TRUE": "yes"}, "other": "no"}, *IDS],
+    "geo.city": [{}, *IDS],
     "cross": [{}, *IDS],
 }
-FIRST = {"n": 1, "x": 0.5, "w": "a", "u": 1, "t": datetime(2020, 1, 1), "g": ["p"]}  # noqa: DTZ001
-RECORDS = st.lists(st.fixed_dictionaries({name: st.none() | one for name, one in VALUES.items()}), max_size=8)
+FIRST = {"n": 1, "x": 0.5, "w": "a", "u": 1, "t": datetime(2020, 1, 1), "g": ["p"], "b": True}  # noqa: DTZ001
+FIRST |= {"geo": {"city": "b", "zone": 1}}
+RECORDS = st.lists(st.fixed_dictionaries({name: st.none() | one for name, one in VALUES.items()}), max_size=6)
 SPECS = st.fixed_dictionaries(
     {
         "columns": st.fixed_dictionaries({name: st.sampled_from(rules) for name, rules in RULES.items()}),
@@ -56,14 +68,39 @@ SPECS = st.fixed_dictionaries(
         "output": st.sampled_from([{"layout": "rows"}, {"layout": "blocks"}]),
     }
 )
+WAYS = {"csv": (",", "."), "european": (";", ","), "jsonl": None, "parquet": None}
+UPLOADS = st.lists(st.tuples(st.sampled_from(list(WAYS)), RECORDS), min_size=2, max_size=3)
 
 
-def as_csv(records, **more):
+def as_csv(records, delimiter=",", decimal="."):
+    def cells(one):
+        geo = {f"geo.{key}": (one["geo"] or {}).get(key) for key in FIRST["geo"]}
+        x = one["x"] if one["x"] is None else str(one["x"]).replace(".", decimal)
+        return {key: one[key] for key in one if key != "geo"} | geo | {"g": "|".join(one["g"] or ()), "x": x}
+
     text = io.StringIO()
-    writer = csv.DictWriter(text, [*FIRST, *more])
+    writer = csv.DictWriter(text, list(cells(records[0])), delimiter=delimiter)
     writer.writeheader()
-    writer.writerows({**one, "g": "|".join(one["g"] or ()), **more} for one in records)
+    writer.writerows(map(cells, records))
     return text.getvalue()
+
+
+def written(way, records):
+    if way == "jsonl":
+        return "".join(json.dumps(one, default=str) + "\n" for one in records)
+    if way == "parquet":
+        pq.write_table(pa.Table.from_pylist(records), file := io.BytesIO())
+        return file.getvalue()
+    return as_csv(records, *WAYS[way])
+
+
+def loaded(folder, *uploads, **spec):
+    """Publish each upload, which is its content or a pair of that and its own settings, in turn."""
+    for one in uploads:
+        content, own = one if isinstance(one, tuple) else (one, {})
+        name = f"{len(list(Path(folder).glob('uploads/*')))}.data"
+        uri = in_order(Path(folder), upload(folder, content, name), **spec | own).uri
+    return shardmill.load(uri)
 
 
 def assert_same(batch, expected):
@@ -73,24 +110,159 @@ def assert_same(batch, expected):
         assert batch[name].dtype == values.dtype
 
 
-@settings(max_examples=40)
-@given(SPECS, RECORDS, RECORDS)
-def test_parsed_rows_equal_the_stored_rows_of_the_newest_upload(spec, older, newest):
+@settings(max_examples=25)
+@given(SPECS, UPLOADS)
+def test_every_row_of_every_source_is_served_as_it_was_stored(spec, uploads):
+    def stated(way):
+        marks = dict(zip(("delimiter", "decimal"), WAYS[way] or (), strict=False))
+        return {"csv": {"header": True, "missing": ["-999"], **marks}}
+
     with tempfile.TemporaryDirectory() as folder:
-        for name, records in (("older.csv", older), ("newest.csv", newest)):
-            source = upload(folder, as_csv([FIRST, *records], label=1), name)
-            uri = in_order(Path(folder), source, csv={"header": True}, **spec).uri
-        data, records = shardmill.load(uri), [FIRST, *newest]
+        uploads = [(way, [{**one, "label": 1} for one in (FIRST, *records)]) for way, records in uploads]
+        data = loaded(folder, *((written(way, records), stated(way)) for way, records in uploads), **spec)
         options = {"label": "label", "masks": True}
-        stored, _ = next(data.batches(sources="newest.csv", shuffle=False, **options))
-        assert_same(data.parse_csv(as_csv(records), **options), stored)
-        assert_same(
-            data.parse_records(records, **options), data.parse_csv(as_csv(records), decode=True, **options)
-        )
-        options["decode"] = False
-        assert_same(data.parse_records(records, **options), stored)
-        assert_same(data.parse_records(pd.DataFrame(records), **options), stored)
-        assert_same(data.parse_records(list(csv.DictReader(io.StringIO(as_csv(records)))), **options), stored)
+        for number, (way, records) in enumerate(uploads):
+            stored, _ = next(data.batches(sources=f"{number}.data", shuffle=False, **options))
+            if number < len(uploads) - 1:  # a value may have got its id since
+                then = shardmill.load(data.uri, number + 1).parse_records(records, decode=False, **options)
+                assert_same(then, stored)
+                late = [name for name, rule in spec["columns"].items() if rule.get("vocabulary")]
+                now = data.parse_records(records, decode=False, **options)
+                stored |= {name: np.where(then[name] == 1, now[name], stored[name]) for name in late}
+            table, marks = pa.Table.from_pylist(records), WAYS[way] or WAYS["csv"]
+            text = as_csv(records, *marks)
+            cells = list(csv.DictReader(io.StringIO(text), delimiter=marks[0]))
+            for rows in (
+                records,
+                cells,
+                table,
+                pl.from_arrow(table),
+                table.to_pandas(),
+                pd.DataFrame(records),
+            ):
+                assert_same(data.parse_records(rows, decode=False, **options), stored)
+            assert_same(data.parse_csv(text, **options), stored)
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO())
+    return file.getvalue()
+
+
+def served(data, records, **options):
+    return {name: one.tolist() for name, one in data.parse_records(records, **options).items()}
+
+
+BOOLS = [parquet(flag=[True, False], x=[1, 2]), "flag,x\nTrue,3\nFalse,4\n", "flag,x\nTRUE,5\nFALSE,6\n"]
+BOOLS += ['{"flag": true, "x": 7}\n{"flag": false, "x": 8}\n', parquet(flag=["true", "False"], x=[9, 9])]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize(
+    "rule", [*IDS[:2], {"labels": {"True": 1, "False": 0}}, {"labels": {"true": 1}, "other": 0}]
+)
+def test_a_bool_has_one_id_or_label_in_every_format(tmp_path, rule, first):
+    data = loaded(tmp_path, *BOOLS[first:], *BOOLS[:first], columns={"flag": rule})
+    stored = data.to_arrow()["flag"].to_pylist()
+    assert stored == stored[:2] * 5
+    assert stored[0] != stored[1]
+    assert served(data, [{"flag": True}, {"flag": np.False_}], columns="flag")["flag"] == stored[:2]
+    assert data.parse_csv("flag\nTRUE\nfalse\n", "flag")["flag"].tolist() == stored[:2]
+    if "vocabulary" in rule:  # as its first file has them, so that Keras can look up that file's text
+        assert list(data.vocabulary("flag")[2:]) == [["false", "true"], ["False", "True"]][first]
+
+
+def test_bools_of_one_build_share_ids_but_words_among_others_do_not(tmp_path):
+    files = [upload(tmp_path, content) for content in BOOLS]
+    assert in_order(tmp_path, files, columns={"flag": IDS[1]}).column("flag") == [3, 2] * 5
+    words = loaded(tmp_path / "words", "flag,x\nTrue,1\nTRUE,2\nStory,3\n", columns={"flag": IDS[1]})
+    assert len(words.vocabulary("flag")[2:]) == 3
+
+
+def test_text_that_two_sources_would_read_differently_is_refused_until_the_call_says_how(tmp_path):
+    european = "x;k\n1.234,5;b\n2,5;c\n", {"csv": {"decimal": ",", "thousands": "."}}
+    data = loaded(tmp_path, "x,k\n1.25,a\n", european, '{"x": 1.5, "k": "d"}\n')
+    assert served(data, [{"x": x} for x in ("1.25", "1.234,5", 1.125, "7")], columns="x")["x"] == [
+        *(1.25, 1234.5, 1.125, 7)
+    ]
+    assert data.parse_csv("x,k\n1.125,a\n")["x"].tolist() == [1.125]
+    assert data.parse_csv("x;k\n1.125;a\n")["x"].tolist() == [1125]
+    for parse, rows in ((data.parse_records, [{"x": "1.125"}]), (data.parse_csv, "x\n1.125\n")):
+        with pytest.raises(DataError, match="can be read in two ways") as caught:
+            parse(rows, "x")
+        remedies = map(ast.literal_eval, re.findall(r"csv=({.*?})", str(caught.value)))
+        assert {parse(rows, "x", csv=remedy)["x"][0] for remedy in remedies} == {1.125, 1125}
+
+
+def test_a_line_with_no_header_is_not_read_in_the_order_of_the_newest_source(tmp_path):
+    data = loaded(tmp_path, "a,b\n1,2\n", '{"b": 4, "a": 3}\n')
+    assert data.parse_csv("1,2")["a"].tolist() == [1]
+    data = loaded(tmp_path, "b,a\n6,5\n")
+    with pytest.raises(DataError, match=re.escape("csv={'names': ['a', 'b']} or csv={'names': ['b', 'a']}")):
+        data.parse_csv("1,2")
+    assert data.parse_csv("1,2", csv={"names": ["b", "a"]})["a"].tolist() == [2]
+
+
+def test_an_absent_key_is_an_error_unless_the_call_allows_it(tmp_path):
+    lines = [{"geo": {"city": "Oslo", "zone": 3}, "p": 1}, {"geo": None, "p": 2}, {"geo": {"zone": 4}}]
+    data = loaded(tmp_path, written("jsonl", lines), rename={"geo.zone": "zone"})
+    assert served(data, lines[:2]) == {"geo.city": ["Oslo", ""], "zone": [3, 0], "p": [1, 2]}
+    for rows in (lines, pd.DataFrame(lines)):
+        with pytest.raises(DataError, match=r'Record 2 has no key "geo.city".*allow_absent=True'):
+            data.parse_records(rows)
+        assert served(data, rows, allow_absent=True) == {
+            "geo.city": ["Oslo", "", ""],
+            "zone": [3, 0, 4],
+            "p": [1, 2, 0],
+        }
+    with pytest.raises(DataError, match=r'no column "geo.city", "zone".*allow_absent=True'):
+        data.parse_csv("p\n1\n")
+    assert data.parse_csv("p\n1\n", allow_absent=True)["zone"].tolist() == [0]
+
+
+@pytest.mark.parametrize("rule", [{}, *IDS[:2]])
+@pytest.mark.parametrize(
+    ("uploads", "values"),
+    [
+        (['{"s": "\\\\N", "n": 1}\n{"s": " b", "n": 1}\n', "s,n\nc,1\n"], ["\\N", " b", "c"]),
+        (["s,n\n\\N,1\n b ,1\n", '{"s": "c", "n": 1}\n'], ["\\N", " b ", "c"]),
+        (['s,n\n" a",1\n b,1\n" c, d ",1\n'], [" a", " b", " c, d "]),
+    ],
+)
+def test_spaces_and_null_markers_mean_what_they_did_in_their_source(tmp_path, rule, uploads, values):
+    data = loaded(tmp_path, *uploads, columns={"s": rule}, csv={"header": True})
+    stored = [one for batch in data.batches(shuffle=False) for one in batch["s"].tolist()]
+    assert served(data, [{"s": one} for one in values], columns="s", decode=False)["s"] == stored
+
+
+def test_spaces_that_only_some_sources_keep_are_refused_until_the_call_says_how(tmp_path):
+    data = loaded(tmp_path, "s,n\na,1\n", '{"s": "b", "n": 1}\n')
+    with pytest.raises(DataError, match=re.escape("csv={'trim': False} to keep them")):
+        data.parse_records([{"s": " new"}], "s")
+    for trim, text in ((False, " new"), (True, "new")):
+        assert served(data, [{"s": " new"}], columns="s", csv={"trim": trim})["s"] == [text]
+
+
+def test_typed_values_are_served_as_parquet_stored_them(tmp_path):
+    days, times = [date(2024, 1, 31), None], [datetime(2024, 1, 31, 9, 30), None]  # noqa: DTZ001
+    columns = {
+        "single": (pa.array([0.1, None], pa.float32()), {"expr": "value * 3"}),
+        "scaled": (pa.array([0.1, None], pa.float32()), {"type": "float64", "scale": 3}),
+        "price": ([Decimal("1.50"), None], {}),
+        "price_id": ([Decimal("1.50"), None], IDS[0]),
+        "rate_id": ([1e-7, None], IDS[0]),
+        "day_id": (days, IDS[1]),
+        "uuid": (pa.array([UUID(int=7).bytes, None], pa.uuid()), {}),
+        "formatted": (times, {"format": "%d.%m.%Y"}),
+        "zoned": (pa.array(times, pa.timestamp("ns", "Asia/Tokyo")), {}),
+        "flags": ([[True, False], None], {}),
+        "tags": ([["a|b"], []], {"separator": "|"}),
+    }
+    content = parquet(**{name: values for name, (values, _) in columns.items()})
+    data = loaded(tmp_path, content, columns={name: rule for name, (_, rule) in columns.items()})
+    [stored], table = data.batches(shuffle=False, masks=True), pq.read_table(io.BytesIO(content))
+    for rows in (table, table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype)):
+        assert_same(data.parse_records(rows, masks=True, decode=False), stored)
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +289,7 @@ def test_values_come_as_python_has_them_whatever_the_style_of_the_source(data):
         {"user": "new", "fare": "3,5", "city": None, "day": datetime(2024, 2, 2, 1, tzinfo=east)},
         {},
     ]
-    batch = data.parse_records(records, label="label")
+    batch = data.parse_records(records, label="label", allow_absent=True)
     assert batch["user"].tolist() == [2, 1, 0]
     assert batch["fare"].tolist() == [np.float32(0.1), 3.5, 0]
     days = [datetime(2024, 1, 31, tzinfo=UTC), datetime(2024, 2, 1, tzinfo=UTC)]
@@ -134,13 +306,12 @@ def test_values_come_as_python_has_them_whatever_the_style_of_the_source(data):
         ([{"usr": "u1"}], DataError, 'Did you mean "user"'),
         ([{"city": 1.5}], DataError, "Pass the cell's text"),
         ([{"user": "7.0"}], DataError, "columns.user.type: int64"),
-        (pd.DataFrame({"user": ["u1"]}), DataError, 'has no column "fare"'),
         ({"user": "u1"}, UsageError, "a list of dicts"),
     ],
 )
 def test_what_could_be_misread_is_refused(data, records, error, message):
     with pytest.raises(error, match=message):
-        data.parse_records(records, label="label")
+        data.parse_records(records, label="label", allow_absent=True)
 
 
 def test_a_model_predicts_on_the_batch_as_it_is_with_text_columns_too(data):

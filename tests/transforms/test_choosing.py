@@ -1,10 +1,15 @@
 """`if_missing`, `where`, `downsample` and `lineage`, and the counts of what they leave out."""
 
 import gzip
+import io
 import json
 from collections import Counter
 from pathlib import Path
+from statistics import mean, variance
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +19,7 @@ from shardmill.catalog.specs import load_spec
 from shardmill.errors import DataError, GateError, ProofError, SpecError
 from shardmill.steps.convert.writer import UnitWriter
 from tests.support.commands import command
-from tests.support.datasets import convert, in_order, upload
+from tests.support.datasets import Converted, convert, in_order, upload
 
 FARES = "id,fare,city,label\n1,2.5,Oslo,1\n2,0,Oslo,0\n3,,Rome,1\n4,7,test,0\n5,9,Rome,NA\n6,4,Rome,0\n"
 CLEAN = {"where": "fare > 0 AND city <> 'test'", "columns": {"label": {"if_missing": "drop"}}}
@@ -183,10 +188,63 @@ def test_downsampling_thins_only_train_and_its_weight_undoes_it(tmp_path, key):
     assert 4 * after[0, 4] == pytest.approx(before[0], rel=0.06)
     assert dataset.manifest.dropped == {"downsample": before[0] - after[0, 4]}
     swapped = "label,id\n" + "".join(f"{int(n % 10 == 0)},{n}\n" for n in reversed(range(20_000)))
+    text = swapped if key else clicks(0, 20_000)  # only a key makes a row's place irrelevant
     again = convert(
-        tmp_path, swapped, destination=tmp_path / "again", range_size=9000, downsample=THINNED, **shared
+        tmp_path, text, destination=tmp_path / "again", range_size=9000, downsample=THINNED, **shared
     )
     assert sorted(again.column("id")) == sorted(dataset.column("id"))
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=3000)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("form", ["csv", "gzip", "jsonl", "parquet"])
+def test_equal_rows_are_thinned_each_by_its_own_chance(tmp_path, form):
+    ads = [n % 100 for n in range(20_000)]
+    text = "ad,label\n" + "".join(f"{ad},0\n" for ad in ads)
+    content = {
+        "csv": text,
+        "gzip": gzip.compress(text.encode()),
+        "jsonl": "".join(f'{{"ad": {ad}, "label": 0}}\n' for ad in ads),
+        "parquet": parquet(ad=ads, label=[0] * len(ads)),
+    }[form]
+    settings = {"downsample": {"where": "label = 0", "keep": 0.1}}
+    dataset = in_order(tmp_path, content, **settings)
+    kept = dataset.column("ad")
+    counts = [kept.count(ad) for ad in range(100)]
+    # As for 200 throws with odds of 0.1.
+    assert (mean(counts), variance(counts)) == (pytest.approx(20, rel=0.1), pytest.approx(18, rel=0.4))
+    cut = in_order(tmp_path / "cut", content, range_size=7000, output={"shard_size": 20_000}, **settings)
+    assert cut.column("ad") == kept
+    Path(dataset.uri, dataset.manifest.shards[0].path).unlink()
+    shardmill.repair(dataset.uri)
+    assert Converted.at(dataset.uri).column("ad") == kept
+
+
+@pytest.mark.parametrize("first", [0, 1])
+@pytest.mark.parametrize("settings", [{}, {"drop": ["x"]}, {"columns": {"x": {"type": "float32"}}}])
+def test_a_float32_is_one_key_in_every_format(tmp_path, settings, first):
+    singles = np.random.default_rng(0).random(50, np.float32)
+    files = [
+        "n,x\n" + "".join(f"1,{single!s}\n" for single in singles),
+        parquet(n=[1] * 50, x=singles),
+        *([] if "drop" in settings else ["".join(f'{{"n": 1, "x": {one}}}\n' for one in singles.tolist())]),
+    ]
+    for content in files[first:] + files[:first]:
+        dataset = convert(tmp_path, content, unique=["x"], **settings)
+    assert dataset.manifest.rows == 50
+    split = {"splits": {"train": 0.5, "eval": 0.5}, "split_by": ["x"], **settings}
+    sizes = [convert(tmp_path / str(n), files[n], **split).manifest.split_rows() for n in (0, 1)]
+    assert sizes[0] == sizes[1]
+
+
+def test_lists_of_float32_are_one_key_too_and_more_digits_make_another(tmp_path):
+    lists = pa.array([[0.1, 0.7], [0.3]], pa.list_(pa.float32()))
+    convert(tmp_path, parquet(x=lists), unique=["x"])
+    lines = '{"x": [0.1, 0.7]}\n{"x": [0.123456789]}\n{"x": [0.123456788]}\n'
+    assert convert(tmp_path, lines, unique=["x"]).manifest.rows == 4
 
 
 def test_downsample_sees_values_from_before_any_expr(tmp_path):

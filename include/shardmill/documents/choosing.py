@@ -12,6 +12,8 @@ Reason = Literal["if_missing", "where", "unique", "downsample"]
 Made = Literal["weight", "source", "offset"]
 """The columns that come neither from a cell nor from an expression."""
 LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
+KeyFloats = Literal["shortest", "shortest_in_parquet", "as_read"]
+"""Which float32s of a key are hashed as their shortest spellings. Keys that are stored fix the choice."""
 _WEIGHT = "weight"
 
 
@@ -42,6 +44,7 @@ class Uniqueness(Document):
     """Its columns, ordered by name."""
     drops: bool = True
     """False if only a gate asks for it, so that duplicates are counted and kept."""
+    floats: KeyFloats = "shortest"
 
 
 class Claims(Document):

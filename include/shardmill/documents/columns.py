@@ -40,6 +40,7 @@ INTEGER_TYPES = ("int32", "int64")
 NUMBER_TYPES = (*INTEGER_TYPES, "float32", "float64")
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
 KEEP = "keep"
+BOOL_WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 
 Scalar = bool | int | float | str
 Int64 = Annotated[StrictInt, Field(ge=-(2**63), lt=2**63)]
@@ -187,6 +188,8 @@ class Column(Document):
     """If its values are hashed ids: how many there can be."""
     vocabulary: bool = unless(False)
     """Whether its values are ids from a vocabulary."""
+    bools: tuple[str, str] | None = unless(None)
+    """Where ids or labels go by a cell's text: how false and true are spelled, whatever a source has."""
 
     @property
     def holds_ids(self) -> bool:

@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
-from shardmill.documents.choosing import Claims, made_columns
+from shardmill.documents.choosing import Claims, KeyFloats, made_columns
 from shardmill.documents.columns import Column
 from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.gates import GateResult
@@ -107,6 +107,8 @@ class Source(SourceFile):
     """A `CountIndex`."""
     claims: Claims | None = unless(None)
     """If it was converted with `unique`, or with a gate on that."""
+    thinned_by_place: bool = unless(False)
+    """Whether `downsample` gave each row its own chance. In format 2, equal rows stayed or went together."""
 
     @property
     def indexes(self) -> list[File]:
@@ -174,6 +176,13 @@ class TextCause(Document):
     """Whether the cells were codes such as 007, and not just stray words."""
 
 
+class CsvColumns(Document):
+    """The cells of a record in some CSV sources."""
+
+    delimiter: str
+    names: tuple[str, ...]
+
+
 class AirflowRun(Document):
     dag_id: str
     run_id: str
@@ -199,6 +208,10 @@ class Manifest(Document):
     """By column. One stays here when its column goes, so that its ids are the same if that comes back."""
     source_columns: tuple[str, ...] = ()
     """The cells of a record in the newest source, selected or not, as the dataset calls them."""
+    csv_columns: tuple[CsvColumns, ...] = unless(())
+    """The same for every CSV source so far, without repeats, so that no line is read in a wrong order."""
+    key_floats: KeyFloats | None = unless(None)
+    """How the float32s in the keys of `unique` are hashed. Format 2 took them as they were read."""
     text_because: dict[str, TextCause] = {}
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""

@@ -1,6 +1,8 @@
 """The documents that steer a build: its plan, each worker's part, and a worker's progress or failure."""
 
 import json
+import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -15,6 +17,7 @@ from shardmill.documents.vocabularies import Vocabulary, VocabularySpec
 
 PROTOCOL = 4
 """Raise this whenever the same part would give other documents or other rows."""
+_MAY_SPELL_A_VALUE = re.compile(r"(?i)\d|true|false|inf")
 
 RoundName = Literal["convert", "rescan", "repair", "match", "recount", "merge", "assign", "encode"]
 """Only a build with `unique` or vocabularies has those from `match` on."""
@@ -84,6 +87,11 @@ class Field(Document):
             hash=self.rule.hash,
             vocabulary=bool(self.rule.vocabulary),
         )
+
+    def goes_by_text(self, markers: Sequence[str]) -> bool:
+        """Tell whether a setting goes by the text of its typed values, given its missing markers."""
+        spells_a_value = any(map(_MAY_SPELL_A_VALUE.search, markers))
+        return bool(self.rule.labels or self.rule.scaled or self.column.bools or spells_a_value)
 
     @property
     def from_text(self) -> bool:
@@ -197,6 +205,8 @@ class SourceTable(Document):
     """Whether its rows are searched for another header. Not so where the spec states the whole layout."""
     may_have_sequences: bool = unless(False)
     """Whether nothing so far rules out that a database escaped its text, as in `\\t`."""
+    thins_equal_rows_alike: bool = unless(False)
+    """Whether `downsample` must go by the cells alone, as it did when format 2 published this source."""
 
     @property
     def stream(self) -> bool:

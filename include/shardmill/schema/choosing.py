@@ -5,8 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from shardmill.documents.base import digest
-from shardmill.documents.choosing import Made, Uniqueness
+from shardmill.documents.choosing import KeyFloats, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
@@ -28,13 +29,25 @@ def if_missing_of(
     }
 
 
-def uniqueness_of(spec: Spec, stored: Sequence[str], everything: ColumnNames) -> Uniqueness | None:
+def uniqueness_of(
+    spec: Spec, stored: Sequence[str], everything: ColumnNames, floats: KeyFloats
+) -> Uniqueness | None:
     """Find the key. A glob stands for stored columns, and an unknown name stays, to be refused later."""
     if not spec.unique_key:
         return None
     kept = ColumnNames(stored, spec)
     key = {name for one in spec.unique_key for name in kept.pick([one]) or everything.pick([one]) or [one]}
-    return Uniqueness(key=tuple(sorted(key)), drops=bool(spec.unique))
+    return Uniqueness(key=tuple(sorted(key)), drops=bool(spec.unique), floats=floats)
+
+
+def key_floats_of(published: Manifest | None) -> KeyFloats:
+    """Choose how float32s are hashed, so that every key which is stored still matches its own value."""
+    if not published:
+        return "shortest"
+    if published.key_floats:
+        return published.key_floats
+    formats = {source.format for source in published.sources if source.claims}
+    return "as_read" if "parquet" in formats else "shortest_in_parquet" if formats else "shortest"
 
 
 def reading_of(table: SourceTable, recipe: Recipe, *, has_rejects: bool, date_orders: bool = True) -> str:

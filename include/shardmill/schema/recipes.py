@@ -28,7 +28,8 @@ from shardmill.documents.spec import CsvSpec, Spec
 from shardmill.documents.splits import TEXT_HASH, VALUE_HASH, HashName, Period, Splitting
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted
-from shardmill.schema.choosing import if_missing_of, made_fields, uniqueness_of
+from shardmill.schema import bools
+from shardmill.schema.choosing import if_missing_of, key_floats_of, made_fields, uniqueness_of
 from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
 from shardmill.schema.selectors import ColumnNames
 from shardmill.schema.vectors import member_types, members_of
@@ -57,6 +58,8 @@ class Schema:
         self._earlier_splitting = earlier.splitting if earlier and not resplit else Splitting()
         self._replaced = self._typed_columns(replaced) if replaced and replaced.rows else {}
         self._columns = published.read_columns() if published else {}
+        self._replaced_columns = replaced.read_columns() if replaced else {}
+        self._key_floats = key_floats_of(published if spec.unique_key else None)
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
@@ -106,7 +109,7 @@ class Schema:
             fields=(),
             if_missing=if_missing_of(spec, rules, names),
             conditions=conditions_of(spec, everything),
-            unique=uniqueness_of(spec, names, everything),
+            unique=uniqueness_of(spec, names, everything, self._key_floats),
             downsample=spec.downsample,
             vectors=vectors,
             splitting=splitting,
@@ -117,7 +120,18 @@ class Schema:
         )
         fields = self._fields(names, recipe, everything, rules, implied)
         made = made_fields(spec, {*everything.all, *(field.column.name for field in fields)})
-        return recipe.but(fields=(*fields[: len(names)], *made, *fields[len(names) :]))
+        return self.with_bools(recipe.but(fields=(*fields[: len(names)], *made, *fields[len(names) :])), {})
+
+    def with_bools(self, recipe: Recipe, sampled: Mapping[str, bools.Spelling]) -> Recipe:
+        """Settle how bools are spelled: as published, or else as a label table or the samples have them."""
+
+        def spelling(field: Field) -> bools.Spelling | None:
+            if published := self._columns.get(name := field.column.name):
+                return published.bools
+            before = self._replaced_columns.get(name) if bools.makes_ids_of_text(field) else None
+            return (before and before.bools) or bools.of_labels(field.rule) or sampled.get(name)
+
+        return bools.with_spellings(recipe, {field.column.name: spelling(field) for field in recipe.fields})
 
     def _fields(
         self,

@@ -411,6 +411,8 @@ class Dataset:
         masks: bool = False,
         header: bool | None = None,
         decode: bool = False,
+        allow_absent: bool = False,
+        csv: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Read CSV text as one batch of NumPy features, with the keys, types and shapes that training saw.
 
@@ -423,12 +425,18 @@ class Dataset:
             masks: The `masks` that training used.
             header: Whether the first line holds names. By default it does if they are column names.
             decode: Give text as `str`, which Keras's `predict` needs, and not as the readers' `bytes`.
+            allow_absent: Read a column that the text lacks as missing, where it would be an error.
+            csv: The spec's `csv` settings that say how the text is written, if the sources leave that open.
 
         Raises:
-            DataError: A cell does not fit its column.
+            DataError: A cell does not fit its column, or the text can be read in two ways.
         """
         batch = self._served(
-            lambda places: self._server.parse_text(text, places, header), columns, label, defaults, masks
+            lambda places: self._server.parse_text(text, places, header, csv, allow_absent),
+            columns,
+            label,
+            defaults,
+            masks,
         )
         return _decoded(batch) if decode else batch
 
@@ -441,23 +449,31 @@ class Dataset:
         defaults: Mapping[str, Scalar] | None = None,
         masks: bool = False,
         decode: bool = True,
+        allow_absent: bool = False,
+        csv: Mapping[str, Any] | None = None,
     ) -> dict[str, Any]:
         """Read raw rows as one batch of NumPy features, with the keys, types and shapes that training saw.
 
         Args:
-            records: Dicts by column, or a pandas or Polars data frame. A value is a cell's text, or a number,
-                bool, time or list. None, NaN and a key that a dict lacks are missing.
+            records: Dicts, which may be nested, or a pandas, Polars or Arrow table. A value is a cell's text,
+                or a number, bool, time or list. None and NaN are missing.
             columns: The `columns` that training used.
             label: The `label` that training used. It only says what to leave out; no record need have it.
             defaults: The `defaults` that training used.
             masks: The `masks` that training used.
             decode: Give text as `str`, which Keras's `predict` needs, and not as the readers' `bytes`.
+            allow_absent: Read a key that a record lacks as missing, where it would be an error.
+            csv: `decimal`, `thousands` and `trim` for values that are text, if the sources leave those open.
 
         Raises:
-            DataError: A value does not fit its column, or an expression fails on it.
+            DataError: A key is absent, a value does not fit its column, or an expression fails on it.
         """
         batch = self._served(
-            lambda places: self._server.parse_records(records, places), columns, label, defaults, masks
+            lambda places: self._server.parse_records(records, places, csv, allow_absent),
+            columns,
+            label,
+            defaults,
+            masks,
         )
         return _decoded(batch) if decode else batch
 

@@ -1,143 +1,140 @@
-"""Python values as the CSV text that a source would hold for them, so that serving has one way to read."""
+"""Python values as the text that a source's cells would have, so that serving has one way to read."""
 
-import csv
-import io
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from shardmill.documents.columns import is_list
+from shardmill.documents.columns import BOOL_WORDS, is_list
 from shardmill.documents.plans import Field, SourceTable
-from shardmill.documents.spec import Spec
-from shardmill.errors import DataError, UsageError
-from shardmill.messages import quoted, suggestion
+from shardmill.messages import quoted
+from shardmill.sources.parquet.types import form_of, spelled
+from shardmill.sources.text.cells import ALWAYS_MISSING
+from shardmill.training.held_values import HeldValues
+from shardmill.training.record_columns import is_missing
 
-_PANDAS_MISSING = ("NAType", "NaTType")
-"""Known by their names, so that pandas need not be imported."""
-
-
-class RecordWriter:
-    """Writes records with a cell for each of some fields, and then an empty one."""
-
-    def __init__(self, table: SourceTable, fields: Sequence[Field]) -> None:
-        self._cells = {field.column.name: _CellWriter(table, field) for field in fields}
-
-    def text(self, records: Any, spec: Spec, known: Collection[str]) -> bytes:
-        """Write dicts or a data frame. `known` are the names of all the dataset's columns."""
-        text = io.StringIO()
-        writer = csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n")
-        for number, given in enumerate(self._dicts(records, spec)):
-            if not isinstance(given, Mapping):
-                raise UsageError(f"Each record is a dict, but record {number} is {given!r:.60}.")
-            record = {spec.rename.get(name, name): value for name, value in given.items()}
-            self._check_spelling(number, record, known)
-            try:
-                writer.writerow([*(cell.text(record.get(name)) for name, cell in self._cells.items()), ""])
-            except ValueError as error:
-                raise DataError(f"Record {number}: {error}") from None
-        return text.getvalue().encode(errors="surrogatepass")
-
-    def _dicts(self, records: Any, spec: Spec) -> Iterable[Any]:
-        if isinstance(records, Mapping | str | bytes) or (
-            not isinstance(records, Iterable) and not _is_frame(records)
-        ):
-            raise UsageError(f"records is a list of dicts or a data frame, not {records!r:.60}.")
-        if not _is_frame(records):
-            return records  # type: ignore[no-any-return]
-        names = {spec.rename.get(name, name): name for name in records.columns}
-        if (absent := [name for name in self._cells if name not in names]) and not spec.allow.absent_columns:
-            raise DataError(f"The data frame has no column {', '.join(map(quoted, absent))}.")
-        # Column by column, since a row of pandas would turn integers into floats.
-        columns = {own: list(records[own]) for name, own in names.items() if name in self._cells}
-        return ({name: values[row] for name, values in columns.items()} for row in range(len(records)))
-
-    def _check_spelling(self, number: int, record: Mapping[Any, Any], known: Collection[str]) -> None:
-        """Raise if a record has an unknown key that looks like one which it lacks, or only unknown keys."""
-        unknown = [key for key in record if key not in known and key not in self._cells]
-        for key in unknown:
-            if hint := suggestion(str(key), [name for name in self._cells if name not in record], quoted):
-                raise DataError(f"Record {number} has the key {quoted(str(key))}, which is no column.{hint}")
-        if unknown and len(unknown) == len(record):
-            raise DataError(
-                f"None of the keys of record {number}, such as {quoted(str(unknown[0]))}, is a column."
-            )
+_NEEDS_QUOTES = re.compile(r'["\r\n]')
 
 
-def _is_frame(records: Any) -> bool:
-    return hasattr(records, "columns") and hasattr(records, "dtypes")
+@dataclass(frozen=True)
+class Manner:
+    """What a version's sources say about how a value would have been written."""
+
+    formats: frozenset[str]
+    delimiters: frozenset[str]
+    trims: frozenset[bool]
+    """For each way of writing: whether spaces around a cell are dropped."""
+    always_trims: bool
+    """Whether the call says that they are, whatever the version holds."""
+    held: HeldValues
 
 
-class _CellWriter:
-    def __init__(self, table: SourceTable, field: Field) -> None:
+class CellWriter:
+    """Writes the values of one field. Raises `ValueError` for one that could stand for several cells."""
+
+    def __init__(self, table: SourceTable, field: Field, manner: Manner) -> None:
         self._field, self._column, self._decimal = field, field.column, table.number_style(field)[0]
-        self._is_text = field.column.type == "string" or field.rule.labels_all
-        markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
-        self._listed = (*markers, *(field.rule.labels if isinstance(field.rule.labels, Mapping) else ()))
-        self._spellings: dict[Decimal, str] | None = None
+        self._manner, self._is_held = manner, partial(manner.held.has, field)
+        self.is_text = field.column.type == "string" or field.rule.labels_all
+        self._markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
+        self._nulls = ALWAYS_MISSING if "csv" in manner.formats and field.rule.missing is None else ()
+        self._has_typed_sources = bool(manner.formats - {"csv"})
 
     def text(self, value: Any) -> str:
-        """Write one value. Raises `ValueError` for one that could stand for several cells."""
         if isinstance(value, str):
-            return value
-        if isinstance(value, list | tuple | np.ndarray):
-            return self._of_list(value)
-        if value is None or type(value).__name__ in _PANDAS_MISSING or value != value:  # NaN is not itself
+            return self._of_text(value)
+        if is_missing(value):
             return ""
         if isinstance(value, bytes):
-            return value.decode()
+            return self._of_text(value.decode())
         if isinstance(value, bool | np.bool_):
-            if not self._is_text:
-                return str(int(value)) if self._column.type != "bool" else str(bool(value))
-        elif isinstance(value, Real | Decimal):
+            return self._of_bool(bool(value))
+        if isinstance(value, Real | Decimal):
             return self._of_number(value)
-        elif isinstance(value, date | np.datetime64) and self._column.type == "timestamp":
-            return self._of_time(value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value)
-        raise self._unwritable(value)
+        if isinstance(value, list | tuple | np.ndarray) and is_list(self._column.type):
+            return self._of_list(value)
+        if isinstance(value, date | np.datetime64) and self._column.type == "timestamp":
+            time, format_ = as_time(value), self._column.format or ""
+            return time.strftime(format_) if "%" in format_ else time.isoformat(timespec="microseconds")
+        return self._as_text(value)
+
+    def _of_text(self, text: str) -> str:
+        """Read text as CSV does, unless the version holds it as it is, from quotes or from another format."""
+        bare = text.strip(" \t")
+        if self._manner.always_trims:
+            text = bare
+        if bare in self._nulls:
+            return text if self.is_text and self._is_held(text) else ""
+        trims = self._manner.trims
+        if bare == text or not self.is_text or True not in trims or self._is_held(text):
+            return text
+        if _NEEDS_QUOTES.search(text) or all(mark in text for mark in self._manner.delimiters):
+            return text
+        if False not in trims or self._field.rule.labels_all or self._field.rule.vocabulary:
+            return bare
+        if self._is_held(bare):
+            return bare
+        raise ValueError(
+            f"column {quoted(self._column.name)} has {quoted(text)}, and only some sources keep such spaces. "
+            "Pass csv={'trim': False} to keep them, or csv={'trim': True}."
+        )
+
+    def _of_bool(self, value: bool) -> str:
+        if self._column.bools:
+            return self._column.bools[value]
+        if self.is_text or any(pair[value] in self._listed for pair in BOOL_WORDS):
+            return self._as_text(value)
+        return str(value) if self._column.type == "bool" else str(int(value))
 
     def _of_number(self, value: Any) -> str:
-        number = Decimal(str(value))
-        if (listed := self._spelled_in_spec().get(number)) is not None:
+        if self._listed and (listed := self._listed_numbers.get(Decimal(str(value)))) is not None:
             return listed
-        # pandas makes floats of integers with a gap. Other text than digits cannot be told from a float.
-        whole = number.is_finite() and number == number.to_integral_value() and abs(number) <= 2**53
-        if isinstance(value, Integral) or (
-            whole and (self._field.binding == "text" or self._field.rule.labels_all)
-        ):
+        if isinstance(value, Integral):
             return str(int(value))
-        if self._is_text and not self._field.rule.labels_all:
-            raise self._unwritable(value)
-        return str(value).replace(".", self._decimal)
+        # pandas makes floats of integers with a gap.
+        takes_whole = self._field.binding == "text" or self._field.rule.labels_all
+        if takes_whole and abs(value) <= 2**53 and value == int(value):
+            return str(int(value))
+        if self.is_text and not self._field.rule.labels_all:
+            return self._as_text(value)
+        widens = isinstance(value, np.float32 | np.float16) and self._widens
+        return str(float(value) if widens else value).replace(".", self._decimal)
 
-    def _spelled_in_spec(self) -> dict[Decimal, str]:
-        """Find the numbers among the column's missing markers and labels, which are matched as text."""
-        if self._spellings is None:
-            spellings: dict[Decimal, str] = {}
-            for text in sorted(self._listed, key=len, reverse=True):  # the plainest spelling wins
-                with suppress(ArithmeticError, TypeError):
-                    spellings[Decimal(text.replace(self._decimal, "."))] = text
-            self._spellings = spellings
-        return self._spellings
+    @cached_property
+    def _widens(self) -> bool:
+        """Whether a float32 stands for its exact value, as in Parquet, and not for its shortest spelling."""
+        return "parquet" in self._manner.formats and not self._field.goes_by_text(self._markers)
 
-    def _of_time(self, value: date) -> str:
-        time = (
-            value if isinstance(value, datetime) else datetime(value.year, value.month, value.day, tzinfo=UTC)
-        )
-        time = time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-        format_ = self._column.format or ""
-        return time.strftime(format_) if "%" in format_ else datetime.isoformat(time, timespec="microseconds")
+    @cached_property
+    def _listed(self) -> set[str]:
+        """The column's missing markers and labels, which are matched as text."""
+        labels = self._field.rule.labels
+        return {*self._markers, *(labels if isinstance(labels, Mapping) else ())}
+
+    @cached_property
+    def _listed_numbers(self) -> dict[Decimal, str]:
+        numbers: dict[Decimal, str] = {}
+        for text in sorted(self._listed, key=lambda text: (-len(text), text)):  # the plainest spelling wins
+            with suppress(ArithmeticError, TypeError):
+                numbers[Decimal(text.replace(self._decimal, "."))] = text
+        return numbers
+
+    def takes_array(self, value: Any) -> bool:
+        """Tell whether a value is written as an array of JSON or Parquet is, which needs no separator."""
+        return self._has_typed_sources and isinstance(value, list | tuple | np.ndarray)
 
     def _of_list(self, value: Any) -> str:
-        if not is_list(self._column.type):
-            raise self._unwritable(value)
-        items = [item.item() if isinstance(item, np.generic) else item for item in value]
-        items = [item.decode() if isinstance(item, bytes) else item for item in items]
-        if not (separator := self._field.rule.separator):
+        items, separator = list(map(_element, value)), self._field.rule.separator
+        if not separator or self.takes_array(value):
             return json.dumps(items, ensure_ascii=False, default=str)
         if any(isinstance(item, str) and separator in item for item in items):
             raise ValueError(
@@ -148,9 +145,49 @@ class _CellWriter:
         )
         return separator.join(texts)
 
-    def _unwritable(self, value: Any) -> ValueError:
-        read_as = "text" if self._is_text else self._column.type
-        return ValueError(
+    def _as_text(self, value: Any) -> str:
+        """Spell a value for a column of text: as the version holds it, or else as its formats would."""
+        if self.is_text or isinstance(value, bool):
+            by_format = _spellings(value)
+            held = {text for texts in by_format.values() for text in texts if self._is_held(text)}
+            typed = {text for name in self._manner.formats - {"csv"} for text in by_format.get(name, ())}
+            if len(texts := held & typed or held or typed) == 1:
+                return texts.pop()
+        read_as = "text" if self.is_text else self._column.type
+        raise ValueError(
             f"column {quoted(self._column.name)} is read as {read_as}, but has the {type(value).__name__} "
             f"{value!r:.60}. Pass the cell's text, as a source has it."
         )
+
+
+def as_time(value: date | np.datetime64) -> datetime:
+    """Give a date or a time in UTC. One without a zone is taken to be in it."""
+    day = value.astype("M8[us]").item() if isinstance(value, np.datetime64) else value
+    time = day if isinstance(day, datetime) else datetime(day.year, day.month, day.day, tzinfo=UTC)
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _element(item: Any) -> Any:
+    item = item.item() if isinstance(item, np.generic) else item
+    if is_missing(item):
+        return None
+    if isinstance(item, bool | Decimal):
+        return int(item) if float(item).is_integer() and item == int(item) else float(item)
+    return item.decode() if isinstance(item, bytes) else item
+
+
+def _spellings(value: Any) -> dict[str, list[str]]:
+    """List, by format, the texts that a source could have for a value."""
+    found = {"csv": [str(value)]}
+    if isinstance(value, bool):
+        found["csv"] = [str(int(value)), *(pair[value] for pair in BOOL_WORDS)]
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array([value])
+        if (form := form_of(array.type)) is not None:
+            found["parquet"] = spelled(array, form).to_pylist()
+    with suppress(TypeError):
+        styles = [(marks, escaped) for marks in (None, (",", ":")) for escaped in (True, False)]
+        found["jsonl"] = [json.dumps(value, separators=marks, ensure_ascii=only) for marks, only in styles]
+        if isinstance(value, float) and value.is_integer():
+            found["jsonl"].append(str(int(value)))
+    return found

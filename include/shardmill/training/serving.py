@@ -1,86 +1,181 @@
-"""Rows that a server gets, read and transformed as a dataset's sources were."""
+"""Rows that a server gets, read and transformed as a version's sources were.
 
-from collections.abc import Callable, Sequence
+Sources may have been written in several ways. A request is read in each of them, and the readings that
+succeed must agree, so that no result depends on which upload came last.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
-
-import numpy as np
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.documents.sources import Dialect, SourceFile
+from shardmill.documents.spec import CsvSpec
 from shardmill.documents.splits import Splitting
-from shardmill.errors import DataError
-from shardmill.ids.dataset_vocabularies import DatasetVocabularies
-from shardmill.messages import a_type, quoted
+from shardmill.errors import DataError, UsageError
+from shardmill.messages import few, quoted
 from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
-from shardmill.schema.refusals import point_zero
-from shardmill.sources import kinds
-from shardmill.sources.csv.in_memory import TextReader, first_line, unique_names
-from shardmill.sources.records import Records
+from shardmill.sources.csv.in_memory import first_line, unique_names
 from shardmill.table.rows import Rows
-from shardmill.training.record_text import RecordWriter
-from shardmill.transforms.pipeline import Transforms
+from shardmill.training.held_values import HeldValues
+from shardmill.training.readings import RecordParser, TextParser, agreed
+from shardmill.training.record_columns import ABSENT_ADVICE, ColumnFinder
+from shardmill.training.record_text import Manner
 
 _MOST_PARSERS = 64
-"""How many parsers are kept ready. Each is for one header and one choice of columns."""
+"""How many parsers are kept ready. Each is for one way of writing, one header and one choice of columns."""
 _NO_FILE = SourceFile(uri="", generation="", bytes=0)
+_OF_FILES = {"header", "header_rows", "units_row", "row_names", "skip_rows", "skip_footer"}
+"""The settings that say where a file's rows are, and not how they are written."""
+
+Way = tuple[str, Dialect]
+"""A way of writing rows: a format and a dialect."""
 
 
 class Server:
     """Parses rows for one version. Several threads can use it at once."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
-        self._manifest, self._vocabularies = manifest, DatasetVocabularies(folder, manifest.vocabularies)
+        self._manifest, self._held = manifest, HeldValues(folder, manifest)
         schema = Schema(parse_spec(manifest.spec, "The published spec", folder=folder), manifest)
         recipe = schema.recipe((), manifest.source_columns)
         self._spec, self._recipe = schema.spec, typed(recipe, [0] * len(recipe.fields))
-        self._dialect = manifest.newest_dialect or Dialect(missing=schema.spec.csv.missing)
         self._known = {*manifest.source_columns, *(column.name for column in manifest.columns)}
-        self._parsers: dict[Any, _Parser] = {}
+        self._known.update(*(one.names for one in manifest.csv_columns))
+        keep = lru_cache(_MOST_PARSERS)
+        self._ways, self._text_parser = keep(self._find_ways), keep(self._make_text_parser)
+        self._record_parsers = keep(self._make_record_parsers)
 
-    def parse_text(self, text: str | bytes, columns: Sequence[int], header: bool | None) -> Rows:
-        """Read text as rows of these columns. Text without a header line is read like the newest source."""
+    def parse_text(
+        self,
+        text: str | bytes,
+        columns: Sequence[int],
+        header: bool | None,
+        csv: Mapping[str, Any] | None,
+        allow_absent: bool,
+    ) -> Rows:
+        """Read CSV text as rows of these columns."""
         data = (text.encode() if isinstance(text, str) else text).removeprefix("\ufeff".encode())
-        dialect = self._dialect.but(encoding="utf-8") if isinstance(text, str) else self._dialect
-        cells, start = first_line(data, dialect)
-        names = tuple(self._spec.rename.get(name, name) for name in unique_names(cells))
-        if not (self._is_header(cells, names) if header is None else header):
-            names, start = self._manifest.source_columns, 0
-        parser = self._parser(dialect, names, columns)
-        absent = [name for name in parser.needed if name not in names]
-        if absent and not self._spec.allow.absent_columns:
-            raise DataError(f"The text has no column {', '.join(map(quoted, absent))}.")
-        return parser.parse(
-            data, start, lambda records, at: f"Line {records.origin.place(at)[1] + 1 + bool(start)}"
-        )
+        ways, stated = self._ways(_as_key(csv))
+        dialects = [dialect for _, dialect in ways]
+        if isinstance(text, str):
+            dialects = [dialect.but(encoding="utf-8") for dialect in dialects]
+        firsts = {dialect: first_line(data, dialect) for dialect in dialects}
+        readings, errors = [], []
+        # If all fail, the error is that of the delimiter which fits best.
+        for dialect, (cells, end) in sorted(firsts.items(), key=lambda item: -len(item[1][0])):
+            orders = [self._renamed(stated.names)] if stated.names else self._orders(dialect.delimiter)
+            try:
+                has_header = self._is_header(cells, orders) if header is None else header
+            except DataError as error:
+                errors.append(error)
+                continue
+            for names in [self._renamed(unique_names(cells))] if has_header else orders:
+                parser = self._text_parser(dialect, names, tuple(columns))
+                try:
+                    self._check_names(names, parser.needed, allow_absent)
+                    readings.append(parser.read(data, end if has_header else 0))
+                except DataError as error:
+                    errors.append(error)
+        if not readings:
+            raise errors[0]
+        return agreed(readings)
 
-    def parse_records(self, records: Any, columns: Sequence[int]) -> Rows:
+    def parse_records(
+        self, records: Any, columns: Sequence[int], csv: Mapping[str, Any] | None, allow_absent: bool
+    ) -> Rows:
         """Read dicts or a data frame as rows of these columns, by writing each value as a source would."""
-        style = self._dialect.model_dump(include={"decimal", "thousands", "missing"})
-        parser = self._parser(Dialect(**style), None, columns)
-        text = parser.writer.text(records, self._spec, self._known)
-        return parser.parse(text, 0, lambda _records, at: f"Record {at}")
+        finder, parsers = self._record_parsers(_as_key(csv), tuple(columns))
+        found = finder.columns(records, allow_absent=allow_absent)
+        if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
+            parsers = parsers[:1]
+        return agreed([parser.read(found) for parser in parsers])
 
-    def _is_header(self, cells: Sequence[str], names: Sequence[str]) -> bool:
+    @cached_property
+    def _ways_of_sources(self) -> set[Way]:
+        ways = {(one.format, one.dialect) for one in self._manifest.sources if one.has_good_rows}
+        return {(format_, dialect if format_ == "csv" else Dialect()) for format_, dialect in ways}
+
+    def _find_ways(self, csv: str) -> tuple[list[Way], CsvSpec]:
+        """List the ways in which rows may be written, given the call's settings. Also gives those."""
+        stated = parse_spec({"csv": json.loads(csv)}, "The call").csv
+        if unusable := sorted(stated.model_fields_set & _OF_FILES):
+            raise UsageError(f"csv.{unusable[0]} is a setting for files. Pass only the rows, and header=.")
+        ways = self._ways_of_sources or {("csv", _with(Dialect(), self._spec.csv))}
+        if all(format_ != "csv" for format_, _ in ways):  # the spec alone says what text looks like
+            ways = {(format_, _with(dialect, self._spec.csv)) for format_, dialect in ways}
+        if stated.model_fields_set & {"decimal", "thousands", "trim"}:
+            ways = {("csv", dialect) for _, dialect in ways}
+        usual = Dialect(missing=self._spec.csv.missing).model_dump(include={"missing", *_OF_FILES})
+        ways = {(format_, _with(dialect.but(**usual), stated)) for format_, dialect in ways}
+        return sorted(ways, key=lambda way: (way[0], way[1].decimal, way[1].dump())), stated
+
+    def _orders(self, delimiter: str) -> list[tuple[str, ...]]:
+        """List the orders in which a line with this delimiter may have its cells."""
+        known = self._manifest.csv_columns
+        orders = [one.names for one in known if one.delimiter == delimiter] or [one.names for one in known]
+        return orders or [self._manifest.source_columns]
+
+    def _renamed(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._spec.rename.get(name, name) for name in names)
+
+    def _is_header(self, cells: Sequence[str], orders: Sequence[Sequence[str]]) -> bool:
+        names = self._renamed(unique_names(cells))
         named = [name in self._known for name, cell in zip(names, cells, strict=True) if cell]
-        if any(named) and not all(named) and len(names) == len(self._manifest.source_columns):
+        if any(named) and not all(named) and len(names) in map(len, orders):
             raise DataError(
                 "The first line could be column names (pass header=True) or a row (header=False)."
             )
         return any(named)
 
-    def _parser(self, dialect: Dialect, names: tuple[str, ...] | None, columns: Sequence[int]) -> "_Parser":
-        """Get the parser for cells with these names, or with None for just those that the columns need."""
-        key = (dialect, names, tuple(columns))
-        if (parser := self._parsers.get(key)) is None:
-            if len(self._parsers) >= _MOST_PARSERS:
-                self._parsers.clear()
-            parser = _Parser(_narrowed(self._recipe, columns), dialect, names, self._vocabularies)
-            self._parsers[key] = parser
-        return parser
+    def _check_names(self, names: Sequence[str], needed: Sequence[str], allow_absent: bool) -> None:
+        absent = [quoted(name) for name in needed if name not in names]
+        if absent and self._known.isdisjoint(names):
+            raise DataError(f"The text has no column {few(absent, 5)}, nor any other of the dataset.")
+        if absent and not (allow_absent or self._spec.allow.absent_columns):
+            raise DataError(f"The text has no column {few(absent, 5)}. {ABSENT_ADVICE}")
+
+    def _make_text_parser(
+        self, dialect: Dialect, names: tuple[str, ...], columns: tuple[int, ...]
+    ) -> TextParser:
+        table = SourceTable(file=_NO_FILE, dialect=dialect, names=names)
+        return TextParser(table, _narrowed(self._recipe, columns), self._held.vocabularies)
+
+    def _make_record_parsers(
+        self, csv: str, columns: tuple[int, ...]
+    ) -> tuple[ColumnFinder, list[RecordParser]]:
+        """Make a parser for each way in which the columns' numbers may be written."""
+        recipe, (ways, stated) = _narrowed(self._recipe, columns), self._ways(csv)
+        fields = [field for field in recipe.fields if field.from_source]
+        names = tuple(field.column.name for field in fields)
+        manner = Manner(
+            formats=frozenset(format_ for format_, _ in self._ways_of_sources or ways),
+            delimiters=frozenset(dialect.delimiter for format_, dialect in ways if format_ == "csv"),
+            trims=frozenset(format_ == "csv" and dialect.trim for format_, dialect in ways),
+            always_trims=stated.trim and "trim" in stated.model_fields_set,
+            held=self._held,
+        )
+        tables: dict[object, SourceTable] = {}
+        for format_, dialect in ways:
+            table = SourceTable(file=_NO_FILE, format=format_, dialect=dialect, names=names)
+            tables.setdefault(tuple(map(table.number_style, fields)), table)
+        parsers = [RecordParser(table, recipe, manner) for table in tables.values()]
+        return ColumnFinder(names, self._spec, self._known), parsers
+
+
+def _as_key(csv: Mapping[str, Any] | None) -> str:
+    return json.dumps(csv, default=str) if csv else "{}"
+
+
+def _with(dialect: Dialect, settings: CsvSpec) -> Dialect:
+    """Give a dialect the settings that are stated."""
+    stated = settings.model_dump(exclude_unset=True, exclude_none=True, exclude={"names"})
+    return dialect.but(**stated)
 
 
 def _narrowed(recipe: Recipe, columns: Sequence[int]) -> Recipe:
@@ -104,48 +199,3 @@ def _narrowed(recipe: Recipe, columns: Sequence[int]) -> Recipe:
         unique=None,
         downsample=None,
     )
-
-
-class _Parser:
-    def __init__(
-        self,
-        recipe: Recipe,
-        dialect: Dialect,
-        names: tuple[str, ...] | None,
-        vocabularies: DatasetVocabularies,
-    ) -> None:
-        read = [field for field in recipe.fields if field.from_source]
-        self.needed = tuple(field.column.name for field in read)
-        # A record of no cells would be a blank line, so records always have one more.
-        table = SourceTable(
-            file=_NO_FILE, dialect=dialect, names=(*self.needed, "") if names is None else names
-        )
-        self.writer = RecordWriter(table, read)
-        self._recipe, self._transforms = recipe, Transforms(table, recipe, vocabularies)
-        self._reader = TextReader(table, recipe, self._transforms)
-        self._misfits = np.array([_misfit_kinds(field) for field in recipe.fields])
-        self._style = ""
-        if (dialect.delimiter, dialect.decimal) != (",", "."):
-            delimiter = f"delimiter is {quoted(dialect.delimiter)} and its " if names is not None else ""
-            verb = "" if delimiter else "is "
-            self._style = f" The dataset's {delimiter}decimal mark {verb}{quoted(dialect.decimal)}."
-
-    def parse(self, data: bytes, start: int, where: Callable[[Records, int], str]) -> Rows:
-        records = self._reader.read(data, start)
-        misfits = records.kinds & self._misfits * (records.cell_faults == 0)[:, None]
-        for record, index in np.argwhere(misfits)[:1].tolist():
-            column = self._recipe.fields[index].column
-            problem = f"is not {a_type(column.type)}.{self._style}"
-            if misfits[record, index] & kinds.POINT_ZERO:
-                problem = point_zero(column.name)
-            value = quoted(records.cell(record, index))
-            raise DataError(f"{where(records, record)}: column {quoted(column.name)}: {value} {problem}")
-        for record in np.flatnonzero(records.faults)[:1].tolist():
-            reason = self._transforms.explain(records, record).reason
-            raise DataError(f"{where(records, record)}: {reason}.{self._style}")
-        return records.stored_rows(self._recipe)
-
-
-def _misfit_kinds(field: Field) -> int:
-    """Give the kinds of cell that would have had an upload refused, where they make no bad row."""
-    return kinds.impossible(field.column) if field.binding == "published" else kinds.POINT_ZERO

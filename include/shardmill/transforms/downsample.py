@@ -9,14 +9,17 @@ from shardmill.sources.records import DROPS, Records
 from shardmill.table.rows import Rows
 from shardmill.transforms.assignment import uniform
 from shardmill.transforms.key_hashes import KeyHasher
-from shardmill.transforms.unique import hashed_keys, key_fields
+from shardmill.transforms.unique import KeyHashes
 
 _SALT = 0x5851F42D4C957F2D
 """Changes a whole row's hash, so that whether the row is kept does not follow from its split."""
 
 
 class Downsample:
-    """Drops rows by the hash of their `unique` key, or else of all their cells. `1.0` hashes as `1`."""
+    """Drops rows by the hash of their `unique` key, or else of all their cells and their place in the source.
+
+    The place gives equal rows their own chances, and the cells do that for the rows of different sources.
+    """
 
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._rule = rule = recipe.downsample
@@ -24,7 +27,8 @@ class Downsample:
         self._thinned = np.array(
             [bool(rule and name in rule.splits) for name in sorted(recipe.splitting.splits)]
         )
-        self._key = key_fields(recipe) if recipe.unique and recipe.unique.drops else []
+        self._key = KeyHashes(table, recipe) if recipe.unique and recipe.unique.drops else None
+        self._size = None if table.thins_equal_rows_alike else table.file.bytes
         self._by_name = sorted(range(len(table.available)), key=table.available.__getitem__) if rule else []
         cell = Field(column=Column(name="", type="string"), stored=False)
         lists = {
@@ -53,7 +57,7 @@ class Downsample:
     def _hashes(self, records: Records, chosen: Ints) -> Ints:
         hashes, keyless = np.empty(len(records.rows), np.int64), chosen
         if self._key:
-            keyed, of_keys = hashed_keys(records, self._key)
+            keyed, of_keys = self._key.of(records)
             hashes[keyed], keyless = of_keys[:, 1], np.setdiff1d(chosen, keyed, assume_unique=True)
         cells = records.cells.take(keyless, axis=0).take(self._by_name, axis=1)
         rows, present = records.rows, np.ones(cells.shape, np.bool_)
@@ -66,4 +70,6 @@ class Downsample:
         hashes[keyless] = (
             self._hasher.hashes(texts, cells, np.zeros(cells.shape, np.int32)).view(np.int64) ^ _SALT
         )
+        if self._size is not None:
+            hashes[keyless] ^= (records.offsets[keyless] * _SALT + self._size) * _SALT
         return hashes[chosen]

@@ -65,7 +65,7 @@ class Transforms:
         self._respelling = Respelling(table, recipe)
         self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
         ids = Ids(recipe, vocabularies or NoVocabularies())
-        self._last = (Unique(recipe, keys), Downsample(table, recipe), Lineage(table, recipe), ids)
+        self._last = (Unique(table, recipe, keys), Downsample(table, recipe), Lineage(table, recipe), ids)
 
     def respell(self, text: Bytes, cells: IntGrid) -> tuple[Bytes, IntGrid]:
         return self._respelling.apply(text, cells)

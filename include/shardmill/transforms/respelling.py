@@ -1,4 +1,7 @@
-"""`labels` with `other: keep`: a few special cells get another text, and then all are read as usual."""
+"""Giving a few special cells another text, after which all are read as usual.
+
+That serves `labels` with `other: keep`, and bools, which each format spells in its own way.
+"""
 
 import re
 from collections.abc import Mapping
@@ -7,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.compiled import Bytes, IntGrid
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.columns import BOOL_WORDS
+from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.table.arrow import Heaps, strings
 
 _PLAIN_NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -18,12 +22,8 @@ class Respelling:
         places = {name: position for position, name in enumerate(table.available)}
         self._tables: dict[int, tuple[pa.Array, pa.Array]] = {}
         for field in recipe.fields:
-            labels = field.rule.labels
-            if field.rule.keeps_others and isinstance(labels, Mapping) and field.column.name in places:
-                as_text = field.binding in ("declared", "text") and field.column.type == "string"
-                mark = "." if as_text else table.number_style(field)[0]
-                texts = [_in_style(str(label), mark) for label in labels.values()]
-                self._tables[places[field.column.name]] = _array(list(labels)), _array(texts)
+            if field.column.name in places and (texts := _new_texts(table, field)):
+                self._tables[places[field.column.name]] = _array(list(texts)), _array(list(texts.values()))
 
     def apply(self, text: Bytes, cells: IntGrid) -> tuple[Bytes, IntGrid]:
         if not self._tables:
@@ -38,6 +38,21 @@ class Respelling:
             if len(listed):
                 cells[listed, position] = heaps.add(labels.take(found[listed]), "string")
         return heaps.text, cells
+
+
+def _new_texts(table: SourceTable, field: Field) -> dict[str, str]:
+    """Give each cell's text that is replaced, with what replaces it."""
+    labels = field.rule.labels if isinstance(field.rule.labels, Mapping) else {}
+    pairs = (
+        [zip(words, field.column.bools, strict=True) for words in BOOL_WORDS] if field.column.bools else []
+    )
+    bools = {word: own for pair in pairs for word, own in pair if word != own and word not in labels}
+    if not field.rule.keeps_others:
+        return bools
+    as_text = field.binding in ("declared", "text") and field.column.type == "string"
+    mark = "." if as_text else table.number_style(field)[0]
+    texts = {cell: _in_style(str(label), mark) for cell, label in labels.items()}
+    return texts | {word: texts[own] for word, own in bools.items() if own in texts}
 
 
 def _in_style(label: str, decimal: str) -> str:

@@ -5,7 +5,6 @@ so that the same rows give the same values whatever their format.
 """
 
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -43,7 +42,6 @@ from shardmill.table.arrow import Heaps, validity_of
 NULL_IN_A_LIST, OUT_OF_RANGE = 1, 2
 CHECKS_TIMES = 1
 """The revision from which a time out of range makes a bad row. Earlier sources store it."""
-_MAY_SPELL_A_VALUE = re.compile(r"(?i)\d|true|false|inf")
 _MOST_PROPOSED = 5
 """So many of a column's times are proposed as markers of missing values."""
 _EXACT_DIGITS = 15
@@ -142,10 +140,7 @@ class _Column:
         takes_nan = not self.inferred and (self.target != values.AS_INTEGER or not is_list(field.column.type))
         self.refuses_nulls = form == Form.LIST and self.element not in _FLOATS and not takes_nan
         self.markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
-        self.reads_text = bool(
-            field.rule.labels or field.rule.scaled or any(map(_MAY_SPELL_A_VALUE.search, self.markers))
-        )
-        """Whether a setting goes by the cells' text."""
+        self.reads_text = field.goes_by_text(self.markers)
         self.stored_type = self._stored_type(type_)
 
     def _stored_type(self, type_: pa.DataType) -> int:

@@ -11,7 +11,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import changed
 from shardmill.catalog.standing import basis_of
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Plan, Recipe, Refusal, fingerprint
+from shardmill.documents.plans import Cut, Plan, Recipe, Refusal, fingerprint
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
@@ -118,6 +118,8 @@ def draft_of(
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
+    if published and spec.downsample and not request.rebuild:
+        cuts = _thinned_as_before(cuts, published)
     base, known = published.version if published else 0, {}
     if published and not request.new_vocabulary:
         known = inherited(published, spec, recipe, keeps_rows=binding is not None)
@@ -165,6 +167,15 @@ def _on_open_exports(request: Request, found: Changes) -> list[str]:
     return []
 
 
+def _thinned_as_before(cuts: Sequence[Cut], published: Manifest) -> tuple[Cut, ...]:
+    """Have `downsample` keep the same rows of each published source that is converted again."""
+    sources = published.source_list.named([cut.table.file.uri for cut in cuts])
+    alike = {source.key for source in sources if not source.thinned_by_place}
+    return tuple(
+        cut.but(table=cut.table.but(thins_equal_rows_alike=cut.table.file.id in alike)) for cut in cuts
+    )
+
+
 def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
     spec = schema.spec
     stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
@@ -175,6 +186,8 @@ def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
         for name, kind in survey.kinds.items():
             seen[name] |= kind
     untyped = schema.recipe(stored, [name for survey in surveys for name in survey.table.available])
+    spellings = {name: words for survey in reversed(surveys) for name, words in survey.spellings.items()}
+    untyped = schema.with_bools(untyped, spellings)
     recipe = typed(untyped, [seen[field.column.name] for field in untyped.fields])
     _check_expressions(recipe, surveys)
     check_like_published(schema, recipe)

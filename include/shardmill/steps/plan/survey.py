@@ -16,6 +16,7 @@ from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import Output
 from shardmill.errors import DataError
 from shardmill.messages import quoted, settings
+from shardmill.schema import bools
 from shardmill.schema.formulas import typed
 from shardmill.schema.looks import advice_on_misfits, looks
 from shardmill.schema.recipes import Schema
@@ -63,6 +64,8 @@ class Survey:
     """The bytes of its unpacked text. Of a stream, that is an estimate."""
     packing_notes: tuple[str, ...] = ()
     """Those of `notes` that are about its members."""
+    spellings: dict[str, bools.Spelling] = with_default(default_factory=dict)
+    """For each column of ids that holds bools: how they are spelled."""
 
     @property
     def records(self) -> float:
@@ -141,6 +144,7 @@ class Samples:
             self.looks,
             self._text_size,
             self._packing_notes,
+            bools.of_samples(self.records[0], self.recipe.fields),
         )
         if table.row_groups and survey.shards(self._schema.spec.output) > FEW_SHARDS * table.row_groups:
             note = (

@@ -10,7 +10,8 @@ from shardmill.catalog.label_tables import with_label_tables
 from shardmill.contents.ordering import arrivals, in_places, in_source_order
 from shardmill.contents.rewriting import excluding, without_sources
 from shardmill.documents.columns import NUMBER_TYPES
-from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source
+from shardmill.documents.manifest import AirflowRun, CsvColumns, Manifest, Shard, Source
+from shardmill.documents.plans import SourceTable
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.documents.side_files import MOST_UNFOLDED
 from shardmill.documents.source_lists import SourceList
@@ -72,7 +73,14 @@ class NextVersion:
 
         added = {"added_in": kept.version, "settings": kept.value_settings()}
         arrived = {source.key: source.rank[0] for source in _namesakes(previous, new)}
-        sources = kept.source_list.extended(one.but(**added, arrived_in=arrived.get(one.key)) for one in new)
+        recipe = self._settlement.recipe
+        by_place = {
+            table.file.id for table in tables if recipe.downsample and not table.thins_equal_rows_alike
+        }
+        sources = kept.source_list.extended(
+            one.but(**added, arrived_in=arrived.get(one.key), thinned_by_place=one.key in by_place)
+            for one in new
+        )
         if self._plan.rebuild or (previous and len(kept.sources) < len(previous.sources)):
             sources = in_places(sources, self._earlier_order(previous))
         # A source that `unique` has had converted again does not become the newest by that.
@@ -86,6 +94,8 @@ class NextVersion:
             shards=kept.shards + own(self._proven.shards),
             samples=kept.samples + own(self._proven.samples),
             source_columns=names[last.key] if last else kept.source_columns,
+            csv_columns=_csv_columns(kept, tables),
+            key_floats=recipe.unique.floats if recipe.unique else kept.key_floats,
             rolled_back=kept.rolled_back and self._plan.removes,
             excluded=tuple(one for one in kept.excluded if (one.uri, one.generation) not in taken),
         )
@@ -129,6 +139,16 @@ class NextVersion:
                 f"Rows are divided into splits in another way than in version {previous.version}, so a model "
                 "that was trained on that version may have seen rows that are now held out."
             )
+
+
+def _csv_columns(kept: Manifest, tables: Sequence[SourceTable]) -> tuple[CsvColumns, ...]:
+    """Add the cells of new CSV sources to those that are known. Format 2 knew only the newest source's."""
+    newest = kept.newest_source
+    known = list(kept.csv_columns if newest else ())
+    if newest and newest.format == "csv" and not known:
+        known.append(CsvColumns(delimiter=newest.dialect.delimiter, names=kept.source_columns))
+    known += [CsvColumns(delimiter=t.dialect.delimiter, names=t.names) for t in tables if t.format == "csv"]
+    return tuple(dict.fromkeys(known))
 
 
 def _divided_differently(before: Manifest, after: Manifest) -> bool:
