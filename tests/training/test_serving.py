@@ -68,6 +68,7 @@ SPECS = st.fixed_dictionaries(
         "output": st.sampled_from([{"layout": "rows"}, {"layout": "blocks"}]),
     }
 )
+COPIES = {"allow": {"copies": True}}
 WAYS = {"csv": (",", "."), "european": (";", ","), "jsonl": None, "parquet": None}
 UPLOADS = st.lists(st.tuples(st.sampled_from(list(WAYS)), RECORDS), min_size=2, max_size=3)
 
@@ -99,7 +100,7 @@ def loaded(folder, *uploads, **spec):
     for one in uploads:
         content, own = one if isinstance(one, tuple) else (one, {})
         name = f"{len(list(Path(folder).glob('uploads/*')))}.data"
-        uri = in_order(Path(folder), upload(folder, content, name), **spec | own).uri
+        uri = in_order(Path(folder), upload(folder, content, name), **COPIES | spec | own).uri
     return shardmill.load(uri)
 
 

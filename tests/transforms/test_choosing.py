@@ -41,7 +41,7 @@ def test_dropped_rows_are_counted_by_reason_everywhere(tmp_path, layout):
     for name in ("show", "verify"):
         assert "4 dropped (3 by where, 1 by if_missing)" in command(name, dataset.uri)
     assert "Dropped  3 by where, 1 by if_missing, of 6 records" in command(
-        "convert", upload(tmp_path, FARES), "--to", dataset.uri
+        "convert", upload(tmp_path, FARES.replace("2.5", "3.5")), "--to", dataset.uri
     )
     assert shardmill.versions(dataset.uri)[0].dropped == {"where": 6, "if_missing": 2}
 
@@ -59,7 +59,7 @@ def test_a_missing_value_can_make_a_bad_row(tmp_path):
         convert(tmp_path, FARES, columns=columns)
     dataset = in_order(tmp_path, FARES, columns=columns, bad_rows={"max": 1})
     assert (dataset.column("id"), [reject.line for reject in dataset.rejects()]) == ([1, 2, 3, 4, 6], [6])
-    assert "10 rows" in command("convert", upload(tmp_path, FARES), "--to", dataset.uri)
+    assert "10 rows" in command("convert", upload(tmp_path, FARES.replace("2.5", "3.5")), "--to", dataset.uri)
 
 
 def test_a_glob_judges_stored_columns_and_a_name_any(tmp_path):

@@ -1,7 +1,8 @@
 """Gathering evidence about records as they are read."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +38,16 @@ class FindingsCollector:
         self._doubt = ""
         self._dropped = Counter[str]()
 
-    def observe(self, records: Records) -> None:
+    def take(self, records: Records, consume: Callable[[Records, Self], None] | None = None) -> None:
+        """Take in the next records, and hand them to `consume` while their places are known."""
+        for piece in records.pieces():
+            self._observe(piece)
+            if consume:
+                consume(piece, self)
+            self.offset += piece.origin.size
+            self.lines += piece.origin.line_count
+
+    def _observe(self, records: Records) -> None:
         """Take in the evidence of the next records."""
         known, faults = self._totals[_KINDS].copy(), records.cell_faults
         self._empty += _tally(records.kinds, faults, self._totals)
@@ -61,11 +71,6 @@ class FindingsCollector:
                 {why: int(np.count_nonzero(records.faults == own)) for why, own in DROPS.items()}
             )
             self._count_causes(records)
-
-    def advance(self, records: Records) -> None:
-        """Move past the records, once everything that needs their places has them."""
-        self.offset += records.origin.size
-        self.lines += records.origin.line_count
 
     def reject(self, records: Records, record: int) -> Reject:
         text = records.origin.text(record)

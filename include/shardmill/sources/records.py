@@ -1,8 +1,9 @@
 """Some records of a source, good and bad: what a format reads, transforms change, and a writer stores."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, get_args
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,8 @@ from shardmill.compiled import Bytes, IntGrid
 from shardmill.documents.choosing import Reason
 from shardmill.documents.plans import Recipe
 from shardmill.table.rows import Rows, text_at
+
+T = TypeVar("T")
 
 # A record's fault is 0 if it is good. A format numbers its own faults from 1, below these.
 NO_SPLIT = 32
@@ -71,6 +74,40 @@ class Origin(Protocol):
         """Write a note if the records may have been misread. It goes on from the source's name."""
 
 
+class _PartOfOrigin:
+    """Where a run of some records stands. What is known only of them all goes with the first run."""
+
+    def __init__(self, whole: Origin, first: int, stop: int, count: int) -> None:
+        self._whole, self._first, self._stop = whole, first, stop
+        self.begin = whole.place(first) if first else (0, 0)
+        end = whole.place(stop) if stop < count else (whole.size, whole.line_count)
+        self.size, self.line_count = end[0] - self.begin[0], end[1] - self.begin[1]
+        self.multiline_count = 0 if first else whole.multiline_count
+
+    def offsets(self) -> NDArray[np.int64]:
+        return self._whole.offsets()[self._first : self._stop] - self.begin[0]
+
+    def place(self, record: int) -> tuple[int, int]:
+        offset, line = self._whole.place(self._first + record)
+        return offset - self.begin[0], line - self.begin[1]
+
+    def text(self, record: int) -> str:
+        return self._whole.text(self._first + record)
+
+    def explain(self, record: int, fault: int) -> Explanation:
+        return self._whole.explain(self._first + record, fault)
+
+    def advice(self, record: int, fault: int) -> str:
+        return self._whole.advice(self._first + record, fault)
+
+    def doubt(self) -> str:
+        return "" if self._first else self._whole.doubt()
+
+
+def _shifted(of_record: Callable[[int], T], first: int, record: int) -> T:
+    return of_record(first + record)
+
+
 @dataclass
 class Records:
     """Every array has one entry per record. Transforms change them in place."""
@@ -101,6 +138,29 @@ class Records:
     """
     to_thin: NDArray[np.bool_] | bool = True
     """Whether `downsample.where` holds."""
+    deferred: Callable[["Records"], Iterator["Records"]] | None = None
+    """Set if expressions and the transforms after them are still to come, because those go in pieces."""
+
+    def pieces(self) -> Iterator["Records"]:
+        """Give the records, transformed: all at once, or in runs whose results fit in memory."""
+        return self.deferred(self) if self.deferred else iter([self])
+
+    def piece(self, first: int, stop: int) -> "Records":
+        """Copy a run of records whose expressions are still to come."""
+        origin, chosen = _PartOfOrigin(self.origin, first, stop, len(self.rows)), np.arange(first, stop)
+        return Records(
+            origin=origin,
+            start=self.start + origin.begin[0],
+            rows=self.rows.take(chosen),
+            kinds=self.kinds[chosen],
+            faults=self.faults[chosen],
+            unscaled=self.unscaled[chosen],
+            cells=self.cells[chosen],
+            positions=self.positions,
+            splits=self.splits[chosen],
+            failures={fault: partial(_shifted, why, first) for fault, why in self.failures.items()},
+            typed={index: partial(_shifted, spell, first) for index, spell in self.typed.items()},
+        )
 
     @property
     def offsets(self) -> NDArray[np.int64]:

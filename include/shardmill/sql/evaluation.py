@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.documents.columns import ColumnType, element_type, is_list
+from shardmill.sql import growth
 from shardmill.sql.connection import connection, reason_of
 from shardmill.sql.prepared import select
 
@@ -121,7 +122,15 @@ def _despite_errors(sql: str, table: pa.Table) -> Result:
 
 def _query(expressions: Sequence[str], table: pa.Table) -> list[pa.Array]:
     selected = ", ".join(f"{sql} AS result_{number}" for number, sql in enumerate(expressions))
-    results = select(selected, table)
+    if growth.is_metered(selected):
+        results = None
+        growth.begin_query()
+        try:
+            results = select(selected, table)
+        finally:  # an error may come from the NULLs that the meter gave
+            growth.end_query(results.nbytes if results else 0)
+    else:
+        results = select(selected, table)
     return [column.combine_chunks() for column in results.columns]
 
 

@@ -4,8 +4,9 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from copy import deepcopy
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from shardmill.errors import SpecError
 from shardmill.messages import clipped, escaped, suggestion
@@ -91,9 +92,21 @@ def renamed(sql: str, names: Mapping[str, str]) -> str:
 
 @lru_cache(maxsize=1024)
 def _renamed(sql: str, pairs: tuple[tuple[str, str], ...]) -> str:
-    statement, names = json.loads(json.dumps(_statement(sql))), dict(pairs)
-    for node in _columns(_expression(statement)):
+    expression, names = parsed(sql), dict(pairs)
+    for node in _columns(expression):
         node["column_names"] = [names[node["column_names"][0]]]
+    return written(expression)
+
+
+def parsed(sql: str) -> Node:
+    """Give the tree of a checked expression, as a copy that may be changed."""
+    return cast(Node, json.loads(json.dumps(_expression(_statement(sql)))))
+
+
+def written(expression: Node) -> str:
+    """Write an expression's tree as SQL."""
+    statement = deepcopy(_statement("1"))
+    statement["statements"][0]["node"]["select_list"] = [expression]
     return str(_ask("json_deserialize_sql", json.dumps(statement))).removeprefix(_SELECT)
 
 

@@ -26,14 +26,18 @@ from shardmill.table.slices import slices_of
 from shardmill.training.record_columns import Columns, is_missing
 from shardmill.training.record_text import CellWriter, Manner, as_time
 from shardmill.transforms.ids import Vocabularies
-from shardmill.transforms.pipeline import Transforms
+from shardmill.transforms.pipeline import RequestTransforms
 
 
 class Parser:
     """Reads cells that have some names and one dialect."""
 
     def __init__(self, table: SourceTable, recipe: Recipe, vocabularies: Vocabularies) -> None:
-        self.table, self.recipe, self.transforms = table, recipe, Transforms(table, recipe, vocabularies)
+        self.table, self.recipe, self.transforms = (
+            table,
+            recipe,
+            RequestTransforms(table, recipe, vocabularies),
+        )
         self.needed = tuple(field.column.name for field in recipe.fields if field.from_source)
         self.misfit_kinds = np.array([_misfit_kinds(field) for field in recipe.fields])
 

@@ -13,6 +13,7 @@ from shardmill.documents.plans import Formula, Recipe, SourceTable
 from shardmill.messages import quoted
 from shardmill.sources.records import BAD_CELL, FROM_EXPRESSION, Explanation, Records
 from shardmill.sql.evaluation import evaluate, evaluate_unless_it_fails
+from shardmill.sql.growth import is_metered
 from shardmill.table.arrow import Heaps
 from shardmill.table.rows import Rows
 from shardmill.table.types import is_sliced
@@ -65,7 +66,8 @@ class Expressions:
         for target, formula in formulas.items():
             step = _Step(target, formula, self._queries.of(formula))
             types = [self._queries.types[place] for place in step.query.inputs.values()]
-            if formula.gives and len(types) == 1 and not any(map(is_sliced, (*types, formula.gives))):
+            of_one_number = len(types) == 1 and not any(map(is_sliced, (*types, formula.gives or "string")))
+            if of_one_number and not is_metered(step.query.sql):  # a cache would try values that no row has
                 alike[formula.sql, types[0], formula.gives, formula.wanted].append(step)
             else:
                 others.append(step)
@@ -98,7 +100,7 @@ class Expressions:
 
     def _evaluate(self, stage: Sequence[_Step], records: Records) -> None:
         rows, steps = records.rows, [step for step in stage if step.query.sql and len(records.rows)]
-        table = self._queries.table(rows, records.faults == 0, (step.query for step in steps))
+        table = self._queries.table(rows, records.faults == 0, [step.query for step in steps])
         rows.present[:, [step.target for step in stage]] = False
         heaps = Heaps(rows.text, rows.items)
         results = evaluate([step.query.sql for step in steps], table) if steps else []

@@ -4,11 +4,13 @@ A transform takes all its settings from the recipe, which names receipts, so a c
 old work. It leaves a row out by giving its record a fault, and those are counted by their cause.
 """
 
+from functools import partial
 from typing import Protocol
 
 from shardmill.compiled import Bytes, IntGrid
 from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
+from shardmill.sql import growth
 from shardmill.transforms.downsample import Downsample
 from shardmill.transforms.expressions import Derivations, Expressions
 from shardmill.transforms.filters import IfDerivedMissing, IfMissing, Where, WhereToThin
@@ -16,11 +18,14 @@ from shardmill.transforms.from_text import FromText
 from shardmill.transforms.id_spellings import IdSpellings
 from shardmill.transforms.ids import Ids, NoVocabularies, Vocabularies
 from shardmill.transforms.lineage import Lineage
+from shardmill.transforms.pieces import Pieces
 from shardmill.transforms.respelling import Respelling
 from shardmill.transforms.scale import Scale
 from shardmill.transforms.splits import Split, SplitByResults
 from shardmill.transforms.type_check import TypeCheck
 from shardmill.transforms.unique import Keys, Unique
+
+_MOST_PER_REQUEST = 16 * growth.MOST_BYTES
 
 
 class Transform(Protocol):
@@ -62,8 +67,10 @@ class Transforms:
         vocabularies: Vocabularies | None = None,
         keys: Keys | None = None,
     ) -> None:
-        self._respelling = Respelling(table, recipe)
+        self._respelling, self._pieces = Respelling(table, recipe), Pieces(recipe)
         self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
+        first_query = TRANSFORMS.index(Where)
+        self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
         ids = Ids(recipe, vocabularies or NoVocabularies())
         self._last = (Unique(table, recipe, keys), Downsample(table, recipe), Lineage(table, recipe), ids)
 
@@ -71,7 +78,19 @@ class Transforms:
         return self._respelling.apply(text, cells)
 
     def apply(self, records: Records) -> None:
-        for transform in self._transforms:
+        for transform in self._of_cells:
+            transform.apply(records)
+        self._finish_or_defer(records)
+
+    def _finish_or_defer(self, records: Records) -> None:
+        """Leave the rest to `records.pieces` if the results of expressions may not all fit in memory."""
+        if self._pieces.are_needed(records):
+            records.deferred = partial(self._pieces.transformed, apply=self._finish)
+        else:
+            self._finish(records)
+
+    def _finish(self, records: Records) -> None:
+        for transform in self._with_queries:
             transform.apply(records)
         for last in self._last:
             last.apply(records)
@@ -86,3 +105,14 @@ class Transforms:
             if explanation := transform.explain(records, record):
                 return explanation
         raise LookupError(f"No transform explains the fault {fault}.")
+
+
+class RequestTransforms(Transforms):
+    """Transforms all the records of a server's request at once, since they become one batch."""
+
+    def _finish_or_defer(self, records: Records) -> None:
+        try:
+            with growth.allowing(_MOST_PER_REQUEST):
+                self._finish(records)
+        except growth.TooLargeError:
+            raise self._pieces.refusal("The call", _MOST_PER_REQUEST, "pass fewer rows at a time") from None

@@ -1,9 +1,10 @@
 """What all expressions share: handing columns to DuckDB, and saying why it failed on a row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.compiled import Bools
@@ -11,6 +12,7 @@ from shardmill.documents.columns import ColumnType
 from shardmill.documents.plans import Field, Formula, Recipe
 from shardmill.messages import clipped, few, quoted
 from shardmill.sql.evaluation import as_type, reason_to_fail
+from shardmill.sql.growth import WANTED, is_metered, metered
 from shardmill.sql.syntax import renamed
 from shardmill.table.arrow import to_arrow
 from shardmill.table.rows import Rows
@@ -49,16 +51,20 @@ class Queries:
         if not formula.gives:
             return Query("", inputs)
         sql = renamed(formula.sql, {written: input_name(place) for written, place in inputs.items()})
-        return Query(as_type(sql, formula.gives), inputs)
+        return Query(as_type(metered(sql), formula.gives), inputs)
 
-    def table(self, rows: Rows, good: Bools, queries: Iterable[Query]) -> pa.Table:
+    def table(self, rows: Rows, good: Bools, queries: Sequence[Query]) -> pa.Table:
         """Copy the columns that some queries use. A bad record's could hold anything, so they are null."""
         places = sorted({place for query in queries for place in query.inputs.values()})
-        if not places:
-            return pa.table({"nothing": pa.nulls(len(rows))})
         own = replace(rows, types=self.types).select(places)
         own.present[~good] = False
-        return as_table(own, places)
+        table = as_table(own, places)
+        if places and not any(is_metered(query.sql) for query in queries):
+            return table
+        wanted = to_arrow(
+            Rows(("bool",), good.astype(np.int64)[:, None], np.ones((len(good), 1), np.bool_)), 0
+        )
+        return pa.Table.from_arrays([*table.columns, wanted], [*table.column_names, WANTED])
 
     def failure(self, query: Query, row: pa.Table, reason: str | None = None) -> str:
         """Say for which values a query fails on one row, and why. By default the reason is DuckDB's."""

@@ -128,10 +128,7 @@ class CsvRangeReader:
                 records = self._reader.read(scan, collector.offset)
                 if place := self._second_table(scan, records.faults):
                     return collector.stopped(_SECOND_TABLE, "", *place)
-                collector.observe(records)
-                if consume:
-                    consume(records, collector)
-                collector.advance(records)
+                collector.take(records, consume)
                 crc32c = google_crc32c.extend(crc32c, as_bytes(scan.data)[scan.start : scan.stop])
                 del scan, records  # or two long records would be in memory at once
         except feed.LongRecordError as error:

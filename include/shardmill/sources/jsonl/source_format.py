@@ -92,10 +92,7 @@ class LineRangeReader:
         try:
             for lines in runs(text, len(self._table.names), self._limit, before, self._scale):
                 records = self._reader.read(lines, collector.offset)
-                collector.observe(records)
-                if consume:
-                    consume(records, collector)
-                collector.advance(records)
+                collector.take(records, consume)
                 crc32c = google_crc32c.extend(crc32c, lines.data)
                 del lines, records  # or two long lines would be in memory at once
         except LongLineError as error:

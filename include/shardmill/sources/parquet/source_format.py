@@ -90,10 +90,7 @@ class RowGroupReader:
             for batch in source.batches(group, self._reader.paths, scans_at_once(self._recipe)):
                 with explaining_damage():
                     records = self._reader.read(*batch, collector.offset)
-                collector.observe(records)
-                if consume:
-                    consume(records, collector)
-                collector.advance(records)
+                collector.take(records, consume)
         except DataError as error:
             return collector.stopped(str(error))
         if collector.offset != stop:

@@ -1,6 +1,6 @@
 """What samples of one source say: its columns, a first guess at their types, and how to cut it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from dataclasses import field as with_default
@@ -35,6 +35,7 @@ from shardmill.transforms.pipeline import Transforms
 
 FEW_SHARDS = 4
 """One worker is done with so many about as soon as several would be."""
+_MOST_RESULTS = 32 * 2**20
 _SOURCE_PER_OUTPUT = 16
 """A unit reads at most this many times `shard_size`, however few columns are kept, so that it ends soon."""
 
@@ -98,6 +99,18 @@ def about(file: SourceFile) -> Iterator[None]:
     except DataError as error:
         error.args = (f"{file.uri}: {error}",)
         raise
+
+
+def _while_they_fit(sampled: Iterable[Records]) -> list[Records]:
+    """Transform sampled records, and stop early if the results of expressions are large."""
+    kept, size = [], 0
+    for records in sampled:
+        for piece in records.pieces():
+            kept.append(piece)
+            size += piece.rows.items.nbytes + piece.rows.text.nbytes if records.deferred else 0
+            if size > _MOST_RESULTS:
+                return kept
+    return kept
 
 
 class Samples:
@@ -204,8 +217,7 @@ class Samples:
         """The span and the findings of the first records, as a worker would report them."""
         collector = FindingsCollector(self._transforms, self.table.begin, watched_kinds(self.recipe.fields))
         for records in self._first_records:
-            collector.observe(records)
-            collector.advance(records)
+            collector.take(records)
         return SpanChain.of(self.table, [packed([collector.span(0)])]), collector.findings()
 
     @property
@@ -231,13 +243,13 @@ class Samples:
     def _first_records(self) -> list[Records]:
         reading = (self.table, self.recipe, self._transforms)
         with about(self.table.file):
-            return list(self._probe.head(*reading))
+            return _while_they_fit(self._probe.head(*reading))
 
     @cached_property
     def _later_records(self) -> list[Records]:
         reading = (self.table, self.recipe, self._transforms)
         with about(self.table.file):
-            return list(self._probe.samples(*reading))
+            return _while_they_fit(self._probe.samples(*reading))
 
     def _with_tried_advice(self, findings: Findings) -> Findings:
         """Where cells do not fit a declared type, propose the settings under which they would."""
