@@ -27,7 +27,6 @@ LOADERS = {
 }
 WAYS = {"numpy": ("batches", 4), "torch": ("torch_dataset", 4), "tensorflow": ("tf_dataset", 2)}
 """Each reader's name, and how many times as fast as the Parquet reader it should be."""
-ORDERS = ("global_batch_size", "batch_size")
 PEER, TEXT_PEER = "Parquet, by pyarrow", "`decode_csv` on the raw file"
 ROUNDS, LATENCY, CLASSES = 3, 0.05, 100
 
@@ -60,12 +59,12 @@ def best_of(contenders: dict[str, Callable[[], dict]], rounds: int = ROUNDS) -> 
     return {name: max((one[name] for one in found), key=lambda cost: cost["rate"]) for name in contenders}
 
 
-def title(way: str, order: str) -> str:
-    return f"`{WAYS[way][0]}` with `{order}`"
+def title(way: str) -> str:
+    return f"`{WAYS[way][0]}`"
 
 
 def readers(dataset: Path, *ways: str) -> dict[str, Callable[[], dict]]:
-    return {title(way, order): partial(task, way, dataset, order) for order in ORDERS for way in ways}
+    return {title(way): partial(task, way, dataset) for way in ways}
 
 
 def numbers(folder: Path, python: Path) -> dict[str, dict]:
@@ -88,27 +87,24 @@ def text(folder: Path) -> dict[str, dict]:
     return best_of(readers(folder / "text", "numpy", "tensorflow") | peer)
 
 
-def from_bucket(dataset: Path) -> dict[str, dict[str, float]]:
+def from_bucket(dataset: Path) -> dict[str, float]:
     with serve(process=True) as bucket:
         for path in filter(Path.is_file, dataset.rglob("*")):
             bucket.put(f"gs://datasets/clicks/{path.relative_to(dataset)}", path.read_bytes())
 
-        def measure(order: str, latency: float) -> dict:
+        def measure(latency: float) -> dict:
             bucket.configure(latency=latency)
-            cost = task("numpy", "gs://datasets/clicks", order, 2)
+            cost = task("numpy", "gs://datasets/clicks", 2)
             return {"rate": cost["rows"] / cost["seconds"]}
 
-        pairs = {
-            order: best_of({"near": partial(measure, order, 0), "far": partial(measure, order, LATENCY)})
-            for order in ORDERS
-        }
-    return {order: {name: one["rate"] for name, one in pair.items()} for order, pair in pairs.items()}
+        pair = best_of({"near": partial(measure, 0), "far": partial(measure, LATENCY)})
+    return {name: one["rate"] for name, one in pair.items()}
 
 
-def first_batch_seconds(folder: Path, order: str) -> float:
+def first_batch_seconds(folder: Path) -> float:
     """By the clock, from starting Python with an empty kernel cache."""
     env = os.environ | dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "TMPDIR"), mkdtemp(dir=folder))
-    command = [sys.executable, "-P", HERE / "feeding_task.py", "numpy", folder / "hashed", order]
+    command = [sys.executable, "-P", HERE / "feeding_task.py", "numpy", folder / "hashed"]
     began = time.time()
     return json.loads(subprocess.check_output(command, env=env))["first_batch_at"] - began
 
@@ -126,21 +122,18 @@ def mixing(folder: Path) -> dict:
 
 def targets(figures: dict) -> list[dict]:
     found, rates, texts = [], figures["numbers"], figures["text"]
-    for order in ORDERS:
-        for way, (_, least) in WAYS.items():
-            name = title(way, order)
-            found.append(
-                at_least(f"{name}, against Parquet", rates[name]["rate"] / rates[PEER]["rate"], least)
-            )
-            if name in texts:
-                ratio = texts[name]["rate"] / texts[TEXT_PEER]["rate"]
-                found.append(at_least(f"{name}, text against `decode_csv`", ratio, 1))
-        bucket, seconds = figures["bucket"][order], figures["first_batch"][order]
-        found.append(
-            at_least(f"`{order}`: 50 ms of latency against none", bucket["far"] / bucket["near"], 0.8)
-        )
-        found.append(at_most(f"`{order}`: seconds to the first batch, with nothing compiled", seconds, 3))
-    return [*found, at_most("Label distance of the worst batch", figures["mixing"]["worst"], 0.2)]
+    for way, (_, least) in WAYS.items():
+        name = title(way)
+        found.append(at_least(f"{name}, against Parquet", rates[name]["rate"] / rates[PEER]["rate"], least))
+        if name in texts:
+            ratio = texts[name]["rate"] / texts[TEXT_PEER]["rate"]
+            found.append(at_least(f"{name}, text against `decode_csv`", ratio, 1))
+    return [
+        *found,
+        at_least("50 ms of latency against none", figures["bucket"]["far"] / figures["bucket"]["near"], 0.8),
+        at_most("Seconds to the first batch, with nothing compiled", figures["first_batch"], 3),
+        at_most("Label distance of the worst batch", figures["mixing"]["worst"], 0.2),
+    ]
 
 
 def run(scratch: Path) -> dict:
@@ -154,6 +147,6 @@ def run(scratch: Path) -> dict:
         "text": text(folder),
         "bucket": from_bucket(folder / "hashed"),
         "mixing": mixing(folder),
-        "first_batch": {one: min(first_batch_seconds(folder, one) for _ in range(ROUNDS)) for one in ORDERS},
+        "first_batch": min(first_batch_seconds(folder) for _ in range(ROUNDS)),
     }
     return figures | {"targets": targets(figures)}

@@ -1,7 +1,7 @@
-"""feeding_task.py WAY PATH [ORDER [EPOCHS]]: read the click rows, and print what that cost.
+"""feeding_task.py WAY PATH [EPOCHS]: read the click rows, and print what that cost.
 
-ORDER is `global_batch_size` or `batch_size`. One batch comes first, from a reader of its own, so that
-imports are left out as they are for the peers. Making the timed reader and starting it are counted.
+One batch comes first, from a reader of its own, so that imports are left out as they are for the peers.
+Making the timed reader and starting it are counted.
 """
 
 import json
@@ -20,18 +20,18 @@ def opened(path: str):
     return shardmill.load(path)
 
 
-def numpy(path: str, order: str, epochs: str = "1") -> Iterable:
-    return opened(path).batches(label="label", epochs=int(epochs), **{order: BATCH})
+def numpy(path: str, epochs: str = "1") -> Iterable:
+    return opened(path).batches(label="label", epochs=int(epochs), batch_size=BATCH)
 
 
-def torch(path: str, order: str) -> Iterable:
+def torch(path: str) -> Iterable:
     from torch.utils.data import DataLoader
 
-    return DataLoader(opened(path).torch_dataset(label="label", **{order: BATCH}), batch_size=None)
+    return DataLoader(opened(path).torch_dataset(label="label", batch_size=BATCH), batch_size=None)
 
 
-def tensorflow(path: str, order: str) -> Iterable:
-    return opened(path).tf_dataset(label="label", **{order: BATCH})
+def tensorflow(path: str) -> Iterable:
+    return opened(path).tf_dataset(label="label", batch_size=BATCH)
 
 
 def decode_csv(path: str) -> Iterable:

@@ -40,6 +40,7 @@ TARGETS = [
     ("rows", "TFRecordDataset", 1),
 ]
 SHUFFLE_TARGET = 0.12
+WORKERS = "sorted, stored in order, the worst of 8 workers with batches of 1,024"
 
 
 def convert(source, destination, **settings):
@@ -144,11 +145,11 @@ def keras_epoch_seconds(batches):
     return {"cpu": round(time.process_time() - cpu, 2), "wall": round(time.perf_counter() - wall, 2)}
 
 
-def label_distance(data):
+def label_distance(data, batch=BATCH, shard=(0, 1)):
     """The mean total-variation distance between a whole batch's mix of labels and the dataset's."""
-    batches = data.tf_dataset(batch_size=BATCH, columns=["label"], drop_remainder=True).as_numpy_iterator()
-    mixes = np.array([np.bincount(batch["label"], minlength=10) for batch in batches]) / BATCH
-    return round(float(np.abs(mixes - mixes.mean(axis=0)).sum(axis=1).mean() / 2), 3)
+    batches = data.batches(batch_size=batch, columns=["label"], shard=shard, drop_remainder=True)
+    mixes = np.array([np.bincount(one["label"], minlength=10) for one in batches]) / batch
+    return round(float(np.abs(mixes - 0.1).sum(axis=1).mean() / 2), 3)
 
 
 def shuffling(source, scratch):
@@ -165,10 +166,12 @@ def shuffling(source, scratch):
         "one class per file, default shards": (by_class, {}),
         "one class per file, 8 MiB shards": (by_class, {"shard_size": "8MiB"}),
     }
-    return {
+    distances = {
         name: label_distance(convert(path, scratch / name, output=output))
         for name, (path, output) in cases.items()
     }
+    in_order = convert(ordered, scratch / "in order", output={"layout": "blocks", "shuffle": False})
+    return distances | {WORKERS: max(label_distance(in_order, 1024, (index, 8)) for index in range(8))}
 
 
 def run(scratch: Path) -> dict:
@@ -189,6 +192,6 @@ def run(scratch: Path) -> dict:
             ratio = figures[peer]["cpu_seconds"][loop] / seconds
             targets.append(at_least(f"{ours} against {peer}, {loop.replace('_', ' ')}", ratio, least))
     distances = shuffling(source, scratch)
-    for name in ("sorted, default shards", "sorted, 8 MiB shards"):
+    for name in ("sorted, default shards", "sorted, 8 MiB shards", WORKERS):
         targets.append(at_most(name, distances[name], SHUFFLE_TARGET))
     return {"reading": figures, "label_distance": distances, "targets": targets}

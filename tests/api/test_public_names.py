@@ -69,7 +69,7 @@ def test_the_source_alone_shows_every_name_parameter_and_docstring(package):
     assert set(module.__all__) <= set(dir(module))
     for name in set(module.__all__) - {"__version__"}:
         assert getattr(import_module(origins[name]), name) is getattr(module, name)
-    for function in filter(inspect.isroutine, public_callables(module)):
+    for function in set(filter(inspect.isroutine, public_callables(module))) - set(READERS):
         tree = ast.parse(Path(inspect.getfile(function)).read_text())
         node = next(one for one in ast.walk(tree) if getattr(one, "name", "") == function.__name__)
         written = [one.arg for one in ast.walk(node.args) if type(one) is ast.arg]
@@ -78,13 +78,14 @@ def test_the_source_alone_shows_every_name_parameter_and_docstring(package):
 
 
 @pytest.mark.parametrize("reader", READERS)
-def test_the_readers_take_the_same_arguments_with_the_same_descriptions(reader):
+def test_the_readers_show_the_arguments_of_their_options_with_the_descriptions(reader):
     def shape(thing):
         return [(one.name, one.kind, one.default) for one in parameters(thing)]
 
     assert shape(reader) == shape(Options)
-    assert parameters(reader) == parameters(READERS[0])
-    assert documented(reader) == documented(READERS[0])
+    assert documented(reader) == documented(Options)
+    with pytest.raises(TypeError, match="batchsize"):
+        reader(None, batchsize=8)
 
 
 def test_importing_and_asking_for_help_load_nothing_slow():

@@ -15,7 +15,12 @@ OFFERED = recorded("offered")
 
 def test_python_names_signatures_results_and_errors(bucket):
     snapshots.restore(RELEASE / "histories.tar.xz", bucket)
-    assert broken(OFFERED["python"], faces.python()) == []
+    # Unset, these mean 256 and, but for held-out splits, True.
+    assert broken(OFFERED["python"], faces.python()) == [
+        f"/methods/{reader}/parameters/{name}/default was {then!r}, and is 'None'"
+        for reader in ("batches", "tf_dataset", "torch_dataset")
+        for name, then in (("batch_size", "256"), ("shuffle", "True"))
+    ]
 
 
 def test_commands_flags_and_their_defaults():

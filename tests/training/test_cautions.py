@@ -1,8 +1,6 @@
 """A reader warns of calls that work, but probably do not give what was meant."""
 
 import math
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -70,12 +68,6 @@ def test_without_statistics_the_count_is_said_to_be_unknown(tmp_path, fate):
     assert "'y' is missing in any row of the split 'train' is unknown" in said(data.batches, label="y")
 
 
-def test_counting_labels_loads_no_compiler_into_a_tensorflow_job():
-    program = "import sys, shardmill; shardmill.load; sys.exit('numba' in sys.modules)"
-
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
-
-
 def test_a_pattern_that_matches_nothing_is_named(trips):
     assert "matches 'typo*' in sources=" in said(trips.batches, sources=["*.csv", "typo*"])
     assert said(trips.batches, sources=["*.csv", "0000.csv"]) == ""
@@ -83,7 +75,7 @@ def test_a_pattern_that_matches_nothing_is_named(trips):
 
 def test_a_reader_with_no_batches_says_why(trips):
     assert "the split 'test' of version 1 has no rows" in said(trips.batches, "test", label="y")
-    assert "shard=(0, 4) gets none of the 3 rows" in said(trips.batches, shard=(0, 4))
+    assert "equal_steps leaves out all 3" in said(trips.batches, shard=(0, 4), equal_steps=True)
     assert "drop_remainder leaves out all 3" in said(trips.batches, drop_remainder=True)
 
 
@@ -106,7 +98,7 @@ def test_predicting_on_shuffled_rows_warns_until_a_rebuild(tmp_path):
 
 def test_rows_stored_in_order_stay_so_until_a_compaction_shuffles_them(tmp_path):
     in_order(tmp_path, upload(tmp_path, "x\n1\n2\n", "old.csv"))
-    convert(tmp_path, "x\n3\n4\n")
+    convert(tmp_path, "x\n3\n4\n", output={"shuffle": True})
     assert predicting(tmp_path, sources="old.csv") == ""
 
     compact(Folder(tmp_path / "dataset"))

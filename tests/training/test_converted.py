@@ -35,7 +35,7 @@ def test_every_batch_draws_on_all_sources(tmp_path):
     batches = list(stored.publish().batches(shuffle_buffer=1024))
 
     assert all(len(set(batch["label"])) == 10 for batch in batches)
-    assert label_distance(batches) < 0.19  # sixteen shards cannot hold ten classes evenly: 0.15 at best
+    assert label_distance(batches) < 0.05
 
 
 TEXT = """when;price;paid;city;embedding;y

@@ -1,4 +1,4 @@
-"""A reader's memory follows the values that it holds, and holding them compactly changes no batch."""
+"""A reader's memory follows the values that it holds."""
 
 import tracemalloc
 from collections import deque
@@ -11,9 +11,8 @@ from shardmill.shards.csv_records import whole_csv_records
 from shardmill.shards.tfrecord.framing import whole_tfrecords
 from shardmill.table.rows import Rows
 from shardmill.table.slices import slice_at
-from shardmill.training import epochs
 from shardmill.training.decoded import joined_rows
-from tests.training.stored import ID, LAYOUTS, TYPES, Stored, made_up
+from tests.training.stored import ID, LAYOUTS, Stored
 
 
 def peak_bytes(batches):
@@ -34,36 +33,12 @@ def sparse(tmp_path_factory):
 
 
 @pytest.mark.parametrize("cache", [False, True])
-def test_a_pool_does_not_hold_its_empty_cells(sparse, cache):
+def test_a_reader_does_not_hold_all_empty_cells(sparse, cache):
     assert peak_bytes(sparse.batches(cache=cache)) < 8 * 16_000 * 600
 
 
-@pytest.mark.parametrize(
-    ("reader", "first"),
-    [("batches", [13119, 2872, 6266, 4617, 3258]), ("tf_dataset", [1870, 8658, 14751, 7196, 10259])],
-)
-def test_sparse_rows_come_in_the_released_order(sparse, reader, first):
-    batches = getattr(sparse, reader)(batch_size=5, seed=3, epochs=2, start_step=4000)
-
-    assert np.array(next(iter(batches))["id"]).tolist() == first
-
-
-@pytest.mark.parametrize(
-    ("layout", "options"),
-    [("rows", {"masks": True}), ("blocks", {"cache": True}), ("csv", {"epochs": 2, "start_step": 3})],
-)
-def test_squeezing_changes_no_batch(tmp_path, monkeypatch, read, layout, options):
-    columns = [Column(name=type_, type=type_) for type_ in TYPES]
-    columns += [Column(name=name, type="float32", default=1.5) for name in "abc"]
-    stored = Stored(tmp_path, columns, layout, vectors={} if layout == "csv" else {"v": ("a", "b")})
-    stored.add(made_up(columns, 300), ["a", "b", "a"] * 100).add([{}] * 9 + [{"float64": -0.0}], "a")
-    data = stored.publish()
-    options = {"batch_size": 32, "shuffle_buffer": 100, "sources": "a", **options}
-    plain = read(data, **options)
-
-    monkeypatch.setattr(epochs, "_SPARSE_POOL_BYTES", 0)
-
-    np.testing.assert_equal(read(data, **options), plain)
+def test_a_smaller_shuffle_buffer_takes_less_memory(sparse):
+    assert peak_bytes(sparse.batches(shuffle_buffer=200)) < 0.75 * peak_bytes(sparse.batches())
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -5,12 +5,10 @@ from itertools import islice
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from shardmill.documents.manifest import Shard
-from shardmill.training.epochs import Schedule
+from shardmill.errors import UsageError
 from shardmill.training.options import Options
+from shardmill.training.schedule import Schedule
 from tests.training.stored import LAYOUTS, Stored
 
 SIZES = (700, 1, 300, 257, *[20] * 30)
@@ -68,9 +66,10 @@ def test_workers_agree_on_the_order_whatever_their_global_seeds(data):
     assert first_batch(7) == first_batch(None)
 
 
-@pytest.mark.parametrize("reader", ["batches", "tf_dataset"])
-def test_cached_rows_are_read_only_once_even_if_a_loop_stops_at_its_last_step(tmp_path, reader):
-    batches = getattr(Stored(tmp_path).numbered(30, 30).publish(), reader)(cache=True, batch_size=7)
+@pytest.mark.parametrize(("reader", "shuffle"), [("batches", True), ("batches", False), ("tf_dataset", True)])
+def test_cached_rows_are_read_only_once_even_if_a_loop_stops_at_its_last_step(tmp_path, reader, shuffle):
+    data = Stored(tmp_path).numbered(30, 30).publish()
+    batches = getattr(data, reader)(cache=True, batch_size=7, shuffle=shuffle)
     list(islice(batches, len(batches)))
     (tmp_path / "shards").rename(tmp_path / "away")
 
@@ -87,20 +86,35 @@ def test_more_workers_than_shards_divide_the_rows(tmp_path, read, layout):
     assert sorted(np.concatenate(shares)) == list(range(1001))
 
 
-def test_a_worker_or_a_split_may_have_no_rows(tmp_path, read):
+def test_a_split_may_have_no_rows(tmp_path, read):
     data = Stored(tmp_path, layout="csv").numbered(1).publish()
 
-    assert read(data, shard=(0, 2)) == read(data, "eval", cache=True, epochs=2) == []
+    assert read(data, "eval", shard=(0, 2)) == read(data, "eval", cache=True, epochs=2) == []
 
 
-def test_equal_steps_cost_at_most_a_row_each(tmp_path, read):
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_workers_take_equal_steps_though_the_last_has_too_few_rows(tmp_path, read, shuffle):
+    data = Stored(tmp_path).numbered(21).publish()
+    options = {"batch_size": 5, "shuffle": shuffle, "epochs": 1}
+
+    first, second = (read(data, shard=(i, 2), **options) for i in range(2))
+
+    assert [[len(batch["id"]) for batch in own] for own in (first, second)] == [[5, 4, 1], [5, 5, 1]]
+    assert sorted(ids(first + second)) == list(range(21))
+    assert ids(read(data, shard=(0, 2), start_step=2, **options)) == ids(first[2:])
+
+
+@pytest.mark.parametrize(
+    ("options", "steps"), [({"batch_size": 1, "shard": (0, 2)}, 10), ({"shard": (0, 22)}, 0)]
+)
+@pytest.mark.filterwarnings("ignore:This reader gives no batches")
+def test_rows_that_cannot_make_equal_steps_are_left_out_only_if_asked(tmp_path, options, steps):
     data = Stored(tmp_path).numbered(21).publish()
 
-    def sizes(worker, **options):
-        return [len(batch["id"]) for batch in read(data, batch_size=5, shard=(worker, 2), **options)]
-
-    assert sizes(1) == [5, 5, 1]
-    assert sizes(0, equal_steps=True) == sizes(1, equal_steps=True) == sizes(1, drop_remainder=True) == [5, 5]
+    with pytest.raises(UsageError, match=r"workers would get none\. Pass drop_remainder=True"):
+        data.batches(**options)
+    for remedy in ("drop_remainder", "equal_steps"):
+        assert len(list(data.batches(**options, **{remedy: True}))) == steps
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": False}, {"cache": True}], ids=str)
@@ -113,18 +127,6 @@ def test_resuming_gives_exactly_the_rest(data, read, options):
         assert ids(read(data, start_step=step, **options)) == ids(whole[step:])
 
 
-def test_resuming_does_not_open_finished_shards(tmp_path, read):
-    data = Stored(tmp_path).numbered(*[50] * 48).publish()
-    options = {"batch_size": 100, "epochs": 1, "shuffle_buffer": 200}
-    rest = ids(read(data, **options)[19:])
-    finished = set(range(48)) - {number // 50 for number in rest}
-    for number in finished:
-        (tmp_path / data.manifest.shards[number].path).unlink()
-
-    assert len(finished) == 32
-    assert ids(read(data, start_step=19, **options)) == rest
-
-
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_subset_of_sources_is_exact_in_compacted_shards(tmp_path, read, layout):
     origins = [f"day={day}/x.csv" for day in np.random.default_rng(0).integers(1, 4, 900)]
@@ -135,7 +137,7 @@ def test_a_subset_of_sources_is_exact_in_compacted_shards(tmp_path, read, layout
 
     found = [number for i in range(3) for number in ids(read(data, shard=(i, 3), **options))]
 
-    assert found == [number for number, origin in enumerate(origins) if "3" not in origin] + [900]
+    assert sorted(found) == [number for number, origin in enumerate(origins) if "3" not in origin] + [900]
 
 
 def test_splits_and_samples_are_read_by_name(tmp_path, read):
@@ -148,38 +150,19 @@ def test_splits_and_samples_are_read_by_name(tmp_path, read):
     assert (data.rows, data.splits) == (4, {"train": 2, "eval": 2})
 
 
+def test_held_out_splits_are_not_shuffled_unless_asked(tmp_path, read):
+    data = Stored(tmp_path).numbered(1).add([{"id": n} for n in range(1, 200)], split="eval").publish()
+
+    assert ids(read(data, "eval")) == list(range(1, 200))
+    assert ids(read(data, "eval", shuffle=True)) != list(range(1, 200))
+    assert ids(read(data, ["train", "eval"])) != list(range(200))
+    for split in ("test", "val", "valid", "Validation", "sample:eval", ["val", "test"]):
+        assert not Options(split).shuffles
+
+
 def test_numpy_arguments_do_not_wrap_around_in_a_large_dataset(data):
     manifest = data.manifest.but(shards=[data.manifest.shards[0].but(rows=2 * 10**9)])
 
     schedule = Schedule(manifest, Options(shard=(np.int32(3), np.int32(4)), epochs=np.int32(2000)))
 
-    assert [piece[1:] for piece in schedule.share.pieces] == [(15 * 10**8, 2 * 10**9)]
     assert schedule.steps == 2000 * 1_953_125
-
-
-@settings(max_examples=150)
-@given(st.lists(st.integers(1, 40), max_size=50), st.integers(1, 5), st.integers(1, 90), st.integers(0, 300))
-def test_pools_tile_the_rows_whatever_was_consumed(data, sizes, workers, pool, consumed):
-    shards = [
-        Shard(path=str(i), bytes=1, crc32c=0, split="train", rows=size, sources={str(i % 3): size})
-        for i, size in enumerate(sizes)
-    ]
-    sources = [data.manifest.sources[0].but(key=str(key)) for key in range(3)]
-    manifest = data.manifest.but(shards=shards, sources=sources)
-
-    def stream(schedule, consumed):
-        for group in schedule.groups(schedule.share.pieces, 0, consumed):
-            yield from [
-                (group.first_pool + number, piece.shard.path, row)
-                for number in range(group.pools)
-                for piece, chunk in zip(group.pieces, group.chunks, strict=True)
-                for row in range(piece.start, piece.stop)[number * chunk :][:chunk]
-            ][group.consumed :]
-
-    seen = []
-    for worker in range(workers):
-        schedule = Schedule(manifest, Options(shard=(worker, workers), shuffle_buffer=pool))
-        whole = list(stream(schedule, 0))
-        assert list(stream(schedule, consumed)) == whole[consumed:]
-        seen += [row[1:] for row in whole]
-    assert sorted(seen) == sorted((shard.path, row) for shard in shards for row in range(shard.rows))

@@ -17,8 +17,6 @@ from shardmill.errors import FormatError, UsageError
 from tests.support.machine import ROOT
 from tests.training.stored import Stored
 
-ORDERS = [{"batch_size": 12}, {"global_batch_size": 12}]
-
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -43,10 +41,9 @@ def saved(reader):
     return json.loads(text)
 
 
-@pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("done", [0, 1, 9, 13, 27])
-def test_a_stream_of_epochs_goes_on_after_the_batches_handed_over(reader, order, done):
-    first, second = reader(**order, epochs=3), reader(**order, epochs=3)
+def test_a_stream_of_epochs_goes_on_after_the_batches_handed_over(reader, done):
+    first, second = reader(batch_size=12, epochs=3), reader(batch_size=12, epochs=3)
     whole = ids(first)
 
     before = ids(islice(first, done))
@@ -57,10 +54,9 @@ def test_a_stream_of_epochs_goes_on_after_the_batches_handed_over(reader, order,
     assert ids(second) == whole
 
 
-@pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("done", [0, 4, 9, None])
-def test_loops_go_on_in_their_own_epoch_and_then_the_next(reader, order, done):
-    unbroken, first, second = reader(**order), reader(**order), reader(**order)
+def test_loops_go_on_in_their_own_epoch_and_then_the_next(reader, done):
+    unbroken, first, second = reader(batch_size=12), reader(batch_size=12), reader(batch_size=12)
     epochs = [ids(unbroken) for _ in range(4)]
 
     ids(first)
@@ -104,26 +100,42 @@ def test_one_workers_state_resumes_any_number_of_them(reader):
 
 
 @pytest.mark.parametrize(
-    ("order", "change", "message"),
+    ("change", "message"),
     [
-        (0, {"shard": (0, 2)}, "saved with 1 workers in shard=, and there are now 2.*global_batch_size"),
-        (0, {"batch_size": 13}, "batch_size=12, and it is now 13"),
-        (0, {"shuffle_buffer": 5}, "shuffle_buffer"),
-        (0, {"cache": True}, "cache=False"),
-        (0, {"equal_steps": True}, "equal_steps"),
-        (0, {"global_batch_size": 12}, "global_batch_size=None"),
-        (1, {"global_batch_size": 6}, "global_batch_size=12"),
-        (1, {"seed": 1}, "seed=0"),
-        (1, {"shuffle": False}, "shuffle=True"),
-        (1, {"split": ["train", "eval"]}, "split="),
-        (1, {"sources": "a.csv"}, "other rows"),
-        (1, {"drop_remainder": True}, "drop_remainder"),
-        (1, {"epochs": 2}, "without epochs"),
+        ({"shard": (0, 2)}, "had 12 rows on all workers together, and now has 24. Pass global_batch_size=12"),
+        ({"batch_size": 13}, "now has 13"),
+        ({"shuffle_buffer": 5}, "shuffle_buffer"),
+        ({"seed": 1}, "seed=0"),
+        ({"shuffle": False}, "shuffle=True"),
+        ({"split": ["train", "eval"]}, "split="),
+        ({"sources": "a.csv"}, "other rows"),
+        ({"drop_remainder": True}, "drop_remainder"),
+        ({"epochs": 2}, "without epochs"),
     ],
 )
-def test_arguments_that_change_the_order_are_refused(reader, order, change, message):
+def test_arguments_that_change_the_order_are_refused(reader, change, message):
     with pytest.raises(UsageError, match=message):
-        reader(**ORDERS[order] | change).load_state_dict(saved(reader(**ORDERS[order])))
+        reader(**{"batch_size": 12} | change).load_state_dict(saved(reader(batch_size=12)))
+
+
+def test_a_state_of_the_last_release_is_refused(reader):
+    order = {"global_batch_size": 12, "split": ["train"], "rows": "8c1f", "shuffle": True, "seed": 0}
+    order |= {"epochs": False, "drop_remainder": False}
+    state = {"version": 1, "order": order, "loop": 0, "step": 3, "loader": 0, "loaders": 1, "ended": False}
+
+    with pytest.raises(UsageError, match="saved by another release of shardmill"):
+        reader(global_batch_size=12).load_state_dict(state)
+
+
+def test_rows_that_were_held_back_for_the_last_step_need_the_same_workers(data):
+    first, same, other = (data.batches(global_batch_size=102, shard=(0, n)) for n in (2, 2, 1))
+    next(first)
+
+    same.load_state_dict(saved(first))
+
+    assert ids(same) == ids(first)
+    with pytest.raises(UsageError, match="Resume it on 2 of them"):
+        other.load_state_dict(saved(same) | {"step": 1, "ended": False})
 
 
 def test_a_copy_takes_a_state_but_another_version_or_dataset_does_not(tmp_path):
@@ -144,12 +156,11 @@ def test_a_copy_takes_a_state_but_another_version_or_dataset_does_not(tmp_path):
             copy.load_state_dict(state)
 
 
-@pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("begin", [iter, lambda reader: reader], ids=["loop", "reader"])
-def test_a_loop_that_failed_tries_the_same_batch_again(tmp_path, order, begin):
+def test_a_loop_that_failed_tries_the_same_batch_again(tmp_path, begin):
     data = Stored(tmp_path).numbered(30).publish()
-    whole = ids(data.batches(**order, epochs=4))
-    reader, path = data.batches(**order, epochs=4), tmp_path / data.manifest.shards[0].path
+    whole = ids(data.batches(batch_size=12, epochs=4))
+    reader, path = data.batches(batch_size=12, epochs=4), tmp_path / data.manifest.shards[0].path
     loop, stored = begin(reader), path.read_bytes()
     given = [next(loop)]
     path.write_bytes(b"")
@@ -163,27 +174,24 @@ def test_a_loop_that_failed_tries_the_same_batch_again(tmp_path, order, begin):
     assert ids([*given, *loop]) == whole
 
 
-@pytest.mark.parametrize("order", ORDERS)
-def test_a_copy_of_a_torch_dataset_gives_its_loaders_a_new_epoch_each_time(data, order, torch):
+def test_a_copy_of_a_torch_dataset_gives_its_loaders_a_new_epoch_each_time(data, torch):
     from torch.utils.data import DataLoader
 
-    dataset = data.torch_dataset(**order)
+    dataset = data.torch_dataset(batch_size=12)
     loader = DataLoader(pickle.loads(pickle.dumps(dataset)), batch_size=None, num_workers=1)
 
     assert [ids(loader), ids(loader)] == [ids(dataset), ids(dataset)]
 
 
-@pytest.mark.parametrize("order", [{"batch_size": 100}, {"global_batch_size": 100}])
-def test_resuming_late_reads_only_what_is_left(bucket, order):
+def test_resuming_late_reads_only_what_is_left(bucket, monkeypatch):
+    monkeypatch.setattr("shardmill.training.reader._READ_WHOLE_BYTES", 0)
     data = Stored("gs://data/set").numbered(200_000).publish()
-    reader = data.batches(**order, epochs=10**6)
+    reader = data.batches(batch_size=100, epochs=10**6, shuffle_buffer=10_000)
     reader.load_state_dict(saved(reader) | {"step": len(reader) - 20})
     bucket.forget_requests()
 
     assert len(ids(reader)) == 20
-    read = sum(request.bytes for request in bucket.requests("read"))
-    # The other order needs a chunk for each lane, and in so small a dataset those are most of it.
-    assert read < data.manifest.shards[0].bytes * (0.15 if "batch_size" in order else 1.01)
+    assert sum(request.bytes for request in bucket.requests("read")) < data.manifest.shards[0].bytes * 0.2
 
 
 def run(program, *arguments):
@@ -197,14 +205,13 @@ def test_torchdatas_loader_resumes_with_and_without_processes(data):
 
     reader = data.batches(global_batch_size=12)
     epochs = [ids(reader) for _ in range(4)]
-    assert len(found["cases"]) == 15
+    assert len(found["cases"]) == 9
     for case in found["cases"]:
         done, unbroken = case["done"], case["unbroken"]
-        assert unbroken == epochs or "global_batch_size" not in case["order"]
+        assert unbroken == epochs
         assert case["resumed"] == (unbroken[2:] if done is None else [unbroken[1][done:], unbroken[2]]), case
     assert found["from_the_main_process"] == [epochs[0][4:], epochs[1], epochs[2]]
     assert "StatefulDataLoader" in found["asking_the_dataset"]
-    assert "Use the same num_workers" in found["other_processes"]
 
 
 @pytest.mark.usefixtures("torch")

@@ -64,9 +64,9 @@ print(json.dumps([ids(2), ids(3), ids(epochs=3), ids(epochs=3, start_step=13)]))
 
 
 @pytest.mark.usefixtures("torch")
-def test_loader_processes_divide_reshuffle_and_resume(tmp_path):
+def test_loader_processes_reshuffle_and_resume(tmp_path):
     data = Stored(tmp_path).numbered(150, 61).publish()
-    share = sorted(np.concatenate([batch["id"] for batch in data.batches(shard=(1, 2))]))
+    share = sorted(np.concatenate([batch["id"] for batch in data.batches(batch_size=10, shard=(1, 2))]))
 
     out = subprocess.check_output([sys.executable, "-c", LOADERS, tmp_path])
 
@@ -138,39 +138,15 @@ def test_batches_are_prefetched_to_a_device(tmp_path):
     assert [batch["id"].device[-5:] for batch in batches] == ["CPU:0"] * 2
 
 
-def test_the_pipeline_is_a_graph_that_runs_without_python(tmp_path):
-    import tensorflow as tf
-
-    batches = Stored(tmp_path).numbered(25).publish().tf_dataset(shuffle=False)
-    graph = tf.compat.v1.GraphDef.FromString(batches._as_serialized_graph().numpy())
-
-    ops = {node.op for function in graph.library.function for node in function.node_def}
-    assert {"ParallelInterleaveDatasetV4", "ParseExampleV2"} <= ops
-    assert not [op for op in ops if "PyFunc" in op]
-    # Any other function would be optimised again for every epoch.
-    assert all(function.attr["experimental_ints_on_device"].b for function in graph.library.function)
-
-
-@pytest.mark.parametrize(("reader", "absent"), [("batches", "tensorflow"), ("tf_dataset", "numba")])
-def test_a_reader_needs_only_its_own_libraries(tmp_path, reader, absent):
+def test_batches_need_no_framework(tmp_path):
     Stored(tmp_path, layout="csv", compression="gzip").numbered(5).publish()
-    script = f"""
+    script = """
 import sys, shardmill
 assert "numpy" not in sys.modules and "pydantic" not in sys.modules
-sys.modules[{absent!r}] = sys.modules["airflow"] = None
-print([int(sum(batch["id"])) for batch in shardmill.load(sys.argv[1]).{reader}()])
+sys.modules["tensorflow"] = sys.modules["torch"] = sys.modules["airflow"] = None
+print([int(sum(batch["id"])) for batch in shardmill.load(sys.argv[1]).batches()])
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "[10]\n"
-
-
-@pytest.mark.parametrize("cache", [False, True])
-def test_tensorflow_has_nothing_to_complain_of(tmp_path, capfd, cache):
-    """`rebatch` logs an error for every view that it is given, and aligned slices are views."""
-    columns = [Column(name=name, type="float32") for name in "ab"]
-    data = Stored(tmp_path, columns, "blocks").add(made_up(columns, 128)).add(made_up(columns, 128)).publish()
-
-    assert len(list(data.tf_dataset(batch_size=24, shuffle_buffer=64, cache=cache))) == 11
-    assert "SubBuffer" not in capfd.readouterr().err
 
 
 WITHOUT_POSIX = """
@@ -183,7 +159,7 @@ os.open = lambda path, *rest, **named: sys.exit(path) if os.path.isdir(path) els
 
 import shardmill
 data = shardmill.load(sys.argv[1], cache_dir=sys.argv[2], cache_limit="1MB")
-readers = [data.batches(), data.batches(global_batch_size=64), [data.take(range(5000))]]
+readers = [data.batches(), data.batches(shuffle=False), [data.take(range(5000))]]
 print([sum(int(batch["id"].sum()) for batch in batches) for batches in readers])
 """
 

@@ -31,8 +31,6 @@ class Compressor(Protocol):
 
     suffix: str
     """What follows the layout's suffix in a shard's name."""
-    tensorflow_name: str
-    """The `compression_type` with which TensorFlow reads it."""
     changes_bytes: bool
     """Whether packing does anything. If so, a new shard is unpacked again to prove it."""
 
@@ -48,7 +46,6 @@ class Compressor(Protocol):
 
 class Uncompressed:
     suffix = ""
-    tensorflow_name = ""
     changes_bytes = False
 
     def pack(self, plain: memoryview) -> memoryview:
@@ -63,7 +60,6 @@ class Uncompressed:
 
 class Gzip:
     suffix = ".gz"
-    tensorflow_name = "GZIP"
     changes_bytes = True
 
     def pack(self, plain: memoryview) -> bytes:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MARK = np.dtype([("row", "<i8"), ("offset", "<i8"), ("crc32c", "<u4")])
 Marks = NDArray[np.void]
 
-# The order of `global_batch_size` follows from these two, so they can never change.
+# The readers' order follows from these two, so they can never change.
 _LEAST_STRETCH = 2**14
 """Bytes from one mark to the next, on average. It keeps an index near a thousandth of its shard."""
 _READ_WHOLE = 2**15

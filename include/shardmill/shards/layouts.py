@@ -31,8 +31,6 @@ class ShardLayout:
     holds_vectors: bool
     in_blocks: bool = False
     """Whether a record holds `block_rows` rows as raw tensors, which `raw_blocks` can read."""
-    usual_cell_bytes: int
-    """A cell that is present mostly takes this many stored bytes, or more."""
     least_element_bytes: Callable[[ElementType], int]
     """Gives a lower bound on the bytes that one element of a list takes in a shard."""
 
@@ -83,7 +81,6 @@ ROWS_LAYOUT = ShardLayout(
     suffix=".tfrecord",
     checks_records=True,
     holds_vectors=True,
-    usual_cell_bytes=2,
     # A small varint takes one byte.
     least_element_bytes=lambda element: 1 if element.encoding is Encoding.INT else _least_raw_bytes(element),
 )
@@ -94,7 +91,6 @@ BLOCKS_LAYOUT = ShardLayout(
     checks_records=True,
     holds_vectors=True,
     in_blocks=True,
-    usual_cell_bytes=4,  # a raw float32
     least_element_bytes=_least_raw_bytes,
 )
 CSV_LAYOUT = ShardLayout(
@@ -103,7 +99,6 @@ CSV_LAYOUT = ShardLayout(
     suffix=".csv",
     checks_records=False,
     holds_vectors=False,
-    usual_cell_bytes=2,
     least_element_bytes=lambda _element: 2,  # a character and a comma
 )
 LAYOUTS = {layout.name: layout for layout in (ROWS_LAYOUT, BLOCKS_LAYOUT, CSV_LAYOUT)}

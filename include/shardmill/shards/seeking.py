@@ -1,15 +1,53 @@
 """Reading from the middle of a compressed shard, which can only be unpacked from its start."""
 
+import errno
 import threading
+import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from tempfile import TemporaryFile
 from typing import NamedTuple
 
+from shardmill.documents.manifest import Manifest, Shard
 from shardmill.errors import FormatError
 from shardmill.shards.compression import UNPACKED_AT_ONCE, Compressor, Unpacking
 
 _SPARE = 2**13
 """Stored bytes that are read beyond the estimate of what is needed."""
+_MOST_UNPACKED = 2**31
+"""The shards of a compressed dataset of up to this many bytes are unpacked into temporary files."""
+_MOST_FILES = 256
+
+
+def is_seekable(manifest: Manifest, shard: Shard) -> bool:
+    """Say whether any part of a shard is as quick to reach as the next: it is plain, or is `Unpacked`."""
+    if not shard.plain_bytes:
+        return True
+    whole = shard.plain_bytes * manifest.rows // shard.rows  # as if all rows were like its own
+    return whole <= _MOST_UNPACKED and shard.rows * _MOST_FILES >= manifest.rows
+
+
+class Unpacked:
+    """Reads ranges of one shard's unpacked bytes from a temporary file, which it fills as far as needed.
+
+    So every byte is unpacked once, by the fastest unpacker, in whatever order the ranges come.
+    """
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._size, self._lock = pieces, 0, threading.Lock()
+        self._file = TemporaryFile(buffering=0)  # noqa: SIM115  it is open for as long as this lives
+        weakref.finalize(self, self._file.close)
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Give the bytes from `start` up to `stop`, or fewer if the shard ends before."""
+        with self._lock:
+            self._file.seek(self._size)
+            while self._size < stop and (piece := next(self._pieces, None)) is not None:
+                if self._file.write(piece) < len(piece):
+                    raise OSError(errno.ENOSPC, "the temporary folder is full")
+                self._size += len(piece)
+            self._file.seek(start)
+            return self._file.read(stop - start)
 
 
 class _Place(NamedTuple):

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.documents.columns import is_list
+from shardmill.table.buffer import MEMORY_PER_CELL
 from shardmill.table.lists import elements
-from shardmill.table.rows import Rows, gather, text_at
+from shardmill.table.rows import Rows, gather, relocate, text_at
 from shardmill.table.slices import length_of, offsets_of, slices_of, start_of
 from shardmill.table.types import element_of
 from shardmill.training.decoded import Array, Decoded
@@ -42,7 +43,7 @@ class Arrays:
     """Turns rows with a selection's `columns` into batches. Columns of one type are handled together."""
 
     def __init__(self, selection: Selection) -> None:
-        self._selection, self._columns = selection, selection.manifest.columns
+        self.selection, self._columns = selection, selection.manifest.columns
         self._place = {column: place for place, column in enumerate(selection.columns)}
         self.grids: list[Grid] = []
         """What `Decoded.grids` holds. With masks, those of all follow in the same order."""
@@ -67,8 +68,13 @@ class Arrays:
 
     def _add_grid(self, names: list[str], columns: list[int], *, vector: bool) -> None:
         dtype = element_of(self._columns[columns[0]].type).dtype
-        defaults = np.array([self._selection.default(column) for column in columns], dtype)
+        defaults = np.array([self.selection.default(column) for column in columns], dtype)
         self.grids.append(Grid(names, vector, columns, defaults))
+
+    def row_bytes(self, stored: int) -> int:
+        """Estimate the memory that a decoded row takes, given its stored size."""
+        numbers = sum(grid.defaults.nbytes + len(grid.columns) * self.selection.masks for grid in self.grids)
+        return numbers + MEMORY_PER_CELL * len(self.sliced) + stored * bool(self.sliced)
 
     def batches(self, rows: Rows, batch_size: int) -> Iterator[Any]:
         """Cut rows into batches. Even no rows make one batch."""
@@ -86,35 +92,37 @@ class Arrays:
             cells, present = rows.values.take(places, axis=1), rows.present.take(places, axis=1)
             values = _numbers(cells * present, grid.defaults.dtype)
             grids.append(np.where(present, values, grid.defaults) if grid.defaults.any() else values)
-            masks += [present] if self._selection.masks else []
+            masks += [present] if self.selection.masks else []
         sliced = rows.select([self._place[column] for column in self.sliced]) if self.sliced else None
         return Decoded(grids + masks, sliced)
 
     def batch(self, rows: Decoded) -> Any:
         """Make one batch of all these rows. It may share their memory."""
-        return self._selection.batch(*self.features(rows))
+        return self.selection.batch(*self.features(rows))
 
-    def features(self, rows: Decoded, *, with_texts: bool = True) -> tuple[dict[str, Any], dict[str, Array]]:
+    def features(
+        self, rows: Decoded, *, for_tensorflow: bool = False
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
         """Give the values of every feature and label, and if masks are wanted, those.
 
-        Without `with_texts`, the values of text columns are left for `text_slices` to give.
+        Every batch of every framework is made of what this gives, so it is the place to finish values.
+        `for_tensorflow` leaves lists unpadded, and the values of text columns for `text_slices` to give.
         """
         values = self._by_name(rows.grids[: len(self.grids)])
-        masks = self._by_name(rows.grids[len(self.grids) :]) if self._selection.masks else {}
+        masks = self._by_name(rows.grids[len(self.grids) :]) if self.selection.masks else {}
         if (sliced := rows.sliced) is None:
             return values, masks
         places = list(self.texts.values())
-        if self._selection.masks:
+        if self.selection.masks:
             masks |= zip(self.texts, np.ascontiguousarray(sliced.present.T[places]), strict=True)
-        if places and with_texts:
+        if places and not for_tensorflow:
             cells = (sliced.values * sliced.present).take(places, axis=1)
-            # Made row by row, as the text lies, and then turned so that each column is a view.
-            texts = np.ascontiguousarray(_texts(sliced, cells.ravel()).reshape(cells.shape).T)
+            texts = _texts(sliced, cells.T.ravel()).reshape(cells.T.shape)  # so that each column is a view
             for name, place, column in zip(self.texts, places, texts, strict=True):
                 values[name] = self._with_default(column, sliced.present[:, place], place)
         for name, place in self._lists.items():
             lists = sliced.values[:, place] * sliced.present[:, place]
-            if self._selection.ragged:
+            if self.selection.ragged or for_tensorflow:
                 flat = self._elements(sliced, elements(sliced.items, lists), place)
                 values[name] = Ragged(flat, offsets_of(lists))
             else:
@@ -125,9 +133,10 @@ class Arrays:
         """Give some text, and the values of the text columns as `[rows, columns]` slices of it."""
         places = list(self.texts.values())
         defaults = [str(self._sliced_defaults[place]).encode() for place in places]
-        fill = slices_of(defaults, len(rows.text))
-        cells = np.where(rows.present.take(places, axis=1), rows.values.take(places, axis=1), fill)
-        return b"".join([rows.text.data, *defaults]), cells
+        present = rows.present.take(places, axis=1)
+        cells = rows.values.take(places, axis=1) * present
+        text = relocate(rows.text, cells.reshape(-1), 0)
+        return b"".join([text.data, *defaults]), np.where(present, cells, slices_of(defaults, len(text)))
 
     def _by_name(self, matrices: list[Array]) -> dict[str, Any]:
         named: dict[str, Any] = {}

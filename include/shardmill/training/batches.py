@@ -3,17 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardmill.training.loops import (
-    Loop,
-    Position,
-    Progress,
-    Reader,
-    State,
-    for_loader,
-    position_in,
-    resumed,
-    state_of,
-)
+from shardmill.training.loops import Loop, Position, Progress, State, position_in, resumed, state_of
+from shardmill.training.reader import Reader
 
 
 class Batches:
@@ -32,7 +23,7 @@ class Batches:
         begun, self._begun = self._begun, None
         if begun:
             return begun
-        loop = Loop(self._reader, for_loader(self._next, self._schedule, 0, 1))
+        loop = Loop(self._reader, self._next)
         self._latest = loop.progress
         self._next = Position(self._next.loop + 1, self._schedule.options.start_step)
         return loop
@@ -60,5 +51,5 @@ class Batches:
             UsageError: It is of another version, or of arguments that give another order.
         """
         position = position_in(state, self._schedule)
-        self._next = for_loader(resumed(position, self._schedule), self._schedule, 0, 1)
+        self._next = resumed(position, self._schedule)
         self._latest, self._begun = Progress(position), None

@@ -1,14 +1,18 @@
 """What to warn of when a reader is made: calls that work, but probably do not give what was meant."""
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 from shardmill.catalog.folder import Folder
 from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.splits import SAMPLE
+from shardmill.errors import ShardmillWarning
 from shardmill.messages import few
-from shardmill.shards.index import lacks_index
 from shardmill.training.options import Names, Options, listed
+from shardmill.training.schedule import Schedule
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 from shardmill.training.stored_order import shuffled_when_stored
@@ -16,19 +20,28 @@ from shardmill.training.stored_order import shuffled_when_stored
 _NAMES_SHOWN = 5
 
 
+def warn(caution: str) -> None:
+    """Give a warning at the line that called into shardmill."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("shardmill."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(caution, ShardmillWarning, stacklevel=level)
+
+
 def cautions(
-    uri: str, selection: Selection, share: Share, options: Options, missing: Callable[[], MissingValues]
+    uri: str, selection: Selection, schedule: Schedule, missing: Callable[[], MissingValues]
 ) -> Iterator[str]:
     """Give each warning. `missing` reads the statistics, so is called only for a label with no default."""
-    manifest = selection.manifest
+    manifest, share, options = selection.manifest, schedule.share, schedule.options
     yield from unmatched(manifest, share)
-    if options.global_batch_size:
-        yield from _slow_to_seek(manifest, share)
-    if not share.steps:
+    if not schedule.epoch_steps:
         yield f"This reader gives no batches: {_why_empty(manifest, share, options)}."
     elif selection.labels:
         yield from _missing_labels(selection, options.split, missing)
-    elif not options.shuffle and (were := shuffled_when_stored(Folder(uri), manifest, share)) is not False:
+    elif (
+        options.shuffle is False and (were := shuffled_when_stored(Folder(uri), manifest, share)) is not False
+    ):
         verb = "were" if were else "may have been"
         yield (
             f"shuffle=False gives the stored order, and these rows {verb} shuffled when they were stored, so "
@@ -42,7 +55,6 @@ def cautions_by_number(
 ) -> Iterator[str]:
     """Give each warning for reading rows by their numbers."""
     yield from unmatched(selection.manifest, share)
-    yield from _slow_to_seek(selection.manifest, share)
     yield from _missing_labels(selection, options.split, missing)
 
 
@@ -56,30 +68,12 @@ def unmatched(manifest: Manifest, share: Share) -> Iterator[str]:
         )
 
 
-def _slow_to_seek(manifest: Manifest, share: Share) -> Iterator[str]:
-    """Say why reading from the middle of these shards reads more than is wanted, if it does."""
-    shards = [piece.shard for piece in share.pieces]
-    if unindexed := sum(lacks_index(manifest, shard) for shard in shards):
-        yield (
-            f"{unindexed:,} of these {len(shards):,} shards have no index, so every process reads each of "
-            "them through before it gives any of its rows. `shardmill convert --rebuild` writes indexes."
-        )
-    elif any(shard.plain_bytes and shard.index for shard in shards):
-        yield (
-            "These shards are compressed, so reaching a row means unpacking all that come before it in its "
-            "shard. Starting is slow, and workers read more than their share. To avoid that, rebuild the "
-            "dataset without `output.compression`."
-        )
-
-
 def _why_empty(manifest: Manifest, share: Share, options: Options) -> str:
     split = f"the split {options.split!r} of version {manifest.version}"
-    if not share.total_rows:
-        return f"{split} has no rows{'' if options.sources is None else ' from these sources'}"
     if not share.rows:
-        return f"shard={options.shard} gets none of the {share.total_rows:,} rows of {split}"
+        return f"{split} has no rows{'' if options.sources is None else ' from these sources'}"
     setting = "drop_remainder" if options.drop_remainder else "equal_steps"
-    return f"{setting} leaves out all {share.rows:,} of its rows of {split}"
+    return f"{setting} leaves out all {share.rows:,} rows of {split}"
 
 
 def _missing_labels(

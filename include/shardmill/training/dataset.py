@@ -1,7 +1,6 @@
 """One version of a dataset, and the ways to read it. Frameworks are imported only when asked for."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -13,15 +12,15 @@ from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.columns import Column, Scalar
 from shardmill.documents.labels import inlined
 from shardmill.documents.manifest import Manifest
-from shardmill.errors import ShardmillWarning, UsageError
+from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.messages import suggestion
-from shardmill.training.cautions import cautions, cautions_by_number
+from shardmill.training.cautions import cautions, cautions_by_number, warn
 from shardmill.training.choice import choose
 from shardmill.training.disk_cache import disk_cache
-from shardmill.training.epochs import Schedule
 from shardmill.training.files import Files
-from shardmill.training.options import Names, Options, whole_number
+from shardmill.training.options import Names, Options, takes, whole_number
+from shardmill.training.schedule import Schedule
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 
@@ -34,10 +33,10 @@ if TYPE_CHECKING:
     from shardmill.table.rows import Rows
     from shardmill.training.batches import Batches
     from shardmill.training.chosen_statistics import ChosenStatistics
-    from shardmill.training.loops import Reader
     from shardmill.training.open_shards import OpenShards
     from shardmill.training.pytorch import TorchDataset
     from shardmill.training.random_access import NumberedRows, RowSource
+    from shardmill.training.reader import Reader
     from shardmill.training.serving import Server
     from shardmill.training.tables import TableView
 
@@ -89,181 +88,28 @@ class Dataset:
             f"<Dataset {self.uri} version {self.version}: {self.rows:,} rows, {len(self.columns):,} columns>"
         )
 
-    # The three readers spell out the same arguments, because an editor shows only what is written in the
-    # source. tests/api/test_public_names.py keeps them equal to each other and to `Options`.
-
-    def batches(
-        self,
-        split: Names = "train",
-        batch_size: int = 256,
-        columns: Names | None = None,
-        label: Names | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        shard: tuple[int, int] = (0, 1),
-        *,
-        sources: Names | None = None,
-        defaults: Mapping[str, Scalar] | None = None,
-        masks: bool = False,
-        epochs: int | None = None,
-        start_step: int = 0,
-        drop_remainder: bool = False,
-        equal_steps: bool = False,
-        cache: bool = False,
-        shuffle_buffer: int | None = None,
-        device: str | None = None,
-        global_batch_size: int | None = None,
-        ragged: bool = False,
-    ) -> "Batches":
-        """Read batches of NumPy arrays: dicts by column, or `(dict, label)`. It needs no TensorFlow.
-
-        Args:
-            split: A split's name, or a list. `sample` is the sample of all, and `sample:train` that of one.
-            batch_size: Rows in a batch. An epoch's last batch may be short.
-            columns: Names or globs of columns and vectors. By default, every vector and every other column.
-            label: Makes each batch a pair `(features, label)`. With a list of names, the label is a dict.
-            shuffle: Give each epoch a new order. Otherwise rows come in the stored order.
-            seed: With the version and the other arguments, it decides the order of every epoch.
-            shard: `(i, n)` reads the share of worker `i` of `n`. The shares are disjoint and complete.
-            sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
-            defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
-            masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
-            epochs: Give one fixed stream of this many epochs. Without it, each loop is the next epoch.
-            start_step: How many batches of that stream were already consumed. It needs `epochs`.
-            drop_remainder: Leave out a short last batch, so that all batches have one size.
-            equal_steps: Give all workers the same number of batches, which can cost each one row an epoch.
-            cache: Decode the rows once, keep them in memory, and shuffle across all of them.
-            shuffle_buffer: How many rows to shuffle at a time. By default 16,384, or fewer if they are large.
-            device: For `tf_dataset` only: prefetch whole batches to this device, such as `/gpu:0`.
-            global_batch_size: Rows in a step of all workers together, in place of `batch_size`. It selects an
-                order that is the same in every framework, for any number of workers that divides it.
-            ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.
-
-        Raises:
-            UsageError: An argument is wrong. Nothing has been read by then.
-        """
-        options = _options(locals())
+    @takes(Options)
+    def batches(self, options: Options) -> "Batches":
+        """Read batches of NumPy arrays: dicts by column, or `(dict, label)`. It needs no TensorFlow."""
         from shardmill.training.batches import Batches
 
-        return Batches(self._reader(*self._reading(options)))
+        return Batches(self._reader(options))
 
-    def tf_dataset(
-        self,
-        split: Names = "train",
-        batch_size: int = 256,
-        columns: Names | None = None,
-        label: Names | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        shard: tuple[int, int] = (0, 1),
-        *,
-        sources: Names | None = None,
-        defaults: Mapping[str, Scalar] | None = None,
-        masks: bool = False,
-        epochs: int | None = None,
-        start_step: int = 0,
-        drop_remainder: bool = False,
-        equal_steps: bool = False,
-        cache: bool = False,
-        shuffle_buffer: int | None = None,
-        device: str | None = None,
-        global_batch_size: int | None = None,
-        ragged: bool = False,
-    ) -> Any:
-        """Make a `tf.data.Dataset` of batches: dicts of tensors, or `(dict, label)`.
-
-        Args:
-            split: A split's name, or a list. `sample` is the sample of all, and `sample:train` that of one.
-            batch_size: Rows in a batch. An epoch's last batch may be short.
-            columns: Names or globs of columns and vectors. By default, every vector and every other column.
-            label: Makes each batch a pair `(features, label)`. With a list of names, the label is a dict.
-            shuffle: Give each epoch a new order. Otherwise rows come in the stored order.
-            seed: With the version and the other arguments, it decides the order of every epoch.
-            shard: `(i, n)` reads the share of worker `i` of `n`. The shares are disjoint and complete.
-            sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
-            defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
-            masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
-            epochs: Give one fixed stream of this many epochs. Without it, each loop is the next epoch.
-            start_step: How many batches of that stream were already consumed. It needs `epochs`.
-            drop_remainder: Leave out a short last batch, so that all batches have one size.
-            equal_steps: Give all workers the same number of batches, which can cost each one row an epoch.
-            cache: Decode the rows once, keep them in memory, and shuffle across all of them.
-            shuffle_buffer: How many rows to shuffle at a time. By default 16,384, or fewer if they are large.
-            device: For `tf_dataset` only: prefetch whole batches to this device, such as `/gpu:0`.
-            global_batch_size: Rows in a step of all workers together, in place of `batch_size`. It selects an
-                order that is the same in every framework, for any number of workers that divides it.
-            ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.
-
-        Raises:
-            UsageError: An argument is wrong. Nothing has been read by then.
-        """
-        options = _options(locals())
+    @takes(Options)
+    def tf_dataset(self, options: Options) -> Any:
+        """Make a `tf.data.Dataset` of batches: dicts of tensors, or `(dict, label)`."""
         with naming_missing_extra():
-            from shardmill.training.tensorflow.pipeline import tf_dataset
+            from shardmill.training.tensorflow.from_numpy import tf_dataset
 
-        selection, schedule = self._reading(options)
-        if not options.global_batch_size:
-            return tf_dataset(self._files, selection, schedule)
-        from shardmill.training.global_batches import GlobalReader
-        from shardmill.training.tensorflow.from_numpy import global_tf_dataset
+        return tf_dataset(self._reader(options, has_devices=True))
 
-        return global_tf_dataset(GlobalReader(self._numbered(selection, schedule.share), schedule), selection)
-
-    def torch_dataset(
-        self,
-        split: Names = "train",
-        batch_size: int = 256,
-        columns: Names | None = None,
-        label: Names | None = None,
-        shuffle: bool = True,
-        seed: int = 0,
-        shard: tuple[int, int] = (0, 1),
-        *,
-        sources: Names | None = None,
-        defaults: Mapping[str, Scalar] | None = None,
-        masks: bool = False,
-        epochs: int | None = None,
-        start_step: int = 0,
-        drop_remainder: bool = False,
-        equal_steps: bool = False,
-        cache: bool = False,
-        shuffle_buffer: int | None = None,
-        device: str | None = None,
-        global_batch_size: int | None = None,
-        ragged: bool = False,
-    ) -> "TorchDataset":
-        """Make an `IterableDataset` of whole batches, for `DataLoader(dataset, batch_size=None)`.
-
-        Args:
-            split: A split's name, or a list. `sample` is the sample of all, and `sample:train` that of one.
-            batch_size: Rows in a batch. An epoch's last batch may be short.
-            columns: Names or globs of columns and vectors. By default, every vector and every other column.
-            label: Makes each batch a pair `(features, label)`. With a list of names, the label is a dict.
-            shuffle: Give each epoch a new order. Otherwise rows come in the stored order.
-            seed: With the version and the other arguments, it decides the order of every epoch.
-            shard: `(i, n)` reads the share of worker `i` of `n`. The shares are disjoint and complete.
-            sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
-            defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
-            masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
-            epochs: Give one fixed stream of this many epochs. Without it, each loop is the next epoch.
-            start_step: How many batches of that stream were already consumed. It needs `epochs`.
-            drop_remainder: Leave out a short last batch, so that all batches have one size.
-            equal_steps: Give all workers the same number of batches, which can cost each one row an epoch.
-            cache: Decode the rows once, keep them in memory, and shuffle across all of them.
-            shuffle_buffer: How many rows to shuffle at a time. By default 16,384, or fewer if they are large.
-            device: For `tf_dataset` only: prefetch whole batches to this device, such as `/gpu:0`.
-            global_batch_size: Rows in a step of all workers together, in place of `batch_size`. It selects an
-                order that is the same in every framework, for any number of workers that divides it.
-            ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.
-
-        Raises:
-            UsageError: An argument is wrong. Nothing has been read by then.
-        """
-        options = _options(locals())
+    @takes(Options)
+    def torch_dataset(self, options: Options) -> "TorchDataset":
+        """Make an `IterableDataset` of whole batches, for `DataLoader(dataset, batch_size=None)`."""
         with naming_missing_extra():
             from shardmill.training.pytorch import TorchDataset
 
-        return TorchDataset(self._reader(*self._reading(options)))
+        return TorchDataset(self._reader(options))
 
     def take(
         self,
@@ -615,31 +461,23 @@ class Dataset:
         rows = parse(selection.columns)
         return dict(next(Arrays(selection).batches(rows, len(rows) or 1)))
 
-    def _reading(self, options: Options) -> tuple[Selection, Schedule]:
-        """Work out what a reader reads and in which order, and warn of what was probably not meant."""
-        selection, schedule = Selection(self._manifest, options), Schedule(self._manifest, options)
-        for caution in cautions(self.uri, selection, schedule.share, options, lambda: self._missing):
-            warnings.warn(caution, ShardmillWarning, stacklevel=3)  # at the line that asked for the reader
-        return selection, schedule
+    def _reader(self, options: Options, *, has_devices: bool = False) -> "Reader":
+        """Make the reader that every framework draws on, and warn of what was probably not meant."""
+        from shardmill.training.reader import Reader
 
-    def _reader(self, selection: Selection, schedule: Schedule) -> "Reader":
-        """Make what gives NumPy and PyTorch their batches."""
-        from shardmill.training.global_batches import GlobalReader
-        from shardmill.training.pooled_batches import PooledReader
-
-        if schedule.options.device:
+        if options.device and not has_devices:
             raise UsageError("device is an argument of tf_dataset only.")
-        rows = self._numbered(selection, schedule.share)
-        if schedule.options.global_batch_size:
-            return GlobalReader(rows, schedule)
-        return PooledReader(rows.reader, selection, schedule)
+        selection, schedule = Selection(self._manifest, options), Schedule(self._manifest, options)
+        for caution in cautions(self.uri, selection, schedule, lambda: self._missing):
+            warn(caution)
+        return Reader(self._numbered(selection, schedule.share), schedule)
 
     def _source(self, options: Options) -> "RowSource":
         from shardmill.training.random_access import RowSource
 
         selection, share = Selection(self._manifest, options), Share(self._manifest, options)
         for caution in cautions_by_number(selection, share, options, lambda: self._missing):
-            warnings.warn(caution, ShardmillWarning, stacklevel=3)
+            warn(caution)
         return RowSource(self._numbered(selection, share), selection, share)
 
     def _numbered(self, selection: Selection, share: Share) -> "NumberedRows":

@@ -1,16 +1,18 @@
 """Rows between a shard and a batch, held so that cutting, joining and shuffling them costs little."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.table.buffer import MEMORY_PER_CELL, SPAN_PER_TEXT, RowBuffer, size_in_buffer
-from shardmill.table.rows import Rows
+from shardmill.table.rows import Rows, relocate
 
 Array = NDArray[Any]
 T = TypeVar("T")
+_MOST_RESERVED = 2**28  # bytes, on the evidence of a first few rows
 _LARGE_HEAP = 2**23  # bytes of text and list elements: more than one read of a shard, so a record is long
 
 
@@ -38,28 +40,27 @@ class Decoded:
 
     def compacted(self) -> "Decoded":
         """Give the same rows without holding on to other rows' text."""
-        return self if self.sliced is None else Decoded(self.grids, joined_rows([self.sliced]))
+        return self if self.sliced is None else Decoded(self.grids, compacted(self.sliced))
 
 
-class Picked(NamedTuple):
-    """Rows that have been chosen, but not yet copied."""
-
-    rows: Decoded
-    numbers: Array
-
-
-def gathered(parts: list[Picked]) -> Decoded:
-    """Copy the chosen rows, end to end."""
-    if len(parts) == 1 or parts[0].rows.sliced is not None:
-        taken = [rows.take(numbers) for rows, numbers in emptied(parts)]
-        return taken[0] if len(taken) == 1 else joined(taken)
-    count, at = sum(len(numbers) for _, numbers in parts), 0
-    grids = [np.empty((count, grid.shape[1]), grid.dtype) for grid in parts[0].rows.grids]
-    for rows, numbers in emptied(parts):
-        for grid, out in zip(rows.grids, grids, strict=True):
-            grid.take(numbers, 0, out[at : at + len(numbers)], "clip")  # any other mode copies twice
-        at += len(numbers)
-    return Decoded(grids, None)
+def collected(parts: Iterator[Decoded], count: int) -> Decoded:
+    """Lay `count` rows end to end as they come, so that they are not all held twice."""
+    first = next(parts)
+    if len(first) == count:
+        return first
+    grids = [np.empty((count, grid.shape[1]), grid.dtype) for grid in first.grids]
+    buffer, at = None, 0
+    if first.sliced is not None:  # pages that stay untouched cost nothing
+        buffer = RowBuffer(
+            first.sliced.types, min(2 * size_in_buffer(first.sliced) * count // len(first), _MOST_RESERVED)
+        )
+    for part in chain([first], parts):
+        for grid, whole in zip(part.grids, grids, strict=True):
+            whole[at : at + len(part)] = grid
+        if buffer is not None and part.sliced is not None:
+            buffer.add(part.sliced)
+        at += len(part)
+    return Decoded(grids, None if buffer is None else buffer.rows)
 
 
 def joined(parts: list[Decoded]) -> Decoded:
@@ -78,11 +79,22 @@ def emptied(parts: list[T]) -> Iterator[T]:
         yield parts.pop()
 
 
-def joined_rows(parts: list[Rows]) -> Rows:
-    """Copy rows into one table, with little more than the text that they refer to."""
+def compacted(rows: Rows) -> Rows:
+    """Copy rows with their own text and list elements only, in the order of the rows."""
+    if len(rows.items) or _heap_size(rows) > _LARGE_HEAP:
+        return joined_rows([rows])
+    cells = np.multiply(rows.values, rows.present, order="C")  # all are text, or lists with no elements
+    return Rows(rows.types, cells, rows.present, relocate(rows.text, cells.reshape(-1), 0))
+
+
+def joined_rows(parts: list[Rows], expected: int = 0) -> Rows:
+    """Copy rows into one table, with little more than the text that they refer to.
+
+    Room for `expected` bytes is made at the start.
+    """
     if len(parts) == 1 and _heap_size(parts[0]) > _LARGE_HEAP:
         return parts.pop()
-    buffer = RowBuffer(parts[0].types, sum(map(_expected_size, parts)))
+    buffer = RowBuffer(parts[0].types, max(sum(map(_expected_size, parts)), expected))
     for rows in emptied(parts):
         buffer.add(rows)
     return buffer.rows

@@ -21,7 +21,7 @@ from shardmill.errors import StorageError, UsageError
 from shardmill.storage import absolute, store_for
 
 IN_USE_SECONDS = 60
-"""A copy that was used this recently is not deleted, since TensorFlow may be about to open it."""
+"""A copy that was used this recently is not deleted, since a reader is likely to need it again."""
 _ABANDONED_SECONDS = 600
 """An unfinished copy that has not grown for this long was left by a process that was killed."""
 # Nothing else in the folder is counted or deleted. The group is the size of an unfinished copy.

@@ -26,28 +26,24 @@ class Files:
     uri: str
     cache: DiskCache | None = None
 
-    def prepares(self, file: File) -> bool:
-        """Say whether `locate` has work to do, and so should wait until the file is needed."""
-        return self.cache is not None or file.path.endswith(_CHECKED_WHOLE)
-
     def locate(self, file: File) -> str:
         """Say where to read a file, having checked it whole if its records have no checksums."""
         uri = self.nearest(file)
-        if uri == self._origin(file) and file.path.endswith(_CHECKED_WHOLE):
+        if uri == self.origin(file) and file.path.endswith(_CHECKED_WHOLE):
             deque(self._checked(file, uri), maxlen=0)
         return uri
 
     def nearest(self, file: File) -> str:
         """Say where to read a file. A local copy is checked each time, and fetched if absent or damaged."""
         if self.cache is None:
-            return self._origin(file)
+            return self.origin(file)
         copy = f"{self.cache.folder}/{digest(self.uri)}/{file.path}"
         self.cache.touch(copy)
         with suppress(NotFoundError, FormatError):
             deque(_checked(file, _pieces(copy, file.bytes)), maxlen=0)
             return copy
-        fetched = self.cache.add(copy, file.bytes, self._checked(file, self._origin(file)))
-        return copy if fetched else self._origin(file)
+        fetched = self.cache.add(copy, file.bytes, self._checked(file, self.origin(file)))
+        return copy if fetched else self.origin(file)
 
     def read(self, file: File) -> bytes:
         """Read a small file, whole and checked."""
@@ -59,15 +55,15 @@ class Files:
         A range that ends the file has one more byte if the file is longer than it should be.
         """
         stop += stop == file.bytes
-        if self.cache and uri != self._origin(file):
+        if self.cache and uri != self.origin(file):
             self.cache.touch(uri)
             with suppress(NotFoundError):  # another process needed the room
                 return store_for(uri).read(uri, start, stop)
         try:
-            return store_for(self.uri).read(self._origin(file), start, stop)
+            return store_for(self.uri).read(self.origin(file), start, stop)
         except NotFoundError:
             raise NotFoundError(
-                f"{self._origin(file)} does not exist. If gc expired this version, load a newer one."
+                f"{self.origin(file)} does not exist. If gc expired this version, load a newer one."
             ) from None
 
     def stream(self, file: File, uri: str) -> Iterator[bytes]:
@@ -75,7 +71,8 @@ class Files:
         step = store_for(uri).read_size
         return (self.read_range(file, uri, start, start + step) for start in range(0, file.bytes, step))
 
-    def _origin(self, file: File) -> str:
+    def origin(self, file: File) -> str:
+        """Say where a file is stored."""
         return f"{self.uri}/{file.path}"
 
     def _checked(self, file: File, uri: str) -> Iterator[bytes]:

@@ -6,12 +6,12 @@ import numpy as np
 
 from shardmill.table.recycler import Recycler
 from shardmill.table.rows import Rows
-from shardmill.training.decoded import Array, Decoded, joined_rows
+from shardmill.training.decoded import Array, Decoded, compacted, joined_rows
 from shardmill.training.lanes import Runs
 
 
 class LaneBuffers:
-    """Holds rows by lane and by position on the tape.
+    """Holds rows by lane and by position.
 
     Numbers lie in one ring for each lane, all in one matrix. So a row is copied twice: shuffled into its
     ring, and out into its batch, with no Python for each lane and no new memory to touch. Text and lists
@@ -27,6 +27,7 @@ class LaneBuffers:
         self._rings: list[Array] = []
         self._memory: list[Recycler] = []
         self._queues: list[deque[tuple[int, Rows]]] = [deque() for _ in origins]
+        self._passed_bytes = 0
 
     def put(self, lane: int, position: int, rows: Decoded, order: Array) -> None:
         """Add the rows numbered in `order` to a lane, as those from a position on."""
@@ -42,7 +43,7 @@ class LaneBuffers:
             if len(after):
                 grid.take(after, 0, ring[base : base + len(after)], "clip")
         if rows.sliced is not None:
-            self._queues[lane].append((position, joined_rows([rows.sliced.take(order)])))
+            self._queues[lane].append((position, compacted(rows.sliced.take(order))))
 
     def take(self, starts: Array, stops: Array, runs: Runs) -> Decoded:
         """Move every lane on from its start to its stop, and pick some runs of the rows that they pass."""
@@ -58,7 +59,7 @@ class LaneBuffers:
             return Decoded(grids, None)
         firsts = np.cumsum(stops - starts) - (stops - starts)
         passed = self._passed(starts.tolist(), stops.tolist())
-        return Decoded(grids, passed.take(((firsts[lanes] + offsets)[..., None] + np.arange(size)).ravel()))
+        return Decoded(grids, passed.take(runs.places(firsts)))
 
     def _passed(self, starts: list[int], stops: list[int]) -> Rows:
         """Take the text and lists up to each lane's stop out of its queue, and lay them end to end."""
@@ -69,4 +70,6 @@ class LaneBuffers:
                 parts.append(rows.take(slice(start - position, stop - position)))
                 if (start := position + len(rows)) <= stop:
                     queue.popleft()
-        return joined_rows(parts)
+        passed = joined_rows(parts, 2 * self._passed_bytes)
+        self._passed_bytes = passed.text.nbytes + passed.items.nbytes
+        return passed

@@ -1,26 +1,18 @@
 """Loops over a reader, and the state by which another process takes one up where it was left."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt, ValidationError
 
 from shardmill.errors import UsageError
-from shardmill.training.epochs import Schedule
+from shardmill.training.reader import Reader
+from shardmill.training.schedule import Schedule
 
 State = dict[str, Any]
 
-
-class Reader(Protocol):
-    """One worker's batches, in either kind of order."""
-
-    schedule: Schedule
-
-    def iterate(self, loop: int, first: int, every: int = 1) -> Iterator[Any]:
-        """Give every `every`-th batch of a loop, from step `first`.
-
-        Without `epochs`, a loop's number is its epoch. Nothing is read until a batch is asked for.
-        """
+ORDER = 2
+"""Numbers the order of rows. States of the first have no such number."""
 
 
 class Position(NamedTuple):
@@ -30,9 +22,6 @@ class Position(NamedTuple):
     """How many loops came before it. Without `epochs`, that is its epoch."""
     step: int
     """The step of the batch that comes next. With `epochs`, it counts through all of them."""
-    loader: int = 0
-    loaders: int = 0
-    """How many loader processes divide the steps, of which this is number `loader`. 0 if none has begun."""
     ended: bool = False
     """Whether it was asked for a batch after its last."""
 
@@ -40,18 +29,19 @@ class Position(NamedTuple):
 class _Saved(BaseModel):
     model_config = ConfigDict(strict=True)
 
+    format: int = 1
     version: int
     order: dict[str, Any]
+    workers: PositiveInt = 1
     loop: NonNegativeInt
     step: NonNegativeInt
-    loader: NonNegativeInt
-    loaders: NonNegativeInt
     ended: bool
 
 
 def state_of(schedule: Schedule, position: Position) -> State:
     """Describe a position, with all that decides the order, as values that JSON can hold."""
-    return {"version": schedule.version, "order": dict(schedule.order), **position._asdict()}
+    reader = {"version": schedule.version, "order": dict(schedule.order), "workers": schedule.workers}
+    return {"format": ORDER, **reader, **position._asdict()}
 
 
 def position_in(state: Mapping[str, Any], schedule: Schedule) -> Position:
@@ -60,6 +50,11 @@ def position_in(state: Mapping[str, Any], schedule: Schedule) -> Position:
         saved = _Saved.model_validate(dict(state))
     except (ValidationError, TypeError, ValueError):
         raise UsageError(f"This is not what a reader's state_dict() gave: {state!r:.200}") from None
+    if saved.format != ORDER:
+        raise UsageError(
+            "This state was saved by another release of shardmill, which gave rows in another order. Finish "
+            "the job with that release, or load only the model, so that the reader starts a new epoch."
+        )
     if saved.version != schedule.version:
         raise UsageError(
             f"This state is of version {saved.version}, but the reader is of version {schedule.version}. "
@@ -67,20 +62,27 @@ def position_in(state: Mapping[str, Any], schedule: Schedule) -> Position:
         )
     for name, now in schedule.order.items():
         if (then := saved.order.get(name)) != now:
-            change = _change(name, then, now)
-            raise UsageError(f"This state cannot be resumed, or rows would repeat and be skipped: {change}")
-    if saved.step >= schedule.end + max(saved.loaders, 1):
+            raise _unresumable(_change(name, then, now))
+    if saved.step > schedule.end:
         raise UsageError(f"This state is at step {saved.step:,}, but there are only {schedule.end:,} steps.")
-    return Position(saved.loop, saved.step, saved.loader, saved.loaders, saved.ended)
+    if not schedule.suits_other_workers(saved.step, saved.workers):
+        raise _unresumable(
+            f"its next step has fewer rows than workers. Resume it on {saved.workers} of them."
+        )
+    return Position(saved.loop, saved.step, saved.ended)
+
+
+def _unresumable(reason: str) -> UsageError:
+    return UsageError(f"This state cannot be resumed, or rows would repeat and be skipped: {reason}")
 
 
 def _change(name: str, then: object, now: object) -> str:
     if name == "rows":
         return "it is of other rows. Open the same dataset, and pass the same sources."
-    if name == "workers":
+    if name == "global_batch_size":
         return (
-            f"it was saved with {then} workers in shard=, and there are now {now}. Only with "
-            "global_batch_size is the order the same for any number."
+            f"a step had {then} rows on all workers together, and now has {now}. Pass "
+            f"global_batch_size={then} in place of batch_size."
         )
     if name == "epochs":
         return f"it was saved {'with' if then else 'without'} epochs. Pass the same as then."
@@ -94,33 +96,17 @@ def resumed(position: Position, schedule: Schedule) -> Position:
     return position._replace(ended=False)
 
 
-def for_loader(position: Position, schedule: Schedule, loader: int, loaders: int) -> Position:
-    """Say where one of several loader processes starts."""
-    if position.loaders > 1 and position[2:4] == (loader, loaders):
-        return position
-    if position.loaders > 1 or (position.loaders and loaders > 1 and not schedule.options.global_batch_size):
-        raise UsageError(
-            f"This state was saved with {_processes(position.loaders)}, and cannot be resumed with "
-            f"{_processes(loaders)}, or in another of them. Use the same num_workers as then."
-        )
-    return Position(position.loop, position.step + loader, loader, loaders, position.ended)
-
-
-def _processes(loaders: int) -> str:
-    return f"{loaders} loader processes" if loaders > 1 else "at most one loader process"
-
-
 class Loop:
     """One loop over a reader. It counts the batches that it has handed over, not those read ahead."""
 
-    def __init__(self, reader: Reader, position: Position) -> None:
-        self._reader = reader
+    def __init__(self, reader: Reader, position: Position, threads: int = 1) -> None:
+        self._reader, self._threads = reader, threads
         self.move_to(position)
 
     def move_to(self, position: Position) -> None:
         """Go on from another position."""
         self.progress = Progress(position)
-        self._batches = self._reader.iterate(position.loop, position.step, position.loaders)
+        self._batches = self._reader.iterate(position.loop, position.step, self._threads)
 
     def __iter__(self) -> "Loop":
         return self
@@ -134,9 +120,9 @@ class Loop:
             raise
         except BaseException:
             # A generator that has failed would stop at the next call, as if the epoch had ended.
-            self._batches = self._reader.iterate(position.loop, position.step, position.loaders)
+            self._batches = self._reader.iterate(position.loop, position.step, self._threads)
             raise
-        self.progress.position = position._replace(step=position.step + position.loaders)
+        self.progress.position = position._replace(step=position.step + 1)
         return batch
 
 

@@ -12,15 +12,15 @@ import google_crc32c
 import numpy as np
 
 from shardmill.documents.manifest import Manifest, Shard
-from shardmill.errors import FormatError, NotFoundError, ShardmillWarning
+from shardmill.errors import FormatError, NotFoundError, ShardmillError, ShardmillWarning
 from shardmill.shards.compression import compressor_named
-from shardmill.shards.index import MARK, Marks, lacks_index
-from shardmill.shards.seeking import Seeker
+from shardmill.shards.index import MARK, Marks, lacks_index, mark_rows
+from shardmill.shards.seeking import Seeker, Unpacked, is_seekable
 from shardmill.shards.shard_format import ShardFormat, damaged
 from shardmill.training.files import Files
 
 _MOST_OPEN = 512
-"""Twice the lanes of `global_batch_size`, each of which is in one shard at a time."""
+"""Twice the lanes of a reader, each of which is in one shard at a time."""
 _WHOLE_AT_ONCE = 4
 """Shards that are copied or indexed at one time. Each holds a few of the store's largest reads in memory."""
 _PLACES = 1024
@@ -38,21 +38,29 @@ class OpenShard:
         if compressor.changes_bytes:
             places = 4 + _PLACES * shard.rows // manifest.rows
             self._seeker = Seeker(compressor, shard.bytes / (shard.plain_bytes or shard.bytes), places)
+        self._unpacked: Unpacked | None = None
+        if self._seeker and mark_rows(manifest, shard) < shard.rows and is_seekable(manifest, shard):
+            with suppress(OSError):  # there is no temporary folder
+                self._unpacked = Unpacked(compressor.unpack(files.stream(shard, self._uri)))
         marks = self._marks(shards)
         self.rows, self.offsets, self._checksums = (
             np.ascontiguousarray(marks[name]) for name in MARK.names or ()
         )
         """For each of its marks: the rows before it, its offset, and the checksum of the bytes so far."""
-        self._header = self._checked(0, 0, 0) if self.offsets[0] else b""
+        self.header = self._checked(0, 0, 0) if self.offsets[0] else b""
+
+    @property
+    def lacks_copy(self) -> bool:
+        """Whether it is read from where it is stored, though there is a `cache_dir`."""
+        return self._files.cache is not None and self._uri == self._files.origin(self.shard)
 
     def marks_around(self, start: int, stop: int) -> tuple[int, int]:
         """Find the last mark at or before one row, and the first at or after another."""
         return int(self.rows.searchsorted(start, "right")) - 1, int(self.rows.searchsorted(stop))
 
     def read(self, first: int, last: int) -> bytes:
-        """Give the records between two marks, checked. With its header, they are like a small shard."""
-        data = self._checked(int(self.offsets[first]), int(self._checksums[first]), last)
-        return self._header + data if self._header else data
+        """Give the records between two marks, checked. After its `header`, they are like a small shard."""
+        return self._checked(int(self.offsets[first]), int(self._checksums[first]), last)
 
     def _checked(self, start: int, crc32c: int, last: int) -> bytes:
         """Read from an offset, before which the shard has this checksum, up to a mark."""
@@ -63,7 +71,15 @@ class OpenShard:
         return self._fetched(start, crc32c, last)
 
     def _fetched(self, start: int, crc32c: int, last: int) -> bytes:
-        stop, stored = int(self.offsets[last]), partial(self._files.read_range, self.shard, self._uri)
+        stop = int(self.offsets[last])
+        if unpacked := self._unpacked:
+            # After any failure the shard itself is read, which says what is wrong with it, if anything.
+            with suppress(OSError, ShardmillError):
+                data = unpacked.read(start, stop)
+                if google_crc32c.extend(crc32c, data) == self._checksums.item(last):
+                    return data
+            self._unpacked = None
+        stored = partial(self._files.read_range, self.shard, self._uri)
         try:
             data = self._seeker.read(stored, start, stop) if self._seeker else stored(start, stop)
             if (len(data), google_crc32c.extend(crc32c, data)) != (stop - start, self._checksums.item(last)):
@@ -121,6 +137,13 @@ class OpenShards:
         """Start afresh after a fork, since lost threads may hold the locks. Call it before `open`."""
         if self._process != os.getpid():
             self._start()
+
+    def forget_uncopied(self) -> None:
+        """Close the shards for which the `cache_dir` had no room, so that they are offered to it again."""
+        with self._lock:
+            for path, slot in list(self._slots.items()):
+                if slot.shard and slot.shard.lacks_copy:
+                    del self._slots[path]
 
     def open(self, shard: Shard) -> OpenShard:
         """Open a shard, unless it is open."""

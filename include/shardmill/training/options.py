@@ -1,10 +1,12 @@
-"""The arguments that every reader takes, checked. `Dataset.batches` says what each one means."""
+"""The arguments that every reader takes: their names, defaults and meanings, and their checks."""
 
+import inspect
 import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
-from typing import Annotated, Any, Self
+from functools import wraps
+from typing import Annotated, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -26,8 +28,12 @@ from shardmill.documents.columns import Scalar
 from shardmill.errors import UsageError
 
 Names = str | Sequence[str]
+P = ParamSpec("P")
+R = TypeVar("R")
+S = TypeVar("S")
 
 _BATCH_SIZE = 256
+_HELD_OUT = frozenset(["eval", "test", "val", "valid", "validation"])
 _NOT_WHOLE = "{name} must be a whole number of at least {least}, not {value!r}."
 
 
@@ -74,13 +80,39 @@ class Options:
 
     Names and defaults pass as they are given, be it in a NumPy array or a pandas index. They are checked
     later, against the version that is read.
+
+    Args:
+        split: A split's name, or a list. `sample` is the sample of all, and `sample:train` that of one.
+        batch_size: Rows in one worker's batch, by default 256. An epoch's last batch may be short.
+        columns: Names or globs of columns and vectors. By default, every vector and every other column.
+        label: Makes each batch a pair `(features, label)`. With a list of names, the label is a dict.
+        shuffle: Give each epoch a new order, or else the stored one. By default all splits are shuffled
+            but those named eval, test, val, valid or validation.
+        seed: With the version and the rows in a step, it decides the order of every epoch.
+        shard: `(i, n)` reads the part of each step that falls to worker `i` of `n`.
+        sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
+        defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
+        masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
+        epochs: Give one fixed stream of this many epochs. Without it, each loop is the next epoch.
+        start_step: How many batches of that stream were already consumed. It needs `epochs`.
+        drop_remainder: Leave out a short last batch, so that all batches have one size.
+        equal_steps: Workers always take the same number of steps. Where a last step has too few rows for
+            that, leave it out, which costs each at most one row.
+        cache: Read the rows once, and keep them in memory.
+        shuffle_buffer: About how many rows all workers together hold to shuffle. By default up to 64 MiB.
+        device: For `tf_dataset` only: prefetch whole batches to this device, such as `/gpu:0`.
+        global_batch_size: Rows in a step of all workers together, in place of `batch_size`.
+        ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.
+
+    Raises:
+        UsageError: An argument is wrong. Nothing has been read by then.
     """
 
     split: SkipValidation[Names] = "train"
-    batch_size: _FromOne = _BATCH_SIZE
+    batch_size: _FromOne | None = None
     columns: SkipValidation[Names | None] = None
     label: SkipValidation[Names | None] = None
-    shuffle: _Flag = True
+    shuffle: _Flag | None = None
     seed: _FromZero = 0
     shard: _Shard = (0, 1)
     _: KW_ONLY
@@ -101,6 +133,18 @@ class Options:
         for name in ("split", "columns", "label", "sources"):
             object.__setattr__(self, name, reusable(getattr(self, name)))
 
+    @property
+    def rows_per_step(self) -> int:
+        """The rows in a step of all workers together."""
+        return self.global_batch_size or (self.batch_size or _BATCH_SIZE) * self.shard[1]
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether rows are shuffled: as was asked, or else unless all the splits are held out."""
+        if self.shuffle is not None:
+            return self.shuffle
+        return not {str(name).rpartition(":")[2].lower() for name in listed(self.split)} <= _HELD_OUT
+
     @model_validator(mode="after")
     def _resumes_a_fixed_stream(self) -> Self:
         if self.start_step and self.epochs is None:
@@ -116,17 +160,34 @@ class Options:
             raise UsageError(
                 f"global_batch_size is {size}, which the {workers} workers in shard= do not divide."
             )
-        if self.batch_size not in (_BATCH_SIZE, size // workers):
+        if self.batch_size not in (None, size // workers):
             raise UsageError(
                 f"global_batch_size gives each worker batches of {size // workers}. Leave batch_size out."
             )
-        for name in ("cache", "shuffle_buffer"):
-            if getattr(self, name):
-                raise UsageError(
-                    f"{name} cannot be combined with global_batch_size, whose order is mixed across all "
-                    "rows and depends on no other setting. To keep shards on disk, give load() a cache_dir."
-                )
         return self
+
+
+def takes(
+    options: Callable[P, Options],
+) -> Callable[[Callable[[S, Options], R]], Callable[Concatenate[S, P], R]]:
+    """Make a method of one `Options` take their arguments instead, with their signature and their docs."""
+
+    def decorate(method: Callable[[S, Options], R]) -> Callable[Concatenate[S, P], R]:
+        @wraps(method)
+        def spelled_out(self: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            signature.bind(self, *args, **kwargs)  # raises Python's own error for an unknown name
+            return method(self, options(*args, **kwargs))
+
+        own = inspect.signature(method)
+        signature = own.replace(
+            parameters=[own.parameters["self"], *inspect.signature(options).parameters.values()]
+        )
+        _, heading, arguments = (inspect.getdoc(options) or "").partition("\n\nArgs:")
+        spelled_out.__signature__ = signature  # type: ignore[attr-defined]
+        spelled_out.__doc__ = f"{inspect.getdoc(method)}{heading}{arguments}"
+        return spelled_out
+
+    return decorate
 
 
 def listed(names: Names | None) -> list[str]:

@@ -1,40 +1,31 @@
 """Batches for a PyTorch `DataLoader`, or for torchdata's `StatefulDataLoader`."""
 
-import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from shardmill.errors import ShardmillWarning, UsageError
-from shardmill.training.loops import (
-    Loop,
-    Position,
-    Progress,
-    Reader,
-    State,
-    for_loader,
-    position_in,
-    resumed,
-    state_of,
-)
-
-_MOST_LOADERS = 1024
+from shardmill.errors import UsageError
+from shardmill.training.loops import Loop, Position, Progress, State, position_in, resumed, state_of
+from shardmill.training.reader import Reader
 
 
 class TorchDataset(IterableDataset):  # type: ignore[misc]
-    """Whole batches, for `DataLoader(dataset, batch_size=None, num_workers=N)`."""
+    """Whole batches, for `DataLoader(dataset, batch_size=None)`.
+
+    Every batch draws on all of a worker's lanes, so loader processes that took turns would each read all
+    rows. The first one therefore gives every batch, and reads with a thread for each of them.
+    """
 
     def __init__(self, reader: Reader) -> None:
         self._reader, self._schedule = reader, reader.schedule
+        self._latest = Progress(Position(0, self._schedule.options.start_step))
         # A loader's process gets a new copy of this object each epoch, so these are in shared memory.
-        self._next = torch.zeros((_MOST_LOADERS, len(Position._fields)), dtype=torch.int64).share_memory_()
-        """For each loader process, the position at which its next loop starts."""
+        self._next = torch.tensor(self._latest.position).share_memory_()
+        """The position at which the next loop starts."""
         self._in_loaders = torch.zeros((), dtype=torch.bool).share_memory_()
         """Whether the latest loop ran in loader processes."""
-        self._latest = Progress(Position(0, self._schedule.options.start_step))
-        self._next[:] = torch.tensor(self._latest.position)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Share a copy's memory too. Otherwise its forked loaders would give every epoch the same order."""
@@ -45,20 +36,13 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
     def __len__(self) -> int:
         return self._schedule.steps
 
-    def __iter__(self) -> "_TorchLoop":
+    def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
-        loader, loaders = (worker.id, worker.num_workers) if worker else (0, 1)
-        loop, step, saved_by, saved_of, _ = self._next[loader].tolist()
-        position = for_loader(Position(loop, step, saved_by, saved_of), self._schedule, loader, loaders)
-        if loader == 1 and self._schedule.options.global_batch_size:
-            warnings.warn(
-                f"With global_batch_size, each of the {loaders} loader processes reads all of this worker's "
-                "rows. Use num_workers=0, which reads ahead in a thread, unless they have other work to do.",
-                ShardmillWarning,
-                stacklevel=1,
-            )
+        if worker and worker.id:
+            return iter(())
+        loop, step, _ = self._next.tolist()
         self._in_loaders.fill_(worker is not None)
-        return _TorchLoop(self, self._reader, position)
+        return _TorchLoop(self, Position(loop, step), worker.num_workers if worker else 1)
 
     def state_dict(self) -> State:
         """Describe how far the latest loop has come, as a small dict that JSON can hold.
@@ -83,19 +67,15 @@ class TorchDataset(IterableDataset):  # type: ignore[misc]
             UsageError: It is of another version, or of arguments that give another order.
         """
         self._latest = Progress(position_in(state, self._schedule))
-        worker, position = get_worker_info(), resumed(self._latest.position, self._schedule)
-        self._next[worker.id if worker else slice(None)] = torch.tensor(position)
-        self._in_loaders.fill_(worker is not None)
+        worker = get_worker_info()
+        if not (worker and worker.id):
+            self._next[:] = torch.tensor(resumed(self._latest.position, self._schedule))
+            self._in_loaders.fill_(worker is not None)
 
     def _began(self, progress: Progress) -> None:
         """Note a new loop, and that the one after it starts at its beginning."""
-        self._latest, (loop, _, loader, loaders, _) = progress, progress.position
-        following = torch.tensor(Position(loop + 1, self._schedule.options.start_step))
-        # Together the processes set every row of `_next`, in case a later loop has more of them.
-        self._next[loader::loaders, 1:] = following[1:]
-        # With `batch_size`, each counts only its own loops. That is part of an order that may never change.
-        counted = slice(loader, None, loaders) if self._schedule.options.global_batch_size else loader
-        self._next[counted, 0] = following[0]
+        self._latest = progress
+        self._next[:] = torch.tensor(Position(progress.position.loop + 1, self._schedule.options.start_step))
 
 
 class _TorchLoop(Loop):
@@ -104,9 +84,9 @@ class _TorchLoop(Loop):
     It wants back the very loop that was saved, even one that had ended, and then starts the next itself.
     """
 
-    def __init__(self, dataset: TorchDataset, reader: Reader, position: Position) -> None:
+    def __init__(self, dataset: TorchDataset, position: Position, threads: int) -> None:
         self._dataset = dataset
-        super().__init__(reader, position)
+        super().__init__(dataset._reader, position, threads)
 
     def move_to(self, position: Position) -> None:
         super().move_to(position)
@@ -116,5 +96,4 @@ class _TorchLoop(Loop):
         return state_of(self._reader.schedule, self.progress.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        schedule, here = self._reader.schedule, self.progress.position
-        self.move_to(for_loader(position_in(state, schedule), schedule, here.loader, here.loaders))
+        self.move_to(position_in(state, self._reader.schedule))

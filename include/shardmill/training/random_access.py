@@ -13,9 +13,9 @@ from shardmill.errors import NoSuchRowError, UsageError
 from shardmill.storage import overlapped
 from shardmill.table.rows import Rows
 from shardmill.training.arrays import Ragged
-from shardmill.training.decoded import Array, Decoded, joined
+from shardmill.training.decoded import Array, Decoded, collected, joined
 from shardmill.training.selection import Selection
-from shardmill.training.shard_reader import ShardReader
+from shardmill.training.shard_reader import ShardReader, Span
 from shardmill.training.shares import Share
 
 
@@ -26,6 +26,24 @@ class NumberedRows:
         self.reader, self._selection, self._shards = reader, selection, [p.shard for p in share.pieces]
         self._starts = np.cumsum([0, *(piece.rows for piece in share.pieces)])
         self.count = share.rows
+
+    def read(self, ranges: Sequence[range], threads: int = 1) -> Decoded:
+        """Read some sorted ranges of rows, end to end. Those that touch are read together."""
+        edges: list[int] = []
+        for rows in filter(None, ranges):
+            edges[-1:] = [rows.stop] if edges[-1:] == [rows.start] else [*edges[-1:], rows.start, rows.stop]
+        spans = (span for ends in zip(edges[::2], edges[1::2], strict=True) for span in self._spans(*ends))
+        return collected(self.reader.spans(spans, threads), sum(map(len, ranges)))
+
+    def _spans(self, start: int, stop: int) -> Iterator[Span]:
+        """Cut a range of rows into reads."""
+        while start < stop:
+            owner = int(self._starts.searchsorted(start, "right")) - 1
+            shard, base = self._shards[owner], int(self._starts[owner])
+            size = self.reader.rows_at_once(shard)
+            end = min(stop, int(self._starts[owner + 1]), start + size - (start - base) % size)
+            yield shard, start - base, end - base
+            start = end
 
     def take(self, numbers: Array) -> Decoded:
         """Read these rows, in this order. Each record that holds any of them is read once."""
@@ -53,8 +71,8 @@ class NumberedRows:
             return range(number, number + 1), self.take(np.array([number]))
         opened = self.reader.shards.open(shard)
         first, last = opened.marks_around(number - base, number - base + 1)
-        numbers = range(base + opened.rows[first], base + opened.rows[last])
-        return numbers, self.reader.between(opened, first, last)
+        numbers = range(base + opened.rows.item(first), base + opened.rows.item(last))
+        return numbers, self.read([numbers])
 
     def _runs(self, wanted: tuple[int, Array]) -> list[tuple[Shard, Array]]:
         owner, numbers = wanted

@@ -1,19 +1,21 @@
 """Decoding any rows of a shard, from only the records that hold them."""
 
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from shardmill.compiled import as_bytes
 from shardmill.documents.manifest import Shard
 from shardmill.errors import FormatError
+from shardmill.shards.index import mark_rows
 from shardmill.shards.layouts import layout_named
 from shardmill.shards.raw_blocks import BlockFinder, Matrix
-from shardmill.shards.shard_format import damaged
-from shardmill.storage import store_for
+from shardmill.shards.shard_format import damaged, naming
+from shardmill.storage import overlapped, store_for
 from shardmill.training.arrays import Arrays
-from shardmill.training.decoded import Array, Decoded, joined
+from shardmill.training.decoded import Array, Decoded, emptied, joined
 from shardmill.training.open_shards import OpenShard, OpenShards
 from shardmill.training.origins import wanted_flags
 from shardmill.training.selection import Selection
@@ -25,6 +27,22 @@ _REQUESTS = 4
 """Multiplies a bucket's usual number of requests in flight, as these are at most an eighth of the size."""
 
 
+Span = tuple[Shard, int, int]
+"""A shard's rows from one number up to another, counting only those of wanted sources."""
+
+
+class _Records(NamedTuple):
+    """Some whole records of a shard, checked."""
+
+    shard: Shard
+    header: bytes
+    data: bytes
+    rows: int
+    wanted: range
+    size: int
+    """Their bytes as they are, or once decoded if that is more."""
+
+
 class ShardReader:
     """Reads a selection's columns. Any number of threads can use it."""
 
@@ -32,7 +50,10 @@ class ShardReader:
         self.shards, self.arrays = shards, Arrays(selection)
         self._selection, self._share = selection, share
         self._wanted_rows: dict[str, Array] = {}
-        raw = layout_named(selection.manifest.layout).in_blocks and not self.arrays.sliced
+        self._row_bytes = self.arrays.row_bytes(0)
+        self._kept: dict[tuple[str, int, int], bytes] | None = None
+        self._in_blocks = layout_named(selection.manifest.layout).in_blocks
+        raw = self._in_blocks and not self.arrays.sliced
         self._matrices = [
             Matrix(selection.manifest, grid.columns, grid.defaults) for grid in self.arrays.grids if raw
         ]
@@ -45,6 +66,16 @@ class ShardReader:
         store = store_for(self.shards.files.uri)
         return store.parallel_requests * (_REQUESTS if store.is_remote else 1)
 
+    def rows_at_once(self, shard: Shard) -> int:
+        """Say how many neighbouring rows of a shard to read together."""
+        row_bytes = max((shard.plain_bytes or shard.bytes) // shard.rows, self._row_bytes)
+        least = mark_rows(self.shards.manifest, shard)
+        return max(_MOST_BYTES // (row_bytes * least), 1) * least
+
+    def keep_bytes(self) -> None:
+        """Keep all bytes that are read from now on, to serve the same reads again."""
+        self._kept = {}
+
     def places(self, shard: Shard, rows: Array) -> Array:
         """Find where some rows are in their shard. They are numbered among those of the wanted sources."""
         if shard.path not in self._wanted_rows:
@@ -53,15 +84,11 @@ class ShardReader:
             self._wanted_rows[shard.path] = np.packbits(flags)  # as bits, since they are kept
         return np.flatnonzero(np.unpackbits(self._wanted_rows[shard.path]).view(np.bool_))[rows]
 
-    def span(self, shard: Shard, start: int, stop: int) -> Decoded:
-        """Read the rows from `start` up to `stop`, which are numbered among those of the wanted sources."""
-        if self._share.wanted(shard):
-            runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
-            return joined([self.picked(shard, places) for places in runs])
-        opened = self.shards.open(shard)
-        first, last = opened.marks_around(start, stop)
-        rows, base = self.between(opened, first, last), opened.rows.item(first)
-        return rows if len(rows) == stop - start else rows.take(slice(start - base, stop - base))
+    def spans(self, wanted: Iterable[Span], threads: int = 1) -> Iterator[Decoded]:
+        """Read each span in turn. A call to decode has a cost for each column, so small ones share it."""
+        fetched = overlapped(self._fetched, wanted, self.requests_at_once)
+        for found in overlapped(self._decoded_together, _in_groups(fetched), threads):
+            yield from emptied(found)
 
     def runs(self, shard: Shard, places: Array) -> Iterator[Array]:
         """Cut the sorted places of some rows into runs, each of which takes one read and wastes none."""
@@ -72,20 +99,58 @@ class ShardReader:
 
     def picked(self, shard: Shard, places: Array) -> Decoded:
         """Read one of the `runs`. The result holds no other row's text."""
-        opened = self.shards.open(shard)
-        first, last = opened.marks_around(places[0], places[-1] + 1)
-        return self.between(opened, first, last).take(places - opened.rows[first]).compacted()
+        start, stop = int(places[0]), int(places[-1]) + 1
+        (rows,) = self._decoded_together([self._records(shard, start, stop)])
+        return rows.take(places - start).compacted()
 
-    def between(self, opened: OpenShard, first: int, last: int) -> Decoded:
-        """Read all the rows between two marks of a shard's index."""
-        data = opened.read(first, last)
+    def _fetched(self, span: Span) -> _Records | Decoded:
+        """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
+        shard, start, stop = span
+        if not self._share.wanted(shard):
+            return self._records(shard, start, stop)
+        runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
+        return joined([self.picked(shard, places) for places in runs])
+
+    def _records(self, shard: Shard, start: int, stop: int) -> _Records:
+        """Fetch the records that hold a shard's rows from `start` up to `stop`."""
+        opened = self.shards.open(shard)
+        first, last = opened.marks_around(start, stop)
+        data, base, end = self._bytes(opened, first, last), opened.rows.item(first), opened.rows.item(last)
+        header = opened.header
+        # Finding records costs less than decoding them. Without an index, a header may be among them.
+        if not self._in_blocks and (end - base > stop - start or not shard.index):
+            with naming(shard):
+                bounds = self.shards.format.codec.record_bounds(as_bytes(whole := header + data))
+                if len(bounds) != end - base + 1:
+                    raise FormatError(f"it does not hold {shard.rows:,} rows")
+            header, data = whole[: bounds[0]], whole[bounds[start - base] : bounds[stop - base]]
+            base, end = start, stop
+        size = max(len(data), (end - base) * self._row_bytes)
+        return _Records(shard, header, data, end - base, range(start - base, stop - base), size)
+
+    def _decoded_together(self, group: list[_Records] | Decoded) -> list[Decoded]:
+        if isinstance(group, Decoded):
+            return [group]
+        starts = [0, *accumulate(one.rows for one in group)]
         try:
-            rows = self._decoded(data)
+            rows = self._decoded(b"".join(filter(None, [group[0].header, *(one.data for one in group)])))
+            if len(rows) != starts[-1]:
+                raise FormatError(f"it does not hold {group[0].shard.rows:,} rows")
         except FormatError as error:
-            raise damaged(opened.shard, error) from None
-        if len(rows) != opened.rows.item(last) - opened.rows.item(first):
-            raise damaged(opened.shard, f"it does not hold {opened.shard.rows:,} rows")
-        return rows
+            if len(group) == 1:
+                raise damaged(group[0].shard, error) from None
+            return [self._decoded_together([one])[0] for one in group]  # to name the right shard
+        return [
+            rows.take(slice(at + one.wanted.start, at + one.wanted.stop))
+            for at, one in zip(starts, group, strict=False)
+        ]
+
+    def _bytes(self, opened: OpenShard, first: int, last: int) -> bytes:
+        if self._kept is None:
+            return opened.read(first, last)
+        if (key := (opened.shard.path, first, last)) not in self._kept:
+            self._kept[key] = opened.read(first, last)
+        return self._kept[key]
 
     def _decoded(self, data: bytes) -> Decoded:
         if not self._matrices:
@@ -97,3 +162,22 @@ class ShardReader:
         return Decoded(
             [values for values, _ in pairs] + [mask for _, mask in pairs if mask is not None], None
         )
+
+
+def _in_groups(fetched: Iterable[_Records | Decoded]) -> Iterator[list[_Records] | Decoded]:
+    """Gather neighbours that can be decoded together."""
+    group: list[_Records] = []
+    size = 0
+    for one in fetched:
+        if group and (isinstance(one, Decoded) or one.header != group[0].header):
+            yield group
+            group, size = [], 0
+        if isinstance(one, Decoded):
+            yield one
+            continue
+        group.append(one)
+        if (size := size + one.size) > _MOST_BYTES * 3 // 4:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

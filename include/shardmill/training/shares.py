@@ -1,17 +1,14 @@
-"""Which rows one worker reads: a split, perhaps of some sources only, cut into equal shares."""
+"""Which rows are read: those of some splits, perhaps of some sources only."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
-from random import Random
 from typing import NamedTuple
 
 from shardmill.documents.base import digest
 from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.splits import SAMPLE
 from shardmill.errors import UsageError
-from shardmill.messages import count
 from shardmill.training.options import Names, Options, listed
 
 
@@ -28,38 +25,19 @@ class Piece(NamedTuple):
 
 
 class Share:
-    """A worker's rows. They depend on neither seed nor epoch, so its caches stay useful.
-
-    With `global_batch_size`, a worker's rows change with the epoch, so its share is all rows.
-    """
+    """The rows that `split` and `sources` choose, as whole shards in the manifest's order."""
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self._manifest = manifest
         self._chosen, self.unmatched = _sources(manifest, options)
         counts = ((shard, self.wanted_rows(shard)) for shard in _shards(manifest, options.split))
-        whole = [Piece(shard, 0, rows) for shard, rows in counts if rows]
-        self._whole = whole
-        self.total_rows = total = sum(piece.rows for piece in whole)
-        """The rows of all workers together."""
-        index, workers = (0, 1) if options.global_batch_size else options.shard
-        start, stop = total * index // workers, total * (index + 1) // workers
-        mixed = options.shuffle and not options.global_batch_size
-        self.pieces = list(cut(spread(whole, Random(0)) if mixed else whole, start, stop))
-        self.rows = stop - start
-        paced = total // workers if options.equal_steps else self.rows
-        size = options.global_batch_size or options.batch_size
-        self.steps = paced // size if options.drop_remainder else ceil_div(paced, size)
-        """Batches per epoch."""
-        if options.global_batch_size and not options.drop_remainder and 0 < total % size < options.shard[1]:
-            raise UsageError(
-                f"An epoch's last global batch has {count(total % size, 'row')}, so some of the "
-                f"{options.shard[1]:,} workers would get none. Pass drop_remainder=True to leave it out."
-            )
+        self.pieces = [Piece(shard, 0, rows) for shard, rows in counts if rows]
+        self.rows = sum(piece.rows for piece in self.pieces)
 
     @property
     def digest(self) -> str:
-        """A name for the rows of all workers together. A copy of the dataset has the same."""
-        return digest(*(f"{piece.shard.path} {self.wanted(piece.shard)}" for piece in self._whole))
+        """A name for these rows. A copy of the dataset has the same."""
+        return digest(*(f"{piece.shard.path} {self.wanted(piece.shard)}" for piece in self.pieces))
 
     @cached_property
     def sources(self) -> set[str]:
@@ -80,11 +58,6 @@ class Share:
         return sum(rows for source, rows in shard.sources.items() if source in self.sources)
 
 
-def ceil_div(number: int, divisor: int) -> int:
-    """Divide and round up. Works on tensors as well as integers."""
-    return (number + divisor - 1) // divisor
-
-
 def cut(pieces: Iterable[Piece], start: int, stop: int) -> Iterator[Piece]:
     """Give the rows from `start` up to `stop` of some pieces laid end to end."""
     for piece in pieces:
@@ -92,19 +65,6 @@ def cut(pieces: Iterable[Piece], start: int, stop: int) -> Iterator[Piece]:
         if first < end:
             yield Piece(piece.shard, piece.start + first, piece.start + end)
         start, stop = start - piece.rows, stop - piece.rows
-
-
-def spread(pieces: Sequence[Piece], random: Random) -> list[Piece]:
-    """Shuffle so that each source's shards are evenly spaced: any stretch then has a fair mix of sources."""
-    by_source = defaultdict(list)
-    for piece in pieces:
-        by_source[next(iter(piece.shard.sources))].append(piece)
-    places = []
-    for own in by_source.values():
-        random.shuffle(own)
-        phase = random.random()
-        places += [((rank + phase) / len(own), piece) for rank, piece in enumerate(own)]
-    return [piece for _, piece in sorted(places, key=lambda place: place[0])]
 
 
 def _shards(manifest: Manifest, split: Names) -> list[Shard]:

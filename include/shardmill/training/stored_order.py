@@ -7,7 +7,7 @@ in the manifests of the versions that stored the rows.
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest
-from shardmill.training.shares import Share, ceil_div
+from shardmill.training.shares import Share
 
 _MOST_VERSIONS = 32
 """Of a longer history this many are read, evenly spaced, so that a reader still starts at once."""
@@ -21,7 +21,7 @@ def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bo
     compacted = any(len(piece.shard.sources) > 1 for piece in share.pieces)
     numbers = range(min(uploads), manifest.version + 1) if compacted else sorted(uploads)
     answer: bool | None = False
-    step = ceil_div(len(numbers), _MOST_VERSIONS)
+    step = -(-len(numbers) // _MOST_VERSIONS)
     for number in dict.fromkeys([*numbers[::-step], numbers[0]]):
         version = manifest if number == manifest.version else versions.find_readable(folder, number)
         if version is None:

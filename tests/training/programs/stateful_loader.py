@@ -11,16 +11,15 @@ import shardmill
 from shardmill.errors import UsageError
 
 data = shardmill.load(sys.argv[1])
-GLOBAL, POOLED = {"global_batch_size": 12}, {"batch_size": 12}
 
 
 def ids(batches):
     return [batch["id"].tolist() for batch in batches]
 
 
-def cases(order, processes, persistent=False):
+def cases(processes, persistent):
     def loader():
-        dataset = data.torch_dataset(**order)
+        dataset = data.torch_dataset(batch_size=12)
         return StatefulDataLoader(dataset, None, num_workers=processes, persistent_workers=persistent)
 
     whole = loader()
@@ -30,18 +29,18 @@ def cases(order, processes, persistent=False):
         ids(first)
         ids(islice(first, done))
         second.load_state_dict(first.state_dict())
-        yield {"order": order, "done": done, "unbroken": unbroken, "resumed": [ids(second), ids(second)]}
+        yield {"done": done, "unbroken": unbroken, "resumed": [ids(second), ids(second)]}
 
 
-def resumed_in_processes(order):
-    first, second = data.torch_dataset(**order), data.torch_dataset(**order)
+def resumed_in_processes():
+    first, second = data.torch_dataset(batch_size=12), data.torch_dataset(batch_size=12)
     ids(islice(DataLoader(first, None), 4))
     second.load_state_dict(first.state_dict())
     return [ids(DataLoader(second, None, num_workers=processes)) for processes in (2, 3, 0)]
 
 
 def asking_the_dataset():
-    dataset = data.torch_dataset(**GLOBAL)
+    dataset = data.torch_dataset(batch_size=12)
     ids(islice(DataLoader(dataset, None, num_workers=1), 2))
     return dataset.state_dict()
 
@@ -53,11 +52,10 @@ def refusal(call):
         return str(error)
 
 
-setups = [(GLOBAL, 0), (GLOBAL, 2), (GLOBAL, 2, True), (POOLED, 0), (POOLED, 2)]
+setups = [(0, False), (2, False), (2, True)]
 found = {
     "cases": [case for setup in setups for case in cases(*setup)],
-    "from_the_main_process": resumed_in_processes(GLOBAL),
+    "from_the_main_process": resumed_in_processes(),
     "asking_the_dataset": refusal(asking_the_dataset),
-    "other_processes": refusal(lambda: resumed_in_processes(POOLED)),
 }
 print(json.dumps(found))

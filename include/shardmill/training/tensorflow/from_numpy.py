@@ -1,4 +1,4 @@
-"""The batches of `global_batch_size` as a `tf.data.Dataset`. They come from the NumPy reader.
+"""A reader's batches as a `tf.data.Dataset`.
 
 A call into Python costs as much as a small batch does, so each hands over all the batches of a stretch.
 """
@@ -10,112 +10,126 @@ import numpy as np
 import tensorflow as tf
 
 from shardmill.documents.columns import is_list
+from shardmill.table.buffer import size_in_buffer
 from shardmill.table.slices import length_of, start_of
 from shardmill.table.types import element_of
 from shardmill.training.arrays import Arrays
 from shardmill.training.decoded import Decoded
-from shardmill.training.global_batches import GlobalReader, Stretch
-from shardmill.training.selection import Selection
-from shardmill.training.tensorflow.generators import generated
-from shardmill.training.tensorflow.pipeline import finished
-from shardmill.training.tensorflow.raw_ops import Data, Tensor
+from shardmill.training.reader import Reader, Stretch
+from shardmill.training.tensorflow.generators import as_written, generated
+from shardmill.training.tensorflow.python_calls import Data, Tensor
+
+_BATCHES_AHEAD = 8
+_STACK_BYTES = 2**20
+"""Text is copied several times on its way into batches, which costs least within the processor's cache."""
 
 
-def global_tf_dataset(reader: GlobalReader, selection: Selection) -> Data:
+def tf_dataset(reader: Reader) -> Data:
     """Build the dataset that gives a reader's batches."""
-    options, handover = reader.schedule.options, _Handover(reader.arrays, selection)
-    assert options.global_batch_size
-    size = options.global_batch_size // options.shard[1] if options.drop_remainder else None
+    schedule, options = reader.schedule, reader.schedule.options
+    handover = _Handover(
+        reader.arrays, schedule.batch // schedule.workers if options.drop_remainder else None
+    )
 
     def stacks(loop: int) -> Iterator[tuple[Any, ...]]:
         for stretch in reader.stretches(loop, options.start_step):
             yield from handover.stacks(stretch)
 
-    batches = generated(stacks, handover.signature(size), handover.batches)
-    return finished(batches if handover.singly else batches.unbatch(), reader.schedule)
+    batches = generated(stacks, handover.signature(), handover.unpacked).unbatch()
+    if handover.lists:
+        batches = batches.map(as_written(handover.padded))
+    batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
+    settings, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
+    # tf.distribute has no files to divide, and must not divide a worker's part again.
+    settings.experimental_distribute.auto_shard_policy = policy.DATA if schedule.workers == 1 else policy.OFF
+    batches = batches.with_options(settings).prefetch(_BATCHES_AHEAD)
+    if options.device:
+        return batches.apply(tf.data.experimental.prefetch_to_device(options.device, _BATCHES_AHEAD))
+    return batches
 
 
 class _Handover:
     """Passes batches to TensorFlow as a *stack*: a flat tuple of arrays, with a first dimension of batches.
 
-    Text goes last, as one string and the starts and lengths of its slices, so that no Python object is made
-    for a value.
+    A list goes as its elements and their offsets, and is padded once it is in its batch. Text goes last, as
+    one string and the starts and lengths of its slices, so that no Python object is made for a value.
     """
 
-    def __init__(self, arrays: Arrays, selection: Selection) -> None:
-        self._arrays, self._selection = arrays, selection
+    def __init__(self, arrays: Arrays, size: int | None) -> None:
+        self._arrays, self._size = arrays, size
+        self._selection = selection = arrays.selection
         self._columns = {
             name: selection.manifest.columns[feature.columns[0]]
             for name, feature in selection.features.items()
         }
-        self._lists = {name for name, column in self._columns.items() if is_list(column.type)}
-        self._ragged = self._lists if selection.ragged else set()
-        self.singly = bool(self._lists)
-        """Whether a stack is always one batch. A list's width and offsets belong to one."""
-        self._values = [name for name in self._columns if name not in arrays.texts]
-        self._masks = [name for name in selection.inputs if selection.masks and name not in self._ragged]
+        self.lists = [name for name, column in self._columns.items() if is_list(column.type)]
+        self._numbers = [
+            name for name in self._columns if name not in arrays.texts and name not in self.lists
+        ]
+        self._masks = [name for name in selection.inputs if selection.masks and name not in self.lists]
 
-    def signature(self, size: int | None) -> tuple[Any, ...]:
-        """Describe a stack of batches of this many rows."""
-        specs = []
-        for name in self._values:
-            dtype = tf.as_dtype(element_of(self._columns[name].type).dtype)
-            if name in self._ragged:
-                specs += [
-                    tf.TensorSpec([None, None], dtype),
-                    tf.TensorSpec([None, size and size + 1], tf.int64),
-                ]
-            else:
-                specs.append(tf.TensorSpec([None, size, *self._row_shape(name)], dtype))
-        specs += [tf.TensorSpec([None, size, *self._row_shape(name)], tf.bool) for name in self._masks]
+    def signature(self) -> tuple[Any, ...]:
+        """Describe a stack."""
+        specs = [tf.TensorSpec(self._shape(name), self._dtype(name)) for name in self._numbers]
+        specs += [tf.TensorSpec(self._shape(name), tf.bool) for name in self._masks]
+        for name in self.lists:
+            specs += [tf.TensorSpec([None], self._dtype(name)), *[tf.TensorSpec([None], tf.int64)] * 2]
         if texts := len(self._arrays.texts):
-            specs += [tf.TensorSpec([], tf.string), *[tf.TensorSpec([texts, None, size], tf.int64)] * 2]
+            specs += [tf.TensorSpec([], tf.string), *[tf.TensorSpec([texts, None, self._size], tf.int64)] * 2]
         return tuple(specs)
 
     def stacks(self, stretch: Stretch) -> Iterator[tuple[Any, ...]]:
-        """Give a stretch as one stack, or as one for each batch."""
+        """Give a stretch as one stack, or if it has much text as several."""
         rows, size = stretch
-        if not self.singly:
-            yield self._stack(rows, len(rows) // size)
-            return
-        for start in range(0, len(rows), size):
-            yield self._stack(rows.take(slice(start, start + size)).compacted(), 1)
+        heap = 0 if rows.sliced is None else size_in_buffer(rows.sliced)
+        step = max(len(rows) // size // (heap // _STACK_BYTES + 1), 1) * size
+        for start in range(0, len(rows), step):
+            yield self._stack(rows.take(slice(start, start + step)), size)
 
-    def _with_texts(self, *stack: Tensor) -> tuple[Tensor, ...]:
-        """Replace the end of a stack with a tensor for each column of text."""
-        if not self._arrays.texts:
-            return stack
-        *others, text, starts, lengths = stack
-        columns = zip(tf.unstack(starts), tf.unstack(lengths), strict=True)
-        return (*others, *(tf.strings.substr(text, start, length) for start, length in columns))
-
-    def batches(self, *stack: Tensor) -> Any:
-        """Arrange a stack's tensors as readers give them. Unless `singly`, they keep the first dimension."""
-        each = (tf.squeeze(tensor, 0) if self.singly else tensor for tensor in self._with_texts(*stack))
-        values = {
-            name: tf.RaggedTensor.from_row_splits(next(each), next(each), validate=False)
-            if name in self._ragged
-            else next(each)
-            for name in self._values
-        }
+    def unpacked(self, *stack: Tensor) -> Any:
+        """Give a stack's values and masks by name. Without lists, they are arranged as batches already."""
+        each = iter(stack)
+        values = {name: next(each) for name in self._numbers}
         masks = {name: next(each) for name in self._masks}
-        return self._selection.batch(values | dict(zip(self._arrays.texts, each, strict=True)), masks)
+        for name in self.lists:
+            rows = tf.RaggedTensor.from_row_splits(next(each), next(each), validate=False)
+            values[name] = tf.RaggedTensor.from_row_splits(rows, next(each), validate=False)
+        if self._arrays.texts:
+            text, starts, lengths = each
+            for name, start, length in zip(
+                self._arrays.texts, *map(tf.unstack, (starts, lengths)), strict=True
+            ):
+                values[name] = tf.strings.substr(text, start, length)
+        return (values, masks) if self.lists else self._selection.batch(values, masks)
 
-    def _row_shape(self, name: str) -> list[int | None]:
+    def padded(self, values: dict[str, Tensor], masks: dict[str, Tensor]) -> Any:
+        """Pad one batch's lists to their `length` or else to the longest, and arrange it as readers do."""
+        for name in () if self._selection.ragged else self.lists:
+            lists, length = values[name], self._columns[name].length
+            default = self._selection.default(self._selection.features[name].columns[0])
+            dense = lists.to_tensor(tf.constant(default, lists.dtype), shape=[None, length])
+            values[name] = tf.ensure_shape(dense, [self._size, length])
+            if self._selection.masks:
+                masks[name] = tf.ensure_shape(
+                    tf.sequence_mask(lists.row_lengths(), length), values[name].shape
+                )
+        return self._selection.batch(values, masks)
+
+    def _dtype(self, name: str) -> Any:
+        return tf.as_dtype(element_of(self._columns[name].type).dtype)
+
+    def _shape(self, name: str) -> list[int | None]:
         feature = self._selection.features[name]
-        return (
-            [len(feature.columns)] if feature.vector else [self._columns[name].length] * (name in self._lists)
-        )
+        return [None, self._size, *[len(feature.columns)] * feature.vector]
 
-    def _stack(self, rows: Decoded, batches: int) -> tuple[Any, ...]:
-        values, masks = self._arrays.features(rows, with_texts=False)
-        arrays = [
-            one for name in self._values for one in (values[name] if name in self._ragged else [values[name]])
-        ]
-        arrays += [masks[name] for name in self._masks]
-        stack = tuple(one.reshape(batches, len(one) // batches, *one.shape[1:]) for one in arrays)
+    def _stack(self, rows: Decoded, size: int) -> tuple[Any, ...]:
+        values, masks = self._arrays.features(rows, for_tensorflow=True)
+        dense = [*(values[name] for name in self._numbers), *(masks[name] for name in self._masks)]
+        stack = [one.reshape(-1, size, *one.shape[1:]) for one in dense]
+        for name in self.lists:
+            stack += [*values[name], np.arange(0, len(rows) + 1, size)]
         if rows.sliced is None or not self._arrays.texts:
-            return stack
+            return tuple(stack)
         text, cells = self._arrays.text_slices(rows.sliced)
-        cells = np.ascontiguousarray(cells.T).reshape(len(self._arrays.texts), batches, -1)
+        cells = np.ascontiguousarray(cells.T).reshape(len(self._arrays.texts), -1, size)
         return (*stack, text, start_of(cells), length_of(cells))

@@ -14,8 +14,7 @@ import tensorflow as tf
 
 from shardmill.table.recycler import Recycler
 from shardmill.training.decoded import Array
-from shardmill.training.tensorflow.python_calls import call_python, is_exiting
-from shardmill.training.tensorflow.raw_ops import Data, Tensor
+from shardmill.training.tensorflow.python_calls import Data, Tensor, call_python, is_exiting
 
 Element = tuple[Any, ...]
 

@@ -12,12 +12,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from shardmill.training.tensorflow.raw_ops import Tensor
+Tensor = Any
+Data = Any
+"""A `tf.data.Dataset`."""
 
 _QUIET_SECONDS = 0.25
 """How long TensorFlow's threads must have stayed out of Python."""
 _MOST_SECONDS = 120
-"""The longest wait for that. The calls under way may be copying 16 shards into a `cache_dir`."""
+"""The longest wait for that. The calls under way may be copying shards into a `cache_dir`."""
 
 
 class _Calls:

@@ -1,13 +1,14 @@
-"""With `global_batch_size`, a step's batch is the same in every framework and for any number of workers."""
+"""A step's batch is the same in every framework and for any number of workers."""
 
 import gc
 import hashlib
 import subprocess
 import sys
+import tempfile
 import tracemalloc
-import warnings
 from collections import deque
 from itertools import islice
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -17,8 +18,10 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill.documents.columns import Column
-from shardmill.errors import FormatError, ShardmillWarning, UsageError
-from shardmill.training import global_batches, lanes
+from shardmill.errors import FormatError, UsageError
+from shardmill.shards import seeking
+from shardmill.training import lanes
+from shardmill.training import reader as reading
 from shardmill.training.lane_buffers import LaneBuffers
 from shardmill.training.shares import Piece
 from tests.promises.recordings import GOLDEN
@@ -37,6 +40,12 @@ def steps(data, workers=1, **options):
         rows = sum(map(len, parts))
         assert [len(part) for part in parts] == np.diff(np.arange(workers + 1) * rows // workers).tolist()
     return [sum(parts, []) for parts in zip(*found, strict=True)]  # noqa: RUF017
+
+
+@pytest.fixture
+def in_chunks(monkeypatch):
+    """Read small datasets as large ones are read."""
+    monkeypatch.setattr(reading, "_READ_WHOLE_BYTES", 0)
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +74,32 @@ def test_any_workers_give_the_same_steps_and_each_row_once_an_epoch(uneven, draw
         assert len(set(ids)) == kept
         assert options["shuffle"] or ids == list(range(kept))
     start = draw.draw(st.integers(0, len(whole)))
-    assert steps(data, workers, **options, start_step=start) == whole[start:]
+    with patch.object(reading, "_READ_WHOLE_BYTES", draw.draw(st.sampled_from([0, 2**26]))):
+        assert steps(data, workers, **options, start_step=start) == whole[start:]
+        options |= {"global_batch_size": None, "batch_size": size // workers}
+        assert steps(data, workers, **options) == whole
 
 
+@pytest.mark.parametrize(("workers", "size"), [(2, 5), (2, 256), (3, 100), (3, 256), (7, 100), (8, 1024)])
+def test_a_worker_keeps_its_rows_in_every_epoch_and_with_any_seed(uneven, workers, size):
+    def rows(index, seed):
+        reader = uneven[2].batches(batch_size=size, shard=(index, workers), seed=seed)
+        return [np.concatenate([batch["id"] for batch in reader]).tolist() for _ in range(2)]
+
+    for index in range(workers):
+        (first, second), (other, _) = rows(index, 0), rows(index, 1)
+        assert first != second != other
+        assert sorted(first) == sorted(second) == sorted(other)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(20, 256), (100, 256), (200, 32), (200, 1)])
+def test_a_small_split_has_a_new_order_in_each_epoch(tmp_path, rows, size):
+    reader = Stored(tmp_path).numbered(rows).publish().batches(batch_size=size)
+
+    assert len({np.concatenate([batch["id"] for batch in reader]).tobytes() for _ in range(4)}) == 4
+
+
+@pytest.mark.usefixtures("in_chunks")
 @pytest.mark.parametrize(("size", "workers"), [(8192, 1), (8192, 8), (1536, 3), (2048, 1024)])
 def test_batches_that_are_copied_in_runs_of_rows_have_the_same_order(uneven, size, workers):
     """With a worker for each row of a batch, every run is one row."""
@@ -92,14 +124,14 @@ def test_more_workers_than_lanes(uneven):
 @pytest.mark.parametrize(
     ("layout", "compression", "size", "digest"),
     [
-        ("blocks", "none", 1000, "48713b03a528"),
-        ("blocks", "none", 24, "b5e82d00a338"),
-        ("rows", "none", 1000, "e5f4d9c050d6"),
-        ("rows", "gzip", 2048, "41acfbefeb4d"),
+        ("blocks", "none", 1000, "fa5516b064ea"),
+        ("blocks", "none", 24, "9eccce37ffce"),
+        ("rows", "none", 1000, "40b154063e83"),
+        ("rows", "gzip", 2048, "24564a57083e"),
     ],
 )
-def test_the_order_never_changes(tmp_path, layout, compression, size, digest):
-    """A checkpoint holds only a step. These digests were taken when the order was made."""
+def test_the_order_changes_only_with_the_number_in_its_state(tmp_path, layout, compression, size, digest):
+    """A checkpoint holds only a step. These digests were taken when `loops.ORDER` became 2."""
     data = Stored(tmp_path, layout=layout, compression=compression).numbered(150_000, 700, 40_000).publish()
 
     found = np.concatenate(steps(data, global_batch_size=size, seed=5, epochs=2))
@@ -107,24 +139,27 @@ def test_the_order_never_changes(tmp_path, layout, compression, size, digest):
     assert hashlib.sha256(found.astype("<i8")).hexdigest()[:12] == digest
 
 
-@pytest.mark.parametrize(("row_bytes", "digest"), [(164, "dc361dd615bf"), (40_000, "5c34b862400c")])
-def test_nor_does_that_of_a_dataset_too_large_to_store_here(uneven, row_bytes, digest):
+@pytest.mark.parametrize(("row_bytes", "digest"), [(164, "a92851078108"), (40_000, "cdfab1f6d5d2")])
+def test_so_does_that_of_a_dataset_too_large_to_store_here(uneven, row_bytes, digest):
     """The sizes of chunks and the number of lanes reach their limits only in such a one."""
     manifest = uneven[3].manifest
     shards = [manifest.shards[0].but(rows=9**6 + n, bytes=(9**6 + n) * row_bytes) for n in range(1000)]
-    chunks = lanes.Chunks(manifest, [Piece(shard, 0, shard.rows) for shard in shards])
-    tape, found = lanes.Tape(chunks, seed=5, epoch=70), []
+    chunks = lanes.Chunks(manifest, [Piece(shard, 0, shard.rows) for shard in shards], None)
+    own = lanes.Lanes(chunks.lanes, sum(shard.rows for shard in shards), 6000, (0, 1))
+    shuffler, found = lanes.Shuffler(seed=5, epoch=70), []
 
-    for position in lanes.Lanes(chunks.lanes, chunks.rows, 6000, (0, 1)).positions(12_345).tolist():
-        chunk = next(tape.chunks_from(position))
-        found += [chunk.shard.rows, chunk.start + int(tape.rows_of(chunk)[position - chunk.at])]
+    for stratum, position in zip(own.strata, own.positions(12_345).tolist(), strict=True):
+        chunk = next(chunks.shuffled(stratum, shuffler, position))
+        found.append(chunk.number + int(shuffler.rows_of(chunk)[position - chunk.at]))
 
     assert hashlib.sha256(np.array(found, "<i8")).hexdigest()[:12] == digest
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_framework_gives_the_same_values_with_or_without_indexes(tmp_path, layout, compression, torch):
+def test_every_framework_gives_the_same_values_with_or_without_indexes(
+    tmp_path, layout, compression, torch, request
+):
     columns = [ID, *(Column(name=type_, type=type_) for type_ in TYPES)]
     columns += [Column(name=name, type="float32", default=1.5) for name in "ab"]
     records = [record | {"id": n} for n, record in enumerate(made_up(columns, 2500))]
@@ -143,6 +178,7 @@ def test_every_framework_gives_the_same_values_with_or_without_indexes(tmp_path,
     np.testing.assert_equal(list(data.tf_dataset(**options).as_numpy_iterator()), batches)
     np.testing.assert_equal(list(data.torch_dataset(**options)), batches)
     assert data.manifest.shards[0].index
+    request.getfixturevalue("in_chunks")
     np.testing.assert_equal(list(without_indexes(data).batches(**options)), batches)
 
 
@@ -164,6 +200,7 @@ def test_tensorflow_gives_stacked_batches_their_shapes_and_a_new_epoch_in_each_l
     )
 
 
+@pytest.mark.usefixtures("in_chunks")
 def test_tensorflows_loops_run_side_by_side_and_those_that_are_dropped_are_freed(uneven):
     options = {"global_batch_size": 1000, "epochs": 50, "drop_remainder": True}
     dataset = uneven[3].tf_dataset(**options).map(lambda batch: batch["id"])
@@ -187,10 +224,10 @@ def test_a_process_exits_while_tensorflow_is_reading_ahead(tmp_path):
     program = f"""
 import time
 import shardmill
-from shardmill.training.global_batches import GlobalReader
+from shardmill.training.reader import Reader
 
-stretches = GlobalReader.stretches
-GlobalReader.stretches = lambda *args: (time.sleep(0.5) or one for one in stretches(*args))
+stretches = Reader.stretches
+Reader.stretches = lambda *args: (time.sleep(0.5) or one for one in stretches(*args))
 loop = iter(shardmill.load({data.uri!r}).tf_dataset(global_batch_size=30, epochs=1000))
 next(loop)
 """
@@ -217,7 +254,7 @@ def test_a_released_dataset_has_the_order(name):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_only_wanted_sources_are_read_of_a_compacted_shard(tmp_path, layout):
+def test_only_wanted_sources_are_read_of_a_compacted_shard(tmp_path, layout, request):
     origins = np.random.default_rng(0).choice(["a", "b", "c"], 30_000, p=[0.001, 0.499, 0.5])
     data = Stored(tmp_path, layout=layout).add([{"id": n} for n in range(30_000)], origins.tolist()).publish()
 
@@ -226,6 +263,7 @@ def test_only_wanted_sources_are_read_of_a_compacted_shard(tmp_path, layout):
         found = steps(data, 2, global_batch_size=1000, sources=source)
         assert sorted(np.concatenate(found)) == wanted
         assert found == steps(data, global_batch_size=1000, sources=source)
+        request.getfixturevalue("in_chunks")
         assert sorted(np.concatenate(steps(data, sources=source))) == wanted
         assert data.take([3, 0], sources=source)["id"].tolist() == [wanted[3], wanted[0]]
 
@@ -234,7 +272,7 @@ def test_only_wanted_sources_are_read_of_a_compacted_shard(tmp_path, layout):
 def test_each_of_eight_workers_reads_little_more_than_its_share(bucket, layout, shuffle):
     columns = [ID, Column(name="t", type="string")]
     stored = Stored("gs://data/set", columns, layout)
-    for size in (20_000, 9000, 11_000):
+    for size in (80_000, 36_000, 44_000):
         stored.add([{"id": 0, "t": "x" * 100}] * size)
     data = stored.publish()
     share = sum(shard.bytes for shard in data.manifest.shards) / 8
@@ -243,7 +281,8 @@ def test_each_of_eight_workers_reads_little_more_than_its_share(bucket, layout, 
         bucket.forget_requests()
         options = {"global_batch_size": 10_000, "shard": (worker, 8), "shuffle": shuffle}
         deque(shardmill.load(data.uri).batches(**options), maxlen=0)
-        assert 0.95 * share < sum(request.bytes for request in bucket.requests("read")) < 1.3 * share
+        edges = 32 * 2**15 * shuffle  # each of its lanes starts within a stretch of an index
+        assert 0.95 * share < sum(request.bytes for request in bucket.requests("read")) < 1.3 * share + edges
 
 
 def label_distance(batches, classes):
@@ -262,10 +301,12 @@ def classes(tmp_path_factory):
     return shardmill.load(convert(folder, f"{folder}/uploads/*.csv", **settings).uri)
 
 
+@pytest.mark.usefixtures("in_chunks")
 def test_one_class_a_file_is_mixed_in_a_fraction_of_the_datasets_memory(classes, monkeypatch):
     # A thirtieth of the real sizes, so that this dataset stands for one of 1.5 GB.
-    monkeypatch.setattr(lanes, "_CHUNK_BYTES", lanes._CHUNK_BYTES // 30)
-    monkeypatch.setattr(global_batches, "_STRETCH_BYTES", global_batches._STRETCH_BYTES // 30)
+    monkeypatch.setattr(lanes, "_MOST_CHUNK_BYTES", lanes._MOST_CHUNK_BYTES // 30)
+    monkeypatch.setattr(lanes, "_LEAST_CHUNK_BYTES", 1)
+    monkeypatch.setattr(reading, "_STRETCH_BYTES", reading._STRETCH_BYTES // 30)
     batches = classes.batches(global_batch_size=6000, label="label")
 
     tracemalloc.start()
@@ -278,6 +319,20 @@ def test_one_class_a_file_is_mixed_in_a_fraction_of_the_datasets_memory(classes,
     assert len(distances) == 200
     assert distances.max() <= 0.2
     assert peak < sum(shard.bytes for shard in classes.manifest.shards) / 4
+
+
+@pytest.mark.parametrize("files", [1, 8])
+def test_each_of_eight_workers_sees_the_whole_of_sorted_files_that_are_stored_in_order(tmp_path, files):
+    rows = 400_000 // files
+    for file in range(files):
+        upload(tmp_path, "label,file\n" + "".join(f"{n * 10 // rows},{file}\n" for n in range(rows)))
+    settings = {"output": {"layout": "blocks", "shuffle": False}, "statistics": False}
+    data = shardmill.load(convert(tmp_path, f"{tmp_path}/uploads/*.csv", **settings).uri)
+
+    for worker in range(8):
+        batches = data.batches(batch_size=1024, shard=(worker, 8), label="label", drop_remainder=True)
+        # Each of several files is sorted by itself, so a worker's lanes must not fall in step with them.
+        assert label_distance((labels for _, labels in batches), 10).max() <= (0.12 if files == 1 else 0.25)
 
 
 def test_small_batches_and_each_workers_part_see_many_classes(classes):
@@ -304,8 +359,7 @@ def test_epochs_do_not_resemble_each_other(uneven):
         ({"global_batch_size": 10, "shard": (0, 3)}, "which the 3 workers in shard= do not divide"),
         ({"global_batch_size": 8, "shard": (7, 8)}, "has 5 rows, so some of the 8 workers .* drop_remainder"),
         ({"global_batch_size": 8, "batch_size": 4}, "Leave batch_size out"),
-        ({"global_batch_size": 8, "cache": True}, "cache cannot be combined"),
-        ({"global_batch_size": 8, "shuffle_buffer": 9}, "shuffle_buffer cannot be combined"),
+        ({"global_batch_size": 1024, "batch_size": 256}, "Leave batch_size out"),
         ({"global_batch_size": 0}, "global_batch_size must be a whole number of at least 1"),
     ],
 )
@@ -315,16 +369,26 @@ def test_what_cannot_work_is_refused_before_reading(uneven, options, message):
             reader(**options)
 
 
-def test_shards_that_are_slow_to_seek_in_are_warned_of(tmp_path, uneven):
-    packed = Stored(tmp_path, compression="gzip").numbered(5000).publish()
+@pytest.mark.usefixtures("in_chunks")
+def test_a_compressed_shard_is_fetched_once_or_without_a_temporary_folder_gives_the_same(bucket, monkeypatch):
+    data = Stored("gs://data/set", compression="gzip").numbered(100_000).publish()
+    bucket.forget_requests()
 
-    with pytest.warns(ShardmillWarning, match="These shards are compressed"):
-        packed.batches(global_batch_size=8)
-    with pytest.warns(ShardmillWarning, match="2 of these 4 shards have no index"):
-        without_indexes(uneven[2]).take([0])
-    with warnings.catch_warnings(action="error"):
-        uneven[2].batches(global_batch_size=8)
-        packed.batches()
+    found = steps(data, epochs=2)
+
+    assert sum(request.bytes for request in bucket.requests("read")) < 1.1 * data.manifest.shards[0].bytes
+    monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
+    assert steps(shardmill.load(data.uri), epochs=2) == found
+
+
+@pytest.mark.usefixtures("in_chunks")
+def test_a_compressed_dataset_too_large_to_unpack_is_read_forwards(tmp_path, monkeypatch):
+    monkeypatch.setattr(seeking, "_MOST_UNPACKED", 0)
+    data = Stored(tmp_path, compression="gzip").numbered(60_000, 9000).publish()
+
+    found = steps(data, 2, shuffle_buffer=1000)
+
+    assert sorted(np.concatenate(found)) == list(range(69_000))
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
@@ -336,7 +400,7 @@ def test_a_damaged_shard_is_named_and_gives_no_wrong_row(tmp_path, layout, compr
 
     for damaged in (whole[:half] + bytes([whole[half] ^ 1]) + whole[half + 1 :], whole[:half]):
         path.write_bytes(damaged)
-        for options in ({"global_batch_size": 100}, {}):
+        for options in ({}, {"shuffle": False}):
             with pytest.raises(FormatError, match=f"{path.name} is damaged"):
                 list(shardmill.load(tmp_path).batches(**options))
     with pytest.raises(tf.errors.OpError, match=f"{path.name} is damaged"):
