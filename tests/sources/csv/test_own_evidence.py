@@ -167,3 +167,36 @@ def test_an_escaped_line_break_beside_escaped_quotes(tmp_path, delimiter):
 def test_a_backslash_at_the_end_of_a_row_beside_escaped_quotes_stays(tmp_path):
     content = 'id,v\n1,"a \\"b\\""\n2,C:\\temp\\\n3,c\n'
     assert in_order(tmp_path, content).column("v") == ['a "b"', "C:\\temp\\", "c"]
+
+
+DECLARED_DATES = {"columns": {"d": {"type": "timestamp"}}, "bad_rows": {"max": 5}}
+DAY_FIRST = "d,x\n25/01/2026,1\n"
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "cause"),
+    [
+        ([(DAY_FIRST, DECLARED_DATES)], "d,x\n03/25/2026,2\n03/04/2026,3\n", "the other order"),
+        ([(DAY_FIRST, DECLARED_DATES)], "d;x\n03/04/2026;3\n", "another delimiter"),
+        (
+            [(DAY_FIRST, {}), ("d,x\n01/02/2026,2\n", {"columns": {"d": {"format": "day_first"}}})],
+            "d,x\n03/04/2026,3\n",
+            "no longer has the format",
+        ),
+    ],
+)
+def test_dates_take_no_doubtful_order_from_the_published_ones(tmp_path, earlier, later, cause):
+    for content, settings in earlier:
+        in_order(tmp_path, content, **settings)
+    settings, source = earlier[0][1], upload(tmp_path, later)
+    with pytest.raises(DataError, match=rf"{cause}.*Set columns\.d\.format"):
+        in_order(tmp_path, source, **settings)
+    advised = in_order(tmp_path, source, columns={"d": {"type": "timestamp", "format": "month_first"}})
+    assert advised.column("d")[-1] == "2026-03-04T00:00:00Z"
+
+
+def test_dates_take_no_order_from_a_file_of_their_build_with_another_delimiter(tmp_path):
+    with pytest.raises(DataError, match=r"0001\.csv.*another delimiter"):
+        in_order(tmp_path, [DAY_FIRST, "d;x\n03/04/2026;3\n"])
+    alike = in_order(tmp_path / "alike", [DAY_FIRST, "d,x\n03/04/2026,3\n"])
+    assert alike.column("d")[-1] == "2026-04-03T00:00:00Z"

@@ -19,6 +19,7 @@ from shardmill.schema.selectors import ColumnNames
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
 from shardmill.steps.plan import unpacking
+from shardmill.steps.plan.date_orders import with_doubtful_dates
 from shardmill.steps.plan.survey import Samples, Survey, about
 from shardmill.steps.plan.trials import advising
 from shardmill.storage import overlapped, store_for
@@ -48,6 +49,7 @@ def admit(
         raise surveyor.spec_errors[0]
     _check_selectors(schema, surveys)
     results |= _with_other_columns(schema, surveys)
+    results |= with_doubtful_dates(schema, _surveys(results))
     results |= surveyor.survey_again(again)
     results |= surveyor.spread_streams(_surveys(results), folder)
     # Samples from all over an unpacked copy can show columns that the start of its stream did not.

@@ -176,7 +176,6 @@ class Samples:
         )
         judge(spans, findings, self.recipe.fields, budget, whole=False, guessed=guessed)
         check_types_kept(self._untyped.fields, [self.head], whole=False)
-        self._check_date_orders()
         # A share of bad rows is known only at the end, but nobody waits for that if most samples are bad.
         allowed = budget.allowed(spans.records)
         mostly_bad = all(2 * np.count_nonzero(some.cell_faults) > len(some.faults) for some in self.records)
@@ -269,26 +268,10 @@ class Samples:
         """List the columns whose sampled dates fit either order, and take the published one."""
         return [
             field.column
-            for field, seen in zip(self.recipe.fields, self.kinds, strict=True)
-            if field.binding == "published" and field.column.format
+            for field, seen in zip(self._untyped.fields, self.kinds, strict=True)
+            if field.column.format and not field.rule.format
             if seen & kinds.DATES & ~kinds.DATE == kinds.EITHER_ORDER
         ]
-
-    def _check_date_orders(self) -> None:
-        """Refuse to assume an order in a file with a new delimiter, which another locale may have written."""
-        sources = self._schema.published.source_list.newest_first() if self._schema.published else ()
-        assumed = self._with_assumed_order()
-        if (
-            assumed
-            and self.table.format == "csv"
-            and all(source.dialect.delimiter != self.table.dialect.delimiter for source in sources)
-        ):
-            name = assumed[0].name
-            raise DataError(
-                f"{self.table.file.uri}, column {quoted(name)}: its dates could have the day or the month "
-                "first. The published ones do not settle that, as this file has another delimiter. "
-                f"Set columns.{name}.format to day_first or month_first."
-            )
 
     @cached_property
     def _untyped(self) -> Recipe:
