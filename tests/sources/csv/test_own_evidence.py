@@ -69,6 +69,19 @@ def test_published_escapes_break_a_tie_with_a_note_whose_advice_works(tmp_path):
     assert in_order(tmp_path / "advised", later, **proposals(dataset.notes)[0]).column("v")[-1] == "c\\nd"
 
 
+def test_a_path_far_down_a_file_is_not_decoded_after_a_dump(tmp_path):
+    in_order(tmp_path, DUMP)
+    later = upload(tmp_path, "id\tv\n" + f"3\t{'x' * 1000}\n" * 2200 + "4\tC:\\data\\temp\n")
+    with pytest.raises(DataError, match="a backslash that none writes") as stop:
+        in_order(tmp_path, later)
+    assert in_order(tmp_path, later, **proposals(str(stop.value))[0]).column("v")[-1] == "C:\\data\\temp"
+
+
+def test_a_dump_with_no_backslash_keeps_its_few_quotes_like_the_published_one(tmp_path):
+    in_order(tmp_path, DUMP)
+    assert in_order(tmp_path, 'id\tv\n3\t"a"\n4\tb\n5\tc\n').column("v")[2:] == ['"a"', "b", "c"]
+
+
 @pytest.mark.parametrize(
     ("settings", "earlier", "later", "values"),
     [

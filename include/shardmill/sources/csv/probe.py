@@ -129,8 +129,11 @@ def _head_scans(head: Head, top: Preamble) -> tuple[Scan, ...]:
 
 
 def _may_have_sequences(head: Head, dialect: Dialect, spec: CsvSpec) -> bool:
-    undecided = spec.escape_sequences is None and spec.escape in (None, "\\") and not dialect.escape_sequences
-    return undecided and not Backslashes.of(head.data, dialect).foreign
+    """Tell whether the spec and the head leave that open, so that only the rest of the file can show it."""
+    if spec.escape_sequences is not None or spec.escape not in (None, "\\"):
+        return False
+    signs = Backslashes.of(head.data, dialect)
+    return not (signs.sequences or head.final) if dialect.escape_sequences else not signs.foreign
 
 
 def _most_records(syntax: Syntax, cells: int) -> int:

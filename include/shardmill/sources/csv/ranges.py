@@ -17,6 +17,7 @@ from shardmill.sources import reading
 from shardmill.sources.base import Consumer
 from shardmill.sources.content import Content
 from shardmill.sources.csv import feed, remedies, second_tables
+from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.encodings import shown
 from shardmill.sources.csv.kernels.scanner import (
     BREAKS,
@@ -40,6 +41,10 @@ _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 # A range is fetched with a little of the next, so that its last record seldom needs a request of its own.
 _RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD, _MOST_LOOKAHEAD = 32, 4 * KiB, 64 * KiB
 _SHOWN_BYTES = 200
+_NO_DATABASE = (
+    "the other files have a database's escapes, but below here is a backslash that none writes. "
+    "If its backslashes are text, set csv.escape: none."
+)
 _SECOND_TABLE = "a second table starts here. Save each as a file of its own."
 
 
@@ -125,6 +130,8 @@ class CsvRangeReader:
             ):
                 if (fatal := self._fatal_record(scan)) is not None:
                     return collector.stopped(*fatal)
+                if self._shows_no_database(scan):
+                    return collector.stopped(_NO_DATABASE)
                 records = self._reader.read(scan, collector.offset)
                 if place := self._second_table(scan, records.faults):
                     return collector.stopped(_SECOND_TABLE, "", *place)
@@ -136,6 +143,12 @@ class CsvRangeReader:
         except DataError as error:
             return collector.stopped(str(error))
         return collector.span(crc32c), collector.findings()
+
+    def _shows_no_database(self, scan: Scan) -> bool:
+        """Tell whether a scan contradicts escapes that were taken from other files."""
+        table = self._table
+        assumed = table.may_have_sequences and table.dialect.escape_sequences
+        return assumed and Backslashes.of(scan.data[scan.start : scan.stop], table.dialect).foreign
 
     def _second_table(self, scan: Scan, faults: NDArray[np.int64]) -> tuple[int, int] | None:
         table = self._table

@@ -141,7 +141,7 @@ class Neighbourhood:
 
 def kept_sequences(table: SourceTable, scan: Scan) -> str:
     """Write a note if cells hold what a database writes for a tab, a line break or a backslash."""
-    if scan.data.find(b"\\", scan.start, scan.stop) < 0:
+    if table.dialect.escape_sequences or scan.data.find(b"\\", scan.start, scan.stop) < 0:
         return ""
     data = np.frombuffer(scan.data, np.uint8)[scan.start : scan.stop]
     following = data[np.flatnonzero(data[:-1] == ord("\\")) + 1]

@@ -47,10 +47,10 @@ def sniff_syntax(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | N
     known = known if known and known.delimiter == dialect.delimiter else None
     own = _sequences(head, spec, _quoting(head, spec, dialect))
     dialect, note = _with_known_escapes(head, spec, own, known) if known else (own, "")
+    if spec.quote is None and known and not known.quote and _may_have_no_quoting(head, dialect):
+        return dialect.but(quote=""), note
     decodes = own.escape_sequences or bool(note and dialect.escape_sequences)
     if spec.quote is None and not decodes and _quotes_join_rows(head, dialect):
-        if known and not known.quote:
-            return dialect.but(quote=""), note
         raise DoubtError(
             "some of its quotes open on one line and close on another. They could be",
             Reading("plain text, so that each line is a row", {"csv.quote": ""}),
@@ -120,8 +120,10 @@ def _sequences(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
     """Decode a database's escapes where the backslashes show one, or where that mends records."""
     if not spec.escape_sequences and not (_may_decode(spec) and b"\\" in head.data):
         return dialect
-    signs = Backslashes.of(head.data, dialect)
-    escaped, encloses = _as_a_database(head, spec, dialect, signs)
+    escaped, tabs = dialect.but(escape="\\", escape_sequences=True), dialect.delimiter == "\t"
+    signs, encloses = Backslashes.of(head.data, dialect), tabs and _quotes_most_records(head, escaped)
+    if spec.quote is None and tabs and not (encloses or (signs.quotes and dialect.escape)):
+        escaped = escaped.but(quote="")  # Postgres and MySQL write quotes as plain text
     if spec.escape_sequences:
         return escaped
     if signs.show_a_database(dialect, encloses=encloses):
@@ -134,15 +136,6 @@ def _may_decode(spec: CsvSpec) -> bool:
     return spec.escape_sequences is not False and spec.escape in (None, "\\")
 
 
-def _as_a_database(head: Head, spec: CsvSpec, dialect: Dialect, signs: Backslashes) -> tuple[Dialect, bool]:
-    """Give the dialect that decodes escapes, and whether it finds quotes between tabs in most records."""
-    escaped, tabs = dialect.but(escape="\\", escape_sequences=True), dialect.delimiter == "\t"
-    encloses = tabs and _quotes_most_records(head, escaped)
-    if spec.quote is None and tabs and not (encloses or (signs.quotes and dialect.escape)):
-        escaped = escaped.but(quote="")  # Postgres and MySQL write quotes as plain text
-    return escaped, encloses
-
-
 def _with_known_escapes(head: Head, spec: CsvSpec, own: Dialect, known: Dialect) -> tuple[Dialect, str]:
     """Take the escapes of other files, if their writer could have written every backslash and quote here."""
     if own.escape_sequences or known.escape != "\\" or spec.escape not in (None, "\\"):
@@ -150,19 +143,24 @@ def _with_known_escapes(head: Head, spec: CsvSpec, own: Dialect, known: Dialect)
     signs, alike = Backslashes.of(head.data, own), own.but(escape="\\")
     if signs.foreign or signs.doubled_quotes or (signs.controls and not known.escape_sequences):
         return own, ""
-    if known.escape_sequences and _may_decode(spec):
-        alike = alike.but(escape_sequences=True)
-        if signs.sequences and not known.quote:
-            alike = _as_a_database(head, spec, own, signs)[0]
+    alike = alike.but(escape_sequences=known.escape_sequences and _may_decode(spec))
     if not signs.sequences or alike == own:
         return alike, ""
     if _bad_records(head, alike) > _bad_records(head, own):
         return own, ""
     off = "csv.escape_sequences: false" if own.escape else "csv.escape: none"
-    return (
-        alike,
-        f"its backslashes are read as escapes, like those of the other files. To keep them, set {off}.",
+    return alike, f"its backslashes are read as escapes, as in the other files. To keep them, set {off}."
+
+
+def _may_have_no_quoting(head: Head, dialect: Dialect) -> bool:
+    """Tell whether the lines are whole rows with quotes as text, and no quote is plainly around a cell."""
+    records = head.scan(dialect).records
+    enclosing = np.count_nonzero(
+        (records[:, QUOTES] > 0) & (records[:, FAULT] == 0) & (records[:, BREAKS] == 0)
     )
+    if 2 * enclosing >= len(records) or Backslashes.of(head.data, dialect).doubled_quotes:
+        return False
+    return (head.final or bool(records[:, QUOTES].any())) and not _bad_records(head, dialect.but(quote=""))
 
 
 def _uneven(head: Head, dialect: Dialect) -> int:
