@@ -108,6 +108,7 @@ def test_a_published_file_is_not_judged_by_a_later_budget_for_bad_rows(tmp_path,
     [
         ({"downsample": {"keep": 1}}, "weight"),
         ({"lineage": True}, "_source"),
+        ({"derive": {"twice": "v * 2"}}, "twice"),
     ],
 )
 def test_a_file_with_a_column_that_the_spec_adds_is_refused_alone(tmp_path, settings, name, first):
@@ -139,6 +140,18 @@ def test_a_file_that_is_refused_after_it_decided_a_type_holds_no_other_back(tmp_
     with pytest.raises(DataError, match=r"b\.csv"):
         data.convert(source=tmp_path / "uploads" if named else None)
     assert (data.values, Converted.at(data.uri).types["v"]) == ([1], "int64")
+
+
+def test_a_name_that_is_not_utf_8_holds_no_other_upload_back(tmp_path):
+    data = Watched(tmp_path)
+    misnamed = data.put(os.fsdecode(b"caf\xe9.csv"), {1: 1})
+    data.add("b.csv", {2: 2})
+    assert (data.values, "is not UTF-8" in Converted.at(data.uri).notes) == ([2], True)
+    with pytest.raises(DataError, match="Rename it"):
+        data.convert()
+    misnamed.rename(misnamed.with_name("café.csv"))
+    data.convert()
+    assert data.values == [1, 2]
 
 
 def test_a_file_that_may_not_be_read_is_refused_alone_until_it_may(tmp_path, monkeypatch):

@@ -112,7 +112,7 @@ def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
     for name in old.derive | new.derive:
         yield f"derive.{name}", old.derive.get(name), new.derive.get(name)
     for name, target in new.rename.items():
-        if old.rename.get(name, name) in stored:
+        if old.rename.get(name, name) in stored and name not in old.derive:
             yield f"rename.{name}", old.rename.get(name, name), target
     known = list(dict.fromkeys((*published.source_columns, *(n for n in stored if n not in old.derive))))
     before, after = (ColumnNames(known, spec).kept() for spec in (old, new))

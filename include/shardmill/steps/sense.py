@@ -69,6 +69,9 @@ class Changes:
     refused: tuple[Refusal, ...] = ()
     """For those of `new` that their folder rules out."""
 
+    misnamed: tuple[str, ...] = ()
+    """What to say of each file that is left out because no document can hold its name."""
+
     def __bool__(self) -> bool:
         return bool(self.new or self.gone)
 
@@ -85,9 +88,9 @@ def sense(spec: Spec) -> Changes:
     This is polled. So it asks for no checksum that is not listed, and reads no manifest if the listing is
     one that is known to hold nothing.
     """
-    folder, entries = destination(spec), _listed(spec, Request())
+    folder, (entries, misnamed) = destination(spec), _listed(spec, Request())
     listing = idle.listing_sum((entry.uri, entry.generation) for entry in entries)
-    known, is_timed = idle.recalled(folder), bool(spec.sense.expect_every)
+    known, is_timed = None if misnamed else idle.recalled(folder), bool(spec.sense.expect_every)
     if known and (known.listing, known.mode) == (listing, spec.mode) and (known.arrival or not is_timed):
         uris = set(known.waiting)
         waiting = [entry for entry in entries if entry.uri in uris]
@@ -95,7 +98,7 @@ def sense(spec: Spec) -> Changes:
             return Changes(held_back=known.held_back, unfinished=_uris_left(waiting, complete))
     published = versions.latest(folder)
     versions.mend_latest(folder, published)
-    found = _compare(spec, Request(), published, entries, list)
+    found = _despite(misnamed, _compare(spec, Request(), published, entries, list), spec)
     # A file that a link leads to can wait under a name that is not listed, which a note could not follow.
     if published and not (found or found.deleting) and {one.uri for one in entries}.issuperset(found.unseen):
         guards = versions.guards_of(folder, published)
@@ -114,7 +117,8 @@ def sense(spec: Spec) -> Changes:
 
 def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
     """Pin the files that a build must convert, with their checksums, and find those it must leave out."""
-    found = _compare(spec, request, published, _listed(spec, request), with_checksums)
+    entries, misnamed = _listed(spec, request)
+    found = _despite(misnamed, _compare(spec, request, published, entries, with_checksums), spec)
     unseen = set(found.unseen)
     reasons = in_logged_tables([file.uri for file in found.new if file.uri in unseen])
     refused = [
@@ -240,10 +244,18 @@ def check_unchanged(build: Build, only: Container[str] | None = None) -> None:
         )
 
 
-def _listed(spec: Spec, request: Request) -> list[Entry]:
+def _despite(misnamed: Sequence[str], found: Changes, spec: Spec) -> Changes:
+    """Let other uploads pass files whose refusal cannot be recorded. A run with no others fails for them."""
+    if misnamed and (not found or spec.mode == "replace"):
+        raise DataError(misnamed[0])
+    return replace(found, misnamed=tuple(misnamed))
+
+
+def _listed(spec: Spec, request: Request) -> tuple[list[Entry], list[str]]:
+    """List the sources' files. Also says what is wrong with each whose name cannot be stored."""
     if not (request.named or spec.source or request.rebuild):
         raise SpecError("There is no source: name one, or set source in the spec.")
-    listed: list[Entry] = []
+    listed, misnamed = [], []
     for pattern in request.named or spec.source:
         if not pattern:  # as from an unset variable, which must not mean the current folder
             raise UsageError("The name of a source is empty.")
@@ -252,11 +264,12 @@ def _listed(spec: Spec, request: Request) -> list[Entry]:
             raise UsageError(f"There is no file at {pattern}.")
         for entry in entries:
             if re.search("[\ud800-\udfff]", entry.uri):
-                raise DataError(
+                misnamed.append(
                     f"The name of {entry.uri!a} is not UTF-8, so a manifest cannot hold it. Rename it."
                 )
-        listed += entries
-    return listed
+            else:
+                listed.append(entry)
+    return listed, misnamed
 
 
 def _not_kept_out(

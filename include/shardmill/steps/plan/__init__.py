@@ -1,7 +1,7 @@
 """Plan: pin the sources, settle their dialects, guess their types, and cut them into units."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill import __version__
@@ -151,7 +151,7 @@ def draft_of(
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),
         refused=tuple(refused),
-        notes=(*_on_open_exports(request, found), *(note for survey in surveys for note in survey.notes)),
+        notes=(*_on_files_left_out(request, found), *(note for survey in surveys for note in survey.notes)),
         looks={name: look for survey in reversed(surveys) for name, look in survey.looks.items()},
         claimants=claimants(published, set(dropped), rebuild=request.rebuild)
         if published and recipe.unique
@@ -160,11 +160,11 @@ def draft_of(
     return Draft(planned, surveys)
 
 
-def _on_open_exports(request: Request, found: Changes) -> list[str]:
-    """Note the files that are left out though they were asked for at once."""
+def _on_files_left_out(request: Request, found: Changes) -> Iterator[str]:
+    """Note the files that are left out for their names, or though they were asked for at once."""
+    yield from found.misnamed
     if found.unfinished and (request.named or request.at_once):
-        return [f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."]
-    return []
+        yield f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."
 
 
 def _thinned_as_before(cuts: Sequence[Cut], published: Manifest) -> tuple[Cut, ...]:
