@@ -256,6 +256,9 @@ def test_typed_values_are_served_as_parquet_stored_them(tmp_path):
         "uuid": (pa.array([UUID(int=7).bytes, None], pa.uuid()), {}),
         "formatted": (times, {"format": "%d.%m.%Y"}),
         "zoned": (pa.array(times, pa.timestamp("ns", "Asia/Tokyo")), {}),
+        "ended": ([date(2199, 12, 31), days[0]], {"missing": ["2199-12-31"]}),
+        "wait": (pa.array([timedelta(seconds=90), None], pa.duration("ns")), {}),
+        "waits": ([[timedelta(days=1)], None], {}),
         "flags": ([[True, False], None], {}),
         "tags": ([["a|b"], []], {"separator": "|"}),
     }

@@ -14,6 +14,7 @@ from tests.support.docs import snippets
 
 SHARES = {"train": 0.5, "eval": 0.5}
 BY_KEY = {"splits": SHARES, "split_by": ["key"]}
+AGAIN = {**BY_KEY, "allow": {"copies": True}}
 MANY = {f"s{n:02d}": 1 / 64 for n in range(64)}
 DOCUMENTED = {}
 exec(next(code for code in snippets("internals/format.md") if "def split_of" in code), DOCUMENTED)
@@ -60,7 +61,7 @@ def test_a_files_number_style_does_not_matter(tmp_path):
 def test_equal_text_is_one_key_whatever_the_files_decimal_mark(tmp_path):
     keys, columns = [f"{n},5" for n in range(60)], {"key": {"type": "string"}}
     for decimal in ".,":
-        dataset = convert(tmp_path, table(keys, ";"), csv={"decimal": decimal}, columns=columns, **BY_KEY)
+        dataset = convert(tmp_path, table(keys, ";"), csv={"decimal": decimal}, columns=columns, **AGAIN)
     assert_hashed_as(dataset, keys)
 
 
@@ -158,8 +159,8 @@ def by_spelling(tmp_path, monkeypatch):
 def test_a_dataset_keeps_its_hash_through_uploads_and_rebuilds(tmp_path, by_spelling):
     keys = [f"{n}.0" for n in range(60)]
     by_spelling(table(keys), **BY_KEY)
-    assert convert(tmp_path, table(keys), **BY_KEY).notes.count("spelled") == 0
-    dataset = convert(tmp_path, table(keys), request={"rebuild": True}, **BY_KEY)
+    assert convert(tmp_path, table(keys), **AGAIN).notes.count("spelled") == 0
+    dataset = convert(tmp_path, table(keys), request={"rebuild": True}, **AGAIN)
     assert_hashed_as(dataset, keys)
 
 

@@ -33,7 +33,7 @@ class ColumnFinder:
         self._frames_may_lack = spec.allow.absent_columns
 
     def columns(self, records: Any, *, allow_absent: bool) -> Columns:
-        if hasattr(records, "columns") and hasattr(records, "shape"):
+        if hasattr(records, "shape") and hasattr(records, "columns"):
             return self._of_frame(records, allow_absent)
         if isinstance(records, Mapping | str | bytes) or not isinstance(records, Iterable):
             raise UsageError(f"records is a list of dicts or a data frame, not {records!r:.60}.")

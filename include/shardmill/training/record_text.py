@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property, partial
 from numbers import Integral, Real
@@ -58,13 +58,14 @@ class CellWriter:
             return self._of_text(value.decode())
         if isinstance(value, bool | np.bool_):
             return self._of_bool(bool(value))
+        if isinstance(value, timedelta | np.timedelta64):
+            return self._of_number(_microseconds(value))
         if isinstance(value, Real | Decimal):
             return self._of_number(value)
         if isinstance(value, list | tuple | np.ndarray) and is_list(self._column.type):
             return self._of_list(value)
         if isinstance(value, date | np.datetime64) and self._column.type == "timestamp":
-            time, format_ = as_time(value), self._column.format or ""
-            return time.strftime(format_) if "%" in format_ else time.isoformat(timespec="microseconds")
+            return self._of_time(as_time(value))
         return self._as_text(value)
 
     def _of_text(self, text: str) -> str:
@@ -109,6 +110,11 @@ class CellWriter:
         widens = isinstance(value, np.float32 | np.float16) and self._widens
         return str(float(value) if widens else value).replace(".", self._decimal)
 
+    def _of_time(self, time: datetime) -> str:
+        if "%" in (format_ := self._column.format or ""):
+            return time.strftime(format_)
+        return self._listed_times.get(time) or time.isoformat(timespec="microseconds")
+
     @cached_property
     def _widens(self) -> bool:
         """Whether a float32 stands for its exact value, as in Parquet, and not for its shortest spelling."""
@@ -127,6 +133,15 @@ class CellWriter:
             with suppress(ArithmeticError, TypeError):
                 numbers[Decimal(text.replace(self._decimal, "."))] = text
         return numbers
+
+    @cached_property
+    def _listed_times(self) -> dict[datetime, str]:
+        """Those such as 9999-12-31, which stands for none."""
+        times: dict[datetime, str] = {}
+        for text in sorted(self._listed):
+            with suppress(ValueError, OverflowError):
+                times[as_time(datetime.fromisoformat(text))] = text
+        return times
 
     def takes_array(self, value: Any) -> bool:
         """Tell whether a value is written as an array of JSON or Parquet is, which needs no separator."""
@@ -167,10 +182,16 @@ def as_time(value: date | np.datetime64) -> datetime:
     return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
 
 
+def _microseconds(duration: timedelta | np.timedelta64) -> int:
+    return int(np.timedelta64(duration, "us").astype(np.int64))
+
+
 def _element(item: Any) -> Any:
-    item = item.item() if isinstance(item, np.generic) else item
     if is_missing(item):
         return None
+    if isinstance(item, timedelta | np.timedelta64):
+        return _microseconds(item)
+    item = item.item() if isinstance(item, np.generic) else item
     if isinstance(item, bool | Decimal):
         return int(item) if float(item).is_integer() and item == int(item) else float(item)
     return item.decode() if isinstance(item, bytes) else item
