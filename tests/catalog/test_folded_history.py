@@ -87,7 +87,7 @@ def test_a_whole_life_gives_what_it_gives_unfolded(tmp_path, shuffle):
         yield from (take(write(n)) for n in range(4, 7))
         yield take(write(1, rows=3))
         yield shardmill.compact
-        yield take(upload(tmp_path, numbers(20, 22), "twin-of-2.csv"))
+        yield take(upload(tmp_path, numbers(90, 92), "between.csv"))
         yield take(write(2, rows=1))
         yield lambda uri: shardmill.remove(uri, tmp_path / "uploads/0.csv")
         yield take(write(7))
@@ -238,7 +238,7 @@ class TestAnIdlePoll:
     def test_is_cheap_again_after_an_upload_is_deleted_or_refused(self, bucket, spec):
         bucket.delete("gs://uploads/0.csv")
         assert [self.is_cheap(bucket, spec) for _ in range(2)] == [False, True]
-        assert [source.uri for source in sense(spec.but(mode="replace")).gone] == ["gs://uploads/0.csv"]
+        assert sense(spec.but(mode="replace")).deleting == ("gs://uploads/0.csv",)
         bucket.put("gs://uploads/bad.csv", b"other\n1\n")
         with pytest.raises(shardmill.errors.DataError):
             pipeline.run(spec, Request())

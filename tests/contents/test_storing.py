@@ -79,7 +79,7 @@ def test_a_worker_does_not_hold_the_statistics_of_every_source_or_shard(tmp_path
             alive.append(statistics_alive() - before)
 
     with intercepted(str(tmp_path), count):
-        convert(tmp_path, sources, output={"shard_size": 1000})
+        convert(tmp_path, sources, output={"shard_size": 1000}, allow={"copies": True})
     assert max(alive) <= 3
 
 

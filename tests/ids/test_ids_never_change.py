@@ -45,7 +45,9 @@ class Life(RuleBasedStateMachine):
         self.scratch = tempfile.TemporaryDirectory()
         self.root = Path(self.scratch.name).resolve()
         self.uri = f"{place}-{self.root.name}"
-        self.spec = parse_spec({**SETTINGS, "destination": self.uri, "csv": {"header": True}})
+        self.spec = parse_spec(
+            {**SETTINGS, "destination": self.uri, "csv": {"header": True}, "allow": {"copies": True}}
+        )
         self.known, self.versions, self.on_disk, self.clock = [], {}, {}, 0
 
     def teardown(self):

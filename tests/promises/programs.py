@@ -129,7 +129,7 @@ init home
 def converted(name, folder):
     """Convert with one of `SPECS`, and give what was stored."""
     spec, text = SPECS[name]
-    (source := folder / "shop=7/a.csv").parent.mkdir()
+    (source := folder / ("shop=7/a.csv" if "path_columns" in spec else "shop/a.csv")).parent.mkdir()
     source.write_bytes(text.encode("latin-1"))
     (folder / "labels.csv").write_text("code,label\n1,card\n2,cash\n")
     (folder / "spec.yaml").write_text(spec)

@@ -88,7 +88,10 @@ def test_the_note_ends_when_the_type_is_declared_or_needed_again(tmp_path):
     for name, later in {"a": {"columns": {"price": {"type": "string"}}}, "b": {}}.items():
         convert(tmp_path / name, [PRICES, PRICES + "4,TBD\n"])
         convert(tmp_path / name, upload(tmp_path / name, PRICES + "4,40\n", "0001.csv"))
-        assert "is text only" not in convert(tmp_path / name, PRICES + "4,?\n" * (not later), **later).notes
+        assert (
+            "is text only"
+            not in convert(tmp_path / name, PRICES + ("5,50\n" if later else "4,?\n"), **later).notes
+        )
 
 
 def test_codes_stay_text_with_a_note_when_an_export_happens_to_have_none(tmp_path):

@@ -15,7 +15,7 @@ from shardmill.maintenance.remove import remove
 from shardmill.steps.plan import plan
 from shardmill.steps.sense import Request, sense
 from tests.support.builds import numbers
-from tests.support.datasets import Converted, convert, upload
+from tests.support.datasets import Converted, upload
 
 
 class Watched:
@@ -158,8 +158,9 @@ def test_a_source_is_a_file_a_folder_or_a_glob_and_never_the_dataset_or_a_hidden
     tmp_path, source, names
 ):
     watched = Watched(tmp_path, source)
-    for name in ("a.csv", "b.tsv", "c[1].csv", "sub/d.csv", ".e.csv", "f.csv.part", "_temporary/g.csv"):
-        watched.put(name, 0, 1)
+    files = ("a.csv", "b.tsv", "c[1].csv", "sub/d.csv", ".e.csv", "f.csv.part", "_temporary/g.csv")
+    for n, name in enumerate(files):
+        watched.put(name, n, n + 1)
     assert [one.uri.rpartition("/")[2] for one in watched.run().manifest.sources] == names
     assert not sense(watched.spec)
 
@@ -182,12 +183,6 @@ def test_a_refused_file_blocks_no_other_and_waits_until_it_or_the_spec_changes(t
     watched.put("bad.csv", 2, 3)
     watched.run().check()
     assert (watched.values(), refusals(watched.folder)) == ([0, 1, 2], [])
-
-
-def test_a_copy_under_a_new_name_gets_a_warning(tmp_path):
-    convert(tmp_path, numbers(0, 5))
-    assert "0001.csv has the same size and checksum as" in convert(tmp_path, numbers(0, 5)).notes
-    assert "same size" not in convert(tmp_path, numbers(1, 6)).notes
 
 
 def test_many_small_files_share_a_few_workers(tmp_path):

@@ -29,7 +29,7 @@ def test_a_source_whose_bytes_arrive_altered_is_not_published(bucket):
 def test_only_a_build_asks_for_a_checksum_and_only_of_new_files(bucket):
     bucket.put("gs://uploads/a.csv", TEXT)
     run("convert", "gs://uploads/*.csv", "--to", DATASET)
-    bucket.put("gs://uploads/b.csv", TEXT)
+    bucket.put("gs://uploads/b.csv", TEXT + b"\n")
     bucket.forget_requests()
     assert sense(parse_spec(SPEC))
     assert bucket.requests("stat", r"/[ab]\.csv") == []

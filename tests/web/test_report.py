@@ -47,8 +47,8 @@ def test_every_type_and_extreme_can_be_shown(tmp_path, layout):
     )
     types = {"huge": "float64", "endless": "float32", "list": "list<int64>"}
     uploads, columns = Uploads(tmp_path), {name: {"type": type_} for name, type_ in types.items()}
-    for name in "ab":
-        uploads.convert({name: text}, columns=columns, output={"layout": layout, "compression": "gzip"})
+    for name, content in {"a": text, "b": text + "\n"}.items():
+        uploads.convert({name: content}, columns=columns, output={"layout": layout, "compression": "gzip"})
     html = render_report(Folder(uploads.uri), None)
     for expected in ("9,223,372,036,854,775,807", "1.7e+308", "No finite values", "9999-12-31", "[1, 2]"):
         assert expected in html
@@ -102,7 +102,7 @@ def test_the_newest_upload_is_held_against_the_earlier_rows_with_the_worst_colum
     uploads, fares = Uploads(tmp_path), [5.5 + n % 40 for n in range(200)]
     calm = {f"c{n}": fares for n in range(25)}
     for day in range(4):
-        uploads.convert({f"day{day}": {**calm, "tip": [1] * 200, "fare": fares}})
+        uploads.convert({f"day{day}": {**calm, "tip": [1] * 200, "fare": fares}}, allow={"copies": True})
     odd = {**calm, "tip": [1] * 20 + [None] * 180, "fare": [fare * 100 for fare in fares]}
     uploads.convert({"odd": odd})
     shardmill("report", uploads.uri, "--to", f"{tmp_path}/new/")
