@@ -2,7 +2,5 @@
 # `make demo` empties both folders, so give data that you want to keep a spec of its own.
 source: ../../.local/demo/uploads
 destination: ../../.local/demo/dataset
-schedule: on_upload
 sense: {quiet_period: 2, interval: 2}
 splits: {train: 0.9, eval: 0.1}
-output: {layout: blocks}

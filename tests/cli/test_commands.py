@@ -156,11 +156,6 @@ def test_plan_forecasts_the_build_and_writes_nothing(run, tmp_path):
     assert f"about {sum(shard.bytes for shard in manifest.shards) / 1e6:.1f} MB" in forecast
 
 
-def test_the_summary_of_a_wide_table_points_to_blocks_and_vectors(run, tmp_path):
-    source = upload(tmp_path, ",".join(f"f{n}" for n in range(40)) + "\n" + ",".join(["0.5"] * 40))
-    assert "output.layout: blocks" in run("convert", source, "--to", "d")
-
-
 @pytest.mark.parametrize("variable", ["JOB_COMPLETION_INDEX", "CLOUD_RUN_TASK_INDEX"])
 def test_a_worker_takes_its_index_from_the_platform(run, tmp_path, monkeypatch, variable):
     build = planned(upload(tmp_path, numbers(0, 90)), "d", {"workers": 2}, output={"shard_size": 999})

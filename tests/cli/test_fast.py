@@ -58,17 +58,11 @@ def test_proposals_do_not_change_what_an_expression_gives(tmp_path, ratings):
     assert set(Converted.at(tmp_path / "dataset").column("half")) == set(range(150))
 
 
-def test_the_advice_after_a_slow_conversion_ends_once_it_is_followed(tmp_path):
+def test_a_click_log_gets_a_vector_of_numbers_and_one_of_ids(tmp_path):
     click_logs.write(tmp_path / "logs", 1, 3000)
     source = tmp_path / "logs/day_0.tsv"
-    told = command("convert", source, "--to", tmp_path / "rows")
-    assert "output.layout: blocks" in told
-    assert "26 text columns" in told
-    assert "output.layout" not in command(
-        "convert", source, "--to", tmp_path / "blocks", "--layout", "blocks"
-    )
     command("inspect", source, "--write", spec := tmp_path / "fast.yaml", "--fast")
-    assert "slowly" not in command("convert", "--spec", spec, "--to", tmp_path / "fast")
+    command("convert", "--spec", spec, "--to", tmp_path / "fast")
     features, _ = next(shardmill.load(tmp_path / "fast").batches(label="column_1"))
     assert {name: values.shape[1] for name, values in features.items()} == {"dense": 13, "ids": 26}
 

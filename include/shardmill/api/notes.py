@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from shardmill.api.speed_advice import speed_advice
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.waiting import set_aside
 from shardmill.documents.manifest import Manifest
@@ -11,15 +10,12 @@ from shardmill.steps.sense import Request, changes, destination
 
 
 def notes_on_version(manifest: Manifest) -> Iterator[str]:
-    """Give a line for each gate that warned, each note of the manifest, and any advice on its layout."""
+    """Give a line for each gate that warned, and each note of the manifest."""
     for gate in manifest.gates:
         if not gate.passed:
             yield f"Warning: {gate.message}"
     for note in manifest.notes:
         yield f"Note: {note}"
-    if manifest.build and (advice := list(speed_advice(manifest))):
-        steps = "; ".join(advice)
-        yield f"Note: training will read this slowly. To speed it up, {steps}. Then convert with --rebuild."
 
 
 def notes_on_files_left_out(spec: Spec, request: Request, newest: Manifest | None) -> Iterator[str]:

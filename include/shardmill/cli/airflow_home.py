@@ -25,10 +25,7 @@ maintenance_dag(schedule="@daily")
 # This file is the DAG shardmill_example. Relative paths start from this folder.
 source: ../../uploads/example/*.csv      # or gs://BUCKET/FOLDER/*.csv
 destination: ../../datasets/example      # or gs://BUCKET/FOLDER
-schedule: on_upload                      # or a cron expression
 splits: {train: 0.9, eval: 0.1}
-output: {layout: blocks}                 # the fastest to train on; rows is what other tools read
-fold_history: true                       # keeps manifests small, however many uploads come
 """,
     # Scripts that were written for release 0.1.0 copy this file.
     "plugins/shardmill_plugin.py": '''\

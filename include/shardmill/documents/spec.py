@@ -197,13 +197,13 @@ class BadRows(Setting):
 
 
 class Output(Setting):
-    layout: Layout = "rows"
-    """`rows`: one Example per row. `blocks`: many rows per Example. `csv`: CSV shards."""
+    layout: Layout = "blocks"
+    """`blocks`: many rows per Example. `rows`: one Example per row. `csv`: CSV shards."""
     compression: Annotated[Compression, BeforeValidator(lambda value: value or "none")] = "none"
     shard_size: Annotated[Size, Field(le=2 * GiB)] = ByteSize(128 * MiB)
     """Uncompressed bytes per unit. A worker needs about five times this in memory, plus 300 MiB."""
-    shuffle: bool = True
-    """Mix rows from all over each source. `false` keeps source order."""
+    shuffle: bool = Field(default_factory=lambda output: output["layout"] != "blocks")
+    """Mix rows from all over each source. By default `blocks` keep the files' order, as readers mix them."""
     seed: NonNegativeInt = 0
     block_rows: int = Field(default=BLOCK_ROWS, ge=1, le=2**16)
     """The rows in one Example of the `blocks` layout."""
@@ -274,7 +274,7 @@ class Spec(Setting):
     """Files, folders or globs, local or `gs://`."""
     destination: Annotated[str | None, AfterValidator(_usable_locations)] = None
     """The dataset's folder, local or `gs://`."""
-    schedule: str | None = "*/5 * * * *"
+    schedule: str | None = ON_UPLOAD
     """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
     mode: Literal["append", "replace"] = "append"
     """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
@@ -317,7 +317,7 @@ class Spec(Setting):
     """Also write this share of the rows as a uniform sample."""
     bad_rows: BadRows = BadRows()
     allow: Allowances = Allowances()
-    fold_history: bool = False
+    fold_history: bool = True
     """Past 100 sources, keep the older ones' records in side files, so that manifests stay small."""
     statistics: bool = True
     gates: tuple[Gate, ...] = ()
