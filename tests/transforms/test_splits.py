@@ -76,7 +76,7 @@ def test_each_shard_draws_from_the_whole_source_in_a_seeded_order(tmp_path):
     text = "n\n" + "".join(f"{n}\n" for n in range(100_000, 140_000))
 
     def shuffled(name, seed):
-        return convert(tmp_path / name, text, output={"shard_size": "200KB", "seed": seed})
+        return convert(tmp_path / name, text, output={"layout": "rows", "shard_size": "200KB", "seed": seed})
 
     dataset = shuffled("a", 1)
     values = dataset.column("n")
