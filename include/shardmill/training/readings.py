@@ -166,8 +166,11 @@ def _put_times(values: Sequence[Any], records: Records, index: int) -> None:
         records.typed = {**records.typed, index: lambda record: str(values[record])}
 
 
-def agreed(readings: Sequence[Reading]) -> Rows:
-    """Give each record from a reading in which it has no problem. Raises unless all of those agree."""
+def agreed(readings: Sequence[Reading], *, first_decides: bool = False) -> Rows:
+    """Give each record from a reading in which it has no problem. Raises unless all of those agree.
+
+    With `first_decides`, the others count only for the records that the first cannot read.
+    """
     first = readings[0]
     if len(readings) == 1 and not first.problems.any():
         return first.rows
@@ -180,6 +183,8 @@ def agreed(readings: Sequence[Reading]) -> Rows:
         raise readings[best[record]].error(record)
     hashes = np.array([reading.hashes() for reading in readings])
     differs = (hashes != hashes[best, records]).any(axis=2) & (problems == 0)
+    if first_decides:
+        differs &= best != 0
     for record, which in np.argwhere(differs.T)[:1].tolist():
         raise _ambiguous(readings[which].where(record), readings[best[record]], readings[which])
     if not best.any():

@@ -94,7 +94,7 @@ class Server:
         found = finder.columns(records, allow_absent=allow_absent)
         if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
             parsers = parsers[:1]
-        return agreed([parser.read(found) for parser in parsers])
+        return agreed([parser.read(found) for parser in parsers], first_decides=_is_plain(parsers[0]))
 
     @cached_property
     def _ways_of_sources(self) -> set[Way]:
@@ -165,7 +165,12 @@ class Server:
             table = SourceTable(file=_NO_FILE, format=format_, dialect=dialect, names=names)
             tables.setdefault(tuple(map(table.number_style, fields)), table)
         parsers = [RecordParser(table, recipe, manner) for table in tables.values()]
-        return ColumnFinder(names, self._spec, self._known), parsers
+        return ColumnFinder(names, self._spec, self._known), sorted(parsers, key=_is_plain, reverse=True)
+
+
+def _is_plain(parser: RecordParser) -> bool:
+    """Tell whether a parser reads numbers as programs write them. No later upload changes what those mean."""
+    return parser.settings == {"decimal": ".", "thousands": ""}
 
 
 def _as_key(csv: Mapping[str, Any] | None) -> str:
