@@ -178,7 +178,7 @@ def test_only_a_change_that_the_published_rows_cannot_follow_needs_a_rebuild(dat
     data.take("a", [1])
     data.change(bad_rows={"max": 3})
     assert kinds(data.spec) == []
-    data.change(output={"layout": "blocks"})
+    data.change(output={"layout": "csv"})
     assert kinds(data.spec) == ["rebuild"]
     pipeline.run(data.spec, Request(rebuild=True))
     assert kinds(data.spec) == []

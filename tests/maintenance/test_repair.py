@@ -374,7 +374,7 @@ def test_gc_and_repair_make_room_on_a_disk_that_is_really_full(tmp_path):
     own_mounts = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*own_mounts, "true"]).returncode:
         pytest.skip("this machine gives a process no mounts of its own")
-    (tmp_path / "spec.yaml").write_text("output: {shard_size: 500kB}")
+    (tmp_path / "spec.yaml").write_text("output: {layout: rows, shard_size: 500kB}")
     done = subprocess.run(
         [*own_mounts, "sh", "-c", FULL_DISK, program("shardmill")],
         cwd=tmp_path,

@@ -55,7 +55,9 @@ def test_deep_verify_reads_every_record(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "output", [{}, {"layout": "blocks", "compression": "gzip"}, {"layout": "csv"}], ids=str
+    "output",
+    [{"layout": "rows"}, {"layout": "blocks", "compression": "gzip", "shuffle": True}, {"layout": "csv"}],
+    ids=str,
 )
 def test_compaction_keeps_the_rows_and_a_source_can_still_be_replaced_or_removed(tmp_path, output):
     settings = {"output": output, "splits": {"train": 0.7, "eval": 0.3}, "sample": 0.5}
@@ -75,7 +77,9 @@ def test_compaction_keeps_the_rows_and_a_source_can_still_be_replaced_or_removed
 
 def test_compaction_makes_full_sized_shards_and_keeps_source_order_if_asked(tmp_path):
     dataset = in_order(
-        tmp_path, [numbers(n, n + 20) for n in range(100, 300, 20)], output={"shard_size": 5000}
+        tmp_path,
+        [numbers(n, n + 20) for n in range(100, 300, 20)],
+        output={"layout": "rows", "shard_size": 5000},
     )
     compacted = Converted(dataset.uri, compact(dataset.folder))
     assert compacted.column("n") == list(range(100, 300))
