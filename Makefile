@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV_VERSION := 0.13.15
 # PyTorch and torchdata are only for tests, and come through pip so that a configured CPU build is preferred.
-TORCH := torch==2.13.0 torchdata==0.11.0
+TORCH := torch==2.13.0 torchdata==0.11.0 lightning==2.6.6 accelerate==1.16.0
 
 .PHONY: setup tools demo up lint test test-cloud test-install bench docs requirements
 

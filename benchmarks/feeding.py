@@ -25,7 +25,7 @@ LOADERS = {
     "litdata": ("LitData", "litdata==0.2.78"),
     "mosaic": ("Mosaic Streaming", "mosaicml-streaming==0.13.0"),
 }
-WAYS = {"numpy": ("batches", 4), "torch": ("torch_dataset", 4), "tensorflow": ("tf_dataset", 2)}
+WAYS = {"numpy": ("batches", 4), "torch": ("torch_loader", 4), "tensorflow": ("tf_dataset", 2)}
 """Each reader's name, and how many times as fast as the Parquet reader it should be."""
 PEER, TEXT_PEER = "Parquet, by pyarrow", "`decode_csv` on the raw file"
 ROUNDS, LATENCY, CLASSES = 3, 0.05, 100

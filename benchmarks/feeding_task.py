@@ -25,9 +25,7 @@ def numpy(path: str, epochs: str = "1") -> Iterable:
 
 
 def torch(path: str) -> Iterable:
-    from torch.utils.data import DataLoader
-
-    return DataLoader(opened(path).torch_dataset(label="label", batch_size=BATCH), batch_size=None)
+    return opened(path).torch_loader(label="label", batch_size=BATCH)
 
 
 def tensorflow(path: str) -> Iterable:

@@ -11,8 +11,7 @@ from shardmill.errors import ShardmillError
 def main(dataset, version, label, epochs, workers):
     data = shardmill.load(dataset, version)
     numbers = [column.name for column in data.columns if column.type in ("int64", "float32", "float64")]
-    batches = data.torch_dataset(batch_size=256, columns=numbers, label=label)
-    loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=workers)
+    loader = data.torch_loader(batch_size=256, columns=numbers, label=label, num_workers=workers)
 
     model = torch.nn.Sequential(torch.nn.LazyLinear(64), torch.nn.ReLU(), torch.nn.Linear(64, 1))
     optimizer = torch.optim.Adam(model.parameters())
@@ -34,7 +33,7 @@ if __name__ == "__main__":
     parser.add_argument("--version", help="a number or a tag; by default the newest")
     parser.add_argument("--label", default="label", help="the number column to predict")
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--workers", type=int, default=2, help="processes that read the dataset")
+    parser.add_argument("--workers", type=int, default=0, help="threads that decode the dataset")
     try:
         main(**vars(parser.parse_args()))
     except ShardmillError as error:

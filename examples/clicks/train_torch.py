@@ -32,8 +32,7 @@ class Model(nn.Module):
 
 
 def batches(data, days, size):
-    dataset = data.torch_dataset(batch_size=size, label="label", sources=days)
-    return torch.utils.data.DataLoader(dataset, batch_size=None)
+    return data.torch_loader(batch_size=size, label="label", sources=days)
 
 
 @torch.no_grad()

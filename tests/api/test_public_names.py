@@ -11,11 +11,16 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.training.options import Options
+from shardmill.training.options import LoaderOptions, Options
 from tests.training.stored import Stored
 
 PACKAGES = ("shardmill", "shardmill.airflow")
-READERS = (shardmill.Dataset.batches, shardmill.Dataset.tf_dataset, shardmill.Dataset.torch_dataset)
+READERS = {
+    shardmill.Dataset.batches: Options,
+    shardmill.Dataset.tf_dataset: Options,
+    shardmill.Dataset.torch_dataset: Options,
+    shardmill.Dataset.torch_loader: LoaderOptions,
+}
 
 
 def public_callables(package):
@@ -69,7 +74,7 @@ def test_the_source_alone_shows_every_name_parameter_and_docstring(package):
     assert set(module.__all__) <= set(dir(module))
     for name in set(module.__all__) - {"__version__"}:
         assert getattr(import_module(origins[name]), name) is getattr(module, name)
-    for function in set(filter(inspect.isroutine, public_callables(module))) - set(READERS):
+    for function in set(filter(inspect.isroutine, public_callables(module))) - READERS.keys():
         tree = ast.parse(Path(inspect.getfile(function)).read_text())
         node = next(one for one in ast.walk(tree) if getattr(one, "name", "") == function.__name__)
         written = [one.arg for one in ast.walk(node.args) if type(one) is ast.arg]
@@ -82,8 +87,8 @@ def test_the_readers_show_the_arguments_of_their_options_with_the_descriptions(r
     def shape(thing):
         return [(one.name, one.kind, one.default) for one in parameters(thing)]
 
-    assert shape(reader) == shape(Options)
-    assert documented(reader) == documented(Options)
+    assert shape(reader) == shape(READERS[reader])
+    assert documented(reader) == documented(Options) | documented(READERS[reader])
     with pytest.raises(TypeError, match="batchsize"):
         reader(None, batchsize=8)
 

@@ -15,11 +15,11 @@ OFFERED = recorded("offered")
 
 def test_python_names_signatures_results_and_errors(bucket):
     snapshots.restore(RELEASE / "histories.tar.xz", bucket)
-    # Unset, these mean 256 and, but for held-out splits, True.
+    # Unset, these mean what they did, but for held-out splits and in a job of several processes.
     assert broken(OFFERED["python"], faces.python()) == [
         f"/methods/{reader}/parameters/{name}/default was {then!r}, and is 'None'"
         for reader in ("batches", "tf_dataset", "torch_dataset")
-        for name, then in (("batch_size", "256"), ("shuffle", "True"))
+        for name, then in (("batch_size", "256"), ("shuffle", "True"), ("shard", "(0, 1)"))
     ]
 
 

@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 import shardmill
+from shardmill.catalog.folder import Folder
 from shardmill.documents.columns import Column
 from shardmill.errors import DataError
-from tests.support.datasets import convert, in_order
+from shardmill.maintenance.compact import compact
+from tests.promises.commands import lines
+from tests.support.datasets import convert, in_order, upload
 from tests.training.stored import LAYOUTS, Stored
 
 
@@ -86,3 +89,31 @@ def test_parsing_serves_vectors_and_refuses_a_bad_cell(tmp_path):
     assert data.parse_csv("a,b,c\n")["v"].shape == (0, 2)
     with pytest.raises(DataError, match='column "c"'):
         data.parse_csv("1,2,x")
+
+
+def test_blocks_that_are_stored_unshuffled_give_the_files_order_in_every_way(tmp_path, read):
+    files = {}
+
+    def store(name, numbers):
+        files[name] = list(numbers)
+        path = upload(tmp_path, "n\n" + "".join(f"{n}\n" for n in numbers), name)
+        output = {"layout": "blocks", "shuffle": False, "shard_size": "16KiB"}
+        convert(tmp_path, path, output=output, range_size=1000, fold_history=True, statistics=False)
+
+    def check():
+        data, wanted = shardmill.load(tmp_path / "dataset"), [n for own in files.values() for n in own]
+        assert [n for batch in read(data, shuffle=False) for n in batch["n"]] == wanted
+        assert data.take(range(len(wanted)))["n"].tolist() == data.to_arrow()["n"].to_pylist() == wanted
+        assert [row["n"] for row in lines("cat", data.uri)] == wanted
+
+    for name, start, stop in [("z.csv", 0, 30), ("b.csv", 30, 50), ("c.csv", 50, 60), ("a.csv", 60, 5000)]:
+        store(name, range(start, stop))
+    store("z.csv", range(9000, 8900, -1))
+    check()
+    assert compact(Folder(tmp_path / "dataset"))
+    check()
+    store("b.csv", range(20_000, 15_000, -1))  # within a compacted shard, and now several shards long
+    store("d.csv", [7])
+    check()
+    compact(Folder(tmp_path / "dataset"))
+    check()

@@ -172,3 +172,9 @@ def test_a_map_style_loader_collates_rows_or_takes_whole_batches(data):
         assert sorted(np.concatenate([labels for _, labels in batches])) == list(range(3000))
         features, labels = batches[0]
         assert list(features["t"]) == [b"t%d" % number for number in labels]
+
+
+@pytest.mark.parametrize("rows", [None, 5, "5", [0.5]])
+def test_rows_that_are_not_a_list_of_numbers_are_refused(tmp_path, rows):
+    with pytest.raises(UsageError, match="Rows are named by a list of whole numbers, not by"):
+        Stored(tmp_path).numbered(9).publish().take(rows)

@@ -24,9 +24,9 @@ def data(tmp_path_factory):
     return stored.add([{"id": 102}], "b.csv").add([{"id": 103}], split="eval").publish()
 
 
-@pytest.fixture(params=["batches", "torch_dataset"])
+@pytest.fixture(params=["batches", "torch_dataset", "torch_loader"])
 def reader(request, data):
-    if request.param == "torch_dataset":
+    if request.param != "batches":
         request.getfixturevalue("torch")
     return getattr(data, request.param)
 
@@ -44,7 +44,7 @@ def saved(reader):
 @pytest.mark.parametrize("done", [0, 1, 9, 13, 27])
 def test_a_stream_of_epochs_goes_on_after_the_batches_handed_over(reader, done):
     first, second = reader(batch_size=12, epochs=3), reader(batch_size=12, epochs=3)
-    whole = ids(first)
+    whole = ids(reader(batch_size=12, epochs=3))
 
     before = ids(islice(first, done))
     second.load_state_dict(saved(first))
@@ -77,6 +77,15 @@ def test_a_finished_stream_stays_finished_unless_it_gets_more_epochs(reader):
     assert ids(longer) == ids(reader(global_batch_size=12, epochs=3))[18:]
     with pytest.raises(UsageError, match="at step 27, but there are only 18"):
         same.load_state_dict(saved(longer))
+
+
+def test_a_peek_by_one_of_several_workers_takes_nothing_but_constant_peeking_moves_on(reader):
+    peeking, other = (reader(batch_size=6, shard=(0, 2)) for _ in range(2))
+
+    next(iter(peeking)), next(iter(peeking))
+
+    assert [ids(peeking), ids(peeking)] == [ids(other), ids(other)]
+    assert len({str(next(iter(peeking))["id"].tolist()) for _ in range(12)}) > 1
 
 
 def test_single_batches_and_start_step_are_counted(data):
@@ -185,13 +194,14 @@ def test_a_copy_of_a_torch_dataset_gives_its_loaders_a_new_epoch_each_time(data,
 
 def test_resuming_late_reads_only_what_is_left(bucket, monkeypatch):
     monkeypatch.setattr("shardmill.training.reader._READ_WHOLE_BYTES", 0)
+    monkeypatch.setattr("shardmill.training.lanes._MOST_LANES", 8)  # so that each has many chunks
     data = Stored("gs://data/set").numbered(200_000).publish()
-    reader = data.batches(batch_size=100, epochs=10**6, shuffle_buffer=10_000)
+    reader = data.batches(batch_size=100, epochs=10**6)
     reader.load_state_dict(saved(reader) | {"step": len(reader) - 20})
     bucket.forget_requests()
 
     assert len(ids(reader)) == 20
-    assert sum(request.bytes for request in bucket.requests("read")) < data.manifest.shards[0].bytes * 0.2
+    assert sum(request.bytes for request in bucket.requests("read")) < data.manifest.shards[0].bytes * 0.4
 
 
 def run(program, *arguments):

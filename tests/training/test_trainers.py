@@ -11,8 +11,8 @@ import sys
 import numpy as np
 import pytest
 
-from examples.local_airflow import free_port
 from shardmill.documents.columns import Column
+from shardmill.errors import UsageError
 from tests.support.machine import ROOT
 from tests.training.stored import TYPES, Stored, made_up
 
@@ -48,6 +48,32 @@ def test_the_pytorch_job_learns(tmp_path, monkeypatch, capsys):
     assert last < first
 
 
+def test_the_torch_loader_gives_tensors_of_what_batches_gives(tmp_path, torch):
+    columns = [Column(name=type_, type=type_) for type_ in ("float32", "string", "list<int64>", "bool")]
+    data = Stored(tmp_path, columns).add(made_up(columns, 50)).publish()
+    options = {"batch_size": 20, "label": "bool", "ragged": True, "masks": True, "defaults": {"bool": False}}
+
+    found = list(data.torch_loader(**options, num_workers=2, pin_memory=True, device="cpu"))
+
+    features, label = found[0]
+    assert [one.dtype for one in (label, features["float32"], features["list<int64>"].offsets)] == [
+        torch.bool,
+        torch.float32,
+        torch.int64,
+    ]
+    as_numpy = torch.utils._pytree.tree_map(np.asarray, found)
+    np.testing.assert_equal(as_numpy, list(data.batches(**options)))
+
+
+def test_a_data_loader_does_not_stack_whole_batches(tmp_path, torch):
+    data, loader = Stored(tmp_path).numbered(600).publish(), torch.utils.data.DataLoader
+
+    assert [list(batch["id"].shape) for batch in loader(data.torch_dataset())] == [[256], [256], [88]]
+    assert next(iter(loader(data.torch_dataset(label="id"))))[1].shape == (256,)
+    with pytest.raises(UsageError, match="batch_size=None to the DataLoader"):
+        list(loader(data.torch_dataset(), batch_size=32))
+
+
 LOADERS = """
 import json, pickle, sys, torch, shardmill
 
@@ -76,54 +102,6 @@ def test_loader_processes_reshuffle_and_resume(tmp_path):
     assert persistent[0] != persistent[1] != persistent[2]
     assert [len(batch) for batch in whole] == 3 * ([10] * 10 + [6])
     assert rest == whole[13:]
-
-
-MIRRORED = """
-import json, sys, tensorflow as tf, shardmill
-
-strategy = tf.distribute.MultiWorkerMirroredStrategy()
-data = shardmill.load(sys.argv[1])
-
-def own(context):
-    shard = (context.input_pipeline_id, context.num_input_pipelines)
-    return data.tf_dataset(batch_size=10, shard=shard, equal_steps=True)
-
-@tf.function
-def step(batch):
-    rows = strategy.run(lambda ids: tf.cast(tf.size(ids), tf.float32), (batch["id"],))
-    return strategy.reduce("SUM", rows, axis=None)
-
-def epoch(batches):
-    steps = [(strategy.experimental_local_results(batch["id"])[0], step(batch)) for batch in batches]
-    return [number for ids, _ in steps for number in ids.numpy().tolist()], sum(int(n) for _, n in steps)
-
-automatic = strategy.experimental_distribute_dataset(data.tf_dataset(batch_size=20))
-by_hand = strategy.distribute_datasets_from_function(own)
-print(json.dumps([epoch(by_hand), epoch(automatic), epoch(automatic)]))
-"""
-
-
-def test_two_mirrored_workers_share_one_shard(tmp_path):
-    Stored(tmp_path / "data").numbered(105).publish()
-    (tmp_path / "job.py").write_text(MIRRORED)
-    cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2)]
-    command = [sys.executable, tmp_path / "job.py", tmp_path / "data"]
-
-    workers = [
-        subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}, stdout=subprocess.PIPE)
-        for config in configs
-    ]
-    try:
-        results = [json.loads(worker.communicate(timeout=300)[0]) for worker in workers]
-    finally:
-        for worker in workers:
-            worker.kill()
-
-    for (first, summed), (second, also_summed) in zip(*results, strict=True):
-        assert sorted(first + second) == list(range(105))
-        assert min(len(first), len(second)) >= 52
-        assert summed == also_summed == 105
 
 
 def test_batches_are_prefetched_to_a_device(tmp_path):

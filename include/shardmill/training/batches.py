@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from shardmill.training.loops import Loop, Position, Progress, State, position_in, resumed, state_of
+from shardmill.training.loops import Loop, Loops, State, state_of
+from shardmill.training.ranks import check_shard
 from shardmill.training.reader import Reader
 
 
 class Batches:
     """Each loop over this is an epoch in a new order, or with `epochs` the same stream of them."""
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader, self._schedule = reader, reader.schedule
-        self._next = Position(0, self._schedule.options.start_step)
-        self._latest = Progress(self._next)
+    def __init__(self, reader: Reader, threads: int = 1) -> None:
+        self.loops, self._schedule = Loops(reader, threads), reader.schedule
         self._begun: Iterator[Any] | None = None
 
     def __len__(self) -> int:
@@ -23,10 +22,8 @@ class Batches:
         begun, self._begun = self._begun, None
         if begun:
             return begun
-        loop = Loop(self._reader, self._next)
-        self._latest = loop.progress
-        self._next = Position(self._next.loop + 1, self._schedule.options.start_step)
-        return loop
+        check_shard(self._schedule.options)  # the job may have started since this was made
+        return Loop(self.loops)
 
     def __next__(self) -> Any:
         """Give one batch. A loop that follows carries on from it."""
@@ -39,7 +36,7 @@ class Batches:
 
     def state_dict(self) -> State:
         """Describe how far the latest loop has come, as a small dict that JSON can hold."""
-        return state_of(self._schedule, self._latest.position)
+        return state_of(self._schedule, self.loops.latest)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop go on from where `state_dict` was called.
@@ -50,6 +47,5 @@ class Batches:
         Raises:
             UsageError: It is of another version, or of arguments that give another order.
         """
-        position = position_in(state, self._schedule)
-        self._next = resumed(position, self._schedule)
-        self._latest, self._begun = Progress(position), None
+        self.loops.load(state)
+        self._begun = None

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,12 @@ from shardmill.documents.manifest import Manifest
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.messages import suggestion
+from shardmill.training import ranks
 from shardmill.training.cautions import cautions, cautions_by_number, warn
 from shardmill.training.choice import choose
 from shardmill.training.disk_cache import disk_cache
 from shardmill.training.files import Files
-from shardmill.training.options import Names, Options, takes, whole_number
+from shardmill.training.options import LoaderOptions, Names, Options, takes, whole_number
 from shardmill.training.schedule import Schedule
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from shardmill.training.reader import Reader
     from shardmill.training.serving import Server
     from shardmill.training.tables import TableView
+    from shardmill.training.torch_loader import TorchLoader
 
 
 class Dataset:
@@ -93,6 +95,7 @@ class Dataset:
         """Read batches of NumPy arrays: dicts by column, or `(dict, label)`. It needs no TensorFlow."""
         from shardmill.training.batches import Batches
 
+        ranks.check_shard(options)
         return Batches(self._reader(options))
 
     @takes(Options)
@@ -101,15 +104,28 @@ class Dataset:
         with naming_missing_extra():
             from shardmill.training.tensorflow.from_numpy import tf_dataset
 
+        ranks.check_tf_dataset(options)
         return tf_dataset(self._reader(options, has_devices=True))
 
     @takes(Options)
     def torch_dataset(self, options: Options) -> "TorchDataset":
-        """Make an `IterableDataset` of whole batches, for `DataLoader(dataset, batch_size=None)`."""
+        """Make an `IterableDataset` of whole batches, for a `DataLoader` of your own."""
         with naming_missing_extra():
             from shardmill.training.pytorch import TorchDataset
 
+        ranks.check_torch_dataset(options)
         return TorchDataset(self._reader(options))
+
+    @takes(LoaderOptions)
+    def torch_loader(self, options: LoaderOptions) -> "TorchLoader":
+        """Make a loader of tensors, in place of a `DataLoader`. It has a `len` and a `state_dict()`.
+
+        Under DDP, Lightning and Accelerate it gives each rank its own part of every step.
+        """
+        with naming_missing_extra():
+            from shardmill.training.torch_loader import TorchLoader
+
+        return TorchLoader(partial(self._reader, has_devices=True), options)
 
     def take(
         self,
@@ -466,7 +482,7 @@ class Dataset:
         from shardmill.training.reader import Reader
 
         if options.device and not has_devices:
-            raise UsageError("device is an argument of tf_dataset only.")
+            raise UsageError("device is an argument of tf_dataset and torch_loader only.")
         selection, schedule = Selection(self._manifest, options), Schedule(self._manifest, options)
         for caution in cautions(self.uri, selection, schedule, lambda: self._missing):
             warn(caution)

@@ -31,9 +31,11 @@ Names = str | Sequence[str]
 P = ParamSpec("P")
 R = TypeVar("R")
 S = TypeVar("S")
+Given = TypeVar("Given", bound="Options")
 
 _BATCH_SIZE = 256
 _HELD_OUT = frozenset(["eval", "test", "val", "valid", "validation"])
+_RAISES = "Raises:\n    UsageError: An argument is wrong. Nothing has been read by then."
 _NOT_WHOLE = "{name} must be a whole number of at least {least}, not {value!r}."
 
 
@@ -89,7 +91,8 @@ class Options:
         shuffle: Give each epoch a new order, or else the stored one. By default all splits are shuffled
             but those named eval, test, val, valid or validation.
         seed: With the version and the rows in a step, it decides the order of every epoch.
-        shard: `(i, n)` reads the part of each step that falls to worker `i` of `n`.
+        shard: `(i, n)` reads the part of each step that falls to worker `i` of `n`. In a job of several
+            processes, `torch_loader` finds its own, and the other readers raise if they need one.
         sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
         defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
         masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
@@ -100,12 +103,9 @@ class Options:
             that, leave it out, which costs each at most one row.
         cache: Read the rows once, and keep them in memory.
         shuffle_buffer: About how many rows all workers together hold to shuffle. By default up to 64 MiB.
-        device: For `tf_dataset` only: prefetch whole batches to this device, such as `/gpu:0`.
+        device: For `tf_dataset` and `torch_loader`: send batches to this device, such as `/gpu:0` or `cuda`.
         global_batch_size: Rows in a step of all workers together, in place of `batch_size`.
         ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.
-
-    Raises:
-        UsageError: An argument is wrong. Nothing has been read by then.
     """
 
     split: SkipValidation[Names] = "train"
@@ -114,7 +114,7 @@ class Options:
     label: SkipValidation[Names | None] = None
     shuffle: _Flag | None = None
     seed: _FromZero = 0
-    shard: _Shard = (0, 1)
+    shard: _Shard | None = None
     _: KW_ONLY
     sources: SkipValidation[Names | None] = None
     defaults: SkipValidation[Mapping[str, Scalar] | None] = None
@@ -134,9 +134,14 @@ class Options:
             object.__setattr__(self, name, reusable(getattr(self, name)))
 
     @property
+    def workers(self) -> int:
+        """How many workers divide each step."""
+        return self.shard[1] if self.shard else 1
+
+    @property
     def rows_per_step(self) -> int:
         """The rows in a step of all workers together."""
-        return self.global_batch_size or (self.batch_size or _BATCH_SIZE) * self.shard[1]
+        return self.global_batch_size or (self.batch_size or _BATCH_SIZE) * self.workers
 
     @property
     def shuffles(self) -> bool:
@@ -155,11 +160,9 @@ class Options:
     def _suits_global_batches(self) -> Self:
         if (size := self.global_batch_size) is None:
             return self
-        workers = self.shard[1]
+        workers = self.workers
         if size % workers:
-            raise UsageError(
-                f"global_batch_size is {size}, which the {workers} workers in shard= do not divide."
-            )
+            raise UsageError(f"global_batch_size is {size}, which the {workers} workers do not divide.")
         if self.batch_size not in (None, size // workers):
             raise UsageError(
                 f"global_batch_size gives each worker batches of {size // workers}. Leave batch_size out."
@@ -167,12 +170,25 @@ class Options:
         return self
 
 
+@dataclass(frozen=True, config=ConfigDict(extra="forbid"), kw_only=True)
+class LoaderOptions(Options):
+    """The arguments of `torch_loader`: a reader's, and these.
+
+    Args:
+        num_workers: How many threads divide the decoding, if more than one. It changes no batch.
+        pin_memory: Put tensors in pinned memory, from which a GPU copies them sooner.
+    """
+
+    num_workers: _FromZero = 0
+    pin_memory: _Flag = False
+
+
 def takes(
-    options: Callable[P, Options],
-) -> Callable[[Callable[[S, Options], R]], Callable[Concatenate[S, P], R]]:
+    options: Callable[P, Given],
+) -> Callable[[Callable[[S, Given], R]], Callable[Concatenate[S, P], R]]:
     """Make a method of one `Options` take their arguments instead, with their signature and their docs."""
 
-    def decorate(method: Callable[[S, Options], R]) -> Callable[Concatenate[S, P], R]:
+    def decorate(method: Callable[[S, Given], R]) -> Callable[Concatenate[S, P], R]:
         @wraps(method)
         def spelled_out(self: S, /, *args: P.args, **kwargs: P.kwargs) -> R:
             signature.bind(self, *args, **kwargs)  # raises Python's own error for an unknown name
@@ -182,9 +198,10 @@ def takes(
         signature = own.replace(
             parameters=[own.parameters["self"], *inspect.signature(options).parameters.values()]
         )
-        _, heading, arguments = (inspect.getdoc(options) or "").partition("\n\nArgs:")
+        docs = (inspect.getdoc(one) or "" for one in dict.fromkeys([Options, options]))
+        arguments = "".join(doc.partition("\n\nArgs:")[2] for doc in docs)
         spelled_out.__signature__ = signature  # type: ignore[attr-defined]
-        spelled_out.__doc__ = f"{inspect.getdoc(method)}{heading}{arguments}"
+        spelled_out.__doc__ = f"{inspect.getdoc(method)}\n\nArgs:{arguments}\n\n{_RAISES}"
         return spelled_out
 
     return decorate

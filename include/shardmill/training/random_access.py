@@ -1,7 +1,7 @@
 """Rows by their numbers: as one batch, or as a source for Grain and for a map-style `DataLoader`."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import pairwise
 from typing import Any, SupportsIndex
 
@@ -139,7 +139,9 @@ class RowSource:
                 yield self._selection.batch(own, {name: mask[row] for name, mask in masks.items()})
 
     def _checked(self, numbers: Any) -> Array:
-        given = np.asarray(numbers if hasattr(numbers, "__len__") or np.isscalar(numbers) else list(numbers))
+        given = np.asarray(
+            list(numbers) if isinstance(numbers, Iterable) and not isinstance(numbers, Sized) else numbers
+        )
         if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
             raise UsageError(f"Rows are named by a list of whole numbers, not by {numbers!r:.80}.")
         for number in given[(given < 0) | (given >= len(self))][:1].tolist():

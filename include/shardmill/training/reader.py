@@ -43,6 +43,7 @@ class Reader:
         self.schedule, self._options = schedule, schedule.options
         self._rows, self._reader, self.arrays = rows, rows.reader, rows.reader.arrays
         self._cached: Decoded | None = None
+        self._fixes_short_step = False
         if not schedule.epoch_steps:
             return
         shards = [piece.shard for piece in schedule.share.pieces]
@@ -53,13 +54,23 @@ class Reader:
         )
         lanes = self._chunks.lanes if self._options.shuffles else schedule.workers
         self._lanes = Lanes(lanes, rows.count, schedule.batch, (schedule.worker, schedule.workers))
+        self._strata = self._lanes.strata
         room = _STRETCH_BYTES * (_SLICED_FACTOR if self.arrays.sliced else 1)
         self._steps_at_once = max(min(_STRETCH_ROWS, room // row_bytes) // self._lanes.rows_per_step, 1)
-        self._whole = sum(map(len, self._lanes.strata)) * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
+        self._whole = sum(map(len, self._strata)) * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
         if self._options.cache and self._options.shuffles and row_bytes < _SPARSE_FACTOR * stored:
             self._whole = True
         elif self._options.cache:
             self._reader.keep_bytes()
+
+    def fix_short_step(self) -> None:
+        """Give the short last step the same rows in every epoch, for a framework that divides each batch.
+
+        It cuts that batch within a lane, so a worker that is an epoch ahead would repeat a neighbour's row.
+        """
+        if self.schedule.epoch_steps and self._options.shuffles:
+            starts, stops = (self._lanes.positions(step).tolist() for step in (0, self.schedule.whole_steps))
+            self._strata, self._fixes_short_step = list(map(range, starts, stops)), True
 
     def iterate(self, loop: int, first: int, threads: int = 1) -> Iterator[Any]:
         """Give the batches of a loop, from step `first`. Without `epochs`, a loop's number is its epoch.
@@ -85,18 +96,25 @@ class Reader:
         start = min(first, whole - holds_back)
         last = [whole - 1, whole] if holds_back else range(whole, self.schedule.epoch_steps + 1)
         cuts = [range(*ends) for ends in pairwise(chain(range(start, last[0], self._steps_at_once), last))]
-        if self._options.shuffles:
-            read = self._from_memory if self._whole else self._from_chunks
-            stretches = read(Shuffler(self._options.seed, epoch), cuts, threads)
-        else:
-            stretches = (self._in_stored_order(steps, threads) for steps in cuts)
-        for steps, stretch in zip(cuts, stretches, strict=True):
+        for steps, stretch in zip(cuts, self._read(epoch, cuts, threads), strict=True):
             if holds_back and steps.stop == whole:
                 if first < whole:
                     yield Stretch(stretch.rows.take(slice(-1)), stretch.size - 1)
                 yield Stretch(stretch.rows.take(slice(-1, None)), 1)
             else:
                 yield stretch
+
+    def _read(self, epoch: int, cuts: list[range], threads: int) -> Iterator[Stretch]:
+        if not self._options.shuffles:
+            yield from (self._in_stored_order(steps, threads) for steps in cuts)
+            return
+        fixed = cuts[-1] if self._fixes_short_step and cuts[-1].start == self.schedule.whole_steps else None
+        if shuffled := cuts[:-1] if fixed else cuts:
+            read = self._from_memory if self._whole else self._from_chunks
+            yield from read(Shuffler(self._options.seed, epoch), shuffled, threads)
+        if fixed:
+            rows = self._rows.take(self._lanes.runs(fixed).places(self._lanes.positions(fixed.start)))
+            yield Stretch(rows, len(rows))
 
     def _in_stored_order(self, steps: range, threads: int) -> Stretch:
         batch, worker, workers = self.schedule.batch, self.schedule.worker, self.schedule.workers
@@ -110,13 +128,13 @@ class Reader:
     def _from_memory(self, shuffler: Shuffler, cuts: list[range], threads: int) -> Iterator[Stretch]:
         """Read all the worker's rows, in the stored order, and pick each stretch out of them."""
         lanes = self._lanes
-        rows = self._cached or self._rows.read(sorted(lanes.strata, key=lambda one: one.start), threads)
+        rows = self._cached or self._rows.read(sorted(self._strata, key=lambda one: one.start), threads)
         self._cached = rows if self._options.cache else None
-        starts, lengths = lanes.positions(0), np.array(list(map(len, lanes.strata)))
+        starts, lengths = lanes.positions(0), np.array(list(map(len, self._strata)))
         by_start, shifts = starts.argsort(), np.empty_like(starts)
         shifts[by_start] = np.cumsum(lengths[by_start]) - lengths[by_start] - starts[by_start]
         order = np.empty(len(rows), np.int64)
-        for stratum, shift in zip(lanes.strata, shifts.tolist(), strict=True):
+        for stratum, shift in zip(self._strata, shifts.tolist(), strict=True):
             for chunk in self._chunks.shuffled(stratum, shuffler, stratum.start):
                 order[chunk.at + shift : chunk.end + shift] = shuffler.rows_of(chunk) + (chunk.number + shift)
         for steps in cuts:
@@ -129,7 +147,7 @@ class Reader:
         plans, ahead = tee(self._plans(shuffler, cuts))
         fetched = self._reader.spans((chunk[:3] for plan in ahead for _, chunk in plan), threads)
         capacity = min(
-            max(self._chunks.sizes) + lanes.most_given(self._steps_at_once), max(map(len, lanes.strata))
+            max(self._chunks.sizes) + lanes.most_given(self._steps_at_once), max(map(len, self._strata))
         )
         buffers = LaneBuffers(lanes.positions(0), capacity, lanes.unit)
         for steps, plan in zip(cuts, plans, strict=True):
@@ -143,7 +161,7 @@ class Reader:
         reached = self._lanes.positions(cuts[0].start)
         coming = [
             self._chunks.shuffled(stratum, shuffler, position)
-            for stratum, position in zip(self._lanes.strata, reached.tolist(), strict=True)
+            for stratum, position in zip(self._strata, reached.tolist(), strict=True)
         ]
         for steps in cuts:
             goals, plan = self._lanes.positions(steps.stop), []

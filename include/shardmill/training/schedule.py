@@ -15,7 +15,7 @@ class Schedule:
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
         self.options, self.share, self.version = options, Share(manifest, options), manifest.version
-        self.worker, self.workers = options.shard
+        self.worker, self.workers = options.shard or (0, 1)
         self.batch = options.rows_per_step
         """The rows in a step of all workers together."""
         self.whole_steps, self._left = divmod(self.share.rows, self.batch)

@@ -4,6 +4,7 @@ A call into Python costs as much as a small batch does, so each hands over all t
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,10 @@ from shardmill.documents.columns import is_list
 from shardmill.table.buffer import size_in_buffer
 from shardmill.table.slices import length_of, start_of
 from shardmill.table.types import element_of
+from shardmill.training import ranks
 from shardmill.training.arrays import Arrays
 from shardmill.training.decoded import Decoded
+from shardmill.training.options import Options
 from shardmill.training.reader import Reader, Stretch
 from shardmill.training.tensorflow.generators import as_written, generated
 from shardmill.training.tensorflow.python_calls import Data, Tensor
@@ -31,6 +34,9 @@ def tf_dataset(reader: Reader) -> Data:
         reader.arrays, schedule.batch // schedule.workers if options.drop_remainder else None
     )
 
+    if ranks.tensorflow_divides(options):
+        reader.fix_short_step()
+
     def stacks(loop: int) -> Iterator[tuple[Any, ...]]:
         for stretch in reader.stretches(loop, options.start_step):
             yield from handover.stacks(stretch)
@@ -44,8 +50,17 @@ def tf_dataset(reader: Reader) -> Data:
     settings.experimental_distribute.auto_shard_policy = policy.DATA if schedule.workers == 1 else policy.OFF
     batches = batches.with_options(settings).prefetch(_BATCHES_AHEAD)
     if options.device:
-        return batches.apply(tf.data.experimental.prefetch_to_device(options.device, _BATCHES_AHEAD))
+        batches = batches.apply(tf.data.experimental.prefetch_to_device(options.device, _BATCHES_AHEAD))
+    if schedule.workers > 1:
+        batches.rebatch = partial(_rebatched, batches, options)
     return batches
+
+
+def _rebatched(batches: Data, options: Options, *arguments: Any, **named: Any) -> Data:
+    """Check a distribution that was set after the dataset was made. Keras rebatches in order to divide."""
+    if ranks.is_called_by("keras"):
+        ranks.check_keras(options)
+    return tf.data.Dataset.rebatch(batches, *arguments, **named)
 
 
 class _Handover:

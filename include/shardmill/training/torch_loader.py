@@ -1,0 +1,99 @@
+"""Batches of tensors for the rank that this process has in a PyTorch job."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.utils.data import default_convert
+
+from shardmill.training.batches import Batches
+from shardmill.training.loops import State
+from shardmill.training.options import LoaderOptions, Options, whole_number
+from shardmill.training.ranks import accelerate_device, torch_shard
+from shardmill.training.reader import Reader
+
+
+class TorchLoader:
+    """Takes the place of a `DataLoader`. Each loop over it is an epoch of this rank's batches.
+
+    It is not one, so that Accelerate and Lightning leave it as it is and do not divide its rows again.
+    """
+
+    def __init__(self, make_reader: Callable[[Options], Reader], options: LoaderOptions) -> None:
+        self._make_reader, self._options = make_reader, options
+        self._by_shard: dict[tuple[int, int], Batches] = {}
+        self._loaded: Mapping[str, Any] | None = None
+        len(self)  # which checks the arguments
+
+    @property
+    def _batches(self) -> Batches:
+        """The batches of the present rank. Lightning starts its processes after the loader is made."""
+        shard = self._options.shard or torch_shard()
+        if shard not in self._by_shard:
+            reader = self._make_reader(replace(self._options, shard=shard))
+            batches = Batches(reader, threads=self._options.num_workers or 1)
+            if self._loaded:
+                batches.load_state_dict(self._loaded)
+            self._by_shard = {shard: batches}
+        return self._by_shard[shard]
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Any]:
+        device = self._options.device or accelerate_device()
+        pins = self._options.pin_memory and torch.cuda.is_available()
+
+        def placed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: placed(one) for name, one in value.items()}
+            if isinstance(value, tuple):
+                return getattr(value, "_make", tuple)(map(placed, value))
+            tensor = default_convert(value)  # which leaves text as it is
+            if not isinstance(tensor, torch.Tensor):
+                return tensor
+            tensor = tensor.pin_memory() if pins else tensor
+            return tensor if device is None else tensor.to(device, non_blocking=pins)
+
+        return map(placed, _Deferred(self._batches))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next loop this epoch. It is optional, since each loop is otherwise the following one."""
+        self._batches.loops.set_epoch(whole_number("epoch", epoch, least=0))
+
+    @property
+    def sampler(self) -> "TorchLoader":
+        """Where Lightning, and loops that were written for a `DistributedSampler`, call `set_epoch`."""
+        return self
+
+    def state_dict(self) -> State:
+        """Describe how far the latest loop has come, as a small dict that JSON can hold."""
+        return self._batches.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next loop go on from where `state_dict` was called.
+
+        Args:
+            state: What `state_dict` gave, on any rank and with any `num_workers`.
+
+        Raises:
+            UsageError: It is of another version, or of arguments that give another order.
+        """
+        self._batches.load_state_dict(state)
+        self._loaded = state
+
+
+class _Deferred:
+    """A loop that begins only when it is asked for a batch. Lightning sets its epoch after making it."""
+
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
+        self._loop: Iterator[Any] | None = None
+
+    def __iter__(self) -> "_Deferred":
+        return self
+
+    def __next__(self) -> Any:
+        self._loop = self._loop or iter(self._batches)
+        return next(self._loop)
