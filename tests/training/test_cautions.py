@@ -84,7 +84,7 @@ def predicting(tmp_path, **options):
 
 
 def test_predicting_on_shuffled_rows_warns_until_a_rebuild(tmp_path):
-    convert(tmp_path, upload(tmp_path, "x,y\n1,2\n3,4\n", "old.csv"))
+    convert(tmp_path, upload(tmp_path, "x,y\n1,2\n3,4\n", "old.csv"), output={"shuffle": True})
     assert "these rows were shuffled" in predicting(tmp_path)
     assert predicting(tmp_path, label="y") == ""
 

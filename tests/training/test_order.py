@@ -166,3 +166,11 @@ def test_numpy_arguments_do_not_wrap_around_in_a_large_dataset(data):
     schedule = Schedule(manifest, Options(shard=(np.int32(3), np.int32(4)), epochs=np.int32(2000)))
 
     assert schedule.steps == 2000 * 1_953_125
+
+
+@pytest.mark.parametrize("size", [10**10, 2**70])
+def test_a_batch_may_be_far_larger_than_the_split(data, read, size):
+    halves = [read(data, batch_size=size, shard=(i, 2)) for i in range(2)]
+
+    assert sorted(ids(halves[0] + halves[1])) == list(range(ROWS))
+    assert ids(read(data, batch_size=size, shuffle=False)) == list(range(ROWS))

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import re
 import runpy
 import subprocess
@@ -53,7 +54,8 @@ def test_the_torch_loader_gives_tensors_of_what_batches_gives(tmp_path, torch):
     data = Stored(tmp_path, columns).add(made_up(columns, 50)).publish()
     options = {"batch_size": 20, "label": "bool", "ragged": True, "masks": True, "defaults": {"bool": False}}
 
-    found = list(data.torch_loader(**options, num_workers=2, pin_memory=True, device="cpu"))
+    loader = data.torch_loader(**options, num_workers=2, pin_memory=True, device="cpu")
+    found = list(pickle.loads(pickle.dumps(loader)))  # as a launcher that spawns its ranks does
 
     features, label = found[0]
     assert [one.dtype for one in (label, features["float32"], features["list<int64>"].offsets)] == [

@@ -182,17 +182,25 @@ class Lanes:
         self._turns, columns = max(lanes // batch, 1), _columns(lanes, batch)
         self._whole_steps, left = divmod(rows, batch)
         # A column is the places of a batch that one lane fills, or that several fill in turn.
-        edges = np.arange(columns + 1) * batch // columns
-        last_edges = edges * left // batch  # of the epoch's short batch
+        exact = [column * batch // columns for column in range(columns + 1)]
+        last_edges = np.array([edge * left // batch for edge in exact])  # of the epoch's short batch
         index, workers = shard
-        places = np.arange(index * batch // workers, (index + 1) * batch // workers)
-        column = edges.searchsorted(places, "right") - 1
-        first = int(column[0])
-        self._own = slice(first * self._turns, (int(column[-1]) + 1) * self._turns)
-        self._lane_of, self._within = (column - first) * self._turns, places - edges[column]
-        in_last = (places + 1) * left // batch > places * left // batch
-        self._last_lanes = self._lane_of[in_last] + self._whole_steps % self._turns
-        self._last_within = (places * left // batch - last_edges[column])[in_last]
+        start, stop = index * batch // workers, (index + 1) * batch // workers
+        first = bisect_right(exact, start) - 1
+        self._own = slice(first * self._turns, bisect_left(exact, stop) * self._turns)
+
+        def located(edges: Array, places: Array) -> tuple[Array, Array]:
+            """Find each place's first lane among the worker's, and how far into its column it is."""
+            column = edges.searchsorted(places, "right") - 1
+            return (column - first) * self._turns, places - edges[column]
+
+        last_lanes, self._last_within = located(
+            last_edges, np.arange(start * left // batch, stop * left // batch)
+        )
+        self._last_lanes = last_lanes + self._whole_steps % self._turns
+        # A batch that is larger than the split may be too large to list.
+        edges, places = (np.array(exact), np.arange(start, stop)) if self._whole_steps else (last_edges, [0])
+        self._lane_of, self._within = located(edges, np.asarray(places))
         self._widths = np.repeat(np.diff(edges), self._turns)
         self._turn_of = np.tile(np.arange(self._turns), columns)
         has_last = self._turn_of == self._whole_steps % self._turns
@@ -202,7 +210,7 @@ class Lanes:
         ends = (self._starts + lengths)[self._own].tolist()
         self.strata = list(map(range, self._starts[self._own].tolist(), ends))
         """The rows of each of the worker's lanes."""
-        self.rows_per_step = int(self._widths[self._own].sum()) // self._turns
+        self.rows_per_step = max(int(self._widths[self._own].sum()) // self._turns, 1)
         """More than the worker's own rows if it shares a lane with its neighbour."""
         self.unit = int(np.gcd.reduce([*edges, len(places)]))
         """A whole batch is made of runs of this many rows, each of which lies together in its lane."""

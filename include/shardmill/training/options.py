@@ -162,7 +162,9 @@ class Options:
             return self
         workers = self.workers
         if size % workers:
-            raise UsageError(f"global_batch_size is {size}, which the {workers} workers do not divide.")
+            raise UsageError(
+                f"global_batch_size is {size}, which the {workers} workers in shard= do not divide."
+            )
         if self.batch_size not in (None, size // workers):
             raise UsageError(
                 f"global_batch_size gives each worker batches of {size // workers}. Leave batch_size out."

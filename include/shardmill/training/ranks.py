@@ -23,8 +23,8 @@ def torch_shard() -> tuple[int, int]:
     """Give this process's rank and the number of ranks. Until the group starts, they are the launcher's."""
     if distributed := _torch_distributed():
         return distributed.get_rank(), distributed.get_world_size()
-    if "RANK" in os.environ:
-        return int(os.environ["RANK"]), int(os.environ.get("WORLD_SIZE", "1"))
+    if os.environ.keys() >= {"RANK", "WORLD_SIZE"}:
+        return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     return 0, 1
 
 
@@ -108,8 +108,8 @@ def _tensorflow_workers() -> int:
     """Count the workers of the strategy in scope, or else of the cluster that `TF_CONFIG` describes."""
     if not (tf := sys.modules.get("tensorflow")):
         return 1
-    resolver = tf.distribute.get_strategy().cluster_resolver
-    if resolver:
+    if isinstance(strategy := tf.distribute.get_strategy(), tf.distribute.MultiWorkerMirroredStrategy):
+        resolver = strategy.cluster_resolver
         cluster, task = resolver.cluster_spec().as_dict(), resolver.task_type
     else:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")

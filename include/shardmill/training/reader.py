@@ -123,7 +123,8 @@ class Reader:
             rows = range(steps.start * batch, steps.start * batch + len(steps) * size)
             return Stretch(self._rows.read([rows], threads), size)
         own = np.arange(worker * size // workers, (worker + 1) * size // workers)
-        return Stretch(self._rows.take((np.array(steps)[:, None] * batch + own).ravel()), len(own))
+        firsts = np.array([step * batch for step in steps])
+        return Stretch(self._rows.take((firsts[:, None] + own).ravel()), len(own))
 
     def _from_memory(self, shuffler: Shuffler, cuts: list[range], threads: int) -> Iterator[Stretch]:
         """Read all the worker's rows, in the stored order, and pick each stretch out of them."""

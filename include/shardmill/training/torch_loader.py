@@ -22,24 +22,25 @@ class TorchLoader:
 
     def __init__(self, make_reader: Callable[[Options], Reader], options: LoaderOptions) -> None:
         self._make_reader, self._options = make_reader, options
-        self._by_shard: dict[tuple[int, int], Batches] = {}
         self._loaded: Mapping[str, Any] | None = None
-        len(self)  # which checks the arguments
+        self._shard = options.shard or torch_shard()
+        self._batches = self._of_shard(self._shard)
 
-    @property
-    def _batches(self) -> Batches:
-        """The batches of the present rank. Lightning starts its processes after the loader is made."""
-        shard = self._options.shard or torch_shard()
-        if shard not in self._by_shard:
-            reader = self._make_reader(replace(self._options, shard=shard))
-            batches = Batches(reader, threads=self._options.num_workers or 1)
-            if self._loaded:
-                batches.load_state_dict(self._loaded)
-            self._by_shard = {shard: batches}
-        return self._by_shard[shard]
+    def _of_shard(self, shard: tuple[int, int]) -> Batches:
+        reader = self._make_reader(replace(self._options, shard=shard))
+        batches = Batches(reader, threads=self._options.num_workers or 1)
+        if self._loaded:
+            batches.load_state_dict(self._loaded)
+        return batches
+
+    def _of_this_rank(self) -> Batches:
+        """Give the batches of the present rank. Lightning starts its processes after the loader is made."""
+        if (shard := self._options.shard or torch_shard()) != self._shard:
+            self._batches, self._shard = self._of_shard(shard), shard
+        return self._batches
 
     def __len__(self) -> int:
-        return len(self._batches)
+        return len(self._of_this_rank())
 
     def __iter__(self) -> Iterator[Any]:
         device = self._options.device or accelerate_device()
@@ -56,11 +57,11 @@ class TorchLoader:
             tensor = tensor.pin_memory() if pins else tensor
             return tensor if device is None else tensor.to(device, non_blocking=pins)
 
-        return map(placed, _Deferred(self._batches))
+        return map(placed, _Deferred(self._of_this_rank()))
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next loop this epoch. It is optional, since each loop is otherwise the following one."""
-        self._batches.loops.set_epoch(whole_number("epoch", epoch, least=0))
+        self._of_this_rank().loops.set_epoch(whole_number("epoch", epoch, least=0))
 
     @property
     def sampler(self) -> "TorchLoader":
@@ -80,7 +81,7 @@ class TorchLoader:
         Raises:
             UsageError: It is of another version, or of arguments that give another order.
         """
-        self._batches.load_state_dict(state)
+        self._of_this_rank().load_state_dict(state)
         self._loaded = state
 
 
