@@ -1,9 +1,11 @@
 """Folders as Spark and warehouses write them: partitions, unfinished exports, reruns, copies and logs."""
 
+import gzip
 import io
 import os
 import shutil
 import time
+import zipfile
 from pathlib import Path
 
 import pyarrow as pa
@@ -94,6 +96,35 @@ class TestPartitions:
         lake.build("_day=1")
         lake.build()
         assert lake.rows == [{"n": 1, "_day": 1}, {"n": 2, "_day": 2}]
+
+    @pytest.mark.parametrize("suffix", ["csv", "parquet"])
+    @pytest.mark.parametrize("months", [("01", "10"), ("10", "01")])
+    def test_padding_to_two_digits_leaves_a_number(self, local, months, suffix):
+        for month in months:
+            local.put(f"month={month}/zip=01234/a.{suffix}", int(month))
+            local.build()
+        assert local.rows == [{"n": n, "month": n, "zip": "01234"} for n in (1, 10)]
+        served = shardmill.load(local.dataset).parse_records([{"n": 1, "month": "01", "zip": "01234"}])
+        assert served["month"].tolist() == [1]
+
+    def test_padding_stays_in_text(self, local):
+        local.put("k=01/a.csv", 1)
+        local.put("k=A1/a.csv", 2)
+        local.build()
+        assert local.rows == [{"n": 1, "k": "01"}, {"n": 2, "k": "A1"}]
+
+    def test_their_numbers_are_not_in_the_style_of_the_file(self, local):
+        store_for(local.root).put(f"{local.root}/rate=1.125/a.csv", b"n;x\n1;1.234,5\n")
+        with pytest.raises(DataError, match=r"columns\.rate\.decimal"):
+            shardmill.convert(local.root, local.dataset, {"path_columns": ["rate"]})
+        shardmill.convert(local.root, local.dataset)
+        assert local.rows == [{"n": 1, "x": 1234.5, "rate": 1.125}]
+
+    def test_a_key_in_other_json_files_does_not_hide_one(self, local):
+        store_for(local.root).put(f"{local.root}/day=1/a.jsonl", b'{"n": 1}\n')
+        store_for(local.root).put(f"{local.root}/day=2/a.jsonl", b'{"n": 2, "day": 2}\n')
+        shardmill.convert(local.root, local.dataset)
+        assert local.rows == [{"n": 1, "day": 1}, {"n": 2, "day": 2}]
 
     def test_a_further_one_is_a_new_column(self, local):
         local.put("day=1/a.csv", 1)
@@ -189,7 +220,16 @@ class TestAnExportIsWholeOrWaits:
         lake.delete(f"t/{work.partition('/')[0]}")
         assert lake.build() == [0, 1, 2]
 
-    @pytest.mark.parametrize("name", ["part-0000{}-c000.csv", "trips-00000000000{}.csv"])
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "part-0000{}-c000.csv",
+            "trips-00000000000{}.csv",
+            "data_0_{}_0.csv",
+            "00000{}_0",
+            "t-0000{}-of-00002",
+        ],
+    )
     def test_numbered_parts_wait_for_each_other(self, lake, name):
         lake.put(name.format(0), 0, age=40)
         lake.put(name.format(1), 1, age=20)
@@ -208,6 +248,7 @@ class TestAnExportIsWholeOrWaits:
         for name in ("_SUCCESS", *old):
             lake.delete(name)
             assert not sense(lake.spec(**settings))
+            assert lake.build(request={"at_once": True}, **settings) == [0, 1]
             assert lake.build(**settings) == [0, 1]
         for n, name in enumerate(new, 5):
             lake.put(name, n)
@@ -273,12 +314,13 @@ class TestARerun:
         assert lake.build(rerun="replace") == [3, 4]
 
 
-def test_a_rerun_with_fewer_files_of_the_same_names_leaves_no_old_rows(local):
-    local.put("t/part-0.csv", 1)
-    local.put("t/part-1.csv", 2)
+@pytest.mark.parametrize("name", ["t/part-{}.csv", "t/data_{}.csv"])
+def test_a_rerun_with_fewer_files_of_the_same_names_leaves_no_old_rows(local, name):
+    local.put(name.format(0), 1)
+    local.put(name.format(1), 2)
     local.build()
     local.delete("t")
-    local.put("t/part-0.csv", 1, 2)
+    local.put(name.format(0), 1, 2)
     assert local.build(rerun="replace") == [1, 2]
 
 
@@ -308,6 +350,15 @@ class TestACopy:
             lake.build()
         assert lake.build() == [1, 2, 3, 4]
         assert lake.build(allow={"copies": True}) == [1, 1, 2, 2, 3, 4]
+
+    def test_that_was_moved_is_taken_as_advised(self, local, suffix):
+        local.put(f"a.{suffix}", 1)
+        local.build()
+        Path(f"{local.root}/a.{suffix}").rename(f"{local.root}/b.{suffix}")
+        with pytest.raises(DataError, match="If it was moved, take the old name out with `shardmill remove`"):
+            local.build()
+        shardmill.remove(local.dataset, f"{local.root}/a.{suffix}")
+        assert local.build() == [1]
 
     def test_is_taken_once_the_original_is_overwritten(self, local, suffix):
         local.put(f"latest.{suffix}", 1)
@@ -341,3 +392,28 @@ class TestACopy:
         with pytest.raises(DataError, match="is a copy of"):
             publish(second)
         assert local.numbers == [1]
+
+
+@pytest.mark.parametrize("packed", ["a.csv.gz", "a.zip"])
+@pytest.mark.parametrize("first", ["neither", "packed", "plain", "plain, since deleted"])
+def test_the_same_text_in_another_packing_is_a_copy(local, packed, first):
+    def pack(text):
+        Path(local.root).mkdir(exist_ok=True)
+        if packed.endswith(".gz"):
+            Path(local.root, packed).write_bytes(gzip.compress(text))
+        else:
+            with zipfile.ZipFile(Path(local.root, packed), "w") as archive:
+                archive.writestr("a.csv", text)
+
+    at_once = {"request": {"at_once": True}}
+    pack(b"n\n1\n")
+    local.put("a.csv", 1)
+    if first != "neither":
+        local.build(packed if first == "packed" else "a.csv", **at_once)
+    if first.endswith("deleted"):
+        Path(local.root, "a.csv").unlink()
+    with pytest.raises(DataError, match="is a copy of"):
+        local.build(**at_once)
+    assert local.numbers == [1]
+    local.put("a.csv", 2) if first == "packed" else pack(b"n\n2\n")
+    assert local.build(**at_once) == [1, 2]

@@ -176,6 +176,8 @@ class SourceTable(Document):
     """One per cell of a record, as the dataset calls it."""
     constants: dict[str, str] = {}
     """Columns taken from the path."""
+    constants_found: bool = unless(False)
+    """Whether the spec leaves them unnamed. Their numbers are then read as Spark and Arrow read them."""
     header: str = ""
     """The header's text, to notice a repeat of it among the rows."""
     paths: tuple[tuple[str, ...], ...] = unless(())
@@ -231,6 +233,8 @@ class SourceTable(Document):
         if self.format != "csv":
             return ".", ""
         decimal = field.rule.decimal or self.dialect.decimal
+        if field.column.name in self.constants:  # a folder's name is not written in its files' style
+            return (field.rule.decimal or ".") if self.constants_found else decimal, ""
         return decimal, "" if self.dialect.thousands == decimal else self.dialect.thousands
 
 

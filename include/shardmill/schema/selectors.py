@@ -36,7 +36,8 @@ def shaped(table: SourceTable, spec: Spec) -> SourceTable:
                 f"it would have two columns called {quoted(name)}. Change rename or path_columns."
             )
         seen.add(name)
-    return table.but(names=names, constants=constants)
+    found = bool(constants) and not spec.names_path_columns
+    return table.but(names=names, constants=constants, constants_found=found)
 
 
 def unnamed_indexes(names: Iterable[str], spec: Spec, published: Sequence[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """Turning the text of cells into typed rows, whichever format found them."""
 
+import re
 from collections.abc import Container
 
 import numpy as np
@@ -48,6 +49,9 @@ class CellReader:
         self._float_parser = (
             CellParser([rule._replace(target=AS_FLOAT) for rule in scaled]) if scaled else None
         )
+        padded = {name for name, value in table.constants.items() if re.fullmatch("0[0-9]", value)}
+        self._padded = [at for at, field in enumerate(fields) if field.column.name in padded]
+        """The fields of partitions such as month=01, which must get the type that month=10 gets."""
         self._types = tuple(field.column.type for field in fields)
         self.absent = np.array([kinds.absent(field.column) for field in fields], np.int32)
         """By field: the kinds that read as missing."""
@@ -58,6 +62,8 @@ class CellReader:
         """Parse cells, which are by position in the source. The records still have to be transformed."""
         text, cells = self._transforms.respell(*self._with_constants(text, cells))
         values, found = self._parse(text, cells)
+        if self._padded and self._table.constants_found:
+            found[:, self._padded] &= ~kinds.CODE
         return Records(
             origin=origin,
             start=start,

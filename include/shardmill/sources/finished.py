@@ -68,11 +68,9 @@ def deletion_finished(
     An export is done once it has a new marker or a finished file among `new`, or else after the quiet period.
     A bucket does not say when an object was deleted, so there the period runs from `first_noticed`.
     """
-    rewritten, exports = {export_of(entry.uri) for entry in new}, set(map(export_of, deleted))
-    if marker := sensing.marker:
-        remaining = [entry for entry in listed if export_of(entry.uri) in exports]
-        if len(_marked(remaining, marker)) < len(remaining):
-            return False
+    rewritten, marker = {export_of(entry.uri) for entry in new}, sensing.marker
+    if rest_lacks_marker(deleted, listed, marker):
+        return False
     for uri in {_folder(uri): uri for uri in deleted}.values():
         local = store_for(uri).has_folders
         mark = _nearest_marker(uri, marker, _stat) if marker else None
@@ -83,6 +81,13 @@ def deletion_finished(
         if abs(time.time() - (_last_change(uri) if local else first_noticed())) < sensing.quiet_period:
             return False
     return True
+
+
+def rest_lacks_marker(deleted: Iterable[str], listed: Sequence[Entry], marker: str | None) -> bool:
+    """Tell whether the exports of some deleted files have other files left that are not marked."""
+    exports = set(map(export_of, deleted))
+    remaining = [entry for entry in listed if export_of(entry.uri) in exports]
+    return marker is not None and len(_marked(remaining, marker)) < len(remaining)
 
 
 def _last_change(deleted: str) -> float:

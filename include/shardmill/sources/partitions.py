@@ -5,8 +5,17 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 _PARTITION = re.compile(r"[^=]+=[^=]*")
-# As Spark, Hadoop, Arrow and Dask; BigQuery; and Redshift number the files of one export.
-_PART = re.compile(r"^part[-.](?:[mr]-)?\d+|(?<!\d)0{6}\d{6}(?!\d)|\d{4}_part_\d+")
+_PART = re.compile(
+    r"""
+      ^part[-.](?:[mr]-)?\d+            # Spark, Hadoop, Arrow and Dask
+    | (?<!\d)0{6}\d{6}(?!\d)            # BigQuery
+    | \d{4}_part_\d+                    # Redshift
+    | ^data_\d{1,3}(?:_\d+_\d+)?(?=\.)  # DuckDB and Snowflake
+    | ^000\d{3}_\d(?!\d)                # Hive
+    | ^.*-\d{5}(?=-of-\d{5})            # Beam
+    """,
+    re.VERBOSE,
+)
 
 
 def is_partition(folder: str) -> bool:
@@ -15,7 +24,7 @@ def is_partition(folder: str) -> bool:
 
 def partition_values(uri: str) -> dict[str, str]:
     """Give the value of each `NAME=VALUE` folder in a file's path. Hive's word for null becomes empty."""
-    pairs = (unquote(folder).split("=", 1) for folder in uri.split("/")[:-1] if "=" in folder)
+    pairs = (map(unquote, folder.split("=", 1)) for folder in uri.split("/")[:-1] if folder.find("=") > 0)
     return {name: value.replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
 
 

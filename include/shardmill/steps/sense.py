@@ -18,7 +18,13 @@ from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SourceChangedError, SpecError, UsageError
-from shardmill.sources.finished import deletion_finished, finished, in_open_exports, with_a_job_at_work
+from shardmill.sources.finished import (
+    deletion_finished,
+    finished,
+    in_open_exports,
+    rest_lacks_marker,
+    with_a_job_at_work,
+)
 from shardmill.sources.listing import FileNames, bearing_on, matching, real_uri
 from shardmill.sources.reruns import rerun_folder, reruns
 from shardmill.sources.table_logs import in_logged_tables
@@ -199,7 +205,9 @@ def _deleted_for_good(
         return True
     if with_a_job_at_work(deleted):
         return False
-    return bool(request.named or request.at_once) or deletion_finished(
+    if request.named or request.at_once:
+        return bool(ready) or not rest_lacks_marker(deleted, listed, spec.sense.marker)
+    return deletion_finished(
         deleted,
         listed,
         ready,

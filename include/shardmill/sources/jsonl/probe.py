@@ -27,6 +27,7 @@ from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.opening import Opened, member_starts, with_header
 from shardmill.sources.packing.streams import extended
+from shardmill.sources.partitions import partition_values
 from shardmill.sources.records import Records, Transformer
 from shardmill.storage import overlapped
 
@@ -67,7 +68,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
         crc32c = reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
         return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
-    expected, stated = _expected(context), [tuple(name.split(".")) for name in spec.jsonl.keys]
+    expected, stated = _expected(context, file.uri), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:
         other_json.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
     samples = [] if ended or content.stream else _samples(content, begin + len(head))
@@ -146,9 +147,11 @@ def _first_runs(data: bytes, table: SourceTable, spec: Spec, most: int) -> tuple
     return tuple(found)
 
 
-def _expected(context: ProbeContext) -> list[Path]:
-    """List the paths of the dataset's other files, as the sources spell them."""
-    paths = list(context.hints.part.paths) if context.hints.part else []
+def _expected(context: ProbeContext, uri: str) -> list[Path]:
+    """List the paths of the dataset's other files, as the sources spell them, except its own partitions."""
+    partitions = partition_values(uri).keys() & context.spec.path_columns
+    shared = context.hints.part.paths if context.hints.part else ()
+    paths = [path for path in shared if ".".join(path) not in partitions]
     return paths + [tuple(name.split(".")) for name in _published(context)]
 
 

@@ -22,7 +22,7 @@ from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.vocabularies import inherited, with_vocabularies
 from shardmill.stats.gates import check_gates
 from shardmill.steps.plan.admission import admit
-from shardmill.steps.plan.copies import without_copies
+from shardmill.steps.plan.copies import with_checksum, without_copies
 from shardmill.steps.plan.losers import Losers, claimants
 from shardmill.steps.plan.parts import deal, store_parts, worker_count
 from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
@@ -107,6 +107,7 @@ def draft_of(
     files = [file for file in found.new if file.uri not in ruled_out]
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
     surveys, refused = admit(files, schema, losers.to_survey(), destination(spec) if unpack else None)
+    surveys = list(map(with_checksum, surveys)) if unpack else surveys
     surveys, copies = without_copies(surveys, spec, published, dropped)
     spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
     recipe, suited, misfits = _fitted(schema, surveys)

@@ -1,9 +1,10 @@
-"""Refusing an upload that has the same bytes as another, and so would double its rows."""
+"""Refusing an upload that has the same bytes or text as another, and so would double its rows."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, reduce
+from itertools import chain
 
 import google_crc32c
 
@@ -12,7 +13,11 @@ from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
+from shardmill.errors import DataError
 from shardmill.sources import reading
+from shardmill.sources.opening import open_source
+from shardmill.sources.packing import streams
+from shardmill.sources.packing.stored import Stored
 from shardmill.sources.partitions import partition_values
 from shardmill.steps.plan.survey import Survey
 
@@ -21,7 +26,6 @@ def without_copies(
     surveys: Sequence[Survey], spec: Spec, published: Manifest | None, gone: Collection[str]
 ) -> tuple[list[Survey], list[Refusal]]:
     """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
-    surveys = list(map(_with_checksum, surveys))
     new = [survey.table.file for survey in surveys if survey.kinds]
     refused = [
         Refusal.of(file, spec.recorded(), reason_for(file, original)).but(
@@ -34,8 +38,12 @@ def without_copies(
 
 
 def reason_for(copy: SourceFile, original: SourceFile) -> str:
+    # The copy may be all that is left of the file, so nobody is told to delete it then.
+    advice = "Delete it"
+    if changed([original]):
+        advice = "If it was moved, take the old name out with `shardmill remove` and convert again"
     return (
-        f"{copy.uri} is a copy of {original.uri}, so its rows would be there twice. Delete it, or set "
+        f"{copy.uri} is a copy of {original.uri}, so its rows would be there twice. {advice}, or set "
         "allow.copies: true to take it."
     )
 
@@ -57,6 +65,9 @@ def copies_among(
             del files[source.uri]  # it is only converted again
         if source.uri not in files and source.id not in gone:
             by_size[source.bytes].append(source)
+    twins = {name for uri in files for name in _packed_otherwise(uri)} - files.keys()
+    namesakes = published.source_list.named(twins) if published else ()
+    by_name = {source.uri: source.file_only() for source in namesakes if source.id not in gone}
     checksum, originals = cache(_checksum), {}
 
     def is_copy(file: SourceFile, of: SourceFile) -> bool:
@@ -67,14 +78,41 @@ def copies_among(
         return checksum(file) == checksum(of)
 
     for file in files.values():
-        if original := next((one for one in by_size[file.bytes] if is_copy(file, one)), None):
+        named_alike = filter(None, map(by_name.get, _packed_otherwise(file.uri)))
+        found = chain(
+            (one for one in by_size[file.bytes] if is_copy(file, one)),
+            (one for one in named_alike if _has_same_text(file, one, spec)),
+        )
+        if original := next(found, None):
             originals[file] = original
         else:
             by_size[file.bytes].append(file)
+            by_name[file.uri] = file
     return originals
 
 
-def _with_checksum(survey: Survey) -> Survey:
+def _packed_otherwise(uri: str) -> list[str]:
+    """List the names that packing or unpacking a file beside itself would give."""
+    stem, _, suffix = uri.rpartition(".")
+    if suffix in ("gz", "zst", "zip"):
+        return [stem, f"{stem}.csv"]
+    return [f"{uri}.gz", f"{uri}.zst", f"{uri}.zip", f"{stem}.zip"]
+
+
+def _has_same_text(file: SourceFile, other: SourceFile, spec: Spec) -> bool:
+    def unpacked_checksum(one: SourceFile) -> int:
+        packing = open_source(one, spec).content.packing
+        if not packing:
+            return _checksum(one)
+        return reduce(google_crc32c.extend, streams.text(Stored(one), packing.but(encoding=None)), 0)
+
+    try:
+        return unpacked_checksum(file) == (other.crc32c if changed([other]) else unpacked_checksum(other))
+    except DataError:  # converting says what is wrong with it
+        return False
+
+
+def with_checksum(survey: Survey) -> Survey:
     """Take the checksum of a file that workers read only parts of, by which later copies are known."""
     table = survey.table
     if table.row_groups is None:
