@@ -324,6 +324,18 @@ def test_a_rerun_with_fewer_files_of_the_same_names_leaves_no_old_rows(local, na
     assert local.build(rerun="replace") == [1, 2]
 
 
+def test_a_table_that_is_written_again_with_other_partitions_is_replaced_as_advised(local):
+    local.put("label=0/part-0-a.csv", 1)
+    local.put("label=1/part-0-a.csv", 2)
+    local.build()
+    local.delete("label=0", "label=1")
+    local.put("label=0/part-0-b.csv", 1, 2)
+    with pytest.raises(DataError, match="whole table, set mode: replace"):
+        local.build()
+    local.build(mode="replace")
+    assert local.rows == [{"n": 1, "label": 0}, {"n": 2, "label": 0}]
+
+
 def test_an_inbox_that_is_emptied_and_a_partition_that_grows_are_no_reruns(local):
     for n, name in enumerate(["a.csv", "b.csv", "part-0.csv", "part-1.csv"]):
         local.put(name, n)

@@ -170,6 +170,6 @@ def _spec_lines(
     examples = {
         "splits": "{train: 0.9, eval: 0.1}  # by a hash of `split_by`, or of the whole row",
         "bad_rows": "{max: 100}  # by default one bad row stops the build",
-        "output": "{layout: blocks}  # the fastest to train on; the default, rows, is what every tool reads",
+        "output": "{layout: rows}  # what every tool reads; the default, blocks, is the fastest to train on",
     }
     yield from (f"# {key}: {example}" for key, example in examples.items() if key not in stated)

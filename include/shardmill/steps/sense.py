@@ -226,7 +226,7 @@ def _with_reruns(found: Changes, spec: Spec, sources: SourceList, *, rebuild: bo
             reason = (
                 f"{rerun.folder} has new files, and the published ones are gone. If it was written again, "
                 "set rerun: replace, so that the new rows take the place of the old. If the old files were "
-                "only cleared away, set rerun: add."
+                "only cleared away, set rerun: add. If each job writes the whole table, set mode: replace."
             )
             basis = rerun.deleted[0].uri, rerun.deleted[0].generation
             refused = (Refusal.of(file, spec.recorded(), reason).but(rests_on=basis) for file in rerun.new)
