@@ -83,12 +83,13 @@ def test_the_commands_other_options_are_keywords_and_its_notes_are_logged(tmp_pa
     assert numbers(shardmill.convert(to="data", rebuild=True, drop_missing=True)) == [2]
 
 
-def test_advice_on_a_new_version_is_logged(tmp_path, caplog):
-    wide = ",".join(f"c{n}" for n in range(30)) + "\n" + ",".join("1" * 30) + "\n"
+def test_a_new_dataset_is_in_blocks_in_the_files_order_with_no_note(tmp_path, caplog):
+    lines = [[f"c{n}" for n in range(30)], *([str(row)] * 30 for row in range(600))]
 
-    shardmill.convert(upload(tmp_path, wide), to="data")
+    data = shardmill.convert(upload(tmp_path, "\n".join(map(",".join, lines))), to="data")
 
-    assert "group its 30 number columns in vectors" in caplog.text
+    assert (data.manifest.layout, data.to_arrow()["c0"].to_pylist()) == ("blocks", list(range(600)))
+    assert (data.manifest.resolved["fold_history"], "WARNING" in caplog.text) == (True, False)
 
 
 def test_a_blocked_build_raises_and_can_be_approved(tmp_path, caplog):

@@ -146,7 +146,7 @@ def test_inspect_looks_at_the_specs_source_and_foretells_its_bad_rows(run, tmp_p
 
 def test_plan_forecasts_the_build_and_writes_nothing(run, tmp_path):
     source = upload(tmp_path, numbers(10_000, 30_000))
-    (tmp_path / "spec.yaml").write_text("output: {shard_size: 200KB}")
+    (tmp_path / "spec.yaml").write_text("output: {layout: rows, shard_size: 200KB}")
     forecast = run("plan", source, "--spec", "spec.yaml", "--to", "d")
     assert not (tmp_path / "d").exists()
     run("convert", source, "--spec", "spec.yaml", "--to", "d")

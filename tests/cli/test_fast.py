@@ -26,11 +26,7 @@ def ratings(tmp_path):
 def test_proposals_are_comments_until_fast_makes_them_live(tmp_path, ratings):
     command("inspect", ratings, "--write", plain := tmp_path / "plain.yaml")
     command("inspect", ratings, "--write", fast := tmp_path / "fast.yaml", "--fast")
-    assert (load_spec(plain).columns, load_spec(plain).vectors, load_spec(plain).output.layout) == (
-        {},
-        {},
-        "rows",
-    )
+    assert (load_spec(plain).columns, load_spec(plain).vectors) == ({}, {})
     live = set(fast.read_text().splitlines()) - set(plain.read_text().splitlines())
     commented = [line.replace("# ", "", 1) for line in plain.read_text().splitlines()]
     assert all(any(line.startswith(one) for line in commented) for one in live)

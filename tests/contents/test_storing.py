@@ -21,7 +21,7 @@ from tests.support.builds import proven
 from tests.support.datasets import Converted, convert, upload
 from tests.support.faults import intercepted
 
-LARGE, SMALL = 4000, 30
+LARGE, SMALL = 12_000, 30
 """Rows with which a source keeps a statistics file, and with which it does not."""
 
 
@@ -55,7 +55,7 @@ def test_many_small_uploads_store_their_statistics_once(tmp_path):
 
 
 def test_a_large_upload_shares_its_file_with_the_first_version(tmp_path):
-    manifest = convert(tmp_path, text(column(0, LARGE)), output={"shard_size": "32KiB"}).manifest
+    manifest = convert(tmp_path, text(column(0, LARGE)), output={"shard_size": "96KiB"}).manifest
     assert manifest.sources[0].statistics == manifest.statistics
     assert len(files_with_statistics(tmp_path)) == 1
 

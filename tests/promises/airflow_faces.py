@@ -35,7 +35,7 @@ def dags(home):
     specs.mkdir(parents=True)
     for name, runner in _RUNNERS.items():
         spec = {"source": f"gs://uploads/{name}", "destination": f"gs://datasets/{name}", "runner": runner}
-        (specs / f"{name}.yaml").write_text(json.dumps(spec))
+        (specs / f"{name}.yaml").write_text(json.dumps(spec | {"schedule": "*/5 * * * *"}))
     (specs / "broken.yaml").write_text("source: [")
     *_, asset_of, convert_dag, dataset_dags, maintenance_dag = map(pkgutil.resolve_name, _FUNCTIONS)
     with mock.patch.dict(os.environ, AIRFLOW__CORE__DAGS_FOLDER=str(home / "dags")):

@@ -150,7 +150,7 @@ def exit_statuses(folder):
         "ragged.csv": "id,x\n4,1.5\n5\n",
         "unknown.yaml": "no_such_key: 1",
         "gated.yaml": "gates: [{column: x, max: 10}]",
-        "blocks.yaml": "{source: a.csv, output: {layout: blocks}}",
+        "blocks.yaml": "{source: a.csv, output: {layout: blocks, compression: gzip}}",
     }
     with chdir(folder):
         for name, text in files.items():

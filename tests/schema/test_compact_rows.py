@@ -37,7 +37,7 @@ def test_vectors_of_integers_keep_every_value_and_every_gap(tmp_path, output, re
 
 
 def test_tensorflow_alone_reads_a_vector_of_integers(tmp_path):
-    dataset = in_order(tmp_path, INTEGERS, vectors=VECTORS)
+    dataset = in_order(tmp_path, INTEGERS, vectors=VECTORS, output={"layout": "rows"})
     records = tf.data.TFRecordDataset(f"{dataset.uri}/{dataset.manifest.shards[0].path}").batch(3)
     pair = tf.io.FixedLenFeature([2], tf.int64, [0, 0])
     parsed = tf.io.parse_example(next(iter(records)), {"big": pair, "missing/big": pair})

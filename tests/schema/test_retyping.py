@@ -29,7 +29,7 @@ def test_a_rebuild_stops_and_names_the_file_rather_than_make_text(tmp_path, publ
     with pytest.raises(
         SpecError, match=rf'late\.csv.*line 3.*"{cell}".*columns.price.type: string'.replace("?", r"\?")
     ):
-        convert(tmp_path, late, output={"layout": "blocks"}, **REBUILD)
+        convert(tmp_path, late, output={"layout": "rows"}, **REBUILD)
     assert Converted.at(uri).manifest.version == 1
     declared = in_order(tmp_path, late, columns={"price": {"type": "string"}}, **REBUILD)
     assert declared.column("price") == [published, published, cell]

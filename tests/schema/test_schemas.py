@@ -65,7 +65,7 @@ def test_the_files_of_one_build_settle_types_together_and_the_odd_one_out_is_ref
         ({"columns": {"a": {"type": "float32"}}}, "columns.a.type changed from int64 to float32"),
         ({"columns": {"a": {"offset": 1}}}, "columns.a.scale and offset changed"),
         ({"columns": {"b": {"labels": {"x": "y"}}}}, "columns.b.labels changed"),
-        ({"output": {"layout": "blocks"}}, "output.layout changed from rows to blocks"),
+        ({"output": {"layout": "rows"}}, "output.layout changed from blocks to rows"),
         ({"output": {"compression": "gzip"}}, "output.compression changed"),
         ({"splits": {"train": 0.5, "eval": 0.5}}, "splits changed"),
         ({"vectors": {"v": ["a"]}}, "vectors changed"),

@@ -115,7 +115,7 @@ def test_a_version_with_no_columns_has_a_codec():
 def test_a_missing_value_parses_with_a_default_and_a_gap_in_a_vector_is_nan(tmp_path):
     import tensorflow as tf
 
-    dataset = in_order(tmp_path, "a,f1,f2\n,1,\n3,2,4\n", vectors={"f": ["f*"]})
+    dataset = in_order(tmp_path, "a,f1,f2\n,1,\n3,2,4\n", vectors={"f": ["f*"]}, output={"layout": "rows"})
     records = (
         tf.data.TFRecordDataset(dataset.folder / dataset.manifest.shards[0].path)
         .batch(2)

@@ -23,7 +23,7 @@ from tests.support.faults import crashing, intercepted
 from tests.support.formats import PACKERS, json_lines, zipped
 
 TEXT = numbers(0, 20_000).encode()
-SMALL_SHARDS = {"shard_size": "60KB"}
+SMALL_SHARDS = {"layout": "rows", "shard_size": "60KB"}
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +33,7 @@ def small_pieces(monkeypatch):
 
 @pytest.mark.parametrize("name", PACKERS)
 def test_a_few_shards_are_streamed_with_no_note(tmp_path, name):
-    dataset = in_order(tmp_path, PACKERS[name](TEXT), output={"shard_size": "500KB"})
+    dataset = in_order(tmp_path, PACKERS[name](TEXT), output={"layout": "rows", "shard_size": "500KB"})
     assert (dataset.column("n"), dataset.notes) == (list(range(20_000)), "")
     assert (dataset.manifest.sources[0].ranges, len(dataset.manifest.shards) > 1) == (1, True)
 
@@ -91,7 +91,7 @@ def test_a_harmed_copy_is_made_again(tmp_path, harm):
 
 
 def test_gc_deletes_the_copy_of_an_abandoned_build_and_spares_that_of_a_live_one(tmp_path):
-    folder = Folder(convert(tmp_path, numbers(0, 1)).uri)
+    folder = Folder(convert(tmp_path, numbers(0, 1), output=SMALL_SHARDS).uri)
     build = planned(upload(tmp_path, gzip.compress(TEXT)), folder.uri, output=SMALL_SHARDS)
     collect(folder, keep=1, grace=0)
     assert folder.list("unpacked/")
@@ -114,7 +114,7 @@ def test_plan_counts_the_units_and_writes_nothing(tmp_path):
 
 def test_many_large_files_each_get_a_worker_and_one_note(tmp_path):
     files = [gzip.compress(numbers(n, n + 500).encode()) for n in range(0, 4500, 500)]
-    dataset = convert(tmp_path, files, output={"shard_size": 4000})
+    dataset = convert(tmp_path, files, output={"layout": "rows", "shard_size": 4000})
     assert sorted(dataset.column("n")) == list(range(4500))
     assert dataset.manifest.notes == (
         "9 large packed files are each streamed by one worker, so their rows are "

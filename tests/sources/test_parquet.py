@@ -297,7 +297,11 @@ def test_pandas_periods_are_not_taken_for_their_ordinals(tmp_path):
 
 def test_row_groups_are_shared_by_workers_and_mixed_in_each_shard(tmp_path):
     source = upload(tmp_path, parquet({"n": range(20_000)}, row_group_size=500))
-    settings = {"output": {"shard_size": "200KB"}, "runner": {"workers": 2}, "lineage": True}
+    settings = {
+        "output": {"layout": "rows", "shard_size": "200KB"},
+        "runner": {"workers": 2},
+        "lineage": True,
+    }
     assert planned(source, tmp_path / "planned", **settings).plan.workers == 2
     dataset = convert(tmp_path, source, **settings)
     assert sorted(dataset.column("n")) == list(range(20_000))
@@ -307,7 +311,9 @@ def test_row_groups_are_shared_by_workers_and_mixed_in_each_shard(tmp_path):
 
 
 def test_a_row_group_of_many_shards_gets_a_note(tmp_path):
-    dataset = convert(tmp_path, parquet({"n": range(20_000)}), output={"shard_size": "100KB"})
+    dataset = convert(
+        tmp_path, parquet({"n": range(20_000)}), output={"layout": "rows", "shard_size": "100KB"}
+    )
     assert (len(dataset.manifest.shards) > 4, "smaller row groups" in dataset.notes) == (True, True)
 
 

@@ -55,7 +55,7 @@ def airflow(tmp_path_factory):
         airflow.add_spec("lost", source=home / "typo", destination=home / "lost")
         late = Uploads(home / "late")
         late.convert({"a": "n\n1\n"})
-        changed = {"sense": {"expect_every": 0.001}, "output": {"layout": "blocks"}}
+        changed = {"sense": {"expect_every": 0.001}, "output": {"layout": "rows"}}
         airflow.add_spec("late", source=late.folder, destination=late.uri, **changed)
         airflow.add_spec("broken", colums={})
         airflow.migrate()

@@ -17,6 +17,10 @@ from shardmill.schema.selectors import ColumnNames
 _TYPES: dict[Made, ColumnType] = {"weight": "float32", "source": "string", "offset": "int64"}
 
 
+class NameTakenError(SpecError):
+    """The spec adds a column under a name that a file has too."""
+
+
 def if_missing_of(
     spec: Spec, rules: Mapping[str, ColumnSpec], stored: Collection[str]
 ) -> dict[str, Literal["drop", "reject"]]:
@@ -81,7 +85,9 @@ def made_fields(spec: Spec, taken: Collection[str]) -> list[Field]:
             setting, advice = "lineage", rename_advice(name)
             if made == "weight":
                 setting, advice = "downsample", f"{advice} Set downsample.weight to rename the added one."
-            raise SpecError(f"{setting} adds the column {quoted(name)}, but there is one already. {advice}")
+            raise NameTakenError(
+                f"{setting} adds the column {quoted(name)}, but there is one already. {advice}"
+            )
     return [
         Field(column=Column(name=name, type=_TYPES[made]), binding="declared", made=made)
         for name, made in spec.made_columns.items()

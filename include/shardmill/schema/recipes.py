@@ -29,7 +29,14 @@ from shardmill.documents.splits import TEXT_HASH, VALUE_HASH, HashName, Period, 
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted
 from shardmill.schema import bools
-from shardmill.schema.choosing import if_missing_of, key_floats_of, made_fields, rename_advice, uniqueness_of
+from shardmill.schema.choosing import (
+    NameTakenError,
+    if_missing_of,
+    key_floats_of,
+    made_fields,
+    rename_advice,
+    uniqueness_of,
+)
 from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
 from shardmill.schema.selectors import ColumnNames
 from shardmill.schema.vectors import member_types, members_of
@@ -92,7 +99,7 @@ class Schema:
         """Make the recipe for the published columns, `stored` and the derived ones. It infers no type."""
         spec, from_source = self.spec, list(dict.fromkeys((*self.expected, *stored)))
         for name in spec.derive.keys() & {*available, *from_source}:
-            raise SpecError(
+            raise NameTakenError(
                 f"derive.{name} has the name of a column. To change that column, use columns.{name}.expr. "
                 f"{rename_advice(name)}"
             )

@@ -103,7 +103,10 @@ def test_the_taxi_trips_are_exactly_the_examples_that_tfx_makes(tmp_path):
         return found
 
     dataset = convert(
-        tmp_path, real_data() / "taxi/data.csv", range_size="64KiB", output={"shard_size": "1MiB"}
+        tmp_path,
+        real_data() / "taxi/data.csv",
+        range_size="64KiB",
+        output={"layout": "rows", "shard_size": "1MiB"},
     )
     ours = examples(dataset.folder / shard.path for shard in dataset.manifest.shards)
     assert ours.total() == 15_000

@@ -17,7 +17,6 @@ from shardmill.compiled import (
     load8,
     load32,
     load64,
-    on_demand,
 )
 from shardmill.errors import FormatError
 from shardmill.shards.tfrecord.features import (
@@ -107,7 +106,6 @@ def _feature_named(data: Bytes, start: int, end: int, table: IntGrid, keys: Byte
     return -1
 
 
-@on_demand
 @checked_kernel
 def _decode(
     data: Bytes,

@@ -17,7 +17,6 @@ from shardmill.compiled import (
     kernel,
     load32,
     load64,
-    on_demand,
     outlined,
     prefetch,
     store32,
@@ -73,7 +72,6 @@ def unframe(data: Bytes) -> NDArray[np.int64]:
     return records[:count]
 
 
-@on_demand
 @kernel
 def _unframe(data: Bytes, records: OutInts) -> tuple[int, int]:
     count = at = 0

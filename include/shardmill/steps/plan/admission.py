@@ -12,6 +12,7 @@ from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import Packing, SourceFile, Unpacked
 from shardmill.documents.spec import BadRows
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
+from shardmill.schema.choosing import NameTakenError
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
 from shardmill.schema.recipes import Schema
@@ -135,7 +136,8 @@ class _Surveyor:
             return self._survey(file)
 
         results = self._each(list(chosen), spread)
-        if streamed := [one for one in large if one.table.file not in chosen]:
+        streamed = [one for one in large if one.table.file not in chosen]
+        if streamed and self._schema.spec.output.shuffle:
             note = (
                 f"{len(streamed):,} large packed files are each streamed by one worker, so their rows are "
                 "shuffled only within each shard."
@@ -162,7 +164,7 @@ class _Surveyor:
             except DataError as error:
                 error.__context__ = None
                 return error.with_traceback(None)  # its frames hold the file's samples
-            except SpecError as error:  # as when a column of this file has a name that the spec adds
+            except NameTakenError as error:
                 self.spec_errors.append(error)
                 return SchemaError(f"{file.uri}: {error}")
             except StorageError as error:

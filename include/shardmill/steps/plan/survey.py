@@ -161,8 +161,8 @@ class Samples:
         )
         if table.row_groups and survey.shards(self._schema.spec.output) > FEW_SHARDS * table.row_groups:
             note = (
-                f"{table.file.uri}: each row group fills many shards. One worker reads it, and its rows are "
-                "shuffled only within each shard, so smaller row groups are better."
+                f"{table.file.uri}: each row group fills many shards. Only one worker can read it, so "
+                "smaller row groups are better."
             )
             return replace(survey, notes=(*survey.notes, note))
         return survey
