@@ -336,6 +336,21 @@ def test_a_table_that_is_written_again_with_other_partitions_is_replaced_as_advi
     assert local.rows == [{"n": 1, "label": 0}, {"n": 2, "label": 0}]
 
 
+@pytest.mark.parametrize("rerun", [None, "replace"])
+def test_a_partition_that_is_written_again_with_other_inner_ones_stops(local, rerun):
+    local.put("day=1/hour=1/a.csv", 1)
+    local.put("day=2/hour=1/a.csv", 2)
+    local.build()
+    local.delete("day=1", "day=2")
+    local.put("day=1/hour=2/a.csv", 3)
+    local.put("day=2/hour=1/b.csv", 4)
+    with pytest.raises(DataError, match=r"day=1 has new files.*shardmill remove.*day=1/\*"):
+        local.build(rerun=rerun)
+    assert local.numbers == ([1, 4] if rerun else [1, 2])
+    shardmill.remove(local.dataset, f"{local.root}/day=1/*")
+    assert local.build(rerun="replace") == [3, 4]
+
+
 def test_an_inbox_that_is_emptied_and_a_partition_that_grows_are_no_reruns(local):
     for n, name in enumerate(["a.csv", "b.csv", "part-0.csv", "part-1.csv"]):
         local.put(name, n)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from shardmill.documents.manifest import Source
 from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
-from shardmill.sources.partitions import is_partition, part_number
+from shardmill.sources.partitions import export_folders, is_partition, part_number
 from shardmill.storage import store_for
 
 
@@ -16,6 +16,8 @@ class Rerun(NamedTuple):
     new: list[SourceFile]
     deleted: list[Source]
     """The published sources that no new file overwrites."""
+    vanished: bool
+    """Whether some of them were in an inner partition that has no new file."""
 
 
 def reruns(new: Sequence[SourceFile], sources: SourceList) -> Iterator[Rerun]:
@@ -25,19 +27,32 @@ def reruns(new: Sequence[SourceFile], sources: SourceList) -> Iterator[Rerun]:
     """
     arrived, published = defaultdict(list), defaultdict(list)
     for file in new:
-        if folder := rerun_folder(file.uri):
+        for folder in rerun_folders(file.uri):
             arrived[folder].append(file)
     for uri in sources.listing().uris if arrived else ():
-        published[rerun_folder(uri)].append(uri)
-    for folder, files in arrived.items():
-        before, uris = published[folder], {file.uri for file in files}
+        for folder in rerun_folders(uri):
+            published[folder].append(uri)
+    found: list[str] = []
+    for folder in sorted(arrived):  # so that a folder comes before those inside it
+        before, uris = published[folder], {file.uri for file in arrived[folder]}
         recurs = is_partition(folder) or not set(map(part_number, before)).isdisjoint(map(part_number, uris))
         deleted = [uri for uri in before if uri not in uris]
-        if recurs and deleted and not any(store_for(uri).stat(uri) for uri in reversed(deleted)):
-            yield Rerun(folder, files, sources.named(deleted))
+        homes = set(map(_innermost, deleted))
+        vanished = bool(homes - arrived.keys())
+        if not (recurs and (vanished or folder in homes)) or folder.startswith(tuple(found)):
+            continue
+        if not any(store_for(uri).stat(uri) for uri in reversed(deleted)):
+            found.append(f"{folder}/")
+            yield Rerun(folder, arrived[folder], sources.named(deleted), vanished)
 
 
-def rerun_folder(uri: str) -> str | None:
+def rerun_folders(uri: str) -> list[str]:
+    """List the folders that a job could write again with this file, from the inside out."""
+    own = _innermost(uri)
+    return [own, *filter(is_partition, export_folders(own))] if own else []
+
+
+def _innermost(uri: str) -> str | None:
     """Give the folder that a job writes again as a whole: a file's partition, or else its export."""
     own = folder = uri.rpartition("/")[0]
     if part_number(uri) and not is_partition(own):  # as in day=1/run_7/part-0

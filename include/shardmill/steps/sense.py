@@ -26,7 +26,7 @@ from shardmill.sources.finished import (
     with_a_job_at_work,
 )
 from shardmill.sources.listing import FileNames, bearing_on, matching, real_uri
-from shardmill.sources.reruns import rerun_folder, reruns
+from shardmill.sources.reruns import rerun_folders, reruns
 from shardmill.sources.table_logs import in_logged_tables
 from shardmill.storage import Entry, absolute, with_checksums
 
@@ -222,16 +222,19 @@ def _with_reruns(found: Changes, spec: Spec, sources: SourceList, *, rebuild: bo
     if spec.rerun == "add" or (rebuild and not spec.rerun):  # a rebuild asks about each file that is gone
         return found
     for rerun in reruns(found.new, sources):
-        if not spec.rerun:
+        if rerun.vanished or not spec.rerun:
+            remedy = "set rerun: replace, so that the new rows take the place of the old"
+            if rerun.vanished:  # a year of cleared uploads looks the same, and must not be dropped unasked
+                remedy = f"take the old rows out with `shardmill remove` and the glob {rerun.folder}/*"
             reason = (
                 f"{rerun.folder} has new files, and the published ones are gone. If it was written again, "
-                "set rerun: replace, so that the new rows take the place of the old. If the old files were "
-                "only cleared away, set rerun: add. If each job writes the whole table, set mode: replace."
+                f"{remedy}. If the old files were only cleared away, set rerun: add. If each job writes the "
+                "whole table, set mode: replace."
             )
             basis = rerun.deleted[0].uri, rerun.deleted[0].generation
             refused = (Refusal.of(file, spec.recorded(), reason).but(rests_on=basis) for file in rerun.new)
             found = replace(found, refused=(*found.refused, *refused))
-        elif sum(rerun_folder(uri) == rerun.folder for uri in found.unseen) > len(rerun.new):
+        elif sum(rerun.folder in rerun_folders(uri) for uri in found.unseen) > len(rerun.new):
             found = replace(found, new=tuple(file for file in found.new if file not in rerun.new))
         else:
             gone = (*found.gone, *(source for source in rerun.deleted if source not in found.gone))
