@@ -13,6 +13,7 @@ from shardmill.errors import DataError, GateError
 from tests.support.builds import numbers, proven
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
+from tests.support.formats import parquet
 from tests.support.machine import program
 
 SETTINGS = {
@@ -385,3 +386,13 @@ def test_gc_and_repair_make_room_on_a_disk_that_is_really_full(tmp_path):
     assert re.search(
         r"Expired 1 version \(1\).*\n1\nError: .*No space left.*\nRepaired: Build .*\n1\n", done.stdout
     ), done.stdout
+
+
+def test_a_local_parquet_source_with_no_checksum_is_converted_again(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:  # as format 2 stored it
+        patch.setattr("shardmill.steps.plan.with_checksum", lambda survey: survey)
+        dataset = in_order(tmp_path, parquet({"n": [1, 2]}))
+    assert dataset.manifest.sources[0].crc32c is None
+    delete(Path(dataset.uri, dataset.manifest.shards[0].path))
+    command("repair", dataset.uri)
+    assert Converted.at(dataset.uri).column("n") == [1, 2]
