@@ -173,6 +173,48 @@ def test_a_file_that_may_not_be_read_is_refused_alone_until_it_may(tmp_path, mon
     assert data.values == [1, 2, 3]
 
 
+def test_an_object_that_may_not_be_read_is_refused_alone_until_it_may(tmp_path, bucket):
+    data = Watched(tmp_path, source="gs://uploads/")
+    bucket.put("gs://uploads/a.csv", b"k,v\n1,1\n")
+    bucket.put("gs://uploads/b.csv", b"k,v\n2,2\n")
+    for operation in ("stat", "read"):
+        bucket.fail(403, operation, r"a\.csv", times=None)
+    with pytest.raises(DataError, match=r"a\.csv: Cloud Storage answered 403"):
+        data.convert()
+    bucket.put("gs://uploads/c.csv", b"k,v\n3,3\n")
+    data.convert()
+    assert data.values == [2, 3]
+    bucket.heal()
+    data.convert()
+    assert data.values == [1, 2, 3]
+
+
+def test_a_file_with_one_other_header_is_told_of_rename(tmp_path):
+    data = Watched(tmp_path)
+    data.add("a.csv", {1: 1})
+    upload(tmp_path, "k,value\n2,2\n", "b.csv")
+    with pytest.raises(DataError) as raised:
+        data.convert()
+    data.spec |= proposals(str(raised.value))[0]
+    data.convert()
+    assert data.values == [1, 2]
+
+
+def test_a_blocked_removal_that_was_overtaken_is_told_to_run_again(tmp_path):
+    data = Watched(tmp_path, **GATED)
+    first = data.add("a.csv", {1: 1})
+    data.add("b.csv", {1: 500})
+    with pytest.raises(GateError):
+        shardmill.remove(data.uri, first)
+    data.add("c.csv", {3: 3})
+    with pytest.raises(DataError, match="Run the same remove again"):
+        shardmill.approve(data.uri)
+    with pytest.raises(GateError):
+        shardmill.remove(data.uri, first)
+    shardmill.approve(data.uri)
+    assert data.values == [3, 500]
+
+
 @pytest.mark.parametrize("act", ["remove", "overwrite"])
 def test_rows_that_come_back_are_gated(tmp_path, act):
     data = Watched(tmp_path, **GATED)

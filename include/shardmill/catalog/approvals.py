@@ -35,9 +35,9 @@ def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float |
             if shown.request == block.request and _is_published(twin):
                 return twin
         build.renew("publish", "done", "Discarded.")
-        raise DataError(
-            f"Build {build.id} cannot be approved: {reason}. Convert again to take the uploads as they are."
-        )
+        removes = (plan := build.find_plan()) and plan.removes
+        advice = "Run the same remove again" if removes else "Convert again to take the uploads as they are"
+        raise DataError(f"Build {build.id} cannot be approved: {reason}. {advice}.")
     return build
 
 

@@ -10,7 +10,7 @@ from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Recipe
 from shardmill.documents.spec import Spec
 from shardmill.errors import SchemaError, SpecError
-from shardmill.messages import clipped, few, quoted
+from shardmill.messages import clipped, few, quoted, settings
 from shardmill.schema.choosing import if_missing_of
 from shardmill.schema.recipes import Schema
 from shardmill.schema.selectors import ColumnNames
@@ -31,8 +31,8 @@ def check_columns(
     own, wanted, names = set(stored), set(expected), ColumnNames([*available, *spec.derive], spec)
     if lacking := [key for key in spec.split_by if not names.pick([key]) and key not in wanted]:
         raise SchemaError(f"it has no column {_some(lacking)}, which split_by needs.")
-    faults = {}
-    if not spec.allow.new_columns and (new := [name for name in stored if name not in wanted]):
+    faults, new = {}, [name for name in stored if name not in wanted]
+    if new and not spec.allow.new_columns:
         faults["allow.new_columns"] = f"has the new column {_some(new)}"
     absent = [name for name in expected if name not in own]
     absent += [name for name in named if name not in names.all and name not in absent]
@@ -40,6 +40,8 @@ def check_columns(
         faults["allow.absent_columns"] = f"lacks the column {_some(absent)}"
     if faults:
         advice = f"Set {' and '.join(faults)} to take it with missing values."
+        if len(new) == len(absent) == 1:
+            advice = f"If they are one column, set {settings({f'rename.{new[0]}': absent[0]})}. {advice}"
         if wanted and own.isdisjoint(wanted):
             advice = "As no name is the same, check csv.skip_rows, csv.header, csv.delimiter and rename."
         raise SchemaError(f"it {' and '.join(faults.values())}. {advice}")

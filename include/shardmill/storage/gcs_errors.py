@@ -5,10 +5,11 @@ The client's own messages are never passed on: they hold URLs, and an upload's U
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from errno import EACCES
 from typing import Any
 
 import requests
-from google.api_core.exceptions import GoogleAPICallError, RetryError
+from google.api_core.exceptions import Forbidden, GoogleAPICallError, RetryError
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage.exceptions import DataCorruption
 
@@ -42,7 +43,8 @@ def explained(verb: str, uri: str) -> Iterator[None]:
     except RetryError as error:
         raise StorageError(f"Cannot {verb} {uri}, even after retries: {_reason(error.cause)}") from None
     except (GoogleAPICallError, GoogleAuthError, requests.RequestException, AlteredDownload) as error:
-        raise StorageError(f"Cannot {verb} {uri}: {_reason(error)}") from None
+        denial = PermissionError(EACCES, "Forbidden", uri) if isinstance(error, Forbidden) else None
+        raise StorageError(f"Cannot {verb} {uri}: {_reason(error)}") from denial
 
 
 def _reason(error: Any) -> str:

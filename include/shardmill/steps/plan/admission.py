@@ -31,7 +31,7 @@ _FILES_AT_ONCE = 4
 
 
 class _UnreadableError(DataError):
-    """This user may not read a local file."""
+    """This user may not read a file."""
 
 
 def admit(
