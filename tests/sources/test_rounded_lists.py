@@ -82,3 +82,9 @@ def test_a_list_gets_the_note_of_a_plain_column_where_digits_are_lost(tmp_path, 
     assert ("seven digits" in in_order(tmp_path, UPLOADS[format_]([[1], [2, value]])).notes) == noted
     inferred = in_order(tmp_path / "inferred", UPLOADS["jsonl"]([[1], [2, value]]))
     assert ("list<float64> keeps them" in inferred.notes) == noted
+
+
+@pytest.mark.parametrize("tiny", ["1e-999", "-2.5E-0400", f"0.{'0' * 400}1"], ids=len)
+def test_a_list_with_a_number_too_small_for_any_float_is_text_as_that_number_is(tmp_path, tiny):
+    dataset = in_order(tmp_path, f'{{"v": [0, {tiny}, null], "x": {tiny}, "w": [0e-999, 1e-300]}}\n')
+    assert dataset.rows() == [{"v": f"[0, {tiny}, null]", "x": tiny, "w": [0, 1e-300]}]

@@ -29,6 +29,8 @@ from shardmill.table.rows import text_at
 _STRINGS = msgspec.json.Decoder(list[str])
 _NUMBERS = msgspec.json.Decoder(list[int | float | None])
 _EIGHT_DIGITS = re.compile(rb"[1-9](?:\.?\d){6}[0.]*[1-9]")
+_LONG_EXPONENT = re.compile(rb"-(?<=[eE]-)\d{3}")
+_NOT_ZERO = re.compile(rb"\s*-?[0.]*[1-9]")
 
 
 @dataclass(frozen=True)
@@ -151,12 +153,19 @@ def _list_kinds(array: bytes) -> int:
     largest = (
         max((abs(number) for number in numbers if type(number) is int), default=0) if int in types else 0
     )
-    if largest >= 2**63:
+    if largest >= 2**63 or (len(sizes) < len(numbers) and _underflows(array)):
         return kinds.TEXT
     needs_double = sizes and (max(sizes) >= 2**24 or min(sizes) < FLOAT32_TINY)
     found = kinds.LIST | kinds.DOUBLE * bool(needs_double) | kinds.PAST_2_53 * (largest > 2**53)
     found |= kinds.PRECISE * bool(_EIGHT_DIGITS.search(array))
     return found | (kinds.OF_FLOATS if types - {int} else kinds.OF_INTEGERS if types else 0)
+
+
+def _underflows(array: bytes) -> bool:
+    """Tell whether an array has a number that is too small for any float, such as 1e-999."""
+    if not (_LONG_EXPONENT.search(array) or b"0" * 300 in array):
+        return False
+    return any(_NOT_ZERO.match(one) and not float(one) for one in array.strip()[1:-1].split(b","))
 
 
 @on_demand
