@@ -33,6 +33,9 @@ ONE_HOT = "list_transform(range(1000), lambda i: (i = n)::INTEGER)"
         ("format('{}{:0{}d}', 2000000000, 7, n)", "2000000000007"),
         ("replace(repeat('a', least(n, 9999)), 'a', repeat('b', least(n, 9999)))", "b" * 9),
         ("regexp_replace(repeat('a', least(n, 9999)), '.', repeat('b', least(n, 9999)), 'g')", "b" * 9),
+        ("regexp_replace(repeat('(', least(n, 9999)), '(', repeat('b', least(n, 9999)), 'gl')", "b" * 9),
+        ("regexp_replace(repeat('a', least(n, 9999)), 'A', repeat('b', least(n, 9999)), 'gi')", "b" * 9),
+        ("repeat('ab'::BLOB, n)::VARCHAR", "ababab"),
         ("flatten([range(least(n, 9999)) for i in range(least(n, 9999))])", [0, 1, 2] * 3),
     ],
 )

@@ -36,16 +36,17 @@ def _number(name: str) -> str:
 
 _RANGE = {1: "8 * a0::DOUBLE", 2: "8 * (a1::DOUBLE - a0::DOUBLE)"}
 _RANGE[3] = f"8 * ({_number('a1')} - {_number('a0')}) / nullif({_number('a2')}, 0)"
+_MATCHES = "(strlen(regexp_replace(a0, a1, '.', a3)) - strlen(regexp_replace(a0, a1, '', a3)))"
 _SIZES: dict[tuple[str, int], tuple[int, str]] = {
     **{(name, count): (0, size) for name in ("range", "generate_series") for count, size in _RANGE.items()},
     **{(name, count): (1, "8 * a1::DOUBLE") for name in ("list_resize", "array_resize") for count in (2, 3)},
     ("equi_width_bins", 4): (2, "8 * a2::DOUBLE"),
-    ("repeat", 2): (1, "a1::DOUBLE * (strlen(a0::VARCHAR) + if(typeof(a0) LIKE '%]', 8 * len(a0), 0))"),
+    ("repeat", 2): (1, "a1::DOUBLE * strlen(a0::VARCHAR) * if(typeof(a0) LIKE '%]', 4, 1)"),
     ("bitstring", 2): (1, "a1::DOUBLE"),
     ("lpad", 3): (1, "a1::DOUBLE"),
     ("rpad", 3): (1, "a1::DOUBLE"),
     ("replace", 3): (2, "(strlen(a0) - strlen(replace(a0, a1, ''))) / nullif(strlen(a1), 0) * strlen(a2)"),
-    ("regexp_replace", 4): (2, "(1 + len(regexp_extract_all(a0, a1)))::DOUBLE * strlen(a2)"),
+    ("regexp_replace", 4): (2, f"{_MATCHES}::DOUBLE * strlen(a2)"),
 }
 """By function and count of arguments: the argument that decides its size, and the bytes that it makes."""
 _MAKE_TEXT = ("lpad", "rpad", "replace", "regexp_replace")
