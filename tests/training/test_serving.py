@@ -180,6 +180,14 @@ def test_bools_of_one_build_share_ids_but_words_among_others_do_not(tmp_path):
     assert len(words.vocabulary("flag")[2:]) == 3
 
 
+@pytest.mark.parametrize("rule", IDS[:2])
+@pytest.mark.parametrize("first", ["flag,x\n,1\n", parquet(flag=pa.nulls(1, pa.bool_()), x=[1])])
+def test_a_bool_has_one_id_in_a_column_that_began_with_no_values(tmp_path, rule, first):
+    missing, *stored = loaded(tmp_path, first, *BOOLS, columns={"flag": rule}).to_arrow()["flag"].to_pylist()
+    assert stored == stored[:2] * 5
+    assert len({missing, *stored}) == 3
+
+
 def test_text_that_two_sources_would_read_differently_is_refused_until_the_call_says_how(tmp_path):
     european = "x;k\n1.234,5;b\n2,5;c\n", {"csv": {"decimal": ",", "thousands": "."}}
     data = loaded(tmp_path, "x,k\n1.25,a\n", european, '{"x": 1.5, "k": "d"}\n')
@@ -220,6 +228,28 @@ def test_an_absent_key_is_an_error_unless_the_call_allows_it(tmp_path):
     with pytest.raises(DataError, match=r'no column "geo.city", "zone".*allow_absent=True'):
         data.parse_csv("p\n1\n")
     assert data.parse_csv("p\n1\n", allow_absent=True)["zone"].tolist() == [0]
+
+
+@pytest.mark.parametrize("by_spec", [False, True])
+def test_a_table_that_may_lack_columns_is_still_refused_for_a_misspelled_one(tmp_path, by_spec):
+    data = loaded(tmp_path, "payment,n\ncard,1\n", allow={"absent_columns": by_spec})
+    for names, message in ((["pay", "n"], 'Did you mean "payment"'), (["x", "y"], "None of the names")):
+        with pytest.raises(DataError, match=message):
+            data.parse_records(pd.DataFrame([["card", 1]], columns=names), allow_absent=not by_spec)
+        with pytest.raises(DataError, match=message):
+            data.parse_csv(",".join(names) + "\ncard,1\n", header=True, allow_absent=not by_spec)
+    assert served(data, pd.DataFrame({"n": [1], "request": [7]}), allow_absent=not by_spec)["payment"] == [""]
+
+
+def test_a_source_is_served_with_a_header_that_csv_names_replaces(tmp_path):
+    data = loaded(tmp_path, text := "first,second\na,b\n", csv={"names": ["x", "y"], "header": True})
+    assert data.parse_csv(text, header=True)["x"].tolist() == [b"a"]
+    assert data.parse_csv("y,x\nb,a\n", header=True)["x"].tolist() == [b"a"]
+
+
+def test_a_header_is_read_in_the_encoding_of_the_sources(tmp_path):
+    data = loaded(tmp_path, text := "café,n\nü,1\n".encode("cp1252"), csv={"encoding": "cp1252"})
+    assert data.parse_csv(text, decode=True)["café"].tolist() == ["ü"]
 
 
 @pytest.mark.parametrize("rule", [{}, *IDS[:2]])
@@ -311,12 +341,21 @@ def test_values_come_as_python_has_them_whatever_the_style_of_the_source(data):
         ([{"usr": "u1"}], DataError, 'Did you mean "user"'),
         ([{"city": 1.5}], DataError, "Pass the cell's text"),
         ([{"user": "7.0"}], DataError, "columns.user.type: int64"),
+        (pd.DataFrame([[1, 2]], columns=["n", "n"]), DataError, 'several columns named "n"'),
+        (pa.table([[1], [2]], names=["n", "n"]), DataError, 'several columns named "n"'),
         ({"user": "u1"}, UsageError, "a list of dicts"),
     ],
 )
 def test_what_could_be_misread_is_refused(data, records, error, message):
     with pytest.raises(error, match=message):
         data.parse_records(records, label="label", allow_absent=True)
+
+
+def test_what_is_no_text_is_refused(data):
+    with pytest.raises(UsageError, match="a str or bytes"):
+        data.parse_csv(None)
+    with pytest.raises(DataError, match="not utf-8"):
+        data.parse_csv("city\n\ud800\n", "city")
 
 
 def test_a_model_predicts_on_the_batch_as_it_is_with_text_columns_too(data):

@@ -46,6 +46,12 @@ def of_samples(records: Records, fields: Sequence[Field]) -> dict[str, Spelling]
     return found
 
 
+def of_empty_columns(fields: Sequence[Field], seen: Mapping[str, int]) -> dict[str, Spelling]:
+    """Give the usual spelling to each column of ids whose samples have no value, since bools may follow."""
+    names = (field.column.name for field in fields if makes_ids_of_text(field))
+    return {name: BOOL_WORDS[0] for name in names if not seen[name] & kinds.VALUE}
+
+
 def with_spellings(recipe: Recipe, spellings: Mapping[str, Spelling | None]) -> Recipe:
     """Give some columns their spellings, except where that would move rows that are split by their text."""
     splitting = recipe.splitting

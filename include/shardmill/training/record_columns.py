@@ -1,5 +1,6 @@
 """Taking the values of some columns from dicts or a data frame. A nested key is a column such as `a.b`."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, UsageError
 from shardmill.messages import few, quoted, suggestion
 
-ABSENT_ADVICE = "To read what is absent as missing, pass allow_absent=True."
+_ABSENT_ADVICE = "To read what is absent as missing, pass allow_absent=True."
 _PANDAS_MISSING = ("NAType", "NaTType")
 """Known by their names, so that pandas need not be imported."""
 _ABSENT = object()
@@ -30,7 +31,7 @@ class ColumnFinder:
         for key, name in spec.rename.items():
             self._keys.get(name, []).insert(0, key)
         self._known = {part for name in (*known, *names, *spec.rename) for part in (name, *_parents(name))}
-        self._frames_may_lack = spec.allow.absent_columns
+        self._tables_may_lack = spec.allow.absent_columns
 
     def columns(self, records: Any, *, allow_absent: bool) -> Columns:
         if hasattr(records, "shape") and hasattr(records, "columns"):
@@ -47,29 +48,34 @@ class ColumnFinder:
         absent = [name for name, value in zip(self._keys, values, strict=True) if value is _ABSENT]
         if not absent:
             return values
-        self._check_spelling(number, record, absent)
+        self._check_spelling(f"record {number}", "key", record, absent)
         if not allow_absent:
             raise _no_key(number, absent)
         return [None if value is _ABSENT else value for value in values]
 
-    def _check_spelling(self, number: int, record: Mapping[Any, Any], absent: Sequence[str]) -> None:
-        """Raise if a record has an unknown key that looks like one which it lacks, or only unknown keys."""
-        unknown = [str(key) for key in record if key not in self._known]
+    def check_table(self, what: str, own: Collection[Any], absent: Sequence[str], allow_absent: bool) -> None:
+        """Raise if a data frame or a text lacks columns, unless that is allowed and looks intended."""
+        if not absent:
+            return
+        if not (allow_absent or self._tables_may_lack):
+            raise DataError(f"The {what} has no column {few([*map(quoted, absent)], 5)}. {_ABSENT_ADVICE}")
+        self._check_spelling(f"the {what}", "name", own, absent)
+
+    def _check_spelling(self, what: str, noun: str, keys: Collection[Any], absent: Sequence[str]) -> None:
+        """Raise if an unknown key looks like one that is absent, or if there are only unknown keys."""
+        unknown = [str(key) for key in keys if key not in self._known]
         for key in unknown:
             if hint := suggestion(key, absent, quoted):
-                raise DataError(f"Record {number} has the key {quoted(key)}, which is no column.{hint}")
-        if unknown and len(unknown) == len(record):
-            raise DataError(
-                f"None of the keys of record {number}, such as {quoted(unknown[0])}, is a column."
-            )
+                raise DataError(f"The {noun} {quoted(key)} in {what} is no column.{hint}")
+        if unknown and len(unknown) == len(keys):
+            raise DataError(f"None of the {noun}s of {what}, such as {quoted(unknown[0])}, is a column.")
 
     def _of_frame(self, frame: Any, allow_absent: bool) -> Columns:
         """Go column by column, since a row of pandas would turn integers into floats."""
-        own = set(frame.column_names if hasattr(frame, "to_pylist") else frame.columns)
+        own = Counter(frame.column_names if hasattr(frame, "to_pylist") else frame.columns)
         found = {name: _frame_column(frame, own, keys) for name, keys in self._keys.items()}
         absent = [name for name, values in found.items() if values is None]
-        if absent and not (allow_absent or self._frames_may_lack):
-            raise DataError(f"The data frame has no column {few([*map(quoted, absent)], 5)}. {ABSENT_ADVICE}")
+        self.check_table("data frame", own, absent, allow_absent)
         for name, values in found.items():
             for number in (at for at, value in enumerate(values or ()) if value is _ABSENT):
                 if not allow_absent:
@@ -89,7 +95,7 @@ def is_missing(value: Any) -> bool:
 def _no_key(number: int, names: Sequence[str]) -> DataError:
     return DataError(
         f"Record {number} has no key {few([*map(quoted, names)], 5)}. None stands for a missing value. "
-        + ABSENT_ADVICE
+        + _ABSENT_ADVICE
     )
 
 
@@ -118,13 +124,14 @@ def _inside(parent: Any, key: str) -> Any:
     return None if is_missing(parent) else _ABSENT
 
 
-def _frame_column(frame: Any, own: Collection[Any], keys: Sequence[str]) -> list[Any] | None:
+def _frame_column(frame: Any, own: Counter[Any], keys: Sequence[str]) -> list[Any] | None:
     for key in keys:
-        if key in own:
-            return _listed(frame[key])
-        for parent in _parents(key):
-            if parent in own:
-                return [_inside(value, key[len(parent) + 1 :]) for value in _listed(frame[parent])]
+        for name in (key, *_parents(key)):
+            if own[name] > 1:
+                raise DataError(f"The data frame has several columns named {quoted(name)}.")
+            if own[name]:
+                values = _listed(frame[name])
+                return values if name == key else [_inside(one, key[len(name) + 1 :]) for one in values]
     return None
 
 

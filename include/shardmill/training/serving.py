@@ -17,14 +17,13 @@ from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.documents.spec import CsvSpec
 from shardmill.documents.splits import Splitting
 from shardmill.errors import DataError, UsageError
-from shardmill.messages import few, quoted
 from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
 from shardmill.sources.csv.in_memory import first_line, unique_names
 from shardmill.table.rows import Rows
 from shardmill.training.held_values import HeldValues
 from shardmill.training.readings import RecordParser, TextParser, agreed
-from shardmill.training.record_columns import ABSENT_ADVICE, ColumnFinder
+from shardmill.training.record_columns import ColumnFinder
 from shardmill.training.record_text import Manner
 
 _MOST_PARSERS = 64
@@ -47,6 +46,7 @@ class Server:
         self._spec, self._recipe = schema.spec, typed(recipe, [0] * len(recipe.fields))
         self._known = {*manifest.source_columns, *(column.name for column in manifest.columns)}
         self._known.update(*(one.names for one in manifest.csv_columns))
+        self._finder = ColumnFinder((), self._spec, self._known)
         keep = lru_cache(_MOST_PARSERS)
         self._ways, self._text_parser = keep(self._find_ways), keep(self._make_text_parser)
         self._record_parsers = keep(self._make_record_parsers)
@@ -60,7 +60,10 @@ class Server:
         allow_absent: bool,
     ) -> Rows:
         """Read CSV text as rows of these columns."""
-        data = (text.encode() if isinstance(text, str) else text).removeprefix("\ufeff".encode())
+        if not isinstance(text, str | bytes | bytearray):
+            raise UsageError(f"text is a str or bytes, not {text!r:.60}.")
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        data = data.removeprefix("\ufeff".encode())
         ways, stated = self._ways(_as_key(csv))
         dialects = [dialect for _, dialect in ways]
         if isinstance(text, str):
@@ -70,15 +73,19 @@ class Server:
         # If all fail, the error is that of the delimiter which fits best.
         for dialect, (cells, end) in sorted(firsts.items(), key=lambda item: -len(item[1][0])):
             orders = [self._renamed(stated.names)] if stated.names else self._orders(dialect.delimiter)
+            named = self._renamed(unique_names(cells))
             try:
-                has_header = self._is_header(cells, orders) if header is None else header
+                has_header = self._is_header(cells, named, orders) if header is None else header
             except DataError as error:
                 errors.append(error)
                 continue
-            for names in [self._renamed(unique_names(cells))] if has_header else orders:
+            # As in a source, csv.names take the place of a header's own.
+            replaces = (stated.names or self._spec.csv.names) and self._known.isdisjoint(named)
+            for names in [named] if has_header and not replaces else orders:
                 parser = self._text_parser(dialect, names, tuple(columns))
                 try:
-                    self._check_names(names, parser.needed, allow_absent)
+                    absent = [name for name in parser.needed if name not in names]
+                    self._finder.check_table("text", names, absent, allow_absent)
                     readings.append(parser.read(data, end if has_header else 0))
                 except DataError as error:
                     errors.append(error)
@@ -124,21 +131,13 @@ class Server:
     def _renamed(self, names: Sequence[str]) -> tuple[str, ...]:
         return tuple(self._spec.rename.get(name, name) for name in names)
 
-    def _is_header(self, cells: Sequence[str], orders: Sequence[Sequence[str]]) -> bool:
-        names = self._renamed(unique_names(cells))
+    def _is_header(self, cells: Sequence[str], names: Sequence[str], orders: Sequence[Sequence[str]]) -> bool:
         named = [name in self._known for name, cell in zip(names, cells, strict=True) if cell]
         if any(named) and not all(named) and len(names) in map(len, orders):
             raise DataError(
                 "The first line could be column names (pass header=True) or a row (header=False)."
             )
         return any(named)
-
-    def _check_names(self, names: Sequence[str], needed: Sequence[str], allow_absent: bool) -> None:
-        absent = [quoted(name) for name in needed if name not in names]
-        if absent and self._known.isdisjoint(names):
-            raise DataError(f"The text has no column {few(absent, 5)}, nor any other of the dataset.")
-        if absent and not (allow_absent or self._spec.allow.absent_columns):
-            raise DataError(f"The text has no column {few(absent, 5)}. {ABSENT_ADVICE}")
 
     def _make_text_parser(
         self, dialect: Dialect, names: tuple[str, ...], columns: tuple[int, ...]

@@ -5,6 +5,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.sources.csv.detect.header import unique_names
 from shardmill.sources.csv.kernels.scanner import WIDTH, Scanner, Syntax
 from shardmill.sources.csv.reader import RecordReader
+from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.records import Records, Transformer
 from shardmill.table.rows import text_at
 
@@ -16,10 +17,8 @@ def first_line(data: bytes, dialect: Dialect) -> tuple[list[str], int]:
     first = Scanner(data, Syntax.of(dialect, 0), final=True).next(most=1)
     width = int(first.records[0, WIDTH]) if len(first.records) else 0
     scan = Scanner(data, Syntax.of(dialect, width), final=True).next(most=1)
-    cells = [
-        text_at(scan.text, cell).decode(errors="replace").strip() for cell in scan.cells.ravel().tolist()
-    ]
-    return cells, scan.stop
+    cells = (text_at(scan.text, cell) for cell in scan.cells.ravel().tolist())
+    return [cell.decode(scanned_encoding(dialect.encoding), "replace").strip() for cell in cells], scan.stop
 
 
 class TextReader:

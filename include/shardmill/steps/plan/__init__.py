@@ -15,7 +15,7 @@ from shardmill.documents.plans import Cut, Plan, Recipe, Refusal, fingerprint
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
-from shardmill.schema import text_columns
+from shardmill.schema import bools, text_columns
 from shardmill.schema.compatibility import check_like_published
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
@@ -188,7 +188,7 @@ def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
             seen[name] |= kind
     untyped = schema.recipe(stored, [name for survey in surveys for name in survey.table.available])
     spellings = {name: words for survey in reversed(surveys) for name, words in survey.spellings.items()}
-    untyped = schema.with_bools(untyped, spellings)
+    untyped = schema.with_bools(untyped, bools.of_empty_columns(untyped.fields, seen) | spellings)
     recipe = typed(untyped, [seen[field.column.name] for field in untyped.fields])
     _check_expressions(recipe, surveys)
     check_like_published(schema, recipe)
