@@ -45,7 +45,7 @@ def test_a_column_that_has_had_no_value_is_not_bound(tmp_path, output):
 def test_new_and_absent_columns_are_errors_unless_allowed_and_then_read_as_missing(tmp_path, output):
     in_order(tmp_path, FIRST, output=output)
     with pytest.raises(
-        DataError, match=r'has the new column "c" and lacks the column "b". Set allow.new_columns'
+        DataError, match=r'has the new column "c" and lacks the column "b".*Set allow.new_columns'
     ):
         in_order(tmp_path, "a,c\n2,0.5\n", output=output)
     allow = {"new_columns": True, "absent_columns": True}

@@ -25,13 +25,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
+from shardmill.catalog import versions
+from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, UsageError
 from tests.support.datasets import in_order, upload
 
 WORDS = ["a", "b", "NA", "007", 'é,"x"', "two\nlines", "7"]
 VALUES = {
     "n": st.integers(-50, 50) | st.just(-999),
-    "x": st.floats(-100, 100).map(lambda number: round(number, 3)),
+    "x": st.floats(-100, 100).map(lambda number: round(number, 3)) | st.just(-999.0),
     "w": st.sampled_from(WORDS),
     "u": st.integers(0, 6),
     "t": st.datetimes(datetime(1990, 1, 1), datetime(2030, 1, 1)),  # noqa: DTZ001
@@ -186,6 +188,52 @@ def test_a_bool_has_one_id_in_a_column_that_began_with_no_values(tmp_path, rule,
     missing, *stored = loaded(tmp_path, first, *BOOLS, columns={"flag": rule}).to_arrow()["flag"].to_pylist()
     assert stored == stored[:2] * 5
     assert len({missing, *stored}) == 3
+
+
+@pytest.mark.parametrize(
+    "spec", [{"csv": {"missing": ["-999"]}}, {"columns": {"x": {"missing": ["-999.0"]}}}]
+)
+def test_a_whole_number_that_marks_a_missing_value_does_so_as_any_format_spells_it(tmp_path, spec):
+    uploads = ["k,x\n1,-999.0\n2,-999\n3,1.5\n", "k;x\n1;-999,0\n2;-999\n3;1,5\n"]
+    uploads += [parquet(k=[1, 2, 3], x=[-999.0, None, 1.5])]
+    uploads += [written("jsonl", [{"k": 1, "x": x} for x in (-999.0, -999, 1.5)])]
+    data = loaded(tmp_path, *uploads, **spec)
+    assert data.to_arrow()["x"].to_pylist() == [None, None, 1.5] * 4
+    rows = [{"x": x} for x in (-999, -999.0, "-999", "-999.0")]
+    assert served(data, rows, columns="x", defaults={"x": 7})["x"] == [7] * 4
+
+
+@pytest.mark.parametrize(("other", "rest"), [({"other": 0}, 0), ({"other": "keep"}, 3)])
+@pytest.mark.parametrize("key", ["1", "1.0"])
+def test_a_whole_number_has_one_label_as_any_format_spells_it(tmp_path, key, other, rest):
+    uploads = [
+        "k,x\n1,1\n2,1.0\n3,3\n",
+        "k;x;y\n1;1;0,5\n2;1,0;0,5\n3;3;0,5\n",
+        parquet(k=[1, 2, 3], x=[1.0, 1, 3]),
+    ]
+    uploads += [written("jsonl", [{"k": 1, "x": x} for x in (1, 1.0, 3)])]
+    data = loaded(tmp_path, *uploads, columns={"x": {"labels": {key: 7}, **other}}, select=["k", "x"])
+    assert data.to_arrow()["x"].to_pylist() == [7, 7, rest] * 4
+    assert served(data, [{"x": x} for x in (1, 1.0, "1", "1.0")], columns="x")["x"] == [7] * 4
+
+
+@pytest.mark.parametrize("rule", [{"type": "string"}, *IDS[:2]])
+def test_a_padded_partition_is_served_from_the_table_that_arrow_reads(tmp_path, rule):
+    for month in ("01", "10"):
+        upload(tmp_path, parquet(n=[int(month)]), f"month={month}/rows.parquet")
+    data = shardmill.convert(tmp_path / "uploads", tmp_path / "dataset", {"columns": {"month": rule}})
+    [stored] = data.batches(shuffle=False)
+    assert_same(data.parse_records(pq.read_table(tmp_path / "uploads"), decode=False), stored)
+
+
+@pytest.mark.parametrize("splits", [{"train": 1.0}, {"train": 0.5, "eval": 0.5}])
+def test_markers_of_format_2_keep_their_meaning_until_a_rebuild_that_may_move_rows(tmp_path, splits):
+    spec = {"csv": {"missing": ["-999"]}, "splits": splits}
+    folder = Folder(uri := loaded(tmp_path, "k,x\n1,1.5\n", **spec).uri)
+    versions.commit(folder, lambda old: old.but(**versions.stamp(old, "compact"), whole_numbers_alike=False))
+    assert loaded(tmp_path, "k,x\n2,-999.0\n", **spec).to_arrow()["x"].null_count == 0
+    assert shardmill.convert(to=uri, rebuild=True).to_arrow()["x"].null_count == (len(splits) == 1)
+    assert shardmill.convert(to=uri, resplit=True).to_arrow()["x"].null_count == 1
 
 
 def test_text_that_two_sources_would_read_differently_is_refused_until_the_call_says_how(tmp_path):

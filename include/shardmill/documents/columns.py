@@ -51,6 +51,13 @@ Labels = Annotated[
 ]
 
 
+def spellings_of(text: str, decimal: str) -> tuple[str, ...]:
+    """Give a text, and then its other spellings if it is a whole number: pandas writes 1.0 beside a gap."""
+    if found := re.fullmatch(rf"(0|-?[1-9][0-9]*)([.{decimal}]0)?", text):
+        return text, found[1], f"{found[1]}.0", f"{found[1]}{decimal}0"
+    return (text,)
+
+
 def is_list(type_: str) -> bool:
     return type_.startswith("list<")
 

@@ -212,6 +212,8 @@ class Manifest(Document):
     """The same for every CSV source so far, without repeats, so that no line is read in a wrong order."""
     key_floats: KeyFloats | None = unless(None)
     """How the float32s in the keys of `unique` are hashed. Format 2 took them as they were read."""
+    whole_numbers_alike: bool = unless(False)
+    """Whether 1 and 1.0 stand for each other in missing markers and label tables. Not so in format 2."""
     text_because: dict[str, TextCause] = {}
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""

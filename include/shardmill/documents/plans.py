@@ -120,6 +120,8 @@ class Recipe(Document):
     """`where` and `downsample.where`, by those names."""
     unique: Uniqueness | None = unless(None)
     downsample: DownsampleSpec | None = unless(None)
+    whole_numbers_alike: bool = unless(False)
+    """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
 
     @property
     def columns(self) -> tuple[Column, ...]:

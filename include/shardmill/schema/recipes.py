@@ -67,6 +67,9 @@ class Schema:
         self._columns = published.read_columns() if published else {}
         self._replaced_columns = replaced.read_columns() if replaced else {}
         self._key_floats = key_floats_of(published if spec.unique_key else None)
+        # Published values stay as they are, and so does a value that decides its row's split.
+        is_free = not (published or self._earlier_splitting.key)
+        self._whole_numbers_alike = is_free or bool(earlier and earlier.whole_numbers_alike)
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
@@ -119,6 +122,7 @@ class Schema:
             conditions=conditions_of(spec, everything),
             unique=uniqueness_of(spec, names, everything, self._key_floats),
             downsample=spec.downsample,
+            whole_numbers_alike=self._whole_numbers_alike,
             vectors=vectors,
             splitting=splitting,
             sample=spec.sample,

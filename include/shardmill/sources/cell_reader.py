@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.compiled import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, as_bytes, kernel
-from shardmill.documents.columns import DAY_FIRST
+from shardmill.documents.columns import DAY_FIRST, spellings_of
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.sources import kinds
 from shardmill.sources.records import Origin, Records, Transformer
@@ -41,7 +41,7 @@ class CellReader:
         self._table, self._transforms, self._nulls, fields = table, transforms, nulls, recipe.fields
         places = {name: position for position, name in enumerate(table.available)}
         self.positions = [places.get(field.column.name, -1) for field in fields]
-        self._texts = set(table.texts)
+        self._texts, self._whole_numbers_alike = set(table.texts), recipe.whole_numbers_alike
         rules = [self._cell_rule(field, at) for field, at in zip(fields, self.positions, strict=True)]
         self._parsed = [index for index in range(len(fields)) if index not in left_out]
         self._parser = CellParser([rules[index] for index in self._parsed])
@@ -96,13 +96,16 @@ class CellReader:
 
     def _cell_rule(self, field: Field, position: int) -> CellRule:
         (decimal, thousands), own = self._table.number_style(field), field.rule.missing
+        missing = self._nulls + self._table.dialect.missing if own is None else own
+        if missing and self._whole_numbers_alike:
+            missing = tuple(dict.fromkeys(one for marker in missing for one in spellings_of(marker, decimal)))
         return CellRule(
             position=position,
             target=_target(field, self._texts),
             decimal=decimal,
             thousands=thousands,
             day_first=field.column.format == DAY_FIRST,
-            missing=self._nulls + self._table.dialect.missing if own is None else own,
+            missing=missing,
             markers=USUAL_MARKERS if own is None else (),
         )
 

@@ -35,6 +35,8 @@ class Manner:
     """For each way of writing: whether spaces around a cell are dropped."""
     always_trims: bool
     """Whether the call says that they are, whatever the version holds."""
+    partitions: frozenset[str]
+    """The columns that come from folders' names."""
     held: HeldValues
 
 
@@ -99,16 +101,21 @@ class CellWriter:
     def _of_number(self, value: Any) -> str:
         if self._listed and (listed := self._listed_numbers.get(Decimal(str(value)))) is not None:
             return listed
-        if isinstance(value, Integral):
-            return str(int(value))
         # pandas makes floats of integers with a gap.
         takes_whole = self._field.binding == "text" or self._field.rule.labels_all
-        if takes_whole and abs(value) <= 2**53 and value == int(value):
-            return str(int(value))
+        if isinstance(value, Integral) or (takes_whole and abs(value) <= 2**53 and value == int(value)):
+            return self._of_integer(int(value))
         if self.is_text and not self._field.rule.labels_all:
             return self._as_text(value)
         widens = isinstance(value, np.float32 | np.float16) and self._widens
         return str(float(value) if widens else value).replace(".", self._decimal)
+
+    def _of_integer(self, value: int) -> str:
+        """Libraries read a folder such as month=01 as the number 1."""
+        may_be_padded = self.is_text and self._column.name in self._manner.partitions
+        if may_be_padded and not self._is_held(str(value)) and self._is_held(padded := f"{value:02}"):
+            return padded
+        return str(value)
 
     def _of_time(self, time: datetime) -> str:
         if "%" in (format_ := self._column.format or ""):

@@ -157,6 +157,7 @@ class Server:
             delimiters=frozenset(dialect.delimiter for format_, dialect in ways if format_ == "csv"),
             trims=frozenset(format_ == "csv" and dialect.trim for format_, dialect in ways),
             always_trims=stated.trim and "trim" in stated.model_fields_set,
+            partitions=frozenset(self._renamed(self._spec.path_columns)),
             held=self._held,
         )
         tables: dict[object, SourceTable] = {}

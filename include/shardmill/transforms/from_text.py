@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, Ints
-from shardmill.documents.columns import element_type, is_list, microseconds
+from shardmill.documents.columns import element_type, is_list, microseconds, spellings_of
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.messages import a_type
 from shardmill.sources import kinds
@@ -29,7 +29,7 @@ class FromText:
     """Converts the fields whose text the cell parser left as it was."""
 
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
-        self._table = table
+        self._table, self._whole_numbers_alike = table, recipe.whole_numbers_alike
         self._fields = {index: field for index, field in enumerate(recipe.fields) if field.from_text}
 
     def apply(self, records: Records) -> None:
@@ -56,7 +56,8 @@ class FromText:
             return
         rows = records.rows
         cells, marked = rows.values[chosen, index], records.kinds[chosen, index] & kinds.MARKER != 0
-        values, good, sizes = values_of(field, self._table.number_style(field)[0], rows.text, cells, heaps)
+        decimal = self._table.number_style(field)[0]
+        values, good, sizes = values_of(field, decimal, rows.text, cells, heaps, self._whole_numbers_alike)
         if field.rule.labels_all and field.rule.other is not None:
             others = ~good & ~marked
             values[others], good[others] = _fallback(field, heaps), True
@@ -97,11 +98,19 @@ def _fallback(field: Field, heaps: Heaps) -> Cells:
     return heaps.add(pa.array([str(other) if type_ == "string" else other], arrow_type(type_)), type_)
 
 
-def values_of(field: Field, decimal: str, text: Bytes, cells: Cells, heaps: Heaps) -> CellValues:
+def values_of(
+    field: Field, decimal: str, text: Bytes, cells: Cells, heaps: Heaps, whole_numbers_alike: bool = False
+) -> CellValues:
     """Give the values of some cells, and which cells have one."""
     column, labels = field.column, field.rule.labels
     if isinstance(labels, Mapping) and field.rule.labels_all:
-        return _by_distinct_text(lambda cell: labels.get(cell.strip()), column.type, text, cells, heaps)
+
+        def label(cell: str) -> Any:
+            if (found := labels.get(cell := cell.strip())) is not None or not whole_numbers_alike:
+                return found
+            return next((labels[one] for one in spellings_of(cell, decimal) if one in labels), None)
+
+        return _by_distinct_text(label, column.type, text, cells, heaps)
     if not is_list(column.type):
         return _by_distinct_text(lambda cell: _time(cell, column.format or ""), "int64", text, cells, heaps)
     if field.rule.separator:

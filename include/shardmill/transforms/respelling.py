@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.compiled import Bytes, IntGrid
-from shardmill.documents.columns import BOOL_WORDS
+from shardmill.documents.columns import BOOL_WORDS, spellings_of
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.table.arrow import Heaps, strings
 
@@ -22,7 +22,7 @@ class Respelling:
         places = {name: position for position, name in enumerate(table.available)}
         self._tables: dict[int, tuple[pa.Array, pa.Array]] = {}
         for field in recipe.fields:
-            if field.column.name in places and (texts := _new_texts(table, field)):
+            if field.column.name in places and (texts := _new_texts(table, field, recipe)):
                 self._tables[places[field.column.name]] = _array(list(texts)), _array(list(texts.values()))
 
     def apply(self, text: Bytes, cells: IntGrid) -> tuple[Bytes, IntGrid]:
@@ -40,7 +40,7 @@ class Respelling:
         return heaps.text, cells
 
 
-def _new_texts(table: SourceTable, field: Field) -> dict[str, str]:
+def _new_texts(table: SourceTable, field: Field, recipe: Recipe) -> dict[str, str]:
     """Give each cell's text that is replaced, with what replaces it."""
     labels = field.rule.labels if isinstance(field.rule.labels, Mapping) else {}
     pairs = (
@@ -52,6 +52,9 @@ def _new_texts(table: SourceTable, field: Field) -> dict[str, str]:
     as_text = field.binding in ("declared", "text") and field.column.type == "string"
     mark = "." if as_text else table.number_style(field)[0]
     texts = {cell: _in_style(str(label), mark) for cell, label in labels.items()}
+    if recipe.whole_numbers_alike:
+        decimal = table.number_style(field)[0]
+        texts = {one: text for cell, text in texts.items() for one in spellings_of(cell, decimal)} | texts
     return texts | {word: texts[own] for word, own in bools.items() if own in texts}
 
 

@@ -35,6 +35,7 @@ class NextVersion:
             "vocabularies": recipe.vocabularies,
             "vectors": recipe.vectors,
             "splitting": recipe.splitting,
+            "whole_numbers_alike": recipe.whole_numbers_alike,
             "spec": build.plan.spec,
             "resolved": build.plan.resolved,
         }
