@@ -31,9 +31,5 @@ def positions_in(text: str, width: int) -> range | None:
     return _from_to(first, last) if min(first, last) >= 0 and max(first, last) < width else range(0)
 
 
-def is_range(text: object) -> bool:
-    return isinstance(text, str) and bool(_NAMES.fullmatch(text) or _POSITIONS.fullmatch(text))
-
-
 def _from_to(first: int, last: int) -> range:
     return range(first, last + 1) if first <= last else range(first, last - 1, -1)

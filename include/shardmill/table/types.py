@@ -34,11 +34,6 @@ class Encoding(IntEnum):
     TEXT = 3
     """UTF-8 in a `bytes_list`."""
 
-    @property
-    def parsed_as(self) -> str:
-        """The name of the dtype in which TensorFlow parses such a feature."""
-        return ("int64", "float32", "string", "string")[self]
-
 
 @dataclass(frozen=True, kw_only=True)
 class ElementType:
