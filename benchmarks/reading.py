@@ -81,8 +81,8 @@ def ways_to_read(source, scratch):
     """By name: a function that makes one epoch, and the bytes stored. Only the CSV peers do not shuffle."""
     vector = {"vectors": {"features": FEATURES}}
     settings = {
-        "rows": {},
-        "vectors": {"select": [*FEATURES, "label"], **vector},
+        "rows": {"output": {"layout": "rows"}},
+        "vectors": {"select": [*FEATURES, "label"], "output": {"layout": "rows"}, **vector},
         "blocks": {"output": {"layout": "blocks"}},
         "blocks with a vector": {"output": {"layout": "blocks"}, **vector},
         "blocks with gzip": {"output": {"layout": "blocks", "compression": "gzip"}},
