@@ -64,7 +64,7 @@ def serving_milliseconds(dataset: Path) -> float:
     records, times = click_logs.batch(np.random.default_rng(99), 300).to_pylist(), []
     for record in records:
         began = time.perf_counter()
-        data.parse_records([record], label="label")
+        data.parse_records([record], label="label", impute="zero")
         times.append(time.perf_counter() - began)
     return 1000 * statistics.median(times[10:])
 

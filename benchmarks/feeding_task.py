@@ -21,15 +21,15 @@ def opened(path: str):
 
 
 def numpy(path: str, epochs: str = "1") -> Iterable:
-    return opened(path).batches(label="label", epochs=int(epochs), batch_size=BATCH)
+    return opened(path).batches(label="label", impute="zero", epochs=int(epochs), batch_size=BATCH)
 
 
 def torch(path: str) -> Iterable:
-    return opened(path).torch_loader(label="label", batch_size=BATCH)
+    return opened(path).torch_loader(label="label", impute="zero", batch_size=BATCH)
 
 
 def tensorflow(path: str) -> Iterable:
-    return opened(path).tf_dataset(label="label", batch_size=BATCH)
+    return opened(path).tf_dataset(label="label", impute="zero", batch_size=BATCH)
 
 
 def decode_csv(path: str) -> Iterable:

@@ -17,7 +17,7 @@ from benchmarks.targets import at_most
 
 RELEASE, TARGET = "9e76018", 0.5
 ROOT = Path(__file__).parents[1]
-READ = "import shardmill, sys; list(shardmill.load(sys.argv[1]).batches())"
+READ = "import shardmill, sys; list(shardmill.load(sys.argv[1]).batches(impute='zero'))"
 
 
 def _source(scratch: Path) -> Path:

@@ -25,7 +25,7 @@ def print_cost(began: float) -> None:
 
 
 def read(dataset: str) -> None:
-    for _ in import_module("shardmill").load(dataset).batches():
+    for _ in import_module("shardmill").load(dataset).batches(impute="zero"):
         pass
 
 

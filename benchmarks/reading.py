@@ -97,6 +97,7 @@ def ways_to_read(source, scratch):
     }
     for name, data in datasets.items():
         arguments = {"batch_size": BATCH, "columns": list(data.vectors) or FEATURES, "label": "label"}
+        arguments["impute"] = "zero"
         ways[name] = (partial(data.tf_dataset, **arguments), sizes[name])
         if name in ("rows", "vectors", "blocks", "csv"):
             ways[f"{name} as NumPy"] = (partial(data.batches, **arguments, epochs=STEPS), sizes[name])

@@ -1,6 +1,6 @@
 """Train a small Keras model on any dataset: python examples/train_keras.py DATASET [--label NAME]
 
-The label is a number to predict. Every other column is a feature: numbers are squashed, text is hashed.
+The label is the spec's, or else is guessed. The features' numbers are squashed, and their text is hashed.
 """
 
 import argparse
@@ -28,26 +28,34 @@ def encode(feature):
 
 
 def pick_label(data):
-    """A column that is named like a label, or else the last number column, or else the last column."""
+    """Of the columns without gaps: one named like a label, or else the last number, or else the last."""
     packed = {member for members in data.vectors.values() for member in members}
+    gappy = (
+        {name for name in data.statistics if data.statistics[name].missing}
+        if data.manifest.statistics
+        else ()
+    )
 
     def merit(column):
         named = column.name.lower() in ("label", "target", "class", "y")
-        return named, column.name not in packed, column.type in ("int64", "float32", "float64", "bool")
+        is_number = column.type in ("int64", "float32", "float64", "bool")
+        return column.name not in packed, column.name not in gappy, named, is_number
 
     return max(reversed([column for column in data.columns if column.bound] or data.columns), key=merit).name
 
 
 def main(dataset, version, label, steps):
     data = shardmill.load(dataset, version)
-    label = label or pick_label(data)
+    label = label or data.label or pick_label(data)
     split = "train" if data.splits.get("train") else max(data.splits, key=data.splits.get)
 
-    def prepare(features, target):
+    def prepare(features, target, *weight):
         bias = tf.ones([tf.shape(target)[0], 1])  # so that even a lone column can be trained on
-        return tf.concat([bias, *map(encode, features.values())], axis=1), encode(target)
+        inputs = tf.concat([bias, *map(encode, features.values())], axis=1)
+        return inputs, tf.concat(list(map(encode, tf.nest.flatten(target))), axis=1), *weight
 
-    batches = data.tf_dataset(split, batch_size=256, label=label).map(prepare)
+    impute = "median" if data.manifest.statistics and split == "train" else "zero"
+    batches = data.tf_dataset(split, label=label, impute=impute).map(prepare)
     outputs = batches.element_spec[1].shape[1]
     model = keras.Sequential([keras.layers.Dense(64, activation="relu"), keras.layers.Dense(outputs)])
     model.compile(optimizer="adam", loss="mse")
@@ -61,7 +69,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset")
     parser.add_argument("--version", help="a number or a tag; by default the newest")
-    parser.add_argument("--label", help="the column to predict")
+    parser.add_argument("--label", help="the column to predict, in place of the spec's label")
     parser.add_argument("--steps", type=int, default=100)
     try:
         main(**vars(parser.parse_args()))

@@ -49,7 +49,7 @@ END
   "$uv" pip check --quiet
   python - <<'END'
 import shardmill, tensorflow_metadata
-assert sum(shardmill.load("dataset").tf_dataset().get_single_element()["x"]) == 2
+assert sum(shardmill.load("dataset").tf_dataset(shuffle=True).get_single_element()["x"]) == 2
 END
 }
 

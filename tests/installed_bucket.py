@@ -25,7 +25,11 @@ def check() -> None:
     if importlib.util.find_spec("tensorflow"):  # which cannot be pointed at a loopback bucket
         Path("b.csv").write_text("id,x,city\n1,0.5,Oslo\n2,1.5,Rome\n")
         for layout in ("rows", "blocks", "csv"):
-            batch = shardmill.convert("b.csv", layout, layout=layout).tf_dataset().get_single_element()
+            batch = (
+                shardmill.convert("b.csv", layout, layout=layout)
+                .tf_dataset(shuffle=True)
+                .get_single_element()
+            )
             assert sum(batch["x"]) == 2
 
 

@@ -18,7 +18,8 @@ def test_the_readme_trains_a_model(tmp_path, monkeypatch):
     Path("trips.yaml").write_text(*snippets("../README.md", "yaml"))
     assert "20,000 rows" in shell(*snippets("../README.md", "sh"))
     exec(*snippets("../README.md"), names := {})
-    assert names["model"].evaluate(names["batches"]) < 0.5  # the variance of the tips is about 1.7
+    errors = names["predictions"]["prediction"].to_numpy() - names["data"].to_arrow("eval")["tip"].to_numpy()
+    assert (errors**2).mean() < 0.5  # the variance of the tips is about 1.7
 
 
 def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):

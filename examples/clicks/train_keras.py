@@ -36,21 +36,21 @@ def warm_start(model, old):
 def main(dataset, saved):
     keras.utils.set_random_seed(0)
     data = shardmill.load(dataset)
-    *days, last_day = (source.uri for source in data.manifest.sources)
+    *days, last_day = data.sources
     model = build(data)
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy", metrics=[keras.metrics.AUC()])
 
     def auc():
-        return model.evaluate(data.tf_dataset(batch_size=8192, label="label", sources=last_day), verbose=0)[1]
+        return model.evaluate(data.tf_dataset(batch_size=8192, sources=last_day), verbose=0)[1]
 
     if saved.exists():
         warm_start(model, keras.saving.load_model(saved))
         print(f"Keras, version {data.version}: AUC {auc():.3f} after the warm start")
         days = days[-1:]
-    model.fit(data.tf_dataset(batch_size=1024, label="label", sources=days), shuffle=False, verbose=0)
+    model.fit(data.tf_dataset(batch_size=1024, sources=days), shuffle=False, verbose=0)
     model.save(saved)
     print(f"Keras, version {data.version}: AUC {auc():.3f} on the last day")
-    scores = model.predict(data.parse_records(RAW_ROWS, label="label", allow_absent=True), verbose=0)
+    scores = model.predict(data.parse_records(RAW_ROWS, allow_absent=True), verbose=0)
     print("Keras scores raw rows:", *(f"{score:.2f}" for score in scores[:, 0]))
 
 

@@ -31,14 +31,12 @@ class Model(nn.Module):
         return self.layers(torch.cat([dense, *embedded], dim=1))[:, 0]
 
 
-def batches(data, days, size):
-    return data.torch_loader(batch_size=size, label="label", sources=days)
-
-
 @torch.no_grad()
 def auc(model, data, day):
     """The chance that a click scores higher than another row."""
-    pairs = [(model(**features), label) for features, label in batches(data, day, 8192)]
+    pairs = [
+        (model(**features), label) for features, label in data.torch_loader(batch_size=8192, sources=day)
+    ]
     scores, labels = map(torch.cat, zip(*pairs, strict=True))
     clicked = labels[scores.argsort()].bool()
     return (~clicked).cumsum(0)[clicked].double().mean() / (~clicked).sum()
@@ -47,7 +45,7 @@ def auc(model, data, day):
 def main(dataset, saved):
     torch.manual_seed(0)
     data = shardmill.load(dataset)
-    *days, last_day = (source.uri for source in data.manifest.sources)
+    *days, last_day = data.sources
     model = Model(data)
     if saved.exists():
         for name, trained in torch.load(saved).items():
@@ -55,7 +53,7 @@ def main(dataset, saved):
         print(f"PyTorch, version {data.version}: AUC {auc(model, data, last_day):.3f} after the warm start")
         days = days[-1:]
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
-    for features, label in batches(data, days, 1024):
+    for features, label in data.torch_loader(batch_size=1024, sources=days):
         optimizer.zero_grad()
         nn.functional.binary_cross_entropy_with_logits(model(**features), label.float()).backward()
         optimizer.step()
@@ -63,7 +61,7 @@ def main(dataset, saved):
     print(f"PyTorch, version {data.version}: AUC {auc(model, data, last_day):.3f} on the last day")
     raw = {
         name: torch.from_numpy(values)
-        for name, values in data.parse_records(RAW_ROWS, label="label", allow_absent=True).items()
+        for name, values in data.parse_records(RAW_ROWS, allow_absent=True).items()
     }
     print("PyTorch scores raw rows:", *(f"{score:.2f}" for score in model(**raw).sigmoid().tolist()))
 

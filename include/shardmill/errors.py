@@ -67,6 +67,10 @@ class SchemaError(DataError):
     """A source does not fit the columns that are already published."""
 
 
+class MissingValueError(UsageError, DataError):
+    """A number or a label is missing in rows that are read or served, and nothing says what it reads as."""
+
+
 class GateError(PermanentError):
     """A quality gate blocked a build."""
 

@@ -133,7 +133,7 @@ import shardmill
 
 print("started", int(tf.constant(1) + 1))
 data = ThreadPoolExecutor().submit(shardmill.convert, "uploads", to="data", workers=2).result()
-print(sorted(int(n) for batch in data.tf_dataset() for n in batch["n"]))
+print(sorted(int(n) for batch in data.tf_dataset(shuffle=True) for n in batch["n"]))
 """)
 
     done = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True)

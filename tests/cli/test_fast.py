@@ -59,7 +59,7 @@ def test_a_click_log_gets_a_vector_of_numbers_and_one_of_ids(tmp_path):
     source = tmp_path / "logs/day_0.tsv"
     command("inspect", source, "--write", spec := tmp_path / "fast.yaml", "--fast")
     command("convert", "--spec", spec, "--to", tmp_path / "fast")
-    features, _ = next(shardmill.load(tmp_path / "fast").batches(label="column_1"))
+    features, _ = next(shardmill.load(tmp_path / "fast").batches(label="column_1", impute="zero"))
     assert {name: values.shape[1] for name, values in features.items()} == {"dense": 13, "ids": 26}
 
 
@@ -80,9 +80,26 @@ def test_init_writes_a_spec_with_blocks(tmp_path):
     assert load_spec(tmp_path / "include/datasets/example.yaml").output.layout == "blocks"
 
 
-def test_fast_names_the_columns_of_its_vectors_and_says_to_take_the_label_out(tmp_path):
+def test_fast_names_the_columns_of_its_vectors_and_asks_for_the_label(tmp_path):
     source = upload(tmp_path, "miles,fare,tip\n" + "".join(f"{n}.5,{n}.25,{n}.75\n" for n in range(50)))
     told = command("inspect", source, "--write", tmp_path / "fast.yaml", "--fast")
     assert "Vector dense: miles, fare, tip\n" in told
-    assert "If your label is among them, take it out" in told
+    assert "If your label is among them, inspect again with --label" in told
     assert "Vector dense" not in command("inspect", source, "--write", tmp_path / "plain.yaml")
+
+
+@pytest.mark.parametrize("fast", [[], ["--fast"]])
+def test_with_a_label_the_spec_gives_a_model_features_that_cannot_leak_it(tmp_path, fast):
+    rows = "".join(f"{n}.5,{n % 9 or ''},{n % 7}.5,{n}.25,{n % 5}.5\n" for n in range(50))
+    source = upload(tmp_path, f"delay,a,b,c,d\n{rows}")
+    (first := tmp_path / "first.yaml").write_text('derive: {late: "delay > 15", sure: "NOT late"}')
+    assert "Did you mean late?" in command("inspect", source, "--spec", first, "--label", "lat", status=65)
+
+    command(
+        "inspect", source, "--spec", first, "--label", "late", "--write", spec := tmp_path / "s.yaml", *fast
+    )
+
+    data = shardmill.convert(spec=spec, to=tmp_path / "dataset")
+    features, label = next(data.batches())
+    assert [column for name in features for column in data.vectors.get(name, [name])] == list("abcd")
+    assert (len(features), label.sum()) == (1 if fast else 4, 35)

@@ -66,11 +66,14 @@ def test_every_version_gives_its_rows(name):
 @pytest.mark.parametrize("name", NAMES)
 def test_training_reads_it(name):
     data = shardmill.load(FORMAT_1 / name)
+    with pytest.raises(shardmill.errors.MissingValueError, match=r'"a", "extra". Pass impute'):
+        data.batches(columns=["id", "a", "extra"])
+    assert set(next(data.batches(columns=["extra"], impute="mean"))["extra"].tolist()) == {7}
     for batches in (data.batches, lambda **options: data.tf_dataset(**options).as_numpy_iterator()):
-        (batch,) = batches(columns=["id", "a", "extra"])
+        (batch,) = batches(columns=["id", "a", "extra"], shuffle=True, impute="zero")
         found = sorted(zip(*(batch[column].tolist() for column in ("id", "a", "extra")), strict=True))
         assert found == [(1, 0.5, 0), (2, 0, 0), (4, 0, 7), (2**63 - 1, -1.5, 0)]
-    assert [batch["id"].tolist() for batch in data.batches(sources=["later.csv"])] == [[4]]
+    assert [batch["id"].tolist() for batch in data.batches(sources=["later.csv"], impute="zero")] == [[4]]
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -17,8 +17,9 @@ NEW_DEFAULT = "/layout was 'rows', and is 'blocks'"
 
 def test_python_names_signatures_results_and_errors(bucket):
     snapshots.restore(RELEASE / "histories.tar.xz", bucket)
-    # Unset, these mean what they did, but for held-out splits and in a job of several processes.
-    assert broken(OFFERED["python"], faces.python()) == [
+    # Unset, these mean what they did, but for held-out splits, a label in the spec, and several processes.
+    faults = broken(OFFERED["python"], faces.python())
+    assert [one for one in faults if not one.endswith("/label/default was 'None', and is 'FROM_SPEC'")] == [
         f"/methods/{reader}/parameters/{name}/default was {then!r}, and is 'None'"
         for reader in ("batches", "tf_dataset", "torch_dataset")
         for name, then in (("batch_size", "256"), ("shuffle", "True"), ("shard", "(0, 1)"))

@@ -25,7 +25,8 @@ def test_vectors_of_integers_keep_every_value_and_every_gap(tmp_path, output, re
         batches = getattr(shardmill.load(dataset.uri), reader)(shuffle=False, label="n", **options)
         return {name: np.asarray(values) for name, values in next(iter(batches))[0].items()}
 
-    plain, marked = read(), read(masks=True, defaults={"big": -1}, columns=["big", "small", "a"])
+    plain = read(impute="zero")
+    marked = read(masks=True, defaults={"big": -1}, columns=["big", "small", "a"])
     assert (plain["big"].dtype, plain["small"].dtype) == (np.int64, np.int32)
     assert plain["big"].tolist() == [[MOST, LEAST], [5, 0], [0, 0]]
     assert plain["small"].tolist() == [[-(2**31), 2**31 - 1], [0, 0], [7, 7]]
@@ -51,7 +52,7 @@ def test_a_number_that_int32_cannot_hold_is_a_bad_row(tmp_path, layout):
     dataset = in_order(tmp_path, text, columns=columns, bad_rows={"max": 2}, output={"layout": layout})
     assert dataset.column("n") == [-7, None]
     assert all("is not an int32" in reject.reason for reject in dataset.rejects())
-    features, _ = next(iter(shardmill.load(dataset.uri).tf_dataset(shuffle=False, label="k")))
+    features, _ = next(iter(shardmill.load(dataset.uri).tf_dataset(shuffle=False, label="k", impute="zero")))
     assert (features["n"].dtype, features["n"].numpy().tolist()) == (tf.int32, [-7, 0])
 
 

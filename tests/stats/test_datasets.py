@@ -60,7 +60,7 @@ def test_statistics_follow_the_rows_through_every_kind_of_version(uploads):
     assert stats(uploads.uri, "--version", 1) == stats(uploads.uri, "--version", 1)
 
     data = shardmill.load(uploads.uri)
-    x = np.concatenate([batch["x"] for batch in data.batches("eval")]).astype(float)
+    x = np.concatenate([batch["x"] for batch in data.batches("eval", impute="zero")]).astype(float)
     assert stats(uploads.uri, "--split", "eval")["columns"]["x"]["mean"] == pytest.approx(x.mean(), rel=1e-10)
     assert data.statistics.split("eval")["x"].std == pytest.approx(x.std(), rel=1e-10)
 

@@ -12,7 +12,7 @@ from shardmill.maintenance.compact import compact
 from tests.support.datasets import convert, in_order, upload
 from tests.training.stored import LAYOUTS
 
-TRIPS = "part,x,y,a,b\nt,1,,1,\nt,2,,,\nt,3,1,1,1\ne,4,,1,1\ne,5,0,1,1\n"
+TRIPS = "part,x,y\nt,1,0\nt,2,0\nt,3,1\ne,4,1\ne,5,0\n"
 SPLITS = {"splits": {"train": ["t"], "eval": ["e"], "test": ["none"]}, "split_by": ["part"]}
 
 
@@ -29,43 +29,7 @@ def said(reader, *arguments, **options):
 @pytest.fixture(scope="module")
 def trips(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trips")
-    return shardmill.load(convert(folder, TRIPS, vectors={"v": ["a", "b"]}, sample=1.0, **SPLITS).uri)
-
-
-@pytest.mark.parametrize("reader", ["batches", "tf_dataset", "torch_dataset"])
-def test_missing_labels_are_counted_in_the_split(trips, reader, request):
-    if reader == "torch_dataset":
-        request.getfixturevalue("torch")
-
-    warning = said(getattr(trips, reader), label="y")
-
-    assert "'y' is missing in 2 of the 3 rows of the split 'train'" in warning
-    assert "defaults={'y': VALUE}" in warning
-
-
-def test_each_label_and_each_split_has_its_own_count(trips):
-    assert "1 of the 2 rows of the split 'eval'" in said(trips.batches, "eval", label=["x", "y", "v"])
-    assert "3 of the 5 rows of all splits" in said(trips.batches, "sample", label="y")
-    assert len(said(trips.batches, label=["x", "y", "v"]).splitlines()) == 2
-    assert "3 values (1 in 'a', 2 in 'b')" in said(trips.batches, label="v")
-    assert "(1 in 'a')" in said(trips.batches, label="v", defaults={"b": 0})
-
-
-def test_a_whole_label_or_one_with_a_default_gets_no_warning(trips, tmp_path):
-    declared = shardmill.load(convert(tmp_path, TRIPS, columns={"y": {"default": 0}}).uri)
-
-    assert said(declared.batches, label="y") == said(trips.batches, label="x") == ""
-    assert said(trips.batches, label=["y", "v"], defaults={"y": 0, "v": -1}) == ""
-    assert said(trips.parse_csv, TRIPS, label="y") == ""
-
-
-@pytest.mark.parametrize("fate", ["never taken", "deleted", "damaged"])
-def test_without_statistics_the_count_is_said_to_be_unknown(tmp_path, fate):
-    data = shardmill.load(convert(tmp_path, TRIPS, statistics=fate != "never taken").uri)
-    for file in (tmp_path / "dataset").glob("statistics/*"):
-        file.unlink() if fate == "deleted" else file.write_text("{}")
-
-    assert "'y' is missing in any row of the split 'train' is unknown" in said(data.batches, label="y")
+    return shardmill.load(convert(folder, TRIPS, **SPLITS).uri)
 
 
 def test_a_pattern_that_matches_nothing_is_named(trips):
@@ -85,7 +49,7 @@ def predicting(tmp_path, **options):
 
 def test_predicting_on_shuffled_rows_warns_until_a_rebuild(tmp_path):
     convert(tmp_path, upload(tmp_path, "x,y\n1,2\n3,4\n", "old.csv"), output={"shuffle": True})
-    assert "these rows were shuffled" in predicting(tmp_path)
+    assert "These rows were shuffled" in predicting(tmp_path)
     assert predicting(tmp_path, label="y") == ""
 
     in_order(tmp_path, upload(tmp_path, "x,y\n5,6\n", "new.csv"))

@@ -24,7 +24,7 @@ def test_batches_of_a_file_sorted_by_label_are_well_mixed(tmp_path, read, shards
     text = "label,x\n" + "".join(f"{row // 4000},{row:030}\n" for row in range(40_000))
     data = shardmill.load(convert(tmp_path, text, output={"shard_size": 2_800_000 // shards}).uri)
 
-    batches = read(data, columns=["label"], drop_remainder=True, shuffle_buffer=1600)
+    batches = read(data, columns=["label"], shuffle=True, drop_remainder=True, shuffle_buffer=1600)
 
     assert len(data.manifest.shards) == pytest.approx(shards, rel=0.5)
     assert label_distance(batches) <= 0.12

@@ -17,17 +17,24 @@ def run(*sources):
 
 @pytest.mark.usefixtures("torch")
 def test_the_training_page(tmp_path, monkeypatch):
-    text = "fare,city,tip\n" + "".join(f"{n % 20}.0,Oslo,{n % 20 / 4}\n" for n in range(1000))
-    convert(tmp_path, upload(tmp_path, text, "2026-03-30.csv"), destination=tmp_path / "datasets/trips")
+    text = "trip,fare,city,tip\n" + "".join(f"{n},{n % 20}.0,Oslo,{n % 20 / 4}\n" for n in range(1000))
+    convert(
+        tmp_path,
+        upload(tmp_path, text, "2026-03-30.csv"),
+        destination=tmp_path / "datasets/trips",
+        label="tip",
+        keys=["trip"],
+    )
     monkeypatch.chdir(tmp_path)
 
     names = run(*snippets("reference/training.md"))
 
     assert len(names["recent"]) == 4
     assert len(list(names["rest"])) == 3 * 16 - 20
-    assert [len(batch["fare"]) for batch in names["resumed"]] == (([20] * 16 + [14]) * 3)[20:]
+    assert [len(label) for _, label in names["resumed"]] == (([20] * 16 + [14]) * 3)[20:]
     assert len(list(names["from_grain"])) == len(list(names["from_torch"])) == 10
     assert len(list(names["distributed"])) == 2
+    assert names["table"].slice(5, 1).to_pylist() == [{"trip": 5, "prediction": 1.25}]
     assert names["weight"] == pytest.approx(0.25, abs=0.01)
 
 

@@ -38,7 +38,7 @@ def test_batches_name_a_damaged_shard_and_give_none_of_its_rows(tmp_path, layout
 def test_tensorflow_fails_on_a_damaged_or_short_shard(tmp_path, layout):
     data = Stored(tmp_path, layout=layout).numbered(256, 600).publish()
     short, long = (tmp_path / shard.path for shard in data.manifest.shards)
-    batches = data.tf_dataset()
+    batches = data.tf_dataset(shuffle=True)
 
     for content in (flip(long.read_bytes()), short.read_bytes()):
         long.write_bytes(content)
@@ -107,10 +107,10 @@ def test_a_pipeline_that_calls_python_outlives_a_garbage_collection(tmp_path, la
         Stored(tmp_path / "d", layout=layout).add([{"id": n} for n in range(3)], ["a", "b", "a"]).publish()
     )
     data = shardmill.load(stored.uri, cache_dir=tmp_path / "cache" if cached else None)
-    derived = data.tf_dataset(sources="a").repeat(2)
+    derived = data.tf_dataset(sources="a", shuffle=True).repeat(2)
     gc.collect()
     assert ids(derived.as_numpy_iterator()) == [0, 0, 2, 2]
-    iterator = data.tf_dataset().as_numpy_iterator()
+    iterator = data.tf_dataset(shuffle=True).as_numpy_iterator()
     gc.collect()
     assert ids(iterator) == [0, 1, 2]
 

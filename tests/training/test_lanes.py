@@ -175,7 +175,7 @@ def test_every_framework_gives_the_same_values_with_or_without_indexes(
         batch[len(batch) // 3 : 2 * len(batch) // 3]
         for batch in steps(data, global_batch_size=600, epochs=2)[1:]
     ]
-    np.testing.assert_equal(list(data.tf_dataset(**options).as_numpy_iterator()), batches)
+    np.testing.assert_equal(list(data.tf_dataset(**{"shuffle": True} | options).as_numpy_iterator()), batches)
     np.testing.assert_equal(list(data.torch_dataset(**options)), batches)
     assert data.manifest.shards[0].index
     request.getfixturevalue("in_chunks")
@@ -203,7 +203,7 @@ def test_tensorflow_gives_stacked_batches_their_shapes_and_a_new_epoch_in_each_l
 @pytest.mark.usefixtures("in_chunks")
 def test_tensorflows_loops_run_side_by_side_and_those_that_are_dropped_are_freed(uneven):
     options = {"global_batch_size": 1000, "epochs": 50, "drop_remainder": True}
-    dataset = uneven[3].tf_dataset(**options).map(lambda batch: batch["id"])
+    dataset = uneven[3].tf_dataset(**options, shuffle=True).map(lambda batch: batch["id"])
     gc.collect()
 
     def buffers():
@@ -228,14 +228,18 @@ from shardmill.training.reader import Reader
 
 stretches = Reader.stretches
 Reader.stretches = lambda *args: (time.sleep(0.5) or one for one in stretches(*args))
-loop = iter(shardmill.load({data.uri!r}).tf_dataset(global_batch_size=30, epochs=1000))
+loop = iter(shardmill.load({data.uri!r}).tf_dataset(shuffle=True, global_batch_size=30, epochs=1000))
 next(loop)
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=120)
 
 
 def test_keras_trains_on_it_and_an_empty_split_gives_nothing(uneven):
-    dataset = uneven[1].tf_dataset(global_batch_size=100).map(lambda batch: (batch["id"][:, None] / 300,) * 2)
+    dataset = (
+        uneven[1]
+        .tf_dataset(shuffle=True, global_batch_size=100)
+        .map(lambda batch: (batch["id"][:, None] / 300,) * 2)
+    )
     model = tf.keras.Sequential([tf.keras.Input([1]), tf.keras.layers.Dense(1)])
     model.compile("sgd", "mse")
 
@@ -404,4 +408,4 @@ def test_a_damaged_shard_is_named_and_gives_no_wrong_row(tmp_path, layout, compr
             with pytest.raises(FormatError, match=f"{path.name} is damaged"):
                 list(shardmill.load(tmp_path).batches(**options))
     with pytest.raises(tf.errors.OpError, match=f"{path.name} is damaged"):
-        list(shardmill.load(tmp_path).tf_dataset(global_batch_size=100))
+        list(shardmill.load(tmp_path).tf_dataset(shuffle=True, global_batch_size=100))

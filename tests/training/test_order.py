@@ -36,7 +36,7 @@ def test_an_epoch_has_every_row_once_in_an_order_set_by_the_seed(data, read):
 @pytest.mark.parametrize("cache", [False, True])
 @pytest.mark.parametrize("reader", ["batches", "tf_dataset"])
 def test_each_loop_is_a_new_epoch(data, reader, cache):
-    batches = getattr(data, reader)(shuffle_buffer=200, cache=cache)
+    batches = getattr(data, reader)(shuffle=True, shuffle_buffer=200, cache=cache)
 
     epochs = [[int(number) for batch in batches for number in np.array(batch["id"])] for _ in range(3)]
 
@@ -61,7 +61,7 @@ def test_a_loop_after_next_has_reached_the_end_is_a_whole_epoch(data):
 def test_workers_agree_on_the_order_whatever_their_global_seeds(data):
     def first_batch(global_seed):
         tf.random.set_seed(global_seed)
-        return next(data.tf_dataset().as_numpy_iterator())["id"].tolist()
+        return next(data.tf_dataset(shuffle=True).as_numpy_iterator())["id"].tolist()
 
     assert first_batch(7) == first_batch(None)
 
@@ -155,7 +155,7 @@ def test_held_out_splits_are_not_shuffled_unless_asked(tmp_path, read):
 
     assert ids(read(data, "eval")) == list(range(1, 200))
     assert ids(read(data, "eval", shuffle=True)) != list(range(1, 200))
-    assert ids(read(data, ["train", "eval"])) != list(range(200))
+    assert ids(data.batches(["train", "eval"])) != list(range(200))
     for split in ("test", "val", "valid", "Validation", "sample:eval", ["val", "test"]):
         assert not Options(split).shuffles
 

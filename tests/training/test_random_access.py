@@ -29,9 +29,9 @@ def test_take_gives_the_rows_asked_for_in_that_order(tmp_path, layout, compressi
         for wanted in (numbers, [700], range(2000)):
             batch = version.take(wanted, masks=True)
             np.testing.assert_equal(batch, as_batch(data, [records[n] for n in wanted], masks=True))
-    np.testing.assert_equal(data.take([8], "eval"), as_batch(data, [records[8]]))
+    np.testing.assert_equal(data.take([8], "eval", impute="zero"), as_batch(data, [records[8]]))
     assert {name: (len(a), a.dtype) for name, a in data.take([]).items()} == {
-        name: (0, a.dtype) for name, a in data.take([0]).items()
+        name: (0, a.dtype) for name, a in data.take([0], impute="zero").items()
     }
 
 
@@ -42,7 +42,7 @@ def test_members_of_a_vector_and_columns_that_came_later_are_read_from_blocks(tm
     stored.vectors = stored.vectors | {"w": ("d", "e")}
     data = stored.add([{"a": 1, "e": 5}]).publish()
 
-    batch = data.take([299, 300], columns=["c", "b", "e", "w"], defaults={"w": -1, "c": 9})
+    batch = data.take([299, 300], columns=["c", "b", "e", "w"], defaults={"w": -1, "c": 9}, impute="zero")
 
     assert {name: values.tolist() for name, values in batch.items()} == {
         "c": [3, 9],
@@ -56,7 +56,9 @@ def test_blocks_of_one_size_can_differ_in_their_columns(tmp_path):
     columns = [Column(name=name, type="int64") for name in "ab"]
     data = Stored(tmp_path, columns, "blocks").add([{"a": 1}] * 256 + [{"b": 2}] * 256).publish()
 
-    assert {name: v.tolist() for name, v in data.take([0, 256]).items()} == {"a": [1, 0], "b": [0, 2]}
+    batch = data.take([0, 256], impute="zero")
+
+    assert {name: v.tolist() for name, v in batch.items()} == {"a": [1, 0], "b": [0, 2]}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

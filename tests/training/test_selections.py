@@ -23,17 +23,22 @@ def folds(tmp_path_factory):
 
 @pytest.mark.parametrize("order", ORDERS)
 def test_several_splits_are_mixed_as_one(folds, read, order):
-    batches = [batch["id"] for batch in read(folds, ["fold2", "fold0"], **order)]
+    batches = [batch["id"] for batch in read(folds, ["fold2", "fold0"], columns="id", shuffle=True, **order)]
 
     assert sorted(np.concatenate(batches)) == [n for n in range(300) if n % 3 != 1]
     assert set(batches[0] % 3) == {0, 2}
-    np.testing.assert_equal([batch["id"] for batch in read(folds, ("fold0", "fold2"), **order)], batches)
+    np.testing.assert_equal(
+        [batch["id"] for batch in read(folds, ("fold0", "fold2"), columns="id", shuffle=True, **order)],
+        batches,
+    )
 
 
 def test_several_splits_are_numbered_counted_and_checked(folds):
-    assert sorted(folds.take(range(200), ["fold0", "fold1"])["id"]) == [n for n in range(300) if n % 3 < 2]
+    assert sorted(folds.take(range(200), ["fold0", "fold1"], "id")["id"]) == [
+        n for n in range(300) if n % 3 < 2
+    ]
     assert len(folds.source(["sample:fold0", "sample:fold1"])) == 200
-    with pytest.warns(ShardmillWarning, match="20 of the 200 rows of the splits 'fold0', 'fold1'"):
+    with pytest.raises(UsageError, match="missing in the split fold0 or fold1"):
         folds.batches(["fold0", "fold1"], label="y")
     for split, message in [
         (["fold0", "x"], "no split 'x'"),

@@ -264,18 +264,18 @@ def test_a_line_with_no_header_is_not_read_in_the_order_of_the_newest_source(tmp
 def test_an_absent_key_is_an_error_unless_the_call_allows_it(tmp_path):
     lines = [{"geo": {"city": "Oslo", "zone": 3}, "p": 1}, {"geo": None, "p": 2}, {"geo": {"zone": 4}}]
     data = loaded(tmp_path, written("jsonl", lines), rename={"geo.zone": "zone"})
-    assert served(data, lines[:2]) == {"geo.city": ["Oslo", ""], "zone": [3, 0], "p": [1, 2]}
+    assert served(data, lines[:2], impute="zero") == {"geo.city": ["Oslo", ""], "zone": [3, 0], "p": [1, 2]}
     for rows in (lines, pd.DataFrame(lines)):
         with pytest.raises(DataError, match=r'Record 2 has no key "geo.city".*allow_absent=True'):
             data.parse_records(rows)
-        assert served(data, rows, allow_absent=True) == {
+        assert served(data, rows, allow_absent=True, impute="zero") == {
             "geo.city": ["Oslo", "", ""],
             "zone": [3, 0, 4],
             "p": [1, 2, 0],
         }
     with pytest.raises(DataError, match=r'no column "geo.city", "zone".*allow_absent=True'):
         data.parse_csv("p\n1\n")
-    assert data.parse_csv("p\n1\n", allow_absent=True)["zone"].tolist() == [0]
+    assert data.parse_csv("p\n1\n", allow_absent=True, impute="zero")["zone"].tolist() == [0]
 
 
 @pytest.mark.parametrize("by_spec", [False, True])
@@ -359,6 +359,14 @@ def data(tmp_path_factory):
     return shardmill.load(in_order(tmp_path_factory.mktemp("served"), text, columns=columns).uri)
 
 
+def test_a_whole_decimal_of_any_size_is_an_id_and_a_named_index_is_a_column(tmp_path):
+    data = loaded(tmp_path, f"user,n\n{2**60 + 1},1\n{2**60},2\n", columns={"user": {"vocabulary": {}}})
+    frame = pd.DataFrame({"user": [Decimal(f"{2**60 + 1}.00"), Decimal(2**60)], "n": [1, 2]})
+
+    for rows in (frame, frame.set_index("user"), frame.set_index(["n", "user"])):
+        assert served(data, rows) == {"user": [3, 2], "n": [1, 2]}
+
+
 def test_values_come_as_python_has_them_whatever_the_style_of_the_source(data):
     east = timezone(timedelta(hours=9))
     records = [
@@ -372,7 +380,7 @@ def test_values_come_as_python_has_them_whatever_the_style_of_the_source(data):
         {"user": "new", "fare": "3,5", "city": None, "day": datetime(2024, 2, 2, 1, tzinfo=east)},
         {},
     ]
-    batch = data.parse_records(records, label="label", allow_absent=True)
+    batch = data.parse_records(records, label="label", allow_absent=True, impute="zero")
     assert batch["user"].tolist() == [2, 1, 0]
     assert batch["fare"].tolist() == [np.float32(0.1), 3.5, 0]
     days = [datetime(2024, 1, 31, tzinfo=UTC), datetime(2024, 2, 1, tzinfo=UTC)]

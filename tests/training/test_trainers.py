@@ -28,7 +28,8 @@ def test_the_keras_job_trains_on_every_type_of_the_version_named(tmp_path, monke
     columns = [Column(name=f"{type_} / é", type=type_) for type_ in TYPES] + [
         Column(name="x", type="float32")
     ]
-    stored = Stored(tmp_path, columns, vectors={"v": ("x",)}).add(made_up(columns, 300))
+    records = [record | {"bool / é": n % 2 == 0} for n, record in enumerate(made_up(columns, 300))]
+    stored = Stored(tmp_path, columns, vectors={"v": ("x",)}).add(records)
     stored.publish()
     stored.publish()
 
@@ -43,7 +44,7 @@ def test_the_pytorch_job_learns(tmp_path, monkeypatch, capsys):
     records = [{"x": x, "label": 3 * int(x > 0)} for x in np.random.default_rng(0).normal(size=5000)]
     Stored(tmp_path, columns, "blocks").add(records).publish()
 
-    out = run_example(monkeypatch, capsys, "train_torch.py", tmp_path, "--workers", 0)
+    out = run_example(monkeypatch, capsys, "train_torch.py", tmp_path)
 
     first, _, last = map(float, re.findall(r"20 steps of version 1, loss (.*)", out))
     assert last < first
@@ -111,7 +112,7 @@ def test_batches_are_prefetched_to_a_device(tmp_path):
         Stored(tmp_path)
         .numbered(25)
         .publish()
-        .tf_dataset(batch_size=10, drop_remainder=True, device="/cpu:0")
+        .tf_dataset(shuffle=True, batch_size=10, drop_remainder=True, device="/cpu:0")
     )
 
     assert batches.element_spec["id"].shape == [10]

@@ -58,7 +58,8 @@ def test_all_types_come_out_exactly(tmp_path, read, layout, compression, masks, 
         stored.add(records)
     defaults = {column.name: DEFAULTS[element_type(column.type)] for column in COLUMNS if filled}
 
-    batches = read(stored.publish(), batch_size=230, shuffle=False, masks=bool(masks), defaults=defaults)
+    options = {"masks": bool(masks), "defaults": defaults, "impute": "zero"}
+    batches = read(stored.publish(), batch_size=230, shuffle=False, **options)
 
     assert_holds(batches, COLUMNS, [row for shard in shards for row in shard], 230, masks, defaults)
 
@@ -73,7 +74,7 @@ def test_a_column_is_missing_in_shards_from_before_it_or_its_type(tmp_path, read
     data = stored.add(new).publish()
 
     assert_holds(read(data, shuffle=False, masks=True), after, old + new, 256, masks=True)
-    assert_holds(read(data, columns=["float32"], shuffle=False), after[2:3], old + new, 256)
+    assert_holds(read(data, columns=["float32"], shuffle=False, impute="zero"), after[2:3], old + new, 256)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -104,18 +105,14 @@ def test_a_vector_stands_for_its_columns_and_fills_its_gaps(with_vectors, read):
 
 
 def test_members_and_several_labels_can_be_named(with_vectors, read):
-    [(features, labels)] = read(with_vectors, columns=["[xy]", "id"], label=["id", "one"], shuffle=False)
+    options = {"shuffle": False, "impute": "zero", "defaults": {"one": 0}}
+    [(features, labels)] = read(with_vectors, columns=["[xy]", "id"], label=["id", "one"], **options)
 
     assert {name: array.tolist() for name, array in features.items()} == {"x": [0, 1, 4], "y": [9, 2, 9]}
     assert {name: array.tolist() for name, array in labels.items()} == {
         "id": [0, 1, 2],
         "one": [[0], [3], [0]],
     }
-
-
-def test_a_label_inside_a_feature_vector_is_pointed_out(with_vectors):
-    with pytest.warns(UserWarning, match="'v' gives away the label"):
-        with_vectors.batches(label="x")
 
 
 @pytest.mark.parametrize(

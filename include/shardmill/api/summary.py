@@ -7,7 +7,6 @@ from shardmill.api.notes import notes_on_version
 from shardmill.api.results import version_info
 from shardmill.api.wording import contents, reading, type_counts
 from shardmill.catalog.folder import Folder
-from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.messages import by_reason, count, few, quoted, short_names
 from shardmill.stats.vocabularies import VocabularyFigures
@@ -28,7 +27,7 @@ def summary_lines(folder: Folder, manifest: Manifest) -> Iterator[str]:
     yield from added_lines(manifest)
     names = few([quoted(column.name, _NAME_LENGTH) for column in manifest.columns], _COLUMNS_SHOWN)
     yield f"  Columns  {type_counts(manifest.columns)}{': ' if names else ''}{names}"
-    yield from _missing(folder, manifest)
+    yield from _missing(manifest)
     yield from _vocabularies(manifest)
     if len(manifest.splitting.splits) > 1:
         yield f"  Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}"
@@ -50,10 +49,9 @@ def added_lines(manifest: Manifest) -> Iterator[str]:
             yield f"  Dropped  {by_reason(dict(dropped.most_common()))}, of {records}"
 
 
-def _missing(folder: Folder, manifest: Manifest) -> Iterator[str]:
+def _missing(manifest: Manifest) -> Iterator[str]:
     """Name the columns with the most missing values. Without statistics, nothing is known of them."""
-    missing, splits = MissingValues(folder, manifest), manifest.splitting.splits
-    counts = Counter({column.name: missing.count(column.name, splits) for column in manifest.columns})
+    counts = sum(map(Counter, manifest.figures.gaps.values() if manifest.figures else ()), Counter[str]())
     if gaps := [f"{rows:,} in {quoted(name, _NAME_LENGTH)}" for name, rows in counts.most_common() if rows]:
         yield f"  Missing  {few(gaps, _GAPS_SHOWN)}"
 

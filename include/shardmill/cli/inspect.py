@@ -26,20 +26,25 @@ def inspect(
     ] = None,
     fast: Annotated[
         bool,
-        typer.Option("--fast", help="Write the settings for fast training: blocks, vectors, ids and lists."),
+        typer.Option("--fast", help="Write the settings for fast training: vectors, ids and lists."),
     ] = False,
+    label: Annotated[
+        list[str] | None, typer.Option(help="The column to predict. Repeat it for several.", metavar="NAME")
+    ] = None,
 ) -> None:
     """Show how a file would be read, and write a first spec for it.
 
     This reads only samples. It shows the dialect, the types and the first rows, and tries the spec's
-    expressions. After --fast, check that your label is in no vector and was not turned into ids.
+    expressions. With --label, the spec keeps the label, and what would give it away, out of the features.
     """
-    from shardmill.catalog.specs import load_spec
+    from shardmill.catalog.specs import load_spec, with_settings
     from shardmill.cli.inspect_report import report
     from shardmill.compiled import expecting, usual_kernels
     from shardmill.documents.spec import Spec
 
     spec = load_spec(spec_file) if spec_file else Spec()
+    if label:
+        spec = with_settings(spec, {"label": label if label[1:] else label[0]})
     if not (source or spec.source):
         raise UsageError(NO_SOURCE)
     with expecting(usual_kernels("shardmill.sources")):

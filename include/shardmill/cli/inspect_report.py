@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from shardmill.api import wording
+from shardmill.catalog.specs import with_settings
 from shardmill.cli import display
 from shardmill.cli.display import say
 from shardmill.cli.proposals import Proposal, propose
@@ -21,6 +22,7 @@ from shardmill.schema.formulas import check_names, unsuitable
 from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain
+from shardmill.schema.roles import roles_of
 from shardmill.steps.plan import refusal_error
 from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
 from shardmill.steps.plan.survey import Samples
@@ -72,7 +74,13 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
     for warning in _warnings(samples, spec):
         say(f"Note: {warning}")
     proposal, locations = propose(samples, spec), [absolute(source) for source in sources]
-    for line in _label_warning(proposal) if fast else ():
+    if proposal.keys:
+        say(f"Under keys, since as features they would give the label away: {', '.join(proposal.keys)}")
+        spec = with_settings(spec, {"keys": [*spec.keys, *proposal.keys]})
+    roles_of(
+        spec, recipe.but(vectors=Schema(spec, None).recipe(samples.stored, samples.table.available).vectors)
+    )
+    for line in _packed(proposal, spec) if fast else ():
         say(line)
     text = "\n".join(_spec_lines(samples, spec, proposal, locations, fast)) + "\n"
     if target is None:
@@ -110,15 +118,14 @@ def _warnings(samples: Samples, spec: Spec) -> Iterator[str]:
     yield from rounding(samples.recipe.fields, samples.kinds, samples.recipe.vectors)
 
 
-def _label_warning(proposal: Proposal) -> Iterator[str]:
-    """Say what --fast has packed or turned into ids, since it can only guess which column is the label."""
+def _packed(proposal: Proposal, spec: Spec) -> Iterator[str]:
+    """Say what --fast has packed or turned into ids."""
     ids = [name for name, rule in proposal.columns.items() if rule.keys() & {"hash", "vocabulary"}]
     yield from (f"Vector {name}: {', '.join(members)}" for name, members in proposal.vectors.items())
     if ids:
         yield f"Turned into ids: {', '.join(ids)}"
-    if proposal.vectors or ids:
-        leak = " In a vector, it would reach the model as a feature." if proposal.vectors else ""
-        yield f"If your label is among them, take it out in the spec before you convert.{leak}"
+    if (proposal.vectors or ids) and not spec.labels:
+        yield "If your label is among them, inspect again with --label NAME."
 
 
 def _reading_lines(samples: Samples, spec: Spec) -> Iterator[str]:
@@ -153,21 +160,22 @@ def _spec_lines(
         if field.rule == ColumnSpec() and field.from_source and field.column.name not in proposal.columns:
             guess = field.column.model_dump(include={"type", "format"}, exclude_none=True)
             yield setting(field.column.name, guess, "  # ")
+    if proposal.imputes:
+        yield setting("*", {"impute": "median"}, "  ") + "  # some numbers are missing; or mean, or zero"
     if proposal.columns:
-        yield "  # Proposed for fast training: lists, and ids in place of text. Leave out the label."
+        yield "  # Proposed for fast training: lists, and ids in place of text."
     yield from (setting(name, rule, f"  {mark}") for name, rule in proposal.columns.items())
     yield ""
-    output = stated.get("output", {})
-    if fast and "layout" not in output:
-        stated["output"] = output = {**output, "layout": "blocks"}
     if proposal.vectors:
-        yield "# Proposed for fast training: one tensor for many columns. Keep the label out of them."
+        yield "# Proposed for fast training: one tensor for many columns."
         yield setting("vectors", proposal.vectors, mark)
     yield from (setting(key, value) for key, value in stated.items() if key not in ("source", "csv"))
     if "select" not in stated:
         first = setting("select", [samples.stored[0]], "# ")
         yield f"{first}  # names, globs or positions; `drop` is its opposite"
     examples = {
+        "label": "NAME  # the column to predict; readers then give (features, label)",
+        "keys": "[NAME]  # columns that are no features, and that come back beside predictions",
         "splits": "{train: 0.9, eval: 0.1}  # by a hash of `split_by`, or of the whole row",
         "bad_rows": "{max: 100}  # by default one bad row stops the build",
         "output": "{layout: rows}  # what every tool reads; the default, blocks, is the fastest to train on",

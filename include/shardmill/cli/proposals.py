@@ -7,9 +7,13 @@ from typing import Any
 
 from shardmill.documents.columns import NUMBER_TYPES, ColumnSpec
 from shardmill.documents.name_ranges import names_in
+from shardmill.documents.roles import TRAIN
 from shardmill.documents.spec import Spec
+from shardmill.schema.leaks import inputs_of, relatives
+from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
 from shardmill.steps.plan.survey import Samples
+from shardmill.table.types import is_sliced
 
 _MOST_ROWS = 2000
 _LEAST_IN_VECTOR = 3
@@ -31,18 +35,23 @@ _LISTS = {
     "list<string>": re.compile(r"""\[(\s*("[^"\\]*"|'[^'\\]*')\s*(,|(?=\])))*\]"""),
 }
 _SEPARATORS = "|;"
+_FOR_GAPS = {"default", "impute", "if_missing"}
 
 
 @dataclass
 class Proposal:
     columns: dict[str, dict[str, Any]] = field(default_factory=dict)
     vectors: dict[str, list[str]] = field(default_factory=dict)
+    keys: list[str] = field(default_factory=list)
+    """The columns that would give the spec's label away, if they stayed features."""
+    imputes: bool = False
+    """Whether a spec with a label needs `impute`, for gaps in the samples."""
 
 
 def propose(samples: Samples, spec: Spec) -> Proposal:
     """Propose lists, ids and vectors for the columns that the spec says nothing about.
 
-    What may be the label is left as it is, so that no vector gives it away.
+    The label and what would give it away are left as they are. If the spec has none, it is guessed.
     """
     proposal, recipe = Proposal(), samples.recipe
     free = {
@@ -51,11 +60,21 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
         if one.stored and one.column.bound and one.rule == ColumnSpec() and one.binding == "inferred"
     }
     cells = {index: _cells(samples, index) for index in free}
-    labels = _labels({free[index].name: own for index, own in cells.items()})
+    names = ColumnNames([one.column.name for one in recipe.fields], spec)
+    roles, labels = set(names.pick(spec.role_names)), set(names.pick(spec.labels))
+    if not spec.labels:
+        derived = (one.column for one in recipe.fields if one.derive)
+        labels = _labels({free[index].name: own for index, own in cells.items()})
+        labels |= {column.name for column in derived if column.type == "bool" or _LABEL.match(column.name)}
+    related = relatives(labels, inputs_of(spec, names.all))
+    no_features = roles | labels | related
+    if spec.labels:
+        proposal.keys = [column.name for column in recipe.columns if column.name in related - roles]
+        proposal.imputes = _needs_impute(samples, spec, no_features)
     dense, ids, named = [], [], recipe.named
     for index, column in free.items():
         name, own = column.name, cells[index]
-        if name in labels or not own:
+        if name in no_features or not own:
             continue
         if rule := _list_rule(own) if column.type == "string" and name not in named else None:
             proposal.columns[name] = rule
@@ -79,6 +98,19 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
         if len(members) >= _LEAST_IN_VECTOR and vector not in taken:
             proposal.vectors[vector] = _in_ranges(members, taken)
     return proposal
+
+
+def _needs_impute(samples: Samples, spec: Spec, no_features: set[str]) -> bool:
+    """Tell whether the samples have gaps in numbers that the spec could fill for all columns at once."""
+    if "*" in spec.columns or not spec.statistics or TRAIN not in spec.splits:
+        return False
+    numbers = [
+        index
+        for index, one in enumerate(samples.recipe.fields)
+        if one.stored and one.from_source and one.column.name not in no_features
+        if not (is_sliced(one.output.type) or one.id_type or one.rule.model_fields_set & _FOR_GAPS)
+    ]
+    return any(not records.rows.present[records.faults == 0][:, numbers].all() for records in samples.records)
 
 
 def _cells(samples: Samples, index: int) -> list[str]:

@@ -22,6 +22,7 @@ from shardmill.documents.receipts import PooledStatistics, Proven
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError
 from shardmill.shards.shard_format import ShardFormat
+from shardmill.stats.figures import figures_of
 from shardmill.stats.merge import Merger, merge
 from shardmill.storage import overlapped
 
@@ -89,7 +90,7 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
     if lost := {one.key for one in compress(new, overlapped(is_lost, new, folder.store.parallel_requests))}:
         sources = (one.but(statistics=None) if one.key in lost else one for one in manifest.sources)
         manifest = manifest.but(sources=tuple(sources))
-    manifest = manifest.but(statistics=None)
+    manifest = manifest.but(statistics=None, figures=None)
     if uploads is None or (kept.rows and not kept.statistics):
         return manifest
     whole = merge([_of_all(folder, kept), uploads])
@@ -128,7 +129,8 @@ def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manif
     manifest = manifest.but(sources=tuple(map(mended, manifest.sources)))
     if not manifest.statistics or manifest.statistics.path not in damaged:
         return manifest
-    return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
+    stored = _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
+    return stored.but(figures=manifest.figures or stored.figures)  # the same rows must read the same
 
 
 def _of_all(folder: Folder, manifest: Manifest) -> Statistics:
@@ -146,6 +148,7 @@ def _storing(
 ) -> Manifest:
     """Name a file of these statistics in the manifest: a source's or another, if one already holds them."""
     folder, data = holder.folder, statistics.dump()
+    manifest = manifest.but(figures=figures_of(statistics, manifest.columns, manifest.roles.fitted))
     identity = (len(data), google_crc32c.value(data))
     for file in filter(None, [*others, *(source.statistics for source in manifest.source_list.recent)]):
         if (file.bytes, file.crc32c) == identity and all_whole(folder, [file]):

@@ -20,6 +20,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from shardmill.documents.base import Document, Setting, unless
 from shardmill.documents.labels import LabelTable, checked_labels, label_type, recorded_labels
+from shardmill.documents.roles import Impute
 from shardmill.documents.vocabularies import VocabularySpec
 
 ColumnType = Literal[
@@ -40,6 +41,8 @@ INTEGER_TYPES = ("int32", "int64")
 NUMBER_TYPES = (*INTEGER_TYPES, "float32", "float64")
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
 KEEP = "keep"
+FOR_READERS = {"default", "impute", "standardize"}
+"""The settings of a column that only readers apply, and so no digest of stored values holds."""
 BOOL_WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 
 Scalar = bool | int | float | str
@@ -101,6 +104,10 @@ class ColumnSpec(Setting):
     """This column's decimal mark, where it differs from the file's."""
     default: Scalar | None = None
     """What readers give for a missing value. The shards still record it as missing."""
+    impute: Impute | None = None
+    """Readers and servers give a missing number as the train split's `mean` or `median`, or as `zero`."""
+    standardize: bool = False
+    """Readers and servers give `(value - mean) / std`, by the train split's figures, as a float32."""
     if_missing: Literal["keep", "drop", "reject"] = "keep"
     """What becomes of a row in which this column is missing. `reject` makes it a bad row."""
     labels: Labels = None

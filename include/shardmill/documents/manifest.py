@@ -17,10 +17,11 @@ from pydantic import (
 
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
 from shardmill.documents.choosing import Claims, KeyFloats, made_columns
-from shardmill.documents.columns import Column
+from shardmill.documents.columns import FOR_READERS, Column
 from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.gates import GateResult
 from shardmill.documents.layouts import BLOCK_ROWS
+from shardmill.documents.roles import Figures, Roles
 from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
 from shardmill.documents.source_lists import FoldedRows, SourceList
 from shardmill.documents.sources import Dialect, SourceFile
@@ -217,6 +218,7 @@ class Manifest(Document):
     text_because: dict[str, TextCause] = {}
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""
+    roles: Roles = unless(Roles())
     splitting: Splitting = Splitting()
     spec: dict[str, Any] = {}
     """Only the keys that were set."""
@@ -232,6 +234,8 @@ class Manifest(Document):
     decided_by: str | None = unless(None)
     """Who approved it; or, if it is a `remove` with no `build`, who discarded a blocked build."""
     statistics: File | None = None
+    figures: Figures | None = unless(None)
+    """Taken from `statistics`. Formats 1 and 2 have none, nor has a version that only carries theirs on."""
     excluded: tuple[Exclusion, ...] = ()
     rolled_back: bool = False
     """From a rollback until the next build. Meanwhile `replace` keeps sources whose files are gone."""
@@ -369,8 +373,7 @@ class Manifest(Document):
         settings = [self.spec.get(key) for key in _VALUE_SETTINGS]
         settings += [self.spec.get("csv", {}).get("names"), self.spec.get("output", {}).get("seed")]
         settings += [(key, self.spec[key]) for key in _CHOOSING_SETTINGS if key in self.spec]
-        # Only readers apply a default, so it is left out of both.
-        rules = [(name, _without_default(rule)) for name, rule in self.spec.get("columns", {}).items()]
+        rules = [(name, _for_stored_values(rule)) for name, rule in self.spec.get("columns", {}).items()]
         settings += [(name, rule) for name, rule in rules if rule]
         columns = [
             column.model_dump(mode="json", exclude={"default"}) for column in (*self.columns, *self.inputs)
@@ -398,8 +401,8 @@ class Manifest(Document):
         return []
 
 
-def _without_default(rule: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in rule.items() if key != "default"}
+def _for_stored_values(rule: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in rule.items() if key not in FOR_READERS}
 
 
 class Tags(Document):

@@ -291,6 +291,12 @@ class Spec(Setting):
         dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
     ] = {}
     """Settings by column name or glob."""
+    label: Annotated[str, Field(min_length=1)] | tuple[str, ...] | None = None
+    """The column or vector to predict, or a list. Readers then give `(features, label)`."""
+    weight: str | None = None
+    """The column that weighs each row. Readers then give `(features, label, weight)`."""
+    keys: Texts = ()
+    """Columns that are no features, and that come back beside predictions."""
     derive: Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)] = {}
     """New columns, each made by a DuckDB SQL expression. They come last, and take `columns` settings."""
     where: str | None = None
@@ -376,6 +382,15 @@ class Spec(Setting):
     def names_path_columns(self) -> bool:
         """Whether `path_columns` was set. If not, it holds the partitions that were found."""
         return "path_columns" in self.model_fields_set
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
+
+    @property
+    def role_names(self) -> tuple[str, ...]:
+        """All that `label`, `weight` and `keys` name."""
+        return (*self.labels, *self.keys, *filter(None, [self.weight]))
 
     @property
     def can_block(self) -> bool:

@@ -11,11 +11,10 @@ from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
 from shardmill.sql import syntax
 from shardmill.sql.evaluation import UnsuitableError, result_type
+from shardmill.sql.syntax import VALUE
 from shardmill.transforms.queries import input_name, input_type
 from shardmill.transforms.results import can_store
 
-VALUE = "value"
-"""What an `expr` calls its own column."""
 ID_SOURCES = ("string", "int32", "int64")
 """The element types that ids can be made of."""
 _FOR_CELLS = ("labels", "format", "separator")

@@ -20,19 +20,23 @@ def members_of(
     stored: Sequence[str],
     everything: ColumnNames,
 ) -> dict[str, tuple[str, ...]]:
-    """List each vector's columns, among those that are stored."""
-    kept, vectors = set(stored), {}
+    """List each vector's columns, among those that are stored. A glob skips labels, weights and keys."""
+    kept, vectors, no_features = set(stored), {}, set(everything.pick(spec.role_names))
+    earlier = {column.name for column in published.columns} if published else set()
     owners: dict[str, str] = {}
     for name, stated in spec.vectors.items():
-        members = tuple(member for member in everything.pick(spec.vector(name).columns) if member in kept)
+        selectors = spec.vector(name).columns
+        fitting = [member for member in everything.pick(selectors) if member in kept]
+        skipped = no_features - {spec.rename.get(str(one), one) for one in selectors}
+        members = tuple(member for member in fitting if member not in skipped)
         before = published.vectors.get(name, ()) if published else ()
-        # A glob follows the source's order, which a later upload need not keep.
-        same = set(members) == set(before) and published_spec.vectors.get(name) == stated
-        vectors[name] = before if same else members
+        # A glob follows the source's order, which a later upload need not keep, and roles may have changed.
+        same = set(before) <= set(fitting) and set(members) <= earlier
+        vectors[name] = members = before if same and published_spec.vectors.get(name) == stated else members
         if name in kept:
             raise SpecError(f"vectors.{name} has the name of a column.")
         if not members:
-            raise SpecError(f"vectors.{name} fits no column that select and drop keep.")
+            raise SpecError(f"vectors.{name} fits no feature that select and drop keep.")
         for member in members:
             if owners.setdefault(member, name) != name:
                 raise SpecError(

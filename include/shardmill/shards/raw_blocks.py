@@ -84,6 +84,12 @@ class Blocks:
         parts = [self._part(run, feature.values, feature.absent) for run in self._runs]
         return np.frombuffer(_joined(parts), feature.raw).reshape(-1, feature.width)
 
+    def have_only(self, keys: set[bytes], absent: set[bytes]) -> bool:
+        """Tell whether every block has all of some keys, and none of some others."""
+        return all(
+            keys <= run.outline.values.keys() and absent.isdisjoint(run.outline.values) for run in self._runs
+        )
+
     def gaps(self, feature: _Feature) -> Array:
         """Say which of a feature's values are missing."""
         if feature.missing is None:
@@ -144,8 +150,7 @@ class BlockFinder:
 class Matrix:
     """Reads some number columns of one batch type, as `[rows, columns]`."""
 
-    def __init__(self, manifest: Manifest, columns: Sequence[int], defaults: Array) -> None:
-        self._defaults, self._zero_is_default = defaults, not defaults.any()
+    def __init__(self, manifest: Manifest, columns: Sequence[int]) -> None:
         names = [manifest.columns[column].name for column in columns]
         types = {column.name: column.type for column in manifest.columns}
         self._dtype = np.dtype(element_of(types[names[0]]).dtype)
@@ -169,14 +174,18 @@ class Matrix:
         picks = [starts[home] + place for home, place in found]
         self._picks = None if picks == list(range(width)) else picks
         self._has_nan_gaps = any(feature.missing is None for feature in self.features)
+        self._values = {feature.values for feature in self.features}
+        self._flags = {feature.missing for feature in self.features if feature.missing}
 
-    def read(self, blocks: Blocks, *, masks: bool) -> tuple[Array, Array | None]:
-        """Give the values, with the defaults where they are missing, and if asked which are present."""
+    def read(self, blocks: Blocks, *, flags: bool) -> tuple[Array, Array | None]:
+        """Give the values, and which are gaps, or None if none is.
+
+        Without `flags` it may also give None where all gaps hold 0.
+        """
         values = self._side_by_side(map(blocks.values, self.features)).astype(self._dtype, copy=False)
-        if masks or not self._zero_is_default or (self._has_nan_gaps and math.isnan(values.min())):
-            gaps = self._side_by_side(map(blocks.gaps, self.features))
-            np.copyto(values, self._defaults, where=gaps)
-            return values, ~gaps if masks else None
+        is_flagged = flags and not blocks.have_only(self._values, self._flags)
+        if is_flagged or (self._has_nan_gaps and math.isnan(values.min())):
+            return values, self._side_by_side(map(blocks.gaps, self.features))
         return values, None
 
     def _side_by_side(self, features: Iterator[Array]) -> Array:

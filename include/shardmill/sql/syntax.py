@@ -15,6 +15,8 @@ from shardmill.sql.connection import connection
 Node = dict[str, Any]
 """A part of the syntax tree that DuckDB's `json_serialize_sql` gives."""
 
+VALUE = "value"
+"""What an `expr` calls its own column."""
 _SELECT = "SELECT "
 _SCALAR = {"BETWEEN", "CASE", "CAST", "COLLATE", "COMPARISON", "CONJUNCTION", "CONSTANT", "OPERATOR", "TYPE"}
 _NOT_SCALAR = {"SUBQUERY": "a subquery", "WINDOW": "a window", "STAR": "*", "PARAMETER": "a parameter"}

@@ -7,6 +7,7 @@ import numpy as np
 
 from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
+from shardmill.catalog.specs import parse_spec
 from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts, Task
 from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
@@ -16,6 +17,7 @@ from shardmill.schema.notes import on_text_columns, remarks, rounded, rounding
 from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import judge
 from shardmill.schema.retyping import check_types_kept
+from shardmill.schema.roles import roles_of
 from shardmill.schema.vocabularies import with_vocabularies
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain, packed
@@ -56,6 +58,7 @@ def settle(build: Build) -> None:
         inexact = rounded(recipe.fields, seen)
         recipe = _without_orphans(recipe, plan, accepted)
         published_columns(recipe)  # fails now if a default does not suit a settled type
+        roles_of(parse_spec(plan.spec), recipe)  # or `impute`, `standardize` or `weight`
         parts = list(final_parts(plan, recipe, {key: source.starts for key, source in accepted.items()}))
         names, finished = [part.digest() for part in parts], {part.digest() for part in first_parts}
         store_parts(

@@ -2,18 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
 
 from shardmill.catalog.folder import Folder
-from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.splits import SAMPLE
 from shardmill.errors import ShardmillWarning
 from shardmill.messages import few
-from shardmill.training.options import Names, Options, listed
+from shardmill.training.options import FROM_SPEC, Options, listed
 from shardmill.training.schedule import Schedule
-from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 from shardmill.training.stored_order import shuffled_when_stored
 
@@ -29,33 +26,32 @@ def warn(caution: str) -> None:
     warnings.warn(caution, ShardmillWarning, stacklevel=level)
 
 
-def cautions(
-    uri: str, selection: Selection, schedule: Schedule, missing: Callable[[], MissingValues]
-) -> Iterator[str]:
-    """Give each warning. `missing` reads the statistics, so is called only for a label with no default."""
-    manifest, share, options = selection.manifest, schedule.share, schedule.options
+def cautions(uri: str, manifest: Manifest, schedule: Schedule) -> Iterator[str]:
+    """Give each warning."""
+    share, options = schedule.share, schedule.options
     yield from unmatched(manifest, share)
     if not schedule.epoch_steps:
         yield f"This reader gives no batches: {_why_empty(manifest, share, options)}."
-    elif selection.labels:
-        yield from _missing_labels(selection, options.split, missing)
-    elif (
-        options.shuffle is False and (were := shuffled_when_stored(Folder(uri), manifest, share)) is not False
-    ):
-        verb = "were" if were else "may have been"
-        yield (
-            f"shuffle=False gives the stored order, and these rows {verb} shuffled when they were stored, so "
-            "predictions cannot be matched to a file's rows by position. Read an id column with them, or set "
-            "`output.shuffle: false` in the spec and rebuild the dataset with `shardmill convert --rebuild`."
-        )
+    elif _may_be_joined_by_position(manifest, options) and (doubt := out_of_order(uri, manifest, share)):
+        yield f"This reader gives the stored order. {doubt}"
 
 
-def cautions_by_number(
-    selection: Selection, share: Share, options: Options, missing: Callable[[], MissingValues]
-) -> Iterator[str]:
-    """Give each warning for reading rows by their numbers."""
-    yield from unmatched(selection.manifest, share)
-    yield from _missing_labels(selection, options.split, missing)
+def out_of_order(uri: str, manifest: Manifest, share: Share) -> str | None:
+    """Say why predictions for these rows cannot be matched to the files by position, if they cannot."""
+    if (were := shuffled_when_stored(Folder(uri), manifest, share)) is False:
+        return None
+    return (
+        f"These rows {'were' if were else 'may have been'} shuffled when they were stored, so predictions "
+        "cannot be matched to a file's rows by position. Name an id column under `keys` in the spec and use "
+        "data.predict, or set `output.shuffle: false` and rebuild with `shardmill convert --rebuild`."
+    )
+
+
+def _may_be_joined_by_position(manifest: Manifest, options: Options) -> bool:
+    """Tell whether a reader was asked for features alone and in order, with none of the spec's keys."""
+    has_no_label = options.label is None or (options.label is FROM_SPEC and not manifest.roles.label)
+    was_asked = options.shuffle is False or (options.label is None and not options.shuffles)
+    return has_no_label and was_asked and set(manifest.roles.keys).isdisjoint(listed(options.columns))
 
 
 def unmatched(manifest: Manifest, share: Share) -> Iterator[str]:
@@ -74,33 +70,3 @@ def _why_empty(manifest: Manifest, share: Share, options: Options) -> str:
         return f"{split} has no rows{'' if options.sources is None else ' from these sources'}"
     setting = "drop_remainder" if options.drop_remainder else "equal_steps"
     return f"{setting} leaves out all {share.rows:,} rows of {split}"
-
-
-def _missing_labels(
-    selection: Selection, split: Names, missing: Callable[[], MissingValues]
-) -> Iterator[str]:
-    manifest, rows = selection.manifest, selection.manifest.split_rows()
-    named = list(dict.fromkeys(name.removeprefix(f"{SAMPLE}:") for name in listed(split)))
-    splits = list(rows) if SAMPLE in named else named
-    where = f"the split{'s' * (len(splits) > 1)} {', '.join(map(repr, splits))}"
-    where = "all splits" if SAMPLE in named else where
-    for name, label in selection.labels.items():
-        if not (bare := [place for place in label.columns if not selection.has_default(place)]):
-            continue
-        columns = [manifest.columns[place].name for place in bare]
-        if unknown := missing().unknown:
-            finding = f"Whether the label {name!r} is missing in any row of {where} is unknown: {unknown}."
-        elif counts := {column: n for column in columns if (n := missing().count(column, splits))}:
-            each = few([f"{count:,} in {column!r}" for column, count in counts.items()], _NAMES_SHOWN)
-            amount = (
-                f"{sum(counts.values()):,} values ({each}) in" if label.vector else f"in {counts[name]:,} of"
-            )
-            total = sum(rows[one] for one in splits)
-            finding = f"The label {name!r} is missing {amount} the {total:,} rows of {where}."
-        else:
-            continue
-        yield (
-            f"{finding} A missing label reads as {selection.default(bare[0])!r}, and is trained on as if "
-            "that were its value. Take such rows out of the uploads, or give the label a default that your "
-            f"loss ignores: pass defaults={{{name!r}: VALUE}}, or set the column's `default` in the spec."
-        )

@@ -8,19 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder, folder_at
-from shardmill.contents.missing_values import MissingValues
 from shardmill.documents.columns import Column, Scalar
 from shardmill.documents.labels import inlined
 from shardmill.documents.manifest import Manifest
+from shardmill.documents.roles import Impute
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.messages import suggestion
 from shardmill.training import ranks
-from shardmill.training.cautions import cautions, cautions_by_number, warn
+from shardmill.training.cautions import cautions, out_of_order, unmatched, warn
 from shardmill.training.choice import choose
 from shardmill.training.disk_cache import disk_cache
+from shardmill.training.figures import VersionFigures
 from shardmill.training.files import Files
-from shardmill.training.options import LoaderOptions, Names, Options, takes, whole_number
+from shardmill.training.options import (
+    FROM_SPEC,
+    Label,
+    LoaderOptions,
+    Names,
+    Options,
+    listed,
+    takes,
+    whole_number,
+)
 from shardmill.training.schedule import Schedule
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
@@ -32,6 +42,7 @@ if TYPE_CHECKING:
 
     from shardmill.stats.summary import Summaries
     from shardmill.table.rows import Rows
+    from shardmill.training.arrays import Arrays
     from shardmill.training.batches import Batches
     from shardmill.training.chosen_statistics import ChosenStatistics
     from shardmill.training.open_shards import OpenShards
@@ -41,6 +52,9 @@ if TYPE_CHECKING:
     from shardmill.training.serving import Server
     from shardmill.training.tables import TableView
     from shardmill.training.torch_loader import TorchLoader
+
+_MOST_SERVED = 64
+"""For how many different calls of a server the work of choosing their features is kept."""
 
 
 class Dataset:
@@ -55,17 +69,20 @@ class Dataset:
         splits: The number of rows in each split, by name.
         columns: The columns in order, each with a `name` and a `type`.
         vectors: The names of each vector's columns, by the vector's name.
+        label: The spec's label: a name, a tuple of names, or None.
         id_counts: For each column of ids, how many ids there can be: the rows of its embedding table.
     """
 
     def __init__(self, files: Files, manifest: Manifest) -> None:
         self._files, self._manifest = files, manifest
+        self._served_arrays: dict[str, Arrays] = {}
         self.uri: str = files.uri
         self.version: int = manifest.version
         self.rows: int = manifest.rows
         self.splits: dict[str, int] = manifest.split_rows()
         self.columns: tuple[Column, ...] = manifest.columns
         self.vectors: dict[str, tuple[str, ...]] = manifest.vectors
+        self.label: str | tuple[str, ...] | None = manifest.roles.label
         self.id_counts: dict[str, int] = {
             column.name: column.hash or manifest.vocabularies[column.name].size
             for column in manifest.columns
@@ -105,7 +122,14 @@ class Dataset:
             from shardmill.training.tensorflow.from_numpy import tf_dataset
 
         ranks.check_tf_dataset(options)
-        return tf_dataset(self._reader(options, has_devices=True))
+        reader = self._reader(options, has_devices=True)
+        has_label = self._manifest.roles.label or not (options.label is None or options.label is FROM_SPEC)
+        if options.shuffle is None and options.is_for_training and not has_label:
+            raise UsageError(
+                "With no label, tf_dataset cannot tell training from predicting. Pass shuffle=True to train, "
+                "or shuffle=False for the stored order. data.predict gives predictions beside their keys."
+            )
+        return tf_dataset(reader)
 
     @takes(Options)
     def torch_dataset(self, options: Options) -> "TorchDataset":
@@ -127,15 +151,64 @@ class Dataset:
 
         return TorchLoader(partial(self._reader, has_devices=True), options)
 
+    def predict(
+        self,
+        model: Any,
+        split: Names = "test",
+        columns: Names | None = None,
+        label: Label = FROM_SPEC,
+        *,
+        batch_size: int = 4096,
+        sources: Names | None = None,
+        defaults: Mapping[str, Scalar] | None = None,
+        impute: Impute | None = None,
+        masks: bool = False,
+        ragged: bool = False,
+    ) -> "pyarrow.Table":
+        """Run a model on a split. Gives a table of the spec's `keys` and `prediction`, in the stored order.
+
+        Args:
+            model: A Keras model, a PyTorch module or a function. It is given each batch's dict of features.
+            split: A split's name, or several.
+            columns: The `columns` that training used, if any. A Keras model's named inputs stand for them.
+            label: The `label` that training used, if any. It only says what to leave out.
+            batch_size: The rows that the model is given at once.
+            sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
+            defaults: The `defaults` that training used, if any.
+            impute: The `impute` that training used, if any.
+            masks: The `masks` that training used, if any.
+            ragged: The `ragged` that training used, if any.
+
+        Raises:
+            UsageError: The spec has no `keys`, and the rows are not stored in the files' order.
+        """
+        from shardmill.training.predictions import named_inputs, predictions
+        from shardmill.training.reader import Reader
+
+        if columns is None:
+            columns = named_inputs(model, {*self.vectors, *(column.name for column in self.columns)})
+        reading: dict[str, Any] = {"defaults": defaults, "impute": impute, "masks": masks, "ragged": ragged}
+        options = Options(split, batch_size, columns, label, shuffle=False, sources=sources, **reading)
+        schedule, keys = Schedule(self._manifest, options), self._manifest.roles.keys
+        if not keys and (doubt := out_of_order(self.uri, self._manifest, schedule.share)):
+            raise UsageError(doubt)
+        selection = Selection(self._manifest, options, self._figures, features_only=True)
+        selection.check_gaps()
+        batches = Reader(self._numbered(selection, schedule.share), schedule).iterate(0, 0)
+        sizes = (min(batch_size, left) for left in range(schedule.share.rows, 0, -batch_size))
+        table = self.to_arrow(options.split, keys, options.sources) if keys else None
+        return predictions(model, zip(batches, sizes, strict=True), table)
+
     def take(
         self,
         rows: Iterable[int],
         split: Names = "train",
         columns: Names | None = None,
-        label: Names | None = None,
+        label: Label = FROM_SPEC,
         *,
         sources: Names | None = None,
         defaults: Mapping[str, Scalar] | None = None,
+        impute: Impute | None = None,
         masks: bool = False,
         ragged: bool = False,
     ) -> Any:
@@ -145,10 +218,11 @@ class Dataset:
             rows: Numbers from 0, in any order and with repeats. They count through the shards of the split
                 in the manifest's order, as `batches(shuffle=False)` gives them.
             split: A split's name, or several.
-            columns: Names or globs of columns and vectors. By default, every vector and every other column.
-            label: Makes the batch a pair `(features, label)`. With a list of names, the label is a dict.
+            columns: Names or globs of columns and vectors. By default, all that have no role in the spec.
+            label: In place of the spec's, as for a reader. None gives features alone.
             sources: Count and read only the rows of the sources that match one of these globs.
             defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
+            impute: Fill the gaps of all numbers that have no default, with `mean`, `median` or `zero`.
             masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
             ragged: Give lists without padding, as `(values, offsets)`.
 
@@ -156,16 +230,17 @@ class Dataset:
             NoSuchRowError: A number is negative or too large. It is a `UsageError` and an `IndexError`.
         """
         arguments = {name: value for name, value in locals().items() if name != "rows"}
-        return self._source(_options(arguments | {"shuffle": False})).take(rows)
+        return self._source(_options(arguments | {"shuffle": False}), for_all_rows=False).take(rows)
 
     def source(
         self,
         split: Names = "train",
         columns: Names | None = None,
-        label: Names | None = None,
+        label: Label = FROM_SPEC,
         *,
         sources: Names | None = None,
         defaults: Mapping[str, Scalar] | None = None,
+        impute: Impute | None = None,
         masks: bool = False,
         ragged: bool = False,
     ) -> "RowSource":
@@ -175,10 +250,11 @@ class Dataset:
 
         Args:
             split: A split's name, or several.
-            columns: Names or globs of columns and vectors. By default, every vector and every other column.
-            label: Makes each row a pair `(features, label)`. With a list of names, the label is a dict.
+            columns: Names or globs of columns and vectors. By default, all that have no role in the spec.
+            label: In place of the spec's, as for a reader. None gives features alone.
             sources: Count and read only the rows of the sources that match one of these globs.
             defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
+            impute: Fill the gaps of all numbers that have no default, with `mean`, `median` or `zero`.
             masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
             ragged: Give a batch's lists without padding, as `(values, offsets)`.
         """
@@ -213,6 +289,8 @@ class Dataset:
     ) -> Any:
         """Make a Keras `Normalization` layer from the stored statistics, with no `adapt()`.
 
+        It leaves alone the columns that the spec's `standardize` has scaled.
+
         Args:
             columns: A column, a vector, or a list of them in the order in which they are stacked.
             split: The split whose means and variances are used, or a list of splits.
@@ -223,7 +301,7 @@ class Dataset:
 
         with naming_missing_extra():
             statistics = self.statistics_of(split, sources)
-            return preprocessing.normalization(statistics, self.vectors, columns, **options)
+            return preprocessing.normalization(statistics, self._manifest, columns, **options)
 
     def string_lookup(
         self, column: str, *, split: Names = "train", sources: Names | None = None, **options: Any
@@ -267,9 +345,10 @@ class Dataset:
         self,
         text: str | bytes,
         columns: Names | None = None,
-        label: Names | None = None,
+        label: Label = FROM_SPEC,
         *,
         defaults: Mapping[str, Scalar] | None = None,
+        impute: Impute | None = None,
         masks: bool = False,
         header: bool | None = None,
         decode: bool = False,
@@ -281,10 +360,11 @@ class Dataset:
         Args:
             text: Rows that are written as the sources were. With a header, it needs only the columns read.
                 Without one, it needs a cell for every column, though the label's may be empty.
-            columns: The `columns` that training used.
-            label: The `label` that training used. It only says which column to leave out.
-            defaults: The `defaults` that training used.
-            masks: The `masks` that training used.
+            columns: The `columns` that training used, if any.
+            label: The `label` that training used, if any. It only says which column to leave out.
+            defaults: The `defaults` that training used, if any.
+            impute: The `impute` that training used, if any.
+            masks: The `masks` that training used, if any.
             header: Whether the first line holds names. By default it does if they are column names.
             decode: Give text as `str`, which Keras's `predict` needs, and not as the readers' `bytes`.
             allow_absent: Read a column that the text lacks as missing, where it would be an error.
@@ -295,10 +375,7 @@ class Dataset:
         """
         batch = self._served(
             lambda places: self._server.parse_text(text, places, header, csv, allow_absent),
-            columns,
-            label,
-            defaults,
-            masks,
+            Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
         )
         return _decoded(batch) if decode else batch
 
@@ -306,9 +383,10 @@ class Dataset:
         self,
         records: Iterable[Mapping[str, Any]] | Any,
         columns: Names | None = None,
-        label: Names | None = None,
+        label: Label = FROM_SPEC,
         *,
         defaults: Mapping[str, Scalar] | None = None,
+        impute: Impute | None = None,
         masks: bool = False,
         decode: bool = True,
         allow_absent: bool = False,
@@ -319,10 +397,11 @@ class Dataset:
         Args:
             records: Dicts, which may be nested, or a pandas, Polars or Arrow table. A value is a cell's text,
                 or a number, bool, time or list. None and NaN are missing.
-            columns: The `columns` that training used.
-            label: The `label` that training used. It only says what to leave out; no record need have it.
-            defaults: The `defaults` that training used.
-            masks: The `masks` that training used.
+            columns: The `columns` that training used, if any.
+            label: The `label` that training used, if any. It only says what to leave out.
+            defaults: The `defaults` that training used, if any.
+            impute: The `impute` that training used, if any.
+            masks: The `masks` that training used, if any.
             decode: Give text as `str`, which Keras's `predict` needs, and not as the readers' `bytes`.
             allow_absent: Read a key that a record lacks as missing, where it would be an error.
             csv: `decimal`, `thousands` and `trim` for values that are text, if the sources leave those open.
@@ -332,10 +411,7 @@ class Dataset:
         """
         batch = self._served(
             lambda places: self._server.parse_records(records, places, csv, allow_absent),
-            columns,
-            label,
-            defaults,
-            masks,
+            Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
         )
         return _decoded(batch) if decode else batch
 
@@ -462,20 +538,20 @@ class Dataset:
         """Leave out the server, which would take whole vocabularies along."""
         return {name: value for name, value in vars(self).items() if name != "_server"}
 
-    def _served(
-        self,
-        parse: "Callable[[Sequence[int]], Rows]",
-        columns: Names | None,
-        label: Names | None,
-        defaults: Mapping[str, Scalar] | None,
-        masks: bool,
-    ) -> dict[str, Any]:
+    def _served(self, parse: "Callable[[Sequence[int]], Rows]", options: Options) -> dict[str, Any]:
         from shardmill.training.arrays import Arrays
 
-        inputs = Selection(self._manifest, Options(columns=columns, label=label)).inputs
-        selection = Selection(self._manifest, Options(columns=inputs, defaults=defaults, masks=masks))
-        rows = parse(selection.columns)
-        return dict(next(Arrays(selection).batches(rows, len(rows) or 1)))
+        names = [
+            one if one is None or one is FROM_SPEC else listed(one)
+            for one in (options.columns, options.label)
+        ]
+        call = repr((names, dict(options.defaults or {}), options.impute, options.masks))
+        if not (arrays := self._served_arrays.get(call)):
+            arrays = Arrays(Selection(self._manifest, options, self._figures, features_only=True))
+            if len(self._served_arrays) < _MOST_SERVED:
+                self._served_arrays[call] = arrays
+        rows = parse(arrays.selection.columns)
+        return dict(next(arrays.batches(rows, len(rows) or 1)))
 
     def _reader(self, options: Options, *, has_devices: bool = False) -> "Reader":
         """Make the reader that every framework draws on, and warn of what was probably not meant."""
@@ -483,16 +559,20 @@ class Dataset:
 
         if options.device and not has_devices:
             raise UsageError("device is an argument of tf_dataset and torch_loader only.")
-        selection, schedule = Selection(self._manifest, options), Schedule(self._manifest, options)
-        for caution in cautions(self.uri, selection, schedule, lambda: self._missing):
+        schedule = Schedule(self._manifest, options)
+        selection = Selection(self._manifest, options, self._figures)
+        selection.check_gaps()
+        for caution in cautions(self.uri, self._manifest, schedule):
             warn(caution)
         return Reader(self._numbered(selection, schedule.share), schedule)
 
-    def _source(self, options: Options) -> "RowSource":
+    def _source(self, options: Options, *, for_all_rows: bool = True) -> "RowSource":
         from shardmill.training.random_access import RowSource
 
-        selection, share = Selection(self._manifest, options), Share(self._manifest, options)
-        for caution in cautions_by_number(selection, share, options, lambda: self._missing):
+        selection, share = Selection(self._manifest, options, self._figures), Share(self._manifest, options)
+        if for_all_rows:
+            selection.check_gaps()
+        for caution in unmatched(self._manifest, share):
             warn(caution)
         return RowSource(self._numbered(selection, share), selection, share)
 
@@ -509,8 +589,8 @@ class Dataset:
         return OpenShards(self._files, self._manifest)
 
     @cached_property
-    def _missing(self) -> MissingValues:
-        return MissingValues(Folder(self.uri), self._manifest)
+    def _figures(self) -> VersionFigures:
+        return VersionFigures(Folder(self.uri), self._manifest)
 
 
 def _options(arguments: Mapping[str, Any]) -> Options:

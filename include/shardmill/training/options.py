@@ -5,8 +5,9 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
+from enum import Enum
 from functools import wraps
-from typing import Annotated, Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Annotated, Any, Concatenate, Final, ParamSpec, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +26,7 @@ from pydantic import (
 from pydantic.dataclasses import dataclass
 
 from shardmill.documents.columns import Scalar
+from shardmill.documents.roles import Impute
 from shardmill.errors import UsageError
 
 Names = str | Sequence[str]
@@ -37,6 +39,19 @@ _BATCH_SIZE = 256
 _HELD_OUT = frozenset(["eval", "test", "val", "valid", "validation"])
 _RAISES = "Raises:\n    UsageError: An argument is wrong. Nothing has been read by then."
 _NOT_WHOLE = "{name} must be a whole number of at least {least}, not {value!r}."
+
+
+class Unset(Enum):
+    """Stands for an argument that was left out, where None means something else."""
+
+    FROM_SPEC = "the spec's"
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+FROM_SPEC: Final = Unset.FROM_SPEC
+Label = Names | Unset | None
 
 
 def _or_say(message: str, **fields: object) -> WrapValidator:
@@ -69,6 +84,7 @@ _FromOne = Annotated[_Whole, Field(ge=1), _or_say(_NOT_WHOLE, least=1)]
 _Bool = Annotated[StrictBool, BeforeValidator(_plain_bool)]
 _Flag = Annotated[_Bool, _or_say("{name} is True or False, not {value!r}.")]
 _Cache = Annotated[_Bool, _or_say("cache is True or False. To keep shards on disk, give load() a cache_dir.")]
+_Impute = Annotated[Impute, _or_say('impute is "mean", "median" or "zero", not {value!r}.')]
 _Shard = Annotated[
     tuple[_Whole, _Whole],
     AfterValidator(_index_below_count),
@@ -86,8 +102,9 @@ class Options:
     Args:
         split: A split's name, or a list. `sample` is the sample of all, and `sample:train` that of one.
         batch_size: Rows in one worker's batch, by default 256. An epoch's last batch may be short.
-        columns: Names or globs of columns and vectors. By default, every vector and every other column.
-        label: Makes each batch a pair `(features, label)`. With a list of names, the label is a dict.
+        columns: Names or globs of columns and vectors. By default, all but labels, weights, keys and lineage.
+        label: In place of the spec's. A batch is `(features, label)`, or with a weight `(features, label,
+            weight)`. With a list of names, the label is a dict. None gives features alone, unshuffled.
         shuffle: Give each epoch a new order, or else the stored one. By default all splits are shuffled
             but those named eval, test, val, valid or validation.
         seed: With the version and the rows in a step, it decides the order of every epoch.
@@ -95,6 +112,7 @@ class Options:
             processes, `torch_loader` finds its own, and the other readers raise if they need one.
         sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
         defaults: What a missing value reads as, by column or vector, in place of the spec's `default`.
+        impute: Fill the gaps of all numbers that have no default, with `mean`, `median` or `zero`.
         masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
         epochs: Give one fixed stream of this many epochs. Without it, each loop is the next epoch.
         start_step: How many batches of that stream were already consumed. It needs `epochs`.
@@ -111,13 +129,14 @@ class Options:
     split: SkipValidation[Names] = "train"
     batch_size: _FromOne | None = None
     columns: SkipValidation[Names | None] = None
-    label: SkipValidation[Names | None] = None
+    label: SkipValidation[Label] = FROM_SPEC
     shuffle: _Flag | None = None
     seed: _FromZero = 0
     shard: _Shard | None = None
     _: KW_ONLY
     sources: SkipValidation[Names | None] = None
     defaults: SkipValidation[Mapping[str, Scalar] | None] = None
+    impute: _Impute | None = None
     masks: _Flag = False
     epochs: _FromOne | None = None
     start_step: _FromZero = 0
@@ -145,9 +164,14 @@ class Options:
 
     @property
     def shuffles(self) -> bool:
-        """Whether rows are shuffled: as was asked, or else unless all the splits are held out."""
+        """Whether rows are shuffled: as was asked, or else for training, unless `label` is None."""
         if self.shuffle is not None:
             return self.shuffle
+        return self.label is not None and self.is_for_training
+
+    @property
+    def is_for_training(self) -> bool:
+        """Whether any of the splits is not held out, to go by its name."""
         return not {str(name).rpartition(":")[2].lower() for name in listed(self.split)} <= _HELD_OUT
 
     @model_validator(mode="after")

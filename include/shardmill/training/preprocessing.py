@@ -1,9 +1,10 @@
 """Keras preprocessing layers made from statistics, where `adapt()` would read the whole dataset."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.vocabularies import FIRST_ID
 from shardmill.errors import ShardmillWarning, UsageError
 from shardmill.stats.summary import Summaries, Summary
@@ -11,15 +12,21 @@ from shardmill.table.types import element_of
 
 
 def normalization(
-    statistics: Summaries, vectors: Mapping[str, Sequence[str]], columns: str | Sequence[str], **options: Any
+    statistics: Summaries, manifest: Manifest, columns: str | Sequence[str], **options: Any
 ) -> Any:
-    """Make a `Normalization` layer for one column, or for the last axis of a vector or stacked columns."""
+    """Make a `Normalization` layer for one column, or for the last axis of a vector or stacked columns.
+
+    It goes by the values that readers give, so it leaves alone those that `standardize` has scaled.
+    """
     import keras
 
-    asked = [columns] if isinstance(columns, str) else columns
+    asked, vectors = [columns] if isinstance(columns, str) else columns, manifest.vectors
     names = [name for one in asked for name in vectors.get(one, [one])]
     summaries = [_summary(statistics, name, "Normalization", text=False) for name in names]
-    means, variances = [s.mean for s in summaries], [(s.std or 0) * (s.std or 0) for s in summaries]
+    scaled = set(manifest.roles.standardize)
+    means = [0 if name in scaled else one.mean for name, one in zip(names, summaries, strict=True)]
+    stds = [1 if name in scaled else one.std or 0 for name, one in zip(names, summaries, strict=True)]
+    variances = [std * std for std in stds]
     if isinstance(columns, str) and columns not in vectors:
         return keras.layers.Normalization(axis=None, mean=means[0], variance=variances[0], **options)
     return keras.layers.Normalization(axis=-1, mean=means, variance=variances, **options)

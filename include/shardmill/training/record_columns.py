@@ -72,6 +72,9 @@ class ColumnFinder:
 
     def _of_frame(self, frame: Any, allow_absent: bool) -> Columns:
         """Go column by column, since a row of pandas would turn integers into floats."""
+        if hasattr(frame, "reset_index"):  # pandas stores a named index as a column
+            levels = [name for name in frame.index.names if name in self._known and name not in frame.columns]
+            frame = frame.reset_index(levels) if levels else frame
         own = Counter(frame.column_names if hasattr(frame, "to_pylist") else frame.columns)
         found = {name: _frame_column(frame, own, keys) for name, keys in self._keys.items()}
         absent = [name for name, values in found.items() if values is None]

@@ -22,6 +22,8 @@ from shardmill.sources.text.cells import ALWAYS_MISSING
 from shardmill.training.held_values import HeldValues
 from shardmill.training.record_columns import is_missing
 
+_LARGEST_DECIMAL = 10**76
+"""In Parquet. A float is exact only up to 2**53."""
 _NEEDS_QUOTES = re.compile(r'["\r\n]')
 
 
@@ -103,7 +105,8 @@ class CellWriter:
             return listed
         # pandas makes floats of integers with a gap.
         takes_whole = self._field.binding == "text" or self._field.rule.labels_all
-        if isinstance(value, Integral) or (takes_whole and abs(value) <= 2**53 and value == int(value)):
+        exact_to = _LARGEST_DECIMAL if isinstance(value, Decimal) else 2**53
+        if isinstance(value, Integral) or (takes_whole and abs(value) <= exact_to and value == int(value)):
             return self._of_integer(int(value))
         if self.is_text and not self._field.rule.labels_all:
             return self._as_text(value)

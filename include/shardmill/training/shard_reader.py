@@ -38,7 +38,7 @@ class _Records(NamedTuple):
     header: bytes
     data: bytes
     rows: int
-    wanted: range
+    wanted: slice | Array
     size: int
     """Their bytes as they are, or once decoded if that is more."""
 
@@ -54,9 +54,7 @@ class ShardReader:
         self._kept: dict[tuple[str, int, int], bytes] | None = None
         self._in_blocks = layout_named(selection.manifest.layout).in_blocks
         raw = self._in_blocks and not self.arrays.sliced
-        self._matrices = [
-            Matrix(selection.manifest, grid.columns, grid.defaults) for grid in self.arrays.grids if raw
-        ]
+        self._matrices = [Matrix(selection.manifest, grid.columns) for grid in self.arrays.grids if raw]
         """They read a selection of nothing but numbers from blocks. Any other needs the codec."""
         self._finder = BlockFinder(self._matrices)
 
@@ -100,8 +98,9 @@ class ShardReader:
     def picked(self, shard: Shard, places: Array) -> Decoded:
         """Read one of the `runs`. The result holds no other row's text."""
         start, stop = int(places[0]), int(places[-1]) + 1
-        (rows,) = self._decoded_together([self._records(shard, start, stop)])
-        return rows.take(places - start).compacted()
+        records = self._records(shard, start, stop)
+        wanted = np.arange(records.rows)[records.wanted][places - start]
+        return self._decoded_together([records._replace(wanted=wanted)])[0].compacted()
 
     def _fetched(self, span: Span) -> _Records | Decoded:
         """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
@@ -126,24 +125,25 @@ class ShardReader:
             header, data = whole[: bounds[0]], whole[bounds[start - base] : bounds[stop - base]]
             base, end = start, stop
         size = max(len(data), (end - base) * self._row_bytes)
-        return _Records(shard, header, data, end - base, range(start - base, stop - base), size)
+        return _Records(shard, header, data, end - base, slice(start - base, stop - base), size)
 
     def _decoded_together(self, group: list[_Records] | Decoded) -> list[Decoded]:
         if isinstance(group, Decoded):
             return [group]
         starts = [0, *accumulate(one.rows for one in group)]
+        spans, wanted = [slice(*ends) for ends in pairwise(starts)], np.zeros(starts[-1], np.bool_)
+        for span, one in zip(spans, group, strict=True):
+            wanted[span][one.wanted] = True
         try:
-            rows = self._decoded(b"".join(filter(None, [group[0].header, *(one.data for one in group)])))
+            data = b"".join(filter(None, [group[0].header, *(one.data for one in group)]))
+            rows = self._decoded(data, wanted)
             if len(rows) != starts[-1]:
                 raise FormatError(f"it does not hold {group[0].shard.rows:,} rows")
         except FormatError as error:
             if len(group) == 1:
                 raise damaged(group[0].shard, error) from None
             return [self._decoded_together([one])[0] for one in group]  # to name the right shard
-        return [
-            rows.take(slice(at + one.wanted.start, at + one.wanted.stop))
-            for at, one in zip(starts, group, strict=False)
-        ]
+        return [rows.take(span).take(one.wanted) for span, one in zip(spans, group, strict=True)]
 
     def _bytes(self, opened: OpenShard, first: int, last: int) -> bytes:
         if self._kept is None:
@@ -152,16 +152,20 @@ class ShardReader:
             self._kept[key] = opened.read(first, last)
         return self._kept[key]
 
-    def _decoded(self, data: bytes) -> Decoded:
+    def _decoded(self, data: bytes, wanted: Array) -> Decoded:
+        """Decode whole records. Only a gap in one of the `wanted` rows can raise."""
         if not self._matrices:
-            found = self.shards.format.codec.decode(as_bytes(data), self._selection.columns)
-            parts = [self.arrays.decoded(rows) for rows in found]
+            parts = []
+            for rows in self.shards.format.codec.decode(as_bytes(data), self._selection.columns):
+                parts.append(self.arrays.decoded(rows, wanted))
+                wanted = wanted[len(rows) :]
             return parts[0] if len(parts) == 1 else joined(parts)
         blocks = self._finder.find(data)
-        pairs = [matrix.read(blocks, masks=self._selection.masks) for matrix in self._matrices]
-        return Decoded(
-            [values for values, _ in pairs] + [mask for _, mask in pairs if mask is not None], None
-        )
+        stored = [
+            matrix.read(blocks, flags=self._selection.masks or grid.finisher.needs_gaps)
+            for matrix, grid in zip(self._matrices, self.arrays.grids, strict=True)
+        ]
+        return self.arrays.finished(stored, None, wanted)
 
 
 def _in_groups(fetched: Iterable[_Records | Decoded]) -> Iterator[list[_Records] | Decoded]:

@@ -39,12 +39,12 @@ def with_keras():
         return ids(get_data_adapter(dataset, shuffle=False).get_numpy_iterator())
 
     def sharded(**options):
-        return data.tf_dataset(batch_size=10, shard=shard, **options)
+        return data.tf_dataset(shuffle=True, batch_size=10, shard=shard, **options)
 
     early = sharded(drop_remainder=True)
     keras.distribution.set_distribution(distribution := keras.distribution.DataParallel())
     found["refused: keras"] = list(map(refusal, (data.tf_dataset, sharded, lambda: fed(early))))
-    whole = data.tf_dataset(batch_size=20, drop_remainder=True)
+    whole = data.tf_dataset(shuffle=True, batch_size=20, drop_remainder=True)
     found["keras, whole batches"] = fed(whole)
     if index == 0:
         next(iter(whole))

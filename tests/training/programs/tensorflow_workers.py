@@ -26,7 +26,9 @@ def ids(batches):
 
 
 def own(context):
-    return data.tf_dataset(batch_size=10, shard=(context.input_pipeline_id, context.num_input_pipelines))
+    return data.tf_dataset(
+        shuffle=True, batch_size=10, shard=(context.input_pipeline_id, context.num_input_pipelines)
+    )
 
 
 def refusal(call):
@@ -37,7 +39,7 @@ def refusal(call):
     return "none"
 
 
-whole = data.tf_dataset(batch_size=20)
+whole = data.tf_dataset(shuffle=True, batch_size=20)
 if index == 0:
     next(iter(whole))
 automatic = strategy.experimental_distribute_dataset(whole)
@@ -47,7 +49,9 @@ found = {
     "automatic": ids(automatic),
     "automatic, second epoch": ids(automatic),
     "sharded and then distributed": ids(
-        strategy.experimental_distribute_dataset(data.tf_dataset(batch_size=10, shard=(index, 2)))
+        strategy.experimental_distribute_dataset(
+            data.tf_dataset(shuffle=True, batch_size=10, shard=(index, 2))
+        )
     ),
     "refused": list(map(refusal, calls)),
 }

@@ -11,6 +11,7 @@ from shardmill.catalog.builds import Build
 from shardmill.contents.shard_statistics import of_shards
 from shardmill.contents.source_statistics import PartStatistics
 from shardmill.documents.base import digest
+from shardmill.documents.columns import FOR_READERS
 from shardmill.documents.plans import PROTOCOL, Part, Recipe, Task
 from shardmill.documents.receipts import Receipt, Report, TaskReport, UnitOutput
 from shardmill.sources.findings import FindingsCollector
@@ -47,11 +48,11 @@ def convert(build: Build, part: Part, advance: Advance) -> None:
 
 
 def _recipe_key(recipe: Recipe) -> str:
-    """Hash a recipe without its defaults. Only readers use those, so a new one keeps finished work.
+    """Hash a recipe without what only readers use, so that a change to that keeps finished work.
 
     A vocabulary counts by its digest, and not by the names of its files.
     """
-    fields = {"__all__": {"column": {"default"}, "rule": {"default"}}}
+    fields = {"__all__": {"column": {"default"}, "rule": FOR_READERS}}
     vocabularies = {"__all__": {"origin", "values", "index"}}
     return digest(PROTOCOL, recipe.model_dump_json(exclude={"fields": fields, "vocabularies": vocabularies}))
 

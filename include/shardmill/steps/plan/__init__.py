@@ -16,9 +16,10 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
 from shardmill.schema import bools, text_columns
-from shardmill.schema.compatibility import check_like_published
+from shardmill.schema.compatibility import REBUILD, check_like_published
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
+from shardmill.schema.roles import roles_of
 from shardmill.schema.vocabularies import inherited, with_vocabularies
 from shardmill.stats.gates import check_gates
 from shardmill.steps.plan.admission import admit
@@ -114,8 +115,11 @@ def draft_of(
     surveys, refused = losers.sort_out(suited, (*found.refused, *refused, *copies, *misfits), recipe, spec)
     if len(surveys) < len(suited):
         recipe = _first_recipe(schema, surveys)
-    # With no new source, a spec must still suit the shards; and a new `default` makes a new version.
-    if not found and binding and published_columns(recipe) == binding.columns:
+    # With no new source, a spec must still suit the shards; and a change for readers makes a new version.
+    roles = roles_of(spec, recipe)
+    if roles.fitted and binding and binding.rows and not binding.statistics:
+        raise SpecError(f"impute and standardize need statistics, which the published rows lack. {REBUILD}")
+    if not found and binding and (published_columns(recipe), roles) == (binding.columns, binding.roles):
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)

@@ -7,6 +7,7 @@ from typing import Any
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.label_tables import with_label_tables
+from shardmill.catalog.specs import parse_spec
 from shardmill.contents.ordering import arrivals, in_places, in_source_order
 from shardmill.contents.rewriting import excluding, without_sources
 from shardmill.documents.columns import NUMBER_TYPES
@@ -18,6 +19,7 @@ from shardmill.documents.source_lists import SourceList
 from shardmill.messages import few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
+from shardmill.schema.roles import roles_of
 
 _MOST_NOTES = 200
 
@@ -34,6 +36,7 @@ class NextVersion:
             "inputs": recipe.inputs,
             "vocabularies": recipe.vocabularies,
             "vectors": recipe.vectors,
+            "roles": roles_of(parse_spec(build.plan.spec), recipe),
             "splitting": recipe.splitting,
             "whole_numbers_alike": recipe.whole_numbers_alike,
             "spec": build.plan.spec,

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from shardmill.documents.columns import is_list
 from shardmill.table.buffer import size_in_buffer
 from shardmill.table.slices import length_of, start_of
-from shardmill.table.types import element_of
 from shardmill.training import ranks
 from shardmill.training.arrays import Arrays
 from shardmill.training.decoded import Decoded
@@ -77,11 +75,12 @@ class _Handover:
             name: selection.manifest.columns[feature.columns[0]]
             for name, feature in selection.features.items()
         }
-        self.lists = [name for name, column in self._columns.items() if is_list(column.type)]
+        self.lists = arrays.lists
         self._numbers = [
             name for name in self._columns if name not in arrays.texts and name not in self.lists
         ]
         self._masks = [name for name in selection.inputs if selection.masks and name not in self.lists]
+        self._masks_lists = selection.masks and not selection.ragged
 
     def signature(self) -> tuple[Any, ...]:
         """Describe a stack."""
@@ -89,6 +88,7 @@ class _Handover:
         specs += [tf.TensorSpec(self._shape(name), tf.bool) for name in self._masks]
         for name in self.lists:
             specs += [tf.TensorSpec([None], self._dtype(name)), *[tf.TensorSpec([None], tf.int64)] * 2]
+            specs += [tf.TensorSpec([None], tf.bool)] * self._masks_lists
         if texts := len(self._arrays.texts):
             specs += [tf.TensorSpec([], tf.string), *[tf.TensorSpec([texts, None, self._size], tf.int64)] * 2]
         return tuple(specs)
@@ -109,6 +109,8 @@ class _Handover:
         for name in self.lists:
             rows = tf.RaggedTensor.from_row_splits(next(each), next(each), validate=False)
             values[name] = tf.RaggedTensor.from_row_splits(rows, next(each), validate=False)
+            if self._masks_lists:
+                masks[name] = values[name].with_flat_values(next(each))
         if self._arrays.texts:
             text, starts, lengths = each
             for name, start, length in zip(
@@ -121,17 +123,16 @@ class _Handover:
         """Pad one batch's lists to their `length` or else to the longest, and arrange it as readers do."""
         for name in () if self._selection.ragged else self.lists:
             lists, length = values[name], self._columns[name].length
-            default = self._selection.default(self._selection.features[name].columns[0])
-            dense = lists.to_tensor(tf.constant(default, lists.dtype), shape=[None, length])
+            padding = tf.constant(self._arrays.padding(self.lists[name])[0], lists.dtype)
+            dense = lists.to_tensor(padding, shape=[None, length])
             values[name] = tf.ensure_shape(dense, [self._size, length])
             if self._selection.masks:
-                masks[name] = tf.ensure_shape(
-                    tf.sequence_mask(lists.row_lengths(), length), values[name].shape
-                )
+                present = masks[name].to_tensor(False, shape=[None, length])
+                masks[name] = tf.ensure_shape(present, values[name].shape)
         return self._selection.batch(values, masks)
 
     def _dtype(self, name: str) -> Any:
-        return tf.as_dtype(element_of(self._columns[name].type).dtype)
+        return tf.as_dtype(self._selection.treatments[name][0].dtype)
 
     def _shape(self, name: str) -> list[int | None]:
         feature = self._selection.features[name]
@@ -143,6 +144,7 @@ class _Handover:
         stack = [one.reshape(-1, size, *one.shape[1:]) for one in dense]
         for name in self.lists:
             stack += [*values[name], np.arange(0, len(rows) + 1, size)]
+            stack += [masks[name]] if self._masks_lists else []
         if rows.sliced is None or not self._arrays.texts:
             return tuple(stack)
         text, cells = self._arrays.text_slices(rows.sliced)
