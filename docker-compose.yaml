@@ -15,6 +15,7 @@ x-airflow: &airflow
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN_CMD: >-
       sh -c 'printf %s postgresql+psycopg://airflow:$$(cat /opt/shardmill/secrets/postgres)@postgres:5432/airflow'
     AIRFLOW__CORE__DAGS_FOLDER: /opt/shardmill/dags
+    AIRFLOW__CORE__PLUGINS_FOLDER: /opt/shardmill/plugins
     AIRFLOW__CORE__LOAD_EXAMPLES: "false"
     AIRFLOW__CORE__PARALLELISM: "4"
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
@@ -25,6 +26,7 @@ x-airflow: &airflow
     AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT: '{"conn_type": "google_cloud_platform", "extra": {"is_anonymous": true}}'
   volumes:
     - ./dags:/opt/shardmill/dags:ro
+    - ./plugins:/opt/shardmill/plugins:ro
     - ./include/datasets:/opt/shardmill/include/datasets:ro
     - ./examples:/opt/shardmill/examples:ro
     - state:/opt/shardmill/.local

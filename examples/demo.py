@@ -99,7 +99,7 @@ def try_out(csv: Path, spec: Spec) -> None:
 @contextlib.contextmanager
 def running(home: Path, port: int | None = None, **settings: str) -> Iterator[LocalAirflow]:
     print("Starting Airflow, which takes about half a minute.")
-    folders = {"dags": ROOT / "dags", "specs": SPEC.parent}
+    folders = {"dags": ROOT / "dags", "plugins": ROOT / "plugins", "specs": SPEC.parent}
     with LocalAirflow(home, **folders, env=settings, port=port) as airflow:
         try:
             yield airflow

@@ -203,6 +203,7 @@ def test_a_broken_spec_hides_no_other_dag_and_fails_by_itself(airflow):
     } | {
         *(f"shardmill_{name}.approval" for name in SPECS if "gates" in SPECS[name]),
         "train_demo",
+        "train_pod",
         "train_trips",
     }
     for dag_id in expected:

@@ -17,7 +17,7 @@ from tests.support.machine import ROOT
 
 @pytest.fixture
 def project(tmp_path):
-    for folder in ("dags", "examples", "include/datasets"):
+    for folder in ("dags", "plugins", "examples", "include/datasets"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     yield tmp_path
     assert processes_in(tmp_path) == []

@@ -37,7 +37,7 @@ def test_every_path_that_it_names_exists(services):
         allowed = re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
         assert {name.partition("/")[0] for name in copied} <= set(allowed)
         paths |= {Path(build["context"], name) for name in copied}
-    assert {ROOT / "dags", ROOT / "include/shardmill"} <= paths
+    assert {ROOT / "dags", ROOT / "plugins", ROOT / "include/shardmill"} <= paths
     assert [path for path in paths if not path.exists()] == []
 
 

@@ -183,9 +183,7 @@ class Selection:
             raise UsageError("columns is empty, or has only labels, weights and keys. Name a feature.")
         for name in self.inputs if self.masks else ():
             if mask_name(name) in self.inputs:
-                raise UsageError(
-                    f"The mask of {name!r} would hide the column {mask_name(name)!r}. Read one."
-                )
+                raise UsageError(f"The mask of {name!r} would hide the column {mask_name(name)!r}. Read one.")
 
 
 def columns_matching(manifest: Manifest, glob: str) -> list[str]:
