@@ -2,6 +2,7 @@
 
 import math
 import re
+import shutil
 
 import numpy as np
 import pandas
@@ -15,6 +16,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.errors import MissingValueError, SpecError, UsageError
 from shardmill.maintenance.compact import compact
 from shardmill.maintenance.remove import remove
+from tests.promises.recordings import GOLDEN
 from tests.support.datasets import convert, upload
 from tests.training.stored import LAYOUTS
 
@@ -87,6 +89,15 @@ def test_a_glob_in_vectors_skips_roles_and_a_published_vector_stays(tmp_path):
         load(tmp_path, DELAYS + "4,1,1,1\n", **vectors, label="hour")
     rebuilt = load(tmp_path, [], **vectors, label="hour", request={"rebuild": True})
     assert rebuilt.vectors == {"v": ("id", "delay", "miles")}
+
+
+def test_a_label_may_be_a_vector_or_have_its_name_in_the_source(tmp_path):
+    vectors = {"x": ["*"], "y": ["[dh]*"]}
+    features, label = first(load(tmp_path / "a", DELAYS, vectors=vectors, label="y", keys="id"))
+    assert (features["x"].tolist(), label.tolist()) == ([[5], [6], [7]], [[20, 1], [0, 2], [40, 3]])
+
+    data = load(tmp_path / "b", DELAYS, vectors={"x": ["*"]}, rename={"delay": "y"}, label=["delay"])
+    assert (data.label, data.vectors) == (("y",), {"x": ("id", "miles", "hour")})
 
 
 def test_a_change_for_readers_makes_a_version_of_the_same_shards(tmp_path):
@@ -210,7 +221,7 @@ def test_normalization_leaves_standardized_columns_alone(tmp_path):
     np.testing.assert_allclose(scaled.T, [[-(1.5**0.5), 0, 1.5**0.5]] * 2, atol=1e-5)
 
 
-def test_the_figures_follow_remove_rollback_and_compact(tmp_path):
+def test_the_figures_follow_remove_rollback_compact_and_repair(tmp_path):
     def filled():
         return first(shardmill.load(folder.uri))["x"][1]
 
@@ -224,6 +235,24 @@ def test_the_figures_follow_remove_rollback_and_compact(tmp_path):
     assert filled() == 2
     history.rollback(folder, 2)
     assert filled() == 6
+    for path in (*tmp_path.glob("dataset/shards/*"), *tmp_path.glob("dataset/statistics/*")):
+        path.unlink()
+    shardmill.repair(folder.uri)
+    assert filled() == 6
+
+
+@pytest.mark.parametrize("name", ["rows", "blocks"])
+def test_a_dataset_of_format_1_takes_roles_without_a_rebuild(tmp_path, name):
+    copy = shutil.copytree(GOLDEN / "format-1" / name, tmp_path / "dataset")
+    before = shardmill.load(copy)
+    roles = {"label": "id", "columns": before.manifest.spec.get("columns", {}) | {"a": {"impute": "median"}}}
+
+    data = shardmill.convert(upload(tmp_path, "id,a\n5,\n"), to=copy, spec=before.manifest.spec | roles)
+
+    assert data.manifest.shards[: len(before.manifest.shards)] == before.manifest.shards
+    features, label = first(data, columns="a")
+    assert features["a"][label == 5].tolist() == [-0.5]
+    assert set(features["a"]) == set(first(before, columns="a", impute="median")["a"])
 
 
 def test_gaps_in_lists_are_refused_filled_and_masked(tmp_path, read):

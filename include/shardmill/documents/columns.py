@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -74,6 +74,11 @@ def microseconds(time: datetime) -> int:
     """Convert a time to a timestamp as it is stored. A time without a zone is in UTC."""
     zoned = time if time.tzinfo else time.replace(tzinfo=UTC)
     return (zoned - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+
+
+def for_stored_values(rules: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Take what only readers apply out of a recorded spec's `columns`."""
+    return {name: {k: v for k, v in rule.items() if k not in FOR_READERS} for name, rule in rules.items()}
 
 
 def _usable_format(text: str) -> str:

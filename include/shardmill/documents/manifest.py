@@ -17,7 +17,7 @@ from pydantic import (
 
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
 from shardmill.documents.choosing import Claims, KeyFloats, made_columns
-from shardmill.documents.columns import FOR_READERS, Column
+from shardmill.documents.columns import Column, for_stored_values
 from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.gates import GateResult
 from shardmill.documents.layouts import BLOCK_ROWS
@@ -373,7 +373,7 @@ class Manifest(Document):
         settings = [self.spec.get(key) for key in _VALUE_SETTINGS]
         settings += [self.spec.get("csv", {}).get("names"), self.spec.get("output", {}).get("seed")]
         settings += [(key, self.spec[key]) for key in _CHOOSING_SETTINGS if key in self.spec]
-        rules = [(name, _for_stored_values(rule)) for name, rule in self.spec.get("columns", {}).items()]
+        rules = for_stored_values(self.spec.get("columns", {})).items()
         settings += [(name, rule) for name, rule in rules if rule]
         columns = [
             column.model_dump(mode="json", exclude={"default"}) for column in (*self.columns, *self.inputs)
@@ -399,10 +399,6 @@ class Manifest(Document):
             places = (fault["loc"] for fault in error.errors() if fault["type"] == "extra_forbidden")
             return [".".join(map(str, place)) for place in places if place not in _NOT_FIELDS]
         return []
-
-
-def _for_stored_values(rule: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in rule.items() if key not in FOR_READERS}
 
 
 class Tags(Document):

@@ -11,6 +11,7 @@ from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.choosing import Claims
+from shardmill.documents.columns import for_stored_values
 from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.plans import RoundName
 from shardmill.documents.receipts import Proven, Settlement
@@ -79,6 +80,7 @@ def _with_settings_of(then: Manifest, newest: Manifest, dialect: Dialect) -> Man
     """Give the newest version with an earlier one's columns and spec, and with nothing left to guess."""
     spec: dict[str, Any] = then.spec | {
         "csv": then.spec.get("csv", {}) | dict(dialect),
+        "columns": for_stored_values(then.spec.get("columns", {})),  # the rest may need statistics
         "mode": "replace",  # so that a refused source stops the build
         "allow": {"absent_columns": True},
         "bad_rows": {"max_fraction": 1},

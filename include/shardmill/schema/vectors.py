@@ -21,13 +21,16 @@ def members_of(
     everything: ColumnNames,
 ) -> dict[str, tuple[str, ...]]:
     """List each vector's columns, among those that are stored. A glob skips labels, weights and keys."""
-    kept, vectors, no_features = set(stored), {}, set(everything.pick(spec.role_names))
+    kept, vectors = set(stored), {}
+    roles = {one: spec.vector(one).columns if one in spec.vectors else (one,) for one in spec.role_names}
+    no_features = set(everything.pick(selector for own in roles.values() for selector in own))
     earlier = {column.name for column in published.columns} if published else set()
     owners: dict[str, str] = {}
     for name, stated in spec.vectors.items():
         selectors = spec.vector(name).columns
         fitting = [member for member in everything.pick(selectors) if member in kept]
-        skipped = no_features - {spec.rename.get(str(one), one) for one in selectors}
+        named = {spec.rename.get(str(one), one) for one in selectors}
+        skipped = set() if name in roles else no_features - named
         members = tuple(member for member in fitting if member not in skipped)
         before = published.vectors.get(name, ()) if published else ()
         # A glob follows the source's order, which a later upload need not keep, and roles may have changed.
