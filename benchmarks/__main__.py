@@ -23,6 +23,7 @@ NAMES = (
     "first_run",
     "reading",
     "feeding",
+    "accuracy",
     "latency",
     "memory",
     "quotas",

@@ -36,7 +36,7 @@ def many_keys(scratch: Path) -> dict:
 def run(scratch: Path) -> dict:
     warm_up, source = inputs.make("wide", scratch, 1), inputs.make("wide", scratch, MEGABYTES)
     rounds = [
-        {name: converted(spec, warm_up, source, scratch) for name, spec in SPECS.items()}
+        {name: converted(inputs.in_rows(spec), warm_up, source, scratch) for name, spec in SPECS.items()}
         for _ in range(ROUNDS)
     ]
     seconds = {name: min(one[name]["cpu_seconds"] for one in rounds) for name in SPECS}

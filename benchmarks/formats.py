@@ -48,7 +48,7 @@ def written(name: str, scratch: Path, megabytes: int) -> dict[str, Path]:
 
 
 def convert(source: Path, dataset: Path, spec: dict | None = None) -> None:
-    shardmill.convert(source, to=dataset, spec=spec, workers=1)
+    shardmill.convert(source, to=dataset, spec=inputs.in_rows(spec or {}), workers=1)
 
 
 def parse(source: Path) -> None:

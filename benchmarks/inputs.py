@@ -89,3 +89,8 @@ def make(name: str, folder: Path, megabytes: int = 200) -> Path:
             pyarrow.csv.write_csv(table, file, options)
             rows += BATCH
     return path.with_suffix(".part").rename(path)
+
+
+def in_rows(settings: dict) -> dict:
+    """Give a spec the layout that the peers write, unless it names one."""
+    return settings | {"output": {"layout": "rows"} | settings.get("output", {})}

@@ -33,7 +33,7 @@ def timed(round_uri: str) -> tuple[float, float]:
 
 
 def _worker_seconds(source: str, destination: str) -> tuple[float, float]:
-    spec = parse_spec({"destination": destination, "runner": {"workers": 1}})
+    spec = parse_spec({"destination": destination, "runner": {"workers": 1}, "output": {"layout": "rows"}})
     build = plan(spec, Request(named=(source,)))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(timed, build.round_uri("convert")).result()

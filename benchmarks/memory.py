@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.inputs import in_rows
 from benchmarks.shapes import SHAPES
 
 MOST_MIB = 1024
@@ -32,7 +33,7 @@ def costs(name: str, share: float, scratch: Path) -> dict[str, dict]:
     with TemporaryDirectory(dir=scratch) as home:
         uploads, spec, dataset = (Path(home, part) for part in ("uploads", "spec.yaml", "dataset"))
         uploads.mkdir()
-        spec.write_text(json.dumps(SHAPES[name].write(uploads, share)))
+        spec.write_text(json.dumps(in_rows(SHAPES[name].write(uploads, share))))
         arguments = (uploads, "--spec", spec, "--to", dataset, "--workers", "1")
         return {
             "plan": cost("plan", *arguments),

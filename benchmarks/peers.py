@@ -85,6 +85,7 @@ def shardmill(source, folder, **settings):
     from shardmill.execution.pipeline import run
     from shardmill.steps.sense import Request
 
+    settings["output"] = {"layout": "rows"} | settings.get("output", {})  # as the peers write
     assert run(
         parse_spec({"destination": str(folder), **settings}), Request((str(source),), workers=1)
     ).manifest

@@ -26,7 +26,12 @@ from shardmill.steps.validate import validate
 from tests.support.bucket import serve
 
 SOURCE, DATASET = "gs://uploads/wide.csv", "gs://datasets/wide"
-SPEC = {"source": SOURCE, "destination": DATASET, "runner": {"kind": "kubernetes", "image": "worker"}}
+SPEC = {
+    "source": SOURCE,
+    "destination": DATASET,
+    "runner": {"kind": "kubernetes", "image": "worker"},
+    "output": {"layout": "rows"},
+}
 LIMITS = {
     "cpu_minutes": ("CPU minutes outside the workers", 5),
     "peak_gib": ("their peak GiB", 2),

@@ -39,7 +39,7 @@ def converting(source: Path, scratch: Path, *options, runs: int = 1) -> Usage:
         shutil.rmtree(scratch / "out", ignore_errors=True)
         os.sync()
         peers.preload(source)
-        return command("convert", source, "--to", scratch / "out", *options)
+        return command("convert", source, "--to", scratch / "out", "--layout", "rows", *options)
 
     return min(once() for _ in range(runs))
 
