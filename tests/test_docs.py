@@ -1,12 +1,15 @@
 import json
+import pkgutil
 import re
 import struct
 from pathlib import Path
 
+import typer
 import yaml
 
 from benchmarks import click_logs
 from docs import generate
+from shardmill.cli import app
 from tests.support.datasets import Converted, convert
 from tests.support.docs import follow, shell, snippets
 from tests.support.machine import ROOT
@@ -97,6 +100,31 @@ def test_every_source_file_that_the_internals_name_exists():
     assert [
         n for n in named if not (ROOT / n).exists() and not (ROOT / "include/shardmill" / n).exists()
     ] == []
+
+
+def test_every_python_name_command_and_flag_in_the_user_docs_exists():
+    pages = {ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/reference/*.md")}
+    text = "".join(page.read_text() for page in pages)
+    names = set(re.findall(r"(?<![\w./-])(shardmill(?:\.\w+)+)[(`]", text))
+    for module, imported in re.findall(r"(?m)^from (shardmill[\w.]*) import (.+)", text):
+        names |= {f"{module}.{name}" for name in imported.split(", ")}
+    names |= {f"shardmill.Dataset.{name}" for name in re.findall(r"(?<![\w.])data\.(\w+)\(", text)}
+    assert len(names) > 30
+    for name in names:
+        pkgutil.resolve_name(name)
+
+    commands = typer.main.get_command(app).commands
+    calls = re.findall(
+        r"(?m)(?:^|`)shardmill ([a-z][a-z-]*)\b((?: [^\s`#|]+)* ?(?:`|#|\||$))", _code_in(text)
+    )
+    assert len(calls) > 30
+    for name, arguments in calls:
+        flags = {flag for one in commands[name].params for flag in (*one.opts, *one.secondary_opts)}
+        assert set(re.findall(r"--[a-z-]+", arguments)) <= {*flags, "--help"}, name
+
+
+def _code_in(text):
+    return "\n".join(re.findall(r"(?s)```(?:sh|bash)\n.*?```|`shardmill [^`]*`", text))
 
 
 def test_the_index_lists_every_page():

@@ -4,16 +4,8 @@ import json
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.airflow import Airflow
 
-RELEASED_PLUGIN_FILE = '''"""Adds the Datasets page to Airflow's UI."""
-
-from shardmill.web.plugin import ShardmillPlugin
-
-__all__ = ["ShardmillPlugin"]
-'''
 ASK = """
 import json
 from airflow import plugins_manager
@@ -30,11 +22,9 @@ print(json.dumps({
 """
 
 
-@pytest.mark.parametrize("plugin_file", ["", RELEASED_PLUGIN_FILE], ids=["alone", "beside the released file"])
-def test_the_page_its_link_and_its_setting_are_there_once(tmp_path, plugin_file):
+def test_the_page_its_link_and_its_setting_are_there_once(tmp_path):
     airflow = Airflow(tmp_path)
     del airflow.env["AIRFLOW__SHARDMILL__SPECS_FOLDER"]
-    (airflow.plugins / "shardmill_plugin.py").write_text(plugin_file)
     output = subprocess.check_output([sys.executable, "-c", ASK], env=airflow.env)
     assert json.loads(output.splitlines()[-1]) == {
         "views": ["Datasets"],

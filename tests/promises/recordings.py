@@ -10,13 +10,6 @@ from tests.support.machine import ROOT
 GOLDEN = ROOT / "tests/golden"
 RELEASE = GOLDEN / "0.1.0"
 
-# What the answer to these keys may turn into, without breaking a caller. All other answers must stay equal.
-_LOOSER = {
-    "required": lambda then, now: set(now) <= set(then),
-    "least": lambda then, now: float(now) <= float(then),
-    "most": lambda then, now: float(now) >= float(then),
-}
-
 
 @cache
 def recorded(name, release=RELEASE):
@@ -38,8 +31,6 @@ def broken(then, now, where=""):
             here = f"{where}/{key}"
             if key not in now:
                 found.append(f"{here} is gone")
-            elif key in _LOOSER and not isinstance(value, dict):
-                found += [] if _LOOSER[key](value, now[key]) else [f"{here} was {value}, and is {now[key]}"]
             else:
                 found += broken(value, now[key], here)
         return found
@@ -48,8 +39,3 @@ def broken(then, now, where=""):
         return [fault for index, pair in pairs for fault in broken(*pair, f"{where}/{index}")]
     same = then == now and isinstance(then, bool) == isinstance(now, bool)
     return [] if same else [f"{where} was {then!r}, and is {now!r}"]
-
-
-def members(names):
-    """A set in the form in which it may grow."""
-    return dict.fromkeys(sorted(names), True)

@@ -10,11 +10,14 @@ from tests.promises.commands import lines, manifest, rows_by_split, run
 from tests.promises.histories import BLOCKED_DAY, HISTORIES, SHARES, as_csv, cells, dataset_uri, upload_uri
 from tests.promises.recordings import RELEASE, broken, recorded
 
-pytestmark = pytest.mark.parametrize("name", HISTORIES)
-
 NEWEST = 10
 HELD = [*cells(1), *cells(3), *cells(4, rows=20)]
 """The rows of the newest version. Day 2 was removed, day 5 rolled back and day 6 refused."""
+
+
+@pytest.fixture(params=HISTORIES)
+def name(request):
+    return request.param
 
 
 @pytest.fixture
@@ -80,6 +83,7 @@ def test_training_reads_it(dataset, name, asked, version):
         assert sorted(found) == sorted((row["id"], row["width"] or -1) for row in rows)
 
 
+@pytest.mark.parametrize("name", ["rows"])
 def test_an_upload_is_split_by_the_released_hash(dataset, name, bucket):
     """Keys that look like numbers are hashed as the text that they are."""
     spellings = ["{}.0", "00{}", "+{}", "u{}"]
@@ -91,6 +95,30 @@ def test_an_upload_is_split_by_the_released_hash(dataset, name, bucket):
     run("verify", dataset, "--deep")
 
 
+@pytest.mark.parametrize("name", ["blocks", "csv"])
+def test_with_numbers_in_its_key_it_takes_an_upload_once_it_is_resplit(name, bucket):
+    snapshots.restore(RELEASE / "histories.tar.xz", bucket)
+    dataset, new = dataset_uri(name), upload_uri(name, 8)
+    for day in (6, BLOCKED_DAY):
+        bucket.delete(upload_uri(name, day))
+    bucket.put(new, as_csv(cells(8)))
+    assert "--resplit" in run("convert", new, "--to", dataset, status=65)
+    assert manifest(dataset)["version"] == NEWEST
+
+    run("convert", "--to", dataset, "--resplit")
+    bucket.put(upload_uri(name, 9), as_csv(cells(9)))
+    run("convert", "--to", dataset)
+    stored = [row["id"] for rows in rows_by_split(dataset).values() for row in rows]
+    assert sorted(stored) == [int(row["id"]) for row in (*HELD, *cells(8), *cells(9))]
+
+
+def test_a_lost_shard_is_repaired(dataset, name, bucket):
+    bucket.delete(f"{dataset}/{manifest(dataset)['shards'][-1]['path']}")
+    run("repair", dataset)
+    assert_holds(name, HELD)
+
+
+@pytest.mark.parametrize("name", ["rows"])
 def test_an_overwritten_file_leaves_a_compacted_shard(dataset, name, bucket):
     bucket.put(upload_uri(name, 3), as_csv(cells(3, rows=5)))
     run("convert", upload_uri(name, 3), "--to", dataset)

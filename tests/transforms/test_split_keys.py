@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.errors import DataError
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, upload
 from tests.support.docs import snippets
@@ -156,56 +155,29 @@ def by_spelling(tmp_path, monkeypatch):
     return start
 
 
-def test_a_dataset_keeps_its_hash_through_uploads_and_rebuilds(tmp_path, by_spelling):
-    keys = [f"{n}.0" for n in range(60)]
-    by_spelling(table(keys), **BY_KEY)
-    assert convert(tmp_path, table(keys), **AGAIN).notes.count("spelled") == 0
-    dataset = convert(tmp_path, table(keys), request={"rebuild": True}, **AGAIN)
-    assert_hashed_as(dataset, keys)
+def test_a_dataset_whose_key_is_text_keeps_its_hash_through_uploads_and_rebuilds(tmp_path, by_spelling):
+    keys, as_text = [f"{n}.0" for n in range(60)], {"columns": {"key": {"type": "string"}}}
+    by_spelling(table(keys), **BY_KEY, **as_text)
+    assert convert(tmp_path, table(keys), **AGAIN, **as_text).manifest.rows == 120
+    assert_hashed_as(convert(tmp_path, table(keys), request={"rebuild": True}, **AGAIN, **as_text), keys)
 
 
-@pytest.mark.parametrize(("first", "second"), [("{}", "{}.0"), ("{}.0", "{}")])
-def test_it_refuses_an_upload_whose_keys_would_cross_until_it_is_resplit(
-    tmp_path, by_spelling, first, second
-):
-    uri = by_spelling(table(map(first.format, range(3000))), **BY_KEY).uri
-    crossing = upload(tmp_path, table(map(second.format, range(2990, 3000))), "crossing.csv")
-    fine = upload(tmp_path, "n,key\n5000," + second.format(5000) + "\n", "fine.csv")
+@pytest.mark.parametrize(
+    "spec", [{}, {"drop": ["key"]}, {"columns": {"key": {"labels": {n: f"k{n}" for n in range(60)}}}}]
+)
+def test_one_with_another_key_takes_no_upload_until_it_is_resplit(tmp_path, by_spelling, spec):
+    uri = by_spelling(table(f"{n}" for n in range(60)), **BY_KEY, **spec).uri
+    command("convert", "--to", uri, "--rebuild")
+    later = upload(tmp_path, table(f"{n}.0" for n in range(60)), "later.csv")
 
-    told = command("convert", crossing, fine, "--to", uri, status=65)
-    assert "crossing.csv: the key" in told
-    assert "--resplit" in told
-    assert Converted.at(uri).manifest.rows == 3001
-    assert "--resplit" in command("convert", crossing, "--to", uri, "--rebuild", status=65)
-    assert Converted.at(uri).manifest.version == 2
+    for flags in ((), ("--rebuild",)):
+        assert "until you convert with --resplit" in command("convert", later, "--to", uri, *flags, status=65)
+    assert Converted.at(uri).manifest.rows == 60
 
-    assert "divided into splits in another way" in command("convert", crossing, "--to", uri, "--resplit")
+    assert "divided into splits in another way" in command("convert", later, "--to", uri, "--resplit")
     dataset = Converted.at(uri)
-    assert set(dataset.column("key", "train")).isdisjoint(dataset.column("key", "eval"))
-    assert dataset.manifest.rows == 3011
-    assert "Refused" not in command("show", uri)
-
-
-def test_two_spellings_within_one_upload_are_found_too(tmp_path, by_spelling):
-    by_spelling(table([-1]), **BY_KEY)
-    with pytest.raises(DataError, match="--resplit"):
-        convert(tmp_path, table([*range(20), *(f"{n}.0" for n in range(20))]), **BY_KEY)
-
-
-def test_a_file_may_be_overwritten_in_another_spelling_with_a_note(tmp_path, by_spelling):
-    by_spelling(table(range(60)), **BY_KEY)
-    assert "held out" not in convert(tmp_path, upload(tmp_path, table(range(70)), "0000.csv"), **BY_KEY).notes
-    keys = [f"{n}.0" for n in range(60)]
-    dataset = convert(tmp_path, upload(tmp_path, table(keys), "0000.csv"), **BY_KEY)
-    assert_hashed_as(dataset, keys)
-    assert "trained on version 2 may have seen rows that are now held out" in dataset.notes
-
-
-def test_a_rebuild_says_that_published_keys_are_in_two_splits(tmp_path, by_spelling, monkeypatch):
-    with monkeypatch.context() as patch:  # release 0.1.0 did not look
-        patch.setattr("shardmill.steps.publish.crossings.TEXT_HASH", None)
-        uri = by_spelling(table([*range(20), *(f"{n}.0" for n in range(20))]), **BY_KEY).uri
-    assert "keys are in two splits" in command("convert", "--to", uri, "--rebuild")
+    assert dataset.manifest.rows == 120
+    assert_hashed_as(dataset, [str(n) for n in range(60)])
 
 
 @pytest.mark.parametrize(
@@ -222,18 +194,3 @@ def test_a_rebuild_that_reads_the_key_in_another_way_says_that_rows_may_move(tmp
     convert(tmp_path, source, **BY_KEY)
     assert "held out" not in convert(tmp_path, source, request={"rebuild": True}, **BY_KEY).notes
     assert "held out" in convert(tmp_path, source, request={"rebuild": True}, **BY_KEY, **change).notes
-
-
-def test_where_a_crossing_cannot_be_known_there_is_a_note(tmp_path, by_spelling, monkeypatch):
-    by_spelling(table(range(60)), drop=["key"], **BY_KEY)
-    assert "--resplit" in convert(tmp_path, table(["7.0"]), drop=["key"], **BY_KEY).notes
-
-    other = {"destination": tmp_path / "large", **BY_KEY}
-    by_spelling(table(range(60)), **other)
-    monkeypatch.setattr("shardmill.steps.publish.crossings._MOST_ROWS", 10)
-    assert "not every row could be compared" in convert(tmp_path, table([7]), **other).notes
-
-
-def test_keys_that_only_float32_makes_equal_refuse_nothing(tmp_path, by_spelling):
-    by_spelling(table([f"0.5000000{n:03d}1" for n in range(1)]), **BY_KEY)
-    assert "float32" in convert(tmp_path, table(f"0.5000000{n:03d}" for n in range(1, 40)), **BY_KEY).notes

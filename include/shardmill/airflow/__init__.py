@@ -1,8 +1,7 @@
 """What DAG files need: shardmill's DAGs, and the Asset that announces each new version.
 
-The names in `__all__` are public. They can also be imported from the modules that define them, as DAG
-files written for release 0.1.0 do. All else in this package is private. Nothing heavy is imported until
-a task runs.
+The names in `__all__` are public. All else in this package is private. Nothing heavy is imported until a
+task runs.
 """
 
 from importlib import import_module

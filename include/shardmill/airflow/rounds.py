@@ -1,7 +1,4 @@
-"""The trigger of a round, under the path that Airflow's database holds.
-
-Triggers can be waiting during an upgrade, so this class never moves and keeps its arguments.
-"""
+"""The trigger of a round, under the path that Airflow's database holds."""
 
 from typing import Any
 
@@ -17,7 +14,7 @@ class RoundTrigger(JobTrigger):
         runner: dict[str, Any],
         google_connection: str,
         job: str,
-        round_uri: str | None = None,
+        round_uri: str,
         backup: str | None = None,
     ) -> None:
         super().__init__(

@@ -27,10 +27,6 @@ source: ../../uploads/example/*.csv      # or gs://BUCKET/FOLDER/*.csv
 destination: ../../datasets/example      # or gs://BUCKET/FOLDER
 splits: {train: 0.9, eval: 0.1}
 """,
-    # Scripts that were written for release 0.1.0 copy this file.
-    "plugins/shardmill_plugin.py": '''\
-"""Installing shardmill adds the Datasets page to Airflow's UI, so this file can be deleted."""
-''',
     "uploads/example/.gitkeep": "",
 }
 

@@ -215,8 +215,6 @@ class Settlement(Document):
     refused: tuple[Refusal, ...]
     notes: tuple[str, ...]
     texts: dict[str, TextEvidence] = {}
-    rounded: tuple[str, ...] = ()
-    """The float32 columns in which some cells had more digits than are stored."""
     claims: dict[str, Claims] = unless({})
     duplicates: dict[str, DuplicatesByUnit] = unless({})
     """Both by source id, once duplicates have been found."""

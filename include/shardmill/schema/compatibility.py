@@ -7,8 +7,10 @@ from pydantic_core import to_json
 
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Recipe
+from shardmill.documents.plans import Field, Recipe
+from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
+from shardmill.documents.splits import TEXT_HASH
 from shardmill.errors import SchemaError, SpecError
 from shardmill.messages import clipped, few, quoted, settings
 from shardmill.schema.choosing import if_missing_of
@@ -65,6 +67,28 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
                 f"The published data was written with the old setting. {REBUILD}"
             )
     _check_keys_known(published, recipe)
+
+
+def check_takes_uploads(published: Manifest | None, recipe: Recipe, files: Sequence[SourceFile]) -> None:
+    """Refuse new files if splits go by how a key is spelled, and that key can be spelled in two ways."""
+    splitting = recipe.splitting
+    if not (published and splitting.by_share and splitting.hash == TEXT_HASH):
+        return
+    key = [field for field in recipe.fields if field.column.name in splitting.key]
+    not_text = [field.column.name for field in key if not _is_kept_as_text(field)]
+    known = {source.key for source in published.source_list.named([file.uri for file in files])}
+    if not_text and any(file.id not in known for file in files):
+        raise SpecError(
+            "This dataset divides rows by how a key is spelled, so 7 and 7.0 could land in different splits, "
+            f"and its key has more than text: {_some(not_text)}. It takes no further upload until you "
+            "convert with --resplit, which divides all rows anew by the value of the key."
+        )
+
+
+def _is_kept_as_text(field: Field) -> bool:
+    """Tell whether two cells that are spelled differently are sure to stay different values."""
+    is_text = field.column.type == "string" and field.column.bound
+    return is_text and field.stored and not (field.rule.labels or field.formulas)
 
 
 def _check_keys_known(published: Manifest, recipe: Recipe) -> None:

@@ -112,7 +112,7 @@ def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) ->
     return None
 
 
-def rounded(fields: Sequence[Field], seen: Sequence[int]) -> list[str]:
+def _rounded(fields: Sequence[Field], seen: Sequence[int]) -> list[str]:
     """List the float32 columns in which some cells have more digits than are stored."""
     return [
         field.column.name
@@ -130,7 +130,7 @@ def rounding(
     """Write the notes on the columns that float32 rounds."""
     packed = {member for members in vectors.values() for member in members}
     lists = {field.column.name for field in fields if is_list(field.column.type)}
-    inexact, apart = rounded(fields, seen), packed | lists
+    inexact, apart = _rounded(fields, seen), packed | lists
     for names, advice in (
         ([name for name in inexact if name not in apart], "columns.NAME.type: float64 keeps them"),
         ([name for name in inexact if name in lists], "columns.NAME.type: list<float64> keeps them"),

@@ -13,7 +13,7 @@ from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
 from shardmill.schema import text_columns
 from shardmill.schema.formulas import typed, unsuitable
-from shardmill.schema.notes import on_text_columns, remarks, rounded, rounding
+from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import judge
 from shardmill.schema.retyping import check_types_kept
@@ -55,7 +55,6 @@ def settle(build: Build) -> None:
         )
         notes += rounding(recipe.fields, seen, recipe.vectors)
         texts = text_columns.evidence(recipe, {key: source.findings for key, source in accepted.items()})
-        inexact = rounded(recipe.fields, seen)
         recipe = _without_orphans(recipe, plan, accepted)
         published_columns(recipe)  # fails now if a default does not suit a settled type
         roles_of(parse_spec(plan.spec), recipe)  # or `impute`, `standardize` or `weight`
@@ -71,7 +70,6 @@ def settle(build: Build) -> None:
             refused=(*plan.refused, *refused),
             notes=(*plan.notes, *notes),
             texts=texts,
-            rounded=tuple(inexact),
         )
         build.folder.create(build.path(SETTLEMENT), settlement)
 

@@ -71,7 +71,11 @@ class KeyHasher:
         """Hash each key. `cells` and `found` are its text and kinds. All three are overwritten."""
         if self._texts:  # a text column's cells were not examined for numbers or dates
             key.values[:, self._texts], found[:, self._texts] = self._text_parser.parse(key.text, cells)
-        return _hashes(key, cells, found, self._columns, self._respell_long_floats(key.text, cells, found))
+        respelled, hashes = self._respell_long_floats(key.text, cells, found), np.empty(len(key), np.int64)
+        _hash_keys(
+            key.values, key.present, key.text, key.items, cells, found, self._columns, respelled, hashes
+        )
+        return hashes.view(np.uint64)
 
     def _respell_long_floats(self, text: Bytes, cells: IntGrid, found: NDArray[np.int32]) -> Bytes:
         """Point cells such as 0.10000000000000001 at their shortest spelling, which Arrow works out."""
@@ -97,25 +101,10 @@ def listed_hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
     return hasher.hashes(key, cells, np.zeros(cells.shape, np.int32))
 
 
-def stored_hashes(key: Rows) -> NDArray[np.uint64]:
-    """Hash rows that were read from shards, to find equal ones. These hashes decide no split."""
-    forms = [_form(type_) or (_TEXT if type_ == "string" else _INTEGER) for type_ in key.types]
-    columns, no_kinds = np.array([(form, DOT) for form in forms]), np.zeros(key.values.shape, np.int32)
-    return _hashes(key, key.values, no_kinds, columns, key.text)
-
-
 def _form(type_: str) -> int:
     if is_list(type_):
         return _TEXT_LIST if element_type(type_) == "string" else _NUMBER_LIST
     return _INTEGER if type_ in ("bool", "timestamp") else _BY_KIND
-
-
-def _hashes(
-    key: Rows, cells: IntGrid, found: FlagGrid, columns: IntGrid, respelled: Bytes
-) -> NDArray[np.uint64]:
-    hashes = np.empty(len(key), np.int64)
-    _hash_keys(key.values, key.present, key.text, key.items, cells, found, columns, respelled, hashes)
-    return hashes.view(np.uint64)
 
 
 @inline

@@ -1,7 +1,7 @@
 """The Airflow plugin. Every Airflow process imports this, so it leaves the page itself to the API server."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 from urllib.parse import quote
 
 from airflow.sdk.plugins_manager import AirflowPlugin
@@ -23,8 +23,6 @@ class ShardmillPlugin(AirflowPlugin):
 
     name = "shardmill"
     listeners = [run_notes]  # noqa: RUF012
-    in_plugins_folder: ClassVar[bool] = False
-    """Whether Airflow has loaded it from a file, as release 0.1.0 needed. It reads those first."""
     external_views = [  # noqa: RUF012
         {
             "name": "Datasets",
@@ -37,26 +35,9 @@ class ShardmillPlugin(AirflowPlugin):
         }
     ]
 
-    @classmethod
-    def on_load(cls, *args: Any, **kwargs: Any) -> None:
-        ShardmillPlugin.in_plugins_folder |= cls is not _Installed
-
     @cached_property
     def fastapi_apps(self) -> list[Any]:  # type: ignore[override]
         """Give the page's app. The API server asks as it starts, so no visitor waits for these imports."""
         from shardmill.web.routes import app
 
         return [{"name": "shardmill", "app": app, "url_prefix": PREFIX}]
-
-
-class _Installed(ShardmillPlugin):
-    """The plugin as its entry point gives it."""
-
-
-if not TYPE_CHECKING:  # or a type checker would accept any misspelled name
-
-    def __getattr__(name: str) -> type[ShardmillPlugin] | None:
-        """Give the entry point nothing if a file has the plugin. Airflow reports a second as an error."""
-        if name != "unless_in_plugins_folder":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return None if ShardmillPlugin.in_plugins_folder else _Installed

@@ -43,7 +43,7 @@ class JobTrigger(BaseTrigger):
         runner: dict[str, Any],
         google_connection: str,
         job: str,
-        round_uri: str | None = None,
+        round_uri: str,
         backup: str | None = None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -56,8 +56,7 @@ class JobTrigger(BaseTrigger):
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"runner": self.runner, "google_connection": self.google_connection, "job": self.job}
-        more = {"round_uri": self.round_uri, "backup": self.backup}
-        return _STORED_AS, arguments | {name: value for name, value in more.items() if value}
+        return _STORED_AS, arguments | {"round_uri": self.round_uri, "backup": self.backup}
 
     @cached_property
     def _runner(self) -> Runner:
@@ -70,7 +69,7 @@ class JobTrigger(BaseTrigger):
     @cached_property
     def _supervision(self) -> Supervision:
         with use_client(lambda: storage_client(self.google_connection)):  # the build's folder keeps it
-            build = Build.at(self.round_uri) if self.round_uri else None
+            build = Build.at(self.round_uri)
         return Supervision(self._service, self._runner, build, self.round_uri)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:

@@ -1,6 +1,7 @@
 """How a round on another service stands: by its job, by any backup job, and by its workers' progress."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
 from shardmill.catalog.builds import Build
@@ -20,17 +21,13 @@ class Verdict:
 
 
 class Supervision:
-    def __init__(self, service: Jobs, runner: Runner, build: Build | None, round_uri: str | None) -> None:
-        """A trigger that release 0.1.0 stored names no round, so only its job is followed."""
+    def __init__(self, service: Jobs, runner: Runner, build: Build, round_uri: str) -> None:
         self._service, self._runner, self._build, self._round_uri = service, runner, build, round_uri
-        self._watch: Watch | None = None
 
-    @property
-    def watch(self) -> Watch | None:
-        if self._watch is None and self._build and self._round_uri:
-            work = Round.parse(self._build.folder.store.read(self._round_uri), self._round_uri)
-            self._watch = Watch(self._build, work, self._runner.stall_timeout)
-        return self._watch
+    @cached_property
+    def watch(self) -> Watch:
+        work = Round.parse(self._build.folder.store.read(self._round_uri), self._round_uri)
+        return Watch(self._build, work, self._runner.stall_timeout)
 
     def look(self, job: str, backup: str | None) -> Verdict:
         statuses = {name: self._service.look(name) for name in (job, backup) if name}
@@ -40,7 +37,7 @@ class Supervision:
             return Verdict(
                 JobStatus(f"The backup {backup} did the parts of the workers that lagged."), running
             )
-        if status.decided or not self.watch:
+        if status.decided:
             return Verdict(status, running)
         starting = self._runner.start_timeout if isinstance(self._runner, KubernetesRunner) else 0
         standing = self.watch.look(starting=starting)

@@ -16,7 +16,7 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
 from shardmill.schema import bools, text_columns
-from shardmill.schema.compatibility import REBUILD, check_like_published
+from shardmill.schema.compatibility import REBUILD, check_like_published, check_takes_uploads
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
@@ -115,6 +115,7 @@ def draft_of(
     surveys, refused = losers.sort_out(suited, (*found.refused, *refused, *copies, *misfits), recipe, spec)
     if len(surveys) < len(suited):
         recipe = _first_recipe(schema, surveys)
+    check_takes_uploads(published, recipe, [survey.table.file for survey in surveys])
     # With no new source, a spec must still suit the shards; and a change for readers makes a new version.
     roles = roles_of(spec, recipe)
     if roles.fitted and binding and binding.rows and not binding.statistics:

@@ -13,7 +13,6 @@ from shardmill.errors import ConflictError, DataError, ProofError
 from shardmill.steps.plan import give_up_if_spoiled, refusal_error
 from shardmill.steps.plan.copies import copies_among, reason_for
 from shardmill.steps.plan.unpacking import delete_copies
-from shardmill.steps.publish.crossings import find_crossings
 from shardmill.steps.publish.gating import check_approvable, gated
 from shardmill.steps.publish.next_version import NextVersion
 from shardmill.steps.publish.rebase import StaleBuildError, is_stale, rebased
@@ -84,8 +83,7 @@ class _Commit:
         by: str | None,
         run: AirflowRun | None,
     ) -> None:
-        self._build, self._settlement, self._proven, self._approve = build, settlement, proven, approve
-        self._by = by
+        self._build, self._proven, self._approve, self._by = build, proven, approve, by
         self._next = NextVersion(build, settlement, proven, run)
         self.earlier: Manifest | None = None
         """The version that an earlier run of this build committed."""
@@ -104,13 +102,7 @@ class _Commit:
             new = self._without_refused(new, copies)
         if self._approve:
             check_approvable(build, self._proven, new)
-        while True:
-            manifest, kept = self._next.of(previous, new)
-            crossings = find_crossings(build.folder, manifest, previous, new, self._settlement)
-            if not crossings.refused:
-                break
-            new = self._without_refused(new, crossings.refused)
-        manifest = manifest.but(notes=(*crossings.notes, *manifest.notes))
+        manifest, kept = self._next.of(previous, new)
         manifest = gated(build, manifest, previous, kept, new, approve=self._approve)
         return manifest.but(decided_by=self._by) if self._approve else manifest
 
