@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import shlex
 import traceback
 import unicodedata
 
@@ -9,6 +10,8 @@ import pytest
 
 from shardmill.errors import DataError
 from shardmill.messages import short_names
+from shardmill.remedies import REBUILD, Remedy, with_remedies
+from tests.support.commands import command
 from tests.support.datasets import convert, shardmill, upload
 
 HOSTILE = "\x1b[2J\x9b\r\u2028\u202e\u2066\udcff"
@@ -20,6 +23,42 @@ def test_an_error_is_safe_in_a_traceback_and_keeps_its_line_breaks():
 
     assert traceback.format_exception(error)[-1].endswith(f"DataError: é{SPELLED}.csv:\nsecond line\n")
     assert str(DataError(str(error))) == str(error)
+
+
+@pytest.mark.parametrize(
+    ("front_end", "how"),
+    [
+        ("cli", "convert with --rebuild"),
+        ("python", "convert with rebuild=True"),
+        ("airflow", "trigger with Rebuild ticked"),
+    ],
+)
+def test_a_front_end_words_the_remedy_and_leaves_quoted_text_alone(front_end, how):
+    message = 'add --retake {dataset}.csv: "Convert with --rebuild" is no number. Rebuild the dataset.'
+    error = pickle.loads(pickle.dumps(DataError(message, REBUILD)))
+
+    assert (str(error), error.worded(front_end)) == (message, f"{message}\nTo rebuild: {how}")
+
+
+def test_a_traceback_shows_the_call_that_is_the_remedy():
+    error = DataError("Remove it.", Remedy("remove", "my data", ("it's.csv",)))
+
+    assert (
+        traceback.format_exception(error)[-1] == """To remove: shardmill.remove('my data', ["it's.csv"])\n"""
+    )
+    assert shlex.split(error.worded("cli"))[-4:] == ["shardmill", "remove", "my data", "it's.csv"]
+
+
+def test_a_refusal_keeps_its_remedy_for_another_front_end(tmp_path):
+    dataset = convert(tmp_path, "n\n1\n2\n")
+    with pytest.raises(DataError, match="rebuild=True"):
+        convert(tmp_path, "n\n3\nx\n")
+
+    assert "To rebuild: convert with --rebuild" in command("show", dataset.uri)
+
+
+def test_a_remedy_of_a_later_release_is_left_out():
+    assert with_remedies("It failed.", [Remedy("unheard of")], "cli") == "It failed."
 
 
 def test_no_control_character_of_unicode_gets_through():

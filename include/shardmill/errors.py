@@ -1,6 +1,7 @@
 """Every failure that shardmill explains. An error's type says whether a retry can help."""
 
 from shardmill.messages import escaped
+from shardmill.remedies import FrontEnd, Remedy, with_remedies
 
 STOPPED = "Stopped. Finished work is kept, and running again goes on from there."
 
@@ -9,6 +10,16 @@ class ShardmillError(Exception):
     """The base of all errors. Unless it is a `PermanentError`, running the same thing again may work."""
 
     exit_status = 1
+
+    def __init__(self, message: str = "", *remedies: Remedy) -> None:
+        super().__init__(message)
+        self.remedies = remedies
+        for remedy in remedies:  # Python's own front end is the traceback
+            self.add_note(escaped(remedy.worded("python")))
+
+    def worded(self, front_end: FrontEnd) -> str:
+        """Give the message, and how each of its remedies is done in this front end."""
+        return escaped(with_remedies(str(self), self.remedies, front_end))
 
     def __str__(self) -> str:
         """Escape the message for a terminal, a log or a traceback, whatever file or column it names."""

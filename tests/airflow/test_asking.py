@@ -9,7 +9,6 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, T
 from airflow.sdk.execution_time.context import set_current_context
 from markdown_it import MarkdownIt
 
-from shardmill.airflow.advice import in_ui_terms
 from shardmill.airflow.convert import convert_dag
 from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
@@ -88,9 +87,9 @@ def test_no_message_of_a_build_sends_an_operator_to_a_terminal():
     packages = ("steps", "schema", "catalog", "ids", "sources", "transforms", "stats")
     files = [file for name in packages for file in (ROOT / "include/shardmill" / name).rglob("*.py")]
     for_terminals = re.compile(r" --[a-z]|`shardmill |shardmill approve")
-    found = [text for file in files for text in messages_in(file) if for_terminals.search(text)]
-    assert len(found) > 10
-    assert [text for text in map(in_ui_terms, found) if for_terminals.search(text)] == []
+    found = [text for file in files for text in messages_in(file)]
+    assert any("rebuild the dataset" in text for text in found)
+    assert list(filter(for_terminals.search, found)) == []
 
 
 def test_a_note_fits_its_column_however_much_there_is_to_say():

@@ -528,7 +528,7 @@ def test_problems_that_no_upload_shows_fail_a_run_and_reach_the_notifier(airflow
 
     task, log = failure(run := neglected.trigger())
 
-    assert (task, "Trigger with Rebuild ticked" in log) == ("sense", True)
+    assert (task, "trigger with Rebuild ticked" in log) == ("sense", True)
     kinds = [text.partition(":")[0] for text in neglected.told()]
     assert kinds == ["failure", "rebuild", "missing source", "overdue"]
     assert "An upload is overdue" in run.note()

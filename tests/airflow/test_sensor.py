@@ -29,8 +29,8 @@ def test_a_change_that_needs_an_upload_starts_no_build(tmp_path, source, setting
 
 
 def test_a_change_that_needs_a_rebuild_fails_the_run(tmp_path, source):
-    with pytest.raises(AirflowFailException, match="Trigger with Rebuild ticked"):
-        sense(tmp_path, source, {"output": {"layout": "blocks"}})
+    with pytest.raises(AirflowFailException, match="trigger with Rebuild ticked"):
+        sense(tmp_path, source, {"output": {"layout": "csv"}})
 
 
 def test_a_new_default_starts_one_build_and_does_not_undo_a_rollback(tmp_path, source):

@@ -223,7 +223,7 @@ def test_a_build_stops_at_a_damaged_file_that_its_ids_rest_on(tmp_path, lost):
     uri = convert(tmp_path, users("aab"), **SETTINGS).uri
     for path in Path(uri).glob(lost):
         path.write_bytes(bytes(path.stat().st_size))
-    with pytest.raises(FormatError, match="shardmill repair"):
+    with pytest.raises(FormatError, match=r"shardmill\.repair"):
         convert(tmp_path, users("ab"), **SETTINGS)
 
 
@@ -323,7 +323,7 @@ def test_a_deep_check_finds_ids_that_have_changed_meaning(tmp_path, monkeypatch,
     told = command("verify", uri, "--deep", status=65)
     assert f"{len(later) - 1:04d}.csv are from another vocabulary" in told
     assert ("holds the id 3, but its vocabulary ends at 2" in told) == (later == ["c"])
-    assert "--rebuild`. If a header changed, give it a spec whose rename has both names" in told
+    assert "Rebuild the dataset. If a header changed, give it a spec whose rename has both names" in told
     convert(tmp_path, [], request={"rebuild": True}, **renaming("pay", "kind"))
     shardmill.verify(uri, deep=True)
     assert_ids_mean_their_values(uri)

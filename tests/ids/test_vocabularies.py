@@ -177,7 +177,7 @@ def test_only_a_new_vocabulary_starts_afresh_and_a_rollback_returns_to_the_old_o
     uri = convert(tmp_path, users(["9"]), **with_vocabulary()).uri
     convert(tmp_path, users(["1", "1"]), **with_vocabulary())
     as_integers = {"user": {"type": "int64", "vocabulary": {}}}
-    with pytest.raises(SpecError, match="--rebuild --new-vocabulary"):
+    with pytest.raises(SpecError, match="new_vocabulary=True"):
         convert(tmp_path, [], request={"rebuild": True}, columns=as_integers)
     assert "needs a rebuild" in command("convert", "--to", uri, "--new-vocabulary", status=2)
     command("convert", "--to", uri, "--rebuild", "--new-vocabulary")

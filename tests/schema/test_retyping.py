@@ -105,13 +105,13 @@ def test_a_dataset_that_never_recorded_the_cause_gets_a_note_too(tmp_path):
     dataset = convert(tmp_path, PRICES + "4,TBD\n")
     for path in ("versions/000001.json", "latest.json"):
         dataset.folder.put(path, dataset.manifest.but(text_because={}))
-    assert "--rebuild" in convert(tmp_path, upload(tmp_path, PRICES, "0000.csv")).notes
+    assert "Rebuild the dataset" in convert(tmp_path, upload(tmp_path, PRICES, "0000.csv")).notes
 
 
 @pytest.mark.parametrize("first", [PRICES + "4,TBD\n", "id,price\n4,TBD\n"])
 def test_an_upload_of_plain_numbers_into_a_text_column_gets_a_note(tmp_path, first):
     convert(tmp_path, first)
-    assert "--rebuild" in convert(tmp_path, PRICES, csv={"missing": ["TBD"]}).notes
+    assert "Rebuild the dataset" in convert(tmp_path, PRICES, csv={"missing": ["TBD"]}).notes
 
 
 def test_a_mended_file_that_is_refused_leaves_the_text_shards_their_type(tmp_path):

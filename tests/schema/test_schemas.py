@@ -22,7 +22,8 @@ def test_columns_match_by_name_and_published_types_bind(tmp_path):
 def test_outgrowing_an_inferred_type_is_a_schema_error_and_never_a_reject(tmp_path, cell):
     in_order(tmp_path, FIRST, bad_rows={"max": 9})
     with pytest.raises(
-        DataError, match=rf'line 3\), column "a": "{cell}" does not fit the published type, int64.*--rebuild'
+        DataError,
+        match=rf'line 3\), column "a": "{cell}" does not fit the published type, int64.*[Rr]ebuild',
     ):
         in_order(tmp_path, f"a,b\n2,y\n{cell},z\n", bad_rows={"max": 9})
     assert Converted.at(tmp_path / "dataset").manifest.version == 1
@@ -79,7 +80,7 @@ def test_a_change_that_old_shards_cannot_serve_needs_a_rebuild(tmp_path, change,
     first = in_order(tmp_path, FIRST)
     old, new = tmp_path / "uploads/0000.csv", upload(tmp_path, "a,b\n2,x\n")
     for source in (old, new):
-        with pytest.raises(SpecError, match=f"{named}.*--rebuild"):
+        with pytest.raises(SpecError, match=f"{named}.*[Rr]ebuild the dataset"):
             in_order(tmp_path, source, **change)
     rebuilt = in_order(tmp_path, new, request={"rebuild": True}, **change).manifest
     assert (rebuilt.version, rebuilt.operation, rebuilt.rows) == (2, "rebuild", 2)
@@ -111,7 +112,7 @@ def test_a_rebuild_names_a_source_that_is_gone_and_stops_unless_told_to_drop_it(
     dataset = in_order(tmp_path, [FIRST, "a,b\n2,y\n"])
     (tmp_path / "uploads/0000.csv").unlink()
     spec = parse_spec(dataset.manifest.spec)
-    with pytest.raises(DataError, match=r"gone or have changed:\n.*0000\.csv\n.*--drop-missing"):
+    with pytest.raises(DataError, match=r"gone or have changed:\n.*0000\.csv\n(?s:.*)drop_missing=True"):
         pipeline.run(spec, Request(rebuild=True))
     rebuilt = pipeline.run(spec, Request(rebuild=True, drop_missing=True)).manifest
     assert Converted(dataset.uri, rebuilt).column("a") == [2]

@@ -339,7 +339,7 @@ def test_objects_under_a_key_that_had_no_value_need_a_rebuild(tmp_path, nothing)
     )
     for folder in (tmp_path, tmp_path / "text"):
         in_order(folder, first)
-    with pytest.raises(DataError, match=r'"s" holds objects.*--rebuild') as stop:
+    with pytest.raises(DataError, match=r'"s" holds objects.*[Rr]ebuild the dataset') as stop:
         in_order(tmp_path, later)
     rows = in_order(tmp_path, later, request={"rebuild": True}).rows()
     assert sorted(rows, key=str) == [{"x": 1, "s.k": None}, {"x": 2, "s.k": 1}]

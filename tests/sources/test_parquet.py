@@ -457,7 +457,7 @@ def test_damaged_metadata_of_pandas_is_ignored(tmp_path, index):
 def test_a_dataset_without_the_index_gains_it_only_by_a_rebuild(tmp_path):
     in_order(tmp_path, FRAME.to_parquet())
     dataset = in_order(tmp_path, source := upload(tmp_path, USERS.to_parquet()))
-    assert (list(dataset.types), "--rebuild" in dataset.notes) == (["x", "y"], True)
+    assert (list(dataset.types), "rebuild" in dataset.notes) == (["x", "y"], True)
     allow = {"new_columns": True, "absent_columns": True}
     dataset = in_order(tmp_path, USERS.iloc[[3, 0, 1]].to_parquet(), allow=allow)
     for shard in dataset.manifest.shards:

@@ -48,7 +48,7 @@ class Watched:
     def blocked(self, name, rows):
         with pytest.raises(GateError) as raised:
             self.add(name, rows)
-        return re.search(r"--build (\w+)", str(raised.value))[1]
+        return re.search(r"--build (\w+)", raised.value.worded("cli"))[1]
 
     @property
     def values(self):
@@ -56,7 +56,7 @@ class Watched:
 
 
 def follow(message):
-    command(*shlex.split(re.search(r"`shardmill (remove .*?)`", message)[1]))
+    command(*shlex.split(re.search(r"To remove: shardmill (.*)", message)[1]))
 
 
 @pytest.mark.parametrize("way_out", ["remove", "upload again"])

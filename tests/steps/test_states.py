@@ -44,7 +44,7 @@ def test_an_approval_stops_if_a_later_run_has_blocked_more_uploads_since(tmp_pat
     block(tmp_path, uri, "a.csv")
     asked_at = time.time()
     both = block(tmp_path, uri, "a.csv", "b.csv")
-    with pytest.raises(DataError, match=rf"(?s)superseded.*b\.csv.*--build {both}"):
+    with pytest.raises(DataError, match=rf"(?s)superseded.*b\.csv.*approve.*{both}"):
         blocked_build(Folder(uri), asked_at=asked_at)
 
 
@@ -63,7 +63,7 @@ def test_an_approval_never_passes_to_an_earlier_block(tmp_path, uri):
     first = block(tmp_path, uri, "a.csv")
     block(tmp_path, uri, "b.csv")
     command("approve", uri)
-    assert f"--build: {first}" in command("approve", uri, status=2)
+    assert f"--build {first}" in command("approve", uri, status=2)
     assert published(uri) == ["b.csv"]
 
 

@@ -361,7 +361,7 @@ def test_repair_gives_the_same_rows_and_keys(tmp_path, lost):
     for path in Path(uri).glob(lost):
         path.write_bytes(bytes(path.stat().st_size))
     if lost.startswith("keys"):
-        with pytest.raises(FormatError, match="shardmill repair"):
+        with pytest.raises(FormatError, match=r"shardmill\.repair"):
             convert(tmp_path, table("pt", "x"), **settings)
     command("repair", uri)
     shardmill.verify(uri, deep=True)

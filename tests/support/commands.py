@@ -13,6 +13,6 @@ def command(*arguments, status=0):
     if error and not isinstance(error, ShardmillError | SystemExit):
         raise error
     known = isinstance(error, ShardmillError)
-    text = done.output + (f"Error: {error}" if known else "")
+    text = done.output + (f"Error: {error.worded('cli')}" if known else "")
     assert (error.exit_status if known else done.exit_code) == status, text
     return text

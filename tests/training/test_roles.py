@@ -85,7 +85,7 @@ def test_a_glob_in_vectors_skips_roles_and_a_published_vector_stays(tmp_path):
         assert (
             load(tmp_path, [], source=str(tmp_path / "uploads"), **vectors, **roles).vectors["v"][0] == "id"
         )
-    with pytest.raises(SpecError, match=r'"hour" is inside the feature "v".* convert with --rebuild'):
+    with pytest.raises(SpecError, match=r'"hour" is inside the feature "v".* rebuild the dataset'):
         load(tmp_path, DELAYS + "4,1,1,1\n", **vectors, label="hour")
     rebuilt = load(tmp_path, [], **vectors, label="hour", request={"rebuild": True})
     assert rebuilt.vectors == {"v": ("id", "delay", "miles")}
@@ -283,9 +283,7 @@ def test_a_missing_label_raises_until_its_rows_are_dropped(tmp_path, statistics,
     settings = {"label": "y", "statistics": statistics}
     data = load(tmp_path, "x,y\n1,1\n2,\n3,0\n", columns={"y": rule}, **settings)
 
-    with pytest.raises(
-        MissingValueError, match=r"set columns\.y\.if_missing: drop and convert with --rebuild"
-    ):
+    with pytest.raises(MissingValueError, match=r"set columns\.y\.if_missing: drop and rebuild the dataset"):
         first(data, impute="zero", masks=True)
     assert first(data, label=None)["x"].tolist() == [1, 2, 3]
     data = load(

@@ -137,7 +137,7 @@ def test_a_condition_is_checked_when_the_spec_is_read(tmp_path):
 )
 def test_a_change_needs_a_rebuild(tmp_path, change):
     convert(tmp_path, FARES)
-    with pytest.raises(SpecError, match="--rebuild"):
+    with pytest.raises(SpecError, match="rebuild=True"):
         convert(tmp_path, FARES, **change)
     assert convert(tmp_path, [], request={"rebuild": True}, **change).manifest.version == 2
 
@@ -146,7 +146,7 @@ def test_mending_a_condition_that_dropped_every_row_needs_a_rebuild(tmp_path):
     fares = upload(tmp_path, FARES)
     assert convert(tmp_path, fares, where="fare > 100").manifest.rows == 0
     for source in (fares, FARES):
-        with pytest.raises(SpecError, match=r"where changed .* --rebuild"):
+        with pytest.raises(SpecError, match=r"where changed .*[Rr]ebuild the dataset"):
             convert(tmp_path, source, where="fare > 5")
     rebuilt = convert(tmp_path, [], request={"rebuild": True}, where="fare > 5")
     assert sorted(rebuilt.column("id")) == [4, 5]

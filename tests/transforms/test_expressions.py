@@ -166,7 +166,7 @@ def test_an_expression_moves_no_row_of_a_whole_row_split(tmp_path):
 def test_changing_one_needs_a_rebuild(tmp_path, changed):
     settings = {"columns": {"n": {"expr": "value + 1"}}, "derive": {"d": "n * 2"}}
     convert(tmp_path, "n,k\n1,a\n", **settings)
-    with pytest.raises(SpecError, match="--rebuild"):
+    with pytest.raises(SpecError, match="rebuild=True"):
         convert(tmp_path, "n,k\n2,a\n", **settings | changed)
     assert convert(tmp_path, [], request={"rebuild": True}, **settings | changed).manifest.version == 2
 
@@ -283,5 +283,5 @@ def test_a_failure_on_a_value_that_no_row_has_costs_no_row(tmp_path):
 def test_changing_a_derived_column_that_is_not_stored_needs_a_rebuild(tmp_path, rule):
     spec = {"derive": {"a": "x + 1", "b": "(a // 2)::DOUBLE"}, "drop": ["a"]}
     convert(tmp_path, "k,x\n1,2\n", **spec)
-    with pytest.raises(SpecError, match=r"columns\.a\..* --rebuild"):
+    with pytest.raises(SpecError, match=r"columns\.a\..*[Rr]ebuild the dataset"):
         convert(tmp_path, "k,x\n2,2\n", **spec, columns={"a": rule})

@@ -171,7 +171,9 @@ def test_one_with_another_key_takes_no_upload_until_it_is_resplit(tmp_path, by_s
     later = upload(tmp_path, table(f"{n}.0" for n in range(60)), "later.csv")
 
     for flags in ((), ("--rebuild",)):
-        assert "until you convert with --resplit" in command("convert", later, "--to", uri, *flags, status=65)
+        assert "To resplit: convert with --resplit" in command(
+            "convert", later, "--to", uri, *flags, status=65
+        )
     assert Converted.at(uri).manifest.rows == 60
 
     assert "divided into splits in another way" in command("convert", later, "--to", uri, "--resplit")

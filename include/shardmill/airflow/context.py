@@ -7,7 +7,6 @@ from typing import Any
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
 
-from shardmill.airflow.advice import in_ui_terms
 from shardmill.catalog.builds import BuildOverError
 from shardmill.catalog.refusals import CORRECT_THE_FILE, RefusedError
 from shardmill.documents.manifest import AirflowRun
@@ -32,12 +31,12 @@ def step_context(google_connection: Connection) -> Iterator[None]:
     except BuildOverError as error:
         raise AirflowSkipException(str(error)) from None
     except RefusedError as error:
-        raise AirflowFailException(f"{in_ui_terms(str(error))}\n{CORRECT_THE_FILE}") from None
+        raise AirflowFailException(f"{error.worded('airflow')}\n{CORRECT_THE_FILE}") from None
     except PermanentError as error:
-        raise AirflowFailException(in_ui_terms(str(error))) from None
+        raise AirflowFailException(error.worded("airflow")) from None
     except (ConflictError, ProofError, SourceChangedError) as error:
         # These condemn the build, not the upload, and only a new plan makes a new build.
-        raise AirflowFailException(f"{in_ui_terms(str(error))}\nThe next run plans again.") from None
+        raise AirflowFailException(f"{error.worded('airflow')}\nThe next run plans again.") from None
 
 
 def this_run() -> AirflowRun:

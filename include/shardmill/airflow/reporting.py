@@ -3,14 +3,12 @@
 import copy
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from airflow.sdk import Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from shardmill.airflow.advice import in_ui_terms
 from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, dataset_url
 from shardmill.airflow.run_notes import NEEDS_A_PERSON
@@ -42,7 +40,7 @@ def report_problems_after(last: Any, name: str, spec: Spec, notifiers: Sequence[
 def listed(found: Sequence[Problem]) -> str:
     """Write problems for the end of a log."""
     more = [f"… and {len(found) - _PROBLEMS_SHOWN:,} more."] if len(found) > _PROBLEMS_SHOWN else []
-    return in_ui_terms("\n".join([*map(str, found[:_PROBLEMS_SHOWN]), *more]))
+    return "\n".join([*map(str, found[:_PROBLEMS_SHOWN]), *more])
 
 
 def _report(context: Context, name: str, spec: Spec, notifiers: Sequence[Notifier]) -> None:
@@ -75,8 +73,7 @@ def _tell(
 ) -> list[Exception]:
     """Tell each recipient that has not been told. One that fails holds back no other, and is tried again."""
     folder, errors = destination(spec), []
-    shown = replace(problem, message=in_ui_terms(problem.message))
-    extra = {"problem": shown, "exception": str(shown), "dataset": name, "dataset_url": dataset_url(name)}
+    extra = {"problem": problem, "exception": str(problem), "dataset": name, "dataset_url": dataset_url(name)}
     recipients = {
         f"notifier {index}": partial(_notify, notifier, {**context, **extra})
         for index, notifier in enumerate(notifiers)

@@ -54,7 +54,7 @@ def spec_named(name: str) -> Spec:
     if name not in entries:
         raise UsageError(f"There is no {name}.yaml in {specs_folder()}.{suggestion(name, list(entries))}")
     if (spec := entries[name].spec) is None:
-        raise SpecError(entries[name].error)
+        raise SpecError(str(entries[name].error))
     return spec
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from shardmill.airflow.advice import in_ui_terms, short_lines
+from shardmill.airflow.advice import short_lines
 from shardmill.airflow.run_notes import SUMMARY
 from shardmill.errors import ShardmillError
 from shardmill.messages import escaped
@@ -32,17 +32,19 @@ def log_reason(context: Context) -> None:
     error = context.get("exception")
     if isinstance(error, AirflowFailException | ShardmillError):
         log.info("::endgroup::")  # or the UI would fold the reason away, under Post Execute
-        log_lines([str(error)], logging.ERROR)
+        log_lines(
+            [error.worded("airflow") if isinstance(error, ShardmillError) else str(error)], logging.ERROR
+        )
 
 
 def log_lines(texts: Iterable[str], level: int = logging.INFO) -> None:
-    """Log texts in short lines, with their advice in the UI's terms."""
+    """Log texts in short lines."""
     for text in texts:
-        for line in short_lines(escaped(in_ui_terms(text))):
+        for line in short_lines(escaped(text)):
             # The UI folds the log from a line that holds this mark, which a cell could.
             log.log(level, "%s", line.replace("::group::", ":: group ::"))
 
 
 def add_to_note(lines: Iterable[str], context: Context | None = None) -> None:
     """Give this task's part of the note that its run gets when it ends."""
-    (context or get_current_context())["ti"].xcom_push(SUMMARY, [in_ui_terms(line) for line in lines])
+    (context or get_current_context())["ti"].xcom_push(SUMMARY, list(lines))

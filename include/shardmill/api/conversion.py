@@ -101,7 +101,7 @@ def convert(
         _log_published(folder, version_info(outcome.manifest), notes_on_version(outcome.manifest))
     else:
         log.info("Nothing new to convert for %s.", escaped(folder.uri))
-        _log_notes(notes_on_files_left_out(settings, request, manifest))
+        _log_notes(notes_on_files_left_out(settings, request, manifest, "python"))
     outcome.check()
     if manifest is None:
         raise UsageError(f"There is nothing to convert, and {folder.uri} has no version yet.")

@@ -63,18 +63,19 @@ def repair_and_report(
     """Do `repair`, and report each fault as soon as it is dealt with. The command prints those lines."""
     from shardmill.maintenance.repair import repair as repair_faults
 
-    repairs, beyond_repair = [], 0
+    repairs, beyond_repair = [], []
     for fault in repair_faults(folder_at(dataset), deep=deep, dry_run=dry_run, run_round=run_round):
         if fault.mend:
             repairs.append(Repair(fault.problem, fault.remedy))
             verdict = "Would repair" if dry_run else "Repaired"
         else:
-            beyond_repair += 1
+            beyond_repair.append(fault)
             verdict = "Beyond repair"
         report(f"{verdict}: {fault.problem} {fault.remedy}")
     if beyond_repair:
         raise FormatError(
-            f"Beyond repair: {count(beyond_repair, 'fault')}. Each line above says what you can do."
+            f"Beyond repair: {count(len(beyond_repair), 'fault')}. Each line above says what you can do.",
+            *dict.fromkeys(fault.by_hand for fault in beyond_repair if fault.by_hand),
         )
     return repairs
 

@@ -6,6 +6,7 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.waiting import set_aside
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
+from shardmill.remedies import RETAKE, FrontEnd, with_remedies
 from shardmill.steps.sense import Request, changes, destination
 
 
@@ -18,11 +19,13 @@ def notes_on_version(manifest: Manifest) -> Iterator[str]:
         yield f"Note: {note}"
 
 
-def notes_on_files_left_out(spec: Spec, request: Request, newest: Manifest | None) -> Iterator[str]:
+def notes_on_files_left_out(
+    spec: Spec, request: Request, newest: Manifest | None, front_end: FrontEnd
+) -> Iterator[str]:
     """Give a line for each file that a conversion with nothing new passed over, and say why it did."""
     found = changes(spec, request, newest)
     for uri in found.held_back:
-        yield f"Note: {uri} was removed or rolled back. To take it again, add --retake."
+        yield f"Note: {uri} was removed or rolled back. {RETAKE.worded(front_end)}"
     for uri in found.unfinished:
         yield f"Note: {uri} may still be being written. To take it now, name that file."
     for uri in found.deleting:
@@ -34,4 +37,4 @@ def notes_on_files_left_out(spec: Spec, request: Request, newest: Manifest | Non
         for uri, _ in sorted(set_aside(destination(spec), spec)):
             yield f"Note: a gate blocked {uri}, so it is set aside until you approve, correct or delete it."
         for refusal in refusals(destination(spec)):
-            yield f"Note: refused earlier: {refusal.reason}"
+            yield with_remedies(f"Note: refused earlier: {refusal.reason}", refusal.remedies, front_end)

@@ -9,6 +9,7 @@ from shardmill.catalog.leases import GateBlock, Lease
 from shardmill.catalog.standing import state_now, uploads_of, why_over
 from shardmill.errors import DataError, UsageError
 from shardmill.messages import few
+from shardmill.remedies import SHOW, Remedy
 
 _Blocked = tuple[Build, Lease, GateBlock]
 
@@ -25,9 +26,10 @@ def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float |
         build, lease, block = _blocked_last(folder, ever_blocked, asked_at or time.time())
     if lease.state == "done":
         others = [other.id for other, held, _ in ever_blocked if state_now(other, held) == "blocked"]
-        advice = f" To approve another, name it with --build: {few(others, 5)}." if others else ""
+        advice = f" These are still blocked: {few(others, 5)}." if others else ""
         raise UsageError(
-            f"Build {build.id} has been published or superseded, so there is nothing to approve.{advice}"
+            f"Build {build.id} has been published or superseded, so there is nothing to approve.{advice}",
+            *(Remedy("approve", folder.uri, (other,)) for other in others[:1]),
         )
     if reason := why_over(build):
         # An approval may have been interrupted after its commit, of this build or of one in its place.
@@ -50,7 +52,7 @@ def _with_id(folder: Folder, ever_blocked: list[_Blocked], build_id: str) -> _Bl
     for entry in ever_blocked:
         if entry[0].id == build_id:
             return entry
-    raise UsageError(f"{folder.uri} has no blocked build {build_id}. `shardmill show` lists those that are.")
+    raise UsageError(f"{folder.uri} has no blocked build {build_id}.", SHOW)
 
 
 def _blocked_last(folder: Folder, ever_blocked: list[_Blocked], asked_at: float) -> _Blocked:
@@ -75,5 +77,6 @@ def _check_not_superseded(chosen: Build, later: list[_Blocked]) -> None:
         if state_now(build, lease) != "done" and any(file.uri in uris for file in uploads_of(build)):
             raise DataError(
                 f"Build {chosen.id} has been superseded since this approval was asked for, so nothing was "
-                f"approved. Build {build.id} was blocked after it:\n{block.message}"
+                f"approved. Build {build.id} was blocked after it:\n{block.message}",
+                *block.remedies,
             )

@@ -16,6 +16,7 @@ from shardmill.documents.gates import GateResult
 from shardmill.documents.plans import Failure, Plan, Progress, Round, RoundName
 from shardmill.documents.receipts import Settlement
 from shardmill.errors import STOPPED, GateError, ShardmillError, StorageError, UsageError
+from shardmill.remedies import Remedy
 from shardmill.storage import absolute
 
 D = TypeVar("D", bound=Document)
@@ -135,7 +136,12 @@ class Build:
         return entry.modified if entry else None
 
     def renew(
-        self, step: str, state: State = "running", message: str = "", block: GateBlock | None = None
+        self,
+        step: str,
+        state: State = "running",
+        message: str = "",
+        block: GateBlock | None = None,
+        remedies: tuple[Remedy, ...] = (),
     ) -> None:
         now, held = time.time(), self.lease()
         process = Process.this() if self.in_one_process else None
@@ -150,6 +156,7 @@ class Build:
             started=going_on.started if going_on else now,
             renewed=now,
             message=message,
+            remedies=remedies,
             process=process,
             blocked=block or (held.block if held else None),
         )
@@ -178,18 +185,21 @@ class Build:
         interrupted = isinstance(error, StorageError) or not isinstance(error, ShardmillError)
         if isinstance(error, BlockedError):
             first = earlier.first if earlier and earlier.shown in (None, error.shown) else now
-            self.renew(
-                step,
-                "blocked",
-                str(error),
-                GateBlock(first=first, last=now, message=str(error), shown=error.shown, gates=error.gates),
+            block = GateBlock(
+                first=first,
+                last=now,
+                message=str(error),
+                remedies=error.remedies,
+                shown=error.shown,
+                gates=error.gates,
             )
+            self.renew(step, "blocked", block.message, block)
         elif interrupted and held and (held.state == "done" or held.process not in (None, Process.this())):
             return  # another process has the same build in hand
         elif interrupted and earlier:
             self.renew(step, "blocked", earlier.message)
         elif isinstance(error, Exception):
-            self.renew(step, "failed", str(error))
+            self.renew(step, "failed", str(error), remedies=getattr(error, "remedies", ()))
         else:
             self.renew(step, "stopped", STOPPED)
 

@@ -9,6 +9,7 @@ from shardmill.documents.labels import LabelTable, references
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.remedies import CONVERT_AGAIN
 
 _FILES = "labels.json"
 
@@ -38,7 +39,7 @@ def with_label_tables(build: Build, manifest: Manifest) -> Manifest:
     names = references(manifest.spec).values()
     files = _of_build(build) if names else {}
     if set(names) - files.keys():
-        raise NotFoundError(f"{build.uri} has lost its label tables. Convert again.")
+        raise NotFoundError(f"{build.uri} has lost its label tables. Convert again.", CONVERT_AGAIN)
     return manifest.but(label_tables=files)
 
 

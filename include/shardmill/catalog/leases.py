@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
-from shardmill.documents.base import Document, digest
+from shardmill.documents.base import Document, digest, unless
 from shardmill.documents.gates import GateResult
+from shardmill.remedies import Remedy
 
 State = Literal["running", "blocked", "failed", "stopped", "done"]
 
@@ -54,6 +55,7 @@ class GateBlock(Document):
     last: float
     """Seconds since 1970."""
     message: str
+    remedies: tuple[Remedy, ...] = unless(())
     shown: tuple[str, ...] | None = None
     """The gates that failed, and the ids of the uploads. None if the first release blocked it."""
     gates: tuple[GateResult, ...] = ()
@@ -76,6 +78,7 @@ class Lease(Document):
     started: float
     renewed: float
     message: str = ""
+    remedies: tuple[Remedy, ...] = unless(())
     process: Process | None = None
     blocked: GateBlock | None = None
 

@@ -3,6 +3,7 @@
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Tags
 from shardmill.errors import FormatError
+from shardmill.remedies import Remedy
 
 TAGS, TAGS_COPY = "tags.json", "tags.copy.json"
 
@@ -12,9 +13,9 @@ def tags(folder: Folder) -> dict[str, int]:
     try:
         stored = folder.find(TAGS, Tags)
     except FormatError as error:
-        raise FormatError(f"{error} Run `shardmill repair {folder.uri}`.") from None
+        raise FormatError(f"{error} Repair the dataset.", Remedy("repair", folder.uri)) from None
     if stored is None and folder.store.stat(folder / TAGS_COPY) and not folder.store.stat(folder / TAGS):
-        raise FormatError(f"{folder / TAGS} is missing. Run `shardmill repair {folder.uri}`.")
+        raise FormatError(f"{folder / TAGS} is missing. Repair the dataset.", Remedy("repair", folder.uri))
     return stored.tags if stored else {}
 
 

@@ -22,6 +22,7 @@ from shardmill.catalog.tags import tags
 from shardmill.documents.base import DamagedError
 from shardmill.documents.manifest import FORMAT_VERSION, Manifest, NewerFormatError
 from shardmill.errors import FormatError, NotFoundError, ProofError, StorageError, UsageError
+from shardmill.remedies import Remedy
 from shardmill.storage import Entry
 
 log = logging.getLogger(__name__)
@@ -133,14 +134,14 @@ def _newest(folder: Folder) -> Stored | None:
         except NewerFormatError:
             raise
         except FormatError as error:
-            raise FormatError(f"{str(error).rstrip('.')}. {_repair_advice(folder)}") from None
+            raise _needs_repair(folder, str(error).rstrip(".")) from None
         if newest_number(folder) == number:  # otherwise gc expired it since the listing
-            raise FormatError(f"The newest manifest of {folder.uri} is lost. {_repair_advice(folder)}")
+            raise _needs_repair(folder, f"The newest manifest of {folder.uri} is lost")
     return None
 
 
-def _repair_advice(folder: Folder) -> str:
-    return f"Run `shardmill repair {folder.uri}`."
+def _needs_repair(folder: Folder, fault: str) -> FormatError:
+    return FormatError(f"{fault}. Repair the dataset.", Remedy("repair", folder.uri))
 
 
 def find(folder: Folder, number: int) -> Manifest | None:

@@ -71,7 +71,7 @@ def main() -> None:
     try:
         app(prog_name="shardmill")
     except ShardmillError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {error.worded('cli')}", file=sys.stderr)
         sys.exit(error.exit_status)
 
 

@@ -32,7 +32,7 @@ def print_nothing_new(spec: Spec, request: Request) -> None:
     if manifest := versions.latest(folder):
         state = f"stays at version {manifest.version}, with {contents(version_info(manifest))}"
     say(f"Nothing new to convert: {folder.uri} {state}.")
-    for note in notes_on_files_left_out(spec, request, manifest):
+    for note in notes_on_files_left_out(spec, request, manifest, "cli"):
         say(note)
 
 

@@ -6,6 +6,7 @@ import typer
 
 from shardmill.cli.arguments import Dataset, Json, Version
 from shardmill.cli.choosing import Columns, Sources, Splits, column_names, plain_warnings, split_names
+from shardmill.remedies import with_remedies
 
 if TYPE_CHECKING:
     from shardmill.catalog.folder import Folder
@@ -109,7 +110,7 @@ def _print_unpublished(folder: "Folder") -> None:
     from shardmill.cli.display import say
 
     for refusal in refusals(folder):
-        say(f"Refused: {refusal.reason}")
+        say(with_remedies(f"Refused: {refusal.reason}", refusal.remedies, "cli"))
     for build, lease in open_builds(folder):
         if lease.block and lease.state != "done" and state_now(build, lease) in ("blocked", "running"):
-            say(f"Blocked: {lease.block.message}")
+            say(with_remedies(f"Blocked: {lease.block.message}", lease.block.remedies, "cli"))

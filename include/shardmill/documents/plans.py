@@ -14,6 +14,8 @@ from shardmill.documents.sources import Dialect, Packing, SourceFile, Unpacked
 from shardmill.documents.spec import BadRows, Output
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import Vocabulary, VocabularySpec
+from shardmill.errors import ShardmillError
+from shardmill.remedies import Remedy
 
 PROTOCOL = 4
 """Raise this whenever the same part would give other documents or other rows."""
@@ -371,6 +373,7 @@ class Refusal(Document):
     spec: str
     """The `fingerprint` of that spec."""
     reason: str
+    remedies: tuple[Remedy, ...] = unless(())
     refused_at: datetime | None = None
     rests_on: tuple[str, str] | None = unless(None)
     """The URI and generation of another file, without which this one could be taken."""
@@ -380,8 +383,15 @@ class Refusal(Document):
     """Whether permission to read it was denied. The refusal then also ends once it can be read."""
 
     @classmethod
-    def of(cls, file: SourceFile, spec: dict[str, Any], reason: str) -> Self:
-        return cls(uri=file.uri, generation=file.generation, spec=fingerprint(spec), reason=reason)
+    def of(cls, file: SourceFile, spec: dict[str, Any], why: str | ShardmillError) -> Self:
+        remedies = () if isinstance(why, str) else why.remedies
+        return cls(
+            uri=file.uri,
+            generation=file.generation,
+            spec=fingerprint(spec),
+            reason=str(why),
+            remedies=remedies,
+        )
 
 
 class Look(Document):

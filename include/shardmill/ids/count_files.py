@@ -12,6 +12,7 @@ from shardmill.documents.vocabularies import CountFile
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.ids.counter import Entries
 from shardmill.ids.fingerprint import fingerprints
+from shardmill.remedies import Remedy
 
 MOST_BUCKETS = 256
 _LEAST_SLICE = 2**18
@@ -87,5 +88,6 @@ def read_checked(folder: Folder, file: CountFile, slices: range) -> Bytes:
 def _damaged(folder: Folder, file: CountFile) -> FormatError:
     return FormatError(
         f"The {file.path.partition('/')[0]} in {folder / file.path} are lost or damaged. "
-        f"Run `shardmill repair {folder.uri}`, and convert again."
+        "Repair the dataset, and convert again.",
+        Remedy("repair", folder.uri),
     )

@@ -20,6 +20,7 @@ from shardmill.documents.vocabularies import FIRST_ID, Vocabulary
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.ids.lookup import EMPTY, Lookup, fill_index
 from shardmill.ids.slots import slots_for
+from shardmill.remedies import Remedy
 from shardmill.storage import overlapped
 
 COLUMN = "value"
@@ -92,7 +93,9 @@ class StoredVocabulary:
         except (FileNotFoundError, NotFoundError):
             data = np.empty(0, np.uint8)
         if (len(data), google_crc32c.value(data)) != (file.bytes, file.crc32c):
-            raise FormatError(f"{uri} is lost or damaged. Run `shardmill repair {self._folder.uri}`.")
+            raise FormatError(
+                f"{uri} is lost or damaged. Repair the dataset.", Remedy("repair", self._folder.uri)
+            )
         return data
 
 

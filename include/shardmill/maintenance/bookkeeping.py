@@ -19,6 +19,7 @@ from shardmill.documents.manifest import Manifest, NewerFormatError, Tags
 from shardmill.documents.plans import Refusal
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.maintenance.sweep import BUILD, LEASE, RECEIPT, owner
+from shardmill.remedies import Remedy
 from shardmill.storage import overlapped
 
 
@@ -28,6 +29,8 @@ class Fault:
     remedy: str
     """What `mend` does; or, where there is none, what the owner can do."""
     mend: Callable[[], object] | None = None
+    by_hand: Remedy | None = None
+    """The action that `remedy` asks of the owner, if shardmill has one."""
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from shardmill.catalog.tags import tags
 from shardmill.documents.manifest import AirflowRun, Expiry, Manifest
 from shardmill.errors import StorageError
 from shardmill.maintenance.sweep import BUILD, LEASE, leases, owner, sweep
+from shardmill.remedies import Remedy
 from shardmill.storage import Entry
 
 DEFAULT_GRACE = 24 * 3600.0
@@ -41,7 +42,7 @@ class Collected:
             return None
         return (
             f"The manifest of version {self.unreadable[0]} is lost or damaged, so no shard was deleted. "
-            "Run `shardmill repair` first."
+            "Repair the dataset first."
         )
 
 
@@ -97,7 +98,8 @@ def _commit_in_the_room(folder: Folder, change: versions.Change, freed: Mapping[
     except StorageError as error:
         raise StorageError(
             f"{error} gc deleted {len(freed):,} files that nothing needed, but could expire no version. "
-            "`shardmill repair` also deletes the files of builds that failed."
+            "A repair also deletes the files of builds that failed.",
+            Remedy("repair", folder.uri),
         ) from None
 
 

@@ -20,6 +20,7 @@ from shardmill.ids.key_files import BYTES_PER_KEY, read_keys
 from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
+from shardmill.remedies import REBUILD
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.table.arrow import to_arrow
 
@@ -28,11 +29,14 @@ _KEY_BYTES_AT_ONCE = 96 * 2**20
 
 def violations(folder: Folder, manifest: Manifest) -> Iterator[Fault]:
     """Find ids that have no meaning or another one, and duplicates that `unique` should have dropped."""
-    rebuild = f"Make a new version with `shardmill convert --to {folder.uri} --rebuild`."
     for problem in (*_ids_out_of_range(folder, manifest), *_changed_ids(folder, manifest)):
-        yield Fault(problem, f"{rebuild} If a header changed, give it a spec whose rename has both names.")
+        yield Fault(
+            problem,
+            "Rebuild the dataset. If a header changed, give it a spec whose rename has both names.",
+            by_hand=REBUILD,
+        )
     for problem in _wrong_duplicates(folder, manifest):
-        yield Fault(problem, rebuild)
+        yield Fault(problem, "Rebuild the dataset.", by_hand=REBUILD)
 
 
 def _ids_out_of_range(folder: Folder, manifest: Manifest) -> Iterator[str]:

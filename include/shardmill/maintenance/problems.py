@@ -18,6 +18,7 @@ from shardmill.documents.plans import fingerprint
 from shardmill.documents.spec import Spec
 from shardmill.errors import PermanentError, StorageError
 from shardmill.messages import duration, few, short_name
+from shardmill.remedies import with_remedies
 from shardmill.sources.listing import matching, missing_folder
 from shardmill.steps.sense import Changes, Request, destination
 
@@ -88,7 +89,7 @@ def spec_change(spec: Spec) -> SpecChange:
     try:
         drafted = draft_of(spec, Request(), published, Changes())
     except PermanentError as error:
-        return SpecChange(error=str(error))
+        return SpecChange(error=error.worded("airflow"))
     # A rollback holds until there is a new upload.
     return SpecChange(makes_version=drafted is not None and not published.rolled_back)
 
@@ -111,12 +112,14 @@ def _blocks(spec: Spec) -> Iterator[Problem]:
     for waiting in to_decide(destination(spec)) if spec.can_block else ():
         names = few([short_name(file.uri) for file in waiting.files], 2)
         title = f"A gate blocked {'a rebuild' if waiting.build.plan.rebuild else names or 'a build'}."
-        yield Problem("blocked", title, waiting.block.message, waiting.block.request)
+        message = with_remedies(waiting.block.message, waiting.block.remedies, "airflow")
+        yield Problem("blocked", title, message, waiting.block.request)
 
 
 def _refusals(spec: Spec) -> Iterator[Problem]:
     for refusal in refusals(destination(spec)):
-        title, message = f"{short_name(refusal.uri)} was refused.", f"{refusal.reason}\n{CORRECT_THE_FILE}"
+        reason = with_remedies(refusal.reason, refusal.remedies, "airflow")
+        title, message = f"{short_name(refusal.uri)} was refused.", f"{reason}\n{CORRECT_THE_FILE}"
         yield Problem("refused", title, message, digest(refusal.uri, refusal.generation, refusal.spec))
 
 

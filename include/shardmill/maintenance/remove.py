@@ -14,6 +14,7 @@ from shardmill.documents.runners import LocalRunner
 from shardmill.errors import ConflictError, UsageError
 from shardmill.execution.local import run_locally
 from shardmill.execution.pipeline import ATTEMPTS, prove
+from shardmill.remedies import SHOW
 from shardmill.schema import text_columns
 from shardmill.steps.plan import draft_of, store
 from shardmill.steps.publish import publish
@@ -79,10 +80,7 @@ def _leaving(manifest: Manifest, patterns: Sequence[str]) -> dict[str, Source]:
 def _named(manifest: Manifest, pattern: str) -> list[Source]:
     uris = _matching([source.uri for source in manifest.sources], pattern)
     if not uris:
-        raise UsageError(
-            f"Version {manifest.version} has no source {absolute(pattern)}. "
-            "`shardmill show` lists the sources."
-        )
+        raise UsageError(f"Version {manifest.version} has no source {absolute(pattern)}.", SHOW)
     return manifest.source_list.named(uris)
 
 

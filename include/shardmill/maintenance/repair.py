@@ -25,6 +25,7 @@ from shardmill.maintenance.abandon import dead_builds
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.maintenance.invariants import violations
 from shardmill.maintenance.reconvert import RunRound, reconverted
+from shardmill.remedies import NEW_VOCABULARY, REBUILD
 from shardmill.shards.shard_format import ShardFormat
 
 _NOTHING = Proven(sources=(), shards=(), samples=())
@@ -88,7 +89,6 @@ class _Damage:
 
     def __init__(self, folder: Folder, manifest: Manifest, deep: bool) -> None:
         self._folder, self._manifest = folder, manifest
-        self._rebuild = f"`shardmill convert --to {folder.uri} --rebuild`"
         self._problems = damaged_files(folder, manifest, deep=deep)
         for copy in (copy for file in manifest.side_files() for copy in file.copies()):
             self._problems.pop(copy.path, None)  # a dry run has reported it, and left it
@@ -121,9 +121,8 @@ class _Damage:
                 yield file.path, {source.key}
 
     def repair(self, dry_run: bool, run_round: RunRound) -> Iterator[Fault]:
-        rebuild = self._rebuild
         if wrong := list(miscounts(self._manifest)):
-            yield from (Fault(problem, f"Make a new version with {rebuild}.") for problem in wrong)
+            yield from (Fault(problem, "Rebuild the dataset.", by_hand=REBUILD) for problem in wrong)
             return
         for shard, problem in self._unindexed:
             if not dry_run:
@@ -136,10 +135,14 @@ class _Damage:
             if mendable and not dry_run:
                 version = self._mend(mendable, run_round).version
         except PermanentError as error:
-            beyond |= dict.fromkeys(mendable, f"{error} Restore it from a backup, or run {rebuild}.")
+            beyond |= dict.fromkeys(mendable, f"{error} Restore it from a backup, or rebuild the dataset.")
         for path, problem in self._problems.items():
             if path in beyond:
-                yield Fault(problem, beyond[path])
+                yield Fault(
+                    problem,
+                    beyond[path],
+                    by_hand=NEW_VOCABULARY if path.startswith("vocabularies/") else REBUILD,
+                )
             else:
                 yield Fault(problem, f"{self._remedy(path)}, into version {version}.", mend=lambda: None)
 
@@ -186,11 +189,11 @@ class _Damage:
             beyond |= dict.fromkeys(self._statistics, "It can be taken again once every shard is whole.")
         for path in self._problems.keys() - self._needs.keys() - self._statistics - self._indexes.keys():
             way = (
-                "--new-vocabulary"
+                "new vocabularies"
                 if path.startswith("vocabularies/")
                 else "a spec that names the table's CSV file"
             )
-            beyond[path] = f"Restore it from a backup, or run {self._rebuild} with {way}."
+            beyond[path] = f"Restore it from a backup, or rebuild the dataset with {way}."
         return beyond
 
     def _mend(self, paths: Sequence[str], run_round: RunRound) -> Manifest:

@@ -7,6 +7,7 @@ from shardmill.documents.manifest import Manifest
 from shardmill.errors import FormatError
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.invariants import violations
+from shardmill.remedies import Remedy
 
 
 def verify(folder: Folder, *, deep: bool = False, version: int | str | None = None) -> Manifest:
@@ -21,6 +22,5 @@ def verify(folder: Folder, *, deep: bool = False, version: int | str | None = No
         heading = f"Version {manifest.version} is whole, but the metadata of {folder.uri} is damaged:"
     faults += (fault.problem for fault in bookkeeping.faults(folder, with_builds=False))
     if faults:
-        advice = f"`shardmill repair {folder.uri} --dry-run` says what can be repaired."
-        raise FormatError("\n  ".join([heading, *faults]) + f"\n{advice}")
+        raise FormatError("\n  ".join([heading, *faults]), Remedy("check", folder.uri))
     return manifest

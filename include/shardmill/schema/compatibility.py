@@ -13,11 +13,12 @@ from shardmill.documents.spec import Spec
 from shardmill.documents.splits import TEXT_HASH
 from shardmill.errors import SchemaError, SpecError
 from shardmill.messages import clipped, few, quoted, settings
+from shardmill.remedies import REBUILD, RESPLIT
 from shardmill.schema.choosing import if_missing_of
 from shardmill.schema.recipes import Schema
 from shardmill.schema.selectors import ColumnNames
 
-REBUILD = "Convert with --rebuild to make a new version from all sources."
+_REBUILD = "Rebuild the dataset to make a new version from all sources."
 
 Change = tuple[str, Any, Any]
 """A setting, as it is published and as it would be."""
@@ -64,7 +65,8 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
         if before != after:
             raise SpecError(
                 f"{setting} changed from {_shown(before)} to {_shown(after)}. "
-                f"The published data was written with the old setting. {REBUILD}"
+                f"The published data was written with the old setting. {_REBUILD}",
+                REBUILD,
             )
     _check_keys_known(published, recipe)
 
@@ -81,7 +83,8 @@ def check_takes_uploads(published: Manifest | None, recipe: Recipe, files: Seque
         raise SpecError(
             "This dataset divides rows by how a key is spelled, so 7 and 7.0 could land in different splits, "
             f"and its key has more than text: {_some(not_text)}. It takes no further upload until you "
-            "convert with --resplit, which divides all rows anew by the value of the key."
+            "resplit it, which divides all rows anew by the value of the key.",
+            RESPLIT,
         )
 
 
@@ -100,7 +103,8 @@ def _check_keys_known(published: Manifest, recipe: Recipe) -> None:
         if source.records and recorded != recipe.unique.key:
             raise SpecError(
                 f"unique is {_some(recipe.unique.key)}, but that key was not recorded when {source.uri} was "
-                f"converted. {REBUILD}"
+                f"converted. {_REBUILD}",
+                REBUILD,
             )
 
 

@@ -68,7 +68,7 @@ def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) ->
     def outnumbered(noun: str, usual: int, odd_kinds: int) -> Look:
         return Look(
             reason=f"{cell(odd_kinds)} is not a {noun}. {total - usual:,} of {total:,} values are not, so "
-            "the column is text. Once this is published, changing that takes --rebuild.",
+            "the column is text. Once this is published, changing that takes a rebuild.",
             advice=f"Add it to csv.missing, or declare columns.{name}.type to make them bad rows.",
         )
 

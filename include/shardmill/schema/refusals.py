@@ -7,7 +7,7 @@ from shardmill.documents.receipts import CellExample, Findings
 from shardmill.documents.spec import BadRows
 from shardmill.errors import DataError, SchemaError
 from shardmill.messages import quoted, settings
-from shardmill.schema.compatibility import REBUILD
+from shardmill.remedies import REBUILD
 from shardmill.schema.looks import are_numbers
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
@@ -40,7 +40,8 @@ def judge(
         if field.binding == "published" and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
             raise SchemaError(
                 f"{first_cell(chain, findings, index, misfits, name)} does not fit the published type, "
-                f"{column.type}. {_misfit_advice(name, misfits)}"
+                f"{column.type}. {_misfit_advice(name, misfits)}",
+                REBUILD,
             )
         if seen & kinds.POINT_ZERO:
             raise DataError(
@@ -106,15 +107,15 @@ def bad_rows(findings: Findings) -> int:
 def _misfit_advice(name: str, misfits: int) -> str:
     if misfits & kinds.CODE:
         return (
-            f"If it is a code, set columns.{name}.type: string. {REBUILD} "
+            f"If it is a code, set columns.{name}.type: string and rebuild the dataset. "
             "If only its value matters, declare the published type."
         )
     if not misfits & ~kinds.SIZES:
-        return f"To have it rounded, declare columns.{name}.type. To change the type, convert with --rebuild."
+        return f"To have it rounded, declare columns.{name}.type. To change the type, rebuild the dataset."
     order = f"If it is a date, set columns.{name}.format. " if misfits & kinds.DATES else ""
     return (
         f"{order}Add it to csv.missing, or declare columns.{name}.type so that it makes a bad row. "
-        "To change the type, convert with --rebuild."
+        "To change the type, rebuild the dataset."
     )
 
 

@@ -8,12 +8,13 @@ from shardmill.documents.roles import PREDICTION, TRAIN, Impute, Roles
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted, settings
+from shardmill.remedies import REBUILD
 from shardmill.schema.choosing import rename_advice
 from shardmill.schema.leaks import inputs_of, leaks
 from shardmill.schema.selectors import ColumnNames
 from shardmill.table.types import element_of
 
-_REBUILD = "and convert with --rebuild if the dataset is published"
+_REBUILD = "and rebuild the dataset if it is published"
 
 
 def roles_of(spec: Spec, recipe: Recipe) -> Roles:
@@ -39,9 +40,11 @@ def roles_of(spec: Spec, recipe: Recipe) -> Roles:
         raise SpecError(f"keys has {PREDICTION}, which predict adds. {rename_advice(PREDICTION)}")
     roles = _with_treatments(roles, spec, recipe)
     if roles.fitted and not (spec.statistics and TRAIN in spec.splits):
+        change = "Give a split that name" if spec.statistics else "Set statistics: true"
         raise SpecError(
             f"columns.{roles.fitted[0]} has impute or standardize, which go by the statistics of the split "
-            f"{TRAIN}. {'Give a split that name' if spec.statistics else 'Set statistics: true'}, {_REBUILD}."
+            f"{TRAIN}. {change}, {_REBUILD}.",
+            REBUILD,
         )
     _check_leaks(roles, spec, recipe)
     return roles
@@ -122,5 +125,7 @@ def _check_leaks(roles: Roles, spec: Spec, recipe: Recipe) -> None:
         ]
         remedy = " and ".join(steps)
         if packed:
-            remedy = f"{remedy}, {_REBUILD}" if remedy else "convert with --rebuild"
-        raise SpecError(f"{finding} So that the model cannot see the answer, {remedy}.")
+            remedy = f"{remedy}, {_REBUILD}" if remedy else "rebuild the dataset"
+        raise SpecError(
+            f"{finding} So that the model cannot see the answer, {remedy}.", *([REBUILD] if packed else [])
+        )

@@ -102,4 +102,4 @@ def unexplained(
 
 
 def _advice(name: str) -> str:
-    return f"Convert with --rebuild to infer its type afresh, or set columns.{name}.type: string to keep it."
+    return f"Rebuild the dataset to infer its type afresh, or set columns.{name}.type: string to keep it."

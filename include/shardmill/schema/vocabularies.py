@@ -7,6 +7,7 @@ from shardmill.documents.plans import Recipe
 from shardmill.documents.spec import Spec
 from shardmill.documents.vocabularies import FIRST_ID, Vocabulary, origin_of
 from shardmill.errors import SpecError
+from shardmill.remedies import NEW_VOCABULARY
 from shardmill.table.types import element_of
 
 
@@ -54,6 +55,7 @@ def with_vocabularies(recipe: Recipe, known: Mapping[str, Vocabulary], base: int
         elif column.bound and vocabulary.type != new.type:
             raise SpecError(
                 f"columns.{name} has a vocabulary of {vocabulary.type}, but would now be {column.type}. "
-                "To give all values new ids, convert with --rebuild --new-vocabulary."
+                "To give all values new ids, start the vocabularies afresh.",
+                NEW_VOCABULARY,
             )
     return recipe.but(vocabularies=vocabularies)

@@ -28,7 +28,7 @@ def screen(build: Build) -> tuple[Settlement, Mapping[str, Reported]]:
         try:
             judge(chain, findings, recipe.fields, plan.bad_rows_for(table.file), whole=True)
         except DataError as error:
-            refused.append(Refusal.of(table.file, plan.spec, str(error)))
+            refused.append(Refusal.of(table.file, plan.spec, error))
             continue
         accepted.append(table.file.id)
         evidence.add(findings)

@@ -18,6 +18,7 @@ from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SourceChangedError, SpecError, UsageError
+from shardmill.remedies import DROP_MISSING, RETAKE, Remedy
 from shardmill.sources.finished import (
     deletion_finished,
     finished,
@@ -224,12 +225,15 @@ def _with_reruns(found: Changes, spec: Spec, sources: SourceList, *, rebuild: bo
     for rerun in reruns(found.new, sources):
         if rerun.vanished or not spec.rerun:
             remedy = "set rerun: replace, so that the new rows take the place of the old"
+            remedies = []
             if rerun.vanished:  # a year of cleared uploads looks the same, and must not be dropped unasked
-                remedy = f"take the old rows out with `shardmill remove` and the glob {rerun.folder}/*"
-            reason = (
+                remedy = "remove the old files from the dataset"
+                remedies = [Remedy("remove", destination(spec).uri, (f"{rerun.folder}/*",))]
+            reason = DataError(
                 f"{rerun.folder} has new files, and the published ones are gone. If it was written again, "
                 f"{remedy}. If the old files were only cleared away, set rerun: add. If each job writes the "
-                "whole table, set mode: replace."
+                "whole table, set mode: replace.",
+                *remedies,
             )
             basis = rerun.deleted[0].uri, rerun.deleted[0].generation
             refused = (Refusal.of(file, spec.recorded(), reason).but(rests_on=basis) for file in rerun.new)
@@ -335,8 +339,10 @@ def _with_published(found: Changes, sources: SourceList, request: Request) -> Ch
         names = "".join(f"\n  {source.uri}" for source in missing)
         raise DataError(
             f"A rebuild needs every source, and these are gone or have changed:{names}\n"
-            "Name a changed one to take it as it is now (with --retake if it was rolled back), "
-            "or leave them out with --drop-missing."
+            "Name a changed one to take it as it is now (retake it if it was rolled back), "
+            "or leave them out.",
+            RETAKE,
+            DROP_MISSING,
         )
     if missing and not (intact or found.new):
         raise DataError("Every source is gone, so a rebuild would leave no rows.")

@@ -85,7 +85,7 @@ def _notes(source: _Source, recipe: Recipe) -> Iterator[str]:
 
 def notes_on_rejects(chain: SpanChain) -> Iterator[str]:
     if rejects := chain.rejects:
-        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}. `shardmill rejects` lists them."
+        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}. The dataset's rejects list them."
 
 
 def _proven_sources(build: Build, parts: list[Part]) -> Iterator[_Source]:
@@ -118,7 +118,7 @@ def _judge_all(plan: Plan, sources: Iterator[_Source]) -> tuple[dict[str, _Sourc
             accepted[file.id] = source
             fields = _with_date_orders(fields, source.findings)
         except DataError as error:
-            refused.append(Refusal.of(file, plan.spec, str(error)))
+            refused.append(Refusal.of(file, plan.spec, error))
     return accepted, refused
 
 

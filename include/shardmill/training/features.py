@@ -176,7 +176,7 @@ def refusal(gaps: Collection[Treatment], where: str, manifest: Manifest) -> Miss
         dropping = settings({f"columns.{name}.if_missing": "drop" for name in answers[:_NAMES_SHOWN]})
         sentences.append(
             f"A label or a weight is missing {where}: {_some(answers)}. To leave such rows out, set "
-            f"{dropping} and convert with --rebuild. Or give it a default that the loss ignores, in the spec "
+            f"{dropping} and rebuild the dataset. Or give it a default that the loss ignores, in the spec "
             "or in defaults=. To read the features alone, pass label=None."
         )
     if features := [one.column.name for one in gaps if not one.is_answer]:

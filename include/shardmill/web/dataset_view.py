@@ -15,6 +15,7 @@ from shardmill.contents.summaries import read_summaries
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
+from shardmill.remedies import Remedy
 from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.web.builds import past_builds
 from shardmill.web.columns import column_line
@@ -52,6 +53,7 @@ class Trouble:
     """Why a part of the page cannot be shown."""
 
     message: str
+    remedies: tuple[Remedy, ...] = ()
 
 
 def attempt(part: Callable[[], T]) -> T | Trouble:
@@ -59,7 +61,7 @@ def attempt(part: Callable[[], T]) -> T | Trouble:
     try:
         return part()
     except ShardmillError as error:
-        return Trouble(str(error))
+        return Trouble(str(error), error.remedies)
 
 
 def dataset_view(

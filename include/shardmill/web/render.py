@@ -15,6 +15,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import resolve
 from shardmill.errors import UsageError
 from shardmill.messages import clipped, count, duration, short_names
+from shardmill.remedies import with_remedies
 from shardmill.stats.wording import percent
 from shardmill.web.dataset_view import Choice, Trouble, attempt, dataset_view
 from shardmill.web.history import History
@@ -25,7 +26,11 @@ from shardmill.web.uploads import MOST_COLUMNS, NOTABLE, SEVERE
 
 def render(template: str, **values: Any) -> str:
     """Fill in one of the templates."""
-    return _environment().get_template(template).render(now=datetime.now(UTC), **values)
+    return (
+        _environment()
+        .get_template(template)
+        .render(now=datetime.now(UTC), with_remedies=with_remedies, **values)
+    )
 
 
 def render_report(folder: Folder, version: str | None) -> str:
@@ -38,7 +43,7 @@ def render_report(folder: Folder, version: str | None) -> str:
     points = trends_of(folder) if manifest else None
     name = folder.uri.rpartition("/")[2]
     parts = {"sample": sample, "points": points, "shown_version": manifest and manifest.version}
-    return render("dataset.html", name=name, root=None, entry=None, advice=str, **parts, **view)
+    return render("dataset.html", name=name, root=None, entry=None, front_end="cli", **parts, **view)
 
 
 def trends_of(folder: Folder) -> list[Point] | Trouble:

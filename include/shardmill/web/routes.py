@@ -10,7 +10,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
-from shardmill.airflow.advice import in_ui_terms
 from shardmill.airflow.context import storage_client
 from shardmill.airflow.links import APPROVAL, VIEW, airflow_url, page_path
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs
@@ -105,14 +104,14 @@ def _malformed(_request: Request, error: RequestValidationError) -> HTMLResponse
 
 @app.exception_handler(ShardmillError)
 def _failed(_request: Request, error: ShardmillError) -> HTMLResponse:
-    return _error(404 if isinstance(error, UsageError) else 500, in_ui_terms(str(error)))
+    return _error(404 if isinstance(error, UsageError) else 500, error.worded("airflow"))
 
 
 @contextmanager
 def _opened(entry: ConfiguredSpec) -> Iterator[Folder]:
     spec = entry.spec
     if spec is None or spec.destination is None:
-        raise SpecError(entry.error)
+        raise SpecError(str(entry.error))
     with use_client(lambda: storage_client(spec.google_connection)):
         yield Folder(spec.destination)
 
@@ -123,5 +122,5 @@ def _error(code: int, message: str) -> HTMLResponse:
 
 def _page(template: str, code: int = 200, **values: Any) -> HTMLResponse:
     places = {"root": page_path(), "airflow": airflow_url(), "view": VIEW, "approval": APPROVAL}
-    html = render(template, advice=in_ui_terms, **places, **values)
+    html = render(template, front_end="airflow", **places, **values)
     return HTMLResponse(html, code, {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})

@@ -17,6 +17,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB, Spec
 from shardmill.errors import DataError
 from shardmill.messages import few, quoted, settings
+from shardmill.remedies import REBUILD
 from shardmill.sources import reading
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.content import Content
@@ -177,8 +178,9 @@ def _check_first_objects(keys: SeenKeys, context: ProbeContext) -> None:
         if name not in context.spec.jsonl.keys and column.name not in context.spec.columns:
             raise DataError(
                 f"{quoted(name)} holds objects, but had no value in the published files. To give each of "
-                "their keys a column, convert with --rebuild. To keep them as JSON text, set "
-                f"{settings({'jsonl.keys': [*context.spec.jsonl.keys, name]})}."
+                "their keys a column, rebuild the dataset. To keep them as JSON text, set "
+                f"{settings({'jsonl.keys': [*context.spec.jsonl.keys, name]})}.",
+                REBUILD,
             )
 
 
@@ -193,11 +195,12 @@ def _check_sparse(keys: SeenKeys, paths: Mapping[str, Path], context: ProbeConte
         advice = (
             f" The keys under {few(list(map(quoted, found)), 5)} differ from line to line. To keep such an "
             f"object as JSON text in one column, set {settings({'jsonl.keys': [*spec.jsonl.keys, *found]})}"
-            f"{', and convert with --rebuild' * bool(context.published)}."
+            f"{', and rebuild the dataset' * bool(context.published)}."
         )
     raise DataError(
         f"it would have {len(paths):,} columns, though no sampled line has more than {keys.most:,} keys."
-        f"{advice} To give every key a column, which is slow, raise limits.sparse_keys to {extra:,} or more."
+        f"{advice} To give every key a column, which is slow, raise limits.sparse_keys to {extra:,} or more.",
+        *([REBUILD] if advice and context.published else []),
     )
 
 

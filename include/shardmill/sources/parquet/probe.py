@@ -98,4 +98,4 @@ def _why_not_read(name: str, labels: range, rows: int, context: ProbeContext) ->
         wanted = context.earlier.dialect.row_names
     else:
         wanted = not published or renamed in (*published.source_columns, *published.read_columns())
-    return None if wanted else "the dataset has no such column. To add it, convert with --rebuild."
+    return None if wanted else "the dataset has no such column. To add it, rebuild the dataset."

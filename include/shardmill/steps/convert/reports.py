@@ -13,6 +13,7 @@ from shardmill.documents.plans import SourceTable
 from shardmill.documents.receipts import Findings, PooledStatistics, Report, TaskReport, UnitOutput
 from shardmill.documents.vocabularies import CountFile, CountIndex
 from shardmill.errors import FormatError, NotFoundError, ProofError
+from shardmill.remedies import Remedy
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
 from shardmill.storage import overlapped
@@ -67,7 +68,9 @@ def published_files(build: Build, indexes: Sequence[File]) -> list[tuple[CountFi
         )
         return [index.files for index in read]
     except (FormatError, NotFoundError) as error:
-        raise FormatError(f"{error} Run `shardmill repair {folder.uri}`, and convert again.") from None
+        raise FormatError(
+            f"{error} Repair the dataset, and convert again.", Remedy("repair", folder.uri)
+        ) from None
 
 
 def gather(build: Build, names: Sequence[str]) -> defaultdict[str, Reported]:

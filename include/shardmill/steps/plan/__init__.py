@@ -15,8 +15,9 @@ from shardmill.documents.plans import Cut, Plan, Recipe, Refusal, fingerprint
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few
+from shardmill.remedies import REBUILD
 from shardmill.schema import bools, text_columns
-from shardmill.schema.compatibility import REBUILD, check_like_published, check_takes_uploads
+from shardmill.schema.compatibility import check_like_published, check_takes_uploads
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
@@ -74,7 +75,10 @@ def refusal_error(refused: Sequence[Refusal]) -> DataError:
     reasons = list(dict.fromkeys(refusal.reason for refusal in refused))[:10]
     others = sum(refusal.reason not in reasons for refusal in refused)
     more = [f"… and {others:,} more files were refused."] if others else []
-    error = refusals.RefusedError("\n".join([*reasons, *more]))
+    remedies = dict.fromkeys(
+        one for refusal in refused if refusal.reason in reasons for one in refusal.remedies
+    )
+    error = refusals.RefusedError("\n".join([*reasons, *more]), *remedies)
     error.refused = tuple(refused)
     return error
 
@@ -119,7 +123,10 @@ def draft_of(
     # With no new source, a spec must still suit the shards; and a change for readers makes a new version.
     roles = roles_of(spec, recipe)
     if roles.fitted and binding and binding.rows and not binding.statistics:
-        raise SpecError(f"impute and standardize need statistics, which the published rows lack. {REBUILD}")
+        raise SpecError(
+            "impute and standardize need statistics, which the published rows lack. Rebuild the dataset.",
+            REBUILD,
+        )
     if not found and binding and (published_columns(recipe), roles) == (binding.columns, binding.roles):
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
@@ -216,7 +223,9 @@ def _fitted(schema: Schema, surveys: Sequence[Survey]) -> tuple[Recipe, Sequence
             suited.append(survey)
         except SpecError as error:
             file = survey.table.file
-            refused.append(Refusal.of(file, schema.spec.recorded(), f"{file.uri}: {error}"))
+            refused.append(
+                Refusal.of(file, schema.spec.recorded(), DataError(f"{file.uri}: {error}", *error.remedies))
+            )
     return _first_recipe(schema, suited), suited, refused
 
 

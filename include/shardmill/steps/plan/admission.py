@@ -60,7 +60,7 @@ def admit(
         results |= _with_other_columns(schema, _surveys({file: results[file] for file in files}))
     recorded = schema.spec.recorded()
     refused = [
-        Refusal.of(file, recorded, str(error)).but(unreadable=isinstance(error, _UnreadableError))
+        Refusal.of(file, recorded, error).but(unreadable=isinstance(error, _UnreadableError))
         for file, error in _errors(results).items()
     ]
     return _surveys(results), refused

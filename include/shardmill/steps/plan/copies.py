@@ -14,12 +14,14 @@ from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
+from shardmill.remedies import Remedy
 from shardmill.sources import reading
 from shardmill.sources.opening import open_source
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.partitions import partition_values
 from shardmill.steps.plan.survey import Survey
+from shardmill.steps.sense import destination
 
 
 def without_copies(
@@ -28,7 +30,7 @@ def without_copies(
     """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
     new = [survey.table.file for survey in surveys if survey.kinds]
     refused = [
-        Refusal.of(file, spec.recorded(), reason_for(file, original)).but(
+        Refusal.of(file, spec.recorded(), reason_for(file, original, destination(spec).uri)).but(
             rests_on=(original.uri, original.generation)
         )
         for file, original in copies_among(new, spec, published, gone).items()
@@ -37,14 +39,16 @@ def without_copies(
     return [survey for survey in surveys if survey.table.file.uri not in uris], refused
 
 
-def reason_for(copy: SourceFile, original: SourceFile) -> str:
+def reason_for(copy: SourceFile, original: SourceFile, dataset: str) -> DataError:
     # The copy may be all that is left of the file, so nobody is told to delete it then.
-    advice = "Delete it"
+    advice, remedies = "Delete it", []
     if changed([original]):
-        advice = "If it was moved, take the old name out with `shardmill remove` and convert again"
-    return (
+        advice = "If it was moved, remove the old name from the dataset and convert again"
+        remedies = [Remedy("remove", dataset, (original.uri,))]
+    return DataError(
         f"{copy.uri} is a copy of {original.uri}, so its rows would be there twice. {advice}, or set "
-        "allow.copies: true to take it."
+        "allow.copies: true to take it.",
+        *remedies,
     )
 
 

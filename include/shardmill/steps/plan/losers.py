@@ -1,6 +1,5 @@
 """With `unique`: the published sources that a build must convert again, and the order of them all."""
 
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
@@ -12,6 +11,7 @@ from shardmill.documents.plans import Recipe, Refusal, SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.messages import few
+from shardmill.remedies import REBUILD, Remedy
 from shardmill.schema.choosing import reading_of
 from shardmill.steps.plan.survey import Survey
 from shardmill.steps.sense import Changes, destination
@@ -19,7 +19,7 @@ from shardmill.steps.sense import Changes, destination
 _GONE = "But these are gone or have changed: {}. Convert them as they should be"
 _UNLIKE = (
     "But the spec has since changed how those files are read: csv.names, zip_members, rename, select, drop, "
-    "or a column's labels, missing, format or decimal. If it suits every file, convert with --rebuild"
+    "or a column's labels, missing, format or decimal. If it suits every file, rebuild the dataset"
 )
 
 
@@ -62,7 +62,7 @@ class Losers:
                 continue
             reason = _explained(winner, stuck, spec)
             if file is None:
-                raise DataError(reason)
+                raise reason
             further = (one for s, _ in stuck if s.uri in refusals for one in refusals[s.uri].obstacles)
             obstacles = (*(obstacle(source) for source, _ in stuck), *further)
             refusals[file.uri] = Refusal.of(file, spec.recorded(), reason).but(obstacles=obstacles)
@@ -94,12 +94,13 @@ def _why_stuck(
     return None if source.claims.reading in (today(), today(date_orders=False)) else _UNLIKE
 
 
-def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) -> str:
+def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) -> DataError:
     uris = [source.uri for source, _ in stuck]
-    removal = shlex.join(["shardmill", "remove", destination(spec).uri, *uris])
-    return (
+    return DataError(
         f"{winner.uri} keeps its published rows. Without them, rows that unique dropped from {few(uris, 5)} "
-        f"must come back. {stuck[0][1]}, or first take them out with `{removal}`."
+        f"must come back. {stuck[0][1]}, or first remove them from the dataset.",
+        *([REBUILD] if stuck[0][1] == _UNLIKE else []),
+        Remedy("remove", destination(spec).uri, tuple(uris)),
     )
 
 

@@ -1,6 +1,6 @@
 """Publish: commit a proven build as the next version, on top of whatever is newest by then."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shardmill.catalog import refusals, versions
@@ -122,14 +122,17 @@ class _Commit:
             )
         return new
 
-    def _copies(self, new: Sequence[Source], previous: Manifest | None) -> dict[str, str]:
+    def _copies(self, new: Sequence[Source], previous: Manifest | None) -> dict[str, DataError]:
         """Find the copies that planning could not: their originals came meanwhile, or did not leave."""
         plan = self._build.plan
         files = (source.file_only() for source in new if source.has_good_rows)
         originals = copies_among(files, parse_spec(plan.spec), previous, plan.dropped)
-        return {file.id: reason_for(file, original) for file, original in originals.items()}
+        return {
+            file.id: reason_for(file, original, self._build.folder.uri)
+            for file, original in originals.items()
+        }
 
-    def _without_refused(self, new: Sequence[Source], reasons: dict[str, str]) -> list[Source]:
+    def _without_refused(self, new: Sequence[Source], reasons: Mapping[str, str | DataError]) -> list[Source]:
         """Record the refusals, and raise unless the build can go on without these sources."""
         plan = self._build.plan
         refused = [

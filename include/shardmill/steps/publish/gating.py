@@ -14,6 +14,7 @@ from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.receipts import Proven
 from shardmill.errors import DataError, ProofError
 from shardmill.messages import few
+from shardmill.remedies import CONVERT_AGAIN, Remedy
 from shardmill.stats.gates import evaluate
 from shardmill.stats.vocabularies import VocabularyFigures
 
@@ -23,7 +24,8 @@ def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> Non
     if gone := changed(new):
         raise DataError(
             f"{gone[0].uri} has been overwritten or deleted since a gate blocked it, so that build is "
-            "discarded. Convert again to take the uploads as they are now."
+            "discarded. Convert again to take the uploads as they are now.",
+            CONVERT_AGAIN,
         )
     indexed = [file for source in new for file in (*source.indexes, *indexed_files(build.folder, source))]
     settlement = build.settlement()
@@ -122,7 +124,7 @@ def _blocked(
         advice += f" Rows that unique dropped from {few(again, 5)} would come back. Correct or remove those."
     if dropped := [source.uri for source in published if source.key in build.plan.dropped]:
         advice += f" It would drop the rows of {few(dropped, 5)}."
-    approval = f"To publish it all the same: shardmill approve {build.folder.uri} --build {build.id}"
-    error = BlockedError("\n".join([*(result.message for result in blocking), advice, approval]))
+    approval = Remedy("approve", build.folder.uri, (build.id,))
+    error = BlockedError("\n".join([*(result.message for result in blocking), advice]), approval)
     error.shown, error.gates = _names(blocking, new), tuple(blocking)
     return error
