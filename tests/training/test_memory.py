@@ -34,11 +34,13 @@ def sparse(tmp_path_factory):
 
 @pytest.mark.parametrize("cache", [False, True])
 def test_a_reader_does_not_hold_all_empty_cells(sparse, cache):
-    assert peak_bytes(sparse.batches(cache=cache)) < 8 * 16_000 * 600
+    assert peak_bytes(sparse.batches(cache=cache, impute="zero")) < 8 * 16_000 * 600
 
 
 def test_a_smaller_shuffle_buffer_takes_less_memory(sparse):
-    assert peak_bytes(sparse.batches(shuffle_buffer=200)) < 0.75 * peak_bytes(sparse.batches())
+    assert peak_bytes(sparse.batches(shuffle_buffer=200, impute="zero")) < 0.75 * peak_bytes(
+        sparse.batches(impute="zero")
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -292,6 +292,14 @@ def test_a_missing_label_raises_until_its_rows_are_dropped(tmp_path, statistics,
     assert first(data)[0]["x"].tolist() == [1, 3]
 
 
+def test_a_label_that_its_expression_makes_missing_names_where(tmp_path):
+    settings = {"label": "delay", "columns": {"delay": {"expr": "nullif(value, 0)"}}}
+
+    with pytest.raises(MissingValueError, match="use where"):
+        load(tmp_path / "all", DELAYS, **settings).batches()
+    assert first(load(tmp_path / "some", DELAYS, **settings, where="delay <> 0"))[1].tolist() == [20, 40]
+
+
 LEAKS = [
     ("late", {"derive": {"late": "delay > 15"}}, "derived from nothing but features", "delay"),
     ("late", {"derive": {"d": "DELAY", "late": "d > 15"}, "drop": ["d"]}, "nothing but features", "delay"),
