@@ -16,10 +16,10 @@ from shardmill.documents.base import File, digest, fresh_name
 from shardmill.documents.plans import Cut, Part
 from shardmill.documents.receipts import Report, Span, TaskReport, UnitOutput
 from shardmill.documents.statistics import Statistics
+from shardmill.rounds.parts import deal
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.stats.merge import merge
 from shardmill.steps.convert import convert
-from shardmill.steps.plan.parts import deal
 
 
 @dataclass(frozen=True)

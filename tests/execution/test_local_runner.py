@@ -14,7 +14,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.errors import WorkerError
 from shardmill.execution import local
 from shardmill.execution.local import run_locally
-from shardmill.steps.plan import parts
+from shardmill.rounds import parts
 from tests.support.builds import assert_whole, numbers, planned
 from tests.support.datasets import shardmill, upload
 from tests.support.machine import program, wait_for

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import shardmill
 from shardmill.errors import DataError, GateError, SpecError, UsageError
-from shardmill.ids import count_files, dataset_vocabularies, merging
 from shardmill.steps import fit
+from shardmill.transforms.vocabulary import count_files, dataset_vocabularies, merging
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
 from tests.support.vocabularies import assert_ids_mean_their_values, grown, users, values_of

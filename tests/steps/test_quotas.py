@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from shardmill.steps.plan import parts
+from shardmill.rounds import parts
 from tests.support.builds import assert_whole, numbers
 from tests.support.commands import command
 from tests.support.datasets import convert

@@ -8,9 +8,9 @@ import shardmill
 from shardmill.errors import FormatError, ProofError
 from shardmill.execution import pipeline
 from shardmill.execution.worker import work
-from shardmill.ids.first_rows import FirstRows
-from shardmill.ids.key_files import read_keys
 from shardmill.steps.publish import publish
+from shardmill.transforms.dedup.first_rows import FirstRows
+from shardmill.transforms.dedup.key_files import read_keys
 from tests.support.builds import planned
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, upload
@@ -30,7 +30,7 @@ TEXT = "k,a,b\n" + "".join(f"{n % 200},a{n % 200},b{n % 40}\n" for n in range(30
 def _many_buckets(monkeypatch):
     monkeypatch.setattr("shardmill.steps.sift._BYTES_PER_BUCKET", 2**11)
     monkeypatch.setattr("shardmill.steps.fit._BYTES_PER_BUCKET", 2**11)
-    monkeypatch.setattr("shardmill.steps.plan.parts._WORTH_A_PROCESS", 1)
+    monkeypatch.setattr("shardmill.rounds.parts._WORTH_A_PROCESS", 1)
 
 
 def in_turn(build, name):

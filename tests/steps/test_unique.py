@@ -24,8 +24,8 @@ from shardmill.catalog.specs import parse_spec
 from shardmill.errors import DataError, FormatError, GateError, ProofError
 from shardmill.execution import pipeline
 from shardmill.execution.local import run_locally
-from shardmill.ids.key_files import UnitKeys
 from shardmill.steps.sense import Request
+from shardmill.transforms.dedup.key_files import UnitKeys
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
 from tests.support.faults import crashing, intercepted
@@ -193,10 +193,10 @@ def test_a_key_of_several_columns(tmp_path):
 def test_many_buckets_files_and_workers(tmp_path, monkeypatch):
     monkeypatch.setattr("shardmill.steps.sift._BYTES_PER_BUCKET", 2**15)
     monkeypatch.setattr("shardmill.steps.sift.workers._DUPLICATES_PER_FILE", 500)
-    monkeypatch.setattr("shardmill.ids.count_files._LEAST_SLICE", 2**12)
-    monkeypatch.setattr("shardmill.ids.first_rows._ADDED_AT_ONCE", 64)
-    monkeypatch.setattr("shardmill.ids.key_files._KEYS_PER_FILE", 300)
-    monkeypatch.setattr("shardmill.steps.plan.parts._WORTH_A_PROCESS", 1)
+    monkeypatch.setattr("shardmill.transforms.vocabulary.count_files._LEAST_SLICE", 2**12)
+    monkeypatch.setattr("shardmill.transforms.dedup.first_rows._ADDED_AT_ONCE", 64)
+    monkeypatch.setattr("shardmill.transforms.dedup.key_files._KEYS_PER_FILE", 300)
+    monkeypatch.setattr("shardmill.rounds.parts._WORTH_A_PROCESS", 1)
     files = [([f"k{n * n % 4001 + 1500 * day}" for n in range(5000)], f"{day}:") for day in range(3)]
     shared = {**UNIQUE, "range_size": 4000, "output": {"shard_size": 40_000}}
     convert(tmp_path, table(*files[0]), **shared)

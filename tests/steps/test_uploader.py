@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from shardmill.errors import StorageError
-from shardmill.steps.convert.uploader import Uploader
+from shardmill.steps.converting.uploader import Uploader
 
 
 def test_shards_go_up_side_by_side_and_their_receipt_follows_them_all():

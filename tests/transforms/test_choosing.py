@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill.catalog.specs import load_spec
 from shardmill.errors import DataError, GateError, ProofError, SpecError
-from shardmill.steps.convert.writer import UnitWriter
+from shardmill.steps.converting.writer import UnitWriter
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
 

@@ -62,7 +62,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         @task
         def plan(answer: Any) -> str:
             """Finds the approved build, or plans its files again if its ids or keys have been overtaken."""
-            from shardmill.steps.publish.approval import to_approve
+            from shardmill.execution.approval import to_approve
 
             with step_context(spec.google_connection):
                 return to_approve(_chosen(spec, answer, APPROVE)).uri

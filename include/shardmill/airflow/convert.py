@@ -24,7 +24,7 @@ from shardmill.airflow.tasks import build_and_publish, planned
 from shardmill.airflow.telling import task_defaults
 from shardmill.catalog.specs import parse_spec, spec_for
 from shardmill.catalog.versions import latest
-from shardmill.documents.plans import fingerprint
+from shardmill.documents.plans import spec_digest
 from shardmill.documents.spec import Compression, Layout, Spec
 from shardmill.errors import UsageError
 from shardmill.messages import few, quoted
@@ -152,7 +152,7 @@ def _check_nothing_changed(spec: Spec) -> None:
         changed := [
             key
             for key in now | published.spec
-            if fingerprint({key: now.get(key)}) != fingerprint({key: published.spec.get(key)})
+            if spec_digest({key: now.get(key)}) != spec_digest({key: published.spec.get(key)})
         ]
     ):
         raise UsageError(

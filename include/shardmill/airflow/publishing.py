@@ -102,7 +102,7 @@ def _check_unannounced(build: Build, manifest: Manifest) -> None:
 
 def _conclude(build: Build) -> None:
     """Record the announcement, and fail for refusals. Their reasons quote cells, so no XCom holds them."""
-    from shardmill.steps.plan import refusal_error
+    from shardmill.catalog.refusals import refusal_error
     from shardmill.steps.publish import refused_by
 
     build.check_exists()

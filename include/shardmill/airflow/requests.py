@@ -51,8 +51,8 @@ def approves(context: Context) -> bool:
 
 def plan_as_asked(spec: Spec, request: Request) -> Build | None:
     """Plan a build as the run's Params ask, or find the blocked one that the run approves."""
+    from shardmill.execution.approval import to_approve
     from shardmill.steps.plan import plan
-    from shardmill.steps.publish.approval import to_approve
 
     context = get_current_context()
     ticked = {name: bool(context["params"].get(name)) for name in _SWITCHES}

@@ -3,10 +3,10 @@
 import time
 
 from shardmill.catalog import versions
+from shardmill.catalog.build_states import state_now, uploads_of, why_over
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import GateBlock, Lease
-from shardmill.catalog.standing import state_now, uploads_of, why_over
 from shardmill.errors import DataError, UsageError
 from shardmill.messages import few
 from shardmill.remedies import SHOW, Remedy

@@ -10,7 +10,7 @@ from contextlib import suppress
 from shardmill.catalog.folder import IDLE, Folder
 from shardmill.documents.base import Document
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import fingerprint
+from shardmill.documents.plans import spec_digest
 from shardmill.documents.side_files import key_sum
 from shardmill.documents.sources import source_id
 from shardmill.errors import FormatError, StorageError
@@ -32,7 +32,7 @@ class Idle(Document):
     guards: Guards
     """The note is valid only while these files have these generations."""
     published_spec: str
-    """The `fingerprint` of the version's spec."""
+    """The `spec_digest` of the version's spec."""
     mode: str
     listing: str
     """The `listing_sum` of the uploads."""
@@ -76,7 +76,7 @@ def note(
     """Store the note, if that can be done."""
     idle = Idle(
         guards=guards,
-        published_spec=fingerprint(manifest.spec),
+        published_spec=spec_digest(manifest.spec),
         mode=mode,
         listing=listing,
         waiting=tuple(waiting),

@@ -9,7 +9,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import surely_changed
 from shardmill.documents.base import digest
 from shardmill.documents.manifest import Source
-from shardmill.documents.plans import Obstacle, Refusal
+from shardmill.documents.plans import Obstacle, Plan, Refusal
 from shardmill.errors import DataError, StorageError
 from shardmill.storage import store_for
 
@@ -77,3 +77,23 @@ def _recorded(folder: Folder) -> list[Refusal]:
 
 def _path(uri: str) -> str:
     return f"refused/{digest(uri)}.json"
+
+
+def give_up_if_spoiled(folder: Folder, planned: Plan, refused: Sequence[Refusal], accepted: int) -> None:
+    """Record the refused files, and raise unless the build can go on without them."""
+    record(folder, refused)
+    if refused and (not accepted or not set(planned.required).isdisjoint(refusal.uri for refusal in refused)):
+        raise refusal_error(refused)
+
+
+def refusal_error(refused: Sequence[Refusal]) -> DataError:
+    """Make one error that gives the reasons for some refusals."""
+    reasons = list(dict.fromkeys(refusal.reason for refusal in refused))[:10]
+    others = sum(refusal.reason not in reasons for refusal in refused)
+    more = [f"… and {others:,} more files were refused."] if others else []
+    remedies = dict.fromkeys(
+        one for refusal in refused if refusal.reason in reasons for one in refusal.remedies
+    )
+    error = RefusedError("\n".join([*reasons, *more]), *remedies)
+    error.refused = tuple(refused)
+    return error

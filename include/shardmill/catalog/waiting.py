@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
+from shardmill.catalog.build_states import state_now, uploads_of
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, GateBlock, State
-from shardmill.catalog.standing import state_now, uploads_of
 from shardmill.catalog.versions import newest_number
-from shardmill.documents.plans import fingerprint
+from shardmill.documents.plans import spec_digest
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 
@@ -30,7 +30,7 @@ class Waiting:
     def was_judged_under(self, spec: Spec) -> bool:
         """Tell whether converting its files under this spec would end in the same block."""
         plan, now = self.build.plan, spec.recorded()
-        same_rows = fingerprint(plan.spec) == fingerprint(now)
+        same_rows = spec_digest(plan.spec) == spec_digest(now)
         return same_rows and plan.spec.get("gates") == now.get("gates") and not plan.rebuild
 
 

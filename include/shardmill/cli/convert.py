@@ -119,12 +119,13 @@ def plan(
     This reads only samples, and writes nothing. It warns of Cloud quotas that the conversion would reach.
     """
     from shardmill.catalog import versions
+    from shardmill.catalog.refusals import refusal_error
     from shardmill.catalog.specs import load_spec, spec_for
     from shardmill.cli import convert_report
     from shardmill.compiled import expecting, usual_kernels
     from shardmill.documents.spec import Spec
-    from shardmill.steps.plan import draft, refusal_error
-    from shardmill.steps.plan.estimate import estimate
+    from shardmill.steps.plan import draft
+    from shardmill.steps.planning.estimate import estimate
     from shardmill.steps.sense import Request, destination
 
     spec = load_spec(spec_file) if spec_file else Spec()

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from shardmill.api import wording
+from shardmill.catalog.refusals import refusal_error
 from shardmill.catalog.specs import with_settings
 from shardmill.cli import display
 from shardmill.cli.display import say
@@ -23,10 +24,9 @@ from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain
 from shardmill.schema.roles import roles_of
-from shardmill.steps.plan import refusal_error
-from shardmill.steps.plan.path_columns import finds_partitions, with_partitions
-from shardmill.steps.plan.survey import Samples
-from shardmill.steps.plan.trials import advising
+from shardmill.steps.planning.path_columns import finds_partitions, with_partitions
+from shardmill.steps.planning.survey import Samples
+from shardmill.steps.planning.trials import advising
 from shardmill.steps.sense import Request, changes
 from shardmill.storage import absolute, store_for
 from shardmill.table.plain import plain_rows

@@ -12,7 +12,7 @@ from shardmill.documents.spec import Spec
 from shardmill.schema.leaks import inputs_of, relatives
 from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
-from shardmill.steps.plan.survey import Samples
+from shardmill.steps.planning.survey import Samples
 from shardmill.table.types import is_sliced
 
 _MOST_ROWS = 2000

@@ -104,9 +104,9 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
 
 def _print_unpublished(folder: "Folder") -> None:
     """Print the files that were refused, and the builds that wait for an approval."""
+    from shardmill.catalog.build_states import state_now
     from shardmill.catalog.builds import open_builds
     from shardmill.catalog.refusals import refusals
-    from shardmill.catalog.standing import state_now
     from shardmill.cli.display import say
 
     for refusal in refusals(folder):

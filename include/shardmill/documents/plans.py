@@ -371,7 +371,7 @@ class Refusal(Document):
     uri: str
     generation: str
     spec: str
-    """The `fingerprint` of that spec."""
+    """The `spec_digest` of that spec."""
     reason: str
     remedies: tuple[Remedy, ...] = unless(())
     refused_at: datetime | None = None
@@ -388,7 +388,7 @@ class Refusal(Document):
         return cls(
             uri=file.uri,
             generation=file.generation,
-            spec=fingerprint(spec),
+            spec=spec_digest(spec),
             reason=str(why),
             remedies=remedies,
         )
@@ -501,7 +501,7 @@ class Failure(Document):
     exit_status: int
 
 
-def fingerprint(spec: dict[str, Any]) -> str:
+def spec_digest(spec: dict[str, Any]) -> str:
     """Hash the settings of a recorded spec that bear on whether a file can be converted."""
     ignored = (
         "source",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from shardmill.catalog.builds import Build
 from shardmill.documents.plans import Progress
 from shardmill.errors import StorageError
-from shardmill.steps.convert.uploader import Uploader
+from shardmill.steps.converting.uploader import Uploader
 from shardmill.storage.traffic import last_sent
 
 _LOCAL_BEAT_SECONDS = 0.5  # often enough for a progress bar

@@ -20,7 +20,7 @@ from shardmill.documents.runners import BaseRunner
 from shardmill.errors import PermanentError, ShardmillError, WorkerError
 from shardmill.execution.watch import Watch
 from shardmill.execution.worker import work
-from shardmill.steps.plan.parts import workers_in_memory
+from shardmill.rounds.parts import workers_in_memory
 from shardmill.steps.sense import check_unchanged
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,12 @@ from shardmill.documents.plans import Plan, RoundName
 from shardmill.documents.runners import LocalRunner
 from shardmill.documents.spec import Spec
 from shardmill.errors import ConflictError
+from shardmill.execution.approval import to_approve
 from shardmill.execution.local import run_locally
 from shardmill.steps.fit import fit, prepare
 from shardmill.steps.plan import plan
 from shardmill.steps.publish import Outcome, publish
-from shardmill.steps.publish.approval import to_approve
-from shardmill.steps.publish.rebase import StaleBuildError
+from shardmill.steps.publishing.rebase import StaleBuildError
 from shardmill.steps.reconcile import reconcile
 from shardmill.steps.sense import Request
 from shardmill.steps.settle import settle

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from shardmill.catalog.build_states import state_now
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.standing import state_now
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.maintenance.sweep import (
     BUILD,

@@ -1,9 +1,9 @@
 """Discard: give up a blocked build, and keep its uploads out of the dataset."""
 
 from shardmill.catalog import versions
+from shardmill.catalog.build_states import uploads_of
 from shardmill.catalog.builds import Build
 from shardmill.catalog.label_tables import with_label_tables
-from shardmill.catalog.standing import uploads_of
 from shardmill.documents.manifest import AirflowRun, Exclusion, Manifest
 from shardmill.documents.spec import Spec
 from shardmill.errors import UsageError

@@ -15,14 +15,14 @@ from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.vocabularies import CountIndex, Vocabulary, origin_of
 from shardmill.errors import FormatError
-from shardmill.ids.first_rows import FirstRows
-from shardmill.ids.key_files import BYTES_PER_KEY, read_keys
-from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
 from shardmill.remedies import REBUILD
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.table.arrow import to_arrow
+from shardmill.transforms.dedup.first_rows import FirstRows
+from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
 _KEY_BYTES_AT_ONCE = 96 * 2**20
 

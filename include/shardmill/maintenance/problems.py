@@ -14,7 +14,7 @@ from shardmill.catalog import idle, reported, versions
 from shardmill.catalog.refusals import CORRECT_THE_FILE, refusals
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents.base import digest
-from shardmill.documents.plans import fingerprint
+from shardmill.documents.plans import spec_digest
 from shardmill.documents.spec import Spec
 from shardmill.errors import PermanentError, StorageError
 from shardmill.messages import duration, few, short_name
@@ -78,11 +78,11 @@ def unreported(spec: Spec, standing: Sequence[Problem]) -> list[Problem]:
 
 def spec_change(spec: Spec) -> SpecChange:
     """Compare a spec with the published one. Most changes only wait for the next upload."""
-    folder, current = destination(spec), fingerprint(spec.recorded())
+    folder, current = destination(spec), spec_digest(spec.recorded())
     if (known := idle.recalled(folder)) and known.published_spec == current:  # which spares the manifest
         return SpecChange()
     published = versions.latest(folder)
-    if not published or fingerprint(published.spec) == current:
+    if not published or spec_digest(published.spec) == current:
         return SpecChange()
     from shardmill.steps.plan import draft_of
 

@@ -19,7 +19,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.errors import DataError
 from shardmill.execution.pipeline import prove
 from shardmill.steps.plan import draft_of, store
-from shardmill.steps.plan.unpacking import delete_copies
+from shardmill.steps.planning.unpacking import delete_copies
 from shardmill.steps.sense import Changes, Request
 
 RunRound = Callable[[Build, RoundName], None]

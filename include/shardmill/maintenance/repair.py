@@ -19,7 +19,6 @@ from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.receipts import Proven
 from shardmill.errors import ConflictError, FormatError, PermanentError, UsageError
 from shardmill.execution.local import run_locally
-from shardmill.ids.vocabulary_files import StoredVocabulary
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.abandon import dead_builds
 from shardmill.maintenance.bookkeeping import Fault
@@ -27,6 +26,7 @@ from shardmill.maintenance.invariants import violations
 from shardmill.maintenance.reconvert import RunRound, reconverted
 from shardmill.remedies import NEW_VOCABULARY, REBUILD
 from shardmill.shards.shard_format import ShardFormat
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
 _NOTHING = Proven(sources=(), shards=(), samples=())
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from shardmill.catalog import refusals, versions
+from shardmill.catalog.build_states import state_now
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
-from shardmill.catalog.standing import state_now
 from shardmill.documents.base import File
 from shardmill.documents.labels import references
 from shardmill.documents.manifest import Manifest

@@ -12,11 +12,11 @@ from shardmill.catalog.builds import Build
 from shardmill.documents.plans import Cut, Recipe, Rescan, Starts
 from shardmill.documents.receipts import UNFINISHED, Correction, Findings, Receipt, Span
 from shardmill.errors import ProofError
+from shardmill.rounds.parts import deal, store_round
+from shardmill.rounds.reports import gather, task_reports
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.convert.reports import gather, task_reports
-from shardmill.steps.plan.parts import deal, store_round
 from shardmill.transforms.pipeline import Transforms
 
 FEW_RANGES = 8

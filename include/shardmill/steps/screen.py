@@ -6,14 +6,14 @@ It is the first part of `sift`, `fit` or `validate`, whichever a build comes to 
 from collections.abc import Mapping
 
 from shardmill.catalog.builds import SCREENED, SETTLEMENT, Build
+from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Settlement
 from shardmill.errors import DataError
+from shardmill.rounds.reports import Reported, gather
 from shardmill.schema.refusals import judge
 from shardmill.sources.kinds import with_cell_types
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.convert.reports import Reported, gather
-from shardmill.steps.plan import give_up_if_spoiled
 from shardmill.steps.settle import notes_on_rejects
 
 

@@ -12,7 +12,7 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.sources import as_they_are, changed, deletion_noticed
 from shardmill.catalog.waiting import set_aside
 from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import Refusal, fingerprint
+from shardmill.documents.plans import Refusal, spec_digest
 from shardmill.documents.runners import Runner
 from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
@@ -300,7 +300,7 @@ def _not_kept_out(
     """
     if not ready:
         return ready
-    folder, current = destination(spec), fingerprint(spec.recorded())
+    folder, current = destination(spec), spec_digest(spec.recorded())
     kept_out = set_aside(folder, spec, rebuild=rebuild)
     if not rebuild:
         kept_out |= {

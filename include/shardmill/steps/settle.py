@@ -7,10 +7,13 @@ import numpy as np
 
 from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
+from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts, Task
 from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
+from shardmill.rounds.parts import deal, store_parts
+from shardmill.rounds.reports import Reported, gather
 from shardmill.schema import text_columns
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.notes import on_text_columns, remarks, rounding
@@ -18,15 +21,12 @@ from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import judge
 from shardmill.schema.retyping import check_types_kept
 from shardmill.schema.roles import roles_of
-from shardmill.schema.vocabularies import with_vocabularies
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.convert.reports import Reported, gather
-from shardmill.steps.plan import give_up_if_spoiled
-from shardmill.steps.plan.parts import deal, store_parts
 from shardmill.steps.reconcile import correction_path
 from shardmill.storage import store_for
+from shardmill.transforms.vocabulary.inheritance import with_vocabularies
 
 
 @dataclass(frozen=True)

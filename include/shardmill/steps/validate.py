@@ -13,11 +13,11 @@ from shardmill.documents.plans import Cut, Recipe
 from shardmill.documents.receipts import PooledStatistics, Proven, RejectIndex, Settlement
 from shardmill.documents.vocabularies import CountIndex, IdCounts
 from shardmill.errors import ProofError
+from shardmill.rounds.reports import Reported, ReportedUnit, gather
 from shardmill.schema.formulas import typed
 from shardmill.schema.refusals import judge
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.convert.reports import Reported, ReportedUnit, gather
 from shardmill.steps.screen import screen
 from shardmill.steps.sense import check_unchanged
 

@@ -333,8 +333,8 @@ class Dataset:
         Raises:
             UsageError: There is no such column.
         """
-        from shardmill.ids.vocabulary_files import StoredVocabulary
         from shardmill.training.vocabulary import VocabularyValues
+        from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
         if column not in (names := [one.name for one in self.columns if one.vocabulary]):
             hint = suggestion(str(column), names, repr)

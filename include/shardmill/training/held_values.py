@@ -11,9 +11,9 @@ from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Field
 from shardmill.documents.statistics import Statistics
 from shardmill.documents.vocabularies import UNKNOWN_ID
-from shardmill.ids.dataset_vocabularies import DatasetVocabularies
-from shardmill.ids.fingerprint import hashed_ids
+from shardmill.ids.farmhash import hashed_ids
 from shardmill.table.slices import slices_of
+from shardmill.transforms.vocabulary.dataset_vocabularies import DatasetVocabularies
 
 
 class HeldValues:

@@ -25,8 +25,8 @@ from shardmill.table.rows import Rows
 from shardmill.table.slices import slices_of
 from shardmill.training.record_columns import Columns, is_missing
 from shardmill.training.record_text import CellWriter, Manner, as_time
-from shardmill.transforms.ids import Vocabularies
 from shardmill.transforms.pipeline import RequestTransforms
+from shardmill.transforms.vocabulary.transform import Vocabularies
 
 
 class Parser:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
-from shardmill.ids.vocabulary_files import StoredVocabulary
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
 Value = str | int | None
 _READ_AT_ONCE = 2**16

@@ -8,8 +8,8 @@ from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.sources.records import DROPS, Records
 from shardmill.table.rows import Rows
 from shardmill.transforms.assignment import uniform
+from shardmill.transforms.dedup.transform import KeyHashes
 from shardmill.transforms.key_hashes import KeyHasher
-from shardmill.transforms.unique import KeyHashes
 
 _SALT = 0x5851F42D4C957F2D
 """Changes a whole row's hash, so that whether the row is kept does not follow from its split."""

@@ -11,19 +11,19 @@ from shardmill.compiled import Bytes, IntGrid
 from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
 from shardmill.sql import growth
+from shardmill.transforms.dedup.transform import Keys, Unique
 from shardmill.transforms.downsample import Downsample
 from shardmill.transforms.expressions import Derivations, Expressions
 from shardmill.transforms.filters import IfDerivedMissing, IfMissing, Where, WhereToThin
 from shardmill.transforms.from_text import FromText
 from shardmill.transforms.id_spellings import IdSpellings
-from shardmill.transforms.ids import Ids, NoVocabularies, Vocabularies
 from shardmill.transforms.lineage import Lineage
 from shardmill.transforms.pieces import Pieces
 from shardmill.transforms.respelling import Respelling
 from shardmill.transforms.scale import Scale
 from shardmill.transforms.splits import Split, SplitByResults
 from shardmill.transforms.type_check import TypeCheck
-from shardmill.transforms.unique import Keys, Unique
+from shardmill.transforms.vocabulary.transform import Ids, NoVocabularies, Vocabularies
 
 _MOST_PER_REQUEST = 16 * growth.MOST_BYTES
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from shardmill.catalog.build_states import state_now, why_over
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.standing import state_now, why_over
 from shardmill.documents.manifest import Manifest
 from shardmill.storage import overlapped
 

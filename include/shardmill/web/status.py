@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import get_args
 
+from shardmill.catalog.build_states import state_now
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
 from shardmill.catalog.refusals import refusals
-from shardmill.catalog.standing import state_now
 from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents.base import digest

@@ -15,15 +15,15 @@ from shardmill.documents.plans import Assignment, Merge, Recipe
 from shardmill.documents.receipts import Assigned, Settlement
 from shardmill.documents.spec import MiB
 from shardmill.errors import SpecError
-from shardmill.ids.count_files import MOST_BUCKETS
-from shardmill.ids.merging import open_columns
+from shardmill.rounds.exchange import proven_reports, share_out
+from shardmill.rounds.parts import store_parts
+from shardmill.rounds.reports import Reported, gather, published_files
 from shardmill.schema.vectors import MOST_IDS
-from shardmill.steps.convert.reports import Reported, gather, published_files
-from shardmill.steps.plan.parts import store_parts
 from shardmill.steps.screen import screen
 from shardmill.steps.settle import parts_of
-from shardmill.steps.shares import proven_reports, share_out
 from shardmill.steps.validate import check_counted
+from shardmill.transforms.vocabulary.count_files import MOST_BUCKETS
+from shardmill.transforms.vocabulary.merging import open_columns
 
 _BYTES_PER_BUCKET = 32 * MiB
 """The bytes of counts that one bucket should have, so that its table stays near the processor's caches."""

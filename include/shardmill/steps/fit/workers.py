@@ -6,16 +6,15 @@ from shardmill.catalog.builds import Build
 from shardmill.documents.plans import Assignment, Merge
 from shardmill.documents.receipts import Assigned, Candidates
 from shardmill.documents.vocabularies import FIRST_ID, CountFile, Vocabulary
-from shardmill.ids.count_files import read_slices
-from shardmill.ids.counter import Entries
-from shardmill.ids.merging import Merger, open_columns
-from shardmill.ids.ranking import ranked
-from shardmill.ids.vocabulary_files import StoredVocabulary
+from shardmill.rounds.exchange import proven_reports
+from shardmill.rounds.reports import adopted, published_files, task_reports
 from shardmill.steps.convert import Advance
-from shardmill.steps.convert.adoption import adopted
-from shardmill.steps.convert.reports import published_files, task_reports
-from shardmill.steps.shares import proven_reports
 from shardmill.storage import overlapped
+from shardmill.transforms.vocabulary.count_files import read_slices
+from shardmill.transforms.vocabulary.counter import Entries
+from shardmill.transforms.vocabulary.merging import Merger, open_columns
+from shardmill.transforms.vocabulary.ranking import ranked
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
 _MOST_READS = 4
 

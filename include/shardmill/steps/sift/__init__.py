@@ -15,15 +15,15 @@ from shardmill.documents.plans import Match, Plan
 from shardmill.documents.receipts import Matched, Settlement, SourceDuplicates
 from shardmill.documents.spec import MiB
 from shardmill.documents.vocabularies import CountIndex
-from shardmill.ids.count_files import MOST_BUCKETS
-from shardmill.ids.key_files import BYTES_PER_KEY
+from shardmill.rounds.exchange import proven_reports, share_out
+from shardmill.rounds.parts import store_parts
+from shardmill.rounds.reports import gather, published_files
 from shardmill.schema.choosing import reading_of
-from shardmill.steps.convert.reports import gather, published_files
-from shardmill.steps.plan.parts import store_parts
 from shardmill.steps.screen import screen
 from shardmill.steps.settle import parts_of
-from shardmill.steps.shares import proven_reports, share_out
 from shardmill.steps.validate import check_counted
+from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
+from shardmill.transforms.vocabulary.count_files import MOST_BUCKETS
 
 _BYTES_PER_BUCKET, _MOST_BYTES_PER_BUCKET = 16 * MiB, 96 * MiB
 """The bytes of keys that a bucket should have, and the most bytes of new keys that it may have.

@@ -13,12 +13,11 @@ from shardmill.documents.choosing import Claimant, Duplicates, DuplicatesByUnit
 from shardmill.documents.plans import Match
 from shardmill.documents.receipts import Matched, SourceDuplicates
 from shardmill.documents.vocabularies import CountFile
-from shardmill.ids.first_rows import FirstRows
-from shardmill.ids.key_files import BYTES_PER_KEY, read_keys
+from shardmill.rounds.reports import adopted, published_files, task_reports
 from shardmill.steps.convert import Advance
-from shardmill.steps.convert.adoption import adopted
-from shardmill.steps.convert.reports import published_files, task_reports
 from shardmill.storage import overlapped
+from shardmill.transforms.dedup.first_rows import FirstRows
+from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
 
 _MOST_READS = 4
 _DUPLICATES_PER_FILE = 2**22

@@ -1,0 +1,123 @@
+"""Reading the workers' reports one at a time, and adopting the work of an earlier run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.catalog.builds import Build
+from shardmill.catalog.folder import Folder
+from shardmill.contents.damage import all_whole
+from shardmill.documents.base import File
+from shardmill.documents.plans import SourceTable
+from shardmill.documents.receipts import (
+    Assigned,
+    Candidates,
+    Findings,
+    Matched,
+    PooledStatistics,
+    Receipt,
+    Report,
+    TaskReport,
+    UnitOutput,
+)
+from shardmill.documents.vocabularies import CountFile, CountIndex
+from shardmill.errors import FormatError, NotFoundError, ProofError
+from shardmill.remedies import Remedy
+from shardmill.sources.chain import SpanChain, packed
+from shardmill.sources.merging import FindingsMerger
+from shardmill.storage import overlapped
+
+Work = TypeVar("Work", Receipt, Report, Matched, Candidates, Assigned)
+
+
+@dataclass
+class Reported:
+    """What the reports say of one source."""
+
+    reports: list[str] = field(default_factory=list)
+    units: list["ReportedUnit"] = field(default_factory=list)
+    evidence: FindingsMerger = field(default_factory=FindingsMerger)
+    statistics: list[File | None] = field(default_factory=list)
+    """One for each of `reports`."""
+    pool: PooledStatistics | None = None
+    """A pool that holds its statistics. Only the first source of each pool has it here."""
+
+    def chain(self, table: SourceTable) -> SpanChain:
+        return SpanChain.of(table, (unit.spans for unit in self.units))
+
+
+@dataclass(frozen=True, slots=True)
+class ReportedUnit:
+    report: str
+    spans: NDArray[np.void]
+    output: UnitOutput
+    """Without its spans and findings, which would take gigabytes as objects."""
+    dropped: int
+
+
+def task_reports(build: Build, names: Sequence[str]) -> Iterator[tuple[str, TaskReport]]:
+    return ((name, task) for name, report in _reports(build, names) for task in report.tasks)
+
+
+def _reports(build: Build, names: Sequence[str]) -> Iterator[tuple[str, Report]]:
+    for name, report in zip(
+        names, build.folder.find_each(map(build.report_path, names), Report), strict=True
+    ):
+        if report is None:
+            raise ProofError(
+                f"A worker has not finished: {build.folder / build.report_path(name)} is missing."
+            )
+        yield name, report
+
+
+def published_files(build: Build, indexes: Sequence[File]) -> list[tuple[CountFile, ...]]:
+    """List the files of counts or keys that each of some published sources' indexes names."""
+    folder = build.folder
+    try:
+        read = overlapped(
+            lambda file: folder.read_document(file, CountIndex), indexes, folder.store.parallel_requests
+        )
+        return [index.files for index in read]
+    except (FormatError, NotFoundError) as error:
+        raise FormatError(
+            f"{error} Repair the dataset, and convert again.", Remedy("repair", folder.uri)
+        ) from None
+
+
+def gather(build: Build, names: Sequence[str]) -> defaultdict[str, Reported]:
+    """Read the reports with these names, and merge them by source id."""
+    sources, nothing = defaultdict[str, Reported](Reported), Findings()
+    for name, report in _reports(build, names):
+        if report.pool:
+            sources[report.pool.sources[0]].pool = report.pool
+        for task in report.tasks:
+            source = sources[task.source]
+            source.reports.append(name)
+            source.statistics.append(task.statistics)
+            for output in task.outputs:
+                source.evidence.add(output.findings)
+                source.units.append(
+                    ReportedUnit(
+                        name,
+                        packed(output.spans),
+                        output.but(spans=(), findings=nothing),
+                        sum(output.findings.dropped.values()),
+                    )
+                )
+    return sources
+
+
+def adopted(folder: Folder, path: str, kind: type[Work]) -> Work | None:
+    """Find a receipt or a report. One that cannot be trusted is deleted, so that its work is done again."""
+    try:
+        work = folder.find(path, kind)
+        if work is None or all_whole(folder, list(work.files())):
+            return work
+    except FormatError:
+        pass
+    folder.delete(path)
+    return None

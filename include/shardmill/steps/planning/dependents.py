@@ -1,0 +1,118 @@
+"""With `unique`: the published sources that a build must convert again, and the order of them all."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+
+from shardmill.catalog.refusals import obstacle
+from shardmill.catalog.sources import changed
+from shardmill.documents.choosing import Claimant
+from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.plans import Recipe, Refusal, SourceTable
+from shardmill.documents.spec import Spec
+from shardmill.errors import DataError
+from shardmill.messages import few
+from shardmill.remedies import REBUILD, Remedy
+from shardmill.schema.choosing import reading_of
+from shardmill.steps.planning.survey import Survey
+from shardmill.steps.sense import Changes, destination
+
+_GONE = "But these are gone or have changed: {}. Convert them as they should be"
+_UNLIKE = (
+    "But the spec has since changed how those files are read: csv.names, zip_members, rename, select, drop, "
+    "or a column's labels, missing, format or decimal. If it suits every file, rebuild the dataset"
+)
+
+
+class Losers:
+    """The sources that lost rows to one which leaves. Those rows may now be the first of their keys.
+
+    So a source can leave only if all that lost rows to it are converted again, overwritten or dropped too.
+    """
+
+    def __init__(self, published: Manifest | None, found: Changes) -> None:
+        self._new, self._gone = {file.uri: file for file in found.new}, found.gone
+        namesakes = published.source_list.named(self._new) if published else []
+        self._replaced = [source for source in namesakes if self._new[source.uri].id != source.key]
+        leaving, gone = {s.key for s in (*self._replaced, *found.gone)}, {s.key for s in found.gone}
+        sources = published.sources if published and leaving else ()
+        self._losers = [
+            source for source in sources if source.key not in gone and source.lost_to_any(leaving)
+        ]
+
+    def to_survey(self) -> list[Source]:
+        """List those that are not overwritten in this build, and are still as they were published."""
+        staying = [source for source in self._losers if source.uri not in self._new]
+        lost = {source.key for source in changed(staying)}
+        return [source for source in staying if source.key not in lost]
+
+    def sort_out(
+        self, surveys: Sequence[Survey], refused: Sequence[Refusal], recipe: Recipe, spec: Spec
+    ) -> tuple[list[Survey], list[Refusal]]:
+        """Refuse each overwrite whose losers cannot come along, and leave out those no longer needed."""
+        tables = {survey.table.file.uri: survey.table for survey in surveys}
+        refusals = {refusal.uri: refusal for refusal in refused}
+        for winner in sorted((*self._replaced, *self._gone), key=lambda source: source.rank, reverse=True):
+            file = self._new.get(winner.uri)
+            if file and winner.uri in refusals:
+                continue
+            # Losers rank after their winners, so each one's own fate is known by now.
+            own = (source for source in self._losers if source.lost_to_any([winner.key]))
+            stuck = [(one, why) for one in own if (why := _why_stuck(one, tables, refusals, recipe))]
+            if not stuck:
+                continue
+            reason = _explained(winner, stuck, spec)
+            if file is None:
+                raise reason
+            further = (one for s, _ in stuck if s.uri in refusals for one in refusals[s.uri].obstacles)
+            obstacles = (*(obstacle(source) for source, _ in stuck), *further)
+            refusals[file.uri] = Refusal.of(file, spec.recorded(), reason).but(obstacles=obstacles)
+        taken = self._new.keys() - refusals.keys()
+        wanted = taken.union(source.uri for source in self.needed(taken))
+        return (
+            [survey for survey in surveys if survey.table.file.uri in wanted],
+            [refusal for refusal in refusals.values() if refusal.uri in self._new],
+        )
+
+    def needed(self, taken: Collection[str]) -> list[Source]:
+        """List those that must be in a build which takes the files with these URIs."""
+        leaving = {source.key for source in self._replaced if source.uri in taken}
+        leaving.update(source.key for source in self._gone)
+        return [source for source in self._losers if source.lost_to_any(leaving)]
+
+
+def _why_stuck(
+    source: Source, tables: Mapping[str, SourceTable], refused: Mapping[str, Refusal], recipe: Recipe
+) -> str | None:
+    """Say why a loser cannot be converted, or would give other values or claim other keys than it did."""
+    if refusal := refused.get(source.uri):
+        return f"But {source.uri} is refused: {refusal.reason}\nSee to that"
+    if source.uri not in tables:
+        return _GONE.format(source.uri)
+    if tables[source.uri].file.id != source.key or not source.claims:
+        return None
+    today = partial(reading_of, tables[source.uri], recipe, has_rejects=source.rejected_rows > 0)
+    return None if source.claims.reading in (today(), today(date_orders=False)) else _UNLIKE
+
+
+def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) -> DataError:
+    uris = [source.uri for source, _ in stuck]
+    return DataError(
+        f"{winner.uri} keeps its published rows. Without them, rows that unique dropped from {few(uris, 5)} "
+        f"must come back. {stuck[0][1]}, or first remove them from the dataset.",
+        *([REBUILD] if stuck[0][1] == _UNLIKE else []),
+        Remedy("remove", destination(spec).uri, tuple(uris)),
+    )
+
+
+def claimants(published: Manifest, dropped: Collection[str], *, rebuild: bool) -> tuple[Claimant, ...]:
+    """Give the rank of each source that stays, and its keys unless they will all be found again."""
+    return tuple(
+        Claimant(
+            source=source.key,
+            uri=source.uri,
+            arrived_in=source.rank[0],
+            index=source.claims.index if source.claims and not rebuild else None,
+        )
+        for source in published.sources
+        if source.key not in dropped
+    )

@@ -1,0 +1,59 @@
+"""The rates at which a build would use Google Cloud, and the quotas that it would meet."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from shardmill.documents.plans import Plan
+from shardmill.documents.runners import CloudRunRunner, KubernetesRunner
+from shardmill.documents.spec import Spec
+from shardmill.steps.planning.estimate import Estimate
+from shardmill.storage import store_for
+
+# From Google's pages on quotas. A bucket's rates grow with its load, and the others can be raised on request.
+BUCKET_READS, BUCKET_WRITES = 5000, 1000
+REGION_GIGABITS = 200
+CLOUD_RUN_TASKS = 200
+
+
+@dataclass(frozen=True)
+class Load:
+    """What all the workers that run at once ask of Cloud Storage in a second."""
+
+    at_once: int
+    reads: float
+    writes: float
+    gigabits: float
+
+
+def load_of(plan: Plan, estimate: Estimate, spec: Spec) -> Load:
+    runner = spec.runner
+    at_once = runner.at_once(plan.workers) if isinstance(runner, KubernetesRunner) else plan.workers
+    seconds = max(estimate.cpu_seconds / max(at_once, 1), 1)
+    remote = sum(cut.table.file.bytes for cut in plan.cuts if store_for(cut.table.file.uri).is_remote)
+    writes_remotely = store_for(spec.destination).is_remote if spec.destination else bool(remote)
+    passes = 1 + plan.matches + plan.fits
+    return Load(
+        at_once,
+        reads=estimate.reads / seconds if remote else 0,
+        writes=estimate.writes / seconds if writes_remotely else 0,
+        gigabits=passes * remote * 8 / 1e9 / seconds,
+    )
+
+
+def quota_warnings(load: Load, spec: Spec) -> Iterator[str]:
+    """Name each quota that would slow the build, and the setting that keeps it within that."""
+    setting = "runner.parallelism" if isinstance(spec.runner, KubernetesRunner) else "runner.workers"
+    quotas = [
+        (load.reads, BUCKET_READS, "reads a second", "a new bucket takes"),
+        (load.writes, BUCKET_WRITES, "writes a second", "a new bucket takes"),
+        (load.gigabits, REGION_GIGABITS, "Gbit/s of downloads", "a region allows"),
+    ]
+    if isinstance(spec.runner, CloudRunRunner):
+        quotas.append((load.at_once, CLOUD_RUN_TASKS, "tasks at once", "Cloud Run often allows"))
+    for wanted, quota, what, whose in quotas:
+        if wanted > quota:
+            yield (
+                f"{load.at_once:,} workers would need about {wanted:,.0f} {what}, but the quota that {whose} "
+                f"is about {quota:,}. The build would be throttled, and so slower than this. To stay within "
+                f"it, set {setting} to {max(int(load.at_once * quota / wanted), 1):,}."
+            )

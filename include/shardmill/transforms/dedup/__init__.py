@@ -1,0 +1,1 @@
+"""`unique`: keeping only the first row of each key."""

@@ -1,0 +1,83 @@
+"""A unit's `unique` keys: storing them while it is first read, and knowing its duplicates afterwards.
+
+A file of keys has three little-endian int64s for each row: the two words of its key's hash, and its offset.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shardmill.catalog.folder import Folder
+from shardmill.compiled import Bools, IntGrid, Ints
+from shardmill.documents.base import digest
+from shardmill.documents.choosing import Duplicates
+from shardmill.documents.vocabularies import CountFile
+from shardmill.errors import NotFoundError, ProofError
+from shardmill.storage import overlapped
+from shardmill.transforms.vocabulary.count_files import read_checked, slices_for, slices_with, store_slices
+
+_FIELDS = HIGH, LOW, OFFSET = range(3)
+BYTES_PER_KEY = 8 * len(_FIELDS)
+_KEYS_PER_FILE = 2**21
+"""So many keys take 48 MiB, and three times as much while they are written."""
+
+
+def read_keys(folder: Folder, file: CountFile, bucket: int, buckets: int) -> IntGrid:
+    """Read the keys that a file has of one bucket."""
+    data = read_checked(folder, file, slices_with(file, bucket, buckets))
+    keys = data.view(np.int64).reshape(-1, len(_FIELDS))
+    return keys[_buckets_of(keys, buckets) == bucket] if len(file.slices) < buckets else keys
+
+
+def _buckets_of(keys: IntGrid, buckets: int) -> Ints:
+    return (keys[:, HIGH] >> 32 & 0xFFFFFFFF) * buckets >> 32
+
+
+class UnitKeys:
+    """The `Keys` of a worker, for one unit at a time."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self.begin_unit("", ())
+
+    def begin_unit(self, source: str, duplicates: Sequence[Duplicates]) -> None:
+        self._source, self._count = source, 0
+        self._waiting: list[IntGrid] = []
+        self._files: list[CountFile] = []
+        read = overlapped(self._offsets, duplicates, self._folder.store.parallel_requests)
+        # The last is past every record, so that each search finds a place.
+        self._duplicates = np.sort(np.concatenate([*read, [np.iinfo(np.int64).max]]))
+
+    def claim(self, hashes: IntGrid, offsets: Ints) -> None:
+        self._waiting.append(np.column_stack([hashes, offsets]))
+        self._count += len(offsets)
+        if self._count >= _KEYS_PER_FILE:
+            self._write()
+
+    def are_duplicates(self, offsets: Ints) -> Bools:
+        return np.asarray(self._duplicates[np.searchsorted(self._duplicates, offsets)] == offsets)
+
+    def end_unit(self) -> tuple[CountFile, ...]:
+        """Store the rest of the unit's keys, and give all their files."""
+        self._write()
+        return tuple(self._files)
+
+    def _write(self) -> None:
+        if self._count:
+            keys = np.concatenate(self._waiting)
+            self._waiting, self._count, slices = [], 0, slices_for(keys.nbytes)
+            numbers = _buckets_of(keys, slices).astype(np.uint8)
+            ends = np.cumsum(np.bincount(numbers, minlength=slices)) * BYTES_PER_KEY
+            data = keys.take(np.argsort(numbers, kind="stable"), axis=0).ravel().view(np.uint8)
+            data.flags.writeable = False
+            self._files.append(store_slices(self._folder, "keys", self._source, data, ends.tolist()))
+
+    def _offsets(self, some: Duplicates) -> Ints:
+        uri = self._folder / some.path
+        try:
+            data = self._folder.store.read(uri, 8 * some.start, 8 * (some.start + some.count))
+        except NotFoundError:
+            data = b""
+        if digest(data) != some.sha256:
+            raise ProofError(f"The list of duplicates in {uri} is lost or damaged. Convert again.")
+        return np.frombuffer(data, np.int64)

@@ -1,0 +1,1 @@
+"""`vocabulary` and `hash`: storing values as ids."""
