@@ -473,7 +473,7 @@ def test_a_bucket_without_its_connection_says_which_to_add(airflow):
     assert "Airflow has no connection 'google_cloud_default'" in log
 
 
-def test_the_form_converts_with_its_options_through_a_rescan_and_a_repair_and_announces_the_version(airflow):
+def test_the_form_converts_with_its_options_through_rescan_and_reconvert_and_announces_the_version(airflow):
     form = Dataset(airflow, "form")
     # Read from the wrong side of a quote, the first rows look just as good, so workers guess wrong.
     text = "key;note\n" + '";\n";";\n"\n' * 400 + "".join(f"k{n};?\n" for n in range(40))
@@ -493,7 +493,7 @@ def test_the_form_converts_with_its_options_through_a_rescan_and_a_repair_and_an
     run = trigger(airflow, "shardmill_convert", **places, **options)
 
     assert run.wait() == "success", run.logs()
-    assert [run.states()[name] for name in ("convert", "rescan", "repair")] == ["success"] * 3
+    assert [run.states()[name] for name in ("convert", "rescan", "reconvert")] == ["success"] * 3
     made = Converted.at(form.folder.uri)
     rows = Counter((row["key"], row["note"]) for row in made.rows())
     assert rows == {(";\n", ";\n"): 400, **{(f"k{n}", None): 1 for n in range(40)}}

@@ -74,9 +74,10 @@ def test_each_broken_spec_has_a_dag_that_gives_its_reason(parsed):
 def test_the_steps_are_tasks_and_the_runner_runs_the_rounds(parsed, name, operator):
     tasks = parsed["dags"][f"shardmill_{name}"]["tasks"]
     assert " ".join(tasks) == (
-        "sense plan convert reconcile rescan settle repair validate publish report_refusals report_problems"
+        "sense plan convert reconcile rescan settle reconvert validate publish "
+        "report_refusals report_problems"
     )
-    assert {tasks[round_name] for round_name in ("convert", "rescan", "repair")} == {operator}
+    assert {tasks[round_name] for round_name in ("convert", "rescan", "reconvert")} == {operator}
 
 
 def test_every_dag_has_a_runbook_and_every_param_a_description(parsed):

@@ -7,7 +7,7 @@ import pytest
 
 from shardmill.documents.plans import Progress, Round
 from shardmill.execution import heartbeat
-from shardmill.execution.watch import Standing, Watch
+from shardmill.execution.watch import RoundState, Watch
 from shardmill.storage.traffic import note_sent
 from tests.support.builds import numbers, planned
 from tests.support.datasets import upload
@@ -42,15 +42,15 @@ DONE, BUSY, SLOW, SILENT = (100, 0.9, True), (1, 0.8, False), (1, 0.1, False), (
 @pytest.mark.parametrize(
     ("workers", "expected"),
     [
-        ([DONE, BUSY], Standing()),
-        ([DONE, SLOW], Standing(lagging=(1,))),
-        ([SILENT, DONE, None, SLOW], Standing(lagging=(0, 2, 3))),
-        ([DONE, SLOW, BUSY], Standing()),
-        ([(5, 0.9, True), SILENT], Standing()),
-        ([(100, 0.1, True), SLOW], Standing()),
-        ([SLOW, SILENT], Standing()),
-        ([DONE, None, None], Standing()),
-        ([DONE, DONE], Standing(finished=True)),
+        ([DONE, BUSY], RoundState()),
+        ([DONE, SLOW], RoundState(lagging=(1,))),
+        ([SILENT, DONE, None, SLOW], RoundState(lagging=(0, 2, 3))),
+        ([DONE, SLOW, BUSY], RoundState()),
+        ([(5, 0.9, True), SILENT], RoundState()),
+        ([(100, 0.1, True), SLOW], RoundState()),
+        ([SLOW, SILENT], RoundState()),
+        ([DONE, None, None], RoundState()),
+        ([DONE, DONE], RoundState(finished=True)),
     ],
     ids=[
         "a long part",
@@ -77,7 +77,7 @@ def test_an_earlier_runs_progress_does_not_count(build):
 
 
 def test_a_runner_may_wait_longer_for_its_workers_to_start(build):
-    assert standing(build, None, None, starting=4000) == Standing()
+    assert standing(build, None, None, starting=4000) == RoundState()
 
 
 def compute():

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 import shardmill
 from shardmill.errors import DataError, GateError, SpecError, UsageError
-from shardmill.steps import fit
-from shardmill.transforms.vocabulary import count_files, dataset_vocabularies, merging
+from shardmill.rounds import slices
+from shardmill.transforms.vocabulary import dataset_vocabularies, reducers, stages
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
 from tests.support.vocabularies import assert_ids_mean_their_values, grown, users, values_of
@@ -65,9 +65,9 @@ def test_it_does_not_depend_on_ranges_or_workers(tmp_path, cutting):
 @pytest.mark.parametrize("least_slice", [64, 2**20], ids=["fine slices", "one slice"])
 def test_counts_that_do_not_fit_in_memory_give_the_same(tmp_path, monkeypatch, least_slice):
     monkeypatch.setattr(dataset_vocabularies, "_BYTES_PER_FILE", 3000)
-    monkeypatch.setattr(count_files, "_LEAST_SLICE", least_slice)
-    monkeypatch.setattr(merging, "MOST_BYTES", 2000)
-    monkeypatch.setattr(fit, "_BYTES_PER_BUCKET", 20_000)
+    monkeypatch.setattr(slices, "_LEAST_SLICE", least_slice)
+    monkeypatch.setattr(reducers, "MOST_BYTES", 2000)
+    monkeypatch.setattr(stages, "_BYTES_PER_BUCKET", 20_000)
     values = long_tail(3, 5000)
     dataset = convert(tmp_path, users(values), range_size=5000, **with_vocabulary(min_count=2))
     assert values_of(dataset.uri) == grown([], values, 2)

@@ -19,7 +19,7 @@ DECOYS = "\n".join(f"{n}.5,not a row" for n in range(3000))
 def test_a_wrong_guess_is_repaired_and_leaves_no_trace_in_rows_types_or_rejects(tmp_path):
     text = numbers(0, 300) + f'300,"{DECOYS}\nbroken"\n' + numbers(301, 600).partition("\n")[2]
     build = converted(planned(upload(tmp_path, text), tmp_path / "dataset", **SMALL))
-    assert build.round("repair")
+    assert build.round("reconvert")
     first_round = (tmp_path / "dataset/receipts").glob("*.json")
     assert len(list(first_round)) < 2 * build.plan.cuts[0].units, (
         "units with right starts were converted again"
@@ -34,7 +34,7 @@ def test_a_wrong_guess_is_repaired_and_leaves_no_trace_in_rows_types_or_rejects(
 def test_there_is_no_repair_when_all_guesses_hold(tmp_path):
     text = "n,v\n" + "".join(f'{n},"one, ""two""\nthree"\n' for n in range(500))
     build = converted(planned(upload(tmp_path, text), tmp_path / "dataset", **SMALL))
-    assert (build.round("rescan"), build.round("repair")) == (None, None)
+    assert (build.round("rescan"), build.round("reconvert")) == (None, None)
 
 
 def test_many_wrong_guesses_are_rescanned_by_a_worker_and_one_repair_is_enough(tmp_path):

@@ -191,9 +191,9 @@ def test_a_key_of_several_columns(tmp_path):
 
 
 def test_many_buckets_files_and_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.steps.sift._BYTES_PER_BUCKET", 2**15)
-    monkeypatch.setattr("shardmill.steps.sift.workers._DUPLICATES_PER_FILE", 500)
-    monkeypatch.setattr("shardmill.transforms.vocabulary.count_files._LEAST_SLICE", 2**12)
+    monkeypatch.setattr("shardmill.transforms.dedup.stages._BYTES_PER_BUCKET", 2**15)
+    monkeypatch.setattr("shardmill.transforms.dedup.reducer._DUPLICATES_PER_FILE", 500)
+    monkeypatch.setattr("shardmill.rounds.slices._LEAST_SLICE", 2**12)
     monkeypatch.setattr("shardmill.transforms.dedup.first_rows._ADDED_AT_ONCE", 64)
     monkeypatch.setattr("shardmill.transforms.dedup.key_files._KEYS_PER_FILE", 300)
     monkeypatch.setattr("shardmill.rounds.parts._WORTH_A_PROCESS", 1)

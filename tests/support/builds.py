@@ -6,10 +6,8 @@ from shardmill.documents.manifest import Manifest
 from shardmill.execution.local import run_locally
 from shardmill.maintenance.verify import verify
 from shardmill.steps.plan import plan
-from shardmill.steps.reconcile import reconcile
 from shardmill.steps.sense import Request
-from shardmill.steps.settle import settle
-from shardmill.steps.validate import validate
+from shardmill.steps.stages import STAGES, Step
 from tests.support.datasets import Converted
 
 
@@ -31,15 +29,15 @@ def planned(source, destination, request=None, **settings):
 
 def converted(build):
     """Everything up to validation."""
-    run_locally(build, "convert")
-    reconcile(build)
-    run_locally(build, "rescan")
-    settle(build)
-    run_locally(build, "repair")
+    for stage in STAGES[:-1]:
+        if isinstance(stage, Step):
+            stage.run(build)
+        elif stage.when.of_plan(build.plan):
+            run_locally(build, stage.name)
     return build
 
 
 def proven(source, destination, request=None, **settings):
     build = converted(planned(source, destination, request, **settings))
-    validate(build)
+    STAGES[-1].run(build)
     return build

@@ -7,7 +7,6 @@ from airflow.sdk import BaseOperator, Context
 
 from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.airflow.runners.table import operator_for
-from shardmill.documents.plans import RoundName
 from shardmill.documents.spec import Spec
 
 
@@ -16,9 +15,7 @@ class ChosenRoundOperator(BaseOperator):
 
     template_fields = ("build",)
 
-    def __init__(
-        self, *, build: Any, round_name: RoundName, chosen: Callable[[], Spec], **kwargs: Any
-    ) -> None:
+    def __init__(self, *, build: Any, round_name: str, chosen: Callable[[], Spec], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.build = build
         self.round_name = round_name

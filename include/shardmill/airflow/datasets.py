@@ -1,10 +1,10 @@
 """Takes uploads, converts them, and publishes a new version of the dataset.
 
 With `schedule: on_upload` a run starts only when there is something to do. With any other schedule `sense`
-waits in the triggerer, and the run ends quietly if nothing comes. `convert`, `rescan` and `repair` are rounds
-of workers; the last two are usually skipped. With `unique` or a vocabulary, further rounds find duplicates
-and give out ids, and `encode` converts. `publish` emits an Asset event with `dataset`, `manifest`, `version`
-and `rows`. Until then readers see the last version, whole.
+waits in the triggerer, and the run ends quietly if nothing comes. `convert`, `rescan` and `reconvert` are
+rounds of workers; the last two are usually skipped. With `unique` or a vocabulary, further rounds find
+duplicates and give out ids, and `encode` converts. `publish` emits an Asset event with `dataset`, `manifest`,
+`version` and `rows`. Until then readers see the last version, whole.
 
 A run's note says what it did. `report_problems` is red for as long as something needs a person.
 

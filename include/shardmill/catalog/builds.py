@@ -3,26 +3,27 @@
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self, TypeVar, get_args
+from typing import Literal, Self, TypeVar
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import FINISHED, GateBlock, Lease, Process, State
+from shardmill.catalog.sources import changed
 from shardmill.documents.base import Document
 from shardmill.documents.gates import GateResult
-from shardmill.documents.plans import Failure, Plan, Progress, Round, RoundName
+from shardmill.documents.plans import Failure, Plan, Progress, Round
 from shardmill.documents.receipts import Settlement
-from shardmill.errors import STOPPED, GateError, ShardmillError, StorageError, UsageError
+from shardmill.errors import STOPPED, GateError, ShardmillError, SourceChangedError, StorageError, UsageError
 from shardmill.remedies import Remedy
-from shardmill.storage import absolute
+from shardmill.storage import absolute, overlapped
 
 D = TypeVar("D", bound=Document)
 
 PLAN, SETTLEMENT, PROOF = "plan.json", "settlement.json", "proof.json"
-SCREENED, MARKED, ENCODED = "screened.json", "marked.json", "encoded.json"
+CHECKED, DEDUPLICATED, ENCODED = "checked.json", "deduplicated.json", "encoded.json"
 """Later states of the settlement: once expressions have run, duplicates are found, and ids are given out."""
 ANNOUNCED = "announced.json"
 """Exists once Airflow has announced the build's version."""
@@ -92,26 +93,48 @@ class Build:
 
     def settlement(self) -> Settlement | None:
         """Read the settlement that names the build's final shards. None if it has not come so far."""
-        recipe = self.plan.recipe
-        name = ENCODED if recipe.counting else SCREENED if recipe.rejects_rest_on_types else SETTLEMENT
-        return self.folder.find(self.path(name), Settlement)
+        if self.plan.recipe.counting:
+            return self.folder.find(self.path(ENCODED), Settlement)
+        checked = self.plan.recipe.rejects_rest_on_types and self.folder.find(self.path(CHECKED), Settlement)
+        return checked or self.folder.find(self.path(SETTLEMENT), Settlement)
 
-    def round(self, name: RoundName) -> Round | None:
+    def counted_settlement(self) -> Settlement:
+        """Read the settlement that ends a first pass. Its reports count only the rows that are kept."""
+        return self.folder.get(self.path(DEDUPLICATED if self.plan.deduplicates else CHECKED), Settlement)
+
+    def check_unchanged(self, only: Container[str] | None = None) -> None:
+        """Raise unless the build's sources, or those with these ids, are still as it pinned them."""
+        files = [cut.table.file for cut in self.plan.cuts if only is None or cut.table.file.id in only]
+        if gone := changed(files):
+            raise SourceChangedError(
+                f"{gone[0].uri} changed while it was being converted. Run again to take it as it is now."
+            )
+
+    def delete_unpacked(self) -> None:
+        """Delete the unpacked copies of the build's sources, once it needs them no more."""
+        for table in (cut.table for cut in self.plan.cuts if cut.table.unpacked):
+            copies = self.folder.list(f"unpacked/{table.file.id}-")
+            list(overlapped(self.folder.delete, copies, self.folder.store.parallel_requests))
+
+    def round(self, name: str) -> Round | None:
         """Read the work for workers in this round. None if there is none."""
         return self.folder.find(self.path(f"{name}.json"), Round)
 
-    def round_uri(self, name: RoundName) -> str:
+    def round_uri(self, name: str) -> str:
         """Give the argument for `shardmill worker`."""
         return self.folder / self.path(f"{name}.json")
 
-    def worker_path(self, name: RoundName, kind: Literal["parts", "progress", "failures"], index: int) -> str:
+    def worker_path(self, name: str, kind: Literal["parts", "progress", "failures"], index: int) -> str:
         return self.path(f"{name}/{kind}/{index:05d}.json")
 
     def report_path(self, part: str) -> str:
-        """Name a report by the digest of its part, so that a repair round keeps those of unchanged parts."""
+        """Name a report by the digest of its part, so that `reconvert` keeps those of unchanged parts."""
         return self.path(f"reports/{part}.json")
 
-    def progress(self, name: RoundName) -> Progress | None:
+    def correction_path(self, source: str) -> str:
+        return self.path(f"corrections/{source}.json")
+
+    def progress(self, name: str) -> Progress | None:
         """Add up the progress of the round's workers. None if none has started."""
         workers = self._all(f"{name}/progress/", Progress)
         if not workers:
@@ -123,7 +146,7 @@ class Build:
             updated=max(worker.updated for worker in workers),
         )
 
-    def failures(self, name: RoundName, since: float = 0) -> list[Failure]:
+    def failures(self, name: str, since: float = 0) -> list[Failure]:
         """List the errors of the workers whose last attempt failed, at that time or later."""
         return self._all(f"{name}/failures/", Failure, since)
 
@@ -142,13 +165,16 @@ class Build:
         message: str = "",
         block: GateBlock | None = None,
         remedies: tuple[Remedy, ...] = (),
+        *,
+        starts_round: bool = False,
     ) -> None:
         now, held = time.time(), self.lease()
         process = Process.this() if self.in_one_process else None
         going_on = held if held and held.state == state == "running" and held.process == process else None
         # A bucket takes one write a second to a name, so quick steps share a renewal.
+        # A round has its own, since its `Watch` ignores the progress that was stored before that.
         fresh = going_on if going_on and now - going_on.renewed < 1 else None
-        if fresh and (step == fresh.step or step not in get_args(RoundName)):
+        if fresh and (step == fresh.step or not starts_round):
             return
         lease = Lease(
             state=state,
@@ -165,10 +191,10 @@ class Build:
         )
 
     @contextmanager
-    def step(self, name: str) -> Iterator[None]:
+    def step(self, name: str, *, starts_round: bool = False) -> Iterator[None]:
         """Hold the lease for a step, and record why the step ended if it does not finish."""
         self.check_exists()
-        self.renew(name)
+        self.renew(name, starts_round=starts_round)
         try:
             yield
         except BaseException as error:

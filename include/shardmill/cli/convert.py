@@ -139,6 +139,6 @@ def plan(
         convert_report.print_nothing_new(spec, request)
         return
     if drafted.plan.cuts:
-        convert_report.print_plan(drafted.plan, estimate(drafted), spec)
+        convert_report.print_plan(drafted.plan, estimate(drafted.plan, drafted.surveys), spec)
     if drafted.plan.refused:
         raise refusal_error(drafted.plan.refused)

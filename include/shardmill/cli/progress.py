@@ -9,39 +9,29 @@ from rich import progress
 from rich.console import Console
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import RoundName
 from shardmill.errors import ShardmillError
 from shardmill.execution.local import forked, run_locally, spawned
+from shardmill.steps.stages import rounds
 
-_DOING = {
-    "convert": "Converting",
-    "rescan": "Finding record starts",
-    "repair": "Repairing",
-    "match": "Finding duplicates",
-    "recount": "Counting",
-    "merge": "Adding up counts",
-    "assign": "Giving out ids",
-    "encode": "Converting",
-}
 _REFRESH_SECONDS = 0.25  # twice as often as a local worker stores its progress
 
 
-def run_with_bar(build: Build, name: RoundName) -> None:
+def run_with_bar(build: Build, name: str) -> None:
     """Run a round on this machine, with a progress bar if there is a terminal."""
     run_locally(build, name, forked if sys.platform == "linux" else spawned, lambda: _bar(build, name))
 
 
 @contextmanager
-def _bar(build: Build, name: RoundName) -> Iterator[None]:
+def _bar(build: Build, name: str) -> Iterator[None]:
     """Show the workers' stored progress until the block is left."""
     console, round_ = Console(stderr=True), build.round(name)
     if round_ is None or not console.is_terminal:
         yield
         return
     columns = (progress.DownloadColumn(), progress.TransferSpeedColumn(), progress.TimeRemainingColumn())
-    doing = "Counting" if name == "convert" and build.plan.recipe.counting else _DOING[name]
+    doing = rounds()[name].description
     bar = progress.Progress(doing, progress.BarColumn(), *columns, console=console, transient=True)
-    task = bar.add_task(name, total=None if name in ("rescan", "assign") else round_.bytes)
+    task = bar.add_task(name, total=round_.bytes)
     finished = threading.Event()
 
     def watch() -> None:

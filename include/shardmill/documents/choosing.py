@@ -52,7 +52,7 @@ class Claims(Document):
 
     key: tuple[str, ...]
     index: File
-    """A `CountIndex` of files of hashed keys."""
+    """A `SlicedIndex` of files of hashed keys."""
     reading: str
     """A digest of the settings that gave its rows and can change without a rebuild."""
     duplicates: int = 0

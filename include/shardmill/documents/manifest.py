@@ -105,7 +105,7 @@ class Source(SourceFile):
     ids: dict[str, IdCounts] = unless({})
     """By the name of each column that has a vocabulary."""
     counts: File | None = unless(None)
-    """A `CountIndex`."""
+    """A `SlicedIndex`."""
     claims: Claims | None = unless(None)
     """If it was converted with `unique`, or with a gate on that."""
     thinned_by_place: bool = unless(False)

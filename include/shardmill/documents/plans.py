@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from shardmill.documents.base import Document, File, digest, unless
+from shardmill.documents.base import Document, digest, unless
 from shardmill.documents.choosing import Claimant, DownsampleSpec, DuplicatesByUnit, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType, is_list
 from shardmill.documents.formats import resolved_from_spec
@@ -20,9 +20,6 @@ from shardmill.remedies import Remedy
 PROTOCOL = 4
 """Raise this whenever the same part would give other documents or other rows."""
 _MAY_SPELL_A_VALUE = re.compile(r"(?i)\d|true|false|inf")
-
-RoundName = Literal["convert", "rescan", "repair", "match", "recount", "merge", "assign", "encode"]
-"""Only a build with `unique` or vocabularies has those from `match` on."""
 
 
 class Formula(Document):
@@ -311,43 +308,19 @@ class Rescan(Document):
 
 
 class Share(Document):
-    """One worker's share of a round whose work is numbered pieces."""
+    """One worker's share of an exchange. A subclass adds what its reducer needs to know."""
 
-    pieces: int
-    """How many the whole round has."""
+    buckets: int
+    bytes: int
+    """Both of the whole round."""
     own: tuple[int, ...] = ()
-
-
-class Match(Share):
-    """Finding duplicates. A piece is a bucket of the keys' hashes."""
-
-    reports: tuple[str, ...]
-    claimants: tuple[Claimant, ...]
-    """In the order of their ranks."""
-
-
-class Merge(Share):
-    """Adding up counts. A piece is a bucket of the values' hashes."""
-
-    recipe: Recipe
-    reports: tuple[str, ...]
-    sources: tuple[str, ...]
-    """Those sources of the reports that count."""
-    published: tuple[File, ...]
-    """The `CountIndex` of each published source that stays."""
-
-
-class Assignment(Share):
-    """Giving out ids. A piece is one of the recipe's `open_columns`."""
-
-    recipe: Recipe
 
 
 class Round(Document):
     """What `shardmill worker` is pointed at. Each index has a part of its own, stored beside this."""
 
     protocol: int = PROTOCOL
-    name: RoundName
+    name: str
     workers: int
     units: int
     bytes: int
@@ -471,7 +444,7 @@ class Plan(Document):
         return self.recipe.counting and bool(self.recipe.vocabulary_rules) and not self.keeps_vocabularies
 
     @property
-    def matches(self) -> bool:
+    def deduplicates(self) -> bool:
         """Whether it has the steps that find duplicates."""
         return self.recipe.counting and self.recipe.unique is not None
 

@@ -1,13 +1,13 @@
 """What workers and steps report: receipts, and the documents that are made from them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardmill.documents.base import Document, File, unless
 from shardmill.documents.choosing import Claims, DuplicatesByUnit
 from shardmill.documents.manifest import Shard, Source
 from shardmill.documents.plans import Recipe, Refusal, Starts
-from shardmill.documents.vocabularies import CountFile, IdCounts, Vocabulary
+from shardmill.documents.vocabularies import IdCounts, SlicedFile
 
 UNFINISHED = -1
 
@@ -89,10 +89,10 @@ class UnitOutput(Document):
     samples: tuple[Shard, ...] = ()
     rejects: tuple[File, ...] = ()
     written_rejects: int = 0
-    counts: tuple[CountFile, ...] = unless(())
+    counts: tuple[SlicedFile, ...] = unless(())
     """The counts of the values that got no id."""
     ids: dict[str, IdCounts] = unless({})
-    key_files: tuple[CountFile, ...] = unless(())
+    key_files: tuple[SlicedFile, ...] = unless(())
     """The hashed `unique` keys of its rows."""
 
     def files(self) -> tuple[File, ...]:
@@ -139,50 +139,15 @@ class Report(Document):
             yield self.pool.file
 
 
-class SourceDuplicates(Document):
-    """The duplicates that one worker found in one source."""
-
-    by_unit: DuplicatesByUnit
-    first: int
-    """The least of their offsets."""
-    lost_to: tuple[str, ...]
-
-
 class ShareReport(Document):
     """A `Share` is done."""
 
     done: tuple[int, ...] = ()
-    """The pieces that its worker finished."""
+    """The buckets that its worker finished."""
 
-
-class Matched(ShareReport):
-    """A `Match` is done."""
-
-    keys: int = 0
-    """The new rows whose keys were looked up."""
-    sources: dict[str, SourceDuplicates]
-    offsets: tuple[File, ...]
-
-    def files(self) -> tuple[File, ...]:
-        return self.offsets
-
-
-class Candidates(ShareReport):
-    """A `Merge` is done: the values that have reached `min_count`. Each file has a slice per column."""
-
-    counts: tuple[CountFile, ...]
-
-    def files(self) -> tuple[File, ...]:
-        return self.counts
-
-
-class Assigned(ShareReport):
-    """An `Assignment` is done: its columns' vocabularies, with the new values."""
-
-    vocabularies: dict[str, Vocabulary]
-
-    def files(self) -> list[File]:
-        return [file for vocabulary in self.vocabularies.values() for file in vocabulary.files()]
+    def files(self) -> Sequence[File]:
+        """List the files that it names. It counts only while they are whole."""
+        raise NotImplementedError
 
 
 class Correction(Document):

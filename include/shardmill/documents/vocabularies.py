@@ -9,6 +9,8 @@ from shardmill.documents.base import Document, File, Setting, digest, unless
 MISSING_ID, UNKNOWN_ID, FIRST_ID = range(3)
 MOST_VALUES = 2**31 - FIRST_ID
 """With no more values than this, every id fits an int32."""
+MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
+"""How many ids a vector of each type can tell apart."""
 
 
 class VocabularySpec(Setting):
@@ -64,7 +66,7 @@ class IdCounts(NamedTuple):
     unknown: int
 
 
-class CountFile(File):
+class SlicedFile(File):
     """Values with their counts, or hashed keys, in slices that can be read and checked one by one."""
 
     columns: tuple[str, ...]
@@ -73,7 +75,7 @@ class CountFile(File):
     """Where each slice ends, and its CRC32C."""
 
 
-class CountIndex(Document):
+class SlicedIndex(Document):
     """A source's hashed keys, or its counts of the values that got no id, which later builds go by."""
 
-    files: tuple[CountFile, ...]
+    files: tuple[SlicedFile, ...]

@@ -15,13 +15,13 @@ from typing import IO
 
 from shardmill.catalog.builds import Build
 from shardmill.compiled import prepare, usual_kernels
-from shardmill.documents.plans import Round, RoundName
+from shardmill.documents.plans import Round
 from shardmill.documents.runners import BaseRunner
 from shardmill.errors import PermanentError, ShardmillError, WorkerError
 from shardmill.execution.watch import Watch
 from shardmill.execution.worker import work
 from shardmill.rounds.parts import workers_in_memory
-from shardmill.steps.sense import check_unchanged
+from shardmill.steps.stages import rounds
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def forked(uri: str, index: int, errors: int) -> Iterator[Poll]:
 
 def run_locally(
     build: Build,
-    name: RoundName,
+    name: str,
     start: Start = spawned,
     watched: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> None:
@@ -93,8 +93,10 @@ def run_locally(
     round_, uri = build.round(name), build.round_uri(name)
     if round_ is None:
         return
-    with build.step(name), ExitStack() as stack:
-        if name != "rescan":  # which only scans
+    stage = rounds()[name]
+    with build.step(name, starts_round=True), ExitStack() as stack:
+        stage.load()  # so that forked workers inherit its modules
+        if stage.loads_kernels:
             prepare(usual_kernels())  # once, here: forked workers inherit them, and spawned ones load them
         if round_.workers == 1:
             with watched():
@@ -149,7 +151,7 @@ class _Pool:
         status, index = worker.poll() or 0, worker.index
         killed = status < 0 or status > 128
         if status and not (killed and self._restarts[index] < _RESTARTS):
-            check_unchanged(self._build)
+            self._build.check_unchanged()
             worker.errors.seek(0)
             told = worker.errors.read().strip().removeprefix("Error: ")
             kind = PermanentError if status == PermanentError.exit_status else WorkerError
@@ -165,12 +167,12 @@ class _Pool:
             self._waiting.append(index)
 
     def _look(self) -> None:
-        standing = self._watch.look()
-        if standing.finished:
+        state = self._watch.look()
+        if state.finished:
             self._running.clear()
-        if standing.stalled:
-            raise WorkerError(standing.stalled)
-        for index in {worker.index for worker in self._running} & set(standing.lagging) - self._backed_up:
+        if state.stalled:
+            raise WorkerError(state.stalled)
+        for index in {worker.index for worker in self._running} & set(state.lagging) - self._backed_up:
             log.warning("Worker %d is far behind the others. Another does the same work beside it.", index)
             self._backed_up.add(index)
             self._waiting.appendleft(index)

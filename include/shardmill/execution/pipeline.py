@@ -7,33 +7,30 @@ from dataclasses import replace
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.refusals import RefusedError
 from shardmill.compiled import expecting, usual_kernels
-from shardmill.documents.plans import Plan, RoundName
+from shardmill.documents.plans import Plan
 from shardmill.documents.runners import LocalRunner
 from shardmill.documents.spec import Spec
 from shardmill.errors import ConflictError
 from shardmill.execution.approval import to_approve
 from shardmill.execution.local import run_locally
-from shardmill.steps.fit import fit, prepare
 from shardmill.steps.plan import plan
 from shardmill.steps.publish import Outcome, publish
 from shardmill.steps.publishing.rebase import StaleBuildError
-from shardmill.steps.reconcile import reconcile
 from shardmill.steps.sense import Request
-from shardmill.steps.settle import settle
-from shardmill.steps.sift import mark, sift
-from shardmill.steps.validate import validate
+from shardmill.steps.stages import STAGES, Step
 
 ATTEMPTS = 20
 """Each lost race means that another build was published, so only a crowd of writers uses these up."""
 
 
-def run(spec: Spec, request: Request, run_round: Callable[[Build, RoundName], None] = run_locally) -> Outcome:
+def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = run_locally) -> Outcome:
     """Plan, prove and publish a build.
 
     It plans again whenever another version overtakes the build, or a file that is refused late spoils the
     work on the others. Finished units are kept.
     """
     outcome = Outcome()
+    STAGES[0].load()  # so that its kernels are among the usual ones, and are compiled beside those of `plan`
     for attempt in range(1, ATTEMPTS + 1):
         with expecting(usual_kernels()):
             build = plan(spec, request, in_one_process=True)
@@ -60,7 +57,7 @@ def _can_go_on(planned: Plan, refused: set[str]) -> bool:
     return not planned.takes_all and bool(uploads & refused and uploads - refused)
 
 
-def approve(build: Build, run_round: Callable[[Build, RoundName], None] = run_locally) -> Outcome:
+def approve(build: Build, run_round: Callable[[Build, str], None] = run_locally) -> Outcome:
     """Publish a blocked build. If its ids or keys have been overtaken, its sources are converted again."""
     for attempt in range(1, ATTEMPTS + 1):
         build = to_approve(build, LocalRunner())
@@ -82,23 +79,10 @@ def _user() -> str | None:
         return None
 
 
-def prove(build: Build, run_round: Callable[[Build, RoundName], None]) -> None:
-    """Take a planned build through every step before publishing."""
-    run_round(build, "convert")
-    reconcile(build)
-    run_round(build, "rescan")
-    settle(build)
-    run_round(build, "repair")
-    if build.plan.matches:
-        sift(build)
-        run_round(build, "match")
-        mark(build)
-        run_round(build, "recount")
-    if build.plan.fits:
-        fit(build)
-        run_round(build, "merge")
-        run_round(build, "assign")
-    if build.plan.recipe.counting:
-        prepare(build)
-        run_round(build, "encode")
-    validate(build)
+def prove(build: Build, run_round: Callable[[Build, str], None]) -> None:
+    """Take a planned build through every stage that it needs before publishing."""
+    for stage in STAGES:
+        if isinstance(stage, Step):
+            stage.run(build)
+        elif stage.when.of_plan(build.plan):
+            run_round(build, stage.name)

@@ -18,7 +18,7 @@ depend on the data: a worker with a long gzip file is busy, whereas one on a bad
 
 
 @dataclass(frozen=True)
-class Standing:
+class RoundState:
     finished: bool = False
     """Whether every worker did its part so long ago that its runner should have said so."""
     lagging: tuple[int, ...] = ()
@@ -38,7 +38,7 @@ class Watch:
         self._since = since
         self._read: dict[Entry, Progress | None] = {}
 
-    def look(self, *, starting: float = 0) -> Standing:
+    def look(self, *, starting: float = 0) -> RoundState:
         """Judge the round now. `starting` is how long the runner itself waits while no worker runs."""
         beats, now = self._beats(), time.time()
         done = [(at, progress) for at, progress in beats.values() if progress.finished]
@@ -47,11 +47,11 @@ class Watch:
         ]
         silence = now - max((at for at, _ in beats.values()), default=self._since)
         if not left:
-            return Standing(finished=silence > self._lag)
+            return RoundState(finished=silence > self._lag)
         if silence > max(self._timeout, 0 if len(beats) > len(done) else starting):
-            return Standing(stalled=self._reason(left, silence))
+            return RoundState(stalled=self._reason(left, silence))
         if not done or now - max(at for at, _ in done) < self._lag:
-            return Standing()
+            return RoundState()
         usual = median(_share_of_a_core(progress) for _, progress in done)
 
         def lags(at: float, progress: Progress) -> bool:
@@ -61,7 +61,7 @@ class Watch:
         # Many that have not begun are waiting for their turn, and a backup would wait as well.
         waiting = sum(index not in beats for index in left)
         held_up = waiting <= len(done) and all(lags(*beats[index]) for index in left if index in beats)
-        return Standing(lagging=tuple(left) if held_up else ())
+        return RoundState(lagging=tuple(left) if held_up else ())
 
     def _beats(self) -> dict[int, tuple[float, Progress]]:
         """Give each worker's last progress by its index, with the time at which it was stored."""

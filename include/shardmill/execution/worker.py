@@ -1,28 +1,15 @@
 """A worker: one index of one round."""
 
 import json
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from shardmill import __version__
 from shardmill.catalog.builds import Build
 from shardmill.compiled import expecting, usual_kernels
-from shardmill.documents.plans import (
-    PROTOCOL,
-    Assignment,
-    Failure,
-    Match,
-    Merge,
-    Part,
-    Rescan,
-    Round,
-    RoundName,
-)
+from shardmill.documents.plans import PROTOCOL, Failure, Round
 from shardmill.errors import FormatError, NotFoundError, ShardmillError, StorageError, UsageError, WorkerError
 from shardmill.execution.heartbeat import Heartbeat
-from shardmill.steps.convert import convert
-from shardmill.steps.fit.workers import assign, merge
-from shardmill.steps.reconcile import rescan
-from shardmill.steps.sift.workers import match
+from shardmill.steps.stages import Workers, rounds
 from shardmill.storage import absolute
 
 
@@ -36,7 +23,7 @@ def work(round_uri: str, index: int) -> None:
     failure = build.worker_path(round_.name, "failures", index)
     build.folder.delete(failure)
     try:
-        _do_part(build, round_.name, index)
+        _do_part(build, rounds()[round_.name], index)
     except Exception as error:  # a pod's log can be lost with its node, so a defect is stored too
         known = (
             error if isinstance(error, ShardmillError) else WorkerError(f"{type(error).__name__}: {error}")
@@ -58,21 +45,19 @@ def _compatible_round(build: Build, uri: str) -> Round:
                 f"{uri} has protocol {protocol}, but this worker (shardmill {__version__}) has {PROTOCOL}. "
                 "Run workers of the same release as the planner."
             )
-    return Round.parse(data, uri)
+    round_ = Round.parse(data, uri)
+    if round_.name not in rounds():
+        raise FormatError(
+            f"{uri} is a round of {round_.name}, which this worker (shardmill {__version__}) does not know. "
+            "Run workers of the same release as the planner."
+        )
+    return round_
 
 
-def _do_part(build: Build, name: RoundName, index: int) -> None:
-    path = build.worker_path(name, "parts", index)
-    with Heartbeat(build, build.worker_path(name, "progress", index)) as heartbeat:
-        if name == "rescan":
-            rescan(build, build.folder.get(path, Rescan))
-            return
-        with expecting(usual_kernels()):
-            if name == "match":
-                match(build, build.folder.get(path, Match), heartbeat.advance)
-            elif name == "merge":
-                merge(build, build.folder.get(path, Merge), heartbeat.advance)
-            elif name == "assign":
-                assign(build, build.folder.get(path, Assignment), heartbeat.advance)
-            else:
-                convert(build, build.folder.get(path, Part), heartbeat.advance)
+def _do_part(build: Build, stage: Workers, index: int) -> None:
+    function = stage.load()
+    with (
+        Heartbeat(build, build.worker_path(stage.name, "progress", index)) as heartbeat,
+        expecting(usual_kernels()) if stage.loads_kernels else nullcontext(),
+    ):
+        function(build, build.worker_path(stage.name, "parts", index), heartbeat.advance)

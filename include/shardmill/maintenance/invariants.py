@@ -13,7 +13,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.contents.shard_rows import pieces_of
 from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.vocabularies import CountIndex, Vocabulary, origin_of
+from shardmill.documents.vocabularies import SlicedIndex, Vocabulary, origin_of
 from shardmill.errors import FormatError
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
@@ -112,7 +112,7 @@ def _repeated_keys(folder: Folder, sources: Sequence[Source]) -> Counter[int]:
         (rank, file)
         for rank, source in enumerate(sources)
         if source.claims
-        for file in folder.read_document(source.claims.index, CountIndex).files
+        for file in folder.read_document(source.claims.index, SlicedIndex).files
     ]
     size, repeats = sum(file.bytes for _, file in files), Counter[int]()
     buckets = 1 << (size // _KEY_BYTES_AT_ONCE).bit_length()

@@ -13,16 +13,14 @@ from shardmill.catalog.specs import parse_spec
 from shardmill.documents.choosing import Claims
 from shardmill.documents.columns import for_stored_values
 from shardmill.documents.manifest import Manifest, Shard, Source
-from shardmill.documents.plans import RoundName
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.documents.sources import Dialect
 from shardmill.errors import DataError
 from shardmill.execution.pipeline import prove
 from shardmill.steps.plan import draft_of, store
-from shardmill.steps.planning.unpacking import delete_copies
 from shardmill.steps.sense import Changes, Request
 
-RunRound = Callable[[Build, RoundName], None]
+RunRound = Callable[[Build, str], None]
 
 
 @contextmanager
@@ -58,7 +56,7 @@ def reconverted(
     yield proven
     for build in builds:
         build.renew("publish", "done")
-        delete_copies(folder, [cut.table for cut in build.plan.cuts])
+        build.delete_unpacked()
 
 
 def _groups(sources: Collection[Source]) -> list[tuple[tuple[int, Dialect], list[Source]]]:

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import get_args
 
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.build_states import state_now
@@ -14,7 +13,6 @@ from shardmill.catalog.leases import LEASE_SECONDS, Lease
 from shardmill.documents.base import File
 from shardmill.documents.labels import references
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import RoundName
 from shardmill.documents.receipts import Index
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.shards.layouts import SHARD_SUFFIXES
@@ -29,14 +27,9 @@ DATA = re.compile(
     rf"[0-9a-f]{{8}}(?:{_SHARD_ENDINGS}|(?:\.copy)?\.json\.gz"
     r"|\.jsonl?|\.u32|\.idx|\.counts|\.keys|\.offsets|\.arrow|\.index)"
 )
-_ROUNDS = "|".join(get_args(RoundName))
 LEASE = re.compile(r"leases/([0-9a-f]{16,24})\.json")
-BUILD = re.compile(
-    rf"builds/([0-9a-f]{{24}})/(?:{_ROUNDS}"
-    r"|plan|settlement|screened|marked|encoded|proof|announced|labels|doctor"
-    r"|(?:reports|statistics|corrections|backups|doctor)/[0-9a-f]+"
-    rf"|(?:{_ROUNDS})/(?:parts|progress|failures)/\d+)\.json"
-)
+# A build's files go by their shape, so those of any stage are found, whichever release it belongs to.
+BUILD = re.compile(r"builds/([0-9a-f]{24})/[a-z_]+(?:/[0-9a-f]+|/(?:parts|progress|failures)/\d+)?\.json")
 RECEIPT = re.compile(r"receipts/([0-9a-f]{16})-[0-9a-f]{24}(?:-stopped\w+)?\.json")
 UNPACKED = re.compile(r"unpacked/([0-9a-f]{16})-[0-9a-f]{24}(?:-\d+|\.json)")
 

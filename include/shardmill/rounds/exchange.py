@@ -1,48 +1,99 @@
-"""Rounds whose work is numbered pieces, such as buckets of hashes, and the proof that each was done once."""
+"""The exchange by hash, by which workers bring together the records that share a key.
+
+1. While they read the sources, workers write records in slices by hash. See `slices`.
+2. A step chooses the number of buckets with `buckets_for`, and gives them out with `Exchange.deal`.
+3. In `Exchange.work`, each worker puts its buckets through a `Reducer`, one at a time.
+4. The next step takes the results from `Exchange.proven_reports`, which proves each bucket was done once.
+
+A feature supplies only its `Share`, its `Reducer` and its `ShareReport`.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import RoundName, Share
+from shardmill.documents.plans import Share
 from shardmill.documents.receipts import ShareReport
 from shardmill.errors import ProofError
-from shardmill.rounds.parts import store_round, workers_for
+from shardmill.rounds.parts import Advance, store_round, workers_for
+from shardmill.rounds.reports import adopted
+from shardmill.rounds.slices import MOST_SLICES
 
+S = TypeVar("S", bound=Share)
 R = TypeVar("R", bound=ShareReport)
+R_co = TypeVar("R_co", bound=ShareReport, covariant=True)
 
 
-def share_out(build: Build, name: RoundName, work: Share, size: int) -> None:
-    """Store a round in which each worker has some of the pieces. Together they read `size` bytes."""
-    workers = workers_for(build.plan, size, work.pieces)
-    parts = [work.but(own=tuple(range(worker, work.pieces, workers))) for worker in range(workers)]
-    store_round(build, name, parts, [size // workers] * workers, work.pieces)
+class Reducer(Protocol[R_co]):
+    """What one worker does with its buckets."""
+
+    def reduce(self, bucket: int) -> None: ...
+
+    def report(self) -> R_co:
+        """Store whatever is still in memory, and say what was found."""
 
 
-def proven_reports(
-    build: Build,
-    name: RoundName,
-    part_kind: type[Share],
-    kind: type[R],
-    adds_up: Callable[[Sequence[R]], bool] = lambda _: True,
-) -> list[R]:
-    """Read a round's reports. Raises unless they cover each piece once, and satisfy `adds_up`.
+def buckets_for(size: int, per_bucket: int, most: int | None = MOST_SLICES) -> int:
+    """Choose a power of two of buckets, such that each has less than `per_bucket` of `size` bytes.
 
-    Reports that fail are deleted, so that running again does their work again.
+    With more than `MOST_SLICES`, several buckets read each slice.
     """
-    folder, round_ = build.folder, build.round(name)
-    if round_ is None:
-        raise ProofError(f"{build.round_uri(name)} is missing. Run again.")
-    part_paths = (build.worker_path(name, "parts", index) for index in range(round_.workers))
-    parts = [part for part in folder.find_each(part_paths, part_kind) if part]
-    paths, reports = [build.report_path(part.digest()) for part in parts], []
-    for path, report in zip(paths, folder.find_each(paths, kind), strict=True):
-        if report is None:
-            raise ProofError(f"A worker has not finished: {folder / path} is missing.")
-        reports.append(report)
-    done = sorted(piece for report in reports for piece in report.done)
-    if done != list(range(round_.units)) or not adds_up(reports):
-        for path in paths:
-            folder.delete(path)
-        raise ProofError(f"Nothing was published: {name} did not do all its work exactly once. Run again.")
-    return reports
+    buckets = 1 << (size // per_bucket).bit_length()
+    return min(buckets, most or buckets)
+
+
+@dataclass(frozen=True)
+class Exchange(Generic[S, R]):
+    """A round in which workers reduce numbered buckets."""
+
+    name: str
+    """That of its stage."""
+    share: type[S]
+    reducer: Callable[[Build, S], Reducer[R]]
+    report: type[R]
+
+    def deal(self, build: Build, work: S) -> None:
+        """Store the round, with some of the buckets for each worker."""
+        workers = workers_for(build.plan, work.bytes, work.buckets)
+        parts = [work.but(own=tuple(range(worker, work.buckets, workers))) for worker in range(workers)]
+        store_round(build, self.name, parts, [work.bytes // workers] * workers, work.buckets)
+
+    def work(self, build: Build, part_path: str, advance: Advance) -> None:
+        """Reduce one worker's buckets, unless an earlier run has."""
+        share = build.folder.get(part_path, self.share)
+        path = build.report_path(share.digest())
+        if adopted(build.folder, path, self.report):
+            return
+        reducer, done = self.reducer(build, share), []
+        for bucket in share.own:
+            reducer.reduce(bucket)
+            done.append(bucket)
+            advance(1, share.bytes // share.buckets)
+        build.folder.create(path, reducer.report().but(done=tuple(done)))
+
+    def proven_reports(
+        self, build: Build, adds_up: Callable[[Sequence[R]], bool] = lambda _: True
+    ) -> list[R]:
+        """Read the round's reports. Raises unless they cover each bucket once, and satisfy `adds_up`.
+
+        Reports that fail are deleted, so that running again does their work again.
+        """
+        folder, round_ = build.folder, build.round(self.name)
+        if round_ is None:
+            raise ProofError(f"{build.round_uri(self.name)} is missing. Run again.")
+        part_paths = (build.worker_path(self.name, "parts", index) for index in range(round_.workers))
+        parts = [part for part in folder.find_each(part_paths, self.share) if part]
+        paths, reports = [build.report_path(part.digest()) for part in parts], []
+        for path, report in zip(paths, folder.find_each(paths, self.report), strict=True):
+            if report is None:
+                raise ProofError(f"A worker has not finished: {folder / path} is missing.")
+            reports.append(report)
+        done = sorted(bucket for report in reports for bucket in report.done)
+        if done != list(range(round_.units)) or not adds_up(reports):
+            for path in paths:
+                folder.delete(path)
+            raise ProofError(
+                f"Nothing was published: {self.name} did not do all its work exactly once. Run again."
+            )
+        return reports

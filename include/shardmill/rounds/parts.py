@@ -2,15 +2,19 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import Document
-from shardmill.documents.plans import Cut, Part, Plan, Recipe, Round, RoundName, Starts, Task
+from shardmill.documents.plans import Cut, Part, Plan, Recipe, Round, Starts, Task
+from shardmill.documents.receipts import Correction, Settlement
 from shardmill.documents.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRunner, Runner
 from shardmill.documents.spec import GiB, MiB, Output
 from shardmill.machine import usable_cores, usable_memory
 from shardmill.storage import overlapped
+
+Advance = Callable[[int, int], None]
+"""Told of more units and more bytes that a worker has done."""
 
 _FILE_COST = MiB
 """Opening a source and writing its documents takes about as long as converting this much."""
@@ -80,9 +84,7 @@ def _task(cut: Cut, units: list[int], starts: Mapping[str, Starts]) -> Task:
     return Task(cut=cut, units=tuple(units), starts=own)
 
 
-def store_round(
-    build: Build, name: RoundName, parts: Sequence[Document], sizes: Sequence[int], units: int
-) -> None:
+def store_round(build: Build, name: str, parts: Sequence[Document], sizes: Sequence[int], units: int) -> None:
     """Store a round's parts, and last its own document, so that whoever finds it finds every part."""
     if not parts:
         return
@@ -103,6 +105,33 @@ def store_round(
     store(build.path(f"{name}.json"), summary)
 
 
-def store_parts(build: Build, name: RoundName, parts: Sequence[Part]) -> None:
+def store_parts(build: Build, name: str, parts: Sequence[Part]) -> None:
     units = sum(len(task.units) for part in parts for task in part.tasks)
     store_round(build, name, parts, [part.bytes for part in parts], units)
+
+
+def final_parts(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts]) -> Iterator[Part]:
+    """Give each worker's part as it should have been. Receipts spare the units that were right.
+
+    `starts` has the accepted sources, by id.
+    """
+    for before, part in zip(deal(plan, plan.recipe), deal(plan, recipe, starts), strict=True):
+        tasks = tuple(task for task in part.tasks if task.cut.table.file.id in starts)
+        if tasks:
+            yield before if part == before else part.but(tasks=tasks)
+
+
+def parts_of(build: Build, settlement: Settlement) -> list[Part]:
+    """Deal the accepted sources for one more reading, with their proven starts and their duplicates."""
+    starts: dict[str, Starts] = {key: {} for key in settlement.sources}
+    corrected = build.folder.list(build.path("corrections/"))
+    for cut in build.plan.cuts:
+        if (path := build.correction_path(cut.table.file.id)) in corrected and cut.table.file.id in starts:
+            starts[cut.table.file.id] = build.folder.get(path, Correction).starts
+
+    def with_duplicates(task: Task) -> Task:
+        found = settlement.duplicates.get(task.cut.table.file.id, {})
+        return task.but(duplicates={unit: found[unit] for unit in task.units if unit in found})
+
+    parts = final_parts(build.plan, settlement.recipe, starts)
+    return [part.but(tasks=tuple(map(with_duplicates, part.tasks))) for part in parts]

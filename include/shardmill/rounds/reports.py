@@ -14,24 +14,19 @@ from shardmill.contents.damage import all_whole
 from shardmill.documents.base import File
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.receipts import (
-    Assigned,
-    Candidates,
     Findings,
-    Matched,
     PooledStatistics,
     Receipt,
     Report,
+    ShareReport,
     TaskReport,
     UnitOutput,
 )
-from shardmill.documents.vocabularies import CountFile, CountIndex
-from shardmill.errors import FormatError, NotFoundError, ProofError
-from shardmill.remedies import Remedy
+from shardmill.errors import FormatError, ProofError
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
-from shardmill.storage import overlapped
 
-Work = TypeVar("Work", Receipt, Report, Matched, Candidates, Assigned)
+Work = TypeVar("Work", bound=Receipt | Report | ShareReport)
 
 
 @dataclass
@@ -72,20 +67,6 @@ def _reports(build: Build, names: Sequence[str]) -> Iterator[tuple[str, Report]]
                 f"A worker has not finished: {build.folder / build.report_path(name)} is missing."
             )
         yield name, report
-
-
-def published_files(build: Build, indexes: Sequence[File]) -> list[tuple[CountFile, ...]]:
-    """List the files of counts or keys that each of some published sources' indexes names."""
-    folder = build.folder
-    try:
-        read = overlapped(
-            lambda file: folder.read_document(file, CountIndex), indexes, folder.store.parallel_requests
-        )
-        return [index.files for index in read]
-    except (FormatError, NotFoundError) as error:
-        raise FormatError(
-            f"{error} Repair the dataset, and convert again.", Remedy("repair", folder.uri)
-        ) from None
 
 
 def gather(build: Build, names: Sequence[str]) -> defaultdict[str, Reported]:

@@ -138,3 +138,8 @@ def rounding(
     ):
         if names:
             yield f"float32 keeps about seven digits, and {', '.join(map(quoted, names))} had more; {advice}."
+
+
+def on_rejects(chain: SpanChain) -> Iterator[str]:
+    if rejects := chain.rejects:
+        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}. The dataset's rejects list them."

@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from shardmill.documents.columns import ColumnSpec, ColumnType
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
+from shardmill.documents.vocabularies import MOST_IDS
 from shardmill.errors import SpecError
 from shardmill.messages import quoted
 from shardmill.schema.selectors import ColumnNames
-
-MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
-"""How many ids a vector of each type can tell apart."""
 
 
 def members_of(

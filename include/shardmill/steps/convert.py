@@ -1,7 +1,7 @@
 """Convert: one worker's part into shards, receipts and a report."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
@@ -14,6 +14,7 @@ from shardmill.documents.base import digest
 from shardmill.documents.columns import FOR_READERS
 from shardmill.documents.plans import PROTOCOL, Part, Recipe, Task
 from shardmill.documents.receipts import Receipt, Report, TaskReport, UnitOutput
+from shardmill.rounds.parts import Advance
 from shardmill.rounds.reports import adopted
 from shardmill.sources.findings import FindingsCollector
 from shardmill.sources.formats import format_of
@@ -26,10 +27,13 @@ from shardmill.steps.converting.writer import UnitWriter, Workbench
 from shardmill.storage import overlapped, store_for
 from shardmill.transforms.pipeline import Transforms
 
-Advance = Callable[[int, int], None]
-"""Told of more units and more bytes that are done."""
 _ADOPTED_AT_ONCE = 8
 """Checking a receipt may mean reading its shards, with 64 MiB in flight."""
+
+
+def work(build: Build, part_path: str, advance: Advance) -> None:
+    """Do one worker's part of any round that reads the sources."""
+    convert(build, build.folder.get(part_path, Part), advance)
 
 
 def convert(build: Build, part: Part, advance: Advance) -> None:

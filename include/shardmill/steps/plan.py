@@ -23,12 +23,11 @@ from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
 from shardmill.stats.gates import check_gates
-from shardmill.steps.planning.admission import admit
-from shardmill.steps.planning.copies import with_checksum, without_copies
-from shardmill.steps.planning.dependents import Losers, claimants
+from shardmill.steps.planning.admission import admit, with_checksum, without_copies
 from shardmill.steps.planning.path_columns import finds_partitions, with_partitions
 from shardmill.steps.planning.survey import Survey
 from shardmill.steps.sense import Changes, Request, changes, destination
+from shardmill.transforms.dedup.dependents import Dependents, claimants
 from shardmill.transforms.vocabulary.inheritance import inherited, with_vocabularies
 
 
@@ -87,17 +86,19 @@ def draft_of(
     retypes = bool(binding and published and binding.columns != published.columns)
     if not found and (not binding or spec_digest(binding.spec) == spec_digest(spec.recorded())):
         return None
-    losers = Losers(None if request.rebuild else published, found)
+    dependents = Dependents(None if request.rebuild else published, found.new, found.gone)
     dropped = tuple(source.key for source in found.gone)
     ruled_out, finds = {refusal.uri for refusal in found.refused}, finds_partitions(spec, published)
     files = [file for file in found.new if file.uri not in ruled_out]
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
-    surveys, refused = admit(files, schema, losers.to_survey(), destination(spec) if unpack else None)
+    surveys, refused = admit(files, schema, dependents.to_survey(), destination(spec) if unpack else None)
     surveys = list(map(with_checksum, surveys)) if unpack else surveys
     surveys, copies = without_copies(surveys, spec, published, dropped)
     spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
     recipe, suited, misfits = _fitted(schema, surveys)
-    surveys, refused = losers.sort_out(suited, (*found.refused, *refused, *copies, *misfits), recipe, spec)
+    tables = [survey.table for survey in suited]
+    wanted, refused = dependents.sort_out(tables, (*found.refused, *refused, *copies, *misfits), recipe, spec)
+    surveys = [survey for survey in suited if survey.table.file.uri in wanted]
     if len(surveys) < len(suited):
         recipe = _first_recipe(schema, surveys)
     check_takes_uploads(published, recipe, [survey.table.file for survey in surveys])
@@ -123,7 +124,7 @@ def draft_of(
     rebuilt = published.sources if published and request.rebuild else ()
     required = found.new if spec.mode == "replace" or retypes else rebuilt
     files = [cut.table.file for cut in cuts]
-    needed, ids = losers.needed({file.uri for file in files}), {file.id for file in files}
+    needed, ids = dependents.needed({file.uri for file in files}), {file.id for file in files}
     again = {source.key: source.rejected_rows for source in needed if source.key in ids}
     most_rejects = spec.bad_rows.absolute
     planned = Plan(

@@ -11,8 +11,7 @@ from shardmill.documents.manifest import AirflowRun, Manifest, Source
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.errors import ConflictError, DataError, ProofError
-from shardmill.steps.planning.copies import copies_among, reason_for
-from shardmill.steps.planning.unpacking import delete_copies
+from shardmill.steps.copies import copies_among, reason_for
 from shardmill.steps.publishing.gating import check_approvable, gated
 from shardmill.steps.publishing.next_version import NextVersion
 from shardmill.steps.publishing.rebase import StaleBuildError, is_stale, rebased
@@ -52,7 +51,7 @@ def publish(
         commit = _Commit(build, settlement, proven, approve, by, run)
         manifest = versions.commit(folder, commit.on_top_of, new_vocabulary=build.plan.new_vocabulary)
     build.renew("publish", "done")
-    delete_copies(folder, [cut.table for cut in build.plan.cuts])
+    build.delete_unpacked()
     if build.plan.spec.get("gates") or build.plan.rebuild:
         _release_superseded(build)
     return _outcome(build, manifest or commit.earlier, again=manifest is None)

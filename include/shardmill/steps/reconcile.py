@@ -12,7 +12,7 @@ from shardmill.catalog.builds import Build
 from shardmill.documents.plans import Cut, Recipe, Rescan, Starts
 from shardmill.documents.receipts import UNFINISHED, Correction, Findings, Receipt, Span
 from shardmill.errors import ProofError
-from shardmill.rounds.parts import deal, store_round
+from shardmill.rounds.parts import Advance, deal, store_round
 from shardmill.rounds.reports import gather, task_reports
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.formats import format_of
@@ -24,38 +24,35 @@ FEW_RANGES = 8
 
 
 def reconcile(build: Build) -> None:
-    with build.step("reconcile"):
-        plan = build.plan
-        reported = gather(build, [part.digest() for part in deal(plan, plan.recipe)])
-        allowance, left = FEW_RANGES, []
-        for cut in plan.cuts:
-            source = reported[cut.table.file.id]
-            chain = source.chain(cut.table)
-            if cut.table.stream or not chain.first_break():
-                continue
-            walk = _Walk(cut, plan.recipe, chain)
-            if walk.finish(allowance):
-                walk.store(build, source.reports)
-            else:
-                left.append((cut, tuple(source.reports)))
-            allowance -= len(walk.rescanned)
-        shares = [left[worker :: plan.workers] for worker in range(min(plan.workers, len(left)))]
-        parts = [Rescan(recipe=plan.recipe, sources=tuple(share)) for share in shares]
-        sizes = [sum(cut.table.file.bytes for cut, _ in share) for share in shares]
-        store_round(build, "rescan", parts, sizes, len(left))
+    plan = build.plan
+    reported = gather(build, [part.digest() for part in deal(plan, plan.recipe)])
+    allowance, left = FEW_RANGES, []
+    for cut in plan.cuts:
+        source = reported[cut.table.file.id]
+        chain = source.chain(cut.table)
+        if cut.table.stream or not chain.first_break():
+            continue
+        walk = _Walk(cut, plan.recipe, chain)
+        if walk.finish(allowance):
+            walk.store(build, source.reports)
+        else:
+            left.append((cut, tuple(source.reports)))
+        allowance -= len(walk.rescanned)
+    shares = [left[worker :: plan.workers] for worker in range(min(plan.workers, len(left)))]
+    parts = [Rescan(recipe=plan.recipe, sources=tuple(share)) for share in shares]
+    sizes = [sum(cut.table.file.bytes for cut, _ in share) for share in shares]
+    store_round(build, "rescan", parts, sizes, len(left))
 
 
-def rescan(build: Build, part: Rescan) -> None:
+def rescan(build: Build, part_path: str, advance: Advance) -> None:
     """Do one worker's part of the rescan round."""
+    part = build.folder.get(part_path, Rescan)
     for cut, reports in part.sources:
-        if not build.folder.store.stat(build.folder / correction_path(build, cut)):
+        if not build.folder.store.stat(build.folder / build.correction_path(cut.table.file.id)):
             walk = _Walk(cut, part.recipe, gather(build, reports)[cut.table.file.id].chain(cut.table))
             walk.finish(cut.ranges)
             walk.store(build, reports)
-
-
-def correction_path(build: Build, cut: Cut) -> str:
-    return build.path(f"corrections/{cut.table.file.id}.json")
+        advance(1, cut.table.file.bytes)
 
 
 class _Walk:
@@ -96,7 +93,7 @@ class _Walk:
         correction = Correction(
             starts=starts, spans=tuple(self.rescanned), findings=self._evidence.findings()
         )
-        build.folder.create(correction_path(build, cut), correction)
+        build.folder.create(build.correction_path(cut.table.file.id), correction)
 
     def _rescan(self, start: int) -> int:
         index = self._cut.range_at(start)

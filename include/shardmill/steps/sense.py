@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from shardmill.catalog import idle, versions
-from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
-from shardmill.catalog.sources import as_they_are, changed, deletion_noticed
+from shardmill.catalog.sources import as_they_are, deletion_noticed
 from shardmill.catalog.waiting import set_aside
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Refusal, spec_digest
@@ -17,7 +16,7 @@ from shardmill.documents.runners import Runner
 from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
-from shardmill.errors import DataError, SourceChangedError, SpecError, UsageError
+from shardmill.errors import DataError, SpecError, UsageError
 from shardmill.remedies import DROP_MISSING, RETAKE, Remedy
 from shardmill.sources.finished import (
     deletion_finished,
@@ -248,15 +247,6 @@ def _with_reruns(found: Changes, spec: Spec, sources: SourceList, *, rebuild: bo
 
 def _uris_left(entries: Sequence[Entry], without: Sequence[Entry]) -> tuple[str, ...]:
     return tuple(sorted(entry.uri for entry in set(entries) - set(without)))
-
-
-def check_unchanged(build: Build, only: Container[str] | None = None) -> None:
-    """Raise unless the build's sources, or those with these ids, are still as it pinned them."""
-    files = [cut.table.file for cut in build.plan.cuts if only is None or cut.table.file.id in only]
-    if gone := changed(files):
-        raise SourceChangedError(
-            f"{gone[0].uri} changed while it was being converted. Run again to take it as it is now."
-        )
 
 
 def _despite(misnamed: Sequence[str], found: Changes, spec: Spec) -> Changes:

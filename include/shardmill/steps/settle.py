@@ -1,6 +1,6 @@
-"""Settle: from proven evidence, refuse what cannot be published, fix the types, and plan the repair."""
+"""Settle: from proven evidence, refuse what cannot be published, fix the types, and plan `reconvert`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +9,14 @@ from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts, Task
+from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts
 from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
-from shardmill.rounds.parts import deal, store_parts
+from shardmill.rounds.parts import deal, final_parts, store_parts
 from shardmill.rounds.reports import Reported, gather
 from shardmill.schema import text_columns
 from shardmill.schema.formulas import typed, unsuitable
-from shardmill.schema.notes import on_text_columns, remarks, rounding
+from shardmill.schema.notes import on_rejects, on_text_columns, remarks, rounding
 from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import judge
 from shardmill.schema.retyping import check_types_kept
@@ -24,7 +24,6 @@ from shardmill.schema.roles import roles_of
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.reconcile import correction_path
 from shardmill.storage import store_for
 from shardmill.transforms.vocabulary.inheritance import with_vocabularies
 
@@ -37,62 +36,56 @@ class _Source:
 
 
 def settle(build: Build) -> None:
-    with build.step("settle"):
-        plan = build.plan
-        first_parts = deal(plan, plan.recipe)
-        accepted, refused = _judge_all(plan, _proven_sources(build, first_parts))
-        give_up_if_spoiled(build.folder, plan, refused, len(accepted))
-        refusals.forget(build.folder, (source.chain.table.file.uri for source in accepted.values()))
-        check_types_kept(plan.recipe.fields, [(one.chain, one.findings) for one in accepted.values()])
-        seen = FindingsMerger(source.findings for source in accepted.values()).findings().kinds
-        seen = seen or (0,) * len(plan.recipe.fields)
-        recipe = with_vocabularies(typed(plan.recipe, seen), plan.recipe.vocabularies, plan.base)
-        for error, _ in unsuitable(recipe) if any(seen) else ():
-            raise error
-        notes = [note for source in accepted.values() for note in _notes(source, recipe)]
-        notes += on_text_columns(
-            [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.looks
-        )
-        notes += rounding(recipe.fields, seen, recipe.vectors)
-        texts = text_columns.evidence(recipe, {key: source.findings for key, source in accepted.items()})
-        recipe = _without_orphans(recipe, plan, accepted)
-        published_columns(recipe)  # fails now if a default does not suit a settled type
-        roles_of(parse_spec(plan.spec), recipe)  # or `impute`, `standardize` or `weight`
-        parts = list(final_parts(plan, recipe, {key: source.starts for key, source in accepted.items()}))
-        names, finished = [part.digest() for part in parts], {part.digest() for part in first_parts}
-        store_parts(
-            build, "repair", [part for part, name in zip(parts, names, strict=True) if name not in finished]
-        )
-        settlement = Settlement(
-            recipe=recipe,
-            sources=tuple(accepted),
-            reports=tuple(names),
-            refused=(*plan.refused, *refused),
-            notes=(*plan.notes, *notes),
-            texts=texts,
-        )
-        build.folder.create(build.path(SETTLEMENT), settlement)
+    plan = build.plan
+    first_parts = deal(plan, plan.recipe)
+    accepted, refused = _judge_all(plan, _proven_sources(build, first_parts))
+    give_up_if_spoiled(build.folder, plan, refused, len(accepted))
+    refusals.forget(build.folder, (source.chain.table.file.uri for source in accepted.values()))
+    check_types_kept(plan.recipe.fields, [(one.chain, one.findings) for one in accepted.values()])
+    seen = FindingsMerger(source.findings for source in accepted.values()).findings().kinds
+    seen = seen or (0,) * len(plan.recipe.fields)
+    recipe = with_vocabularies(typed(plan.recipe, seen), plan.recipe.vocabularies, plan.base)
+    for error, _ in unsuitable(recipe) if any(seen) else ():
+        raise error
+    notes = [note for source in accepted.values() for note in _notes(source, recipe)]
+    notes += on_text_columns(
+        [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.looks
+    )
+    notes += rounding(recipe.fields, seen, recipe.vectors)
+    texts = text_columns.evidence(recipe, {key: source.findings for key, source in accepted.items()})
+    recipe = _without_orphans(recipe, plan, accepted)
+    published_columns(recipe)  # fails now if a default does not suit a settled type
+    roles_of(parse_spec(plan.spec), recipe)  # or `impute`, `standardize` or `weight`
+    parts = list(final_parts(plan, recipe, {key: source.starts for key, source in accepted.items()}))
+    names, finished = [part.digest() for part in parts], {part.digest() for part in first_parts}
+    store_parts(
+        build, "reconvert", [part for part, name in zip(parts, names, strict=True) if name not in finished]
+    )
+    settlement = Settlement(
+        recipe=recipe,
+        sources=tuple(accepted),
+        reports=tuple(names),
+        refused=(*plan.refused, *refused),
+        notes=(*plan.notes, *notes),
+        texts=texts,
+    )
+    build.folder.create(build.path(SETTLEMENT), settlement)
 
 
 def _notes(source: _Source, recipe: Recipe) -> Iterator[str]:
     uri = source.chain.table.file.uri
     if source.chain.table.file.crc32c is None and store_for(uri).keeps_checksums:
         yield f"{uri}: its bucket gave no checksum, so the bytes that were read could not be checked."
-    if not recipe.rejects_rest_on_types:  # otherwise their number is known only after the repair
-        yield from notes_on_rejects(source.chain)
+    if not recipe.rejects_rest_on_types:  # otherwise their number is known only after `reconvert`
+        yield from on_rejects(source.chain)
     yield from remarks(source.chain, source.findings, recipe.fields)
-
-
-def notes_on_rejects(chain: SpanChain) -> Iterator[str]:
-    if rejects := chain.rejects:
-        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}. The dataset's rejects list them."
 
 
 def _proven_sources(build: Build, parts: list[Part]) -> Iterator[_Source]:
     reported = gather(build, [part.digest() for part in parts])
     corrected = build.folder.list(build.path("corrections/"))
     for cut in build.plan.cuts:
-        path, source = correction_path(build, cut), reported[cut.table.file.id]
+        path, source = build.correction_path(cut.table.file.id), reported[cut.table.file.id]
         if path in corrected:
             proven = _corrected(cut, source, build.folder.get(path, Correction))
         else:
@@ -143,30 +136,3 @@ def _without_orphans(recipe: Recipe, plan: Plan, accepted: dict[str, _Source]) -
     return recipe.but(
         fields=tuple(one for one in recipe.fields if one.column.name in needed or not one.from_source)
     )
-
-
-def final_parts(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts]) -> Iterator[Part]:
-    """Give each worker's part as it should have been. Receipts spare the units that were right.
-
-    `starts` has the accepted sources, by id.
-    """
-    for before, part in zip(deal(plan, plan.recipe), deal(plan, recipe, starts), strict=True):
-        tasks = tuple(task for task in part.tasks if task.cut.table.file.id in starts)
-        if tasks:
-            yield before if part == before else part.but(tasks=tasks)
-
-
-def parts_of(build: Build, settlement: Settlement) -> list[Part]:
-    """Deal the accepted sources for one more reading, with their proven starts and their duplicates."""
-    starts: dict[str, Starts] = {key: {} for key in settlement.sources}
-    corrected = build.folder.list(build.path("corrections/"))
-    for cut in build.plan.cuts:
-        if (path := correction_path(build, cut)) in corrected and cut.table.file.id in starts:
-            starts[cut.table.file.id] = build.folder.get(path, Correction).starts
-
-    def with_duplicates(task: Task) -> Task:
-        found = settlement.duplicates.get(task.cut.table.file.id, {})
-        return task.but(duplicates={unit: found[unit] for unit in task.units if unit in found})
-
-    parts = final_parts(build.plan, settlement.recipe, starts)
-    return [part.but(tasks=tuple(map(with_duplicates, part.tasks))) for part in parts]

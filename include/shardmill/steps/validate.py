@@ -11,56 +11,45 @@ from shardmill.documents.choosing import Claims
 from shardmill.documents.manifest import Source
 from shardmill.documents.plans import Cut, Recipe
 from shardmill.documents.receipts import PooledStatistics, Proven, RejectIndex, Settlement
-from shardmill.documents.vocabularies import CountIndex, IdCounts
+from shardmill.documents.vocabularies import IdCounts, SlicedIndex
 from shardmill.errors import ProofError
+from shardmill.rounds.proof import Fault, discard
 from shardmill.rounds.reports import Reported, ReportedUnit, gather
 from shardmill.schema.formulas import typed
 from shardmill.schema.refusals import judge
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.screen import screen
-from shardmill.steps.sense import check_unchanged
 
 
 def validate(build: Build) -> None:
-    with build.step("validate"):
-        if build.plan.recipe.rejects_rest_on_types and not build.plan.recipe.counting:
-            settlement, reported = screen(build)
-        elif found := build.settlement():
-            settlement, reported = found, gather(build, found.reports)
-        else:
-            raise ProofError(f"{build.uri} has not been settled. Convert again.")
-        accepted = set(settlement.sources)
-        cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
-        pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]
-        check_unchanged(build, accepted)
-        units = [
-            unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)
-        ]
-        discard(build, [*_damaged(build, units), *(fault for pair in pairs for fault in _unproven(*pair))])
-        discard(build, list(_wrongly_dropped(settlement, reported)))
-        _check_evidence(build, settlement.recipe, pairs)
-        statistics, pools = _statistics(build, pairs)
-        proven = Proven(
-            sources=tuple(
-                _source(
-                    build,
-                    cut,
-                    source,
-                    statistics.get(cut.table.file.id),
-                    settlement.claims.get(cut.table.file.id),
-                )
-                for cut, source in pairs
-            ),
-            shards=tuple(shard for unit in units for shard in unit.output.shards),
-            samples=tuple(shard for unit in units for shard in unit.output.samples),
-            pools=tuple(pools),
-        )
-        build.folder.put(build.path(PROOF), proven)
-
-
-Fault = tuple[str, Sequence[ReportedUnit]]
-"""What is wrong, and the units that must be converted again."""
+    if (settlement := build.settlement()) is None:
+        raise ProofError(f"{build.uri} has not been settled. Convert again.")
+    reported = gather(build, settlement.reports)
+    accepted = set(settlement.sources)
+    cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
+    pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]
+    build.check_unchanged(accepted)
+    units = [unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)]
+    discard(build, [*_damaged(build, units), *(fault for pair in pairs for fault in _unproven(*pair))])
+    discard(build, list(_wrongly_dropped(settlement, reported)))
+    _check_evidence(build, settlement.recipe, pairs)
+    statistics, pools = _statistics(build, pairs)
+    proven = Proven(
+        sources=tuple(
+            _source(
+                build,
+                cut,
+                source,
+                statistics.get(cut.table.file.id),
+                settlement.claims.get(cut.table.file.id),
+            )
+            for cut, source in pairs
+        ),
+        shards=tuple(shard for unit in units for shard in unit.output.shards),
+        samples=tuple(shard for unit in units for shard in unit.output.samples),
+        pools=tuple(pools),
+    )
+    build.folder.put(build.path(PROOF), proven)
 
 
 def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:
@@ -107,31 +96,6 @@ def _wrongly_dropped(settlement: Settlement, reported: Mapping[str, Reported]) -
         )
         if found != dropped:
             yield f"a source has {found:,} duplicates, but {dropped:,} were dropped", reported[key].units
-
-
-def check_counted(build: Build, settlement: Settlement, reported: Mapping[str, Reported]) -> None:
-    """Raise unless every byte of the accepted sources was read once, in a round that wrote no shards."""
-    accepted = set(settlement.sources)
-    check_unchanged(build, accepted)
-    sources = [
-        (cut.table, reported[cut.table.file.id]) for cut in build.plan.cuts if cut.table.file.id in accepted
-    ]
-    problems = ((format_of(table).unproven(source.chain(table)), source.units) for table, source in sources)
-    discard(build, [(problem, units) for problem, units in problems if problem])
-
-
-def discard(build: Build, faults: Sequence[Fault]) -> None:
-    """Forget the work that is in doubt, so that running again mends the build, and raise."""
-    if not faults:
-        return
-    build.folder.delete(build.path(PROOF))
-    units = [unit for _, doubtful in faults for unit in doubtful]
-    for path in dict.fromkeys(
-        [*(u.output.receipt for u in units), *(build.report_path(u.report) for u in units)]
-    ):
-        build.folder.delete(path)
-    more = f", and {len(faults) - 1:,} more faults" if len(faults) > 1 else ""
-    raise ProofError(f"Nothing was published: {faults[0][0]}{more}. Run again to convert that part again.")
 
 
 def _check_evidence(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
@@ -198,7 +162,7 @@ def _source(
         rejects=rejects,
         statistics=statistics,
         ids=_id_counts(reported),
-        counts=build.folder.add_file("counts", file.id, CountIndex(files=counted).dump(), ".json")
+        counts=build.folder.add_file("counts", file.id, SlicedIndex(files=counted).dump(), ".json")
         if counted
         else None,
     )

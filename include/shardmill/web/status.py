@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import get_args
 
 from shardmill.catalog.build_states import state_now
 from shardmill.catalog.builds import Build, open_builds
@@ -13,10 +12,11 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents.base import digest
-from shardmill.documents.plans import Progress, Round, RoundName
+from shardmill.documents.plans import Progress, Round
 from shardmill.documents.spec import Spec
 from shardmill.errors import STOPPED
 from shardmill.maintenance.problems import Problem, problems
+from shardmill.steps.stages import rounds
 
 _QUIET_SECONDS = 900
 """A killed build cannot say so. After this long without a sign of it, the page says that it is quiet."""
@@ -106,7 +106,7 @@ def current_builds(folder: Folder) -> list[CurrentBuild]:
 
 
 def _pace(build: Build) -> Pace | None:
-    for name in reversed(get_args(RoundName)):
+    for name in reversed(rounds()):
         if found := build.round(name):
             return Pace(found, build.progress(name) or Progress(started=0, updated=0))
     return None

@@ -40,7 +40,7 @@ def no_retries(rounds):
 
 def test_a_round_with_no_work_is_skipped(rounds):
     with pytest.raises(AirflowSkipException):
-        rounds.operator("repair").execute({})
+        rounds.operator("reconvert").execute({})
 
 
 def test_each_index_runs_once_with_the_rounds_uri_and_the_specs_variables(rounds):

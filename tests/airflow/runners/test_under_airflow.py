@@ -146,7 +146,9 @@ def test_workers_find_duplicates_and_fit_a_vocabulary(cloud, kind):
     run = cloud.airflow.trigger(f"shardmill_ids_{kind}")
     assert run.wait() == "success", run.logs()
     rounds = [one.args[-1].rpartition("/")[2] for one in cloud.services[kind].containers.started]
-    assert rounds == [f"{name}.json" for name in ("convert", "match", "recount", "merge", "assign", "encode")]
+    assert rounds == [
+        f"{name}.json" for name in ("convert", "deduplicate", "recount", "fit", "assign_ids", "encode")
+    ]
     assert values_of(f"gs://datasets/ids_{kind}") == ["c", "b", "a"]
     assert_ids_mean_their_values(f"gs://datasets/ids_{kind}")
 

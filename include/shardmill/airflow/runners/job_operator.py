@@ -16,7 +16,6 @@ from shardmill.documents.base import digest
 from shardmill.documents.plans import Round
 from shardmill.errors import PermanentError, WorkerError
 from shardmill.messages import few
-from shardmill.steps.sense import check_unchanged
 
 _EXITS_SHOWN = 5
 """A thousand workers can fail for one reason, which the first few show."""
@@ -38,7 +37,7 @@ class JobOperator(RoundOperator):
         return self.connect(self.runner, self.google_connection)
 
     def run_workers(self, build: Build, work: Round) -> None:
-        with build.step(self.round_name):
+        with build.step(self.round_name, starts_round=True):
             job = self._service.start(build.round_uri(self.round_name), work)
         self.log.info("%s runs %d workers on %d units.", job, work.workers, work.units)
         self._wait(build, job)
@@ -98,7 +97,7 @@ class JobOperator(RoundOperator):
         ends |= {end.index: end for end in self._service.exits(job) if end.status or end.index not in ends}
         exits = sorted(ends.values(), key=lambda end: (end.status not in PERMANENT_STATUSES, end.index))
         self._stop(verdict.running)
-        check_unchanged(build)  # no retry of this build could read a source that changed
+        build.check_unchanged()  # no retry of this build could read a source that changed
         error = PermanentError if exits and exits[0].status in PERMANENT_STATUSES else WorkerError
         return error("\n".join([f"{job} failed: {verdict.status.summary}", *self._explain(exits)]))
 

@@ -23,7 +23,7 @@ def job_manifest(runner: KubernetesRunner, round_uri: str, work: Work) -> dict[s
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {
-            "name": f"shardmill-{work.name}-{digest(round_uri)[:16]}",
+            "name": f"shardmill-{work.name.replace('_', '-')}-{digest(round_uri)[:16]}",
             "labels": labels,
             "annotations": {"shardmill/round": round_uri},
         },

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from shardmill.airflow.context import step_context
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Round, RoundName
+from shardmill.documents.plans import Round
 from shardmill.documents.runners import Runner
 from shardmill.errors import SpecError
 
@@ -19,7 +19,7 @@ class RoundOperator(BaseOperator):
     template_fields = ("build",)
 
     def __init__(
-        self, *, build: Any, round_name: RoundName, runner: Runner, google_connection: str, **kwargs: Any
+        self, *, build: Any, round_name: str, runner: Runner, google_connection: str, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.build = build
@@ -31,7 +31,7 @@ class RoundOperator(BaseOperator):
         with step_context(self.google_connection):
             build = Build.open_at(self.build)
             if (work := build.round(self.round_name)) is None:
-                raise AirflowSkipException(f"There is nothing to {self.round_name}.")
+                raise AirflowSkipException("This build has no such work.")
             self.run_workers(build, work)
 
     def run_workers(self, build: Build, work: Round) -> None:

@@ -40,11 +40,11 @@ class Supervision:
         if status.decided:
             return Verdict(status, running)
         starting = self._runner.start_timeout if isinstance(self._runner, KubernetesRunner) else 0
-        standing = self.watch.look(starting=starting)
-        if standing.stalled:
+        state = self.watch.look(starting=starting)
+        if state.stalled:
             return Verdict(
-                replace(status, summary=f"{standing.stalled}\n{status.summary}", failed=True), running
+                replace(status, summary=f"{state.stalled}\n{status.summary}", failed=True), running
             )
-        if standing.finished:
+        if state.finished:
             return Verdict(JobStatus("Every worker has done its part, though some have not ended."), running)
-        return Verdict(status, running, () if backup else standing.lagging)
+        return Verdict(status, running, () if backup else state.lagging)

@@ -1,16 +1,16 @@
 """Which of a build's new files get in, judged by their samples."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from threading import RLock
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Source
+from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import Packing, SourceFile, Unpacked
-from shardmill.documents.spec import BadRows
+from shardmill.documents.spec import BadRows, Spec
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.schema.choosing import NameTakenError
 from shardmill.schema.compatibility import check_columns
@@ -19,10 +19,12 @@ from shardmill.schema.recipes import Schema
 from shardmill.schema.selectors import ColumnNames
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
+from shardmill.steps.copies import checksum_of, copies_among, reason_for
 from shardmill.steps.planning import unpacking
 from shardmill.steps.planning.date_orders import with_doubtful_dates
 from shardmill.steps.planning.survey import Samples, Survey, about
 from shardmill.steps.planning.trials import advising
+from shardmill.steps.sense import destination
 from shardmill.storage import overlapped, store_for
 
 Results = dict[SourceFile, Survey | DataError]
@@ -203,3 +205,26 @@ def _expected_columns(schema: Schema, surveys: Sequence[Survey]) -> Sequence[str
     if chosen and not chosen.stored:
         raise SpecError("select and drop leave no column.")
     return chosen.stored if chosen else ()
+
+
+def without_copies(
+    surveys: Sequence[Survey], spec: Spec, published: Manifest | None, gone: Collection[str]
+) -> tuple[list[Survey], list[Refusal]]:
+    """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
+    new = [survey.table.file for survey in surveys if survey.kinds]
+    refused = [
+        Refusal.of(file, spec.recorded(), reason_for(file, original, destination(spec).uri)).but(
+            rests_on=(original.uri, original.generation)
+        )
+        for file, original in copies_among(new, spec, published, gone).items()
+    ]
+    uris = {refusal.uri for refusal in refused}
+    return [survey for survey in surveys if survey.table.file.uri not in uris], refused
+
+
+def with_checksum(survey: Survey) -> Survey:
+    """Take the checksum of a file that workers read only parts of, by which later copies are known."""
+    table = survey.table
+    if table.row_groups is None:
+        return survey
+    return replace(survey, table=table.but(file=table.file.but(crc32c=checksum_of(table.file))))

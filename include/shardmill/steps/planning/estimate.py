@@ -1,8 +1,10 @@
 """What a plan would cost."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from shardmill.steps.plan import Draft
+from shardmill.documents.plans import Plan
+from shardmill.steps.planning.survey import Survey
 from shardmill.storage import store_for
 
 # CPU nanoseconds with the default settings, fitted to the conversion table in docs/benchmarks.md.
@@ -22,10 +24,10 @@ class Estimate:
     caveats: tuple[str, ...]
 
 
-def estimate(draft: Draft) -> Estimate:
-    plan, recipe = draft.plan, draft.plan.recipe
+def estimate(plan: Plan, surveys: Sequence[Survey]) -> Estimate:
+    recipe = plan.recipe
     rows = text = output = cells = shards = 0.0
-    for cut, survey in zip(plan.cuts, draft.surveys, strict=True):
+    for cut, survey in zip(plan.cuts, surveys, strict=True):
         size, records = survey.text_size, survey.records
         rows, text, cells = rows + records, text + size, cells + records * len(cut.table.names)
         output += records * survey.record.output
@@ -39,9 +41,9 @@ def estimate(draft: Draft) -> Estimate:
     cpu = cells * _PER_CELL + text * _PER_BYTE + (reads + writes) * _PER_REQUEST + plan.workers * _PER_WORKER
     if any(store_for(cut.table.file.uri).is_remote for cut in plan.cuts):  # the shards usually are too
         cpu += (text + output) * _PER_BYTE_TRANSFERRED
-    readings = 1 + plan.matches + plan.fits
+    readings = 1 + plan.deduplicates + plan.fits
     reads, cpu = readings * reads, readings * cpu
     caveats: tuple[str, ...] = ()
-    if any(survey.text_size not in (0, survey.table.file.bytes) for survey in draft.surveys):
+    if any(survey.text_size not in (0, survey.table.file.bytes) for survey in surveys):
         caveats = ("these figures assume that packed files unpack throughout as their first bytes do.",)
     return Estimate(round(rows), round(output), round(shards), reads, writes, cpu / 1e9, caveats)

@@ -31,7 +31,7 @@ def load_of(plan: Plan, estimate: Estimate, spec: Spec) -> Load:
     seconds = max(estimate.cpu_seconds / max(at_once, 1), 1)
     remote = sum(cut.table.file.bytes for cut in plan.cuts if store_for(cut.table.file.uri).is_remote)
     writes_remotely = store_for(spec.destination).is_remote if spec.destination else bool(remote)
-    passes = 1 + plan.matches + plan.fits
+    passes = 1 + plan.deduplicates + plan.fits
     return Load(
         at_once,
         reads=estimate.reads / seconds if remote else 0,

@@ -44,7 +44,7 @@ def unpack(folder: Folder, table: SourceTable) -> Packing:
         try:
             unpacked, checksums = copies.write(table.file, packing, folder / path)
         except DataError:  # no build will ever name these pieces
-            _delete(folder, path)
+            list(overlapped(folder.delete, folder.list(path), folder.store.parallel_requests))
             raise
         index = _Index(unpacked=unpacked, checksums=tuple(checksums))
         folder.put(f"{path}.json", index)
@@ -60,14 +60,3 @@ def _pieces(path: str, index: _Index) -> list[File]:
         File(path=copies.piece_uri(path, number), bytes=size, crc32c=crc32c)
         for number, (size, crc32c) in enumerate(zip(sizes, index.checksums, strict=True))
     ]
-
-
-def delete_copies(folder: Folder, tables: Sequence[SourceTable]) -> None:
-    """Delete the copies of a build's sources, once it needs them no more."""
-    for table in tables:
-        if table.unpacked:
-            _delete(folder, f"unpacked/{table.file.id}-")
-
-
-def _delete(folder: Folder, prefix: str) -> None:
-    list(overlapped(folder.delete, folder.list(prefix), folder.store.parallel_requests))

@@ -11,10 +11,10 @@ from shardmill.catalog.folder import Folder
 from shardmill.compiled import Bools, IntGrid, Ints
 from shardmill.documents.base import digest
 from shardmill.documents.choosing import Duplicates
-from shardmill.documents.vocabularies import CountFile
+from shardmill.documents.vocabularies import SlicedFile
 from shardmill.errors import NotFoundError, ProofError
+from shardmill.rounds.slices import read_records, write_records
 from shardmill.storage import overlapped
-from shardmill.transforms.vocabulary.count_files import read_checked, slices_for, slices_with, store_slices
 
 _FIELDS = HIGH, LOW, OFFSET = range(3)
 BYTES_PER_KEY = 8 * len(_FIELDS)
@@ -22,15 +22,9 @@ _KEYS_PER_FILE = 2**21
 """So many keys take 48 MiB, and three times as much while they are written."""
 
 
-def read_keys(folder: Folder, file: CountFile, bucket: int, buckets: int) -> IntGrid:
+def read_keys(folder: Folder, file: SlicedFile, bucket: int, buckets: int) -> IntGrid:
     """Read the keys that a file has of one bucket."""
-    data = read_checked(folder, file, slices_with(file, bucket, buckets))
-    keys = data.view(np.int64).reshape(-1, len(_FIELDS))
-    return keys[_buckets_of(keys, buckets) == bucket] if len(file.slices) < buckets else keys
-
-
-def _buckets_of(keys: IntGrid, buckets: int) -> Ints:
-    return (keys[:, HIGH] >> 32 & 0xFFFFFFFF) * buckets >> 32
+    return read_records(folder, file, len(_FIELDS), bucket, buckets)
 
 
 class UnitKeys:
@@ -43,7 +37,7 @@ class UnitKeys:
     def begin_unit(self, source: str, duplicates: Sequence[Duplicates]) -> None:
         self._source, self._count = source, 0
         self._waiting: list[IntGrid] = []
-        self._files: list[CountFile] = []
+        self._files: list[SlicedFile] = []
         read = overlapped(self._offsets, duplicates, self._folder.store.parallel_requests)
         # The last is past every record, so that each search finds a place.
         self._duplicates = np.sort(np.concatenate([*read, [np.iinfo(np.int64).max]]))
@@ -57,7 +51,7 @@ class UnitKeys:
     def are_duplicates(self, offsets: Ints) -> Bools:
         return np.asarray(self._duplicates[np.searchsorted(self._duplicates, offsets)] == offsets)
 
-    def end_unit(self) -> tuple[CountFile, ...]:
+    def end_unit(self) -> tuple[SlicedFile, ...]:
         """Store the rest of the unit's keys, and give all their files."""
         self._write()
         return tuple(self._files)
@@ -65,12 +59,8 @@ class UnitKeys:
     def _write(self) -> None:
         if self._count:
             keys = np.concatenate(self._waiting)
-            self._waiting, self._count, slices = [], 0, slices_for(keys.nbytes)
-            numbers = _buckets_of(keys, slices).astype(np.uint8)
-            ends = np.cumsum(np.bincount(numbers, minlength=slices)) * BYTES_PER_KEY
-            data = keys.take(np.argsort(numbers, kind="stable"), axis=0).ravel().view(np.uint8)
-            data.flags.writeable = False
-            self._files.append(store_slices(self._folder, "keys", self._source, data, ends.tolist()))
+            self._waiting, self._count = [], 0
+            self._files.append(write_records(self._folder, "keys", self._source, keys))
 
     def _offsets(self, some: Duplicates) -> Ints:
         uri = self._folder / some.path

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.catalog.folder import Folder
 from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
 from shardmill.documents.plans import Recipe
-from shardmill.documents.vocabularies import MISSING_ID, UNKNOWN_ID, CountFile, IdCounts, Vocabulary
+from shardmill.documents.vocabularies import MISSING_ID, UNKNOWN_ID, IdCounts, SlicedFile, Vocabulary
 from shardmill.transforms.vocabulary.count_files import write_by_hash
 from shardmill.transforms.vocabulary.counter import Counter
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
@@ -40,7 +40,7 @@ class CountingVocabularies(DatasetVocabularies):
 
     def begin_unit(self, source: str) -> None:
         self._source = source
-        self._files: list[CountFile] = []
+        self._files: list[SlicedFile] = []
         self._tallies = np.zeros((len(self._numbers), 2), np.int64)
         """By column: the values that were not missing, and those that were unknown."""
         self._counter.clear()
@@ -57,7 +57,7 @@ class CountingVocabularies(DatasetVocabularies):
             self._write()
         return ids
 
-    def end_unit(self) -> tuple[tuple[CountFile, ...], dict[str, IdCounts]]:
+    def end_unit(self) -> tuple[tuple[SlicedFile, ...], dict[str, IdCounts]]:
         """Store the rest of the unit's counts. Gives their files, and each column's totals."""
         self._write()
         totals = {

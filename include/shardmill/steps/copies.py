@@ -1,8 +1,7 @@
 """Refusing an upload that has the same bytes or text as another, and so would double its rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 from functools import cache, reduce
 from itertools import chain
 
@@ -10,7 +9,6 @@ import google_crc32c
 
 from shardmill.catalog.sources import changed
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
@@ -20,23 +18,6 @@ from shardmill.sources.opening import open_source
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.partitions import partition_values
-from shardmill.steps.planning.survey import Survey
-from shardmill.steps.sense import destination
-
-
-def without_copies(
-    surveys: Sequence[Survey], spec: Spec, published: Manifest | None, gone: Collection[str]
-) -> tuple[list[Survey], list[Refusal]]:
-    """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
-    new = [survey.table.file for survey in surveys if survey.kinds]
-    refused = [
-        Refusal.of(file, spec.recorded(), reason_for(file, original, destination(spec).uri)).but(
-            rests_on=(original.uri, original.generation)
-        )
-        for file, original in copies_among(new, spec, published, gone).items()
-    ]
-    uris = {refusal.uri for refusal in refused}
-    return [survey for survey in surveys if survey.table.file.uri not in uris], refused
 
 
 def reason_for(copy: SourceFile, original: SourceFile, dataset: str) -> DataError:
@@ -72,7 +53,7 @@ def copies_among(
     twins = {name for uri in files for name in _packed_otherwise(uri)} - files.keys()
     namesakes = published.source_list.named(twins) if published else ()
     by_name = {source.uri: source.file_only() for source in namesakes if source.id not in gone}
-    checksum, originals = cache(_checksum), {}
+    checksum, originals = cache(checksum_of), {}
 
     def is_copy(file: SourceFile, of: SourceFile) -> bool:
         if partition_values(file.uri) != partition_values(of.uri):
@@ -107,7 +88,7 @@ def _has_same_text(file: SourceFile, other: SourceFile, spec: Spec) -> bool:
     def unpacked_checksum(one: SourceFile) -> int:
         packing = open_source(one, spec).content.packing
         if not packing:
-            return _checksum(one)
+            return checksum_of(one)
         return reduce(google_crc32c.extend, streams.text(Stored(one), packing.but(encoding=None)), 0)
 
     try:
@@ -116,15 +97,8 @@ def _has_same_text(file: SourceFile, other: SourceFile, spec: Spec) -> bool:
         return False
 
 
-def with_checksum(survey: Survey) -> Survey:
-    """Take the checksum of a file that workers read only parts of, by which later copies are known."""
-    table = survey.table
-    if table.row_groups is None:
-        return survey
-    return replace(survey, table=table.but(file=table.file.but(crc32c=_checksum(table.file))))
-
-
-def _checksum(file: SourceFile) -> int:
+def checksum_of(file: SourceFile) -> int:
+    """Give the checksum that the store lists for a file, or else read the file to find it."""
     if file.crc32c is not None:
         return file.crc32c
     return reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)

@@ -28,8 +28,8 @@ TEXT = "k,a,b\n" + "".join(f"{n % 200},a{n % 200},b{n % 40}\n" for n in range(30
 
 @pytest.fixture(autouse=True)
 def _many_buckets(monkeypatch):
-    monkeypatch.setattr("shardmill.steps.sift._BYTES_PER_BUCKET", 2**11)
-    monkeypatch.setattr("shardmill.steps.fit._BYTES_PER_BUCKET", 2**11)
+    monkeypatch.setattr("shardmill.transforms.dedup.stages._BYTES_PER_BUCKET", 2**11)
+    monkeypatch.setattr("shardmill.transforms.vocabulary.stages._BYTES_PER_BUCKET", 2**11)
     monkeypatch.setattr("shardmill.rounds.parts._WORTH_A_PROCESS", 1)
 
 
@@ -48,7 +48,7 @@ def assert_right(build):
     shardmill.verify(build.folder.uri, deep=True)
 
 
-@pytest.mark.parametrize("name", ["match", "merge", "assign"])
+@pytest.mark.parametrize("name", ["deduplicate", "fit", "assign_ids"])
 @pytest.mark.parametrize("first_is_local", [True, False])
 def test_a_crash_before_a_round_is_stored_is_retried_by_the_other_driver(tmp_path, name, first_is_local):
     build = planned(upload(tmp_path, TEXT), tmp_path / "dataset", **SETTINGS, runner=CLUSTER)
@@ -62,9 +62,9 @@ def test_a_crash_before_a_round_is_stored_is_retried_by_the_other_driver(tmp_pat
     assert_right(replace(build, in_one_process=not first_is_local))
 
 
-@pytest.mark.parametrize("name", ["match", "merge", "assign"])
+@pytest.mark.parametrize("name", ["deduplicate", "fit", "assign_ids"])
 @pytest.mark.parametrize("fault", ["skipped", "twice"])
-def test_a_piece_that_is_not_done_once_fails_the_proof_and_the_next_run_mends_it(tmp_path, name, fault):
+def test_a_bucket_that_is_not_done_once_fails_the_proof_and_the_next_run_mends_it(tmp_path, name, fault):
     build = planned(upload(tmp_path, TEXT), tmp_path / "dataset", {"workers": 2}, **SETTINGS)
 
     def spoiled(build, round_name):
@@ -83,8 +83,8 @@ def test_a_piece_that_is_not_done_once_fails_the_proof_and_the_next_run_mends_it
 
 
 def test_a_key_that_no_bucket_holds_fails_the_proof(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.steps.sift.workers.read_keys", lambda *where: read_keys(*where)[1:])
-    with pytest.raises(ProofError, match="match did not do all its work"):
+    monkeypatch.setattr("shardmill.transforms.dedup.reducer.read_keys", lambda *where: read_keys(*where)[1:])
+    with pytest.raises(ProofError, match="deduplicate did not do all its work"):
         convert(tmp_path, TEXT, request={"workers": 1}, **SETTINGS)
 
 

@@ -1,4 +1,4 @@
-"""What a worker does in the `match` round."""
+"""The reducer of `unique`, which finds the duplicates in buckets of keys."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,14 +8,13 @@ import numpy as np
 
 from shardmill.catalog.builds import Build
 from shardmill.compiled import IntGrid, Ints
-from shardmill.documents.base import File, digest
+from shardmill.documents.base import Document, File, digest
 from shardmill.documents.choosing import Claimant, Duplicates, DuplicatesByUnit
-from shardmill.documents.plans import Match
-from shardmill.documents.receipts import Matched, SourceDuplicates
-from shardmill.documents.vocabularies import CountFile
-from shardmill.rounds.reports import adopted, published_files, task_reports
-from shardmill.steps.convert import Advance
-from shardmill.storage import overlapped
+from shardmill.documents.plans import Share
+from shardmill.documents.receipts import ShareReport
+from shardmill.documents.vocabularies import SlicedFile
+from shardmill.rounds.reports import task_reports
+from shardmill.rounds.slices import published_files, read_ahead
 from shardmill.transforms.dedup.first_rows import FirstRows
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
 
@@ -23,42 +22,72 @@ _MOST_READS = 4
 _DUPLICATES_PER_FILE = 2**22
 
 
+class KeyBuckets(Share):
+    """Some buckets of the keys' hashes."""
+
+    reports: tuple[str, ...]
+    claimants: tuple[Claimant, ...]
+    """In the order of their ranks."""
+
+
+class SourceDuplicates(Document):
+    """The duplicates that one worker found in one source."""
+
+    by_unit: DuplicatesByUnit
+    first: int
+    """The least of their offsets."""
+    lost_to: tuple[str, ...]
+
+
+class FoundDuplicates(ShareReport):
+    """The duplicates in some `KeyBuckets`."""
+
+    keys: int = 0
+    """The new rows whose keys were looked up."""
+    sources: dict[str, SourceDuplicates]
+    offsets: tuple[File, ...]
+
+    def files(self) -> tuple[File, ...]:
+        return self.offsets
+
+
 class _KeyFile(NamedTuple):
-    file: CountFile
+    file: SlicedFile
     rank: int
     """The place of its source among the claimants."""
     unit: int = 0
 
 
-def match(build: Build, part: Match, advance: Advance) -> None:
-    """Find the new rows that repeat a key in some buckets. Only a bucket's new keys are held in memory."""
-    folder, path = build.folder, build.report_path(part.digest())
-    if adopted(folder, path, Matched):
-        return
-    new, published = _files(build, part)
-    found, new_bytes = _Found(build, part.claimants), sum(one.file.bytes for one in new)
+class DuplicateFinder:
+    """Finds the new rows that repeat a key. Only one bucket's new keys are held in memory."""
 
-    def read(files: Sequence[_KeyFile], bucket: int) -> Iterator[tuple[_KeyFile, IntGrid]]:
-        at_once = min(_MOST_READS, folder.store.parallel_requests)
-        keys = overlapped(lambda one: read_keys(folder, one.file, bucket, part.pieces), files, at_once)
-        return zip(files, keys, strict=True)
+    def __init__(self, build: Build, part: KeyBuckets) -> None:
+        self._folder, self._buckets = build.folder, part.buckets
+        self._new, self._published = _files(build, part)
+        self._expected = sum(one.file.bytes for one in self._new) // BYTES_PER_KEY // part.buckets
+        self._found, self._looked_up = _Found(build, part.claimants), 0
 
-    done, looked_up = [], 0
-    for bucket in part.own:
-        first_rows = FirstRows(new_bytes // BYTES_PER_KEY // part.pieces)
-        for one, keys in read(new, bucket):
+    def reduce(self, bucket: int) -> None:
+        first_rows = FirstRows(self._expected)
+        for one, keys in self._read(self._new, bucket):
             first_rows.add(keys, one.rank)
-        for one, keys in read(published, bucket):
+        for one, keys in self._read(self._published, bucket):
             first_rows.contest(keys, one.rank)
-        for one, keys in read(new, bucket):
-            found.add(one, *first_rows.duplicates(keys, one.rank))
-            looked_up += len(keys)
-        done.append(bucket)
-        advance(1, (new_bytes + sum(one.file.bytes for one in published)) // part.pieces)
-    folder.create(path, found.finish().but(done=tuple(done), keys=looked_up))
+        for one, keys in self._read(self._new, bucket):
+            self._found.add(one, *first_rows.duplicates(keys, one.rank))
+            self._looked_up += len(keys)
+
+    def report(self) -> FoundDuplicates:
+        return self._found.finish().but(keys=self._looked_up)
+
+    def _read(self, files: Sequence[_KeyFile], bucket: int) -> Iterator[tuple[_KeyFile, IntGrid]]:
+        def read(one: _KeyFile) -> IntGrid:
+            return read_keys(self._folder, one.file, bucket, self._buckets)
+
+        return read_ahead(self._folder, read, files, _MOST_READS)
 
 
-def _files(build: Build, part: Match) -> tuple[list[_KeyFile], list[_KeyFile]]:
+def _files(build: Build, part: KeyBuckets) -> tuple[list[_KeyFile], list[_KeyFile]]:
     """List the files of keys of the build's accepted sources, and those of the published ones."""
     ranks = {one.source: rank for rank, one in enumerate(part.claimants) if not one.index}
     new = [
@@ -69,7 +98,7 @@ def _files(build: Build, part: Match) -> tuple[list[_KeyFile], list[_KeyFile]]:
         for file in output.key_files
     ]
     indexes = {rank: one.index for rank, one in enumerate(part.claimants) if one.index}
-    listed = zip(indexes, published_files(build, list(indexes.values())), strict=True)
+    listed = zip(indexes, published_files(build.folder, list(indexes.values())), strict=True)
     return new, [_KeyFile(file, rank) for rank, files in listed for file in files]
 
 
@@ -96,7 +125,7 @@ class _Found:
         if self._count >= _DUPLICATES_PER_FILE:
             self._write()
 
-    def finish(self) -> Matched:
+    def finish(self) -> FoundDuplicates:
         self._write()
         sources = {
             key: SourceDuplicates(
@@ -104,7 +133,7 @@ class _Found:
             )
             for key, own in self._stored.items()
         }
-        return Matched(sources=sources, offsets=tuple(self._files))
+        return FoundDuplicates(sources=sources, offsets=tuple(self._files))
 
     def _write(self) -> None:
         if not self._count:

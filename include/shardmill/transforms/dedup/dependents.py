@@ -1,20 +1,21 @@
 """With `unique`: the published sources that a build must convert again, and the order of them all."""
 
+import json
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
+from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import obstacle
 from shardmill.catalog.sources import changed
+from shardmill.documents.base import digest
 from shardmill.documents.choosing import Claimant
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Recipe, Refusal, SourceTable
+from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.messages import few
 from shardmill.remedies import REBUILD, Remedy
-from shardmill.schema.choosing import reading_of
-from shardmill.steps.planning.survey import Survey
-from shardmill.steps.sense import Changes, destination
 
 _GONE = "But these are gone or have changed: {}. Convert them as they should be"
 _UNLIKE = (
@@ -23,40 +24,40 @@ _UNLIKE = (
 )
 
 
-class Losers:
+class Dependents:
     """The sources that lost rows to one which leaves. Those rows may now be the first of their keys.
 
     So a source can leave only if all that lost rows to it are converted again, overwritten or dropped too.
     """
 
-    def __init__(self, published: Manifest | None, found: Changes) -> None:
-        self._new, self._gone = {file.uri: file for file in found.new}, found.gone
+    def __init__(self, published: Manifest | None, new: Sequence[SourceFile], gone: Sequence[Source]) -> None:
+        self._new, self._gone = {file.uri: file for file in new}, gone
         namesakes = published.source_list.named(self._new) if published else []
         self._replaced = [source for source in namesakes if self._new[source.uri].id != source.key]
-        leaving, gone = {s.key for s in (*self._replaced, *found.gone)}, {s.key for s in found.gone}
+        leaving, dropped = {s.key for s in (*self._replaced, *gone)}, {s.key for s in gone}
         sources = published.sources if published and leaving else ()
-        self._losers = [
-            source for source in sources if source.key not in gone and source.lost_to_any(leaving)
+        self._dependents = [
+            source for source in sources if source.key not in dropped and source.lost_to_any(leaving)
         ]
 
     def to_survey(self) -> list[Source]:
         """List those that are not overwritten in this build, and are still as they were published."""
-        staying = [source for source in self._losers if source.uri not in self._new]
+        staying = [source for source in self._dependents if source.uri not in self._new]
         lost = {source.key for source in changed(staying)}
         return [source for source in staying if source.key not in lost]
 
     def sort_out(
-        self, surveys: Sequence[Survey], refused: Sequence[Refusal], recipe: Recipe, spec: Spec
-    ) -> tuple[list[Survey], list[Refusal]]:
-        """Refuse each overwrite whose losers cannot come along, and leave out those no longer needed."""
-        tables = {survey.table.file.uri: survey.table for survey in surveys}
+        self, read: Sequence[SourceTable], refused: Sequence[Refusal], recipe: Recipe, spec: Spec
+    ) -> tuple[set[str], list[Refusal]]:
+        """Refuse each overwrite whose dependents cannot come along. Also gives the URIs still to convert."""
+        tables = {table.file.uri: table for table in read}
         refusals = {refusal.uri: refusal for refusal in refused}
         for winner in sorted((*self._replaced, *self._gone), key=lambda source: source.rank, reverse=True):
             file = self._new.get(winner.uri)
             if file and winner.uri in refusals:
                 continue
-            # Losers rank after their winners, so each one's own fate is known by now.
-            own = (source for source in self._losers if source.lost_to_any([winner.key]))
+            # Dependents rank after their winners, so each one's own fate is known by now.
+            own = (source for source in self._dependents if source.lost_to_any([winner.key]))
             stuck = [(one, why) for one in own if (why := _why_stuck(one, tables, refusals, recipe))]
             if not stuck:
                 continue
@@ -68,22 +69,19 @@ class Losers:
             refusals[file.uri] = Refusal.of(file, spec.recorded(), reason).but(obstacles=obstacles)
         taken = self._new.keys() - refusals.keys()
         wanted = taken.union(source.uri for source in self.needed(taken))
-        return (
-            [survey for survey in surveys if survey.table.file.uri in wanted],
-            [refusal for refusal in refusals.values() if refusal.uri in self._new],
-        )
+        return wanted, [refusal for refusal in refusals.values() if refusal.uri in self._new]
 
     def needed(self, taken: Collection[str]) -> list[Source]:
         """List those that must be in a build which takes the files with these URIs."""
         leaving = {source.key for source in self._replaced if source.uri in taken}
         leaving.update(source.key for source in self._gone)
-        return [source for source in self._losers if source.lost_to_any(leaving)]
+        return [source for source in self._dependents if source.lost_to_any(leaving)]
 
 
 def _why_stuck(
     source: Source, tables: Mapping[str, SourceTable], refused: Mapping[str, Refusal], recipe: Recipe
 ) -> str | None:
-    """Say why a loser cannot be converted, or would give other values or claim other keys than it did."""
+    """Say why a dependent cannot be converted, or would give other values or claim other keys than it did."""
     if refusal := refused.get(source.uri):
         return f"But {source.uri} is refused: {refusal.reason}\nSee to that"
     if source.uri not in tables:
@@ -100,7 +98,7 @@ def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) 
         f"{winner.uri} keeps its published rows. Without them, rows that unique dropped from {few(uris, 5)} "
         f"must come back. {stuck[0][1]}, or first remove them from the dataset.",
         *([REBUILD] if stuck[0][1] == _UNLIKE else []),
-        Remedy("remove", destination(spec).uri, tuple(uris)),
+        Remedy("remove", Folder(str(spec.destination)).uri, tuple(uris)),
     )
 
 
@@ -116,3 +114,27 @@ def claimants(published: Manifest, dropped: Collection[str], *, rebuild: bool) -
         for source in published.sources
         if source.key not in dropped
     )
+
+
+def reading_of(table: SourceTable, recipe: Recipe, *, has_rejects: bool, date_orders: bool = True) -> str:
+    """Digest how a source is read, as far as that is not in its dialect and can change without a rebuild.
+
+    Label tables can only grow, which matters to a source only if it has bad rows. So can the keys that
+    other files lend to JSON Lines. Without `date_orders`, it is as before any file had shown whether days or
+    months come first.
+    """
+    lent = set(() if has_rejects else table.unseen_keys)
+    names = [name for place, name in enumerate(table.available) if place not in lent]
+    members = [table.packing.members] if table.packing and table.packing.members else []
+    rules = {
+        field.column.name: (
+            field.stored,
+            field.column.format if date_orders or field.from_text else None,
+            field.rule.missing,
+            table.number_style(field),
+            len(field.rule.labels or ()) if has_rejects else 0,
+        )
+        for field in recipe.fields
+        if field.column.name in names
+    }
+    return digest(json.dumps([names, rules, *members], sort_keys=True))[:16]

@@ -1,24 +1,20 @@
-"""Screen: refuse the sources that have too many bad rows now that expressions have run under settled types.
+"""Check rows: refuse the sources that have too many bad rows under the settled types."""
 
-It is the first part of `sift`, `fit` or `validate`, whichever a build comes to first.
-"""
-
-from collections.abc import Mapping
-
-from shardmill.catalog.builds import SCREENED, SETTLEMENT, Build
+from shardmill.catalog.builds import CHECKED, SETTLEMENT, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Settlement
 from shardmill.errors import DataError
-from shardmill.rounds.reports import Reported, gather
+from shardmill.rounds.proof import check_counted
+from shardmill.rounds.reports import gather
+from shardmill.schema.notes import on_rejects
 from shardmill.schema.refusals import judge
 from shardmill.sources.kinds import with_cell_types
 from shardmill.sources.merging import FindingsMerger
-from shardmill.steps.settle import notes_on_rejects
 
 
-def screen(build: Build) -> tuple[Settlement, Mapping[str, Reported]]:
-    """Store the settlement without those sources. Also gives its reports, by source id."""
+def check_rows(build: Build) -> None:
+    """Store the settlement without those sources. After a first pass, also prove that it read every byte."""
     settlement = build.folder.get(build.path(SETTLEMENT), Settlement)
     plan, recipe, reported = build.plan, settlement.recipe, gather(build, settlement.reports)
     settled = set(settlement.sources)
@@ -32,16 +28,17 @@ def screen(build: Build) -> tuple[Settlement, Mapping[str, Reported]]:
             continue
         accepted.append(table.file.id)
         evidence.add(findings)
-        notes += notes_on_rejects(chain) if recipe.rejects_rest_on_types else ()
+        notes += on_rejects(chain) if recipe.rejects_rest_on_types else ()
     if refused:
         # If a refused source decided a type, the others must be converted again, which the next build does.
         same_types = with_cell_types(recipe, evidence.findings().kinds or (0,) * len(recipe.fields)) == recipe
         give_up_if_spoiled(build.folder, plan, refused, len(accepted) if same_types else 0)
     about_refused = tuple(refusal.uri + mark for refusal in refused for mark in ":, ")
-    screened = settlement.but(
+    checked = settlement.but(
         sources=tuple(accepted),
         refused=(*settlement.refused, *refused),
         notes=(*notes, *(note for note in settlement.notes if not note.startswith(about_refused))),
     )
-    build.folder.put(build.path(SCREENED), screened)
-    return screened, reported
+    if recipe.counting:
+        check_counted(build, checked, reported)
+    build.folder.put(build.path(CHECKED), checked)

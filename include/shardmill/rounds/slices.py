@@ -1,0 +1,111 @@
+"""The files of an exchange. They are cut into slices by hash, so that each worker reads only its own."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, TypeVar
+
+import google_crc32c
+import numpy as np
+
+from shardmill.catalog.folder import Folder
+from shardmill.compiled import Bytes, IntGrid, Ints, as_bytes
+from shardmill.documents.base import File
+from shardmill.documents.vocabularies import SlicedFile, SlicedIndex
+from shardmill.errors import FormatError, NotFoundError
+from shardmill.remedies import Remedy
+from shardmill.storage import overlapped
+
+T = TypeVar("T")
+U = TypeVar("U")
+Kind = Literal["counts", "keys"]
+"""The folder that holds such files, and their ending."""
+
+MOST_SLICES = 256
+_LEAST_SLICE = 2**18
+"""In bytes. Below this, one more request costs more than reading the neighbouring slices too."""
+
+
+def buckets_of(hashes: Ints, buckets: int) -> Ints:
+    """Find each hash's bucket from its highest bits. `buckets` is a power of two."""
+    return (hashes >> 32 & 0xFFFFFFFF) * buckets >> 32
+
+
+def write_records(folder: Folder, kind: Kind, owner: str, records: IntGrid) -> SlicedFile:
+    """Store records of one width, each of which begins with its hash."""
+    slices = slices_for(records.nbytes)
+    numbers = buckets_of(records[:, 0], slices).astype(np.uint8)
+    ends = np.cumsum(np.bincount(numbers, minlength=slices)) * records[0].nbytes
+    data = records.take(np.argsort(numbers, kind="stable"), axis=0).ravel().view(np.uint8)
+    data.flags.writeable = False
+    return store_slices(folder, kind, owner, data, ends.tolist())
+
+
+def read_records(folder: Folder, file: SlicedFile, width: int, bucket: int, buckets: int) -> IntGrid:
+    """Read one bucket's records from a file of `write_records`."""
+    data = read_checked(folder, file, slices_with(file, bucket, buckets))
+    records = data.view(np.int64).reshape(-1, width)
+    return records[buckets_of(records[:, 0], buckets) == bucket] if len(file.slices) < buckets else records
+
+
+def read_ahead(
+    folder: Folder, read: Callable[[T], U], files: Sequence[T], most: int
+) -> Iterator[tuple[T, U]]:
+    """Give each file with what is read of it, while up to `most` are being read."""
+    return zip(files, overlapped(read, files, min(most, folder.store.parallel_requests)), strict=True)
+
+
+def slices_for(size: int) -> int:
+    """Choose the number of slices for a file of this many bytes."""
+    return min(1 << (size // (2 * _LEAST_SLICE)).bit_length(), MOST_SLICES)
+
+
+def store_slices(folder: Folder, kind: Kind, owner: str, data: Bytes, ends: Sequence[int]) -> SlicedFile:
+    """Store bytes, with a checksum for each slice."""
+    checked = [
+        (end, google_crc32c.value(data[start:end])) for start, end in zip([0, *ends], ends, strict=False)
+    ]
+    file = folder.add_file(kind, owner, data.data, f".{kind}")
+    return SlicedFile(**dict(file), columns=(), slices=tuple(checked))
+
+
+def slices_with(file: SlicedFile, bucket: int, buckets: int) -> range:
+    """Find the slices of a file by hash that hold a bucket's values, and perhaps others."""
+    first = bucket * len(file.slices) // buckets
+    return range(first, max((bucket + 1) * len(file.slices) // buckets, first + 1))
+
+
+def read_checked(folder: Folder, file: SlicedFile, slices: range) -> Bytes:
+    """Read some consecutive slices, and check them."""
+    starts = [0, *(end for end, _ in file.slices)]
+    begin, end = starts[slices.start], starts[slices.stop]
+    try:
+        data = as_bytes(folder.store.read(folder / file.path, begin, end) if begin < end else b"")
+    except NotFoundError:
+        raise _damaged(folder, file) from None
+    for number in slices:
+        if (
+            google_crc32c.value(data[starts[number] - begin : starts[number + 1] - begin])
+            != file.slices[number][1]
+        ):
+            raise _damaged(folder, file)
+    return data
+
+
+def published_files(folder: Folder, indexes: Sequence[File]) -> list[tuple[SlicedFile, ...]]:
+    """List the files of counts or keys that each of some published sources' indexes names."""
+    try:
+        read = overlapped(
+            lambda file: folder.read_document(file, SlicedIndex), indexes, folder.store.parallel_requests
+        )
+        return [index.files for index in read]
+    except (FormatError, NotFoundError) as error:
+        raise FormatError(
+            f"{error} Repair the dataset, and convert again.", Remedy("repair", folder.uri)
+        ) from None
+
+
+def _damaged(folder: Folder, file: SlicedFile) -> FormatError:
+    return FormatError(
+        f"The {file.path.partition('/')[0]} in {folder / file.path} are lost or damaged. "
+        "Repair the dataset, and convert again.",
+        Remedy("repair", folder.uri),
+    )

@@ -1,0 +1,101 @@
+"""The stages that go from a build's keys to the rows that repeat one.
+
+    plan_deduplicate  →  deduplicate (workers)  →  record_duplicates  →  recount (workers)
+
+Until here workers have only stored keys. If there are vocabularies, `recount` counts the values of the units
+that have duplicates again, without them.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from shardmill.catalog.builds import CHECKED, DEDUPLICATED, Build
+from shardmill.documents.choosing import Claimant, Claims, DuplicatesByUnit
+from shardmill.documents.plans import Plan
+from shardmill.documents.receipts import Settlement
+from shardmill.documents.spec import MiB
+from shardmill.documents.vocabularies import SlicedIndex
+from shardmill.rounds.exchange import Exchange, buckets_for
+from shardmill.rounds.parts import parts_of, store_parts
+from shardmill.rounds.reports import gather, task_reports
+from shardmill.rounds.slices import published_files
+from shardmill.transforms.dedup.dependents import reading_of
+from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
+from shardmill.transforms.dedup.reducer import DuplicateFinder, FoundDuplicates, KeyBuckets, SourceDuplicates
+
+DEDUPLICATE = Exchange("deduplicate", KeyBuckets, DuplicateFinder, FoundDuplicates)
+
+_BYTES_PER_BUCKET, _MOST_BYTES_PER_BUCKET = 16 * MiB, 96 * MiB
+"""The bytes of keys that a bucket should have, and the most bytes of new keys that it may have."""
+
+
+def plan_deduplicate(build: Build) -> None:
+    """Plan the round that finds the duplicates."""
+    settlement = build.folder.get(build.path(CHECKED), Settlement)
+    accepted, claimants = set(settlement.sources), _claimants(build.plan, settlement.sources)
+    tasks = (task for _, task in task_reports(build, settlement.reports) if task.source in accepted)
+    if not (new := sum(file.bytes for task in tasks for output in task.outputs for file in output.key_files)):
+        return
+    old = published_files(build.folder, [one.index for one in claimants if one.index])
+    size = new + sum(file.bytes for files in old for file in files)
+    buckets = max(buckets_for(size, _BYTES_PER_BUCKET), buckets_for(new, _MOST_BYTES_PER_BUCKET, most=None))
+    work = KeyBuckets(reports=settlement.reports, claimants=claimants, buckets=buckets, bytes=size)
+    DEDUPLICATE.deal(build, work)
+
+
+def record_duplicates(build: Build) -> None:
+    """Record each source's keys and duplicates, and plan counting values again if that is needed."""
+    unique = build.plan.recipe.unique
+    assert unique
+    settlement = build.folder.get(build.path(CHECKED), Settlement)
+    reported, found = gather(build, settlement.reports), defaultdict(list)
+    files = {key: [f for u in reported[key].units for f in u.output.key_files] for key in settlement.sources}
+    for report in _proven_reports(build, sum(file.bytes for own in files.values() for file in own)):
+        for key, own in report.sources.items():
+            found[key].append(own)
+    claims, duplicates = {}, {key: _by_unit(own) for key, own in found.items()}
+    tables = {cut.table.file.id: cut.table for cut in build.plan.cuts}
+    for key, own_files in files.items():
+        rejects = reported[key].chain(tables[key]).rejects
+        winners = {winner for own in found[key] for winner in own.lost_to if unique.drops}
+        claims[key] = Claims(
+            key=unique.key,
+            index=build.folder.add_file("keys", key, SlicedIndex(files=tuple(own_files)).dump(), ".json"),
+            reading=reading_of(tables[key], settlement.recipe, has_rejects=bool(rejects)),
+            duplicates=sum(one.count for some in duplicates.get(key, {}).values() for one in some),
+            first_duplicate=min((own.first for own in found[key]), default=None),
+            lost_to=tuple(sorted(winners - {key})),
+        )
+    settlement = settlement.but(claims=claims, duplicates=duplicates if unique.drops else {})
+    if settlement.duplicates and build.plan.fits:
+        parts = parts_of(build, settlement)
+        store_parts(build, "recount", parts)
+        settlement = settlement.but(reports=tuple(part.digest() for part in parts))
+    build.folder.put(build.path(DEDUPLICATED), settlement)
+
+
+def _proven_reports(build: Build, key_bytes: int) -> list[FoundDuplicates]:
+    """Read the reports of `deduplicate`, and prove that it looked up every new key."""
+
+    def adds_up(reports: Sequence[FoundDuplicates]) -> bool:
+        return sum(report.keys for report in reports) * BYTES_PER_KEY == key_bytes
+
+    return DEDUPLICATE.proven_reports(build, adds_up) if key_bytes else []
+
+
+def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:
+    """List the next version's sources by rank. One that is converted again keeps the rank that it had."""
+    keys, arrivals = set(accepted), {one.source: one.arrived_in for one in plan.claimants}
+    files = [cut.table.file for cut in plan.cuts if cut.table.file.id in keys]
+    new = [Claimant(source=f.id, uri=f.uri, arrived_in=arrivals.get(f.id, plan.base + 1)) for f in files]
+    uris, last = {file.uri for file in files}, max((one.rank for one in new), default=(0, ""))
+    staying = [one for one in plan.claimants if one.index and one.uri not in uris and one.rank < last]
+    return tuple(sorted([*staying, *new], key=lambda one: one.rank))
+
+
+def _by_unit(found: Sequence[SourceDuplicates]) -> DuplicatesByUnit:
+    joined: DuplicatesByUnit = {}
+    for own in found:
+        for unit, some in own.by_unit.items():
+            joined[unit] = joined.get(unit, ()) + some
+    return joined
