@@ -114,9 +114,7 @@ def test_every_python_name_command_and_flag_in_the_user_docs_exists():
         pkgutil.resolve_name(name)
 
     commands = typer.main.get_command(app).commands
-    calls = re.findall(
-        r"(?m)(?:^|`)shardmill ([a-z][a-z-]*)\b((?: [^\s`#|]+)* ?(?:`|#|\||$))", _code_in(text)
-    )
+    calls = re.findall(r"(?m)(?:^|`)shardmill ([a-z][a-z-]*)([^`#|\n]*)", _code_in(text))
     assert len(calls) > 30
     for name, arguments in calls:
         flags = {flag for one in commands[name].params for flag in (*one.opts, *one.secondary_opts)}

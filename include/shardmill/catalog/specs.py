@@ -71,7 +71,7 @@ def parse_spec(
 
 
 def as_published(spec: Spec, published: Manifest | None) -> Spec:
-    """Give the `INHERITED` settings that a spec leaves out the values of a published version.
+    """Give the inherited settings that a spec leaves out the values of a published version.
 
     Another layout starts from its own defaults, since the published ones were chosen for the old layout.
     """
@@ -82,9 +82,7 @@ def as_published(spec: Spec, published: Manifest | None) -> Spec:
     output = stated.get("output", {})
     if output.get("layout", published.layout) == published.layout:
         output = {k: v for k, v in inherited["output"].items() if k in Output.model_fields} | output
-    whole = _validated(Spec, inherited | stated | {"output": output}, "The spec")
-    values = {key: getattr(whole, key) for key in INHERITED}
-    return spec.with_defaults(**values | {"output": spec.output.with_defaults(**dict(whole.output))})
+    return spec.inheriting(_validated(Spec, inherited | stated | {"output": output}, "The spec"))
 
 
 def published_spec(manifest: Manifest, folder: Folder | None = None) -> Spec:

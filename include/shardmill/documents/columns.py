@@ -19,6 +19,7 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 
 from shardmill.documents.base import Document, Setting, unless
+from shardmill.documents.effects import AffectsInput, AffectsReading, AffectsValues, Effect, settings_with
 from shardmill.documents.labels import LabelTable, checked_labels, label_type, recorded_labels
 from shardmill.documents.roles import Impute
 from shardmill.documents.vocabularies import VocabularySpec
@@ -41,8 +42,6 @@ INTEGER_TYPES = ("int32", "int64")
 NUMBER_TYPES = (*INTEGER_TYPES, "float32", "float64")
 DAY_FIRST, MONTH_FIRST = "day_first", "month_first"
 KEEP = "keep"
-FOR_READERS = {"default", "impute", "standardize"}
-"""The settings of a column that only readers apply, and so no digest of stored values holds."""
 BOOL_WORDS = (("false", "true"), ("False", "True"), ("FALSE", "TRUE"))
 
 Scalar = bool | int | float | str
@@ -76,11 +75,6 @@ def microseconds(time: datetime) -> int:
     return (zoned - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
 
 
-def for_stored_values(rules: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
-    """Take what only readers apply out of a recorded spec's `columns`."""
-    return {name: {k: v for k, v in rule.items() if k not in FOR_READERS} for name, rule in rules.items()}
-
-
 def _usable_format(text: str) -> str:
     if text not in (DAY_FIRST, MONTH_FIRST):
         try:
@@ -99,39 +93,39 @@ def _true_is_default(value: object) -> object:
 class ColumnSpec(Setting):
     """How to read one column."""
 
-    type: ColumnType | None = None
+    type: AffectsValues[ColumnType | None] = None
     """A declared type is binding: a cell that does not fit it makes a bad row."""
-    format: Annotated[str, AfterValidator(_usable_format)] | None = None
+    format: AffectsInput[Annotated[str, AfterValidator(_usable_format)] | None] = None
     """Makes the column a timestamp: `day_first`, `month_first`, or a `strptime` format."""
-    missing: tuple[str, ...] | None = None
+    missing: AffectsInput[tuple[str, ...] | None] = None
     """This column's missing markers, in place of the usual ones and of `csv.missing`."""
-    decimal: Literal[".", ","] | None = None
+    decimal: AffectsInput[Literal[".", ","] | None] = None
     """This column's decimal mark, where it differs from the file's."""
-    default: Scalar | None = None
+    default: AffectsReading[Scalar | None] = None
     """What readers give for a missing value. The shards still record it as missing."""
-    impute: Impute | None = None
+    impute: AffectsReading[Impute | None] = None
     """Readers and servers give a missing number as the train split's `mean` or `median`, or as `zero`."""
-    standardize: bool = False
+    standardize: AffectsReading[bool] = False
     """Readers and servers give `(value - mean) / std`, by the train split's figures, as a float32."""
-    if_missing: Literal["keep", "drop", "reject"] = "keep"
+    if_missing: AffectsValues[Literal["keep", "drop", "reject"]] = "keep"
     """What becomes of a row in which this column is missing. `reject` makes it a bad row."""
-    labels: Labels = None
+    labels: AffectsValues[Labels] = None
     """A table from each cell's text to a label or an integer code, or a two-column CSV file with one."""
-    other: Int64 | str | None = None
+    other: AffectsValues[Int64 | str | None] = None
     """For a cell that `labels` lacks: `keep` reads it as it is, and anything else is its label."""
-    scale: Int64 | FiniteFloat = 1
+    scale: AffectsValues[Int64 | FiniteFloat] = 1
     """Numbers are stored as `value * scale + offset`."""
-    offset: Int64 | FiniteFloat = 0
-    length: PositiveInt | None = None
+    offset: AffectsValues[Int64 | FiniteFloat] = 0
+    length: AffectsValues[PositiveInt | None] = None
     """The number of elements in every list, which gives its batches a fixed shape."""
-    separator: str | None = Field(default=None, min_length=1)
+    separator: AffectsValues[str | None] = Field(default=None, min_length=1)
     """Makes the column a list, whose elements have this between them, as in `Drama|Romance`."""
-    expr: str | None = None
+    expr: AffectsValues[str | None] = None
     """A DuckDB SQL expression whose result is stored in place of the cell, which it calls `value`."""
-    hash: Annotated[StrictInt, Field(ge=2, lt=2**63)] | None = None
+    hash: AffectsValues[Annotated[StrictInt, Field(ge=2, lt=2**63)] | None] = None
     """Stores ids below this, as `keras.layers.Hashing(N, mask_value="")` gives them: 0 is missing."""
-    vocabulary: Annotated[
-        VocabularySpec | None, BeforeValidator(_true_is_default, VocabularySpec | bool | None)
+    vocabulary: AffectsValues[
+        Annotated[VocabularySpec | None, BeforeValidator(_true_is_default, VocabularySpec | bool | None)]
     ] = None
     """Stores ids that never change: 0 is missing, 1 is unknown, and values start at 2."""
 
@@ -189,6 +183,15 @@ class ColumnSpec(Setting):
         if numbered and isinstance(self.other, str):
             raise ValueError(f"its labels are integers, so other must be one too, or {KEEP}")
         return self
+
+
+FOR_READERS = set(settings_with(ColumnSpec, Effect.READING))
+"""The settings of a column that only readers apply, and so no digest of stored values holds."""
+
+
+def for_stored_values(rules: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Take what only readers apply out of a recorded spec's `columns`."""
+    return {name: {k: v for k, v in rule.items() if k not in FOR_READERS} for name, rule in rules.items()}
 
 
 class Column(Document):

@@ -1,9 +1,36 @@
-"""What manifests of formats 1 and 2 leave unsaid."""
+"""What datasets of older formats leave unsaid, and what they fix for good.
 
-from collections.abc import Mapping
-from typing import Any
+Formats 1 (release 0.1.0) and 2 (release 0.2.0) differ from today's only in lacking keys, so one model reads
+them all. Where a rule has changed since, the dataset records which one it follows, and an absent key stands
+for the old rule. Other code goes by the key, and never by a format's number.
+
+    Absent                        Means
+    Manifest.resolved             the spec, with that time's defaults: `resolved_from_spec`
+    Manifest.key_floats           it depends on the sources' formats: `key_floats`
+    Manifest.whole_numbers_alike  1 and 1.0 are different markers and labels: `whole_numbers_alike`
+    Manifest.csv_columns          only the newest source's are known: `csv_columns`
+    Manifest.figures              readers take them from the statistics
+    Splitting.hash                a key is hashed as it is spelled: `TEXT_HASH`
+    Source.thinned_by_place       `downsample` kept or dropped equal rows together
+    Source.revision               the first rules of the source's format read it
+    Source.settings               repair needs the version that added it, or must get the same bytes
+    Source.crc32c                 it is a local Parquet file, whose checksum was not taken
+    Shard.index                   readers go through the shard once to make one
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
+
+from shardmill.documents.choosing import KeyFloats
+from shardmill.documents.columns import for_stored_values
+from shardmill.documents.effects import Effect, settings_with
+from shardmill.documents.sources import CsvColumns
+from shardmill.documents.spec import Spec
+
+if TYPE_CHECKING:
+    from shardmill.documents.manifest import Manifest
 
 _OUTPUT = {
     "layout": "rows",
@@ -13,6 +40,11 @@ _OUTPUT = {
     "seed": 0,
     "block_rows": 256,
 }
+
+# How format 2 laid out the digest `Source.settings`. These never change: later settings follow by name.
+_DIGESTED_BY_PLACE = ("rename", "select", "drop", "path_columns", "vectors", "sample", "derive")
+_DIGESTED_BY_NAME = ("where", "unique", "downsample", "lineage", "zip_members")
+_RECORDED_APART = ("columns", "splits", "split_by")
 
 
 def resolved_from_spec() -> Any:
@@ -27,3 +59,57 @@ def _resolved(spec: Mapping[str, Any]) -> dict[str, Any]:
         "path_columns": spec.get("path_columns", []),
         "finds_partitions": False,
     }
+
+
+def digested_settings(spec: Mapping[str, Any]) -> list[Any]:
+    """List the settings of a recorded spec that affect values, so that stored digests of them still match."""
+    known = (*_DIGESTED_BY_PLACE, *_DIGESTED_BY_NAME, *_RECORDED_APART)
+    later = sorted(key for key in settings_with(Spec, Effect.VALUES) if key not in known)
+    rules = for_stored_values(spec.get("columns", {}))
+    return [
+        *(spec.get(key) for key in _DIGESTED_BY_PLACE),
+        spec.get("csv", {}).get("names"),
+        spec.get("output", {}).get("seed"),
+        *((key, spec[key]) for key in (*_DIGESTED_BY_NAME, *later) if key in spec),
+        *((name, rule) for name, rule in rules.items() if rule),
+    ]
+
+
+def key_floats(published: "Manifest | None") -> KeyFloats:
+    """Choose how `unique` hashes float32s, so that every key which is stored still matches its own value."""
+    if not published:
+        return "shortest"
+    if published.key_floats:
+        return published.key_floats
+    formats = {source.format for source in published.sources if source.claims}
+    return "as_read" if "parquet" in formats else "shortest_in_parquet" if formats else "shortest"
+
+
+def whole_numbers_alike(earlier: "Manifest | None", *, keeps_rows_or_splits: bool) -> bool:
+    """Decide whether 1 and 1.0 match alike. The old rule stays where a value or a split could change."""
+    return earlier.whole_numbers_alike if earlier and keeps_rows_or_splits else True
+
+
+def csv_columns(manifest: "Manifest") -> tuple[CsvColumns, ...]:
+    """List the headers of a version's CSV sources, as far as they are known."""
+    newest = manifest.newest_source
+    if newest and newest.format == "csv" and not manifest.csv_columns:
+        return (CsvColumns(delimiter=newest.dialect.delimiter, names=manifest.source_columns),)
+    return manifest.csv_columns if newest else ()
+
+
+def arrival_order(history: Iterable["Manifest"]) -> list[str]:
+    """List the URIs of the newest version's sources as they arrived, given the versions newest first.
+
+    A manifest's own order does not tell, since format 1 moved an overwritten file to the end. A source that
+    left and came back counts from its return. A rebuild or a rollback has settled the order so far.
+    """
+    order: dict[str, None] = {}
+    staying: set[str] | None = None
+    for manifest in history:
+        uris = [source.uri for source in manifest.sources]
+        staying = set(uris) if staying is None else staying.intersection(uris)
+        order = dict.fromkeys(uri for uri in uris if uri in staying) | order
+        if manifest.operation in ("rebuild", "rollback"):
+            break
+    return list(order)

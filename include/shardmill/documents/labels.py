@@ -29,8 +29,9 @@ class LabelTable(Mapping[str, Any]):
 
     @classmethod
     def of(cls, entries: LabelEntries) -> Self:
-        name = digest(json.dumps(entries, sort_keys=True))
-        return cls(name, label_type(entries), lambda _digest: entries)
+        table = cls(digest(json.dumps(entries, sort_keys=True)), label_type(entries), None)
+        table.entries = entries
+        return table
 
     @property
     def reference(self) -> str:

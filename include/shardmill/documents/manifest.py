@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -15,17 +16,17 @@ from pydantic import (
     model_validator,
 )
 
+from shardmill.documents import formats
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
-from shardmill.documents.choosing import Claims, KeyFloats, made_columns
-from shardmill.documents.columns import Column, for_stored_values
-from shardmill.documents.formats import resolved_from_spec
+from shardmill.documents.choosing import Claims, KeyFloats
+from shardmill.documents.columns import Column
 from shardmill.documents.gates import GateResult
 from shardmill.documents.layouts import BLOCK_ROWS
 from shardmill.documents.roles import Figures, Roles
 from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
 from shardmill.documents.source_lists import FoldedRows, SourceList
-from shardmill.documents.sources import Dialect, SourceFile
-from shardmill.documents.spec import Compression, Layout
+from shardmill.documents.sources import CsvColumns, Dialect, SourceFile
+from shardmill.documents.spec import Compression, Layout, Spec
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import IdCounts, Vocabulary
 from shardmill.errors import FormatError
@@ -33,9 +34,6 @@ from shardmill.errors import FormatError
 FORMAT_VERSION = 3
 """The format that this release writes. It reads all earlier ones too."""
 _FORMAT = re.compile(rb'"format_version":\s*(\d{1,9})')
-_VALUE_SETTINGS = ("rename", "select", "drop", "path_columns", "vectors", "sample", "derive")
-"""The keys of a spec that bear on stored values, besides `columns`. A source records its own dialect."""
-_CHOOSING_SETTINGS = ("where", "unique", "downsample", "lineage", "zip_members")
 _NOT_FIELDS = {("rows",), ("rejected_rows",), (CHECKSUM,)}
 _FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
 _DROPPED = "dropped by "
@@ -68,7 +66,7 @@ class Shard(File):
     plain_bytes: int | None = None
     """Its size before compression, if it is compressed."""
     index: File | None = unless(None)
-    """Where its rows start; see `shards.index`. A small shard has none, nor has one of release 0.1.0."""
+    """Where its rows start; see `shards.index`. A small shard has none, nor has one of format 1."""
 
     def files(self) -> Iterator[File]:
         """List it and the files that belong to it."""
@@ -98,7 +96,7 @@ class Source(SourceFile):
     arrived_in: int | None = unless(None)
     """If it has been converted again: the version that first had it."""
     settings: str | None = None
-    """The `value_settings` of the version that added it. None if release 0.1.0 did."""
+    """The `value_settings` of the version that added it. None in format 1."""
     rejects: File | None = None
     """An index of its rejects."""
     statistics: File | None = None
@@ -109,7 +107,7 @@ class Source(SourceFile):
     claims: Claims | None = unless(None)
     """If it was converted with `unique`, or with a gate on that."""
     thinned_by_place: bool = unless(False)
-    """Whether `downsample` gave each row its own chance. In format 2, equal rows stayed or went together."""
+    """Whether `downsample` gave each row its own chance."""
 
     @property
     def indexes(self) -> list[File]:
@@ -177,13 +175,6 @@ class TextCause(Document):
     """Whether the cells were codes such as 007, and not just stray words."""
 
 
-class CsvColumns(Document):
-    """The cells of a record in some CSV sources."""
-
-    delimiter: str
-    names: tuple[str, ...]
-
-
 class AirflowRun(Document):
     dag_id: str
     run_id: str
@@ -212,9 +203,9 @@ class Manifest(Document):
     csv_columns: tuple[CsvColumns, ...] = unless(())
     """The same for every CSV source so far, without repeats, so that no line is read in a wrong order."""
     key_floats: KeyFloats | None = unless(None)
-    """How the float32s in the keys of `unique` are hashed. Format 2 took them as they were read."""
+    """How the float32s in the keys of `unique` are hashed. See `formats.key_floats`."""
     whole_numbers_alike: bool = unless(False)
-    """Whether 1 and 1.0 stand for each other in missing markers and label tables. Not so in format 2."""
+    """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
     text_because: dict[str, TextCause] = {}
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""
@@ -222,7 +213,7 @@ class Manifest(Document):
     splitting: Splitting = Splitting()
     spec: dict[str, Any] = {}
     """Only the keys that were set."""
-    resolved: dict[str, Any] = resolved_from_spec()
+    resolved: dict[str, Any] = formats.resolved_from_spec()
     """The values in force of the settings that a later spec inherits by leaving them out."""
     label_tables: dict[str, File] = {}
     """By digest: the large label tables that `spec` refers to."""
@@ -267,7 +258,15 @@ class Manifest(Document):
     def but(self, **changes: Any) -> Self:
         if (sources := changes.get("sources")) is not None:
             changes["folded_sources"] = sources.folded if isinstance(sources, SourceList) else None
-        return super().but(**changes)
+        changed = super().but(**changes)
+        if "spec" in changes or "resolved" in changes:
+            vars(changed).pop("settings", None)
+        return changed
+
+    @cached_property
+    def settings(self) -> Spec:
+        """`spec` parsed, with the values in force. `published_spec` can also read large label tables."""
+        return Spec.of_record(self.spec, self.resolved)
 
     @property
     def source_list(self) -> SourceList:
@@ -336,7 +335,7 @@ class Manifest(Document):
 
     def read_columns(self) -> dict[str, Column]:
         """Say, by name, how the sources' cells are read: before any expression or ids."""
-        derived = {*self.spec.get("derive", ()), *made_columns(self.spec)}
+        derived = {*self.settings.derive, *self.settings.made_columns}
         return {column.name: column for column in (*self.columns, *self.inputs) if column.name not in derived}
 
     def split_rows(self) -> dict[str, int]:
@@ -370,15 +369,10 @@ class Manifest(Document):
 
     def value_settings(self) -> str:
         """Give a digest of all that decides which values a source gives, and which rows are sampled."""
-        settings = [self.spec.get(key) for key in _VALUE_SETTINGS]
-        settings += [self.spec.get("csv", {}).get("names"), self.spec.get("output", {}).get("seed")]
-        settings += [(key, self.spec[key]) for key in _CHOOSING_SETTINGS if key in self.spec]
-        rules = for_stored_values(self.spec.get("columns", {})).items()
-        settings += [(name, rule) for name, rule in rules if rule]
         columns = [
             column.model_dump(mode="json", exclude={"default"}) for column in (*self.columns, *self.inputs)
         ]
-        return digest(json.dumps([settings, columns], sort_keys=True))[:16]
+        return digest(json.dumps([formats.digested_settings(self.spec), columns], sort_keys=True))[:16]
 
     @classmethod
     def parse(cls, data: bytes, uri: str, context: Any = None) -> Self:

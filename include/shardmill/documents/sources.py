@@ -83,3 +83,10 @@ class Packing(Document):
     footer_lines: int = 0
     """Every member has these. The text has only the first member's header and the last one's footer."""
     unpacked: Unpacked | None = None
+
+
+class CsvColumns(Document):
+    """The cells of a record in some CSV sources."""
+
+    delimiter: str
+    names: tuple[str, ...]

@@ -4,6 +4,7 @@ import io
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -23,6 +24,17 @@ from pydantic import (
 from shardmill.documents.base import Setting
 from shardmill.documents.choosing import LINEAGE, DownsampleSpec, Made, made_columns
 from shardmill.documents.columns import ColumnSpec
+from shardmill.documents.effects import (
+    AffectsInput,
+    AffectsOperation,
+    AffectsReading,
+    AffectsStorage,
+    AffectsValues,
+    ForSensing,
+    Inherited,
+    Trait,
+    settings_with,
+)
 from shardmill.documents.gates import Gate
 from shardmill.documents.labels import LabelTable
 from shardmill.documents.layouts import BLOCK_ROWS, VECTOR_LAYOUTS
@@ -36,8 +48,6 @@ Compression = Literal["none", "gzip"]
 LONGEST_DELIMITER = 8
 """In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
-INHERITED = {"output", "fold_history", "path_columns"}
-"""Where a spec leaves these out, they stay as published. So a new default never changes a dataset."""
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
@@ -105,6 +115,10 @@ Duration = Annotated[
     float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=float | str)
 ]
 Size = Annotated[ByteSize, Field(ge=1, lt=2**63)]
+ColumnRules = Annotated[
+    dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
+]
+Expressions = Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)]
 
 
 class CsvSpec(Setting):
@@ -270,69 +284,67 @@ class Limits(Setting):
 class Spec(Setting):
     """A shardmill dataset."""
 
-    source: Annotated[Texts, AfterValidator(_usable_locations)] = ()
+    source: AffectsOperation[ForSensing[Annotated[Texts, AfterValidator(_usable_locations)]]] = ()
     """Files, folders or globs, local or `gs://`."""
-    destination: Annotated[str | None, AfterValidator(_usable_locations)] = None
+    destination: AffectsOperation[Annotated[str | None, AfterValidator(_usable_locations)]] = None
     """The dataset's folder, local or `gs://`."""
-    schedule: str | None = ON_UPLOAD
+    schedule: AffectsOperation[ForSensing[str | None]] = ON_UPLOAD
     """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
-    mode: Literal["append", "replace"] = "append"
+    mode: AffectsInput[Literal["append", "replace"]] = "append"
     """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
-    rerun: Literal["replace", "add"] | None = None
+    rerun: AffectsInput[Literal["replace", "add"] | None] = None
     """In `append` mode: what new files do in a partition whose published files are gone. By default, stop."""
-    sense: Sensing = Sensing()
-    format: SourceFormatName | None = None
+    sense: AffectsOperation[ForSensing[Sensing]] = Sensing()
+    format: AffectsInput[SourceFormatName | None] = None
     """By default, each source's first bytes decide."""
-    csv: CsvSpec = CsvSpec()
-    jsonl: JsonLinesSpec = JsonLinesSpec()
-    zip_members: Texts = ()
+    csv: AffectsInput[CsvSpec] = CsvSpec()
+    jsonl: AffectsInput[JsonLinesSpec] = JsonLinesSpec()
+    zip_members: AffectsInput[Texts] = ()
     """The members of a zip archive to read, by name or glob. By default, all that hold data."""
-    columns: Annotated[
-        dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
-    ] = {}
+    columns: AffectsValues[ColumnRules] = {}
     """Settings by column name or glob."""
-    label: Annotated[str, Field(min_length=1)] | tuple[str, ...] | None = None
+    label: AffectsReading[Annotated[str, Field(min_length=1)] | tuple[str, ...] | None] = None
     """The column or vector to predict, or a list. Readers then give `(features, label)`."""
-    weight: str | None = None
+    weight: AffectsReading[str | None] = None
     """The column that weighs each row. Readers then give `(features, label, weight)`."""
-    keys: Texts = ()
+    keys: AffectsReading[Texts] = ()
     """Columns that are no features, and that come back beside predictions."""
-    derive: Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)] = {}
+    derive: AffectsValues[Expressions] = {}
     """New columns, each made by a DuckDB SQL expression. They come last, and take `columns` settings."""
-    where: str | None = None
+    where: AffectsValues[str | None] = None
     """A DuckDB SQL condition on the source's columns. A row for which it is false or NULL is dropped."""
-    unique: Texts = ()
+    unique: AffectsValues[Texts] = ()
     """The columns of a key. Of the rows that share one, in any uploads, only the first is kept."""
-    downsample: DownsampleSpec | None = None
-    lineage: bool = False
+    downsample: AffectsValues[DownsampleSpec | None] = None
+    lineage: AffectsValues[bool] = False
     """Add the columns `_source` and `_offset`, which say where each row came from."""
-    select: Selectors | None = None
+    select: AffectsValues[Selectors | None] = None
     """The columns to keep: by name, glob, position from 1, or a range such as `I{1..13}` or `2..14`."""
-    drop: Selectors = ()
-    rename: dict[str, str] = {}
+    drop: AffectsValues[Selectors] = ()
+    rename: AffectsValues[dict[str, str]] = {}
     """From the source's name to the dataset's."""
-    path_columns: Texts = ()
+    path_columns: AffectsValues[Inherited[Texts]] = ()
     """Columns taken from `NAME=VALUE` folders in each source's path. In a new dataset, all its partitions."""
-    vectors: dict[str, Vector] = {}
+    vectors: AffectsValues[dict[str, Vector]] = {}
     """Groups of number columns, each stored as one feature: a list of columns, or `columns` and `type`."""
-    splits: Splits = {"train": 1.0}
+    splits: AffectsValues[Splits] = {"train": 1.0}
     """By name: a share of the rows, a list of values of `split_by`, or a period of it."""
-    split_by: Texts = ()
+    split_by: AffectsValues[Texts] = ()
     """The key that decides a row's split. By default, the whole row."""
-    sample: float | None = Field(default=None, gt=0, le=1)
+    sample: AffectsValues[float | None] = Field(default=None, gt=0, le=1)
     """Also write this share of the rows as a uniform sample."""
-    bad_rows: BadRows = BadRows()
-    allow: Allowances = Allowances()
-    fold_history: bool = True
+    bad_rows: AffectsInput[BadRows] = BadRows()
+    allow: AffectsInput[Allowances] = Allowances()
+    fold_history: AffectsOperation[Inherited[bool]] = True
     """Past 100 sources, keep the older ones' records in side files, so that manifests stay small."""
-    statistics: bool = True
-    gates: tuple[Gate, ...] = ()
-    output: Output = Output()
-    range_size: Size | None = None
+    statistics: AffectsStorage[bool] = True
+    gates: AffectsOperation[tuple[Gate, ...]] = ()
+    output: AffectsStorage[Inherited[Output]] = Output()
+    range_size: AffectsStorage[Size | None] = None
     """Bytes of source per range. By default it follows `output.shard_size`."""
-    limits: Limits = Limits()
-    runner: Runner = LocalRunner()
-    google_connection: str = "google_cloud_default"
+    limits: AffectsInput[Limits] = Limits()
+    runner: AffectsOperation[Runner] = LocalRunner()
+    google_connection: AffectsOperation[str] = "google_cloud_default"
     """The Airflow connection that tasks use for Cloud Storage, Pub/Sub and Cloud Run."""
 
     @model_validator(mode="before")
@@ -441,5 +453,19 @@ class Spec(Setting):
         return self.model_dump(mode="json", exclude_unset=True)
 
     def resolved(self) -> dict[str, Any]:
-        """Give the values of the `INHERITED` settings, whether or not they were set."""
-        return self.model_dump(mode="json", include=INHERITED)
+        """Give the values of the inherited settings, whether or not they were set."""
+        return self.model_dump(mode="json", include=set(INHERITED))
+
+    def inheriting(self, other: "Spec") -> Self:
+        """Give this spec with another's values for the inherited settings, which do not count as set."""
+        values = {key: getattr(other, key) for key in INHERITED}
+        return self.with_defaults(**values | {"output": self.output.with_defaults(**dict(other.output))})
+
+    @classmethod
+    def of_record(cls, recorded: Mapping[str, Any], resolved: Mapping[str, Any]) -> Self:
+        """Parse the spec that a plan or a manifest holds. Its large label tables cannot be read."""
+        spec, inherited = (cls.model_validate(one, extra="ignore") for one in (recorded, resolved))
+        return spec.inheriting(inherited)
+
+
+INHERITED = settings_with(Spec, Trait.INHERITED)

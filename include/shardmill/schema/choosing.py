@@ -7,7 +7,6 @@ from typing import Literal
 from shardmill.documents.base import digest
 from shardmill.documents.choosing import KeyFloats, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType
-from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
@@ -44,22 +43,12 @@ def uniqueness_of(
     return Uniqueness(key=tuple(sorted(key)), drops=bool(spec.unique), floats=floats)
 
 
-def key_floats_of(published: Manifest | None) -> KeyFloats:
-    """Choose how float32s are hashed, so that every key which is stored still matches its own value."""
-    if not published:
-        return "shortest"
-    if published.key_floats:
-        return published.key_floats
-    formats = {source.format for source in published.sources if source.claims}
-    return "as_read" if "parquet" in formats else "shortest_in_parquet" if formats else "shortest"
-
-
 def reading_of(table: SourceTable, recipe: Recipe, *, has_rejects: bool, date_orders: bool = True) -> str:
     """Digest how a source is read, as far as that is not in its dialect and can change without a rebuild.
 
     Label tables can only grow, which matters to a source only if it has bad rows. So can the keys that
-    other files lend to JSON Lines. Without `date_orders`, it is as before any file had shown whether days or
-    months come first.
+    other files lend to JSON Lines. `date_orders=False` leaves out whether days or months come first. That
+    matches a source which was converted while all dates could be read either way.
     """
     lent = set(() if has_rejects else table.unseen_keys)
     names = [name for place, name in enumerate(table.available) if place not in lent]

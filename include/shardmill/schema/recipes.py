@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import as_published, published_spec
+from shardmill.documents import formats
 from shardmill.documents.columns import (
     INTEGER_TYPES,
     NUMBER_TYPES,
@@ -32,7 +33,6 @@ from shardmill.schema import bools
 from shardmill.schema.choosing import (
     NameTakenError,
     if_missing_of,
-    key_floats_of,
     made_fields,
     rename_advice,
     uniqueness_of,
@@ -66,10 +66,10 @@ class Schema:
         self._replaced = self._typed_columns(replaced) if replaced and replaced.rows else {}
         self._columns = published.read_columns() if published else {}
         self._replaced_columns = replaced.read_columns() if replaced else {}
-        self._key_floats = key_floats_of(published if spec.unique_key else None)
-        # Published values stay as they are, and so does a value that decides its row's split.
-        is_free = not (published or self._earlier_splitting.key)
-        self._whole_numbers_alike = is_free or bool(earlier and earlier.whole_numbers_alike)
+        self._key_floats = formats.key_floats(published if spec.unique_key else None)
+        self._whole_numbers_alike = formats.whole_numbers_alike(
+            earlier, keeps_rows_or_splits=bool(published or self._earlier_splitting.key)
+        )
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
