@@ -24,6 +24,7 @@ from shardmill.airflow.tasks import build_and_publish, planned
 from shardmill.airflow.telling import task_defaults
 from shardmill.catalog.specs import parse_spec, spec_for
 from shardmill.catalog.versions import latest
+from shardmill.documents.effects import Trait, settings_with
 from shardmill.documents.plans import spec_digest
 from shardmill.documents.spec import Compression, Layout, Spec
 from shardmill.errors import UsageError
@@ -32,8 +33,6 @@ from shardmill.steps.sense import Request, destination
 from shardmill.storage import URI_PATTERN
 
 _AUTO = "auto"
-_OF_A_DATASETS_DAG = ("source", "schedule", "sense")
-"""These settings of a chosen spec are about its own uploads."""
 
 
 def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
@@ -181,7 +180,8 @@ def _spec(form: Mapping[str, Any]) -> Spec:
     if share := form["eval_share"]:
         settings["splits"] = {"train": round(1 - share, 12), "eval": share}
     if base:
-        return parse_spec({key: value for key, value in settings.items() if key not in _OF_A_DATASETS_DAG})
+        sensing = settings_with(Spec, Trait.SENSING)
+        return parse_spec({key: value for key, value in settings.items() if key not in sensing})
     return parse_spec({**settings, "runner": {"kind": "local"}})
 
 

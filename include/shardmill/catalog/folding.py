@@ -30,7 +30,7 @@ def as_stored(
     folder: Folder, manifest: Manifest, previous: Manifest | None, owner: Callable[[], str]
 ) -> Manifest:
     """Fold or unfold a manifest as its spec says. `owner` gives the id of a lease, if a file is needed."""
-    if manifest.resolved["fold_history"] and len(manifest.sources) > MOST_UNFOLDED:
+    if manifest.settings.fold_history and len(manifest.sources) > MOST_UNFOLDED:
         folding = _Folding(folder, owner)
         base = manifest if manifest.folded_sources or not previous else previous
         stored = manifest.but(

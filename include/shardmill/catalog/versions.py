@@ -270,9 +270,9 @@ def commit(
     mend_latest(folder, manifest)
     if keep_reserve:
         reserve.keep(folder, len(data))
-    if manifest.spec.get("source") and manifest.spec.get("mode", "append") == "append":
+    if manifest.settings.source and manifest.settings.mode == "append":
         with suppress(StorageError, FormatError):
-            is_timed = "expect_every" in manifest.spec.get("sense", {})
+            is_timed = manifest.settings.sense.expect_every is not None
             arrival = last_arrival(folder, manifest) if is_timed else None
             idle.note_all_taken(folder, manifest, guards_of(folder, manifest), arrival)
     return manifest

@@ -9,8 +9,6 @@ from itertools import groupby
 from typing import TypeVar
 
 from shardmill.catalog.builds import Build
-from shardmill.catalog.folder import Folder
-from shardmill.catalog.history import history
 from shardmill.contents.rewriting import rewrite
 from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.sources import SourceFile
@@ -22,22 +20,6 @@ def in_places(sources: Sequence[S], earlier: Sequence[str]) -> tuple[S, ...]:
     """Put the sources in the order of the earlier URIs. New ones follow, in the order that they have."""
     places = {uri: place for place, uri in enumerate(earlier)}
     return tuple(sorted(sources, key=lambda source: places.get(source.uri, len(places))))
-
-
-def arrivals(folder: Folder) -> list[str]:
-    """List the URIs of the newest version's sources, in the order in which they arrived.
-
-    One that left and came back counts from its return. A rebuild or a rollback has settled the order so far.
-    """
-    order: dict[str, None] = {}
-    staying: set[str] | None = None
-    for manifest in history(folder):  # newest first, so each goes in front
-        uris = [source.uri for source in manifest.sources]
-        staying = set(uris) if staying is None else staying.intersection(uris)
-        order = dict.fromkeys(uri for uri in uris if uri in staying) | order
-        if manifest.operation in ("rebuild", "rollback"):
-            break
-    return list(order)
 
 
 def in_source_order(holder: Build, manifest: Manifest) -> Manifest:

@@ -100,7 +100,7 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
 def after_removal(holder: Build, manifest: Manifest) -> Manifest:
     """Replace the statistics of a manifest that has lost some sources with those of the remaining ones."""
     all_have_files = all(source.statistics for source in manifest.sources if source.rows)
-    if not manifest.statistics and not (all_have_files and manifest.spec.get("statistics", True)):
+    if not manifest.statistics and not (all_have_files and manifest.settings.statistics):
         return manifest
     return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
 

@@ -1,7 +1,6 @@
 """Choosing rows: what a spec can ask for, and what a dataset records of the keys that `unique` has seen."""
 
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -14,7 +13,6 @@ Made = Literal["weight", "source", "offset"]
 LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
 KeyFloats = Literal["shortest", "shortest_in_parquet", "as_read"]
 """Which float32s of a key are hashed as their shortest spellings. Keys that are stored fix the choice."""
-_WEIGHT = "weight"
 
 
 class DownsampleSpec(Setting):
@@ -24,17 +22,10 @@ class DownsampleSpec(Setting):
     """A DuckDB SQL condition for the rows that are thinned. By default, all."""
     keep: float = Field(ge=1e-9, le=1)
     """The share of them to keep."""
-    weight: str = Field(default=_WEIGHT, min_length=1)
+    weight: str = Field(default="weight", min_length=1)
     """The name of a new float32 column: `1 / keep` for a row that was thinned, and 1 for any other."""
     splits: tuple[str, ...] = Field(default=("train",), min_length=1)
     """The splits that are thinned."""
-
-
-def made_columns(spec: Mapping[str, Any]) -> dict[str, Made]:
-    """Name the columns that a recorded spec adds for `downsample` and `lineage`."""
-    thinning = spec.get("downsample")
-    weight: dict[str, Made] = {thinning.get("weight", _WEIGHT): "weight"} if thinning else {}
-    return weight | (LINEAGE if spec.get("lineage") else {})
 
 
 class Uniqueness(Document):

@@ -10,7 +10,7 @@ for the old rule. Other code goes by the key, and never by a format's number.
     Manifest.whole_numbers_alike  1 and 1.0 are different markers and labels: `whole_numbers_alike`
     Manifest.csv_columns          only the newest source's are known: `csv_columns`
     Manifest.figures              readers take them from the statistics
-    Splitting.hash                a key is hashed as it is spelled: `TEXT_HASH`
+    Splitting.hash (or the old)   a key is hashed as it is spelled: `check_takes_uploads`
     Source.thinned_by_place       `downsample` kept or dropped equal rows together
     Source.revision               the first rules of the source's format read it
     Source.settings               repair needs the version that added it, or must get the same bytes
@@ -18,19 +18,24 @@ for the old rule. Other code goes by the key, and never by a format's number.
     Shard.index                   readers go through the shard once to make one
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
+import pydantic
 
 from shardmill.documents.choosing import KeyFloats
 from shardmill.documents.columns import for_stored_values
 from shardmill.documents.effects import Effect, settings_with
-from shardmill.documents.sources import CsvColumns
+from shardmill.documents.sources import CsvColumns, SourceFile
 from shardmill.documents.spec import Spec
+from shardmill.documents.splits import TEXT_HASH
+from shardmill.errors import SpecError
+from shardmill.messages import few, quoted
+from shardmill.remedies import RESPLIT
 
 if TYPE_CHECKING:
     from shardmill.documents.manifest import Manifest
+    from shardmill.documents.plans import Field, Recipe
 
 _OUTPUT = {
     "layout": "rows",
@@ -49,7 +54,7 @@ _RECORDED_APART = ("columns", "splits", "split_by")
 
 def resolved_from_spec() -> Any:
     """Declare the field `resolved`. Where it is absent, the spec and the defaults of that time give it."""
-    return Field(default_factory=lambda fields: _resolved(fields["spec"]))
+    return pydantic.Field(default_factory=lambda fields: _resolved(fields["spec"]))
 
 
 def _resolved(spec: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,3 +118,26 @@ def arrival_order(history: Iterable["Manifest"]) -> list[str]:
         if manifest.operation in ("rebuild", "rollback"):
             break
     return list(order)
+
+
+def check_takes_uploads(published: "Manifest | None", recipe: "Recipe", files: Sequence[SourceFile]) -> None:
+    """Refuse new files if splits go by how a key is spelled, and that key can be spelled in two ways."""
+    splitting = recipe.splitting
+    if not (published and splitting.by_share and splitting.hash == TEXT_HASH):
+        return
+    key = [field for field in recipe.fields if field.column.name in splitting.key]
+    not_text = [quoted(field.column.name) for field in key if not _is_kept_as_text(field)]
+    known = {source.key for source in published.source_list.named([file.uri for file in files])}
+    if not_text and any(file.id not in known for file in files):
+        raise SpecError(
+            "This dataset divides rows by how a key is spelled, so 7 and 7.0 could land in different splits, "
+            f"and its key has more than text: {few(not_text, 5)}. It takes no further upload until you "
+            "resplit it, which divides all rows anew by the value of the key.",
+            RESPLIT,
+        )
+
+
+def _is_kept_as_text(field: "Field") -> bool:
+    """Tell whether two cells that are spelled differently are sure to stay different values."""
+    is_text = field.column.type == "string" and field.column.bound
+    return is_text and field.stored and not (field.rule.labels or field.formulas)

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -26,7 +25,7 @@ from shardmill.documents.roles import Figures, Roles
 from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
 from shardmill.documents.source_lists import FoldedRows, SourceList
 from shardmill.documents.sources import CsvColumns, Dialect, SourceFile
-from shardmill.documents.spec import Compression, Layout, Spec
+from shardmill.documents.spec import Compression, HoldsSpec, Layout
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import IdCounts, Vocabulary
 from shardmill.errors import FormatError
@@ -180,7 +179,7 @@ class AirflowRun(Document):
     run_id: str
 
 
-class Manifest(Document):
+class Manifest(HoldsSpec):
     format_version: int = FORMAT_VERSION
     version: int
     created_at: datetime
@@ -258,15 +257,7 @@ class Manifest(Document):
     def but(self, **changes: Any) -> Self:
         if (sources := changes.get("sources")) is not None:
             changes["folded_sources"] = sources.folded if isinstance(sources, SourceList) else None
-        changed = super().but(**changes)
-        if "spec" in changes or "resolved" in changes:
-            vars(changed).pop("settings", None)
-        return changed
-
-    @cached_property
-    def settings(self) -> Spec:
-        """`spec` parsed, with the values in force. `published_spec` can also read large label tables."""
-        return Spec.of_record(self.spec, self.resolved)
+        return super().but(**changes)
 
     @property
     def source_list(self) -> SourceList:
@@ -276,7 +267,7 @@ class Manifest(Document):
     @property
     def shuffles(self) -> bool:
         """Whether this version's spec shuffles rows when it stores them."""
-        return bool(self.resolved["output"]["shuffle"])
+        return self.settings.output.shuffle
 
     def unfolded(self) -> Self:
         """Give the same version with all that its side files hold in it."""

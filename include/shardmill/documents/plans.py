@@ -9,9 +9,10 @@ from typing import Any, Literal, Self
 from shardmill.documents.base import Document, digest, unless
 from shardmill.documents.choosing import Claimant, DownsampleSpec, DuplicatesByUnit, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType, is_list
+from shardmill.documents.effects import Effect, settings_with
 from shardmill.documents.formats import resolved_from_spec
 from shardmill.documents.sources import Dialect, Packing, SourceFile, Unpacked
-from shardmill.documents.spec import BadRows, Output
+from shardmill.documents.spec import BadRows, HoldsSpec, Output, Spec
 from shardmill.documents.splits import Splitting
 from shardmill.documents.vocabularies import Vocabulary, VocabularySpec
 from shardmill.errors import ShardmillError
@@ -388,7 +389,7 @@ class Basis(Document):
     """The ids of those of the build's files that were excluded."""
 
 
-class Plan(Document):
+class Plan(HoldsSpec):
     """A build. Its id is this document's digest, so planning the same work again finds the same build."""
 
     protocol: int = PROTOCOL
@@ -432,7 +433,7 @@ class Plan(Document):
         """Give a file's budget. A published one may have the bad rows that it was published with."""
         if file.id in self.again:
             return BadRows(max=self.again[file.id])
-        return BadRows.model_validate(self.spec.get("bad_rows", {}))
+        return self.settings.bad_rows
 
     @property
     def files(self) -> list[SourceFile]:
@@ -451,7 +452,7 @@ class Plan(Document):
     @property
     def takes_all(self) -> bool:
         """Whether it decides about every source, and so cannot follow a version that changed them."""
-        return self.rebuild or self.retypes or self.removes or self.spec.get("mode") == "replace"
+        return self.rebuild or self.retypes or self.removes or self.settings.mode == "replace"
 
 
 class Progress(Document):
@@ -476,16 +477,7 @@ class Failure(Document):
 
 def spec_digest(spec: dict[str, Any]) -> str:
     """Hash the settings of a recorded spec that bear on whether a file can be converted."""
-    ignored = (
-        "source",
-        "destination",
-        "schedule",
-        "sense",
-        "runner",
-        "google_connection",
-        "gates",
-        "fold_history",
-    )
+    ignored = settings_with(Spec, Effect.OPERATION)
     return digest(
         json.dumps({key: value for key, value in spec.items() if key not in ignored}, sort_keys=True)
     )

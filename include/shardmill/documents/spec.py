@@ -4,8 +4,8 @@ import io
 import itertools
 import math
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -21,8 +21,8 @@ from pydantic import (
     model_validator,
 )
 
-from shardmill.documents.base import Setting
-from shardmill.documents.choosing import LINEAGE, DownsampleSpec, Made, made_columns
+from shardmill.documents.base import Document, Setting
+from shardmill.documents.choosing import LINEAGE, DownsampleSpec, Made
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.effects import (
     AffectsInput,
@@ -424,16 +424,21 @@ class Spec(Setting):
         return {setting: sql for setting, sql in stated.items() if sql is not None}
 
     @property
+    def column_exprs(self) -> dict[str, str]:
+        """The `expr` of each entry of `columns` that has one."""
+        return {key: rule.expr for key, rule in self.columns.items() if rule.expr is not None}
+
+    @property
     def expressions(self) -> dict[str, str]:
         """All its SQL, by where the spec has it."""
-        rules = {
-            f"columns.{key}.expr": rule.expr for key, rule in self.columns.items() if rule.expr is not None
-        }
+        rules = {f"columns.{key}.expr": sql for key, sql in self.column_exprs.items()}
         return rules | {f"derive.{name}": sql for name, sql in self.derive.items()} | self.conditions
 
     @property
     def made_columns(self) -> dict[str, Made]:
-        return made_columns(self.model_dump(include={"downsample", "lineage"}))
+        """The columns that `downsample` and `lineage` add."""
+        weight: dict[str, Made] = {self.downsample.weight: "weight"} if self.downsample else {}
+        return weight | (LINEAGE if self.lineage else {})
 
     def vector(self, name: str) -> VectorSpec:
         """Give a vector's settings, in whichever form they were written."""
@@ -461,11 +466,25 @@ class Spec(Setting):
         values = {key: getattr(other, key) for key in INHERITED}
         return self.with_defaults(**values | {"output": self.output.with_defaults(**dict(other.output))})
 
-    @classmethod
-    def of_record(cls, recorded: Mapping[str, Any], resolved: Mapping[str, Any]) -> Self:
-        """Parse the spec that a plan or a manifest holds. Its large label tables cannot be read."""
-        spec, inherited = (cls.model_validate(one, extra="ignore") for one in (recorded, resolved))
-        return spec.inheriting(inherited)
-
 
 INHERITED = settings_with(Spec, Trait.INHERITED)
+
+
+class HoldsSpec(Document):
+    """A stored document, a plan or a manifest, that records a spec."""
+
+    if TYPE_CHECKING:  # each declares them at their place among its keys
+        spec: dict[str, Any]
+        resolved: dict[str, Any]
+
+    @cached_property
+    def settings(self) -> Spec:
+        """`spec` parsed, with the values in force. Only `published_spec` can read its large label tables."""
+        stated, resolved = (Spec.model_validate(one, extra="ignore") for one in (self.spec, self.resolved))
+        return stated.inheriting(resolved)
+
+    def but(self, **changes: Any) -> Self:
+        changed = super().but(**changes)
+        if "spec" in changes or "resolved" in changes:
+            vars(changed).pop("settings", None)
+        return changed

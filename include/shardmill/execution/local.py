@@ -16,7 +16,6 @@ from typing import IO
 from shardmill.catalog.builds import Build
 from shardmill.compiled import prepare, usual_kernels
 from shardmill.documents.plans import Round
-from shardmill.documents.runners import BaseRunner
 from shardmill.errors import PermanentError, ShardmillError, WorkerError
 from shardmill.execution.watch import Watch
 from shardmill.execution.worker import work
@@ -121,7 +120,7 @@ class _Pool:
 
     def __init__(self, build: Build, round_: Round, stack: ExitStack) -> None:
         self._build, self._uri, self._stack = build, build.round_uri(round_.name), stack
-        stall_timeout = build.plan.spec.get("runner", {}).get("stall_timeout", BaseRunner().stall_timeout)
+        stall_timeout = build.plan.settings.runner.stall_timeout
         self._watch = Watch(build, round_, stall_timeout)
         self._at_once = workers_in_memory(build.plan.recipe.output)
         self._waiting, self._running = deque(range(round_.workers)), list[_Worker]()

@@ -7,7 +7,6 @@ import numpy as np
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build, leased
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import published_spec
 from shardmill.contents.rewriting import rewrite
 from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard
@@ -25,7 +24,7 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
         versions.mend_latest(folder, base)  # a run may have been killed right after its commit
         return None
     with leased(folder, "compact") as holder:
-        output, samples = _output(base), {shard.path for shard in base.samples}
+        output, samples = base.settings.output, {shard.path for shard in base.samples}
         merged = {g[0].path: _merge(holder, base, g, output, sample=g[0].path in samples) for g in groups}
         retired = {shard.path for group in groups for shard in group}
 
@@ -46,12 +45,8 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
 
 def planned_merges(manifest: Manifest) -> list[list[Shard]]:
     """List the groups of shards that compacting this version would each make one."""
-    output = _output(manifest)
+    output = manifest.settings.output
     return [*_groups(manifest, manifest.shards, output), *_groups(manifest, manifest.samples, output)]
-
-
-def _output(manifest: Manifest) -> Output:
-    return published_spec(manifest).output
 
 
 def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:

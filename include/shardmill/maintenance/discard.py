@@ -32,7 +32,7 @@ def discard(build: Build, *, by: str, run: AirflowRun | None = None) -> Manifest
             **stamp | {"notes": (f"Discarded the blocked build {build.id}{names}.",)},
             excluded=(*before.excluded, *excluded),
             # Or the next run would at once make the same change: drop replaced sources, or set a default.
-            rolled_back=before.rolled_back or not files or build.plan.spec.get("mode") == "replace",
+            rolled_back=before.rolled_back or not files or build.plan.settings.mode == "replace",
         )
 
     manifest = versions.commit(build.folder, change)

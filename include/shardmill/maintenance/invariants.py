@@ -97,7 +97,7 @@ def _has_ids(source: Source, column: str) -> bool:
 
 
 def _wrong_duplicates(folder: Folder, manifest: Manifest) -> Iterator[str]:
-    if not manifest.spec.get("unique"):
+    if not manifest.settings.unique:
         return
     sources = sorted(manifest.sources, key=lambda source: source.rank)
     repeats = _repeated_keys(folder, sources)

@@ -37,7 +37,7 @@ def workers_for(plan: Plan, size: int, most: int) -> int:
 
     It goes by the plan alone, since the command line and a DAG can take turns at one build.
     """
-    local = plan.spec.get("runner", {}).get("kind", "local") == "local"
+    local = plan.settings.runner.kind == "local"
     worthwhile = math.ceil(size / (_WORTH_A_PROCESS if local else _WORTH_A_CONTAINER))
     return max(min(plan.workers, worthwhile, most), 1)
 

@@ -1,24 +1,39 @@
 """Checking that a new source and a changed spec fit the data that is already published."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
 
+from shardmill.documents.base import Setting
 from shardmill.documents.columns import ColumnSpec
+from shardmill.documents.effects import Effect, settings_with
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Field, Recipe
-from shardmill.documents.sources import SourceFile
+from shardmill.documents.plans import Recipe
 from shardmill.documents.spec import Spec
-from shardmill.documents.splits import TEXT_HASH
 from shardmill.errors import SchemaError, SpecError
 from shardmill.messages import clipped, few, quoted, settings
-from shardmill.remedies import REBUILD, RESPLIT
+from shardmill.remedies import REBUILD
 from shardmill.schema.choosing import if_missing_of
 from shardmill.schema.recipes import Schema
 from shardmill.schema.selectors import ColumnNames
 
 _REBUILD = "Rebuild the dataset to make a new version from all sources."
+
+# Some changes of these leave the published rows as they are, so each has a comparison of its own below.
+_COMPARED_APART = {
+    "columns",
+    "derive",
+    "unique",
+    "select",
+    "drop",
+    "rename",
+    "path_columns",
+    "vectors",
+    "splits",
+    "split_by",
+}
+_COMPARED_APART_IN_COLUMNS = {"type", "length", "if_missing", "labels", "scale", "offset", "vocabulary"}
 
 Change = tuple[str, Any, Any]
 """A setting, as it is published and as it would be."""
@@ -56,7 +71,8 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
         return
     old, new = schema.published_spec, schema.spec
     changes = (
-        *_storage(published, old, recipe),
+        *_plain(old, new, _COMPARED_APART),
+        *_storage(published, recipe),
         *_shaping(published, old, new),
         *_choosing(published, old, new, recipe),
         *_columns(published, old, recipe),
@@ -69,29 +85,6 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
                 REBUILD,
             )
     _check_keys_known(published, recipe)
-
-
-def check_takes_uploads(published: Manifest | None, recipe: Recipe, files: Sequence[SourceFile]) -> None:
-    """Refuse new files if splits go by how a key is spelled, and that key can be spelled in two ways."""
-    splitting = recipe.splitting
-    if not (published and splitting.by_share and splitting.hash == TEXT_HASH):
-        return
-    key = [field for field in recipe.fields if field.column.name in splitting.key]
-    not_text = [field.column.name for field in key if not _is_kept_as_text(field)]
-    known = {source.key for source in published.source_list.named([file.uri for file in files])}
-    if not_text and any(file.id not in known for file in files):
-        raise SpecError(
-            "This dataset divides rows by how a key is spelled, so 7 and 7.0 could land in different splits, "
-            f"and its key has more than text: {_some(not_text)}. It takes no further upload until you "
-            "resplit it, which divides all rows anew by the value of the key.",
-            RESPLIT,
-        )
-
-
-def _is_kept_as_text(field: Field) -> bool:
-    """Tell whether two cells that are spelled differently are sure to stay different values."""
-    is_text = field.column.type == "string" and field.column.bound
-    return is_text and field.stored and not (field.rule.labels or field.formulas)
 
 
 def _check_keys_known(published: Manifest, recipe: Recipe) -> None:
@@ -108,15 +101,16 @@ def _check_keys_known(published: Manifest, recipe: Recipe) -> None:
             )
 
 
+def _plain(old: Setting, new: Setting, apart: Container[str], prefix: str = "") -> Iterator[Change]:
+    """List the settings that affect values and that any change breaks: all but those compared `apart`."""
+    keys = {key for key in settings_with(type(new), Effect.VALUES) if key not in apart}
+    before, after = old.model_dump(include=keys), new.model_dump(include=keys)
+    for key in after:
+        yield prefix + key, before[key], after[key]
+
+
 def _choosing(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iterator[Change]:
-    yield "where", old.where, new.where
     yield "unique", sorted(old.unique), sorted(new.unique)
-    yield (
-        "downsample",
-        old.downsample and old.downsample.model_dump(),
-        new.downsample and new.downsample.model_dump(),
-    )
-    yield "lineage", old.lineage, new.lineage
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
     known = list(dict.fromkeys((*stored, *published.read_columns(), *published.source_columns, *old.derive)))
     before = if_missing_of(old, ColumnNames(known, old).rules(old.columns), stored)
@@ -124,14 +118,13 @@ def _choosing(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iter
         yield f"columns.{name}.if_missing", before.get(name, "keep"), recipe.if_missing.get(name, "keep")
 
 
-def _storage(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]:
+def _storage(published: Manifest, recipe: Recipe) -> Iterator[Change]:
     yield "output.layout", published.layout, recipe.output.layout
     yield "output.compression", published.compression, recipe.output.compression
     yield "output.block_rows", published.block_rows, recipe.output.block_rows
     yield "vectors", published.vectors, recipe.vectors
     yield "splits", published.splitting.splits, recipe.splitting.splits
     yield "split_by", published.splitting.key, recipe.splitting.key
-    yield "sample", old.sample, recipe.sample
 
 
 def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
@@ -179,8 +172,7 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
 
 def _values(setting: str, before: ColumnSpec, after: ColumnSpec) -> Iterator[Change]:
     """List the settings that decide a column's values. A vocabulary's limits bear only on new ones."""
-    for key in ("expr", "hash", "separator", "other"):
-        yield f"{setting}.{key}", getattr(before, key), getattr(after, key)
+    yield from _plain(before, after, _COMPARED_APART_IN_COLUMNS, f"{setting}.")
     yield f"{setting}.vocabulary", bool(before.vocabulary), bool(after.vocabulary)
     if before.vocabulary and after.vocabulary:
         yield (

@@ -10,6 +10,7 @@ from shardmill.catalog.build_states import basis_of
 from shardmill.catalog.builds import PLAN, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.sources import changed
+from shardmill.documents.formats import check_takes_uploads
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Cut, Plan, Recipe, Refusal, spec_digest
 from shardmill.documents.spec import Spec
@@ -18,7 +19,7 @@ from shardmill.messages import few
 from shardmill.remedies import REBUILD
 from shardmill.rounds.parts import deal, store_parts, worker_count
 from shardmill.schema import bools, text_columns
-from shardmill.schema.compatibility import check_like_published, check_takes_uploads
+from shardmill.schema.compatibility import check_like_published
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of

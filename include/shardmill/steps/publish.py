@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build, open_builds
 from shardmill.catalog.refusals import give_up_if_spoiled, refusal_error
-from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import AirflowRun, Manifest, Source
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Proven, Settlement
@@ -52,7 +51,7 @@ def publish(
         manifest = versions.commit(folder, commit.on_top_of, new_vocabulary=build.plan.new_vocabulary)
     build.renew("publish", "done")
     build.delete_unpacked()
-    if build.plan.spec.get("gates") or build.plan.rebuild:
+    if build.plan.settings.gates or build.plan.rebuild:
         _release_superseded(build)
     return _outcome(build, manifest or commit.earlier, again=manifest is None)
 
@@ -125,7 +124,7 @@ class _Commit:
         """Find the copies that planning could not: their originals came meanwhile, or did not leave."""
         plan = self._build.plan
         files = (source.file_only() for source in new if source.has_good_rows)
-        originals = copies_among(files, parse_spec(plan.spec), previous, plan.dropped)
+        originals = copies_among(files, plan.settings, previous, plan.dropped)
         return {
             file.id: reason_for(file, original, self._build.folder.uri)
             for file, original in originals.items()

@@ -8,7 +8,6 @@ import numpy as np
 from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
-from shardmill.catalog.specs import parse_spec
 from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts
 from shardmill.documents.receipts import Correction, Findings, Settlement
 from shardmill.errors import DataError, ProofError
@@ -55,7 +54,7 @@ def settle(build: Build) -> None:
     texts = text_columns.evidence(recipe, {key: source.findings for key, source in accepted.items()})
     recipe = _without_orphans(recipe, plan, accepted)
     published_columns(recipe)  # fails now if a default does not suit a settled type
-    roles_of(parse_spec(plan.spec), recipe)  # or `impute`, `standardize` or `weight`
+    roles_of(plan.settings, recipe)  # or `impute`, `standardize` or `weight`
     parts = list(final_parts(plan, recipe, {key: source.starts for key, source in accepted.items()}))
     names, finished = [part.digest() for part in parts], {part.digest() for part in first_parts}
     store_parts(

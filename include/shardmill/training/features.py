@@ -179,7 +179,7 @@ def refusal(gaps: Collection[Treatment], where: str, manifest: Manifest) -> Miss
             f"{dropping} and rebuild the dataset. Or give it a default that the loss ignores, in the spec "
             "or in defaults=. To read the features alone, pass label=None."
         )
-        if any(rule.get("expr") for key, rule in manifest.spec.get("columns", {}).items() if key in answers):
+        if any(name in manifest.settings.column_exprs for name in answers):
             sentences.append("if_missing goes by the cell. Where its expr gives NULL, use where instead.")
     if features := [one.column.name for one in gaps if not one.is_answer]:
         has_figures = manifest.statistics and manifest.split_rows().get(TRAIN)

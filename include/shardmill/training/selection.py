@@ -7,7 +7,6 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 from shardmill.catalog.specs import published_spec
-from shardmill.documents.choosing import made_columns
 from shardmill.documents.columns import Scalar
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import UsageError
@@ -45,7 +44,7 @@ class Selection:
             self._known[name] = Feature(tuple(positions[member] for member in members), vector=True)
         label = manifest.roles.label if options.label is FROM_SPEC else options.label
         labels = {name: self._find(name) for name in listed(label)}
-        made = {name: what for name, what in made_columns(manifest.spec).items() if name in positions}
+        made = {name: what for name, what in manifest.settings.made_columns.items() if name in positions}
         self.inputs = self._input_names([*manifest.roles.names, *made, *labels])
         self._check_leaks(labels)
         self._label = None if features_only else label
@@ -149,12 +148,9 @@ class Selection:
     def _derivations(self, labels: Sequence[str]) -> Inputs:
         """Find what columns are made from, if that could bear on these labels. Parsing SQL takes a while."""
         manifest = self.manifest
-        exprs = {
-            key: rule["expr"] for key, rule in manifest.spec.get("columns", {}).items() if rule.get("expr")
-        }
-        derive = manifest.spec.get("derive", {})
+        exprs, derive = manifest.settings.column_exprs, manifest.settings.derive
         text = " ".join([*derive, *derive.values(), *exprs.values()]).lower().replace('"', "")
-        names = [*labels, *(old for old, new in manifest.spec.get("rename", {}).items() if new in labels)]
+        names = [*labels, *(old for old, new in manifest.settings.rename.items() if new in labels)]
         has_expr = bool(exprs) and any(column.name in labels for column in manifest.inputs)
         if not (has_expr or any(name.lower().replace('"', "") in text for name in names)):
             return {}

@@ -70,7 +70,7 @@ def cut(pieces: Iterable[Piece], start: int, stop: int) -> Iterator[Piece]:
 def _shards(manifest: Manifest, split: Names) -> list[Shard]:
     """List the shards of one split or of several, in the manifest's order."""
     names = list(manifest.splitting.splits)
-    sampled = bool(manifest.samples or manifest.spec.get(SAMPLE))
+    sampled = bool(manifest.samples or manifest.settings.sample)
     known = [*names, SAMPLE, *(f"{SAMPLE}:{name}" for name in names)] if sampled else names
     wanted = listed(split) if isinstance(split, Iterable) else []
     for one in wanted or [str(split)]:

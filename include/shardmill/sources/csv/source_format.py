@@ -42,7 +42,7 @@ def _published_dialect(context: ProbeContext) -> Dialect | None:
     """Give the newest published dialect, unless it rests on a setting that the spec no longer has."""
     if not (published := context.published):
         return None
-    stated = (key for key, value in published.spec.get("csv", {}).items() if value is not None)
+    stated = published.settings.csv.model_dump(exclude_unset=True, exclude_none=True)
     return None if any(getattr(context.spec.csv, key) is None for key in stated) else published.newest_dialect
 
 

@@ -5,7 +5,6 @@ from functools import partial
 
 from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.sources import changed
-from shardmill.catalog.specs import parse_spec
 from shardmill.contents import version_statistics
 from shardmill.contents.damage import damaged_among, indexed_files
 from shardmill.contents.returning_rows import of_returning_rows
@@ -47,7 +46,7 @@ def gated(
 
     `manifest` has the rows of `kept` and of the `new` sources, and would follow `previous`.
     """
-    spec, of_new = parse_spec(build.plan.spec), version_statistics.of_uploads(build, manifest, new)
+    spec, of_new = build.plan.settings, version_statistics.of_uploads(build, manifest, new)
     uploads = [source for source in new if source.key not in build.plan.again]
     again = [source for source in new if source.key in build.plan.again]
     compares = previous and any(gate.column for gate in spec.gates)

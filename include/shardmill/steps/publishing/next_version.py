@@ -6,16 +6,18 @@ from typing import Any
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
+from shardmill.catalog.history import history
 from shardmill.catalog.label_tables import with_label_tables
-from shardmill.catalog.specs import parse_spec
-from shardmill.contents.ordering import arrivals, in_places, in_source_order
+from shardmill.contents.ordering import in_places, in_source_order
 from shardmill.contents.rewriting import excluding, without_sources
+from shardmill.documents import formats
 from shardmill.documents.columns import NUMBER_TYPES
-from shardmill.documents.manifest import AirflowRun, CsvColumns, Manifest, Shard, Source
+from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.documents.side_files import MOST_UNFOLDED
 from shardmill.documents.source_lists import SourceList
+from shardmill.documents.sources import CsvColumns
 from shardmill.messages import few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
@@ -36,7 +38,7 @@ class NextVersion:
             "inputs": recipe.inputs,
             "vocabularies": recipe.vocabularies,
             "vectors": recipe.vectors,
-            "roles": roles_of(parse_spec(build.plan.spec), recipe),
+            "roles": roles_of(build.plan.settings, recipe),
             "splitting": recipe.splitting,
             "whole_numbers_alike": recipe.whole_numbers_alike,
             "spec": build.plan.spec,
@@ -105,12 +107,9 @@ class NextVersion:
         )
 
     def _earlier_order(self, previous: Manifest | None) -> list[str]:
-        """List the URIs in the order that their sources should keep.
-
-        Release 0.1.0 moved an overwritten file to the end, so a rebuild asks the history.
-        """
+        """List the URIs in the order that their sources should keep."""
         if self._plan.rebuild and not self._settlement.recipe.output.shuffle:
-            return arrivals(self._build.folder)
+            return formats.arrival_order(history(self._build.folder))
         return [source.uri for source in previous.sources] if previous else []
 
     def _notes(self, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
@@ -121,15 +120,15 @@ class NextVersion:
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self._settlement.notes
         yield from _on_dropped(previous if not self._plan.rebuild else None, new)
-        if len(manifest.sources) > MOST_UNFOLDED and not manifest.resolved["fold_history"]:
+        if len(manifest.sources) > MOST_UNFOLDED and not manifest.settings.fold_history:
             yield (
                 f"Every version's manifest lists all {len(manifest.sources):,} sources, so each upload costs "
                 "more than the last. Set fold_history: true to keep the older ones in side files."
             )
 
     def _changes(self, manifest: Manifest, previous: Manifest) -> Iterator[str]:
-        gates = self._plan.spec.get("gates", [])
-        if lost := [json.dumps(gate) for gate in previous.spec.get("gates", []) if gate not in gates]:
+        gates = _gates(manifest)
+        if lost := [gate for gate in _gates(previous) if gate not in gates]:
             yield f"The spec no longer has these gates of version {previous.version}: {few(lost, 5)}."
         before = {column.name: column.type for column in previous.columns if column.bound}
         retyped = [c for c in manifest.columns if c.bound and before.get(c.name, c.type) != c.type]
@@ -146,13 +145,14 @@ class NextVersion:
 
 
 def _csv_columns(kept: Manifest, tables: Sequence[SourceTable]) -> tuple[CsvColumns, ...]:
-    """Add the cells of new CSV sources to those that are known. Format 2 knew only the newest source's."""
-    newest = kept.newest_source
-    known = list(kept.csv_columns if newest else ())
-    if newest and newest.format == "csv" and not known:
-        known.append(CsvColumns(delimiter=newest.dialect.delimiter, names=kept.source_columns))
-    known += [CsvColumns(delimiter=t.dialect.delimiter, names=t.names) for t in tables if t.format == "csv"]
-    return tuple(dict.fromkeys(known))
+    """Add the headers of new CSV sources to those that are known."""
+    new = [CsvColumns(delimiter=t.dialect.delimiter, names=t.names) for t in tables if t.format == "csv"]
+    return tuple(dict.fromkeys((*formats.csv_columns(kept), *new)))
+
+
+def _gates(manifest: Manifest) -> list[str]:
+    """Write each gate of a version as its spec has it."""
+    return [json.dumps(gate.model_dump(mode="json", exclude_unset=True)) for gate in manifest.settings.gates]
 
 
 def _divided_differently(before: Manifest, after: Manifest) -> bool:
@@ -166,8 +166,7 @@ def _divided_differently(before: Manifest, after: Manifest) -> bool:
 
 
 def _expressions(manifest: Manifest) -> tuple[object, ...]:
-    rules = manifest.spec.get("columns", {})
-    return manifest.spec.get("derive"), {key: rule["expr"] for key, rule in rules.items() if "expr" in rule}
+    return manifest.settings.derive, manifest.settings.column_exprs
 
 
 def _key_readings(manifest: Manifest) -> dict[str, str]:

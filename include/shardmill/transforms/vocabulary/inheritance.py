@@ -18,7 +18,7 @@ def inherited(newest: Manifest, spec: Spec, recipe: Recipe, *, keeps_rows: bool)
     to a new name, unless only its old name asks for a vocabulary.
     """
     stored = {column.name for column in newest.columns if column.vocabulary}
-    wanted, renamed = recipe.vocabulary_rules, newest.spec.get("rename", {})
+    wanted, renamed = recipe.vocabulary_rules, newest.settings.rename
     choices: dict[str, list[str]] = {}
     for name in newest.vocabularies:
         headers = [header for header, target in renamed.items() if target == name] or [name]
