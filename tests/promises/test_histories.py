@@ -6,7 +6,7 @@ import pytest
 
 import shardmill
 from tests.promises import histories, snapshots
-from tests.promises.commands import lines, manifest, rows_by_split, run
+from tests.promises.commands import attempt, lines, manifest, rows_by_split, run
 from tests.promises.histories import BLOCKED_DAY, HISTORIES, SHARES, as_csv, cells, dataset_uri, upload_uri
 from tests.promises.recordings import RELEASE, broken, recorded
 
@@ -125,8 +125,10 @@ def test_an_overwritten_file_leaves_a_compacted_shard(dataset, name, bucket):
     assert_holds(name, [*cells(1), *cells(3, rows=5), *cells(4, rows=20)])
 
 
-def test_the_blocked_build_outlives_gc_and_is_approved(dataset, name):
+@pytest.mark.parametrize("name", ["rows"])
+def test_the_upload_that_was_blocked_is_judged_again_and_approved(dataset, name):
     run("gc", dataset, "--keep", 3, "--grace", 0)
+    assert "shardmill approve" in attempt("convert", upload_uri(name, BLOCKED_DAY), "--to", dataset)[1]
     run("approve", dataset)
     assert manifest(dataset)["approved"]
     assert_holds(name, HELD + cells(BLOCKED_DAY))

@@ -36,21 +36,19 @@ def cells(parts):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @settings(max_examples=15)
 @given(st.data())
-def test_any_span_of_any_columns_reads_back_however_the_bytes_arrive(layout, data):
+def test_the_first_rows_of_any_columns_read_back_however_the_bytes_arrive(layout, data):
     count = data.draw(st.sampled_from([1, 2, 255, 256, 257, 600]))
     rows = as_rows(COLUMNS, made_up(COLUMNS, count, seed=data.draw(st.integers(0, 99))))
     order = np.random.default_rng(0).permutation(count)
     form, shard, stored = write(layout, COLUMNS, rows, order, data.draw(st.sampled_from(["none", "gzip"])))
     columns = data.draw(st.lists(st.integers(0, len(COLUMNS) - 1), min_size=1, unique=True))
-    start, stop = sorted(data.draw(st.lists(st.integers(0, count), min_size=2, max_size=2, unique=True)))
+    stop = data.draw(st.integers(1, count))
     step = data.draw(st.integers(len(stored) // 20, len(stored)))
 
-    span = form.read_span(
-        shard, [stored[i : i + step] for i in range(0, len(stored), step)], columns, start, stop
-    )
+    span = form.read(shard, [stored[i : i + step] for i in range(0, len(stored), step)], columns, stop)
 
-    assert cells(span) == cells([rows.take(order[start:stop]).select(columns)])
-    assert cells(form.read(shard, stored, range(len(COLUMNS)))) == cells([rows.take(order)])
+    assert cells(span) == cells([rows.take(order[:stop]).select(columns)])
+    assert cells(form.read(shard, [stored], range(len(COLUMNS)))) == cells([rows.take(order)])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -62,7 +60,7 @@ def test_a_large_shard_is_repeatable_and_near_its_estimated_size(layout):
     assert write(layout, COLUMNS, rows, compression="gzip")[1:] == (shard, data)
     assert shard.plain_bytes == len(gzip.decompress(data)) > 2**21
     assert form.codec.sizes(rows).sum() == pytest.approx(shard.plain_bytes, rel=0.2)
-    assert cells(form.read(shard, data, [3, 9])) == cells([rows.select([3, 9])])
+    assert cells(form.read(shard, [data], [3, 9])) == cells([rows.select([3, 9])])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -72,7 +70,7 @@ def test_five_thousand_columns(layout):
 
     form, shard, data = write(layout, columns, rows)
 
-    assert cells(form.read(shard, data, range(5000))) == cells([rows])
+    assert cells(form.read(shard, [data], range(5000))) == cells([rows])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -19,10 +19,10 @@ from hypothesis.stateful import (
 
 import shardmill
 from shardmill.catalog import history, versions
+from shardmill.catalog.damage import miscounts
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.tags import tags
-from shardmill.contents.damage import miscounts
 from shardmill.errors import UsageError
 from shardmill.execution import pipeline
 from shardmill.maintenance.compact import compact

@@ -7,10 +7,10 @@ from pathlib import Path
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rejects import read_rejects
+from shardmill.catalog.scan import scan
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import Manifest
 from shardmill.execution import pipeline
-from shardmill.shards.shard_format import ShardFormat
 from shardmill.steps.sense import Request
 from shardmill.table.plain import plain_rows
 from tests.support.machine import program
@@ -45,9 +45,7 @@ class Converted:
             dict(zip(names, row, strict=True))
             for shard in shards
             if split in (None, "sample", shard.split)
-            for rows in ShardFormat.of(self.manifest).read(
-                shard, folder.store.read(folder / shard.path), range(len(names))
-            )
+            for rows in scan(folder, self.manifest, [shard])
             for row in plain_rows(rows)
         ]
 

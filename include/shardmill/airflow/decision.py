@@ -79,8 +79,7 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
     plan, newest = waiting.build.plan, latest(waiting.build.folder)
     published = {source.key: source.uri for source in newest.sources} if newest else {}
     uploads = [file for file in waiting.files if file.id not in published]
-    # The first release kept only the message.
-    findings = [gate.message for gate in waiting.block.gates] or waiting.block.message.splitlines()[:-1]
+    findings = [gate.message for gate in waiting.block.gates]
     parts = [
         "**Failed gates**",
         _text(short_lines("\n".join(escaped(one, one_line=True) for one in findings))),

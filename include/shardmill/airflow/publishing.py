@@ -72,9 +72,9 @@ def _approver(context: Context, build: Build) -> str | None:
     if not context["ti"].dag_id.endswith(APPROVAL):
         return context["dag_run"].triggering_user_name
     lease = build.lease()
-    if lease and lease.block and lease.block.request != context["run_id"]:
+    if lease and lease.blocked and lease.blocked.request != context["run_id"]:
         raise DataError(
-            f"Other gates fail than were approved, so nothing was published.\n{lease.block.message}"
+            f"Other gates fail than were approved, so nothing was published.\n{lease.blocked.message}"
         )
     return str(context["ti"].xcom_pull(task_ids="decide")["by"])
 

@@ -40,7 +40,7 @@ def request_params(**shared: Any) -> dict[str, Param]:
 
 
 def asks_for_more(context: Context) -> bool:
-    """Tell whether any of these Params is set. A run from before an upgrade has only those of its time."""
+    """Tell whether any of these Params is set."""
     return any(context["params"].get(name) for name in (*_SWITCHES, "build"))
 
 

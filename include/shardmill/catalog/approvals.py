@@ -19,7 +19,7 @@ def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float |
 
     `asked_at` is when the person asked, in seconds since 1970; by default, now.
     """
-    ever_blocked = [(build, lease, lease.block) for build, lease in open_builds(folder) if lease.block]
+    ever_blocked = [(build, lease, lease.blocked) for build, lease in open_builds(folder) if lease.blocked]
     if build_id:
         build, lease, block = _with_id(folder, ever_blocked, build_id)
     else:

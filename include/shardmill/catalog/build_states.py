@@ -21,7 +21,7 @@ def state_now(build: Build, lease: Lease) -> State:
     """Give the lease's state, unless the build's process has died or nothing is left for it to publish."""
     state = lease.state
     if state == "running" and lease.process and lease.process.has_ended:
-        state = "blocked" if lease.block else "stopped"
+        state = "blocked" if lease.blocked else "stopped"
     return "done" if state not in ("running", "done") and why_over(build) else state
 
 
@@ -38,7 +38,7 @@ def why_over(build: Build) -> str | None:
     newest = versions.find_readable(build.folder, versions.newest_number(build.folder))
     if newest is None or newest.version <= plan.base:
         return None
-    then, now = planned_on(build), basis_of(newest, plan.files, plan.recipe)
+    then, now = plan.basis, basis_of(newest, plan.files, plan.recipe)
     uploads = {file.id for file in files if file.id not in plan.again}
     # A file that was excluded before the build was planned is one that it takes again.
     decided = {*now.namesakes, *(set(now.excluded) - set(then.excluded))}
@@ -63,12 +63,6 @@ def basis_of(manifest: Manifest | None, files: Sequence[SourceFile], recipe: Rec
         namesakes=tuple(source.key for source in sources.named([file.uri for file in files])),
         excluded=tuple(file.id for file in files if (file.uri, file.generation) in excluded),
     )
-
-
-def planned_on(build: Build) -> Basis:
-    """Give a build's basis. One that an earlier release blocked has only the number of its version."""
-    plan = build.plan
-    return plan.basis or basis_of(versions.find_readable(build.folder, plan.base), plan.files, plan.recipe)
 
 
 def shape_of(fields: Mapping[str, Any]) -> list[Any]:

@@ -16,7 +16,15 @@ from shardmill.documents.base import Document
 from shardmill.documents.gates import GateResult
 from shardmill.documents.plans import Failure, Plan, Progress, Round
 from shardmill.documents.receipts import Settlement
-from shardmill.errors import STOPPED, GateError, ShardmillError, SourceChangedError, StorageError, UsageError
+from shardmill.errors import (
+    STOPPED,
+    FormatError,
+    GateError,
+    ShardmillError,
+    SourceChangedError,
+    StorageError,
+    UsageError,
+)
 from shardmill.remedies import Remedy
 from shardmill.storage import absolute, overlapped
 
@@ -89,7 +97,10 @@ class Build:
         raise self._gone()
 
     def find_plan(self) -> Plan | None:
-        return self.folder.find(self.path(PLAN), Plan)
+        """Read the plan. None if it is gone, or if another release stored it in another form."""
+        with suppress(FormatError):
+            return self.folder.find(self.path(PLAN), Plan)
+        return None
 
     def settlement(self) -> Settlement | None:
         """Read the settlement that names the build's final shards. None if it has not come so far."""
@@ -184,7 +195,7 @@ class Build:
             message=message,
             remedies=remedies,
             process=process,
-            blocked=block or (held.block if held else None),
+            blocked=block or (held.blocked if held else None),
         )
         self.folder.put(
             self.lease_path, FINISHED if state == "done" and not (lease.blocked or message) else lease
@@ -207,10 +218,10 @@ class Build:
 
     def _record_end(self, step: str, error: BaseException) -> None:
         now, held = time.time(), self.lease()
-        earlier = held.block if held else None
+        earlier = held.blocked if held else None
         interrupted = isinstance(error, StorageError) or not isinstance(error, ShardmillError)
         if isinstance(error, BlockedError):
-            first = earlier.first if earlier and earlier.shown in (None, error.shown) else now
+            first = earlier.first if earlier and earlier.shown == error.shown else now
             block = GateBlock(
                 first=first,
                 last=now,

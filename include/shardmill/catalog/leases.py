@@ -56,8 +56,8 @@ class GateBlock(Document):
     """Seconds since 1970."""
     message: str
     remedies: tuple[Remedy, ...] = unless(())
-    shown: tuple[str, ...] | None = None
-    """The gates that failed, and the ids of the uploads. None if the first release blocked it."""
+    shown: tuple[str, ...] = ()
+    """The gates that failed, and the ids of the uploads."""
     gates: tuple[GateResult, ...] = ()
     """The gates that failed, with their figures."""
 
@@ -67,7 +67,7 @@ class GateBlock(Document):
 
         It passes on with the block when an approved build's files have to be converted again.
         """
-        return f"blocked-{digest(repr(self.first), *self.shown or ())}"
+        return f"blocked-{digest(repr(self.first), *self.shown)}"
 
 
 class Lease(Document):
@@ -81,13 +81,7 @@ class Lease(Document):
     remedies: tuple[Remedy, ...] = unless(())
     process: Process | None = None
     blocked: GateBlock | None = None
-
-    @property
-    def block(self) -> GateBlock | None:
-        """The block, if a gate has ever blocked this build."""
-        if self.blocked is None and self.state == "blocked":
-            return GateBlock(first=self.renewed, last=self.renewed, message=self.message)
-        return self.blocked
+    """The block, if a gate has ever blocked this build."""
 
 
 FINISHED = Lease(state="done", step="publish", started=0, renewed=0)

@@ -38,10 +38,10 @@ def waiting_builds(folder: Folder) -> list[Waiting]:
     """List the builds that wait, the one that was blocked last first."""
     found = []
     for build, lease in open_builds(folder):
-        if lease.block and lease.state in LEASE_SECONDS:
+        if lease.blocked and lease.state in LEASE_SECONDS:
             state = state_now(build, lease)
             if time.time() - lease.renewed < LEASE_SECONDS.get(state, -1) and build.find_plan():
-                found.append(Waiting(build, lease.block, state))
+                found.append(Waiting(build, lease.blocked, state))
     return sorted(found, key=lambda waiting: -waiting.block.last)
 
 

@@ -98,7 +98,7 @@ def export_metadata(
 
     This needs the `metadata` extra.
     """
-    from shardmill.contents.summaries import read_summaries
+    from shardmill.catalog.summaries import read_summaries
 
     try:
         from shardmill.stats import export

@@ -112,5 +112,5 @@ def _print_unpublished(folder: "Folder") -> None:
     for refusal in refusals(folder):
         say(with_remedies(f"Refused: {refusal.reason}", refusal.remedies, "cli"))
     for build, lease in open_builds(folder):
-        if lease.block and lease.state != "done" and state_now(build, lease) in ("blocked", "running"):
-            say(with_remedies(f"Blocked: {lease.block.message}", lease.block.remedies, "cli"))
+        if lease.blocked and lease.state != "done" and state_now(build, lease) in ("blocked", "running"):
+            say(with_remedies(f"Blocked: {lease.blocked.message}", lease.blocked.remedies, "cli"))

@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 300
 
 
 class Checkup(Document):
-    """Takes a round's place. A worker of release 0.1.0 reads its protocol, and says which release it is."""
+    """Takes a round's place. A worker of any release reads its protocol, and says which release it is."""
 
     protocol: int = PROTOCOL
     name: str = "doctor"

@@ -399,7 +399,7 @@ class Plan(HoldsSpec):
     """What its version will have as `Manifest.resolved`."""
     base: int
     """The version it was planned on; 0 if there was none."""
-    basis: Basis | None = None
+    basis: Basis
     rebuild: bool = False
     new_vocabulary: bool = unless(False)
     retypes: bool = False

@@ -38,5 +38,5 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
     if drafted is None:
         return blocked
     build = store(drafted.plan.but(removes=plan.removes), spec, newest, in_one_process=blocked.in_one_process)
-    build.renew("convert", "blocked", lease.message, lease.block)
+    build.renew("convert", "blocked", lease.message, lease.blocked)
     return build

@@ -8,12 +8,12 @@ from functools import partial
 import google_crc32c
 
 from shardmill.catalog import versions
+from shardmill.catalog.damage import damaged_among, damaged_files, miscounts
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.history import history
 from shardmill.catalog.leases import Lease
 from shardmill.catalog.tags import TAGS, TAGS_COPY, copy_tags
 from shardmill.catalog.versions import LATEST, TOMBSTONE, version_path
-from shardmill.contents.damage import damaged_among, damaged_files, miscounts
 from shardmill.documents.base import Document, is_sealed
 from shardmill.documents.manifest import Manifest, NewerFormatError, Tags
 from shardmill.documents.plans import Refusal

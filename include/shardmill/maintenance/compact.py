@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build, leased
 from shardmill.catalog.folder import Folder
-from shardmill.contents.rewriting import rewrite
+from shardmill.catalog.rewriting import rewrite
 from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard
 from shardmill.documents.spec import Output

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
-from shardmill.contents.shard_rows import pieces_of
+from shardmill.catalog.scan import scan
 from shardmill.documents.columns import is_list
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.vocabularies import SlicedIndex, Vocabulary, origin_of
@@ -18,7 +18,6 @@ from shardmill.errors import FormatError
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
 from shardmill.remedies import REBUILD
-from shardmill.shards.shard_format import ShardFormat
 from shardmill.table.arrow import to_arrow
 from shardmill.transforms.dedup.first_rows import FirstRows
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
@@ -42,12 +41,11 @@ def violations(folder: Folder, manifest: Manifest) -> Iterator[Fault]:
 def _ids_out_of_range(folder: Folder, manifest: Manifest) -> Iterator[str]:
     places = [place for place, column in enumerate(manifest.columns) if column.vocabulary]
     shards, highest = manifest.shards if places else (), Counter[str]()
-    for shard, stored in zip(shards, pieces_of(folder, shards), strict=True):
-        for rows in ShardFormat.of(manifest).read_span(shard, stored, places, 0, shard.rows):
-            for index, column in enumerate(manifest.columns[place] for place in places):
-                ids = to_arrow(rows, index)
-                found = pc.max(ids.flatten() if is_list(column.type) else ids).as_py() or 0
-                highest[column.name] = max(highest[column.name], int(found))
+    for rows in scan(folder, manifest, shards, columns=places):
+        for index, column in enumerate(manifest.columns[place] for place in places):
+            ids = to_arrow(rows, index)
+            found = pc.max(ids.flatten() if is_list(column.type) else ids).as_py() or 0
+            highest[column.name] = max(highest[column.name], int(found))
     for name, found in highest.items():
         if found >= (size := manifest.vocabularies[name].size):
             yield f"Column {quoted(name)} holds the id {found:,}, but its vocabulary ends at {size - 1:,}."

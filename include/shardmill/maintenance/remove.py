@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from shardmill.catalog import versions
 from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.rewriting import excluding, without_sources
 from shardmill.catalog.specs import parse_spec
-from shardmill.contents.rewriting import excluding, without_sources
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.runners import LocalRunner
 from shardmill.errors import ConflictError, UsageError

@@ -5,16 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 
-from shardmill.catalog import versions
+from shardmill.catalog import version_statistics, versions
 from shardmill.catalog.builds import Build, leased
+from shardmill.catalog.damage import damaged_among, damaged_files, indexed_files, miscounts
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.rewriting import rewrite
+from shardmill.catalog.scan import pieces_of
+from shardmill.catalog.source_order import in_source_order
 from shardmill.catalog.sources import changed
 from shardmill.catalog.tags import tags
-from shardmill.contents import version_statistics
-from shardmill.contents.damage import damaged_among, damaged_files, indexed_files, miscounts
-from shardmill.contents.ordering import in_source_order
-from shardmill.contents.rewriting import rewrite
-from shardmill.contents.shard_rows import pieces_of
 from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.receipts import Proven
 from shardmill.errors import ConflictError, FormatError, PermanentError, UsageError

@@ -1,8 +1,8 @@
 """Verify: check that a version's files, and the dataset's bookkeeping, are still what was written."""
 
 from shardmill.catalog import versions
+from shardmill.catalog.damage import damaged_files, miscounts
 from shardmill.catalog.folder import Folder
-from shardmill.contents.damage import damaged_files, miscounts
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import FormatError
 from shardmill.maintenance import bookkeeping

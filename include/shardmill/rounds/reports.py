@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.catalog.builds import Build
+from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
-from shardmill.contents.damage import all_whole
 from shardmill.documents.base import File
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.receipts import (

@@ -74,30 +74,23 @@ class ShardFormat:
             bounded = ((run, self.codec.record_bounds(run)) for run in runs)
             return marks_of(self.codec, shard.rows, shard.plain_bytes or shard.bytes, bounded)
 
-    def read(self, shard: Shard, data: bytes, columns: Sequence[int]) -> Iterator[Rows]:
-        """Read the given columns of a shard's stored bytes. Damage raises a `FormatError` that names it."""
-        with naming(shard):
-            _check(shard, len(data), google_crc32c.value(data))
-        yield from self.read_span(shard, _in_pieces(data, READ_AT_ONCE), columns, 0, shard.rows)
-
-    def read_span(
-        self, shard: Shard, stored: Iterable[bytes], columns: Sequence[int], start: int, stop: int
+    def read(
+        self, shard: Shard, stored: Iterable[bytes], columns: Sequence[int], stop: int | None = None
     ) -> Iterator[Rows]:
-        """Read some rows of a shard whose bytes come in pieces. Rows before them are skipped, not decoded.
+        """Read some columns of a shard whose bytes come in pieces, up to the row `stop`.
 
-        A TFRecord is checked before its rows are given, and the whole shard if the span reaches its end.
+        A TFRecord is checked before its rows are given, and the whole shard if it is read to its end.
+        Damage raises a `FormatError` that names it.
         """
+        stop = shard.rows if stop is None else stop
         with naming(shard):
             at = 0
             for data in self.codec.whole_records(self._compressor.unpack(_checked(shard, stored))):
-                if at < start and at + (count := self.codec.count(data)) <= start:
-                    at += count
-                    continue
                 for rows in self.codec.decode(data, columns):
                     if at + len(rows) > shard.rows:
                         raise FormatError(f"it holds more than {shard.rows:,} rows")
-                    if start < at + len(rows) and at < stop:
-                        yield rows.take(slice(max(start - at, 0), stop - at))
+                    if len(rows) and at < stop:
+                        yield rows.take(slice(0, stop - at))
                     at += len(rows)
                     if stop <= at and stop < shard.rows:
                         return
@@ -155,15 +148,11 @@ def damaged(shard: Shard, fault: object) -> FormatError:
     return FormatError(f"The shard {shard.path} is damaged: {fault}.")
 
 
-def _check(shard: Shard, size: int, crc32c: int) -> None:
-    if (size, crc32c) != (shard.bytes, shard.crc32c):
-        raise FormatError("its size or checksum is not the manifest's")
-
-
 def _checked(shard: Shard, stored: Iterable[bytes]) -> Iterator[bytes]:
     """Pass the pieces on, and check the size and the checksum after the last."""
     size = crc32c = 0
     for piece in stored:
         size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
         yield piece
-    _check(shard, size, crc32c)
+    if (size, crc32c) != (shard.bytes, shard.crc32c):
+        raise FormatError("its size or checksum is not the manifest's")

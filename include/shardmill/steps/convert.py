@@ -8,8 +8,7 @@ from functools import partial
 from itertools import islice
 
 from shardmill.catalog.builds import Build
-from shardmill.contents.shard_statistics import of_shards
-from shardmill.contents.source_statistics import PartStatistics
+from shardmill.catalog.source_statistics import PartStatistics, of_shards
 from shardmill.documents.base import digest
 from shardmill.documents.columns import FOR_READERS
 from shardmill.documents.plans import PROTOCOL, Part, Recipe, Task
@@ -83,7 +82,7 @@ class _Conversion:
         if not bench.recipe.statistics or bench.recipe.counting or self._gave_up:
             return report
         shards = [shard for output in earlier.values() for shard in output.shards]
-        for some in of_shards(bench.folder, bench.format, bench.columns, shards, {report.source}):
+        for some in of_shards(bench.folder, bench.recipe, shards, {report.source}):
             self._statistics.add(some)
         size = sum(shard.bytes for output in outputs for shard in output.shards)
         file = statistics.add(report.source, self._statistics.result(), size, whole=len(outputs) == cut.units)

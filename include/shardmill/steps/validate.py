@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from shardmill.catalog.builds import PROOF, Build
+from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import mismatch
-from shardmill.contents.damage import all_whole
-from shardmill.contents.source_statistics import joined, worth_keeping
+from shardmill.catalog.source_statistics import joined, worth_keeping
 from shardmill.documents.base import File
 from shardmill.documents.choosing import Claims
 from shardmill.documents.manifest import Source

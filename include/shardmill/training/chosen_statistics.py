@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from shardmill.catalog.folder import Folder
-from shardmill.contents.summaries import statistics_file
+from shardmill.catalog.summaries import statistics_file
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.splits import SAMPLE
 from shardmill.documents.statistics import Statistics
@@ -51,13 +51,12 @@ class ChosenStatistics:
     def _of_splits(self, splits: list[str], share: Share) -> Statistics:
         if all(source.key in share.sources for source in self._manifest.sources):
             return self._whole.only(splits)
-        from shardmill.contents.version_statistics import of_some
+        from shardmill.catalog.version_statistics import of_some
 
         return of_some(Folder(self._uri), self._manifest, share.sources, splits)
 
     def _of_samples(self, share: Share) -> Statistics:
-        from shardmill.contents.shard_statistics import of_shards
-        from shardmill.shards.shard_format import ShardFormat
+        from shardmill.catalog.source_statistics import of_shards
 
         folder, manifest, shards = Folder(self._uri), self._manifest, [piece.shard for piece in share.pieces]
-        return merge(of_shards(folder, ShardFormat.of(manifest), manifest.columns, shards, share.sources))
+        return merge(of_shards(folder, manifest, shards, share.sources))

@@ -263,7 +263,7 @@ class Dataset:
     @cached_property
     def statistics(self) -> "Summaries":
         """Each column's statistics over all splits. `.split("train")` gives those of one."""
-        from shardmill.contents.summaries import read_summaries
+        from shardmill.catalog.summaries import read_summaries
 
         return read_summaries(Folder(self.uri), self._manifest)
 

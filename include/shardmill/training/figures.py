@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from shardmill.catalog.folder import Folder
-from shardmill.contents.summaries import statistics_file
+from shardmill.catalog.summaries import statistics_file
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.roles import ColumnFigures, Figures
 from shardmill.documents.statistics import Statistics

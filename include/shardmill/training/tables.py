@@ -122,7 +122,7 @@ class TableView:
         at_once = min(_SHARDS_AHEAD, store_for(self._files.uri).parallel_requests)
         for piece, (stored, wanted) in zip(pieces, overlapped(self._open, pieces, at_once), strict=True):
             at, stop = 0, piece.stop if wanted is None else len(wanted)
-            for found in format_.read_span(piece.shard, stored, stored_places, 0, stop):
+            for found in format_.read(piece.shard, stored, stored_places, stop):
                 rows = found if wanted is None else found.take(wanted[at : at + len(found)])
                 at += len(found)
                 if len(rows):

@@ -11,7 +11,7 @@ from pydantic import BaseModel, PositiveInt
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
-from shardmill.contents.summaries import read_summaries
+from shardmill.catalog.summaries import read_summaries
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError

@@ -92,13 +92,13 @@ def status(folder: Folder, spec: Spec | None = None) -> DatasetStatus:
 def current_builds(folder: Folder) -> list[CurrentBuild]:
     """List the builds that run or wait for a person, and the last one if it failed or was stopped."""
     found, leased = [], [(build, lease) for build, lease in open_builds(folder) if lease.state != "done"]
-    waiting = {one.build.id for one in to_decide(folder)} if any(lease.block for _, lease in leased) else ()
+    waiting = {one.build.id for one in to_decide(folder)} if any(lease.blocked for _, lease in leased) else ()
     for place, (build, lease) in enumerate(leased):
         if place and lease.state != "running" and build.id not in waiting:
             continue
         state = state_now(build, lease)
         if state != lease.state:  # its process has died
-            lease = lease.but(state=state, message=lease.block.message if lease.block else STOPPED)
+            lease = lease.but(state=state, message=lease.blocked.message if lease.blocked else STOPPED)
         current = CurrentBuild(build.id, lease, _pace(build) if state == "running" else None)
         if state != "done" and not (place and current.state in ("stopped", "abandoned")):
             found.append(current)

@@ -6,7 +6,7 @@ from itertools import islice
 from threading import Lock
 
 from shardmill.catalog.folder import Folder
-from shardmill.contents.summaries import read_summaries
+from shardmill.catalog.summaries import read_summaries
 from shardmill.documents.columns import Column
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.errors import UsageError
@@ -106,7 +106,7 @@ def compared(folder: Folder, upload: Upload, split: str | None = None) -> Compar
 
 
 def _summaries(folder: Folder, upload: Upload, split: str | None) -> Summaries:
-    from shardmill.contents.version_statistics import of_sources
+    from shardmill.catalog.version_statistics import of_sources
 
     manifest, bare = upload.holder, {source.key for source in upload.sources if not source.statistics}
     if not manifest.statistics:

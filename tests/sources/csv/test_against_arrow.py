@@ -11,7 +11,7 @@ import pyarrow.csv
 import pytest
 
 from benchmarks import inputs
-from shardmill.shards.shard_format import ShardFormat
+from shardmill.catalog.scan import scan
 from shardmill.table.arrow import arrow_type, to_arrow
 from tests.support.datasets import in_order
 
@@ -27,13 +27,7 @@ def assert_same_as_arrow(tmp_path, data, **settings):
         pyarrow.csv.ParseOptions(newlines_in_values=True),
         pyarrow.csv.ConvertOptions(column_types=types, strings_can_be_null=True, null_values=[""]),
     )
-    blocks = [
-        rows
-        for shard in manifest.shards
-        for rows in ShardFormat.of(manifest).read(
-            shard, folder.store.read(folder / shard.path), range(len(types))
-        )
-    ]
+    blocks = list(scan(folder, manifest, manifest.shards))
     for index, column in enumerate(manifest.columns):
         found = pa.chunked_array([to_arrow(rows, index) for rows in blocks])
         assert found.equals(expected[column.name].cast(found.type)), column.name

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
-from shardmill.contents.damage import all_whole
 from shardmill.documents.base import Document, File, digest
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Packing, Unpacked

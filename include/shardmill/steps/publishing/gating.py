@@ -3,11 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from shardmill.catalog import version_statistics
 from shardmill.catalog.builds import BlockedError, Build
+from shardmill.catalog.damage import damaged_among, indexed_files
 from shardmill.catalog.sources import changed
-from shardmill.contents import version_statistics
-from shardmill.contents.damage import damaged_among, indexed_files
-from shardmill.contents.returning_rows import of_returning_rows
 from shardmill.documents.gates import VOCABULARY_CHECKS, GateResult
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.receipts import Proven
@@ -16,6 +15,7 @@ from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy
 from shardmill.stats.gates import evaluate
 from shardmill.stats.vocabularies import VocabularyFigures
+from shardmill.transforms.dedup.returning_rows import of_returning_rows
 
 
 def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> None:
@@ -104,8 +104,8 @@ def _were_shown(build: Build, names: Sequence[str]) -> bool:
     A version that was published since the block can make other gates fail, which nobody has approved.
     """
     lease = build.lease()
-    shown = lease.block.shown if lease and lease.block else ()
-    return shown is None or set(names) <= set(shown)
+    shown = lease.blocked.shown if lease and lease.blocked else ()
+    return set(names) <= set(shown)
 
 
 def _names(blocking: Sequence[GateResult], new: Sequence[Source]) -> tuple[str, ...]:

@@ -8,8 +8,8 @@ from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.history import history
 from shardmill.catalog.label_tables import with_label_tables
-from shardmill.contents.ordering import in_places, in_source_order
-from shardmill.contents.rewriting import excluding, without_sources
+from shardmill.catalog.rewriting import excluding, without_sources
+from shardmill.catalog.source_order import in_places, in_source_order
 from shardmill.documents import formats
 from shardmill.documents.columns import NUMBER_TYPES
 from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source

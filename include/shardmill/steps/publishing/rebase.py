@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shardmill.catalog.build_states import basis_of, planned_on, shape_of
+from shardmill.catalog.build_states import basis_of, shape_of
 from shardmill.catalog.builds import Build
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.errors import ConflictError
@@ -17,7 +17,7 @@ def is_stale(build: Build, winner: Manifest) -> bool:
     """Tell whether the winner changed the vocabularies or sources that a build's ids or keys rest on."""
     if not (build.plan.recipe.counting or build.plan.recipe.unique):
         return False
-    then, now = planned_on(build), basis_of(winner, (), build.plan.recipe)
+    then, now = build.plan.basis, basis_of(winner, (), build.plan.recipe)
     return (then.vocabularies, then.claims) != (now.vocabularies, now.claims)
 
 
@@ -27,7 +27,7 @@ def rebased(build: Build, shape: Mapping[str, Any], ours: Sequence[Source], winn
     `shape` has the manifest fields that the build would set.
     """
     plan = build.plan
-    then, now = planned_on(build), basis_of(winner, plan.files, plan.recipe)
+    then, now = build.plan.basis, basis_of(winner, plan.files, plan.recipe)
     namesakes = winner.source_list.named([source.uri for source in ours])
     fresh = {source.uri: source.key for source in namesakes if source.key not in then.namesakes}
     excluded = set(now.excluded) - set(then.excluded)

@@ -1,13 +1,15 @@
 """Changing a manifest's shards and statistics without going back to its sources."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
+from shardmill.catalog import version_statistics
 from shardmill.catalog.builds import Build
-from shardmill.contents import version_statistics
-from shardmill.contents.shard_rows import read_rows
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.scan import origins_of, scan
 from shardmill.documents.base import fresh_name
 from shardmill.documents.manifest import Exclusion, Manifest, Shard
 from shardmill.documents.spec import MiB
@@ -64,15 +66,13 @@ def rewrite(
     folder, format_, counts = holder.folder, ShardFormat.of(manifest), Counter[str]()
     for shard in shards:
         counts.update({key: rows for key, rows in shard.sources.items() if key not in leave_out})
-    numbers = {key: number for number, key in enumerate(counts)}
-    renumbered = {s.path: np.array([numbers.get(key, 0) for key in s.sources], "<u4") for s in shards}
-    buffer, found = RowBuffer(tuple(column.type for column in manifest.columns), _EXPECTED_IN_MEMORY), []
-    for shard, rows, own in read_rows(folder, format_, len(manifest.columns), shards, counts):
+    buffer = RowBuffer(tuple(column.type for column in manifest.columns), _EXPECTED_IN_MEMORY)
+    for rows in scan(folder, manifest, shards, sources=counts):
         buffer.add(rows)
-        found.append(renumbered[shard.path][own])
-    origins = np.concatenate(found)
-    found.clear()
-    if np.bincount(origins, minlength=len(counts)).tolist() != list(counts.values()):
+    numbers = {key: number for number, key in enumerate(counts)}
+    origins = np.concatenate([_renumbered_origins(folder, shard, numbers) for shard in shards])
+    found = np.bincount(origins, minlength=len(counts)).tolist()
+    if found != list(counts.values()) or len(buffer) != len(origins):
         raise ProofError(
             f"Nothing was published: the rows read from {shards[0].path} and the shards merged with it are "
             "not those that the manifest lists."
@@ -94,3 +94,10 @@ def rewrite(
     if len(counts) == 1:
         return shard
     return shard.but(origins=folder.add_file("origins", holder.id, origins[order].tobytes(), ".u32"))
+
+
+def _renumbered_origins(folder: Folder, shard: Shard, numbers: Mapping[str, int]) -> NDArray[np.uint32]:
+    """Give the new number of each row's source. The rows of a source that has none are left out."""
+    by_place = np.array([numbers.get(key, -1) for key in shard.sources], np.int32)
+    renumbered = by_place[origins_of(folder, shard)]
+    return renumbered[renumbered >= 0].astype("<u4")

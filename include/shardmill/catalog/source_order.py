@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TypeVar
 
 from shardmill.catalog.builds import Build
-from shardmill.contents.rewriting import rewrite
+from shardmill.catalog.rewriting import rewrite
 from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.sources import SourceFile
 

@@ -10,18 +10,16 @@ from itertools import compress
 
 import google_crc32c
 
+from shardmill.catalog import source_statistics
 from shardmill.catalog.builds import PROOF, Build
+from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
-from shardmill.contents import source_statistics
-from shardmill.contents.damage import all_whole
-from shardmill.contents.shard_statistics import of_shards
-from shardmill.contents.source_statistics import FILES_AT_ONCE, worth_keeping
+from shardmill.catalog.source_statistics import FILES_AT_ONCE, of_shards, worth_keeping
 from shardmill.documents.base import File
 from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.receipts import PooledStatistics, Proven
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError
-from shardmill.shards.shard_format import ShardFormat
 from shardmill.stats.figures import figures_of
 from shardmill.stats.merge import Merger, merge
 from shardmill.storage import overlapped
@@ -74,7 +72,7 @@ def of_sources(
             merger.add(statistics)
             keys.difference_update(pool.sources)
     if shards := [shard for shard in manifest.shards if keys and not keys.isdisjoint(shard.sources)]:
-        for statistics in of_shards(folder, ShardFormat.of(manifest), manifest.columns, shards, keys):
+        for statistics in of_shards(folder, manifest, shards, keys):
             merger.add(statistics)
     return merger.result()
 

@@ -1,24 +1,58 @@
-"""Which sources get a statistics file of their own, and how a build stores those of the others.
+"""The statistics of single sources: taking them from stored shards, and which get a file of their own.
 
 A source keeps a file only if that is small beside its shards. A worker merges the statistics of all its
 other sources into one pool. So a worker stores the statistics of each row once, and holds only those of
 the source in hand and of the pool.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+
+import numpy as np
 
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.scan import scan
 from shardmill.documents.base import File
+from shardmill.documents.manifest import Manifest, Shard
+from shardmill.documents.plans import Recipe
 from shardmill.documents.receipts import PooledStatistics
+from shardmill.documents.spec import MiB
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.stats.collect import summarise
 from shardmill.stats.merge import Merger
 from shardmill.storage import overlapped
+from shardmill.table.buffer import MEMORY_PER_ROW, RowBuffer
+from shardmill.table.rows import Rows
 
 _SHARD_BYTES_PER_BYTE = 20
 """A source's file may add 5% to its shards. Past that, reading the shards again costs little more."""
 FILES_AT_ONCE = 4
 """Few are read ahead, since the statistics of a wide table take tens of MB as objects."""
+_SUMMARISED_AT_ONCE = 64 * MiB
+"""Each summary has a cost per column, so the rows of small shards are gathered until they take this much."""
+
+
+def of_shards(
+    folder: Folder,
+    dataset: Manifest | Recipe,
+    shards: Sequence[Shard],
+    keys: Container[str],
+    choose: Callable[[Rows], Rows] = lambda rows: rows,
+) -> Iterator[Statistics]:
+    """Give the statistics of these sources' rows in these shards, in parts for the caller to merge.
+
+    `choose` picks those that count.
+    """
+    columns = dataset.columns
+    for split in dict.fromkeys(shard.split for shard in shards):
+        buffer = RowBuffer(tuple(column.type for column in columns), 2 * _SUMMARISED_AT_ONCE)
+        own = [shard for shard in shards if shard.split == split]
+        for rows in scan(folder, dataset, own, sources=keys):
+            buffer.add(choose(rows))
+            if buffer.size + MEMORY_PER_ROW * len(buffer) > _SUMMARISED_AT_ONCE:
+                yield summarise(columns, buffer.rows, np.arange(len(buffer)), split)
+                buffer.clear()
+        yield summarise(columns, buffer.rows, np.arange(len(buffer)), split)
 
 
 def worth_keeping(size: int, shard_bytes: float) -> bool:

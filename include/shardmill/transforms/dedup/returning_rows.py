@@ -5,13 +5,12 @@ from collections.abc import Collection
 import numpy as np
 
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.scan import scan
+from shardmill.catalog.source_statistics import of_shards
 from shardmill.compiled import Ints
-from shardmill.contents.shard_rows import read_rows
-from shardmill.contents.shard_statistics import of_shards
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.statistics import Statistics
 from shardmill.ids.row_hashes import row_hashes
-from shardmill.shards.shard_format import ShardFormat
 from shardmill.stats.merge import merge
 from shardmill.table.rows import Rows
 
@@ -20,8 +19,7 @@ def of_returning_rows(
     folder: Folder, previous: Manifest, manifest: Manifest, keys: Collection[str]
 ) -> Statistics:
     """Take the statistics of the rows that these sources have in `manifest`, and had not in `previous`."""
-    format_, columns = ShardFormat.of(manifest), manifest.columns
-    before = (_hashes(rows) for _, rows, _ in read_rows(folder, format_, len(columns), previous.shards, keys))
+    before = map(_hashes, scan(folder, manifest, previous.shards, sources=keys))
     # The last is past every hash, so that each search finds a place.
     published = np.sort(np.concatenate([*before, [np.iinfo(np.int64).max]]))
 
@@ -29,7 +27,7 @@ def of_returning_rows(
         hashes = _hashes(rows)
         return rows.take(published[np.searchsorted(published, hashes)] != hashes)
 
-    return merge(of_shards(folder, format_, columns, manifest.shards, keys, returning))
+    return merge(of_shards(folder, manifest, manifest.shards, keys, returning))
 
 
 def _hashes(rows: Rows) -> Ints:

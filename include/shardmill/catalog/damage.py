@@ -8,12 +8,11 @@ from functools import reduce
 import google_crc32c
 
 from shardmill.catalog.folder import Folder, mismatch
-from shardmill.contents.shard_rows import pieces_of
+from shardmill.catalog.scan import pieces_of, scan
 from shardmill.documents.base import File
 from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.receipts import Index
 from shardmill.errors import FormatError, NotFoundError
-from shardmill.shards.shard_format import ShardFormat
 from shardmill.storage import Entry, overlapped
 
 
@@ -64,8 +63,7 @@ def _fault(folder: Folder, file: File, entry: Entry | None, decode_as: Manifest 
         return f"{file.path} {problem}."
     try:
         if decode_as and isinstance(file, Shard):
-            stored, columns = next(pieces_of(folder, [file])), range(len(decode_as.columns))
-            deque(ShardFormat.of(decode_as).read_span(file, stored, columns, 0, file.rows), maxlen=0)
+            deque(scan(folder, decode_as, [file]), maxlen=0)
         elif (decode_as or (entry and entry.crc32c is None)) and _checksum(folder, file) != file.crc32c:
             return f"{file.path} has the wrong checksum."
     except FormatError as error:

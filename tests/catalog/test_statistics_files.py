@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import shardmill
+from shardmill.catalog import version_statistics
 from shardmill.catalog.builds import leased
-from shardmill.contents import version_statistics
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError
 from shardmill.maintenance.compact import compact
