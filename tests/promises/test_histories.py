@@ -128,7 +128,7 @@ def test_an_overwritten_file_leaves_a_compacted_shard(dataset, name, bucket):
 @pytest.mark.parametrize("name", ["rows"])
 def test_the_upload_that_was_blocked_is_judged_again_and_approved(dataset, name):
     run("gc", dataset, "--keep", 3, "--grace", 0)
-    assert "shardmill approve" in attempt("convert", upload_uri(name, BLOCKED_DAY), "--to", dataset)[1]
+    assert "max is 1000" in attempt("convert", upload_uri(name, BLOCKED_DAY), "--to", dataset)[1]
     run("approve", dataset)
     assert manifest(dataset)["approved"]
     assert_holds(name, HELD + cells(BLOCKED_DAY))

@@ -100,7 +100,7 @@ def test_a_shard_of_other_types_is_refused(layout):
     _, shard, data = write(layout, written, as_rows(written, [{"id": 0.5}]))
 
     with pytest.raises(FormatError, match=f"{shard.path} is damaged.*does not fit"):
-        list(ShardFormat(codec_for(layout, [ID], {}), "none").read(shard, data, [0]))
+        list(ShardFormat(codec_for(layout, [ID], {}), "none").read(shard, [data], [0]))
 
 
 def test_writing_imports_neither_pandas_nor_tensorflow():
