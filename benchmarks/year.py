@@ -123,7 +123,7 @@ class History:
             self.bucket.put(self.folder / versions.version_path(version), versions.TOMBSTONE)
         self._commit(
             version=first + uploads,
-            sources=(*self.manifest.sources, *sources),
+            sources=(*self.manifest.read_sources(), *sources),
             shards=self._merged(shards),
             expiry=Expiry(below=first + uploads),
         )

@@ -247,7 +247,9 @@ class Life(RuleBasedStateMachine):
                 row | {"multiple": row["n"] * version.factor} for row in expected
             ]
             assert all(self.ids.setdefault(id_, value) == value for id_, value in enumerate(values))
-            assert sorted(Path(source.uri).name for source in manifest.sources) == sorted(version.files)
+            assert sorted(Path(source.uri).name for source in manifest.read_sources()) == sorted(
+                version.files
+            )
             assert (manifest.layout, list(miscounts(manifest))) == (version.layout, [])
             assert bool(manifest.folded_sources) == (version.folds and len(version.files) > 2)
 

@@ -77,7 +77,7 @@ def asked_about(spec: Spec, request: str) -> Waiting | None:
 def question(name: str, waiting: Waiting) -> tuple[str, str]:
     """Write the subject of the required action, and its body as Markdown."""
     plan, newest = waiting.build.plan, latest(waiting.build.folder)
-    published = {source.key: source.uri for source in newest.sources} if newest else {}
+    published = {source.key: source.uri for source in newest.read_sources()} if newest else {}
     uploads = [file for file in waiting.files if file.id not in published]
     findings = [gate.message for gate in waiting.block.gates]
     parts = [

@@ -90,7 +90,7 @@ def version_info(manifest: Manifest, tags: Mapping[str, int] | None = None) -> V
         rows=manifest.rows,
         rejected_rows=manifest.rejected_rows,
         dropped=manifest.dropped,
-        sources=len(manifest.sources),
+        sources=len(manifest.source_list),
         shards=len(manifest.shards),
         bytes=sum(shard.bytes for shard in manifest.shards),
         tags=tuple(name for name, number in (tags or {}).items() if number == manifest.version),

@@ -18,12 +18,12 @@ from shardmill.storage import Entry, overlapped
 
 def miscounts(manifest: Manifest) -> Iterator[str]:
     """Say where the manifest's own counts of rows do not add up."""
-    in_shards, present = Counter[str](), {source.key for source in manifest.sources}
+    in_shards, present = Counter[str](), {source.key for source in manifest.read_sources()}
     for shard in manifest.shards:
         in_shards.update(shard.sources)
         if shard.rows != sum(shard.sources.values()):
             yield f"{shard.path} is listed with {shard.rows:,} rows, which its sources do not add up to."
-    for source in manifest.sources:
+    for source in manifest.read_sources():
         if not source.adds_up or source.rows != in_shards[source.key]:
             parts = "rows, rejects and dropped rows" if source.dropped else "rows and rejects"
             yield f"{source.uri} had {source.records:,} records, which its {parts} do not add up to."
@@ -33,7 +33,7 @@ def miscounts(manifest: Manifest) -> Iterator[str]:
 
 def damaged_files(folder: Folder, manifest: Manifest, *, deep: bool = False) -> dict[str, str]:
     """Check every file of a version, and say by path what is wrong. `deep` also decodes every record."""
-    indexed = (f for s in manifest.sources for f in indexed_files(folder, s))
+    indexed = (f for s in manifest.read_sources() for f in indexed_files(folder, s))
     files = [*manifest.files(), *indexed]
     return damaged_among(folder, files, decode_as=manifest if deep else None)
 

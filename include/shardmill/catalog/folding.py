@@ -1,6 +1,6 @@
 """Giving a manifest the form in which it is stored: with `fold_history`, its older sources go to side files.
 
-It happens in the commit, so whatever makes a version can treat `sources` as a plain sequence. A page is
+It happens in the commit, so whatever makes a version can give it `sources` as a plain sequence. A page is
 written again only if one of its records changed, or to fill it up.
 """
 
@@ -30,11 +30,11 @@ def as_stored(
     folder: Folder, manifest: Manifest, previous: Manifest | None, owner: Callable[[], str]
 ) -> Manifest:
     """Fold or unfold a manifest as its spec says. `owner` gives the id of a lease, if a file is needed."""
-    if manifest.settings.fold_history and len(manifest.sources) > MOST_UNFOLDED:
+    if manifest.settings.fold_history and len(manifest.source_list) > MOST_UNFOLDED:
         folding = _Folding(folder, owner)
         base = manifest if manifest.folded_sources or not previous else previous
         stored = manifest.but(
-            sources=SourceList(folding.sources(manifest.sources, base.source_list), folder.side_files),
+            sources=SourceList(folding.sources(manifest.source_list, base.source_list), folder.side_files),
             shards=tuple(map(folding.shard, manifest.shards)),
             samples=tuple(map(folding.shard, manifest.samples)),
         )
@@ -52,11 +52,11 @@ class _Folding:
     def __init__(self, folder: Folder, owner: Callable[[], str]) -> None:
         self._files, self._owner = folder.side_files, owner
 
-    def sources(self, sources: Sequence[Source], base: SourceList) -> FoldedSources:
+    def sources(self, sources: SourceList, base: SourceList) -> FoldedSources:
         """Fold some sources, keeping those pages of `base` that still hold."""
         groups, recent = list[_Group](base.pages), base.recent
         if sources is not base:
-            groups, recent = self._regrouped(sources, base)
+            groups, recent = self._regrouped(sources.read(), base)
         if len(recent) > MOST_UNFOLDED:
             has_room = groups and _size(groups[-1]) < PAGE_SIZE
             groups.append((*(self._records(groups.pop()) if has_room else ()), *recent[:-KEPT_RECENT]))

@@ -47,7 +47,7 @@ def _ended_among(folder: Folder, recorded: Sequence[Refusal]) -> set[str]:
                 over.add(refusal.uri)
     if waiting := [(refusal.uri, one) for refusal in recorded for one in refusal.obstacles]:
         newest = versions.find_readable(folder, versions.newest_number(folder))
-        published = {source.key for source in newest.sources} if newest else set()
+        published = {source.key for source in newest.read_sources()} if newest else set()
         with suppress(StorageError):  # the uploads cannot be looked at
             for uri, one in waiting:
                 if one.source not in published or _generation_at(one.uri) != one.found:

@@ -18,7 +18,7 @@ class RejectedRow(NamedTuple):
 
 def read_rejects(folder: Folder, manifest: Manifest) -> Iterator[RejectedRow]:
     """Read a version's bad rows, by source and unit, and in order within a unit."""
-    for source in manifest.sources:
+    for source in manifest.read_sources():
         if source.rejects is None:
             continue
         index = folder.read_document(source.rejects, RejectIndex)

@@ -25,8 +25,8 @@ def without_sources(holder: Build, manifest: Manifest, keys: Collection[str]) ->
     """Take some sources out of a manifest. Compacted shards that hold their rows are written again."""
     if not keys:
         return manifest
-    sources = tuple(source for source in manifest.sources if source.key not in keys)
-    if len(sources) == len(manifest.sources):
+    sources = tuple(source for source in manifest.read_sources() if source.key not in keys)
+    if len(sources) == len(manifest.source_list):
         return manifest
 
     def remaining(shards: Sequence[Shard], *, sample: bool) -> tuple[Shard, ...]:
@@ -46,7 +46,7 @@ def without_sources(holder: Build, manifest: Manifest, keys: Collection[str]) ->
 
 def excluding(manifest: Manifest, keys: Collection[str]) -> tuple[Exclusion, ...]:
     """Give a manifest's exclusions with some of its sources added, so that they are not sensed back in."""
-    leaving = (source for source in manifest.sources if source.key in keys)
+    leaving = (source for source in manifest.read_sources() if source.key in keys)
     return (
         *manifest.excluded,
         *(Exclusion(uri=s.uri, generation=s.generation, reason="removed") for s in leaving),

@@ -29,7 +29,7 @@ def in_source_order(holder: Build, manifest: Manifest) -> Manifest:
     """
     if manifest.shuffles:
         return manifest
-    places = {source.key: place for place, source in enumerate(manifest.sources)}
+    places = {source.key: place for place, source in enumerate(manifest.read_sources())}
 
     def ordered(shards: Sequence[Shard], *, sample: bool) -> tuple[Shard, ...]:
         lines = {split: _sources_in(split, shards, places) for split in manifest.splitting.splits}

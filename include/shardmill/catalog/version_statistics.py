@@ -39,7 +39,7 @@ def of_version(folder: Folder, manifest: Manifest) -> Statistics | None:
 def of_some(folder: Folder, manifest: Manifest, keys: Container[str], splits: Container[str]) -> Statistics:
     """Find the statistics of some sources' rows in some splits. It reads no shard of another split."""
     narrowed = manifest.but(shards=tuple(shard for shard in manifest.shards if shard.split in splits))
-    found = of_sources(folder, narrowed, [source for source in manifest.sources if source.key in keys])
+    found = of_sources(folder, narrowed, [source for source in manifest.read_sources() if source.key in keys])
     return found.only(splits)
 
 
@@ -86,7 +86,7 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
         return source.statistics is not None and not all_whole(folder, [source.statistics])
 
     if lost := {one.key for one in compress(new, overlapped(is_lost, new, folder.store.parallel_requests))}:
-        sources = (one.but(statistics=None) if one.key in lost else one for one in manifest.sources)
+        sources = (one.but(statistics=None) if one.key in lost else one for one in manifest.read_sources())
         manifest = manifest.but(sources=tuple(sources))
     manifest = manifest.but(statistics=None, figures=None)
     if uploads is None or (kept.rows and not kept.statistics):
@@ -97,10 +97,10 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
 
 def after_removal(holder: Build, manifest: Manifest) -> Manifest:
     """Replace the statistics of a manifest that has lost some sources with those of the remaining ones."""
-    all_have_files = all(source.statistics for source in manifest.sources if source.rows)
+    all_have_files = all(source.statistics for source in manifest.read_sources() if source.rows)
     if not manifest.statistics and not (all_have_files and manifest.settings.statistics):
         return manifest
-    return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
+    return _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.read_sources()))
 
 
 def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manifest:
@@ -124,16 +124,16 @@ def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manif
         data = of_sources(holder.folder, manifest.but(shards=tuple(shards)), [bare]).dump()
         return source.but(statistics=source_statistics.store(holder.folder, holder.id, data))
 
-    manifest = manifest.but(sources=tuple(map(mended, manifest.sources)))
+    manifest = manifest.but(sources=tuple(map(mended, manifest.read_sources())))
     if not manifest.statistics or manifest.statistics.path not in damaged:
         return manifest
-    stored = _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.sources))
+    stored = _storing(holder, manifest, of_sources(holder.folder, manifest, manifest.read_sources()))
     return stored.but(figures=manifest.figures or stored.figures)  # the same rows must read the same
 
 
 def _of_all(folder: Folder, manifest: Manifest) -> Statistics:
     stored = source_statistics.read(folder, manifest.statistics)
-    return stored or of_sources(folder, manifest, manifest.sources)
+    return stored or of_sources(folder, manifest, manifest.read_sources())
 
 
 def _pools(build: Build) -> Sequence[PooledStatistics]:

@@ -54,7 +54,7 @@ def source_uris(manifest: "Manifest", patterns: list[str] | None, skip_newest: i
     if patterns is None and not skip_newest:
         return None
     keys = choose(manifest, None, patterns).sources
-    uris = [source.uri for source in manifest.sources if source.key in keys]
+    uris = [source.uri for source in manifest.read_sources() if source.key in keys]
     if skip_newest >= len(uris):
         raise UsageError(f"--skip-newest {skip_newest} leaves no source, since there are {len(uris):,}.")
     return uris[: len(uris) - skip_newest]

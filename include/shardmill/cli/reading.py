@@ -94,8 +94,8 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
             for s in sources
         ),
     )
-    if len(sources) < len(manifest.sources):
-        say(f"… and {len(manifest.sources) - len(sources):,} older sources, which --json lists.")
+    if len(sources) < len(manifest.source_list):
+        say(f"… and {len(manifest.source_list) - len(sources):,} older sources, which --json lists.")
     for note in manifest.notes:
         say(f"Note: {note}")
     if version is None:

@@ -86,7 +86,7 @@ def key_floats(published: "Manifest | None") -> KeyFloats:
         return "shortest"
     if published.key_floats:
         return published.key_floats
-    formats = {source.format for source in published.sources if source.claims}
+    formats = {source.format for source in published.read_sources() if source.claims}
     return "as_read" if "parquet" in formats else "shortest_in_parquet" if formats else "shortest"
 
 
@@ -112,7 +112,7 @@ def arrival_order(history: Iterable["Manifest"]) -> list[str]:
     order: dict[str, None] = {}
     staying: set[str] | None = None
     for manifest in history:
-        uris = [source.uri for source in manifest.sources]
+        uris = [source.uri for source in manifest.read_sources()]
         staying = set(uris) if staying is None else staying.intersection(uris)
         order = dict.fromkeys(uri for uri in uris if uri in staying) | order
         if manifest.operation in ("rebuild", "rollback"):

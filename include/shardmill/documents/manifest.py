@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -230,23 +231,21 @@ class Manifest(HoldsSpec):
     rolled_back: bool = False
     """From a rollback until the next build. Meanwhile `replace` keeps sources whose files are gone."""
     expiry: Expiry = Expiry()
-    sources: Annotated[Sequence[Source], _stored_as(tuple[Source, ...])] = Field(
-        default=(), exclude_if=lambda sources: type(sources) is SourceList
-    )
-    """Always all of them. Going through a folded manifest's reads its side files; see `source_list`."""
+    sources: tuple[Source, ...] | None = unless(None)
+    """None if they are folded, which `Dataset.manifest` never is. `read_sources` gives them either way."""
     folded_sources: FoldedSources | None = unless(None)
     shards: tuple[Shard, ...]
     samples: tuple[Shard, ...] = ()
     """Shards with copies of a uniform sample of the rows. They do not count towards `rows`."""
 
     @model_validator(mode="after")
-    def _with_stand_ins(self, info: ValidationInfo) -> Self:
-        """Put a stand-in where sources are folded. The context is a `SideFileReader`."""
-        if ("sources" in self.model_fields_set) == bool(self.folded_sources):
+    def _with_side_files(self, info: ValidationInfo) -> Self:
+        """Give what is folded the means to read its side files. The context is a `SideFileReader`."""
+        if (self.sources is None) == (self.folded_sources is None):
             raise ValueError("it must have either sources or folded_sources")
         reader: Any = info.context
         if self.folded_sources:
-            vars(self)["sources"] = SourceList(self.folded_sources, reader)
+            vars(self)["source_list"] = SourceList(self.folded_sources, reader)
         for shard in (*self.shards, *self.samples):
             if shard.folded_sources:
                 vars(shard)["sources"] = FoldedRows(shard.folded_sources, reader)
@@ -255,14 +254,24 @@ class Manifest(HoldsSpec):
         return self
 
     def but(self, **changes: Any) -> Self:
-        if (sources := changes.get("sources")) is not None:
-            changes["folded_sources"] = sources.folded if isinstance(sources, SourceList) else None
-        return super().but(**changes)
+        """Make a copy with some fields changed. `sources` can be any sequence of them, or a `SourceList`."""
+        if "sources" not in changes:
+            return super().but(**changes)
+        given = changes.pop("sources")
+        listed = given if isinstance(given, SourceList) else SourceList(given)
+        inline = None if listed.folded else listed.read()
+        changed = super().but(**changes, sources=inline, folded_sources=listed.folded)
+        vars(changed)["source_list"] = listed
+        return changed
 
-    @property
+    @cached_property
     def source_list(self) -> SourceList:
-        """The sources, with ways to ask about them whose cost does not grow with a folded history."""
-        return self.sources if isinstance(self.sources, SourceList) else SourceList(self.sources)
+        """Ways to ask about the sources, whose cost does not grow with a folded history."""
+        return SourceList(self.sources or ())
+
+    def read_sources(self) -> tuple[Source, ...]:
+        """List all sources. If they are folded, this reads every side file, which can be a year of them."""
+        return self.source_list.read()
 
     @property
     def shuffles(self) -> bool:
@@ -278,7 +287,7 @@ class Manifest(HoldsSpec):
                 for shard in shards
             )
 
-        return self.but(sources=tuple(self.sources), shards=whole(self.shards), samples=whole(self.samples))
+        return self.but(sources=self.read_sources(), shards=whole(self.shards), samples=whole(self.samples))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -301,7 +310,9 @@ class Manifest(HoldsSpec):
         if not winners:
             return []
         return [
-            source for source in self.sources if source.key not in winners and source.lost_to_any(winners)
+            source
+            for source in self.read_sources()
+            if source.key not in winners and source.lost_to_any(winners)
         ]
 
     def side_files(self) -> Iterator[SideFile]:
@@ -317,7 +328,7 @@ class Manifest(HoldsSpec):
         yield from (copy for file in self.side_files() for copy in file.copies())
         for shard in (*self.shards, *self.samples):
             yield from shard.files()
-        for source in self.sources if sources is None else sources:
+        for source in self.read_sources() if sources is None else sources:
             yield from filter(None, (*source.indexes, source.statistics))
         yield from filter(None, [self.statistics])
         yield from self.label_tables.values()

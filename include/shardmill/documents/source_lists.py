@@ -1,7 +1,7 @@
-"""A version's sources, and a shard's, as collections that read side files only when they must.
+"""A version's sources, and a shard's, where they may be folded into side files.
 
-Iterating gives everything. The other methods serve uploads and `show` from the manifest itself, or from a
-few side files, so that their cost does not grow with the history.
+`SourceList.read` gives all sources. Its other methods serve uploads and `show` from the manifest itself, or
+from a few side files, so that their cost does not grow with the history.
 """
 
 import heapq
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from shardmill.documents.manifest import FoldedSources, Source
 
 
-class SourceList(Sequence["Source"]):
+class SourceList:
     """The sources in some pages, and after them those that the manifest holds itself."""
 
     def __init__(self, stored: "FoldedSources | Sequence[Source]", reader: Any = None) -> None:
@@ -31,19 +31,9 @@ class SourceList(Sequence["Source"]):
     def __len__(self) -> int:
         return sum(page.count for page in self.pages) + len(self.recent)
 
-    def __iter__(self) -> Iterator["Source"]:
-        return self.outside(())
-
-    def __reversed__(self) -> Iterator["Source"]:
-        return reversed(tuple(self))
-
-    def __getitem__(self, place: Any) -> Any:
-        return tuple(self)[place]
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, SourceList) and self.pages == other.pages:
-            return tuple(self.recent) == tuple(other.recent)
-        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+    def read(self) -> tuple["Source", ...]:
+        """Give all the sources, in order. This reads every page."""
+        return tuple(self.outside(()) if self.pages else self.recent)
 
     def outside(self, pages: Container[str]) -> Iterator["Source"]:
         """Give the sources in order, without those in the pages that have these paths."""
@@ -52,9 +42,9 @@ class SourceList(Sequence["Source"]):
                 yield from self._reader.sources(page)
         yield from self.recent
 
-    def extended(self, new: Iterable["Source"]) -> Sequence["Source"]:
+    def extended(self, new: Iterable["Source"]) -> "SourceList":
         recent = (*self.recent, *new)
-        return SourceList(self.folded.but(recent=recent), self._reader) if self.folded else recent
+        return SourceList(self.folded.but(recent=recent) if self.folded else recent, self._reader)
 
     def totals(self) -> Counter[str]:
         """Add up the sources' `figures`."""
@@ -73,7 +63,7 @@ class SourceList(Sequence["Source"]):
         try:
             in_pages = self._reader.index(self.folded.index) if self.folded else SourceIndex()
         except FormatError:
-            return SourceIndex().extended(self)
+            return SourceIndex().extended(self.read())
         return in_pages.extended(self.recent)
 
     def taken(self) -> list[tuple[str, str]]:
@@ -114,7 +104,7 @@ class SourceList(Sequence["Source"]):
         added_last = next(filter(counts, self.newest_first()), None)
         if added_last is None or added_last.arrived_in is None:
             return added_last
-        return max(filter(counts, reversed(self)), key=lambda source: source.rank[0])
+        return max(filter(counts, reversed(self.read())), key=lambda source: source.rank[0])
 
     def added_since(self, version: int) -> list["Source"]:
         """List the sources that this version or a later one added, in order."""

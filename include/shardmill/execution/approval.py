@@ -30,9 +30,9 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
     if not new or plan.rebuild:
         return blocked
     spec = parse_spec(plan.spec | {"destination": folder.uri}, folder=folder)
-    gone = tuple(source for source in newest.sources if source.key in plan.dropped)
+    gone = tuple(source for source in newest.read_sources() if source.key in plan.dropped)
     pinned = {file.id: file for file in plan.files}
-    published = {source.key for source in newest.sources}  # planning finds those that must come along
+    published = {source.key for source in newest.read_sources()}  # planning finds those that must come along
     uploads = tuple(pinned[source.key] for source in new if source.key not in published)
     drafted = draft_of(spec, Request(runner=runner), newest, Changes(uploads, gone))
     if drafted is None:

@@ -49,7 +49,11 @@ class Export:
             raise UsageError(f"Version {manifest.version} has no columns, so there is nothing to export.")
         split, columns = reusable(split), reusable(columns)
         keys = choose(manifest, split, sources).sources
-        uris = None if sources is None else [source.uri for source in manifest.sources if source.key in keys]
+        uris = (
+            None
+            if sources is None
+            else [source.uri for source in manifest.read_sources() if source.key in keys]
+        )
         splits = list(manifest.splitting.splits) if split is None else listed(split)
         if samples := [name for name in splits if name not in manifest.splitting.splits]:
             raise UsageError(f"An export holds whole splits, and {samples[0]!r} is a sample.")

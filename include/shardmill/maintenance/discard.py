@@ -23,7 +23,7 @@ def discard(build: Build, *, by: str, run: AirflowRun | None = None) -> Manifest
             raise UsageError(f"Build {build.id} has been published meanwhile, so nothing was discarded.")
         stamp = versions.stamp(previous, "remove") | {"decided_by": by, "airflow_run": run}
         before = previous or _empty(build)
-        known = {(source.uri, source.generation) for source in before.sources}
+        known = {(source.uri, source.generation) for source in before.read_sources()}
         known |= {(one.uri, one.generation) for one in before.excluded}
         uploads = [file for file in files if (file.uri, file.generation) not in known]
         excluded = (Exclusion(uri=one.uri, generation=one.generation, reason="removed") for one in uploads)

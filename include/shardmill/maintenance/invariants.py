@@ -55,7 +55,7 @@ def _changed_ids(folder: Folder, manifest: Manifest) -> Iterator[str]:
     """Compare each vocabulary with the ones that the sources' rows were written with."""
     names = [column.name for column in manifest.columns if column.vocabulary]
     arrivals: dict[int, list[Source]] = {}
-    for source in manifest.sources if names else ():
+    for source in manifest.read_sources() if names else ():
         arrivals.setdefault(source.added_in, []).append(source)
     earlier = {number: _vocabularies_of(folder, number) for number in arrivals}
     for name in names:
@@ -97,7 +97,7 @@ def _has_ids(source: Source, column: str) -> bool:
 def _wrong_duplicates(folder: Folder, manifest: Manifest) -> Iterator[str]:
     if not manifest.settings.unique:
         return
-    sources = sorted(manifest.sources, key=lambda source: source.rank)
+    sources = sorted(manifest.read_sources(), key=lambda source: source.rank)
     repeats = _repeated_keys(folder, sources)
     for rank, source in enumerate(sources):
         if repeats[rank] != (dropped := source.dropped.get("unique", 0)):

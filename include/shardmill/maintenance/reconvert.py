@@ -71,7 +71,9 @@ def _groups(sources: Collection[Source]) -> list[tuple[tuple[int, Dialect], list
 
 
 def _with_claims(manifest: Manifest, claims: Mapping[str, Claims]) -> Manifest:
-    return manifest.but(sources=tuple(s.but(claims=claims.get(s.key, s.claims)) for s in manifest.sources))
+    return manifest.but(
+        sources=tuple(s.but(claims=claims.get(s.key, s.claims)) for s in manifest.read_sources())
+    )
 
 
 def _with_settings_of(then: Manifest, newest: Manifest, dialect: Dialect) -> Manifest:
@@ -123,7 +125,9 @@ def _planned(folder: Folder, manifest: Manifest, sources: Sequence[Source]) -> B
 def _without_later(manifest: Manifest, sources: Sequence[Source]) -> Manifest:
     """Leave out later sources that have no keys, as after a gate on `unique` was taken away."""
     last = max(source.rank for source in sources)
-    return manifest.but(sources=tuple(one for one in manifest.sources if one.claims or one.rank <= last))
+    return manifest.but(
+        sources=tuple(one for one in manifest.read_sources() if one.claims or one.rank <= last)
+    )
 
 
 def _checked_settlement(manifest: Manifest, build: Build) -> Settlement:

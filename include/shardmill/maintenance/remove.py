@@ -69,7 +69,7 @@ def _by_converting(folder: Folder, patterns: Sequence[str]) -> Manifest:
 def _is_removal_of(manifest: Manifest, patterns: Sequence[str]) -> bool:
     if manifest.made_by != "remove":
         return False
-    present, removed = [s.uri for s in manifest.sources], [one.uri for one in manifest.excluded]
+    present, removed = [s.uri for s in manifest.read_sources()], [one.uri for one in manifest.excluded]
     return all(_matching(removed, one) and not _matching(present, one) for one in patterns)
 
 
@@ -78,7 +78,7 @@ def _leaving(manifest: Manifest, patterns: Sequence[str]) -> dict[str, Source]:
 
 
 def _named(manifest: Manifest, pattern: str) -> list[Source]:
-    uris = _matching([source.uri for source in manifest.sources], pattern)
+    uris = _matching([source.uri for source in manifest.read_sources()], pattern)
     if not uris:
         raise UsageError(f"Version {manifest.version} has no source {absolute(pattern)}.", SHOW)
     return manifest.source_list.named(uris)

@@ -97,9 +97,9 @@ class _Damage:
             if shard.index and shard.index.path in self._problems and shard.path not in self._problems
         ]
         """Whole shards whose index is damaged, each with what is wrong. These need no source."""
-        self._sources = {source.key: source for source in manifest.sources}
+        self._sources = {source.key: source for source in manifest.read_sources()}
         self._needs = {path: keys for path, keys in self._sources_by_file() if path in self._problems}
-        statistics = (manifest.statistics, *(source.statistics for source in manifest.sources))
+        statistics = (manifest.statistics, *(source.statistics for source in manifest.read_sources()))
         self._statistics = {file.path for file in statistics if file and file.path in self._problems}
         self._indexes = {
             one.index.path: name
@@ -115,7 +115,7 @@ class _Damage:
         for shard in (*self._manifest.shards, *self._manifest.samples):
             for file in shard.files():
                 yield file.path, set(shard.sources)
-        for source in self._manifest.sources:
+        for source in self._manifest.read_sources():
             for file in (*source.indexes, *indexed_files(self._folder, source)):
                 yield file.path, {source.key}
 
@@ -198,7 +198,7 @@ class _Damage:
     def _mend(self, paths: Sequence[str], run_round: RunRound) -> Manifest:
         folder, base = self._folder, self._manifest
         keys = {key for path in paths for key in self._needs.get(path, ())}
-        sources = [source for source in base.sources if source.key in keys]
+        sources = [source for source in base.read_sources() if source.key in keys]
         with leased(folder, "repair") as holder, ExitStack() as stack:
             indexed = {
                 name: StoredVocabulary(folder, base.vocabularies[name]).indexed_again(holder.id)
@@ -252,7 +252,7 @@ def _with_files_of(holder: Build, manifest: Manifest, proven: Proven) -> Manifes
         s.but(rejects=again[s.key].rejects, counts=again[s.key].counts, claims=again[s.key].claims)
         if s.key in again
         else s
-        for s in manifest.sources
+        for s in manifest.read_sources()
     )
     return in_source_order(
         holder,

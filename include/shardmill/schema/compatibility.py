@@ -91,7 +91,7 @@ def _check_keys_known(published: Manifest, recipe: Recipe) -> None:
     """Refuse to look for duplicates of a key that was not recorded for every published row."""
     if not recipe.unique:
         return
-    for source in published.sources:
+    for source in published.read_sources():
         recorded = source.claims.key if source.claims else ()
         if source.records and recorded != recipe.unique.key:
             raise SpecError(

@@ -53,7 +53,7 @@ class VocabularyFigures:
         """Describe the vocabulary of each column, with all the version's uploads."""
         figures = {}
         for name in (column.name for column in manifest.columns if column.vocabulary):
-            uploads = _uploads(manifest.sources, name)
+            uploads = _uploads(manifest.read_sources(), name)
             before = max((one.vocabulary for one in uploads if one.version < uploads[-1].version), default=0)
             figures[name] = cls(manifest.vocabularies[name].size - FIRST_ID, before, uploads)
         return figures

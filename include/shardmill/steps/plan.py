@@ -122,7 +122,7 @@ def draft_of(
     recipe = with_vocabularies(recipe, known, base).but(
         counting=bool(cuts and (recipe.vocabulary_rules or recipe.unique))
     )
-    rebuilt = published.sources if published and request.rebuild else ()
+    rebuilt = published.read_sources() if published and request.rebuild else ()
     required = found.new if spec.mode == "replace" or retypes else rebuilt
     files = [cut.table.file for cut in cuts]
     needed, ids = dependents.needed({file.uri for file in files}), {file.id for file in files}

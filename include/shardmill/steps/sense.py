@@ -318,7 +318,7 @@ def _without_doubles(found: Changes, sources: SourceList, names: FileNames) -> C
 
 def _with_published(found: Changes, sources: SourceList, request: Request) -> Changes:
     superseded = {file.uri for file in (*found.new, *found.gone)}
-    kept = [source for source in sources if source.uri not in superseded]
+    kept = [source for source in sources.read() if source.uri not in superseded]
     intact, missing = [], []
     for source, entry in zip(kept, as_they_are(kept), strict=True):
         if entry:

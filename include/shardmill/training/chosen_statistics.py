@@ -49,7 +49,7 @@ class ChosenStatistics:
     # These import what reads shards only when they need it, since that loads the compiler.
 
     def _of_splits(self, splits: list[str], share: Share) -> Statistics:
-        if all(source.key in share.sources for source in self._manifest.sources):
+        if all(source.key in share.sources for source in self._manifest.read_sources()):
             return self._whole.only(splits)
         from shardmill.catalog.version_statistics import of_some
 

@@ -100,7 +100,7 @@ class Dataset:
 
         So `sources=data.sources[:-1]` chooses all but the newest, and `sources=data.sources[-1]` the newest.
         """
-        return tuple(source.uri for source in self._manifest.sources)
+        return tuple(source.uri for source in self._manifest.read_sources())
 
     def __repr__(self) -> str:
         return (

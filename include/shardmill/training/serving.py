@@ -105,7 +105,7 @@ class Server:
 
     @cached_property
     def _ways_of_sources(self) -> set[Way]:
-        ways = {(one.format, one.dialect) for one in self._manifest.sources if one.has_good_rows}
+        ways = {(one.format, one.dialect) for one in self._manifest.read_sources() if one.has_good_rows}
         return {(format_, dialect if format_ == "csv" else Dialect()) for format_, dialect in ways}
 
     def _find_ways(self, csv: str) -> tuple[list[Way], CsvSpec]:

@@ -42,7 +42,7 @@ class Share:
     @cached_property
     def sources(self) -> set[str]:
         """The keys of the wanted sources. A reader of all needs none, and so reads no folded history."""
-        return self._chosen or {source.key for source in self._manifest.sources}
+        return self._chosen or {source.key for source in self._manifest.read_sources()}
 
     def wanted(self, shard: Shard) -> list[bool] | None:
         """Say for each of a shard's sources whether its rows are read. None if all are."""
@@ -87,12 +87,12 @@ def _sources(manifest: Manifest, options: Options) -> tuple[set[str] | None, lis
     """Find the keys of the wanted sources (None for all), and the patterns that match none."""
     if options.sources is None:
         return None, []
-    by_uri = {source.uri: source.key for source in manifest.sources}
+    by_uri = {source.uri: source.key for source in manifest.read_sources()}
     found = {
         # A whole URI stands for its source alone, even if it looks like a glob.
         pattern: [by_uri[pattern]]
         if pattern in by_uri
-        else [source.key for source in manifest.sources if _matches(source.uri, pattern)]
+        else [source.key for source in manifest.read_sources() if _matches(source.uri, pattern)]
         for pattern in listed(options.sources)
     }
     keys = {key for matched in found.values() for key in matched}

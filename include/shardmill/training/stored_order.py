@@ -16,7 +16,7 @@ _MOST_VERSIONS = 32
 def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bool | None:
     """Say whether any of a share's rows were shuffled. None if the version that would tell is unreadable."""
     keys = {key for piece in share.pieces for key in piece.shard.sources} & share.sources
-    uploads = {source.added_in for source in manifest.sources if source.key in keys}
+    uploads = {source.added_in for source in manifest.read_sources() if source.key in keys}
     # Compacting shuffles too, and any later version may have been the one that did it.
     compacted = any(len(piece.shard.sources) > 1 for piece in share.pieces)
     numbers = range(min(uploads), manifest.version + 1) if compacted else sorted(uploads)

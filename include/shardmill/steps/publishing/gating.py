@@ -69,7 +69,7 @@ def gated(
     blocking = [result for result in results if result.blocks]
     blamed = new if any(result.blocks for result in returning) else uploads
     if blocking and not (approve and _were_shown(build, _names(blocking, blamed))):
-        raise _blocked(build, blocking, blamed, previous.sources if previous else ())
+        raise _blocked(build, blocking, blamed, previous.read_sources() if previous else ())
     judged = manifest.but(gates=results, approved=bool(blocking), statistics=None, figures=None)
     return version_statistics.with_statistics(build, judged, kept, of_new) if spec.statistics else judged
 

@@ -87,12 +87,13 @@ class NextVersion:
             one.but(**added, arrived_in=arrived.get(one.key), thinned_by_place=one.key in by_place)
             for one in new
         )
-        if self._plan.rebuild or (previous and len(kept.sources) < len(previous.sources)):
-            sources = in_places(sources, self._earlier_order(previous))
+        if self._plan.rebuild or (previous and len(kept.source_list) < len(previous.source_list)):
+            sources = SourceList(in_places(sources.read(), self._earlier_order(previous)))
         # A source that `unique` has had converted again does not become the newest by that.
         names = {t.file.id: t.names for t in tables if self._plan.rebuild or t.file.id not in arrived}
-        unfolded = sources.recent if isinstance(sources, SourceList) else sources
-        last = max((s for s in reversed(unfolded) if s.key in names), key=lambda s: s.rank[0], default=None)
+        last = max(
+            (s for s in reversed(sources.recent) if s.key in names), key=lambda s: s.rank[0], default=None
+        )
         return kept.but(
             build=self._build.id,
             airflow_run=self._run,
@@ -110,7 +111,7 @@ class NextVersion:
         """List the URIs in the order that their sources should keep."""
         if self._plan.rebuild and not self._settlement.recipe.output.shuffle:
             return formats.arrival_order(history(self._build.folder))
-        return [source.uri for source in previous.sources] if previous else []
+        return [source.uri for source in previous.read_sources()] if previous else []
 
     def _notes(self, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
         if previous:
@@ -120,9 +121,9 @@ class NextVersion:
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self._settlement.notes
         yield from _on_dropped(previous if not self._plan.rebuild else None, new)
-        if len(manifest.sources) > MOST_UNFOLDED and not manifest.settings.fold_history:
+        if (listed := len(manifest.source_list)) > MOST_UNFOLDED and not manifest.settings.fold_history:
             yield (
-                f"Every version's manifest lists all {len(manifest.sources):,} sources, so each upload costs "
+                f"Every version's manifest lists all {listed:,} sources, so each upload costs "
                 "more than the last. Set fold_history: true to keep the older ones in side files."
             )
 
@@ -134,7 +135,7 @@ class NextVersion:
         retyped = [c for c in manifest.columns if c.bound and before.get(c.name, c.type) != c.type]
         if changes := [f"{quoted(c.name)} from {before[c.name]} to {c.type}" for c in retyped]:
             yield f"These columns changed type: {few(changes, 10)}."
-        rebuilt = previous.sources if self._plan.rebuild else ()
+        rebuilt = previous.read_sources() if self._plan.rebuild else ()
         if left_out := [source.uri for source in rebuilt if source.key in self._plan.dropped]:
             yield f"Left out, as gone or as a second name of one file: {few(left_out, 5)}."
         if previous.rows and previous.splitting.key and _divided_differently(previous, manifest):

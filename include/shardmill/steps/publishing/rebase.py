@@ -32,7 +32,7 @@ def rebased(build: Build, shape: Mapping[str, Any], ours: Sequence[Source], winn
     fresh = {source.uri: source.key for source in namesakes if source.key not in then.namesakes}
     excluded = set(now.excluded) - set(then.excluded)
     same_shape = now.shape == then.shape or shape_of(dict(winner)) == shape_of(shape)
-    only_discards = not plan.base and winner.made_by == "discard" and not winner.sources
+    only_discards = not plan.base and winner.made_by == "discard" and not winner.source_list
     conflicts = {
         "the columns or the spec": not (same_shape or only_discards),
         "the sources": plan.takes_all and now.sources != then.sources,

@@ -35,7 +35,7 @@ class Dependents:
         namesakes = published.source_list.named(self._new) if published else []
         self._replaced = [source for source in namesakes if self._new[source.uri].id != source.key]
         leaving, dropped = {s.key for s in (*self._replaced, *gone)}, {s.key for s in gone}
-        sources = published.sources if published and leaving else ()
+        sources = published.read_sources() if published and leaving else ()
         self._dependents = [
             source for source in sources if source.key not in dropped and source.lost_to_any(leaving)
         ]
@@ -111,7 +111,7 @@ def claimants(published: Manifest, dropped: Collection[str], *, rebuild: bool) -
             arrived_in=source.rank[0],
             index=source.claims.index if source.claims and not rebuild else None,
         )
-        for source in published.sources
+        for source in published.read_sources()
         if source.key not in dropped
     )
 

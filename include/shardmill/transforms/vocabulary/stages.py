@@ -81,7 +81,7 @@ def _staying_counts(build: Build, accepted: Sequence[str]) -> tuple[File, ...]:
     # If gc has expired the base, the newest version has the same sources, or the build will be found stale.
     base = versions.find_readable(build.folder, plan.base) or versions.resolve(build.folder)
     replaced = {cut.table.file.uri for cut in plan.cuts if cut.table.file.id in keys}
-    staying = (one for one in base.sources if one.uri not in replaced and one.key not in plan.dropped)
+    staying = (one for one in base.read_sources() if one.uri not in replaced and one.key not in plan.dropped)
     return tuple(source.counts for source in staying if source.counts)
 
 
