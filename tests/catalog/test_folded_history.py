@@ -197,7 +197,7 @@ def test_repair_names_the_tag_whose_lost_page_holds_up_gc(tmp_path, folded):
     shardmill.remove(folded, tmp_path / "uploads/0000.csv")
     for copy in page.copies():
         Path(folded, copy.path).unlink()
-    assert "repair" in shardmill.gc(folded, keep=1, grace=0).warning
+    assert "Repair" in shardmill.gc(folded, keep=1, grace=0).warning
     assert "The tag old needs it" in command("repair", folded, status=65)
     shardmill.untag(folded, "old")
     assert not shardmill.gc(folded, keep=1, grace=0).warning
