@@ -88,6 +88,23 @@ def test_fast_names_the_columns_of_its_vectors_and_asks_for_the_label(tmp_path):
     assert "Vector dense" not in command("inspect", source, "--write", tmp_path / "plain.yaml")
 
 
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["spam", " ham", "", "<=1: #"], [2, 1, 0] * 3),
+        (["1.5", "NA", "2"], [1.5, 2] * 3),
+        (["spam", "ham"], [1, 0] * 3),
+    ],
+)
+def test_with_a_label_the_spec_gives_a_number_for_every_row_that_has_one(tmp_path, cells, expected):
+    source = upload(tmp_path, "x,y.1\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells * 3)))
+
+    command("inspect", source, "--label", "y.1", "--write", spec := tmp_path / "s.yaml")
+
+    data = shardmill.convert(spec=spec, to=tmp_path / "dataset")
+    assert next(data.batches(shuffle=False))[1].tolist() == expected
+
+
 @pytest.mark.parametrize("fast", [[], ["--fast"]])
 def test_with_a_label_the_spec_gives_a_model_features_that_cannot_leak_it(tmp_path, fast):
     rows = "".join(f"{n}.5,{n % 9 or ''},{n % 7}.5,{n}.25,{n % 5}.5\n" for n in range(50))

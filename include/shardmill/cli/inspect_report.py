@@ -156,10 +156,13 @@ def _spec_lines(
     for name, rule in stated.pop("columns", {}).items():
         table = rule.get("labels")
         yield setting(name, rule | {"labels": table.entries} if isinstance(table, LabelTable) else rule, "  ")
+    proposed = proposal.columns | proposal.label_rules
     for field in samples.recipe.fields:
-        if field.rule == ColumnSpec() and field.from_source and field.column.name not in proposal.columns:
+        if field.rule == ColumnSpec() and field.from_source and field.column.name not in proposed:
             guess = field.column.model_dump(include={"type", "format"}, exclude_none=True)
             yield setting(field.column.name, guess, "  # ")
+    for name, rule in proposal.label_rules.items():
+        yield setting(name, rule, "  ") + "  # a model needs a number as each row's label"
     if proposal.imputes:
         yield setting("*", {"impute": "median"}, "  ") + "  # some numbers are missing; or mean, or zero"
     if proposal.columns:

@@ -26,6 +26,8 @@ _OPEN_ENDED = 0.5
 _LABEL = re.compile(r"(?i)(label|target|class|y|click(ed)?|outcome|is_.*)$")
 _MOST_CLASSES = 10
 """A column of numbers with more distinct values than this is not taken for the label."""
+_MOST_NUMBERED = 100
+"""The most classes of a label that are written into a spec."""
 _KEY = re.compile(r"(?i:(^|[_ .-])id)$|[a-z](Id|ID)$")
 _POINT_ZERO = re.compile(r"-?\d+[.,]0+")
 _NUMBER = r"\s*-?\d+(\.\d*)?([eE][-+]?\d+)?\s*"
@@ -46,6 +48,8 @@ class Proposal:
     """The columns that would give the spec's label away, if they stayed features."""
     imputes: bool = False
     """Whether a spec with a label needs `impute`, for gaps in the samples."""
+    label_rules: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What the spec's labels need before a model can be fitted to them."""
 
 
 def propose(samples: Samples, spec: Spec) -> Proposal:
@@ -71,6 +75,9 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
     if spec.labels:
         proposal.keys = [column.name for column in recipe.columns if column.name in related - roles]
         proposal.imputes = _needs_impute(samples, spec, no_features)
+        for index, column in free.items():
+            if column.name in labels and (rule := _label_rule(samples, index, cells[index])):
+                proposal.label_rules[column.name] = rule
     dense, ids, named = [], [], recipe.named
     for index, column in free.items():
         name, own = column.name, cells[index]
@@ -110,7 +117,24 @@ def _needs_impute(samples: Samples, spec: Spec, no_features: set[str]) -> bool:
         if one.stored and one.from_source and one.column.name not in no_features
         if not (is_sliced(one.output.type) or one.id_type or one.rule.model_fields_set & _FOR_GAPS)
     ]
-    return any(not records.rows.present[records.faults == 0][:, numbers].all() for records in samples.records)
+    return _have_gaps(samples, numbers)
+
+
+def _have_gaps(samples: Samples, fields: list[int]) -> bool:
+    return any(not records.rows.present[records.faults == 0][:, fields].all() for records in samples.records)
+
+
+def _label_rule(samples: Samples, index: int, cells: list[str]) -> dict[str, Any]:
+    """Number a label's classes if they are text, and leave out the rows that lack it."""
+    rule: dict[str, Any] = {}
+    classes = Counter(cell.strip() for cell in cells)
+    # A class that came only once suggests that there are others, which the samples lack.
+    is_whole = 1 < len(classes) <= _MOST_NUMBERED and min(classes.values()) > 1
+    if samples.recipe.fields[index].column.type == "string" and is_whole:
+        rule["labels"] = {name: code for code, name in enumerate(sorted(classes))}
+    if _have_gaps(samples, [index]):
+        rule["if_missing"] = "drop"
+    return rule
 
 
 def _cells(samples: Samples, index: int) -> list[str]:
