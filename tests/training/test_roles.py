@@ -221,6 +221,12 @@ def test_normalization_leaves_standardized_columns_alone(tmp_path):
     np.testing.assert_allclose(scaled.T, [[-(1.5**0.5), 0, 1.5**0.5]] * 2, atol=1e-5)
 
 
+def test_normalization_only_shifts_a_column_that_is_constant_in_training(tmp_path):
+    data = load(tmp_path, "year,x\n2025,1\n2025,2\n")
+
+    assert np.ravel(data.normalization("year")(np.array([2025.0, 2026.0]))).tolist() == [0, 1]
+
+
 def test_the_figures_follow_remove_rollback_compact_and_repair(tmp_path):
     def filled():
         return first(shardmill.load(folder.uri))["x"][1]

@@ -16,7 +16,8 @@ def normalization(
 ) -> Any:
     """Make a `Normalization` layer for one column, or for the last axis of a vector or stacked columns.
 
-    It goes by the values that readers give, so it leaves alone those that `standardize` has scaled.
+    It goes by the values that readers give, so it leaves alone those that `standardize` has scaled. A
+    constant column is only shifted, where Keras would multiply any other value by ten million.
     """
     import keras
 
@@ -25,7 +26,7 @@ def normalization(
     summaries = [_summary(statistics, name, "Normalization", text=False) for name in names]
     scaled = set(manifest.roles.standardize)
     means = [0 if name in scaled else one.mean for name, one in zip(names, summaries, strict=True)]
-    stds = [1 if name in scaled else one.std or 0 for name, one in zip(names, summaries, strict=True)]
+    stds = [1 if name in scaled else one.std or 1 for name, one in zip(names, summaries, strict=True)]
     variances = [std * std for std in stds]
     if isinstance(columns, str) and columns not in vectors:
         return keras.layers.Normalization(axis=None, mean=means[0], variance=variances[0], **options)
