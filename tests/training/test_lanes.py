@@ -124,10 +124,10 @@ def test_more_workers_than_lanes(uneven):
 @pytest.mark.parametrize(
     ("layout", "compression", "size", "digest"),
     [
-        ("blocks", "none", 1000, "fa5516b064ea"),
-        ("blocks", "none", 24, "9eccce37ffce"),
-        ("rows", "none", 1000, "40b154063e83"),
-        ("rows", "gzip", 2048, "24564a57083e"),
+        ("blocks", "none", 1000, "052936d5fac8"),
+        ("blocks", "none", 24, "49333f62b479"),
+        ("rows", "none", 1000, "cec62a3fa804"),
+        ("rows", "gzip", 2048, "c0bd3e6a1522"),
     ],
 )
 def test_the_order_changes_only_with_the_number_in_its_state(tmp_path, layout, compression, size, digest):

@@ -50,8 +50,10 @@ class Rows:
     def take(self, chosen: NDArray[np.int64] | NDArray[np.bool_] | slice) -> Self:
         """Pick some rows. They share `text` and `items` with these."""
         if isinstance(chosen, np.ndarray) and chosen.dtype != np.bool_:  # several times as fast as indexing
-            return replace(self, values=self.values.take(chosen, 0), present=self.present.take(chosen, 0))
-        return replace(self, values=self.values[chosen], present=self.present[chosen])
+            values, present = self.values.take(chosen, 0), self.present.take(chosen, 0)
+        else:
+            values, present = self.values[chosen], self.present[chosen]
+        return type(self)(self.types, values, present, self.text, self.items)  # `replace` is slow
 
     def select(self, columns: list[int]) -> Self:
         """Pick some columns. They share `text` and `items` with these."""

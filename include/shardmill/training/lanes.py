@@ -140,7 +140,7 @@ class Shuffler:
         Shuffling anew for each chunk would take a tenth of a reader's time. So an epoch has one random
         cycle of each length, and every use of it starts at a random place.
         """
-        start = _hashed(self._key, kind, position) % max(count, 1)
+        start = _hashed(self._key, kind, position) % count if count > 1 else 0
         return _cycle(self._key, count)[start : start + count]
 
 
@@ -152,10 +152,17 @@ def _hashed(*parts: object) -> int:
 def _cycle(key: int, count: int) -> Array:
     """Give the numbers below `count` in a random order, and then again.
 
-    `RandomState` shuffles alike in every release of NumPy, which `Generator` does not promise.
+    Each stratum has chunks of odd lengths at its ends. Thinning a longer order costs less than a new one.
     """
-    order = np.random.RandomState(np.random.PCG64([key, count])).permutation(count)
+    longer = _permutation(key, 2 ** (count - 1).bit_length())
+    order = longer[longer < count]
     return np.concatenate([order, order])
+
+
+@lru_cache(_CYCLES_KEPT)
+def _permutation(key: int, count: int) -> Array:
+    """Shuffle with `RandomState`, which does so alike in every release of NumPy. `Generator` may not."""
+    return np.random.RandomState(np.random.PCG64([key, count])).permutation(count)
 
 
 class Runs(NamedTuple):

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils.data import default_convert
 
 from shardmill.training.batches import Batches
 from shardmill.training.loops import State
@@ -51,9 +50,9 @@ class TorchLoader:
                 return {name: placed(one) for name, one in value.items()}
             if isinstance(value, tuple):
                 return getattr(value, "_make", tuple)(map(placed, value))
-            tensor = default_convert(value)  # which leaves text as it is
-            if not isinstance(tensor, torch.Tensor):
-                return tensor
+            if value.dtype == object:  # text
+                return value
+            tensor = torch.from_numpy(value)
             tensor = tensor.pin_memory() if pins else tensor
             return tensor if device is None else tensor.to(device, non_blocking=pins)
 
