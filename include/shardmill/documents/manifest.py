@@ -305,7 +305,7 @@ class Manifest(HoldsSpec):
         totals = self.source_list.totals().most_common()
         return {name.removeprefix(_DROPPED): rows for name, rows in totals if name.startswith(_DROPPED)}
 
-    def losers(self, winners: Collection[str]) -> list[Source]:
+    def dependents(self, winners: Collection[str]) -> list[Source]:
         """List the other sources from which `unique` dropped rows in favour of those with these ids."""
         if not winners:
             return []

@@ -43,7 +43,7 @@ def _remove(folder: Folder, patterns: Sequence[str]) -> Manifest:
         def change(previous: Manifest | None) -> Manifest | None:
             assert previous
             leaving = _leaving(previous, patterns)
-            if previous.losers(leaving):
+            if previous.dependents(leaving):
                 return None
             smaller = without_sources(holder, previous, leaving)
             stamp = versions.stamp(previous, "remove")

@@ -1,13 +1,11 @@
 """Fitting `if_missing`, `unique`, `downsample` and `lineage` to a dataset's columns."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from shardmill.documents.base import digest
 from shardmill.documents.choosing import KeyFloats, Made, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.plans import Field
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import quoted, settings
@@ -41,30 +39,6 @@ def uniqueness_of(
     kept = ColumnNames(stored, spec)
     key = {name for one in spec.unique_key for name in kept.pick([one]) or everything.pick([one]) or [one]}
     return Uniqueness(key=tuple(sorted(key)), drops=bool(spec.unique), floats=floats)
-
-
-def reading_of(table: SourceTable, recipe: Recipe, *, has_rejects: bool, date_orders: bool = True) -> str:
-    """Digest how a source is read, as far as that is not in its dialect and can change without a rebuild.
-
-    Label tables can only grow, which matters to a source only if it has bad rows. So can the keys that
-    other files lend to JSON Lines. `date_orders=False` leaves out whether days or months come first. That
-    matches a source which was converted while all dates could be read either way.
-    """
-    lent = set(() if has_rejects else table.unseen_keys)
-    names = [name for place, name in enumerate(table.available) if place not in lent]
-    members = [table.packing.members] if table.packing and table.packing.members else []
-    rules = {
-        field.column.name: (
-            field.stored,
-            field.column.format if date_orders or field.from_text else None,
-            field.rule.missing,
-            table.number_style(field),
-            len(field.rule.labels or ()) if has_rejects else 0,
-        )
-        for field in recipe.fields
-        if field.column.name in names
-    }
-    return digest(json.dumps([names, rules, *members], sort_keys=True))[:16]
 
 
 def made_fields(spec: Spec, taken: Collection[str]) -> list[Field]:

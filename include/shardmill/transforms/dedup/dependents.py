@@ -120,8 +120,8 @@ def reading_of(table: SourceTable, recipe: Recipe, *, has_rejects: bool, date_or
     """Digest how a source is read, as far as that is not in its dialect and can change without a rebuild.
 
     Label tables can only grow, which matters to a source only if it has bad rows. So can the keys that
-    other files lend to JSON Lines. Without `date_orders`, it is as before any file had shown whether days or
-    months come first.
+    other files lend to JSON Lines. `date_orders=False` leaves out whether days or months come first. That
+    matches a source which was converted while all dates could be read either way.
     """
     lent = set(() if has_rejects else table.unseen_keys)
     names = [name for place, name in enumerate(table.available) if place not in lent]
