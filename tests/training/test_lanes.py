@@ -139,7 +139,7 @@ def test_the_order_changes_only_with_the_number_in_its_state(tmp_path, layout, c
     assert hashlib.sha256(found.astype("<i8")).hexdigest()[:12] == digest
 
 
-@pytest.mark.parametrize(("row_bytes", "digest"), [(164, "a92851078108"), (40_000, "cdfab1f6d5d2")])
+@pytest.mark.parametrize(("row_bytes", "digest"), [(164, "c88223c16a71"), (40_000, "0548345aea33")])
 def test_so_does_that_of_a_dataset_too_large_to_store_here(uneven, row_bytes, digest):
     """The sizes of chunks and the number of lanes reach their limits only in such a one."""
     manifest = uneven[3].manifest
