@@ -84,7 +84,7 @@ def api() -> Iterator[str]:
     rows = [
         f"| `{name}` | `{error.__base__.__name__}` | {inspect.getdoc(error)} |"
         for name, error in vars(errors).items()
-        if inspect.isclass(error)
+        if inspect.isclass(error) and issubclass(error, Exception)
     ]
     yield "\n".join(["| Class | A kind of | Meaning |", "|---|---|---|", *rows])
 

@@ -344,7 +344,7 @@ def test_a_partition_that_is_written_again_with_other_inner_ones_stops(local, re
     local.delete("day=1", "day=2")
     local.put("day=1/hour=2/a.csv", 3)
     local.put("day=2/hour=1/b.csv", 4)
-    with pytest.raises(DataError, match=r"day=1 has new files.*\n.*shardmill.remove.*day=1/\*"):
+    with pytest.raises(DataError, match=r"(?s)day=1 has new files.*shardmill\.remove.*day=1/\*"):
         local.build(rerun=rerun)
     assert local.numbers == ([1, 4] if rerun else [1, 2])
     shardmill.remove(local.dataset, f"{local.root}/day=1/*")

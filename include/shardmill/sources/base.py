@@ -6,17 +6,14 @@ from typing import Any, Protocol
 
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Cut, Field, Recipe, SourceTable, Starts
-from shardmill.documents.receipts import Findings, Span
+from shardmill.documents.receipts import Span
 from shardmill.documents.sources import Dialect, Packing, SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.findings import FindingsCollector
 from shardmill.sources.opening import Opened
-from shardmill.sources.records import Records, Transformer
-
-Consumer = Callable[[Records, FindingsCollector], None]
-"""Takes a range's records as they are read. The collector knows where they stand, and makes their rejects."""
+from shardmill.sources.packing.stored import Stored
+from shardmill.sources.records import Records
 
 
 @dataclass(frozen=True)
@@ -54,24 +51,54 @@ class Probe(Protocol):
     def table(self) -> SourceTable:
         """It has no names if the file is empty."""
 
-    def head(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
+    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         """Read the first records, whose start is certain. `table` has the dataset's names by now."""
 
-    def samples(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
+    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         """Read records from all over the rest. There are none if the head is all of the file."""
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         """Say what the owner should know about how the file is read. Each note goes on from its name."""
 
 
+class FatalRecordError(DataError):
+    """A fault that refuses the source whatever the budget for bad rows, such as an unclosed quote."""
+
+    def __init__(self, reason: str, text: str = "", skipped: int = 0, lines: int = 0) -> None:
+        """The fault lies `skipped` bytes and so many lines past the start of the records being read."""
+        super().__init__(reason)
+        self.text, self.skipped, self.lines = text, skipped, lines
+
+
+class OpenSpan:
+    """The records that start in one range. They are read as `records` is iterated."""
+
+    records: Iterator[Records]
+    """They are typed, but not transformed. A `DataError` from here refuses the source."""
+
+    def __init__(self, start: int, stream: Stored | None = None) -> None:
+        self.start, self._stream = start, stream
+        self.crc32c = 0
+        """Of the bytes of the records so far. It stays 0 in a format that is not cut by bytes."""
+
+    def check_bad_rows(self, records: Records) -> None:
+        """Raise if the rows that were found not to fit their types show that the file is no single table."""
+
+    def as_stored(self, span: Span) -> Span:
+        """Measure a stream's span in its stored bytes, which the proof goes by. Others are so already."""
+        if self._stream is None:
+            return span
+        return span._replace(start=0, stop=self._stream.checked, crc32c=self._stream.crc32c)
+
+
 class RangeReader(Protocol):
     """Reads the ranges of one source by one recipe."""
 
     def fetch(self, index: int, starts: Starts) -> Any:
-        """Download what `read` starts from, or give None if the range is proven empty. Safe in a thread."""
+        """Download what `open` starts from, or give None if the range is proven empty. Safe in a thread."""
 
-    def read(self, fetched: Any, consume: Consumer | None = None) -> tuple[Span, Findings] | None:
-        """Hand the range's records to `consume`. None if no record starts in the range."""
+    def open(self, fetched: Any) -> OpenSpan | None:
+        """Find the range's first record. None if no record starts in the range."""
 
 
 class SourceFormat(Protocol):
@@ -97,7 +124,7 @@ class SourceFormat(Protocol):
     ) -> Cut:
         """Cut a source into ranges, and deal them to units of about `unit_records` records."""
 
-    def range_reader(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> RangeReader: ...
+    def range_reader(self, cut: Cut, recipe: Recipe) -> RangeReader: ...
 
     def unproven(self, chain: SpanChain) -> str | None:
         """Say why a source's spans do not prove that all of it was read exactly once. None if they do."""

@@ -10,7 +10,8 @@ from shardmill.compiled import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, 
 from shardmill.documents.columns import DAY_FIRST, spellings_of
 from shardmill.documents.plans import Field, Recipe, SourceTable
 from shardmill.sources import kinds
-from shardmill.sources.records import Origin, Records, Transformer
+from shardmill.sources.records import Origin, Records
+from shardmill.sources.respelling import Respelling
 from shardmill.sources.text.cells import (
     AS_FLAG,
     AS_FLOAT,
@@ -32,13 +33,13 @@ class CellReader:
         self,
         table: SourceTable,
         recipe: Recipe,
-        transforms: Transformer,
         *,
         nulls: tuple[str, ...] = (),
         left_out: Container[int] = (),
     ) -> None:
         """`nulls` are the format's spellings of no value. The caller fills in the fields in `left_out`."""
-        self._table, self._transforms, self._nulls, fields = table, transforms, nulls, recipe.fields
+        self._table, self._nulls, fields = table, nulls, recipe.fields
+        self._respelling = Respelling(table, recipe)
         places = {name: position for position, name in enumerate(table.available)}
         self.positions = [places.get(field.column.name, -1) for field in fields]
         self._texts, self._whole_numbers_alike = set(table.texts), recipe.whole_numbers_alike
@@ -60,7 +61,7 @@ class CellReader:
         self, origin: Origin, start: int, text: Bytes, cells: IntGrid, faults: NDArray[np.int64]
     ) -> Records:
         """Parse cells, which are by position in the source. The records still have to be transformed."""
-        text, cells = self._transforms.respell(*self._with_constants(text, cells))
+        text, cells = self._respelling.apply(*self._with_constants(text, cells))
         values, found = self._parse(text, cells)
         if self._padded and self._table.constants_found:
             found[:, self._padded] &= ~kinds.CODE

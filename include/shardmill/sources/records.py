@@ -1,6 +1,6 @@
 """Some records of a source, good and bad: what a format reads, transforms change, and a writer stores."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar, get_args
@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, IntGrid
+from shardmill.compiled import IntGrid
 from shardmill.documents.choosing import Reason
 from shardmill.documents.plans import Recipe
 from shardmill.table.rows import Rows, text_at
@@ -138,12 +138,8 @@ class Records:
     """
     to_thin: NDArray[np.bool_] | bool = True
     """Whether `downsample.where` holds."""
-    deferred: Callable[["Records"], Iterator["Records"]] | None = None
-    """Set if expressions and the transforms after them are still to come, because those go in pieces."""
-
-    def pieces(self) -> Iterator["Records"]:
-        """Give the records, transformed: all at once, or in runs whose results fit in memory."""
-        return self.deferred(self) if self.deferred else iter([self])
+    list_sizes: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)
+    """By field: the `SIZES` and `PRECISE` of lists' stored elements, which count in place of their text's."""
 
     def piece(self, first: int, stop: int) -> "Records":
         """Copy a run of records whose expressions are still to come."""
@@ -198,20 +194,8 @@ class Records:
         return rows.select([index for index, field in enumerate(recipe.fields) if field.stored])
 
 
-class Transformer(Protocol):
-    """The transforms of a recipe, as a format's reader sees them."""
-
-    def respell(self, text: Bytes, cells: IntGrid) -> tuple[Bytes, IntGrid]:
-        """Replace the text of some cells before they are parsed. `cells` are by position in the source."""
-
-    def apply(self, records: Records) -> None: ...
-
-    def explain(self, records: Records, record: int) -> Explanation:
-        """Explain any fault, the format's own included."""
-
-
 def scans_at_once(recipe: Recipe) -> int:
-    """Say how many times the usual number of records a format should hand to the transforms at once.
+    """Say how many times the usual number of records a format should yield at once.
 
     A query to DuckDB costs as much as converting the usual number does. That outweighs staying in the cache.
     """

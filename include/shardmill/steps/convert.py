@@ -15,12 +15,12 @@ from shardmill.documents.plans import PROTOCOL, Part, Recipe, Task
 from shardmill.documents.receipts import Receipt, Report, TaskReport, UnitOutput
 from shardmill.rounds.parts import Advance
 from shardmill.rounds.reports import adopted
-from shardmill.sources.findings import FindingsCollector
-from shardmill.sources.formats import format_of
+from shardmill.schema.findings import FindingsCollector
 from shardmill.sources.merging import FindingsMerger
 from shardmill.sources.reading import metered
 from shardmill.sources.records import Records
 from shardmill.stats.merge import Merger
+from shardmill.steps.converting.spans import SpanConverter
 from shardmill.steps.converting.uploader import Uploader
 from shardmill.steps.converting.writer import UnitWriter, Workbench
 from shardmill.storage import overlapped, store_for
@@ -66,7 +66,7 @@ class _Conversion:
     def __init__(self, bench: Workbench, task: Task, max_rejects: int | None, advance: Advance) -> None:
         self._bench, self._task, self._max_rejects, self._advance = bench, task, max_rejects, advance
         table, recipe = task.cut.table, bench.recipe
-        self._reader = format_of(table).range_reader(
+        self._spans = SpanConverter(
             task.cut, recipe, Transforms(table, recipe, bench.vocabularies, bench.keys)
         )
         self._statistics, self._gave_up = Merger(), False
@@ -114,7 +114,7 @@ class _Conversion:
         cut, waiting = self._task.cut, list(paths)
         ranges = (index for unit in waiting for index in cut.ranges_of(unit))
         at_once = store_for(cut.table.file.uri).parallel_requests
-        fetches = overlapped(lambda index: self._reader.fetch(index, self._task.starts), ranges, at_once)
+        fetches = overlapped(lambda index: self._spans.fetch(index, self._task.starts), ranges, at_once)
         writing: deque[Future[Receipt]] = deque()
         for unit in waiting:
             receipt = self._convert(unit, paths[unit], islice(fetches, len(cut.ranges_of(unit))))
@@ -138,7 +138,7 @@ class _Conversion:
             uncounted -= done
             self._advance(0, done)
 
-        def consume(records: Records, collector: FindingsCollector) -> None:
+        def write(records: Records, collector: FindingsCollector) -> None:
             if not hopeless(collector.rejects) and not self._bench.recipe.counting:
                 writer.add(records, collector)
             count(0 if cut.table.stream else records.origin.size)
@@ -146,7 +146,7 @@ class _Conversion:
         # A stream's records are measured unpacked, so its progress is in the stored bytes that are read.
         with metered(count) if cut.table.stream else nullcontext():
             for fetched in filter(None, fetches):
-                if result := self._reader.read(fetched, consume):
+                if result := self._spans.convert(fetched, write):
                     results.append(result)
                     rejects += result[0].rejects
         findings = FindingsMerger(findings for _, findings in results).findings()

@@ -15,8 +15,8 @@ from shardmill.errors import ProofError
 from shardmill.rounds.parts import Advance, deal, store_round
 from shardmill.rounds.reports import gather, task_reports
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
+from shardmill.steps.converting.spans import SpanConverter
 from shardmill.transforms.pipeline import Transforms
 
 FEW_RANGES = 8
@@ -58,7 +58,7 @@ def rescan(build: Build, part_path: str, advance: Advance) -> None:
 class _Walk:
     def __init__(self, cut: Cut, recipe: Recipe, guessed: SpanChain) -> None:
         self._cut = cut
-        self._reader = format_of(cut.table).range_reader(cut, recipe, Transforms(cut.table, recipe))
+        self._spans = SpanConverter(cut, recipe, Transforms(cut.table, recipe))
         self._starts, self._stops = guessed.spans["start"].copy(), guessed.spans["stop"].copy()
         self._right = np.zeros(len(self._starts), bool)
         self._evidence = FindingsMerger()
@@ -97,8 +97,8 @@ class _Walk:
 
     def _rescan(self, start: int) -> int:
         index = self._cut.range_at(start)
-        fetched = self._reader.fetch(index, {index: start})
-        result = fetched and self._reader.read(fetched)
+        fetched = self._spans.fetch(index, {index: start})
+        result = fetched and self._spans.convert(fetched)
         assert result, "a range with a proven start has a span"
         self.rescanned.append(result[0])
         self._evidence.add(result[1])

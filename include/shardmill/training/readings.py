@@ -25,7 +25,7 @@ from shardmill.table.rows import Rows
 from shardmill.table.slices import slices_of
 from shardmill.training.record_columns import Columns, is_missing
 from shardmill.training.record_text import CellWriter, Manner, as_time
-from shardmill.transforms.pipeline import RequestTransforms
+from shardmill.transforms.pipeline import Transforms
 from shardmill.transforms.vocabulary.transform import Vocabularies
 
 
@@ -36,7 +36,7 @@ class Parser:
         self.table, self.recipe, self.transforms = (
             table,
             recipe,
-            RequestTransforms(table, recipe, vocabularies),
+            Transforms(table, recipe, vocabularies),
         )
         self.needed = tuple(field.column.name for field in recipe.fields if field.from_source)
         self.misfit_kinds = np.array([_misfit_kinds(field) for field in recipe.fields])
@@ -92,11 +92,12 @@ class Reading:
 class TextParser(Parser):
     def __init__(self, table: SourceTable, recipe: Recipe, vocabularies: Vocabularies) -> None:
         super().__init__(table, recipe, vocabularies)
-        self._reader = TextReader(table, recipe, self.transforms)
+        self._reader = TextReader(table, recipe)
 
     def read(self, data: bytes, start: int) -> Reading:
         """Read the lines from `start` on. A text is written in one way, so any bad line is an error."""
         records = self._reader.read(data, start)
+        self.transforms.apply_to_request(records)
         reading = Reading(self, records, lambda at: f"Line {records.origin.place(at)[1] + 1 + bool(start)}")
         for record in np.flatnonzero(reading.problems)[:1].tolist():
             raise reading.error(record)
@@ -106,7 +107,7 @@ class TextParser(Parser):
 class RecordParser(Parser):
     def __init__(self, table: SourceTable, recipe: Recipe, manner: Manner) -> None:
         super().__init__(table, recipe, manner.held.vocabularies)
-        self._cells = CellReader(table, recipe, self.transforms)
+        self._cells = CellReader(table, recipe)
         fields = {index: field for index, field in enumerate(recipe.fields) if field.from_source}
         self._writers = [CellWriter(table, field, manner) for field in fields.values()]
         places = list(enumerate(fields.items()))
@@ -153,7 +154,7 @@ class RecordParser(Parser):
             records.kinds[np.flatnonzero(arrays), index] |= kinds.LIST
         for position, index in self._formatted:
             _put_times(columns.values[position], records, index)
-        self.transforms.apply(records)
+        self.transforms.apply_to_request(records)
         return Reading(self, records, lambda at: f"Record {at}")
 
 

@@ -33,8 +33,13 @@ class FromText:
         self._fields = {index: field for index, field in enumerate(recipe.fields) if field.from_text}
 
     def apply(self, records: Records) -> None:
-        if not self._fields:
-            return
+        if self._fields:
+            self._convert_fields(records)
+        for index, sizes in records.list_sizes.items():
+            records.kinds[:, index] &= ~(kinds.SIZES | kinds.PRECISE)
+            records.kinds[:, index] |= sizes
+
+    def _convert_fields(self, records: Records) -> None:
         rows, heaps = records.rows, Heaps(records.rows.text, records.rows.items)
         for index, field in self._fields.items():
             found = records.kinds[:, index]

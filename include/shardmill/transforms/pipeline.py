@@ -4,10 +4,9 @@ A transform takes all its settings from the recipe, which names receipts, so a c
 old work. It leaves a row out by giving its record a fault, and those are counted by their cause.
 """
 
-from functools import partial
+from collections.abc import Iterator
 from typing import Protocol
 
-from shardmill.compiled import Bytes, IntGrid
 from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
 from shardmill.sql import growth
@@ -19,7 +18,6 @@ from shardmill.transforms.from_text import FromText
 from shardmill.transforms.id_spellings import IdSpellings
 from shardmill.transforms.lineage import Lineage
 from shardmill.transforms.pieces import Pieces
-from shardmill.transforms.respelling import Respelling
 from shardmill.transforms.scale import Scale
 from shardmill.transforms.splits import Split, SplitByResults
 from shardmill.transforms.type_check import TypeCheck
@@ -58,7 +56,7 @@ TRANSFORMS: tuple[type[Transform], ...] = (
 
 
 class Transforms:
-    """All that happens to a source's cells: respelling, `TRANSFORMS`, and last those that reject nothing."""
+    """All that happens to a source's records: `TRANSFORMS`, and then those that reject nothing."""
 
     def __init__(
         self,
@@ -67,27 +65,36 @@ class Transforms:
         vocabularies: Vocabularies | None = None,
         keys: Keys | None = None,
     ) -> None:
-        self._respelling, self._pieces = Respelling(table, recipe), Pieces(recipe)
+        self._pieces = Pieces(recipe)
         self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
         first_query = TRANSFORMS.index(Where)
         self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
         ids = Ids(recipe, vocabularies or NoVocabularies())
         self._last = (Unique(table, recipe, keys), Downsample(table, recipe), Lineage(table, recipe), ids)
 
-    def respell(self, text: Bytes, cells: IntGrid) -> tuple[Bytes, IntGrid]:
-        return self._respelling.apply(text, cells)
+    def apply(self, records: Records) -> Iterator[Records]:
+        """Transform records, and give them: all at once, or in pieces whose results fit in memory.
 
-    def apply(self, records: Records) -> None:
+        Their cells are checked and converted at once. Pieces go through the rest as they are asked for.
+        """
+        self._convert_cells(records)
+        if self._pieces.are_needed(records):
+            return self._pieces.transformed(records, self._finish)
+        self._finish(records)
+        return iter([records])
+
+    def apply_to_request(self, records: Records) -> None:
+        """Transform all the records of a server's request in place, since they become one batch."""
+        self._convert_cells(records)
+        try:
+            with growth.allowing(_MOST_PER_REQUEST):
+                self._finish(records)
+        except growth.TooLargeError:
+            raise self._pieces.refusal("The call", _MOST_PER_REQUEST, "pass fewer rows at a time") from None
+
+    def _convert_cells(self, records: Records) -> None:
         for transform in self._of_cells:
             transform.apply(records)
-        self._finish_or_defer(records)
-
-    def _finish_or_defer(self, records: Records) -> None:
-        """Leave the rest to `records.pieces` if the results of expressions may not all fit in memory."""
-        if self._pieces.are_needed(records):
-            records.deferred = partial(self._pieces.transformed, apply=self._finish)
-        else:
-            self._finish(records)
 
     def _finish(self, records: Records) -> None:
         for transform in self._with_queries:
@@ -105,14 +112,3 @@ class Transforms:
             if explanation := transform.explain(records, record):
                 return explanation
         raise LookupError(f"No transform explains the fault {fault}.")
-
-
-class RequestTransforms(Transforms):
-    """Transforms all the records of a server's request at once, since they become one batch."""
-
-    def _finish_or_defer(self, records: Records) -> None:
-        try:
-            with growth.allowing(_MOST_PER_REQUEST):
-                self._finish(records)
-        except growth.TooLargeError:
-            raise self._pieces.refusal("The call", _MOST_PER_REQUEST, "pass fewer rows at a time") from None

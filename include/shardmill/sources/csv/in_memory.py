@@ -6,7 +6,7 @@ from shardmill.sources.csv.detect.header import unique_names
 from shardmill.sources.csv.kernels.scanner import WIDTH, Scanner, Syntax
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.sources.records import Records, Transformer
+from shardmill.sources.records import Records
 from shardmill.table.rows import text_at
 
 __all__ = ["TextReader", "first_line", "unique_names"]
@@ -24,8 +24,8 @@ def first_line(data: bytes, dialect: Dialect) -> tuple[list[str], int]:
 class TextReader:
     """Reads any number of texts that have one table's columns."""
 
-    def __init__(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> None:
-        self._reader = RecordReader(table, recipe, transforms)
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._reader = RecordReader(table, recipe)
 
     def read(self, data: bytes, start: int) -> Records:
         """Read all the records from `start` on."""

@@ -30,7 +30,7 @@ from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Opened, with_header
-from shardmill.sources.records import Records, Transformer
+from shardmill.sources.records import Records
 from shardmill.storage import overlapped
 
 _SAMPLES, _SAMPLE_SIZE = 24, 64 * KiB
@@ -53,11 +53,11 @@ class CsvProbe:
     """The lines that are skipped. A stream's last ones are not known before it is read."""
     remarks: tuple[str, ...] = ()
 
-    def head(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return _read(self.head_scans, table, recipe, transforms)
+    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return _read(self.head_scans, table, recipe)
 
-    def samples(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return _read(self.sample_scans, table, recipe, transforms)
+    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return _read(self.sample_scans, table, recipe)
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         table, dialect = self.table, self.table.dialect
@@ -75,11 +75,9 @@ class CsvProbe:
             yield f"lines skipped at its end, as csv.skip_footer asks: {dialect.skip_footer:,}."
 
 
-def _read(
-    scans: Sequence[Scan], table: SourceTable, recipe: Recipe, transforms: Transformer
-) -> Iterator[Records]:
+def _read(scans: Sequence[Scan], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
     if scans:
-        yield from map(RecordReader(table, recipe, transforms).read, scans)
+        yield from map(RecordReader(table, recipe).read, scans)
 
 
 def probe(

@@ -3,18 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
+from typing import cast
 
 import google_crc32c
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmill.compiled import as_bytes
 from shardmill.documents.plans import Cut, Recipe, Starts
-from shardmill.documents.receipts import Findings, Span
 from shardmill.documents.spec import KiB
-from shardmill.errors import DataError
 from shardmill.sources import reading
-from shardmill.sources.base import Consumer
+from shardmill.sources.base import FatalRecordError, OpenSpan
 from shardmill.sources.content import Content
 from shardmill.sources.csv import feed, remedies, second_tables
 from shardmill.sources.csv.detect.escapes import Backslashes
@@ -29,12 +27,12 @@ from shardmill.sources.csv.kernels.scanner import (
     UNCLOSED_QUOTE,
     Scan,
 )
+from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
-from shardmill.sources.findings import FindingsCollector, watched_kinds
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
-from shardmill.sources.records import Transformer, scans_at_once
+from shardmill.sources.records import Records, scans_at_once
 
 _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 """A stray quote that takes in more lines than this has swallowed other records."""
@@ -58,17 +56,25 @@ class Fetched:
     proven: bool
 
 
+class _CsvSpan(OpenSpan):
+    def check_bad_rows(self, records: Records) -> None:
+        origin = cast(CsvOrigin, records.origin)
+        if origin.table.may_have_second_table and (
+            place := second_tables.reordered_header(origin.scan, origin.table, records.faults)
+        ):
+            raise FatalRecordError(_SECOND_TABLE, "", *place)
+
+
 class CsvRangeReader:
-    def __init__(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> None:
+    def __init__(self, cut: Cut, recipe: Recipe) -> None:
         self._cut, self._table, self._content = cut, cut.table, Content.of(cut.table)
-        self._reader = RecordReader(cut.table, recipe, transforms)
-        self._transforms, self._record_limit = transforms, recipe.record_limit
+        self._reader = RecordReader(cut.table, recipe)
+        self._record_limit = recipe.record_limit
         self._records_per_scan = self._reader.syntax.records_per_scan * scans_at_once(recipe)
-        self._watched = watched_kinds(recipe.fields)
         self._lookahead = min(max(cut.range_size // _RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD)
 
     def fetch(self, index: int, starts: Starts) -> Fetched | None:
-        """Download what `read` starts from, or give None if the range is proven empty. Safe in a thread."""
+        """Download what `open` starts from, or give None if the range is proven empty. Safe in a thread."""
         begin, end = self._cut.bounds(index)
         start = starts.get(index, begin)
         if start is None:
@@ -78,25 +84,24 @@ class CsvRangeReader:
         stop = min(min(end, origin + reading.PIECE) + self._lookahead, self._table.end)
         return Fetched(index, origin, b"" if self._table.stream else self._content.read(origin, stop), proven)
 
-    def read(self, fetched: Fetched, consume: Consumer | None = None) -> tuple[Span, Findings] | None:
-        """Hand the range's records to `consume`. None if no line starts in the range."""
+    def open(self, fetched: Fetched) -> OpenSpan | None:
+        """Find or guess the range's first line. None if no line starts in the range."""
         table = self._table
         if table.packing and table.stream:
             stored = Stored(table.file)
             text = streams.between(
                 streams.text(stored, table.packing), table.begin, table.dialect.skip_footer
             )
-            span, findings = self._scan(text, table.begin, table.begin, None, consume)
-            return span._replace(start=0, stop=stored.checked, crc32c=stored.crc32c), findings
+            return self._open(_CsvSpan(table.begin, stored), text, table.begin, None)
         end = self._cut.bounds(fetched.index)[1]
         rest = self._content.pieces(fetched.origin + len(fetched.data), end + self._lookahead, table.end)
         if fetched.proven:
-            return self._scan(chain([fetched.data], rest), fetched.origin, fetched.origin, end, consume)
+            return self._open(_CsvSpan(fetched.origin), chain([fetched.data], rest), fetched.origin, end)
         found = self._guess(fetched, rest, end)
         if found is None:
             return None
         data, origin, start = found
-        return self._scan(chain([data], rest), origin, start, end, consume)
+        return self._open(_CsvSpan(start), chain([data], rest), origin, end)
 
     def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[bytes, int, int] | None:
         """Guess where the first line starts. Gives some bytes, their offset, and that line's offset."""
@@ -111,38 +116,35 @@ class CsvRangeReader:
                 return None
             origin, data = origin + size, data[size:] + next(rest)
 
-    def _scan(
-        self, text: Iterator[bytes], origin: int, start: int, end: int | None, consume: Consumer | None
-    ) -> tuple[Span, Findings]:
-        collector, crc32c, limit = (
-            FindingsCollector(self._transforms, start, self._watched),
-            0,
-            self._record_limit,
+    def _open(self, span: OpenSpan, text: Iterator[bytes], origin: int, end: int | None) -> OpenSpan:
+        """Start scanning a text whose first byte is at `origin`, for the lines that start before `end`."""
+        syntax, before = self._reader.syntax, None if end is None else end - origin
+        scans = feed.scans(
+            text, syntax, self._record_limit, span.start - origin, before, self._records_per_scan
         )
+        span.records = self._records(scans, span)
+        return span
+
+    def _records(self, scans: Iterator[Scan], span: OpenSpan) -> Iterator[Records]:
+        offset = span.start
         try:
-            for scan in feed.scans(
-                text,
-                self._reader.syntax,
-                limit,
-                start - origin,
-                None if end is None else end - origin,
-                self._records_per_scan,
-            ):
-                if (fatal := self._fatal_record(scan)) is not None:
-                    return collector.stopped(*fatal)
-                if self._shows_no_database(scan):
-                    return collector.stopped(_NO_DATABASE)
-                records = self._reader.read(scan, collector.offset)
-                if place := self._second_table(scan, records.faults):
-                    return collector.stopped(_SECOND_TABLE, "", *place)
-                collector.take(records, consume)
-                crc32c = google_crc32c.extend(crc32c, as_bytes(scan.data)[scan.start : scan.stop])
-                del scan, records  # or two long records would be in memory at once
+            for scan in scans:
+                self._check(scan)
+                yield self._reader.read(scan, offset)
+                offset += scan.stop - scan.start
+                span.crc32c = google_crc32c.extend(span.crc32c, as_bytes(scan.data)[scan.start : scan.stop])
+                del scan  # or two long records would be in memory at once
         except feed.LongRecordError as error:
-            return collector.stopped(self._too_long(error.beginning), self._shown(error.beginning))
-        except DataError as error:
-            return collector.stopped(str(error))
-        return collector.span(crc32c), collector.findings()
+            raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None
+
+    def _check(self, scan: Scan) -> None:
+        """Raise if a scan shows that the source cannot be read as one table."""
+        if fatal := self._fatal_record(scan):
+            raise fatal
+        if self._shows_no_database(scan):
+            raise FatalRecordError(_NO_DATABASE)
+        if self._table.may_have_second_table and (place := second_tables.header_below_gap(scan, self._table)):
+            raise FatalRecordError(_SECOND_TABLE, "", *place)
 
     def _shows_no_database(self, scan: Scan) -> bool:
         """Tell whether a scan contradicts escapes that were taken from other files."""
@@ -150,15 +152,7 @@ class CsvRangeReader:
         assumed = table.may_have_sequences and table.dialect.escape_sequences
         return assumed and Backslashes.of(scan.data[scan.start : scan.stop], table.dialect).foreign
 
-    def _second_table(self, scan: Scan, faults: NDArray[np.int64]) -> tuple[int, int] | None:
-        table = self._table
-        if not table.may_have_second_table:
-            return None
-        return second_tables.header_below_gap(scan, table) or second_tables.reordered_header(
-            scan, table, faults
-        )
-
-    def _fatal_record(self, scan: Scan) -> tuple[str, str, int, int] | None:
+    def _fatal_record(self, scan: Scan) -> FatalRecordError | None:
         """Find a record that no budget may set aside, since it may have swallowed any number of others."""
         records, limit = scan.records, self._record_limit
         long = records[:, END] - records[:, START] > limit
@@ -174,7 +168,7 @@ class CsvRangeReader:
                 reason = f"a stray quote seems to have swallowed {breaks:,} lines. {advice}"
             else:
                 continue
-            return reason, self._shown(raw), start - scan.start, line
+            return FatalRecordError(reason, self._shown(raw), start - scan.start, line)
         return None
 
     def _shown(self, raw: bytes) -> str:

@@ -13,30 +13,26 @@ from shardmill.sources.csv.faults import REPEATED_HEADER, UNDECODABLE
 from shardmill.sources.csv.kernels.scanner import FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.sources.records import Records, Transformer
+from shardmill.sources.records import Records
 from shardmill.sources.text.cells import ALWAYS_MISSING
 from shardmill.table.rows import text_at
 from shardmill.table.slices import length_of, start_of
 
 
 class RecordReader:
-    """Reads the scans of one source by one recipe, and sends the rows through the recipe's transforms."""
+    """Reads the scans of one source by one recipe."""
 
-    def __init__(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> None:
-        self._table, self._transforms = table, transforms
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._table = table
         self.syntax = Syntax.of(table.dialect, len(table.names))
         self._encoding = scanned_encoding(table.dialect.encoding)
         self._headers = self._header_cells() if table.header and len(table.names) > 1 else set()
-        self._cells = CellReader(table, recipe, transforms, nulls=ALWAYS_MISSING)
+        self._cells = CellReader(table, recipe, nulls=ALWAYS_MISSING)
 
     def read(self, scan: Scan, start: int = 0) -> Records:
         """Read a scan that begins at the offset `start` of its source."""
         text, cells = (scan.text, scan.cells) if self._encoding == "utf-8" else to_utf8(scan, self._encoding)
-        records = self._cells.read(
-            CsvOrigin(scan, self._table), start, text, cells, self._record_faults(scan)
-        )
-        self._transforms.apply(records)
-        return records
+        return self._cells.read(CsvOrigin(scan, self._table), start, text, cells, self._record_faults(scan))
 
     def _header_cells(self) -> set[tuple[bytes, ...]]:
         """Scan the header's records as they would be among the rows: also after a byte order mark."""

@@ -12,7 +12,6 @@ from shardmill.sources.csv.detect.preamble import Precedent
 from shardmill.sources.csv.probe import CsvProbe, probe
 from shardmill.sources.csv.ranges import CsvRangeReader
 from shardmill.sources.opening import Opened
-from shardmill.sources.records import Transformer
 
 
 class CsvFormat:
@@ -34,8 +33,8 @@ class CsvFormat:
         published = context.published.newest_dialect if context.published else None
         return parts.hints(tables, refused, first_build=published is None)
 
-    def range_reader(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> CsvRangeReader:
-        return CsvRangeReader(cut, recipe, transforms)
+    def range_reader(self, cut: Cut, recipe: Recipe) -> CsvRangeReader:
+        return CsvRangeReader(cut, recipe)
 
 
 def _published_dialect(context: ProbeContext) -> Dialect | None:

@@ -29,7 +29,7 @@ from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.opening import Opened, member_starts, with_header
 from shardmill.sources.packing.streams import extended
 from shardmill.sources.partitions import partition_values
-from shardmill.sources.records import Records, Transformer
+from shardmill.sources.records import Records
 from shardmill.storage import overlapped
 
 _SAMPLES, _SAMPLE_SIZE = 24, 64 * KiB
@@ -45,11 +45,11 @@ class JsonLinesProbe:
     absent: tuple[str, ...] = ()
     """The dataset's columns for which no sampled line has a key."""
 
-    def head(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return map(LineReader(table, recipe, transforms).read, self.first)
+    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return map(LineReader(table, recipe).read, self.first)
 
-    def samples(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return map(LineReader(table, recipe, transforms).read, self.later)
+    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return map(LineReader(table, recipe).read, self.later)
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         if self.absent:

@@ -21,7 +21,7 @@ from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
 from shardmill.sources.jsonl.lines import Lines
 from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
-from shardmill.sources.records import Explanation, Records, Transformer
+from shardmill.sources.records import Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY
 from shardmill.sources.text.utf8 import is_text
 from shardmill.table.rows import text_at
@@ -73,13 +73,13 @@ class LinesOrigin:
 
 
 class LineReader:
-    """Reads the lines of one source by one recipe, and sends the rows through the recipe's transforms."""
+    """Reads the lines of one source by one recipe."""
 
-    def __init__(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> None:
-        self._transforms, self._width, self._stated_keys = transforms, len(table.names), table.stated_keys
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._width, self._stated_keys = len(table.names), table.stated_keys
         positions = {path: position for position, path in enumerate(table.paths)}
         self._parser = ObjectParser(positions, strict=not table.ignores_other_keys)
-        self._cells = CellReader(table, recipe, transforms)
+        self._cells = CellReader(table, recipe)
         self._undecided = [
             (index, position, field.binding == "inferred")
             for index, (field, position) in enumerate(zip(recipe.fields, self._cells.positions, strict=True))
@@ -115,7 +115,6 @@ class LineReader:
                 records.kinds[arrays, index] = found
         for index, position in self._separated:
             records.kinds[forms[:, position] == ARRAY, index] |= kinds.LIST
-        self._transforms.apply(records)
         return records
 
     def _cut(self, parsed: Parsed, count: int) -> tuple[Bytes, IntGrid, NDArray[np.int32], list[int]]:

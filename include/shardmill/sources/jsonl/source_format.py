@@ -6,15 +6,13 @@ from itertools import chain
 import google_crc32c
 
 from shardmill.documents.plans import Cut, Recipe, SourceTable, Starts
-from shardmill.documents.receipts import Findings, Span
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB
 from shardmill.errors import DataError
 from shardmill.sources import byte_ranges, reading
-from shardmill.sources.base import Consumer, Hints, ProbeContext
+from shardmill.sources.base import FatalRecordError, Hints, OpenSpan, ProbeContext
 from shardmill.sources.content import Content
-from shardmill.sources.findings import FindingsCollector, watched_kinds
-from shardmill.sources.jsonl.lines import LongLineError, runs
+from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.other_json import TableDocumentError
 from shardmill.sources.jsonl.probe import probe
@@ -22,7 +20,7 @@ from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.jsonl.recognition import recognises
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
-from shardmill.sources.records import Transformer, scans_at_once
+from shardmill.sources.records import Records, scans_at_once
 
 _LOOKAHEAD = 8 * KiB
 """A range is fetched with this much of the next, so that its last line seldom needs a request of its own."""
@@ -48,15 +46,15 @@ class JsonLinesFormat:
         ]
         return dict.fromkeys(lacking, Hints(part=tables[0].but(paths=leaves))) if lacking else {}
 
-    def range_reader(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> "LineRangeReader":
-        return LineRangeReader(cut, recipe, transforms)
+    def range_reader(self, cut: Cut, recipe: Recipe) -> "LineRangeReader":
+        return LineRangeReader(cut, recipe)
 
 
 class LineRangeReader:
-    def __init__(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> None:
+    def __init__(self, cut: Cut, recipe: Recipe) -> None:
         self._cut, self._table, self._content = cut, cut.table, Content.of(cut.table)
-        self._reader, self._transforms = LineReader(cut.table, recipe, transforms), transforms
-        self._watched, self._limit = watched_kinds(recipe.fields), recipe.record_limit
+        self._reader = LineReader(cut.table, recipe)
+        self._limit = recipe.record_limit
         self._scale = scans_at_once(recipe)
 
     def fetch(self, index: int, starts: Starts) -> tuple[int, bytes]:
@@ -65,15 +63,12 @@ class LineRangeReader:
         stop = min(end, begin + reading.PIECE) + _LOOKAHEAD
         return index, b"" if self._table.stream else self._content.read(begin - bool(index), stop)
 
-    def read(
-        self, fetched: tuple[int, bytes], consume: Consumer | None = None
-    ) -> tuple[Span, Findings] | None:
+    def open(self, fetched: tuple[int, bytes]) -> OpenSpan | None:
         (index, data), table = fetched, self._table
         if table.packing and table.stream:
             stored = Stored(table.file)
             text = streams.between(streams.text(stored, table.packing), table.begin, 0)
-            span, findings = self._read_lines(text, table.begin, None, consume)
-            return span._replace(start=0, stop=stored.checked, crc32c=stored.crc32c), findings
+            return self._open(OpenSpan(table.begin, stored), text, None)
         begin, end = self._cut.bounds(index)
         start = begin - bool(index)
         rest = self._content.pieces(start + len(data), end + _LOOKAHEAD, table.end)
@@ -83,21 +78,22 @@ class LineRangeReader:
             start, data = start + line_feed + 1, data[line_feed + 1 :]
             if line_feed < 0 or start >= end:
                 return None
-        return self._read_lines(chain([data], rest), start, end - start, consume)
+        return self._open(OpenSpan(start), chain([data], rest), end - start)
 
-    def _read_lines(
-        self, text: Iterator[bytes], start: int, before: int | None, consume: Consumer | None
-    ) -> tuple[Span, Findings]:
-        collector, crc32c = FindingsCollector(self._transforms, start, self._watched), 0
+    def _open(self, span: OpenSpan, text: Iterator[bytes], before: int | None) -> OpenSpan:
+        span.records = self._records(
+            runs(text, len(self._table.names), self._limit, before, self._scale), span
+        )
+        return span
+
+    def _records(self, some_lines: Iterator[Lines], span: OpenSpan) -> Iterator[Records]:
+        offset = span.start
         try:
-            for lines in runs(text, len(self._table.names), self._limit, before, self._scale):
-                records = self._reader.read(lines, collector.offset)
-                collector.take(records, consume)
-                crc32c = google_crc32c.extend(crc32c, lines.data)
-                del lines, records  # or two long lines would be in memory at once
+            for lines in some_lines:
+                yield self._reader.read(lines, offset)
+                offset += len(lines.data)
+                span.crc32c = google_crc32c.extend(span.crc32c, lines.data)
+                del lines  # or two long lines would be in memory at once
         except LongLineError as error:
             reason = f"a line is longer than {self._limit:,} bytes. To allow that, raise limits.record_size."
-            return collector.stopped(reason, error.beginning.decode(errors="backslashreplace"))
-        except DataError as error:
-            return collector.stopped(str(error))
-        return collector.span(crc32c), collector.findings()
+            raise FatalRecordError(reason, error.beginning.decode(errors="backslashreplace")) from None

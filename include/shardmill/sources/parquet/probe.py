@@ -13,7 +13,7 @@ from shardmill.messages import quoted
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.parquet.file import Batch, ParquetSource, Path, explaining_damage
 from shardmill.sources.parquet.reader import CHECKS_TIMES, BatchReader
-from shardmill.sources.records import Records, Transformer
+from shardmill.sources.records import Records
 
 _SAMPLES = 2
 """The row groups that are sampled besides the first. The footer gives the types, so they only show sizes."""
@@ -53,20 +53,18 @@ class ParquetProbe:
         self._groups: list[int] = filled[chosen].tolist()
         self._batches: dict[tuple[int, tuple[Path, ...]], Batch] = {}
 
-    def head(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return self._read(self._groups[:1], table, recipe, transforms)
+    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return self._read(self._groups[:1], table, recipe)
 
-    def samples(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> Iterator[Records]:
-        return self._read(self._groups[1:], table, recipe, transforms)
+    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        return self._read(self._groups[1:], table, recipe)
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         for name, reason in self._unread.items():
             yield f"pandas' index {quoted(name)} is left out, since {reason}"
 
-    def _read(
-        self, groups: Sequence[int], table: SourceTable, recipe: Recipe, transforms: Transformer
-    ) -> Iterator[Records]:
-        reader = BatchReader(table, self._source.types, recipe, transforms, self._spec.drop)
+    def _read(self, groups: Sequence[int], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
+        reader = BatchReader(table, self._source.types, recipe, self._spec.drop)
         for group in groups:
             key = (group, tuple(reader.paths))
             if key not in self._batches:

@@ -35,7 +35,7 @@ from shardmill.sources.parquet.types import (
     unwrap,
     unwrapped,
 )
-from shardmill.sources.records import Explanation, Records, Transformer
+from shardmill.sources.records import Explanation, Records
 from shardmill.table.arrow import Heaps, validity_of
 
 # The format's faults. Only a list of floats has a place for a null, as NaN.
@@ -170,18 +170,17 @@ class _Column:
 
 
 class BatchReader:
-    """Reads the batches of one source by one recipe, and sends the rows through the recipe's transforms."""
+    """Reads the batches of one source by one recipe."""
 
     def __init__(
         self,
         table: SourceTable,
         types: Mapping[Path, pa.DataType],
         recipe: Recipe,
-        transforms: Transformer,
         dropped: Sequence[int | str] = (),
     ) -> None:
         """`dropped` is the spec's `drop`, for advice."""
-        self._table, self._transforms, self._dropped = table, transforms, dropped
+        self._table, self._dropped = table, dropped
         keys = set(table.names if recipe.hashes_whole_rows else recipe.splitting.key)
         places = {name: position for position, name in enumerate(table.names)}
         self._columns: list[_Column] = []
@@ -208,7 +207,7 @@ class BatchReader:
             one.index for one in self._columns if one.index not in self._straight or one.name in keys
         }
         texts = [one.name for one in self._columns if one.form == Form.TEXT and not one.field.rule.labels]
-        self._cells = CellReader(table.but(texts=texts), recipe, transforms, left_out=self._straight)
+        self._cells = CellReader(table.but(texts=texts), recipe, left_out=self._straight)
         self._marks = np.zeros(len(recipe.fields), np.int32)
         """By field: the kinds that give a column of text its type."""
         for one in self._columns:
@@ -261,11 +260,12 @@ class BatchReader:
         records.typed = {
             one.index: partial(_spell, array, one.form) for one, array in pairs if one.index in self._straight
         }
-        self._transforms.apply(records)
-        for column, array in pairs:
-            may_be_floats = column.inferred or column.target != values.AS_INTEGER
-            if may_be_floats and column.element is not None and column.element != Form.TEXT:
-                _set_sizes(column, array, records.kinds[:, column.index])
+        records.list_sizes = {
+            column.index: _sizes_of_elements(column, array)
+            for column, array in pairs
+            if column.element is not None and column.element != Form.TEXT
+            if column.inferred or column.target != values.AS_INTEGER
+        }
         return records
 
     def _loss(self, column: _Column, array: pa.Array, records: Records) -> Unstorable | None:
@@ -317,14 +317,15 @@ def _put_lists(column: _Column, array: pa.Array, heaps: Heaps, cells: Ints, foun
         cells[:] = heaps.add_lists(items, _list_offsets(array))
 
 
-def _set_sizes(column: _Column, lists: pa.Array, found: NDArray[np.int32]) -> None:
-    """Give lists the sizes of their elements, in place of their text's. A float32 always fits one."""
-    found &= ~(kinds.SIZES | kinds.PRECISE)
+def _sizes_of_elements(column: _Column, lists: pa.Array) -> NDArray[np.int32]:
+    """Give each list the kinds that say how large and precise its elements are. A float32 has none."""
+    found = np.zeros(len(lists), np.int32)
     if column.element in (Form.INTEGER, Form.UNSIGNED, Form.DOUBLE):
         elements, form = elements_of(lists)
         items, of_elements = np.empty((2, len(elements)), np.int64)
         values.put(elements, form, max(column.target, values.AS_FLOAT64), items, of_elements)
         kinds.add_sizes(found, _list_offsets(lists), of_elements)
+    return found
 
 
 @contextmanager

@@ -2,21 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from shardmill.documents.plans import Cut, Recipe, SourceTable, Starts
-from shardmill.documents.receipts import Findings, Span
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import DataError
-from shardmill.sources.base import Consumer, Hints, ProbeContext
+from shardmill.sources.base import Hints, OpenSpan, ProbeContext
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.findings import FindingsCollector, watched_kinds
 from shardmill.sources.opening import Opened
 from shardmill.sources.parquet.file import ParquetSource, explaining_damage
 from shardmill.sources.parquet.probe import ParquetProbe
 from shardmill.sources.parquet.reader import BatchReader
-from shardmill.sources.records import Transformer, scans_at_once
+from shardmill.sources.records import Records, scans_at_once
 
 
 class ParquetFormat:
@@ -50,8 +48,8 @@ class ParquetFormat:
         units = math.ceil(groups / max(unit_records * groups // table.end, 1)) if table.end else 0
         return Cut(table=table, range_size=1, units=units, interleaved=shuffle)
 
-    def range_reader(self, cut: Cut, recipe: Recipe, transforms: Transformer) -> "RowGroupReader":
-        return RowGroupReader(cut.table, recipe, transforms)
+    def range_reader(self, cut: Cut, recipe: Recipe) -> "RowGroupReader":
+        return RowGroupReader(cut.table, recipe)
 
     def unproven(self, chain: SpanChain) -> str | None:
         if gap := chain.first_break():
@@ -64,9 +62,8 @@ class ParquetFormat:
 
 
 class RowGroupReader:
-    def __init__(self, table: SourceTable, recipe: Recipe, transforms: Transformer) -> None:
-        self._table, self._recipe, self._transforms = table, recipe, transforms
-        self._watched = watched_kinds(recipe.fields)
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._table, self._recipe = table, recipe
 
     @cached_property
     def _source(self) -> ParquetSource:
@@ -74,26 +71,28 @@ class RowGroupReader:
 
     @cached_property
     def _reader(self) -> BatchReader:
-        return BatchReader(self._table, self._source.types, self._recipe, self._transforms)
+        return BatchReader(self._table, self._source.types, self._recipe)
 
     def fetch(self, index: int, starts: Starts) -> tuple[int]:
         """Download nothing: a row group can be far larger than memory."""
         return (index,)
 
-    def read(self, fetched: tuple[int], consume: Consumer | None = None) -> tuple[Span, Findings] | None:
-        (group,), source = fetched, self._source
-        start, stop = source.starts[group : group + 2]
+    def open(self, fetched: tuple[int]) -> OpenSpan | None:
+        (group,) = fetched
+        start, stop = self._source.starts[group : group + 2]
         if start == stop:
             return None
-        collector = FindingsCollector(self._transforms, start, self._watched)
-        try:
-            for batch in source.batches(group, self._reader.paths, scans_at_once(self._recipe)):
-                with explaining_damage():
-                    records = self._reader.read(*batch, collector.offset)
-                collector.take(records, consume)
-        except DataError as error:
-            return collector.stopped(str(error))
-        if collector.offset != stop:
-            counts = f"{collector.records:,} rows, but its footer counts {stop - start:,}"
-            return collector.stopped(f"its row group {group + 1} has {counts}.")
-        return collector.span(0), collector.findings()
+        span = OpenSpan(start)
+        span.records = self._records(group, start, stop)
+        return span
+
+    def _records(self, group: int, start: int, stop: int) -> Iterator[Records]:
+        offset = start
+        for count, arrays in self._source.batches(group, self._reader.paths, scans_at_once(self._recipe)):
+            with explaining_damage():
+                records = self._reader.read(count, arrays, offset)
+            yield records
+            offset += count
+        if offset != stop:
+            counts = f"{offset - start:,} rows, but its footer counts {stop - start:,}"
+            raise DataError(f"its row group {group + 1} has {counts}.")

@@ -10,8 +10,8 @@ from shardmill.documents.base import File, digest, fresh_name
 from shardmill.documents.manifest import Shard
 from shardmill.documents.plans import Cut, Recipe
 from shardmill.documents.spec import MiB
+from shardmill.schema.findings import FindingsCollector
 from shardmill.shards.shard_format import ShardFormat
-from shardmill.sources.findings import FindingsCollector
 from shardmill.sources.records import Records
 from shardmill.stats.collect import summarise
 from shardmill.stats.merge import Merger

@@ -17,6 +17,7 @@ from shardmill.documents.spec import Output
 from shardmill.errors import DataError
 from shardmill.messages import quoted, settings
 from shardmill.schema import bools
+from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
 from shardmill.schema.formulas import typed
 from shardmill.schema.looks import advice_on_misfits, looks
 from shardmill.schema.recipes import Schema
@@ -27,7 +28,6 @@ from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources import kinds
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.chain import SpanChain, packed
-from shardmill.sources.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
 from shardmill.sources.formats import format_of, probe
 from shardmill.sources.records import BAD_CELL, Records
 from shardmill.table.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, size_in_buffer
@@ -101,13 +101,13 @@ def about(file: SourceFile) -> Iterator[None]:
         raise
 
 
-def _while_they_fit(sampled: Iterable[Records]) -> list[Records]:
+def _while_they_fit(sampled: Iterable[Records], transforms: Transforms) -> list[Records]:
     """Transform sampled records, and stop early if the results of expressions are large."""
     kept, size = [], 0
     for records in sampled:
-        for piece in records.pieces():
+        for piece in transforms.apply(records):
             kept.append(piece)
-            size += piece.rows.items.nbytes + piece.rows.text.nbytes if records.deferred else 0
+            size += 0 if piece is records else piece.rows.items.nbytes + piece.rows.text.nbytes
             if size > _MOST_RESULTS:
                 return kept
     return kept
@@ -192,11 +192,14 @@ class Samples:
     def kinds(self) -> list[int]:
         """The kinds of each field's sampled cells, read before any type is guessed."""
         recipe = self._untyped
-        reading = (self.table, recipe, Transforms(self.table, recipe))
+        transforms = Transforms(self.table, recipe)
         seen = np.zeros(len(recipe.fields), np.int64)
         declared = np.array([field.binding == "declared" for field in recipe.fields])
         with about(self.table.file):
-            for records in chain(self._probe.head(*reading), self._probe.samples(*reading)):
+            for records in chain(
+                self._probe.head(self.table, recipe), self._probe.samples(self.table, recipe)
+            ):
+                transforms.apply(records)
                 seen |= np.bitwise_or.reduce(records.kinds[records.cell_faults == 0], axis=0)
                 # A declared timestamp takes its order from here; until it has one, its rows look bad.
                 seen |= np.bitwise_or.reduce(records.kinds, axis=0) & kinds.DATES * declared
@@ -216,7 +219,8 @@ class Samples:
         """The span and the findings of the first records, as a worker would report them."""
         collector = FindingsCollector(self._transforms, self.table.begin, watched_kinds(self.recipe.fields))
         for records in self._first_records:
-            collector.take(records)
+            collector.observe(records)
+            collector.advance(records)
         return SpanChain.of(self.table, [packed([collector.span(0)])]), collector.findings()
 
     @property
@@ -240,15 +244,13 @@ class Samples:
 
     @cached_property
     def _first_records(self) -> list[Records]:
-        reading = (self.table, self.recipe, self._transforms)
         with about(self.table.file):
-            return _while_they_fit(self._probe.head(*reading))
+            return _while_they_fit(self._probe.head(self.table, self.recipe), self._transforms)
 
     @cached_property
     def _later_records(self) -> list[Records]:
-        reading = (self.table, self.recipe, self._transforms)
         with about(self.table.file):
-            return _while_they_fit(self._probe.samples(*reading))
+            return _while_they_fit(self._probe.samples(self.table, self.recipe), self._transforms)
 
     def _with_tried_advice(self, findings: Findings) -> Findings:
         """Where cells do not fit a declared type, propose the settings under which they would."""

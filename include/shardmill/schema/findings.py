@@ -1,8 +1,7 @@
 """Gathering evidence about records as they are read."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +9,13 @@ from numpy.typing import NDArray
 from shardmill.compiled import FlagGrid, Ints, OutIntGrid, kernel
 from shardmill.documents.plans import Field
 from shardmill.documents.receipts import UNFINISHED, Cause, CellExample, Findings, Reject, Span
+from shardmill.errors import DataError
 from shardmill.sources import kinds
-from shardmill.sources.records import DROPS, FROM_EXPRESSION, NO_SPLIT, Records, Transformer
+from shardmill.sources.base import FatalRecordError
+from shardmill.sources.records import DROPS, FROM_EXPRESSION, NO_SPLIT, Records
+from shardmill.transforms.pipeline import Transforms
 
-_TELLING = kinds.VALUE & ~kinds.NUMBER | kinds.CODE | kinds.PAST_2_53
+_MAKE_TEXT = kinds.VALUE & ~kinds.NUMBER | kinds.CODE | kinds.PAST_2_53
 """The kinds that explain why an inferred column is text."""
 # The lines of the totals, each with an entry per field: its kinds, its numbers, and its other values.
 _KINDS, _NUMBERS, _OTHERS, _TOTALS = range(4)
@@ -25,7 +27,7 @@ _EXAMPLE_LENGTH, _REJECT_LENGTH = 100, 200
 class FindingsCollector:
     """Collects the findings of one span as its records go by, and knows where each record stands."""
 
-    def __init__(self, transforms: Transformer, start: int, watched: NDArray[np.int64]) -> None:
+    def __init__(self, transforms: Transforms, start: int, watched: NDArray[np.int64]) -> None:
         """`watched` comes from `watched_kinds`."""
         self._transforms, self._start, self._watched = transforms, start, watched
         self.offset, self.lines = start, 0
@@ -38,24 +40,20 @@ class FindingsCollector:
         self._doubt = ""
         self._dropped = Counter[str]()
 
-    def take(self, records: Records, consume: Callable[[Records, Self], None] | None = None) -> None:
-        """Take in the next records, and hand them to `consume` while their places are known."""
-        for piece in records.pieces():
-            self._observe(piece)
-            if consume:
-                consume(piece, self)
-            self.offset += piece.origin.size
-            self.lines += piece.origin.line_count
+    def advance(self, records: Records) -> None:
+        """Move past records that were observed, once nothing more is asked about where they stand."""
+        self.offset += records.origin.size
+        self.lines += records.origin.line_count
 
-    def _observe(self, records: Records) -> None:
-        """Take in the evidence of the next records."""
+    def observe(self, records: Records) -> None:
+        """Take in the evidence of the next records, which have been transformed."""
         known, faults = self._totals[_KINDS].copy(), records.cell_faults
         self._empty += _tally(records.kinds, faults, self._totals)
         self._multiline += records.origin.multiline_count
         self._doubt = self._doubt or records.origin.doubt()
         self.records += len(records.faults)
         seen, numbers, others = self._totals
-        undecided = self._watched == _TELLING
+        undecided = self._watched == _MAKE_TEXT
         dated = undecided & (seen & kinds.DATES != 0)
         if dated.any():
             own = records.kinds[:, dated][faults == 0]
@@ -97,11 +95,13 @@ class FindingsCollector:
             fatal=fatal,
         )
 
-    def stopped(self, reason: str, text: str = "", skipped: int = 0, lines: int = 0) -> tuple[Span, Findings]:
-        """End the span at a fault that refuses the source, this many bytes and lines further on."""
-        fatal = Reject(
-            offset=self.offset + skipped, span=self._start, line=self.lines + lines, reason=reason, text=text
-        )
+    def stopped(self, error: DataError) -> tuple[Span, Findings]:
+        """End the span at a fault that refuses the source."""
+        fatal = Reject(offset=self.offset, span=self._start, line=self.lines, reason=str(error), text="")
+        if isinstance(error, FatalRecordError):
+            fatal = fatal.but(
+                offset=self.offset + error.skipped, line=self.lines + error.lines, text=error.text
+            )
         return self.span(0)._replace(stop=UNFINISHED), self.findings(fatal)
 
     def _place(self, records: Records, record: int) -> dict[str, int]:
@@ -146,7 +146,7 @@ def watched_kinds(fields: Sequence[Field]) -> NDArray[np.int64]:
 def _watched(field: Field) -> int:
     if field.binding == "published":
         return kinds.lossy(field.column)
-    return {"inferred": _TELLING, "text": kinds.POINT_ZERO | kinds.LIST}.get(field.binding, 0)
+    return {"inferred": _MAKE_TEXT, "text": kinds.POINT_ZERO | kinds.LIST}.get(field.binding, 0)
 
 
 @kernel
