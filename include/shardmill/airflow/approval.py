@@ -22,8 +22,8 @@ from shardmill.airflow.decision import APPROVE, DISCARD, DecisionOperator, asked
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.specs import ConfiguredSpec
+from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.airflow.tasks import build_and_publish
-from shardmill.airflow.telling import add_to_note, log_lines
 from shardmill.catalog.builds import Build
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError

@@ -20,8 +20,8 @@ from airflow.sdk import DAG, AssetAlias, Param, get_current_context, task
 from shardmill.airflow.context import step_context
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.specs import configured_specs, spec_named
+from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import build_and_publish, planned
-from shardmill.airflow.telling import task_defaults
 from shardmill.catalog.specs import parse_spec, spec_for
 from shardmill.catalog.versions import latest
 from shardmill.documents.effects import Trait, settings_with

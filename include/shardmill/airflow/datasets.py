@@ -36,16 +36,16 @@ from typing import Any
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, get_parsing_context, task
 from airflow.sdk.exceptions import AirflowFailException
 
-from shardmill.airflow.advice import as_code_block, short_lines
 from shardmill.airflow.assets import upload_assets
 from shardmill.airflow.context import step_context
+from shardmill.airflow.formatting import as_code_block, short_lines
 from shardmill.airflow.links import APPROVAL, DatasetPageLink
 from shardmill.airflow.reporting import Notifier, report_problems_after
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.sensor import UploadSensor
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
+from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import build_and_publish, planned
-from shardmill.airflow.telling import task_defaults
 from shardmill.documents.spec import ON_UPLOAD, Spec
 from shardmill.errors import UsageError
 from shardmill.steps.sense import Request

@@ -8,10 +8,10 @@ from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException, TaskAwaitingInput
 
-from shardmill.airflow.advice import as_code_block, short_lines
 from shardmill.airflow.context import step_context
+from shardmill.airflow.formatting import as_code_block, short_lines
 from shardmill.airflow.links import dataset_url
-from shardmill.airflow.telling import add_to_note
+from shardmill.airflow.task_log import add_to_note
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
 from shardmill.documents.spec import Spec

@@ -20,7 +20,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.specs import configured_specs
-from shardmill.airflow.telling import log_lines, task_defaults
+from shardmill.airflow.task_log import log_lines, task_defaults
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import newest_number, resolve
 from shardmill.documents.spec import Spec

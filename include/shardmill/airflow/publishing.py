@@ -11,7 +11,7 @@ from shardmill.airflow.assets import Announcement, location_uri
 from shardmill.airflow.context import Connection, step_context, this_run
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.requests import approves
-from shardmill.airflow.telling import add_to_note, log_lines
+from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.catalog.builds import ANNOUNCED, Build
 from shardmill.catalog.history import history
 from shardmill.documents.manifest import Manifest

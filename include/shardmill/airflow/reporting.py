@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, dataset_url
 from shardmill.airflow.run_notes import NEEDS_A_PERSON
-from shardmill.airflow.telling import add_to_note, log_reason
+from shardmill.airflow.task_log import add_to_note, log_reason
 from shardmill.catalog import reported
 from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError

@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.listeners import hookimpl
 
-from shardmill.airflow.advice import as_code, as_code_block, short_lines
+from shardmill.airflow.formatting import as_code, as_code_block, short_lines
 from shardmill.messages import clipped, escaped
 
 SUMMARY = "summary"

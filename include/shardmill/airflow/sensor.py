@@ -14,7 +14,7 @@ from shardmill.airflow.context import step_context
 from shardmill.airflow.notifications import Notifications
 from shardmill.airflow.reporting import listed
 from shardmill.airflow.requests import asks_for_more
-from shardmill.airflow.telling import log_lines
+from shardmill.airflow.task_log import log_lines
 from shardmill.airflow.work import describe
 from shardmill.documents.spec import ON_UPLOAD, Spec
 from shardmill.maintenance.problems import problems, spec_change, unreported

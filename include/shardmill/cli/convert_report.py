@@ -57,10 +57,11 @@ def print_plan(plan: Plan, estimate: Estimate, spec: Spec) -> None:
     if rules := plan.recipe.vocabulary_rules:
         mapped = sum(file.bytes for name in rules for file in plan.recipe.vocabularies[name].files())
         say(f"Lookups   {size(mapped)} mapped by each worker, and about 40 bytes for each new short value")
-    looks = (
-        f"column {quoted(name)} {look.reason} {look.advice}".strip() for name, look in plan.looks.items()
+    diagnoses = (
+        f"column {quoted(name)} {diagnosis.reason} {diagnosis.advice}".strip()
+        for name, diagnosis in plan.diagnoses.items()
     )
-    for note in (*plan.notes, *looks, *estimate.caveats):
+    for note in (*plan.notes, *diagnoses, *estimate.caveats):
         say(f"Note: {note}")
     for warning in quota_warnings(load, spec):
         say(f"Warning: {warning}")

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 
+from shardmill.advice.ambiguities import advising
 from shardmill.api import wording
 from shardmill.catalog.refusals import refusal_error
 from shardmill.catalog.specs import with_settings
@@ -26,7 +27,6 @@ from shardmill.schema.refusals import bad_rows, certain
 from shardmill.schema.roles import roles_of
 from shardmill.steps.planning.path_columns import finds_partitions, with_partitions
 from shardmill.steps.planning.survey import Samples
-from shardmill.steps.planning.trials import advising
 from shardmill.steps.sense import Request, changes
 from shardmill.storage import absolute, store_for
 from shardmill.table.plain import plain_rows
@@ -114,7 +114,7 @@ def _warnings(samples: Samples, spec: Spec) -> Iterator[str]:
         if rejects := bad_rows(certain(samples.head[1])):
             yield f"bad rows near the top, which converting would set aside: {rejects:,}."
     yield from remarks(*samples.head, samples.recipe.fields)
-    yield from on_text_columns([samples.head], samples.recipe.fields, samples.looks)
+    yield from on_text_columns([samples.head], samples.recipe.fields, samples.diagnoses)
     yield from rounding(samples.recipe.fields, samples.kinds, samples.recipe.vectors)
 
 

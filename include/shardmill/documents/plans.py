@@ -368,7 +368,7 @@ class Refusal(Document):
         )
 
 
-class Look(Document):
+class Diagnosis(Document):
     """Why a column that looks like numbers, dates or lists is text, and settings that were seen to help."""
 
     reason: str
@@ -418,7 +418,7 @@ class Plan(HoldsSpec):
     """Those of them whose files were gone or had changed."""
     refused: tuple[Refusal, ...] = ()
     notes: tuple[str, ...] = ()
-    looks: dict[str, Look] = unless({})
+    diagnoses: dict[str, Diagnosis] = unless({})
     """By column: what the samples say of one that is text, though it looks like something else."""
     claimants: tuple[Claimant, ...] = unless(())
     """With `unique`: the published sources that are not dropped."""

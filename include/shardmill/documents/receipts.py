@@ -73,7 +73,7 @@ class Findings(Document):
     """Good rows that were left out, by reason."""
     multiline_records: int = 0
     empty_rows: int = 0
-    doubt: str = unless("")
+    warning: str = unless("")
     """A note on something that may have been misread."""
     fatal: Reject | None = None
     """What stopped the scan."""

@@ -37,7 +37,7 @@ class FindingsCollector:
         self._dates = np.zeros(len(watched), np.int64)
         self._examples: list[CellExample] = []
         self._causes: dict[str, Cause] = {}
-        self._doubt = ""
+        self._warning = ""
         self._dropped = Counter[str]()
 
     def advance(self, records: Records) -> None:
@@ -50,7 +50,7 @@ class FindingsCollector:
         known, faults = self._totals[_KINDS].copy(), records.cell_faults
         self._empty += _tally(records.kinds, faults, self._totals)
         self._multiline += records.origin.multiline_count
-        self._doubt = self._doubt or records.origin.doubt()
+        self._warning = self._warning or records.origin.warning()
         self.records += len(records.faults)
         seen, numbers, others = self._totals
         undecided = self._watched == _MAKE_TEXT
@@ -91,7 +91,7 @@ class FindingsCollector:
             dropped=dict(sorted(self._dropped.items())),
             multiline_records=self._multiline,
             empty_rows=self._empty,
-            doubt=self._doubt,
+            warning=self._warning,
             fatal=fatal,
         )
 

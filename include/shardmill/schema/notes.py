@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Field, Look
+from shardmill.documents.plans import Diagnosis, Field
 from shardmill.documents.receipts import Findings
 from shardmill.messages import quoted, settings
 from shardmill.schema.refusals import first_cell, only_separated
@@ -21,31 +21,31 @@ def remarks(chain: SpanChain, findings: Findings, fields: Sequence[Field]) -> It
         yield f"{uri}: records that span lines: {findings.multiline_records:,}."
     if findings.empty_rows and len(fields) > 1:
         yield f"{uri}: rows with no value: {findings.empty_rows:,}. csv.skip_empty_rows leaves them out."
-    if findings.doubt:
-        yield f"{uri}: {findings.doubt}"
+    if findings.warning:
+        yield f"{uri}: {findings.warning}"
 
 
 def on_text_columns(
-    sources: Sequence[tuple[SpanChain, Findings]], fields: Sequence[Field], looks: Mapping[str, Look]
+    sources: Sequence[tuple[SpanChain, Findings]], fields: Sequence[Field], diagnoses: Mapping[str, Diagnosis]
 ) -> Iterator[str]:
     """Write one note on each column that stays text, though it looks like numbers, dates or lists.
 
-    `fields` have their settled types. Advice comes from `looks`, where it was tried on the samples.
+    `fields` have their settled types. Advice comes from `diagnoses`, where it was tried on the samples.
     """
     sources = [(chain, findings) for chain, findings in sources if findings.kinds]
     for index, field in enumerate(fields):
         if field.binding != "inferred" or field.column.type != "string":
             continue
-        name, look = field.column.name, looks.get(field.column.name)
+        name, diagnosis = field.column.name, diagnoses.get(field.column.name)
         needing = [
             one for one in sources if kinds.inferred(one[1].kinds[index], field.rule) in ("string", None)
         ]
         reasons = (_why_text(*source, index, field) for source in needing)
         if found := next(filter(None, reasons), None):
-            advice = look.advice if look and look.advice else found.advice
+            advice = diagnosis.advice if diagnosis and diagnosis.advice else found.advice
             yield f"{found.reason} {advice}".strip()
-        elif look and field.column.bound:
-            yield f"column {quoted(name)} {look.reason} {look.advice}".strip()
+        elif diagnosis and field.column.bound:
+            yield f"column {quoted(name)} {diagnosis.reason} {diagnosis.advice}".strip()
         elif typed := [chain for chain, own in sources if _has_a_type(own.kinds[index], field)]:
             whole = f"{typed[0].table.file.uri}, column {quoted(name)}"
             yield f"{whole}: its values are text, because another file's cells are."
@@ -55,7 +55,7 @@ def _has_a_type(seen: int, field: Field) -> bool:
     return bool(seen & kinds.VALUE) and kinds.inferred(seen, field.rule) not in ("string", None)
 
 
-def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) -> Look | None:
+def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) -> Diagnosis | None:
     """Explain from all of a source's cells. Nothing for a column that is plainly text."""
     name, seen = field.column.name, findings.kinds[index]
     numbers, others, dates = findings.numbers[index], findings.others[index], findings.dates.get(index, 0)
@@ -65,38 +65,40 @@ def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) ->
     def declare(type_: str) -> str:
         return settings({f"columns.{name}.type": type_})
 
-    def outnumbered(noun: str, usual: int, odd_kinds: int) -> Look:
-        return Look(
+    def outnumbered(noun: str, usual: int, odd_kinds: int) -> Diagnosis:
+        return Diagnosis(
             reason=f"{cell(odd_kinds)} is not a {noun}. {total - usual:,} of {total:,} values are not, so "
             "the column is text. Once this is published, changing that takes a rebuild.",
             advice=f"Add it to csv.missing, or declare columns.{name}.type to make them bad rows.",
         )
 
     if seen & kinds.MARKER and not field.column.bound:
-        return Look(reason=f"{whole}: every cell is missing or a marker such as NA.")
+        return Diagnosis(reason=f"{whole}: every cell is missing or a marker such as NA.")
     if seen & kinds.LIST and not field.column.bound:
-        return Look(
+        return Diagnosis(
             reason=f"{whole}: all its lists are empty, so they have no type and are stored as missing.",
             advice=f"To keep them, declare columns.{name}.type, such as list<string>.",
         )
     if seen & kinds.LIST:
-        return Look(reason=f"{whole}: no one type of list holds all its values, so they stay JSON text.")
+        return Diagnosis(reason=f"{whole}: no one type of list holds all its values, so they stay JSON text.")
     if dates == total and seen & kinds.EITHER_ORDER:
-        return Look(
+        return Diagnosis(
             reason=f"{cell(kinds.EITHER_ORDER)} could have its day or its month first, so the column "
             "stays text."
         )
     if dates == total > 0 and seen & kinds.CODE:
-        return Look(
+        return Diagnosis(
             reason=f"{cell(kinds.CODE)} is finer than a microsecond, so the column is text.",
             advice=f"To cut them to microseconds, set {declare('timestamp')}.",
         )
     if dates == total > 0:
-        return Look(reason=f"{whole}: some dates have the day first and some the month, so they stay text.")
+        return Diagnosis(
+            reason=f"{whole}: some dates have the day first and some the month, so they stay text."
+        )
     if 2 * dates >= total > 0:
         return outnumbered("date", dates, kinds.VALUE & ~kinds.DATES)
     if only_separated(seen):
-        return Look(
+        return Diagnosis(
             reason=f"{cell(kinds.SEPARATED)} is kept as text, and so is its column.",
             advice=f"If it has a decimal comma, set {settings({f'columns.{name}.decimal': ','})}.",
         )
@@ -105,7 +107,7 @@ def _why_text(chain: SpanChain, findings: Findings, index: int, field: Field) ->
     if numbers == total > 0 and (reason := seen & kinds.CODE or seen & kinds.PAST_2_53):
         why = "would not survive as a number" if chain.table.format == "csv" else "is a string, or too long"
         fitting = "float64" if seen & (kinds.NOT_INT64 | kinds.FLOAT) else "int64"
-        return Look(
+        return Diagnosis(
             reason=f"{cell(reason)} {why}, so the column is text.",
             advice=f"To have numbers all the same, set {declare(fitting)}.",
         )

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.plans import Field
 from shardmill.documents.receipts import CellExample, Findings
 from shardmill.documents.spec import BadRows
 from shardmill.errors import DataError, SchemaError
 from shardmill.messages import quoted, settings
 from shardmill.remedies import REBUILD
-from shardmill.schema.looks import are_numbers
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.doubts import DoubtError, Reading
+from shardmill.sources.text.sampled import are_numbers
 
 
 def judge(
@@ -64,25 +64,25 @@ def judge(
 
 def _number_or_text(
     chain: SpanChain, findings: Findings, index: int, field: Field, *, whole: bool
-) -> DoubtError:
+) -> AmbiguityError:
     """Ask about a cell such as `1,007`. One that the samples missed is itself the sample for the advice."""
     name, decimal = field.column.name, field.rule.decimal or chain.table.dialect.decimal
     other, example = "," if decimal == "." else ".", _example(findings, index, kinds.SEPARATED)
-    cells, readings = [example.text] if example else [], []
+    cells, candidates = [example.text] if example else [], []
     if are_numbers(cells, decimal, other):
-        readings.append(Reading("a number with a thousands separator", {"csv.thousands": other}))
+        candidates.append(Candidate("a number with a thousands separator", {"csv.thousands": other}))
     another = f"a number with another decimal mark than {quoted(decimal)}"
     ungrouped = are_numbers(cells, other, "")
     if ungrouped or are_numbers(cells, other, decimal):
         grouping = {} if ungrouped else {"csv.thousands": decimal}
-        readings += [] if whole and ungrouped else [Reading(another, {"csv.decimal": other, **grouping})]
-        readings += [Reading(another, {f"columns.{name}.decimal": other})] * ungrouped
-    readings.append(Reading("text", {f"columns.{name}.type": "string"}))
+        candidates += [] if whole and ungrouped else [Candidate(another, {"csv.decimal": other, **grouping})]
+        candidates += [Candidate(another, {f"columns.{name}.decimal": other})] * ungrouped
+    candidates.append(Candidate("text", {f"columns.{name}.type": "string"}))
     if chain.table.format != "csv":
-        readings = readings[-1:]
+        candidates = candidates[-1:]
     cell = first_cell(chain, findings, index, kinds.SEPARATED, name)
-    doubt = DoubtError(f"{cell} could be", *readings, topic=f"column {quoted(name)}")
-    return doubt.with_advice(readings) if whole else doubt
+    error = AmbiguityError(f"{cell} could be", *candidates, topic=f"column {quoted(name)}")
+    return error.proposing(candidates) if whole else error
 
 
 def point_zero(name: str) -> str:

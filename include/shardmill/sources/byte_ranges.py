@@ -11,7 +11,7 @@ from shardmill.documents.plans import Cut, SourceTable
 from shardmill.documents.spec import GiB
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.reading import PIECE
+from shardmill.sources.pinned import PIECE
 from shardmill.storage import store_for
 
 RANGES_PER_UNIT = 32

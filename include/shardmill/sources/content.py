@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Packing, SourceFile
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.packing import copies
 from shardmill.storage import store_for
 
@@ -37,8 +37,8 @@ class Content:
         """Read exactly these bytes, as far as there are any."""
         if self.packing:
             return copies.read(self.file, self.packing, start, stop)
-        return reading.read(self.file, start, stop)
+        return pinned.read(self.file, start, stop)
 
     def pieces(self, start: int, needed: int, end: int) -> Iterator[bytes]:
         """Give the bytes from `start` to `end`: read ahead up to `needed`, and after that only on demand."""
-        return reading.pieces_of(self.read, self.parallel_requests, start, needed, end)
+        return pinned.pieces_of(self.read, self.parallel_requests, start, needed, end)

@@ -24,7 +24,7 @@ def advice_on_lines(data: bytes) -> str:
     sample = b"\n".join(line for line in data[: 8 * _SAMPLE_SIZE].splitlines() if not line.isascii())
     if len(sample) > _SAMPLE_SIZE:
         sample = sample[:_SAMPLE_SIZE].rsplit(b"\n", 1)[0]
-    return _advice(_readings(sample, _ENCODINGS))
+    return _advice(_decodings(sample, _ENCODINGS))
 
 
 def check_no_zeros(start: bytes, encoding: str) -> None:
@@ -32,14 +32,14 @@ def check_no_zeros(start: bytes, encoding: str) -> None:
     if b"\0" not in start[:_BYTES_TO_A_ZERO] or _LINE_WITH_NO_ZERO.match(start):
         return
     whole = (end for end in range(_SAMPLE_SIZE, 0, -4) if start[end - 1 : end].isascii())
-    readings = _readings(start[: next(whole, _SAMPLE_SIZE)], _WITH_ZEROS)  # no character is cut in two
-    if wide := {name: text for name, text in readings.items() if name != "utf-8" and _CELL.sub("", text)}:
+    decodings = _decodings(start[: next(whole, _SAMPLE_SIZE)], _WITH_ZEROS)  # no character is cut in two
+    if wide := {name: text for name, text in decodings.items() if name != "utf-8" and _CELL.sub("", text)}:
         raise DataError(f"it is not {encoding} text. {_advice(wide)}")
-    if start.startswith(b"\0") or not readings:
+    if start.startswith(b"\0") or not decodings:
         raise DataError("it is not text. Upload CSV, JSON Lines or Parquet.")
 
 
-def _readings(sample: bytes, encodings: list[str]) -> dict[str, str]:
+def _decodings(sample: bytes, encodings: list[str]) -> dict[str, str]:
     """Give the text under each encoding that fits, best first."""
     from charset_normalizer import from_bytes  # only a file in trouble waits for the import
 
@@ -50,9 +50,9 @@ def _readings(sample: bytes, encodings: list[str]) -> dict[str, str]:
     return {encodings[place].replace("_", "-"): text for _, _, place, text in ranked}
 
 
-def _advice(readings: dict[str, str]) -> str:
-    """Show one cell under each of the best readings: the first in which they differ."""
-    cells = {name: _CELL.findall(text) for name, text in list(readings.items())[:_MOST_PROPOSED]}
+def _advice(decodings: dict[str, str]) -> str:
+    """Show one cell under each of the best decodings: the first in which they differ."""
+    cells = {name: _CELL.findall(text) for name, text in list(decodings.items())[:_MOST_PROPOSED]}
     places = list(zip(*cells.values(), strict=False))
     if not places:
         return "Save it as UTF-8, or name its encoding in csv.encoding."

@@ -18,7 +18,7 @@ class FindingsMerger:
         self._causes: dict[str, Cause] = {}
         self._fatal: Reject | None = None
         self._multiline = self._empty = 0
-        self._doubt = ""
+        self._warning = ""
         for part in parts:
             self.add(part)
 
@@ -42,7 +42,7 @@ class FindingsMerger:
             self._fatal = part.fatal
         self._multiline += part.multiline_records
         self._empty += part.empty_rows
-        self._doubt = max(self._doubt, part.doubt)
+        self._warning = max(self._warning, part.warning)
 
     def findings(self) -> Findings:
         kinds, numbers, others = ((), (), ()) if self._totals is None else map(tuple, self._totals.tolist())
@@ -56,6 +56,6 @@ class FindingsMerger:
             dropped=dict(sorted(self._dropped.items())),
             multiline_records=self._multiline,
             empty_rows=self._empty,
-            doubt=self._doubt,
+            warning=self._warning,
             fatal=self._fatal,
         )

@@ -70,7 +70,7 @@ class Origin(Protocol):
     def advice(self, record: int, fault: int) -> str:
         """Say what to do about such a fault. It may take time to try settings, and is asked only once."""
 
-    def doubt(self) -> str:
+    def warning(self) -> str:
         """Write a note if the records may have been misread. It goes on from the source's name."""
 
 
@@ -100,8 +100,8 @@ class _PartOfOrigin:
     def advice(self, record: int, fault: int) -> str:
         return self._whole.advice(self._first + record, fault)
 
-    def doubt(self) -> str:
-        return "" if self._first else self._whole.doubt()
+    def warning(self) -> str:
+        return "" if self._first else self._whole.warning()
 
 
 def _shifted(of_record: Callable[[int], T], first: int, record: int) -> T:

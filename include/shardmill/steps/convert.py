@@ -17,7 +17,7 @@ from shardmill.rounds.parts import Advance
 from shardmill.rounds.reports import adopted
 from shardmill.schema.findings import FindingsCollector
 from shardmill.sources.merging import FindingsMerger
-from shardmill.sources.reading import metered
+from shardmill.sources.pinned import metered
 from shardmill.sources.records import Records
 from shardmill.stats.merge import Merger
 from shardmill.steps.converting.spans import SpanConverter

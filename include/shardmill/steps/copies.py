@@ -13,7 +13,7 @@ from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.remedies import Remedy
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.opening import open_source
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
@@ -101,4 +101,4 @@ def checksum_of(file: SourceFile) -> int:
     """Give the checksum that the store lists for a file, or else read the file to find it."""
     if file.crc32c is not None:
         return file.crc32c
-    return reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
+    return reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)

@@ -148,7 +148,9 @@ def draft_of(
         missing=tuple(source.file_only() for source in changed(found.gone)),
         refused=tuple(refused),
         notes=(*_on_files_left_out(request, found), *(note for survey in surveys for note in survey.notes)),
-        looks={name: look for survey in reversed(surveys) for name, look in survey.looks.items()},
+        diagnoses={
+            name: diagnosis for survey in reversed(surveys) for name, diagnosis in survey.diagnoses.items()
+        },
         claimants=claimants(published, set(dropped), rebuild=request.rebuild)
         if published and recipe.unique
         else (),

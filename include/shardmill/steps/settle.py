@@ -48,7 +48,7 @@ def settle(build: Build) -> None:
         raise error
     notes = [note for source in accepted.values() for note in _notes(source, recipe)]
     notes += on_text_columns(
-        [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.looks
+        [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.diagnoses
     )
     notes += rounding(recipe.fields, seen, recipe.vectors)
     texts = text_columns.evidence(recipe, {key: source.findings for key, source in accepted.items()})

@@ -1,4 +1,4 @@
-"""Notes about what a person would see in the samples, and the scanner has no rule for."""
+"""Writes notes on what may be misread in a CSV file's samples, though the records are sound."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,15 @@ from itertools import islice
 
 import numpy as np
 
+from shardmill.candidates import Candidate
 from shardmill.documents.columns import NUMBER_TYPES
 from shardmill.documents.plans import Field, SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec
 from shardmill.messages import quoted, settings
 from shardmill.sources import kinds
-from shardmill.sources.csv.kernels.scanner import FAULT, Scan, Scanner, Syntax
+from shardmill.sources.csv.advice import if_no_worse
+from shardmill.sources.csv.kernels.scanner import FAULT, Scan
 from shardmill.sources.records import Records
 from shardmill.table.rows import gather, text_at
 from shardmill.table.slices import length_of
@@ -37,26 +39,20 @@ def single_quotes(scans: Sequence[Scan], table: SourceTable, spec: CsvSpec) -> I
             [text_at(scan.text, cell, 2**16) for cell in cells if length_of(cell)] for cells in columns
         ):
             wrapped = sum(len(cell) > 1 and cell[:1] == cell[-1:] == b"'" for cell in column)
-            if 2 * wrapped > len(column) and _no_worse(scan, table.dialect.but(quote="'")):
-                yield 'single quotes around cells are kept. To drop them, set csv.quote: "\'".'
+            if 2 * wrapped > len(column):
+                if advice := if_no_worse(Candidate("To drop them", {"csv.quote": "'"}), scan, table.dialect):
+                    yield f"single quotes around cells are kept. {advice}"
                 return
 
 
 def comment_as_header(scans: Sequence[Scan], table: SourceTable, spec: CsvSpec) -> Iterator[str]:
     """Note a header that may be a comment. NumPy writes real names in just the same way."""
     if re.match(r"#+\s*\w", table.header) and spec.header is None and spec.names is None:
-        for _ in (scan for scan in scans if _no_worse(scan, table.dialect.but(comment="#"))):
-            yield (
-                f"the line {quoted(table.header, 100)} is taken for the column names. "
-                'If it is a comment, set csv.comment: "#".'
-            )
-
-
-def _no_worse(scan: Scan, dialect: Dialect) -> bool:
-    """Tell whether another dialect finds no more bad records in the bytes of a scan."""
-    syntax = Syntax.of(dialect, scan.cells.shape[1])
-    other = Scanner(scan.data[scan.start : scan.stop], syntax, final=True).next()
-    return bool(np.count_nonzero(other.records[:, FAULT]) <= np.count_nonzero(scan.records[:, FAULT]))
+        for scan in scans:
+            if advice := if_no_worse(
+                Candidate("If it is a comment", {"csv.comment": "#"}), scan, table.dialect
+            ):
+                yield f"the line {quoted(table.header, 100)} is taken for the column names. {advice}"
 
 
 def lists_as_fractions(
@@ -79,7 +75,7 @@ def lists_as_fractions(
         )
 
 
-def doubtful_separators(
+def ambiguous_separators(
     records: Records, fields: Sequence[Field], dialect: Dialect, spec: CsvSpec
 ) -> Iterator[str]:
     """Note a mark that is always before three digits, as in 52.520: it could group them or be a point."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.documents.plans import SourceTable
-from shardmill.sources.csv import remedies
+from shardmill.sources.csv import advice
 from shardmill.sources.csv.encodings import shown
 from shardmill.sources.csv.faults import explain
 from shardmill.sources.csv.kernels.scanner import BREAKS, LINE, START, Scan
@@ -44,7 +44,7 @@ class CsvOrigin:
         return explain(self.table, self.scan, record, fault)
 
     def advice(self, record: int, fault: int) -> str:
-        return remedies.advice(self.table, self.scan, record, fault)
+        return advice.on_bad_record(self.table, self.scan, record, fault)
 
-    def doubt(self) -> str:
-        return remedies.kept_sequences(self.table, self.scan) if self.table.may_have_sequences else ""
+    def warning(self) -> str:
+        return advice.kept_sequences(self.table, self.scan) if self.table.may_have_sequences else ""

@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from shardmill.candidates import AmbiguityError
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
 from shardmill.sources.base import Hints
-from shardmill.sources.doubts import DoubtError
 
 _NUMBERING = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
 _SHARED = ("delimiter", "quote", "escape", "escape_sequences", "header", "header_rows", "units_row")
@@ -37,7 +37,7 @@ def hints(
         undecided[_export(file)][file] = error
     for export, parts in exports.items():
         model, errors = _agreed(parts), undecided[export]
-        doubtful = [error.first_line for error in errors.values() if isinstance(error, DoubtError)]
+        doubtful = [error.first_line for error in errors.values() if isinstance(error, AmbiguityError)]
         first_lines = [*(part.names for part in parts), *filter(None, doubtful)]
         if first_build and model.dialect.header and _all_differ(first_lines):
             found |= dict.fromkeys((part.file for part in parts), Hints(numbers, first_lines_differ=True))

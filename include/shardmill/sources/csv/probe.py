@@ -12,7 +12,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec, KiB, Spec
 from shardmill.errors import DataError
 from shardmill.messages import quoted
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.content import Content
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
@@ -67,7 +67,7 @@ class CsvProbe:
         if sampled:
             yield from notes.single_quotes(self.head_scans[:1], table, spec.csv)
             yield from notes.comment_as_header(self.head_scans[:1], table, spec.csv)
-            yield from notes.doubtful_separators(sampled[0], fields, dialect, spec.csv)
+            yield from notes.ambiguous_separators(sampled[0], fields, dialect, spec.csv)
             yield from notes.lists_as_fractions(sampled[0], fields, dialect, spec.csv)
             yield from notes.unsplit_lists(sampled, fields)
             yield from notes.total_row(sampled[-1])
@@ -91,7 +91,7 @@ def probe(
     if not top.names:
         if content.packing and len(content.packing.members) > 1:
             raise DataError("the first of its members holds no record. Choose the others with zip_members.")
-        crc32c = reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
+        crc32c = reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)
         return CsvProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
     packing = with_header(content, top.size, spec.csv.skip_footer)
     table = table.but(header=top.header, packing=packing, begin=top.size, first_line=1 + top.lines)

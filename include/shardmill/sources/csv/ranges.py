@@ -11,10 +11,10 @@ import numpy as np
 from shardmill.compiled import as_bytes
 from shardmill.documents.plans import Cut, Recipe, Starts
 from shardmill.documents.spec import KiB
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan
 from shardmill.sources.content import Content
-from shardmill.sources.csv import feed, remedies, second_tables
+from shardmill.sources.csv import advice, feed, second_tables
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.encodings import shown
 from shardmill.sources.csv.kernels.scanner import (
@@ -81,7 +81,7 @@ class CsvRangeReader:
             return None
         proven = index == 0 or index in starts
         origin = start if proven else begin - 1
-        stop = min(min(end, origin + reading.PIECE) + self._lookahead, self._table.end)
+        stop = min(min(end, origin + pinned.PIECE) + self._lookahead, self._table.end)
         return Fetched(index, origin, b"" if self._table.stream else self._content.read(origin, stop), proven)
 
     def open(self, fetched: Fetched) -> OpenSpan | None:
@@ -162,10 +162,10 @@ class CsvRangeReader:
             if long[record]:
                 reason = self._too_long(raw)
             elif fault == UNCLOSED_QUOTE and len(raw.strip().splitlines()) > 1:
-                reason = f"a quote is never closed. {remedies.advice(self._table, scan, record, fault)}"
+                reason = f"a quote is never closed. {advice.on_bad_record(self._table, scan, record, fault)}"
             elif fault == TEXT_AFTER_QUOTE and breaks >= _MOST_LINES_IN_A_MISQUOTED_RECORD:
-                advice = remedies.advice(self._table, scan, record, fault)
-                reason = f"a stray quote seems to have swallowed {breaks:,} lines. {advice}"
+                what_to_do = advice.on_bad_record(self._table, scan, record, fault)
+                reason = f"a stray quote seems to have swallowed {breaks:,} lines. {what_to_do}"
             else:
                 continue
             return FatalRecordError(reason, self._shown(raw), start - scan.start, line)
@@ -175,8 +175,8 @@ class CsvRangeReader:
         return shown(raw[:_SHOWN_BYTES], self._table)
 
     def _too_long(self, raw: bytes) -> str:
-        near = remedies.Neighbourhood(self._table, raw, 0, 0, len(raw))
+        near = advice.Neighbourhood(self._table, raw, 0, 0, len(raw))
         return (
             f"a record is longer than {self._record_limit:,} bytes; perhaps a quote is never closed. "
-            f"If it is meant to be that long, raise limits.record_size. {near.working(near.other_syntaxes())}"
+            f"If it is meant to be that long, raise limits.record_size. {near.propose(near.other_syntaxes())}"
         ).strip()

@@ -33,13 +33,13 @@ def guess_start(data: bytes, size: int, syntax: Syntax, *, multiline: bool, fina
         for room in (16 * KiB, 256 * KiB, len(data)):
             window, whole = data[start : start + room], start + room >= len(data)
             outside = Scanner(window, syntax, final=final and whole).next(most=_RECORDS)
-            faults, strays = _doubts(outside, syntax)
+            faults, strays = _signs_of_a_wrong_start(outside, syntax)
             if len(outside.records) == _RECORDS and not faults and not (multiline and strays):
                 break
             scanner = Scanner(bytes([syntax.quote]) + window, syntax, final=final and whole)
             rest = scanner.next(most=1)
             if len(rest.records):
-                inside_faults, inside_strays = _doubts(scanner.next(most=_RECORDS), syntax)
+                inside_faults, inside_strays = _signs_of_a_wrong_start(scanner.next(most=_RECORDS), syntax)
                 inside_faults += rest.records[0, FAULT] not in (0, TOO_FEW_CELLS)
                 if (inside_faults, inside_strays * multiline) < (faults, strays * multiline):
                     start += rest.stop - 1
@@ -55,7 +55,7 @@ def _is_escaped(data: bytes, at: int) -> bool:
     return (at - start) % 2 == 1
 
 
-def _doubts(scan: Scan, syntax: Syntax) -> tuple[int, int]:
+def _signs_of_a_wrong_start(scan: Scan, syntax: Syntax) -> tuple[int, int]:
     """Count the bad records, and the quotes that were read as text."""
     if not len(scan.records):
         return int(scan.stop < len(scan.data)), 0

@@ -18,7 +18,7 @@ from shardmill.documents.spec import KiB, Spec
 from shardmill.errors import DataError
 from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.content import Content
 from shardmill.sources.jsonl import other_json
@@ -67,7 +67,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     head, ended = _head(opened, context)
     head = head[begin:]
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
-        crc32c = reduce(google_crc32c.extend, reading.pieces(file, 0, file.bytes, file.bytes), 0)
+        crc32c = reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)
         return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
     expected, stated = _expected(context, file.uri), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:

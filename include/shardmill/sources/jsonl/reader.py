@@ -68,7 +68,7 @@ class LinesOrigin:
             return "Each line must be one whole JSON object, in UTF-8."
         return f"To read it, set {settings({'jsonl.keys': self.keys})}."
 
-    def doubt(self) -> str:
+    def warning(self) -> str:
         return ""
 
 

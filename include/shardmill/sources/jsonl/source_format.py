@@ -9,7 +9,7 @@ from shardmill.documents.plans import Cut, Recipe, SourceTable, Starts
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB
 from shardmill.errors import DataError
-from shardmill.sources import byte_ranges, reading
+from shardmill.sources import byte_ranges, pinned
 from shardmill.sources.base import FatalRecordError, Hints, OpenSpan, ProbeContext
 from shardmill.sources.content import Content
 from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
@@ -60,7 +60,7 @@ class LineRangeReader:
     def fetch(self, index: int, starts: Starts) -> tuple[int, bytes]:
         """Download a range's first bytes. All but the first come with the byte before them."""
         begin, end = self._cut.bounds(index)
-        stop = min(end, begin + reading.PIECE) + _LOOKAHEAD
+        stop = min(end, begin + pinned.PIECE) + _LOOKAHEAD
         return index, b"" if self._table.stream else self._content.read(begin - bool(index), stop)
 
     def open(self, fetched: tuple[int, bytes]) -> OpenSpan | None:

@@ -7,8 +7,8 @@ import google_crc32c
 
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB
-from shardmill.sources import reading
-from shardmill.sources.reading import PIECE
+from shardmill.sources import pinned
+from shardmill.sources.pinned import PIECE
 
 _LEAST_READ, _READ_PER_POSITION = KiB, 8
 """Reads start small and grow, so that the position says closely how much a library has used."""
@@ -57,9 +57,9 @@ class Stored(io.RawIOBase):
         if not (goes_on and self._read_ahead):
             self._following = None
         elif self._following is None:
-            self._following = reading.pieces(self.file, start, self.file.bytes, self.file.bytes)
+            self._following = pinned.pieces(self.file, start, self.file.bytes, self.file.bytes)
         self._piece = (
-            next(self._following) if self._following else reading.read(self.file, start, start + PIECE)
+            next(self._following) if self._following else pinned.read(self.file, start, start + PIECE)
         )
         self._piece_start = start
         if start == self.checked:

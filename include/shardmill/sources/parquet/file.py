@@ -13,7 +13,7 @@ import pyarrow as pa
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB, MiB
 from shardmill.errors import DataError
-from shardmill.sources import reading
+from shardmill.sources import pinned
 from shardmill.sources.parquet.refusals import ENCRYPTED
 
 Path = tuple[str, ...]
@@ -50,7 +50,7 @@ class _Ranges(io.RawIOBase):
 
     def read(self, size: int = -1, /) -> bytes:
         stop = self._file.bytes if size < 0 else self._position + size
-        data = reading.read(self._file, self._position, stop)
+        data = pinned.read(self._file, self._position, stop)
         self._position += len(data)
         if self._position == self._file.bytes and len(data) >= 8:
             self.footer_size = int.from_bytes(data[-8:-4], "little")
@@ -114,7 +114,7 @@ class ParquetSource:
             reader = pq.ParquetFile(
                 _Ranges(self._file),
                 metadata=self._metadata,
-                buffer_size=min(max(_ALL_BUFFERS // max(len(stored), 1), _LEAST_BUFFER), reading.PIECE),
+                buffer_size=min(max(_ALL_BUFFERS // max(len(stored), 1), _LEAST_BUFFER), pinned.PIECE),
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
                 page_checksum_verification=True,

@@ -106,7 +106,7 @@ class RowsOrigin:
     def _cell(self, place: int, record: int) -> str:
         return _spell(self.arrays[place], self.columns[place].form, record)
 
-    def doubt(self) -> str:
+    def warning(self) -> str:
         return ""
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from threading import RLock
 
+from shardmill.advice.ambiguities import advising
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Refusal
@@ -23,7 +24,6 @@ from shardmill.steps.copies import checksum_of, copies_among, reason_for
 from shardmill.steps.planning import unpacking
 from shardmill.steps.planning.date_orders import with_doubtful_dates
 from shardmill.steps.planning.survey import Samples, Survey, about
-from shardmill.steps.planning.trials import advising
 from shardmill.steps.sense import destination
 from shardmill.storage import overlapped, store_for
 

@@ -9,8 +9,10 @@ from itertools import chain
 
 import numpy as np
 
+from shardmill.advice.text_columns import advice_on_misfits, diagnoses
+from shardmill.candidates import AmbiguityError
 from shardmill.documents.columns import Column
-from shardmill.documents.plans import Cut, Look, Recipe, SourceTable
+from shardmill.documents.plans import Cut, Diagnosis, Recipe, SourceTable
 from shardmill.documents.receipts import Findings
 from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import Output
@@ -19,7 +21,6 @@ from shardmill.messages import quoted, settings
 from shardmill.schema import bools
 from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
 from shardmill.schema.formulas import typed
-from shardmill.schema.looks import advice_on_misfits, looks
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain, judge, over_budget
 from shardmill.schema.retyping import check_types_kept
@@ -60,7 +61,7 @@ class Survey:
     notes: tuple[str, ...]
     named: tuple[str, ...] = ()
     """The columns that expressions use, whether or not the source has them."""
-    looks: dict[str, Look] = with_default(default_factory=dict)
+    diagnoses: dict[str, Diagnosis] = with_default(default_factory=dict)
     text_size: int = 0
     """The bytes of its unpacked text. Of a stream, that is an estimate."""
     packing_notes: tuple[str, ...] = ()
@@ -154,7 +155,7 @@ class Samples:
             record,
             self.notes,
             named,
-            self.looks,
+            self.diagnoses,
             self._text_size,
             self._packing_notes,
             bools.of_samples(self.records[0], self.recipe.fields),
@@ -187,6 +188,18 @@ class Samples:
             and self._later_records
         ):
             raise DataError(over_budget(spans, findings, allowed, whole=False))
+
+    def share_that_stops(self) -> float:
+        """Give the share of bad rows if they would stop the file, or else 0. Any other obstacle is raised."""
+        try:
+            if self.records:
+                self.judge()
+        except DataError as error:
+            spans, findings = self.head
+            if isinstance(error, AmbiguityError) or not bad_rows(findings):
+                raise
+            return bad_rows(findings) / spans.records
+        return 0
 
     @cached_property
     def kinds(self) -> list[int]:
@@ -239,8 +252,8 @@ class Samples:
         return (*self._packing_notes, *(f"{self.table.file.uri}: {note}" for note in notes))
 
     @cached_property
-    def looks(self) -> dict[str, Look]:
-        return looks(self.records, self.recipe.fields, self.table) if self.records else {}
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        return diagnoses(self.records, self.recipe.fields, self.table) if self.records else {}
 
     @cached_property
     def _first_records(self) -> list[Records]:

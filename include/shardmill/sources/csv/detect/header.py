@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.sources import Dialect
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
 from shardmill.sources.csv.detect.number_style import cell_kinds
 from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, LINE, START, TOO_MANY_CELLS, WIDTH
-from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.table.slices import length_of, start_of
 
 # Cells are weighed in Python, so only so many are looked at. More would seldom change the verdict.
@@ -141,10 +141,10 @@ class FirstRecords:
         elif verdict is None and names_expected and not set(texts).isdisjoint(expected_names):
             verdict = True
         if verdict is None:
-            raise DoubtError(
+            raise AmbiguityError(
                 "its first line could be",
-                Reading("the column names", {"csv.header": True}),
-                Reading("a row", {"csv.header": False}),
+                Candidate("the column names", {"csv.header": True}),
+                Candidate("a row", {"csv.header": False}),
                 topic="its first line",
                 first_line=texts,
             )

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec
 from shardmill.sources import kinds
 from shardmill.sources.csv.kernels.scanner import FAULT, Scan
-from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellParser, CellRule
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
@@ -79,10 +79,10 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
             first = fitting[0]
     only_dots = set(styles) == set(_STYLES) and _dot_is_open(dialect, known) and fits(_Style(".", ""))
     if only_dots and fits(_Style(",", ".")) and not fits(_Style(",", "")):
-        raise DoubtError(
+        raise AmbiguityError(
             "in numbers such as 1.234 the dot could be",
-            Reading("a decimal point", {"csv.decimal": "."}),
-            Reading("a thousands separator", {"csv.decimal": ","}),
+            Candidate("a decimal point", {"csv.decimal": "."}),
+            Candidate("a thousands separator", {"csv.decimal": ","}),
             topic="the dot",
         )
     spaced = (

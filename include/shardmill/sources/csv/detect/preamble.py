@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.name_ranges import all_names_in
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import Spec
@@ -16,7 +17,6 @@ from shardmill.sources.csv.detect.header_rows import extra_rows, joined_names
 from shardmill.sources.csv.detect.rare_delimiters import check_one_column
 from shardmill.sources.csv.detect.syntax import sniff_syntax, usual_width
 from shardmill.sources.csv.kernels.scanner import FAULT, LINE, START, TOO_MANY_CELLS, WIDTH, Scan
-from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.sources.encoding_advice import advice_on_lines
 from shardmill.sources.packing.streams import first_lines, scanned_encoding
 from shardmill.table.rows import text_at
@@ -100,20 +100,20 @@ class Preamble:
         top = FirstRecords(self._rest, self.dialect, width) if count and not stated else None
         titles = top.titles() if top else 0
         if top and titles == 0 and (line := top.later_header(self._expected_names)):
-            raise DoubtError(
+            raise AmbiguityError(
                 "its column names could be",
-                Reading("in its first line", {"csv.skip_rows": self.lines}),
-                Reading(
+                Candidate("in its first line", {"csv.skip_rows": self.lines}),
+                Candidate(
                     f"in line {self.lines + line + 1}, below titles", {"csv.skip_rows": self.lines + line}
                 ),
             )
         if titles is None and count >= len(scan.records) / 2 and None in (spec.delimiter, spec.header):
             line = self.lines + int(scan.records[np.argmax(scan.records[:, WIDTH] == width), LINE])
             unused = next((mark for mark in ",\t|;" if mark.encode() not in self._rest.data), "\x1f")
-            raise DoubtError(
+            raise AmbiguityError(
                 f"its first line has one cell and later lines have {width}. It could be",
-                Reading("a title", {"csv.skip_rows": line}),
-                Reading("the name of the only column", {"csv.delimiter": unused}),
+                Candidate("a title", {"csv.skip_rows": line}),
+                Candidate("the name of the only column", {"csv.delimiter": unused}),
             )
         if top and titles and top.titles_are_a_table(titles):
             raise second_table_error(self.lines + titles)
@@ -183,11 +183,11 @@ class Preamble:
                 "If only the first has names, set csv.header_rows: 1."
             )
         elif not (has_types and spec.bad_rows.absolute != 0):  # or else they are bad rows
-            raise DoubtError(
+            raise AmbiguityError(
                 "below its header are words where the other rows have numbers or dates. They could be",
-                *([Reading("units", {"csv.units_row": True})] if found.number == 1 else []),
-                Reading("more of the names", {"csv.header_rows": 1 + found.number}),
-                Reading("data", {"csv.header_rows": 1}),
+                *([Candidate("units", {"csv.units_row": True})] if found.number == 1 else []),
+                Candidate("more of the names", {"csv.header_rows": 1 + found.number}),
+                Candidate("data", {"csv.header_rows": 1}),
                 topic="the words below",
             )
 
@@ -221,10 +221,10 @@ class Preamble:
             raise DataError(f"it has {width:,} columns. To allow that, raise limits.columns.")
 
 
-def second_table_error(lines_above: int) -> DoubtError:
-    return DoubtError(
+def second_table_error(lines_above: int) -> AmbiguityError:
+    return AmbiguityError(
         f"it holds a second table, from line {lines_above + 1}. Save each as a file of its own, or",
-        Reading("read only the second", {"csv.skip_rows": lines_above}),
+        Candidate("read only the second", {"csv.skip_rows": lines_above}),
     )
 
 
@@ -239,10 +239,14 @@ def _decoded(header: Scan, encoding: str) -> tuple[str, list[str]]:
     if header.records[0, FAULT] == TOO_MANY_CELLS:
         raise DataError("a later row of its header has more cells than the first. Check csv.skip_rows.")
     if header.records[0, FAULT]:
-        raise DoubtError(
+        raise AmbiguityError(
             "its header has a quote out of place. It could be that",
-            Reading("quotes are plain text", {"csv.quote": ""}),
-            *([Reading("a backslash escapes them", {"csv.escape": "\\"})] if b"\\" in header.raw(0) else []),
+            Candidate("quotes are plain text", {"csv.quote": ""}),
+            *(
+                [Candidate("a backslash escapes them", {"csv.escape": "\\"})]
+                if b"\\" in header.raw(0)
+                else []
+            ),
         )
     scanned = scanned_encoding(encoding)
     try:
@@ -257,10 +261,10 @@ def _decoded(header: Scan, encoding: str) -> tuple[str, list[str]]:
 
 def _check_one_name_short(cells: list[str], below: Scan) -> None:
     if len(below.records) > 1 and (below.records[:, WIDTH] == len(cells) + 1).all():
-        raise DoubtError(
+        raise AmbiguityError(
             "its header is one name short of its rows. It could be that",
-            *([Reading("cells are in single quotes", {"csv.quote": "'"})] if b"'" in below.raw(0) else []),
-            Reading("the first column has no name, as with R's row names", {"csv.row_names": True}),
+            *([Candidate("cells are in single quotes", {"csv.quote": "'"})] if b"'" in below.raw(0) else []),
+            Candidate("the first column has no name, as with R's row names", {"csv.row_names": True}),
         )
 
 

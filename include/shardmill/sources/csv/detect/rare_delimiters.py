@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.sources import WHITESPACE, Dialect
 from shardmill.messages import quoted
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.number_style import cell_kinds
 from shardmill.sources.csv.kernels.scanner import FAULT, WIDTH
-from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.table.slices import length_of
 
@@ -68,13 +68,13 @@ def check_one_column(head: Head, dialect: Dialect) -> str:
         if delimiter == WHITESPACE and split.is_two_words:
             return "it is read as one column. If spaces separate two, set csv.delimiter: whitespace."
         name = "spaces" if delimiter == WHITESPACE else quoted(delimiter)
-        raise DoubtError(
+        raise AmbiguityError(
             "it could have",
-            Reading(
+            Candidate(
                 f"{split.width} columns with {name} between them",
                 {f"csv.{key}": one for key, one in changes.items()},
             ),
-            Reading("one column", {"csv.delimiter": dialect.delimiter}),
+            Candidate("one column", {"csv.delimiter": dialect.delimiter}),
         )
     return ""
 

@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec, KiB
 from shardmill.messages import quoted
@@ -15,7 +16,6 @@ from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.rare_delimiters import certain_delimiter
 from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, QUOTES, WIDTH, Scan
-from shardmill.sources.doubts import DoubtError, Reading
 from shardmill.table.rows import text_at
 
 DELIMITERS = ",;\t|"
@@ -51,10 +51,10 @@ def sniff_syntax(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | N
         return dialect.but(quote=""), note
     decodes = own.escape_sequences or bool(note and dialect.escape_sequences)
     if spec.quote is None and not decodes and _quotes_join_rows(head, dialect):
-        raise DoubtError(
+        raise AmbiguityError(
             "some of its quotes open on one line and close on another. They could be",
-            Reading("plain text, so that each line is a row", {"csv.quote": ""}),
-            Reading("around cells that span lines", {"csv.quote": dialect.quote}),
+            Candidate("plain text, so that each line is a row", {"csv.quote": ""}),
+            Candidate("around cells that span lines", {"csv.quote": dialect.quote}),
         )
     return dialect, note
 
@@ -75,8 +75,8 @@ def _delimiter(head: Head, spec: CsvSpec, dialect: Dialect, known: Dialect | Non
     if rare := certain_delimiter(head, best[0] if best else dialect):
         return dialect.but(delimiter=rare)
     if len(best) > 1:
-        readings = (Reading(quoted(one.delimiter), {"csv.delimiter": one.delimiter}) for one in best)
-        raise DoubtError("its delimiter could be", *readings)
+        delimiters = (Candidate(quoted(one.delimiter), {"csv.delimiter": one.delimiter}) for one in best)
+        raise AmbiguityError("its delimiter could be", *delimiters)
     return usual
 
 

@@ -4,26 +4,26 @@ Each setting is tried on the sampled cells, with the code that converts them, be
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from shardmill.compiled import as_bytes
+from shardmill.candidates import Candidate, Settings, propose
 from shardmill.documents.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, is_list
-from shardmill.documents.plans import Field, Look, SourceTable
+from shardmill.documents.plans import Diagnosis, Field, SourceTable
 from shardmill.messages import quoted, settings
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Records
-from shardmill.sources.text.cells import CellParser, CellRule
+from shardmill.sources.text.sampled import are_numbers, kinds_of, packed_cells
 from shardmill.table.arrow import Heaps
-from shardmill.table.slices import slices_of
 from shardmill.transforms.from_text import values_of
 
 _FIRST_CELLS, _MOST_CELLS, _LONGEST_CELL = 6, 1000, 2**16
-"""A look at the first few cells rules out most columns. Settings are tried on more, from all the samples."""
+"""The first few cells rule out most columns. Settings are tried on more, from all the samples."""
 _SPELLED_CELLS = 100
 """Fewer are taken where each has to be fetched from Arrow."""
 _MOST_MARKERS = 3
@@ -86,14 +86,16 @@ _WHOLE_FORMATS = ("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y")
 _LIST_TYPES = ("list<int64>", "list<float32>", "list<string>")
 
 
-def looks(sampled: Sequence[Records], fields: Sequence[Field], table: SourceTable) -> dict[str, Look]:
+def diagnoses(
+    sampled: Sequence[Records], fields: Sequence[Field], table: SourceTable
+) -> dict[str, Diagnosis]:
     """Explain, by name, each inferred text column that looks like something else."""
     found = {}
     for index, field in enumerate(fields):
         if field.binding == "inferred" and field.column.type == "string" and field.column.bound:
             column = _Column(sampled, index, field, table)
-            if look := column.look():
-                found[field.column.name] = look
+            if diagnosis := column.diagnose():
+                found[field.column.name] = diagnosis
     return found
 
 
@@ -109,7 +111,7 @@ class _Column:
         self._needed: dict[str, Any] = {}
         """Settings that any advice needs as well."""
 
-    def look(self) -> Look | None:
+    def diagnose(self) -> Diagnosis | None:
         if self._index in self._sampled[0].typed:
             return self._stored_text()
         first = self._cells(kinds.TEXT, _FIRST_CELLS, self._sampled[:1])
@@ -121,29 +123,33 @@ class _Column:
         odd = self._cells(kinds.TEXT, _MOST_CELLS)
         if not odd:
             return self._dates(typed) if typed else None
-        if look := self._markers(odd, typed):
-            return look
+        if diagnosis := self._markers(odd, typed):
+            return diagnosis
         markers = list(filter(_MARKER.fullmatch, odd))
         if 0 < len(markers) < len(odd):
             self._needed, odd = self._as_missing(markers), [cell for cell in odd if cell not in markers]
         return self._numbers(odd, typed) or self._lists(odd) or self._dates(odd + typed)
 
-    def _look(self, example: str, *tried: tuple[str, dict[str, Any]]) -> Look:
-        sentences = (f"{condition}, set {settings(changes | self._needed)}." for condition, changes in tried)
-        return Look(reason=f"stays text because of {quoted(example)}.", advice=" ".join(sentences))
+    def _explained(self, example: str, advice: str = "") -> Diagnosis:
+        return Diagnosis(reason=f"stays text because of {quoted(example)}.", advice=advice)
 
-    def _stored_text(self) -> Look | None:
+    def _propose(self, cells: list[str], candidates: Iterable[Candidate], most: int | None = None) -> str:
+        """Propose the candidates under which every one of these cells has a value."""
+        complete = (Candidate(phrase, {**changes, **self._needed}) for phrase, changes in candidates)
+        return propose(complete, partial(self._reads, cells), most)
+
+    def _stored_text(self) -> Diagnosis | None:
         """Examine a Parquet column of strings, whose cells were not searched for numbers or dates."""
         cells = self._cells(kinds.TEXT, _FIRST_CELLS, self._sampled[:1])
         if not (cells and all(map(_may_be_more_than_text, cells))):
             return None
-        if not _kinds(cells, ".", "") & kinds.VALUE & ~(kinds.NUMBER | kinds.DATE):
+        if not kinds_of(cells, ".", "") & kinds.VALUE & ~(kinds.NUMBER | kinds.DATE):
             cells = self._cells(kinds.TEXT, _SPELLED_CELLS)
-            type_ = kinds.inferred(_kinds(cells, ".", ""), self._field.rule)
+            type_ = kinds.inferred(kinds_of(cells, ".", ""), self._field.rule)
             declared = {f"{self._setting}.type": "float64" if type_ == "float32" else type_}
             if type_ not in ("string", None):
                 reason = f"is stored as strings, such as {quoted(cells[0])}, and so stays text."
-                return Look(reason=reason, advice=f"To read them, set {settings(declared)}.")
+                return Diagnosis(reason=reason, advice=f"To read them, set {settings(declared)}.")
         return self._lists(cells) or self._dates(cells)
 
     def advice_on_misfits(self) -> str:
@@ -156,10 +162,12 @@ class _Column:
         ):
             return self._missing(odd).advice
         if type_ == "timestamp":
-            look = self._dates(odd + typed)
+            diagnosis = self._dates(odd + typed)
         else:
-            look = self._grouped(odd, typed) if type_.startswith("float") or "." not in "".join(odd) else None
-        return look.advice if look and " set " in look.advice else ""
+            diagnosis = (
+                self._grouped(odd, typed) if type_.startswith("float") or "." not in "".join(odd) else None
+            )
+        return diagnosis.advice if diagnosis and " set " in diagnosis.advice else ""
 
     def _cells(
         self, wanted: int, most: int, sampled: Sequence[Records] | None = None, fault: int = 0
@@ -175,7 +183,7 @@ class _Column:
         whole = (cell for cell in dict.fromkeys(cells) if len(cell.encode()) < _LONGEST_CELL)
         return [cell.strip(" \t\r\n") for cell in whole]
 
-    def _markers(self, odd: list[str], typed: list[str]) -> Look | None:
+    def _markers(self, odd: list[str], typed: list[str]) -> Diagnosis | None:
         """Propose a few different words among numbers or dates as markers of missing values."""
         plainly = all(map(_MARKER.fullmatch, odd))
         if not typed or len(odd) > _MOST_MARKERS or not (plainly or len(typed) > len(odd)):
@@ -183,14 +191,15 @@ class _Column:
         if any(re.search(r"\d", cell) for cell in odd) and not plainly:
             return None
         if (
-            kinds.inferred(_kinds(typed, *self._table.number_style(self._field)), self._field.rule)
+            kinds.inferred(kinds_of(typed, *self._table.number_style(self._field)), self._field.rule)
             == "string"
         ):
             return None
         return self._missing(odd)
 
-    def _missing(self, odd: list[str]) -> Look:
-        return self._look(odd[0], ("If that means missing", self._as_missing(odd)))
+    def _missing(self, odd: list[str]) -> Diagnosis:
+        """Propose cells as markers of missing values. That cannot fail, so there is nothing to try."""
+        return self._explained(odd[0], f"If that means missing, set {settings(self._as_missing(odd))}.")
 
     def _as_missing(self, odd: list[str]) -> dict[str, Any]:
         own = self._field.rule.missing
@@ -199,86 +208,90 @@ class _Column:
         )
         return {key: [*listed, *odd]}
 
-    def _grouped(self, odd: list[str], typed: list[str]) -> Look | None:
+    def _grouped(self, odd: list[str], typed: list[str]) -> Diagnosis | None:
         if not all(re.fullmatch(_GROUPED, cell) for cell in odd):
             return None
         marks = sorted(".,", key=lambda mark: mark != self._table.dialect.decimal)
         styles = product(marks, " '_") if self._table.format == "csv" else ()
-        for mark, other in (style for style in styles if are_numbers(odd + typed, *style)):
-            return self._look(odd[0], ("If these are numbers", {"csv.decimal": mark, "csv.thousands": other}))
-        return self._look(odd[0])
+        candidates = (
+            Candidate("If these are numbers", {"csv.decimal": mark, "csv.thousands": other})
+            for mark, other in styles
+        )
+        return self._explained(odd[0], self._propose(odd + typed, candidates, most=1))
 
-    def _numbers(self, odd: list[str], typed: list[str]) -> Look | None:
-        if look := self._grouped(odd, typed):
-            return look
+    def _numbers(self, odd: list[str], typed: list[str]) -> Diagnosis | None:
+        if diagnosis := self._grouped(odd, typed):
+            return diagnosis
         for pattern, reason in _DECORATED.items():
             if all(re.fullmatch(pattern, cell) for cell in odd):
-                return self._look(odd[0]).but(
-                    advice=f"{reason}. To have numbers, export them without formatting."
-                )
+                return self._explained(odd[0], f"{reason}. To have numbers, export them without formatting.")
         return None
 
-    def _lists(self, cells: list[str]) -> Look | None:
+    def _lists(self, cells: list[str]) -> Diagnosis | None:
         if cells[0].startswith(("[[", "[{")):
-            return self._look(cells[0]).but(advice="No type of list holds these.")
+            return self._explained(cells[0], "No type of list holds these.")
         bracketed = all(cell[:1] + cell[-1:] in ("[]", "{}", "()") and '":' not in cell for cell in cells)
         several = [cell for cell in cells if re.search(r"[,\s|;]", cell)]
         if not several and not (bracketed and all(cell.startswith("[") for cell in cells)):
             return None
         separators = [None] if bracketed else [None, *(mark for mark in "|;" if mark in several[0])]
-        for separator, type_ in product(separators, _LIST_TYPES):
-            plain_words = type_ == "list<string>" and not (bracketed or separator == "|")
-            if not plain_words and self._reads(cells, Column(name="", type=type_), separator):
-                changes = {f"{self._setting}.separator": separator} if separator else {}
-                return self._look(
-                    (several or cells)[0], ("If these are lists", {f"{self._setting}.type": type_, **changes})
-                )
-        return None
+        candidates = (
+            Candidate("If these are lists", self._of_column(type=type_, separator=separator))
+            for separator, type_ in product(separators, _LIST_TYPES)
+            if type_ != "list<string>" or bracketed or separator == "|"  # or it is plain words
+        )
+        advice = self._propose(cells, candidates, most=1)
+        return self._explained((several or cells)[0], advice) if advice else None
 
-    def _dates(self, cells: list[str]) -> Look | None:
-        seen = _kinds(cells, ".", "")
+    def _dates(self, cells: list[str]) -> Diagnosis | None:
+        seen = kinds_of(cells, ".", "")
         if seen & kinds.DATES and not seen & kinds.VALUE & ~kinds.DATES:
             return self._known_dates(cells[0], seen)
         if not all(
             _DATE.fullmatch(cell) or re.match(r"(?i)[a-z]{3} [a-z]{3} +\d+ \d\d:", cell) for cell in cells
         ):
             return None
-        fitting = [
-            one
+        candidates = (
+            Candidate(f"If it is {_meaning(cells[0], one)}", self._of_column(format=one))
             for one in _formats(cells[0])
-            if self._reads(cells, Column(name="", type="timestamp", format=one))
-        ]
-        if not fitting and (
-            _VERSION.fullmatch(cells[0]) or not re.search(r"\d:\d\d|(?i:[a-z]{3})", cells[0])
-        ):
+        )
+        if advice := self._propose(cells, candidates, most=3):
+            return self._explained(cells[0], advice)
+        if _VERSION.fullmatch(cells[0]) or not re.search(r"\d:\d\d|(?i:[a-z]{3})", cells[0]):
             return None  # such as versions and telephone numbers
-        examples = (
-            (f"If it is {_meaning(cells[0], one)}", {f"{self._setting}.format": one}) for one in fitting[:3]
-        )
-        look = self._look(cells[0], *examples)
-        return look if fitting else look.but(advice="No common format reads all its dates.")
+        return self._explained(cells[0], "No common format reads all its dates.")
 
-    def _known_dates(self, example: str, seen: int) -> Look | None:
-        """Explain dates that need no format but stay text: their order is in doubt, or they are too fine."""
+    def _known_dates(self, example: str, seen: int) -> Diagnosis | None:
+        """Explain dates that need no format but stay text: their order is unknown, or they are too fine."""
         if not seen & kinds.DATES & ~kinds.DATE:
-            return self._look(
-                example, ("To cut them to microseconds", {f"{self._setting}.type": "timestamp"})
-            )
-        orders = [
-            (f"If the {order.partition('_')[0]} is first", {f"{self._setting}.format": order})
-            for order in (DAY_FIRST, MONTH_FIRST)
-            if not seen & kinds.impossible(Column(name="", type="timestamp", format=order))
-        ]
-        look = self._look(example, *orders)
-        return (
-            look if orders else look.but(advice="Some of its dates have the day first, and some the month.")
-        )
+            cut = settings(self._of_column(type="timestamp") | self._needed)
+            return self._explained(example, f"To cut them to microseconds, set {cut}.")
 
-    def _reads(self, cells: list[str], column: Column, separator: str | None = None) -> bool:
-        """Tell whether a column that is declared like this would have a value for every cell."""
+        def is_possible(changes: Settings) -> bool:
+            order = changes[f"{self._setting}.format"]
+            return not seen & kinds.impossible(Column(name="", type="timestamp", format=order))
+
+        candidates = (
+            Candidate(f"If the {first} is first", self._of_column(format=order) | self._needed)
+            for first, order in (("day", DAY_FIRST), ("month", MONTH_FIRST))
+        )
+        mixed = "Some of its dates have the day first, and some the month."
+        return self._explained(example, propose(candidates, is_possible) or mixed)
+
+    def _of_column(self, **values: str | None) -> dict[str, Any]:
+        return {f"{self._setting}.{key}": value for key, value in values.items() if value}
+
+    def _reads(self, cells: list[str], changes: Settings) -> bool:
+        """Tell whether every cell has a value under a style of numbers, or a type or format of the column."""
+        if "csv.decimal" in changes:
+            return are_numbers(cells, changes["csv.decimal"], changes["csv.thousands"])
+        type_, format_, separator = (
+            changes.get(f"{self._setting}.{key}") for key in ("type", "format", "separator")
+        )
+        column = Column(name="", type=type_ or "timestamp", format=format_)
         field = Field(column=column, rule=ColumnSpec().but(separator=separator))
         for some in (cells[:_FIRST_CELLS], cells):
-            text, packed = _packed(some)
+            text, packed = packed_cells(some)
             if not values_of(field, self._table.number_style(field)[0], text, packed, Heaps()).good.all():
                 return False
         return True
@@ -289,21 +302,6 @@ def _may_be_more_than_text(cell: str) -> bool:
     is_hash = re.fullmatch(r"(?=.*\d)(?=.*[^\W\d_])\w{6,}", cell) and not _DATE.fullmatch(cell)
     is_sentence = len(re.findall(r"[^\W\d]{2,} ", cell)) > 3
     return not (is_hash or is_sentence) or cell.startswith(("[", "{", "(")) or "|" in cell
-
-
-def _packed(cells: Sequence[str]) -> tuple[Any, Any]:
-    encoded = [cell.encode() for cell in cells]
-    return as_bytes(b"".join(encoded)), slices_of(encoded)
-
-
-def _kinds(cells: Sequence[str], decimal: str, thousands: str) -> int:
-    text, packed = _packed(cells)
-    found = CellParser([CellRule(0, decimal=decimal, thousands=thousands)]).parse(text, packed[:, None])[1]
-    return int(np.bitwise_or.reduce(found, axis=None))
-
-
-def are_numbers(cells: Sequence[str], decimal: str, thousands: str) -> bool:
-    return not _kinds(cells, decimal, thousands) & kinds.VALUE & ~kinds.NUMBER
 
 
 def _formats(cell: str) -> Iterator[str]:

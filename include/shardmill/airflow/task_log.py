@@ -1,4 +1,4 @@
-"""How a task tells a person what it did, or why it failed."""
+"""Writes what a task did, or why it failed, to its log and to its run's note."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowFailException
 
-from shardmill.airflow.advice import short_lines
+from shardmill.airflow.formatting import short_lines
 from shardmill.airflow.run_notes import SUMMARY
 from shardmill.errors import ShardmillError
 from shardmill.messages import escaped

@@ -1,4 +1,4 @@
-"""Reading the bytes of the one generation of a source that a build pinned."""
+"""Reads the bytes of the one generation of a source that a build pinned."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from shardmill.candidates import Candidate, Settings, propose
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB
-from shardmill.messages import settings
 from shardmill.sources.csv.faults import REPEATED_HEADER, UNDECODABLE, touches_lone_cr
 from shardmill.sources.csv.kernels.scanner import (
     END,
@@ -31,11 +30,8 @@ _RECORDS_PER_OTHER_FAULT = 20
 _LONGEST_FOOTER = 10
 _MOST_MISQUOTED = 0.25
 
-Remedy = tuple[str, dict[str, Any]]
-"""The condition under which some `csv` settings are the right ones, and those settings."""
 
-
-def advice(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
+def on_bad_record(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
     """Say what to do about a record that has this fault."""
     if fault == UNDECODABLE:
         return advice_on_lines(scan.data[scan.records[record, START] : scan.stop])
@@ -50,10 +46,10 @@ def advice(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
             "Cloud SQL writes NULL as \"N, with a quote that is never closed. Export with IFNULL(column, '')."
         )
     cause = "A lone carriage return (CR) splits its line. " if lone_cr else ""
-    if mended := near.working(near.other_syntaxes(lone_cr=lone_cr)):
+    if mended := near.propose(near.other_syntaxes(lone_cr=lone_cr)):
         return cause + mended
     footer = near.footer() if fault == TOO_FEW_CELLS else ""
-    return cause + (f"{footer} {near.working(near.other_rules(fault))}".strip() or _by_hand(fault))
+    return cause + (f"{footer} {near.propose(near.other_rules(fault))}".strip() or _by_hand(fault))
 
 
 def _open_null(dialect: Dialect) -> bytes:
@@ -77,35 +73,31 @@ class Neighbourhood:
         self._data, self._start, self._to_the_end = data[first:stop], start - first, stop >= len(data)
         self._raw = self._data[max(self._start - 2, 0) : end - first]
 
-    def other_syntaxes(self, *, lone_cr: bool = False) -> Iterator[Remedy]:
+    def other_syntaxes(self, *, lone_cr: bool = False) -> Iterator[Candidate]:
         """Give the ways of quoting and escaping of which the record shows a sign."""
         dialect = self._dialect
         if lone_cr:
-            yield "that is part of a cell", {"cr_ends_line": False}
+            yield Candidate("If that is part of a cell", {"csv.cr_ends_line": False})
         if b"\\" in self._raw and not dialect.escape_sequences:
             if not dialect.escape and dialect.quote and f"\\{dialect.quote}".encode() in self._raw:
-                yield "a backslash escapes a quote", {"escape": "\\"}
+                yield Candidate("If a backslash escapes a quote", {"csv.escape": "\\"})
             else:
-                yield "a database escaped its text with backslashes", {"escape_sequences": True}
+                yield Candidate(
+                    "If a database escaped its text with backslashes", {"csv.escape_sequences": True}
+                )
         if b"'" in self._raw and dialect.quote != "'":
-            yield "cells are in single quotes", {"quote": "'"}
+            yield Candidate("If cells are in single quotes", {"csv.quote": "'"})
         if dialect.quote and dialect.quote.encode() in self._raw and not self._quotes_are_meant():
-            yield "quotes are plain text here", {"quote": ""}
+            yield Candidate("If quotes are plain text here", {"csv.quote": ""})
 
-    def other_rules(self, fault: int) -> Iterator[Remedy]:
+    def other_rules(self, fault: int) -> Iterator[Candidate]:
         if self._data.startswith(b"#", self._start) and not self._dialect.comment:
-            yield "lines that start with # are comments", {"comment": "#"}
+            yield Candidate("If lines that start with # are comments", {"csv.comment": "#"})
         elif fault == TOO_FEW_CELLS:
-            yield "its last cells are just missing", {"pad_short_rows": True}
+            yield Candidate("If its last cells are just missing", {"csv.pad_short_rows": True})
 
-    def working(self, remedies: Iterator[Remedy]) -> str:
-        """Write a sentence for each remedy that works."""
-        sentences = [
-            f"If {when}, set {settings({f'csv.{key}': value for key, value in changes.items()})}."
-            for when, changes in remedies
-            if self._works(self._dialect.but(**changes))
-        ]
-        return " ".join(sentences)
+    def propose(self, candidates: Iterator[Candidate]) -> str:
+        return propose(candidates, self._works)
 
     def footer(self) -> str:
         """Propose to skip the last lines, if the record is among them and all those are bad."""
@@ -116,7 +108,8 @@ class Neighbourhood:
             return ""
         return f"If the file ends with a footer, set csv.skip_footer: {self._dialect.skip_footer + lines}."
 
-    def _works(self, dialect: Dialect) -> bool:
+    def _works(self, changes: Settings) -> bool:
+        dialect = _changed(self._dialect, changes)
         records = self._scan(dialect).records
         bad = records[records[:, FAULT] != 0]
         if self._to_the_end and len(bad) and bad[-1, END] == len(self._data) and bad[-1, START] > self._start:
@@ -147,11 +140,21 @@ def kept_sequences(table: SourceTable, scan: Scan) -> str:
     following = data[np.flatnonzero(data[:-1] == ord("\\")) + 1]
     if not np.isin(following, list(b"tnr\r\n" if table.dialect.escape else b"tnr\\")).any():
         return ""
-    decoding = Syntax.of(table.dialect.but(escape_sequences=True), len(table.names))
-    decoded = Scanner(scan.data[scan.start : scan.stop], decoding, final=True).next()
-    if np.count_nonzero(decoded.records[:, FAULT]) > np.count_nonzero(scan.records[:, FAULT]):
-        return ""
-    return (
-        "backslash sequences such as \\t, \\n or \\\\ are kept as they are. If a database escaped the text, "
-        "set csv.escape_sequences: true."
-    )
+    candidate = Candidate("If a database escaped the text", {"csv.escape_sequences": True})
+    advice = if_no_worse(candidate, scan, table.dialect)
+    return advice and f"backslash sequences such as \\t, \\n or \\\\ are kept as they are. {advice}"
+
+
+def if_no_worse(candidate: Candidate, scan: Scan, dialect: Dialect) -> str:
+    """Propose a candidate, unless it finds more bad records in the bytes of a scan."""
+
+    def is_no_worse(changes: Settings) -> bool:
+        syntax = Syntax.of(_changed(dialect, changes), scan.cells.shape[1])
+        other = Scanner(scan.data[scan.start : scan.stop], syntax, final=True).next()
+        return bool(np.count_nonzero(other.records[:, FAULT]) <= np.count_nonzero(scan.records[:, FAULT]))
+
+    return propose([candidate], is_no_worse)
+
+
+def _changed(dialect: Dialect, changes: Settings) -> Dialect:
+    return dialect.but(**{key.removeprefix("csv."): value for key, value in changes.items()})
