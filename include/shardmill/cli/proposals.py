@@ -76,8 +76,8 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
         proposal.keys = [column.name for column in recipe.columns if column.name in related - roles]
         proposal.imputes = _needs_impute(samples, spec, no_features)
         for index, column in free.items():
-            if column.name in labels and (rule := _label_rule(samples, index, cells[index])):
-                proposal.label_rules[column.name] = rule
+            if column.name in labels and (of_label := _label_rule(samples, index, cells[index])):
+                proposal.label_rules[column.name] = of_label
     dense, ids, named = [], [], recipe.named
     for index, column in free.items():
         name, own = column.name, cells[index]

@@ -83,7 +83,9 @@ def test_one_cell_that_no_sample_sees_changes_the_column_in_every_shard(tmp_path
     values = dataset.column("x")
     assert (dataset.types["x"], values.count(first), str(values[22_000])) == (type_, 59_999, late)
     assert len(dataset.manifest.shards) > 5
-    assert list((tmp_path / "dataset/builds").glob("*/repair.json")), "the first guess was meant to be wrong"
+    assert list((tmp_path / "dataset/builds").glob("*/reconvert.json")), (
+        "the first guess was meant to be wrong"
+    )
 
 
 def test_cells_of_rejected_rows_are_no_evidence(tmp_path):
