@@ -24,7 +24,7 @@ pytestmark = pytest.mark.xdist_group("dags")
 
 AT_ONCE = {"quiet_period": 0, "wait": 0}
 SPECS = {
-    "taxi": {"range_size": "64KiB"},
+    "taxi": {"range_size": "64KiB", "output": {"layout": "rows"}},
     "stream": {"schedule": "@continuous", "sense": {"quiet_period": 0, "interval": 0.5, "wait": 3600}},
     "quiet": {"sense": {"interval": 0.5, "wait": 2}},
     "demo": {},
@@ -53,7 +53,7 @@ SPECS = {
         "splits": {"train": 0.5, "eval": 0.5},
         "gates": [{"column": "id", "max": 100}],
     },
-    "neglected": {"sense": {**AT_ONCE, "expect_every": "1h"}, "output": {"layout": "blocks"}},
+    "neglected": {"sense": {**AT_ONCE, "expect_every": "1h"}, "output": {"layout": "rows"}},
 }
 DATASET_DAGS = """
 import json

@@ -1,6 +1,7 @@
 """The folder of specs, and the DAGs that are made of it, with no scheduler."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -40,7 +41,11 @@ pytestmark = pytest.mark.xdist_group("specs")
 
 @pytest.fixture(scope="module")
 def parsed(tmp_path_factory):
-    airflow = Airflow(tmp_path_factory.mktemp("airflow"), dags=ROOT / "dags")
+    airflow = Airflow(tmp_path_factory.mktemp("airflow"))
+    # That example's operator imports Kubernetes by itself.
+    shutil.copytree(
+        ROOT / "dags", airflow.dags, ignore=shutil.ignore_patterns("train_pod.*"), dirs_exist_ok=True
+    )
     airflow.add_spec("demo", source="a", destination="demo")
     airflow.add_spec("pods", source="a", destination="pods", runner={"kind": "kubernetes", "image": "i"})
     airflow.add_spec(
