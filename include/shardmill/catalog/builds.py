@@ -104,10 +104,9 @@ class Build:
 
     def settlement(self) -> Settlement | None:
         """Read the settlement that names the build's final shards. None if it has not come so far."""
-        if self.plan.recipe.counting:
-            return self.folder.find(self.path(ENCODED), Settlement)
-        checked = self.plan.recipe.rejects_rest_on_types and self.folder.find(self.path(CHECKED), Settlement)
-        return checked or self.folder.find(self.path(SETTLEMENT), Settlement)
+        recipe = self.plan.recipe
+        name = ENCODED if recipe.counting else CHECKED if recipe.rejects_rest_on_types else SETTLEMENT
+        return self.folder.find(self.path(name), Settlement)
 
     def counted_settlement(self) -> Settlement:
         """Read the settlement that ends a first pass. Its reports count only the rows that are kept."""
