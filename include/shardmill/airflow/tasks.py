@@ -8,10 +8,10 @@ from typing import Any, cast
 from airflow.sdk import Asset, AssetAlias, Context, TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from shardmill.airflow.chosen_runner import ChosenRoundOperator
 from shardmill.airflow.context import Connection, step_context
 from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.requests import approves
+from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.documents.spec import Spec

@@ -1,11 +1,51 @@
-"""The one table from a spec's `runner.kind` to the operator that runs its rounds."""
+"""The operator of each runner, and the one table from a spec's `runner.kind` to it."""
 
-from shardmill.airflow.runners.cloud_run import CloudRunRoundOperator
-from shardmill.airflow.runners.kubernetes import KubernetesRoundOperator
-from shardmill.airflow.runners.local import LocalRoundOperator
+from shardmill.airflow.runners.job_operator import JobOperator
+from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.round_operator import RoundOperator
+from shardmill.catalog.builds import Build
+from shardmill.documents.plans import Round
+from shardmill.documents.runners import CloudRunRunner, KubernetesRunner
 from shardmill.errors import SpecError
+from shardmill.extras import naming_missing_extra
 from shardmill.messages import quoted
+
+
+class LocalRoundOperator(RoundOperator):
+    """Runs the round's workers as processes of this task."""
+
+    def run_workers(self, build: Build, work: Round) -> None:
+        from shardmill.execution.local import run_locally
+
+        self.log.info("Running %d workers on %d units.", work.workers, work.units)
+        run_locally(build, self.round_name)
+
+
+class KubernetesRoundOperator(JobOperator):
+    """Runs one round of a build as an Indexed Job, and deletes the Job if the task is killed or marked."""
+
+    ui_color = "#dce7fb"
+
+    @staticmethod
+    def connect(runner: KubernetesRunner, google_connection: str) -> Jobs:
+        with naming_missing_extra():
+            from shardmill.airflow.runners.kubernetes_jobs import KubernetesJobs
+
+        return KubernetesJobs(runner)
+
+
+class CloudRunRoundOperator(JobOperator):
+    """Runs one round of a build as an execution, and cancels it if the task is killed or marked."""
+
+    ui_color = "#e3f2e6"
+
+    @staticmethod
+    def connect(runner: CloudRunRunner, google_connection: str) -> Jobs:
+        with naming_missing_extra():
+            from shardmill.airflow.runners.cloud_run_jobs import CloudRunJobs
+
+        return CloudRunJobs(runner, google_connection)
+
 
 RUNNERS: dict[str, type[RoundOperator]] = {
     "local": LocalRoundOperator,
