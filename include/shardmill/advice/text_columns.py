@@ -1,4 +1,4 @@
-"""Text columns that look like numbers, dates or lists: why they are text, and which settings would read them.
+"""Explains why a column that looks like numbers, dates or lists is text, and which settings would read it.
 
 Each setting is tried on the sampled cells, with the code that converts them, before it is proposed.
 """

@@ -18,6 +18,8 @@ from shardmill.steps.sense import Request, destination
 def print_published(manifest: Manifest, spec: Spec) -> None:
     for line in summary_lines(destination(spec), manifest):
         say(line)
+    if version_info(manifest).rejected_rows:
+        say("`shardmill rejects` lists the bad rows that were set aside.")
 
 
 def print_added(manifest: Manifest) -> None:

@@ -1,4 +1,4 @@
-"""What the owner of a source that can be published should know about it."""
+"""Writes the notes on a source that can be published, for its owner."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -144,4 +144,4 @@ def rounding(
 
 def on_rejects(chain: SpanChain) -> Iterator[str]:
     if rejects := chain.rejects:
-        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}. The dataset's rejects list them."
+        yield f"{chain.table.file.uri}: bad rows set aside: {rejects:,}."

@@ -1,4 +1,4 @@
-"""Whether a source's findings are a reason to refuse it."""
+"""Judges findings: whether a source must be refused, and whether a rebuild would retype a column."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,14 @@ from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.documents.plans import Field
 from shardmill.documents.receipts import CellExample, Findings
 from shardmill.documents.spec import BadRows
-from shardmill.errors import DataError, SchemaError
-from shardmill.messages import quoted, settings
+from shardmill.errors import DataError, SchemaError, SpecError
+from shardmill.messages import a_type, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.text.sampled import are_numbers
+
+Found = tuple[SpanChain, Findings]
 
 
 def judge(
@@ -150,3 +152,41 @@ def first_cell(chain: SpanChain, findings: Findings, field: int, wanted: int, na
     if not example:
         return f"{chain.table.file.uri}, column {quoted(name)}: a cell"
     return f"{chain.where(example)}, column {quoted(name)}: {quoted(example.text)}"
+
+
+def check_types_kept(fields: Sequence[Field], sources: Sequence[Found], *, whole: bool = True) -> None:
+    """Stop a rebuild whose sources would retype a column in this way, naming the first file that does.
+
+    `whole` is False for a file's first rows alone, where only a cell that is surely text decides.
+    """
+    sources = [(chain, findings) for chain, findings in sources if findings.kinds]
+    for index, field in enumerate(fields):
+        if field.was is None:
+            continue
+        seen = 0
+        for _, findings in sources:
+            seen |= findings.kinds[index]
+        column, was, setting = kinds.settled(field, seen), field.was, f"columns.{field.column.name}"
+        if column.type == "string" and column.bound and (whole or seen & (kinds.TEXT | kinds.CODE)):
+            dates = f" For dates, set {setting}.format." if was.type == "timestamp" else ""
+            raise SpecError(
+                f"{_culprit(sources, index, field)} would turn the column from {was.type} into text in every "
+                "row, so nothing was published. Correct or delete the file; add the value to csv.missing; "
+                f"set {setting}.type: {was.type}, so that it makes a bad row; or, if the column is text, set "
+                f"{setting}.type: string.{dates}"
+            )
+        if whole and was.format and column.format and was.format != column.format:
+            raise SpecError(
+                f"{_culprit(sources, index, field)} would have all the column's dates read as "
+                f"{column.format}, not {was.format}, so nothing was published. Set {setting}.format."
+            )
+
+
+def _culprit(sources: Sequence[Found], index: int, field: Field) -> str:
+    """Point at the first cell that makes text by itself, or else at the first that the old type refuses."""
+    assert field.was
+    for wanted in (kinds.TEXT | kinds.SEPARATED | kinds.CODE, kinds.lossy(field.was), kinds.VALUE):
+        for chain, findings in sources:
+            if misfits := findings.kinds[index] & wanted:
+                return first_cell(chain, findings, index, misfits, field.column.name)
+    return f"A cell that is not {a_type(field.was.type)}"

@@ -1,8 +1,8 @@
-"""What a source format must do. `formats` has the table of those that exist."""
+"""Defines what a source format must do: probe a file, cut it, and yield its records."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.plans import Cut, Field, Recipe, SourceTable, Starts
@@ -12,6 +12,7 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.opening import Opened
+from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.records import Records
 
@@ -30,11 +31,11 @@ class Hints:
 
 @dataclass(frozen=True)
 class ProbeContext:
-    """What a probe may go by, besides the file itself."""
+    """Holds what a probe may use, besides the file itself."""
 
     spec: Spec
     published: Manifest | None = None
-    """The version whose sources settle what this one leaves in doubt."""
+    """The version whose sources decide what is ambiguous in this one."""
     hints: Hints = Hints()
     packing: Packing | None = None
     """The file's packing, once that has an unpacked copy."""
@@ -45,7 +46,7 @@ class ProbeContext:
 
 
 class Probe(Protocol):
-    """What a first look at a file found: how it is read, and samples of its records."""
+    """Holds how a file is read, and samples of its records."""
 
     @property
     def table(self) -> SourceTable:
@@ -58,7 +59,7 @@ class Probe(Protocol):
         """Read records from all over the rest. There are none if the head is all of the file."""
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
-        """Say what the owner should know about how the file is read. Each note goes on from its name."""
+        """Say what the owner should know about how the file is read. The caller adds its name."""
 
 
 class FatalRecordError(DataError):
@@ -80,6 +81,13 @@ class OpenSpan:
         self.start, self._stream = start, stream
         self.crc32c = 0
         """Of the bytes of the records so far. It stays 0 in a format that is not cut by bytes."""
+
+    @classmethod
+    def of_stream(cls, table: SourceTable, packing: Packing) -> tuple[Self, Iterator[bytes]]:
+        """Open the one span of a source that is unpacked as it is read, and give the text of its rows."""
+        stored = Stored(table.file)
+        text = streams.between(streams.text(stored, packing), table.begin, table.dialect.skip_footer)
+        return cls(table.begin, stored), text
 
     def check_bad_rows(self, records: Records) -> None:
         """Raise if the rows that were found not to fit their types show that the file is no single table."""
@@ -103,10 +111,10 @@ class RangeReader(Protocol):
 
 class SourceFormat(Protocol):
     def recognises(self, start: bytes, uri: str) -> bool:
-        """Tell whether a file whose unpacked bytes start so has the format. Its name only settles a doubt."""
+        """Tell whether a file whose unpacked bytes start so has the format. Its name only breaks a tie."""
 
     def probe(self, opened: Opened, context: ProbeContext) -> Probe:
-        """Work out how a file is read. A `DataError` from here goes on from the file's name."""
+        """Work out how a file is read. The caller puts the file's name before any `DataError`."""
 
     def hints(
         self, tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], context: ProbeContext

@@ -1,4 +1,4 @@
-"""The bytes that a source's offsets count: the file's own, or its unpacked text."""
+"""Reads a source by offset: the file's own bytes, or its unpacked text."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

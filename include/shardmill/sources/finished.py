@@ -1,4 +1,4 @@
-"""Whether a writer is done: with the files that it adds, and with those that it deletes."""
+"""Tells whether an export's writer has finished adding and deleting files."""
 
 import os
 import time
@@ -21,8 +21,8 @@ def in_open_exports(entries: Sequence[Entry]) -> set[Entry]:
     """Pick the parts of exports that a job is still writing, or that one left half written."""
     parts = [entry for entry in entries if part_number(entry.uri) or is_partition(_folder(entry.uri))]
     unfinished = with_a_job_at_work([entry.uri for entry in parts])
-    doubtful = [entry for entry in parts if entry.uri in unfinished]
-    return set(doubtful) - set(_marked(doubtful, SPARK_MARKER))
+    unsure = [entry for entry in parts if entry.uri in unfinished]
+    return set(unsure) - set(_marked(unsure, SPARK_MARKER))
 
 
 def with_a_job_at_work(uris: Sequence[str]) -> set[str]:

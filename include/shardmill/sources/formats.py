@@ -29,7 +29,7 @@ def format_of(table: SourceTable) -> SourceFormat:
 
 
 def probe(file: SourceFile, context: ProbeContext) -> tuple[Opened, Probe]:
-    """Take a first look at a new file. A `DataError` from here goes on from the file's name."""
+    """Recognise a new file's format, and probe it. The caller puts the file's name before any `DataError`."""
     opened = _json_lines_beside_csv(file, context) or open_source(file, context.spec, context.packing)
     recognised = (name for name, one in FORMATS.items() if one.recognises(opened.start, file.uri))
     name: str = context.spec.format or next(recognised)

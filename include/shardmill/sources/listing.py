@@ -1,4 +1,4 @@
-"""The files that a spec's `source` stands for, and the one name that each goes by."""
+"""Lists the files that a spec's `source` matches, each under one canonical name."""
 
 import os
 import re

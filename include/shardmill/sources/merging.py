@@ -1,4 +1,4 @@
-"""Merging findings."""
+"""Merges the findings of a source's ranges."""
 
 from collections import Counter
 from collections.abc import Iterable

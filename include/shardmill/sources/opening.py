@@ -1,6 +1,6 @@
-"""The first look at a source: what it is packed in, and how its text starts.
+"""Opens a source: finds what it is packed in, and reads the start of its text.
 
-A `DataError` from here goes on from the source's name.
+The caller puts the file's name before any `DataError`.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""What a path says about the export that a file belongs to: its `NAME=VALUE` folders and its part number."""
+"""Parses a file's path for its `NAME=VALUE` folders and its part number."""
 
 import re
 from collections.abc import Iterator

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import partial, reduce
+
+import google_crc32c
 
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB, MiB
@@ -65,3 +67,8 @@ def pieces_of(
     while needed < end:
         yield read_some(needed, min(needed + size, end))
         needed, size = needed + size, min(4 * size, PIECE)
+
+
+def checksum(file: SourceFile) -> int:
+    """Read a whole file, and give its CRC32C."""
+    return reduce(google_crc32c.extend, pieces(file, 0, file.bytes, file.bytes), 0)

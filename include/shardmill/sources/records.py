@@ -71,7 +71,7 @@ class Origin(Protocol):
         """Say what to do about such a fault. It may take time to try settings, and is asked only once."""
 
     def warning(self) -> str:
-        """Write a note if the records may have been misread. It goes on from the source's name."""
+        """Write a note if the records may have been misread. The caller puts the file's name before it."""
 
 
 class _PartOfOrigin:

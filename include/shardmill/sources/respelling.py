@@ -1,4 +1,4 @@
-"""Giving a few special cells another text, after which all are read as usual.
+"""Replaces the text of a few special cells before they are parsed.
 
 That serves `labels` with `other: keep`, and bools, which each format spells in its own way.
 """

@@ -101,4 +101,4 @@ def checksum_of(file: SourceFile) -> int:
     """Give the checksum that the store lists for a file, or else read the file to find it."""
     if file.crc32c is not None:
         return file.crc32c
-    return reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)
+    return pinned.checksum(file)

@@ -17,8 +17,7 @@ from shardmill.schema import text_columns
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.notes import on_rejects, on_text_columns, remarks, rounding
 from shardmill.schema.recipes import published_columns
-from shardmill.schema.refusals import judge
-from shardmill.schema.retyping import check_types_kept
+from shardmill.schema.refusals import check_types_kept, judge
 from shardmill.schema.roles import roles_of
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain, packed

@@ -13,7 +13,7 @@ from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec
 from shardmill.messages import quoted, settings
 from shardmill.sources import kinds
-from shardmill.sources.csv.advice import if_no_worse
+from shardmill.sources.csv.bad_records import if_no_worse
 from shardmill.sources.csv.kernels.scanner import FAULT, Scan
 from shardmill.sources.records import Records
 from shardmill.table.rows import gather, text_at

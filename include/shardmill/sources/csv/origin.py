@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.documents.plans import SourceTable
-from shardmill.sources.csv import advice
+from shardmill.sources.csv import bad_records
 from shardmill.sources.csv.encodings import shown
-from shardmill.sources.csv.faults import explain
 from shardmill.sources.csv.kernels.scanner import BREAKS, LINE, START, Scan
 from shardmill.sources.records import Explanation
 
@@ -41,10 +40,10 @@ class CsvOrigin:
         return shown(self.scan.raw(record), self.table)
 
     def explain(self, record: int, fault: int) -> Explanation:
-        return explain(self.table, self.scan, record, fault)
+        return bad_records.explain(self.table, self.scan, record, fault)
 
     def advice(self, record: int, fault: int) -> str:
-        return advice.on_bad_record(self.table, self.scan, record, fault)
+        return bad_records.advice(self.table, self.scan, record, fault)
 
     def warning(self) -> str:
-        return advice.kept_sequences(self.table, self.scan) if self.table.may_have_sequences else ""
+        return bad_records.kept_sequences(self.table, self.scan) if self.table.may_have_sequences else ""

@@ -1,4 +1,4 @@
-"""The parts of one export share one dialect, so what one of them shows holds for the others."""
+"""Passes what one part of an export shows about its dialect on to the other parts."""
 
 import re
 from collections import defaultdict
@@ -37,8 +37,8 @@ def hints(
         undecided[_export(file)][file] = error
     for export, parts in exports.items():
         model, errors = _agreed(parts), undecided[export]
-        doubtful = [error.first_line for error in errors.values() if isinstance(error, AmbiguityError)]
-        first_lines = [*(part.names for part in parts), *filter(None, doubtful)]
+        ambiguous = [error.first_line for error in errors.values() if isinstance(error, AmbiguityError)]
+        first_lines = [*(part.names for part in parts), *filter(None, ambiguous)]
         if first_build and model.dialect.header and _all_differ(first_lines):
             found |= dict.fromkeys((part.file for part in parts), Hints(numbers, first_lines_differ=True))
             continue

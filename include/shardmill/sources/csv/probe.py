@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import google_crc32c
 import numpy as np
@@ -83,7 +82,7 @@ def _read(scans: Sequence[Scan], table: SourceTable, recipe: Recipe) -> Iterator
 def probe(
     opened: Opened, spec: Spec, precedent: Precedent, before_growing: Callable[[], object] | None = None
 ) -> CsvProbe:
-    """Settle a file's dialect and sample it. A `DataError` from here goes on from the file's name."""
+    """Settle a file's dialect and sample it. The caller puts the file's name before any `DataError`."""
     head, footer = read_head(opened, stated_dialect(spec), spec.limits.record_size, before_growing)
     content = opened.content
     file, top = content.file, Preamble(head, spec, precedent)
@@ -91,8 +90,7 @@ def probe(
     if not top.names:
         if content.packing and len(content.packing.members) > 1:
             raise DataError("the first of its members holds no record. Choose the others with zip_members.")
-        crc32c = reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)
-        return CsvProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
+        return CsvProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=pinned.checksum(file)))
     packing = with_header(content, top.size, spec.csv.skip_footer)
     table = table.but(header=top.header, packing=packing, begin=top.size, first_line=1 + top.lines)
     if not table.stream:

@@ -1,4 +1,4 @@
-"""Reading one range of a table: from a guessed or proven start to the end of its last record."""
+"""Reads one range of a CSV file: from a guessed or proven start to the end of its last record."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from shardmill.documents.spec import KiB
 from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan
 from shardmill.sources.content import Content
-from shardmill.sources.csv import advice, feed, second_tables
+from shardmill.sources.csv import bad_records, second_tables
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.encodings import shown
 from shardmill.sources.csv.kernels.scanner import (
@@ -26,12 +26,13 @@ from shardmill.sources.csv.kernels.scanner import (
     TEXT_AFTER_QUOTE,
     UNCLOSED_QUOTE,
     Scan,
+    Scanner,
+    Syntax,
 )
 from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
-from shardmill.sources.packing import streams
-from shardmill.sources.packing.stored import Stored
+from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.records import Records, scans_at_once
 
 _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
@@ -44,6 +45,7 @@ _NO_DATABASE = (
     "If its backslashes are text, set csv.escape: none."
 )
 _SECOND_TABLE = "a second table starts here. Save each as a file of its own."
+_KEPT_OF_A_LONG_RECORD = 64 * KiB
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,7 @@ class CsvRangeReader:
         """Find or guess the range's first line. None if no line starts in the range."""
         table = self._table
         if table.packing and table.stream:
-            stored = Stored(table.file)
-            text = streams.between(
-                streams.text(stored, table.packing), table.begin, table.dialect.skip_footer
-            )
-            return self._open(_CsvSpan(table.begin, stored), text, table.begin, None)
+            return self._open(*_CsvSpan.of_stream(table, table.packing), table.begin, None)
         end = self._cut.bounds(fetched.index)[1]
         rest = self._content.pieces(fetched.origin + len(fetched.data), end + self._lookahead, table.end)
         if fetched.proven:
@@ -119,9 +117,7 @@ class CsvRangeReader:
     def _open(self, span: OpenSpan, text: Iterator[bytes], origin: int, end: int | None) -> OpenSpan:
         """Start scanning a text whose first byte is at `origin`, for the lines that start before `end`."""
         syntax, before = self._reader.syntax, None if end is None else end - origin
-        scans = feed.scans(
-            text, syntax, self._record_limit, span.start - origin, before, self._records_per_scan
-        )
+        scans = _scans(text, syntax, self._record_limit, span.start - origin, before, self._records_per_scan)
         span.records = self._records(scans, span)
         return span
 
@@ -134,7 +130,7 @@ class CsvRangeReader:
                 offset += scan.stop - scan.start
                 span.crc32c = google_crc32c.extend(span.crc32c, as_bytes(scan.data)[scan.start : scan.stop])
                 del scan  # or two long records would be in memory at once
-        except feed.LongRecordError as error:
+        except LongRecordError as error:
             raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None
 
     def _check(self, scan: Scan) -> None:
@@ -162,10 +158,10 @@ class CsvRangeReader:
             if long[record]:
                 reason = self._too_long(raw)
             elif fault == UNCLOSED_QUOTE and len(raw.strip().splitlines()) > 1:
-                reason = f"a quote is never closed. {advice.on_bad_record(self._table, scan, record, fault)}"
+                reason = f"a quote is never closed. {bad_records.advice(self._table, scan, record, fault)}"
             elif fault == TEXT_AFTER_QUOTE and breaks >= _MOST_LINES_IN_A_MISQUOTED_RECORD:
-                what_to_do = advice.on_bad_record(self._table, scan, record, fault)
-                reason = f"a stray quote seems to have swallowed {breaks:,} lines. {what_to_do}"
+                advice = bad_records.advice(self._table, scan, record, fault)
+                reason = f"a stray quote seems to have swallowed {breaks:,} lines. {advice}"
             else:
                 continue
             return FatalRecordError(reason, self._shown(raw), start - scan.start, line)
@@ -175,8 +171,27 @@ class CsvRangeReader:
         return shown(raw[:_SHOWN_BYTES], self._table)
 
     def _too_long(self, raw: bytes) -> str:
-        near = advice.Neighbourhood(self._table, raw, 0, 0, len(raw))
+        near = bad_records.Neighbourhood(self._table, raw, 0, 0, len(raw))
         return (
             f"a record is longer than {self._record_limit:,} bytes; perhaps a quote is never closed. "
             f"If it is meant to be that long, raise limits.record_size. {near.propose(near.other_syntaxes())}"
         ).strip()
+
+
+def _scans(
+    data: Iterator[bytes], syntax: Syntax, limit: int, start: int, before: int | None, most: int | None = None
+) -> Iterator[Scan]:
+    """Scan the lines that start from `start`, in the first piece, up to `before`, `most` at a time."""
+    window, final = b"", False
+    while not final:
+        # A record that does not fit is scanned again, so what is held must double to keep that linear.
+        window, final = extended(window, data, min(len(window), limit + 2 - len(window)))
+        scanner = Scanner(window, syntax, final=final, start=start)
+        while (scan := scanner.next(before, most)).stop > scan.start:
+            yield scan
+        if before is not None and (before := before - scanner.position) <= 0:
+            return
+        window, start = window[scanner.position :], 0
+        del scanner, scan  # they hold two copies of a window, which can be as long as a record
+        if len(window) > limit + 1:
+            raise LongRecordError(window[:_KEPT_OF_A_LONG_RECORD])

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from shardmill.compiled import Bytes, Ints
 from shardmill.documents.plans import Recipe, SourceTable
 from shardmill.sources.cell_reader import CellReader
+from shardmill.sources.csv.bad_records import REPEATED_HEADER, UNDECODABLE
 from shardmill.sources.csv.encodings import to_utf8, undecodable
-from shardmill.sources.csv.faults import REPEATED_HEADER, UNDECODABLE
 from shardmill.sources.csv.kernels.scanner import FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.packing.streams import scanned_encoding

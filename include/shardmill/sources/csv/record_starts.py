@@ -1,4 +1,4 @@
-"""Where a range's first line starts, without reading the source from its beginning.
+"""Guesses where a range's first line starts, without reading the source from its beginning.
 
 After a line break the scanner is in one of two states: at the start of a record, or inside a quoted
 cell. Both are tried, and the one that makes more sense of what follows is taken. A wrong guess

@@ -10,17 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.documents.spec import KiB
-from shardmill.sources.packing.streams import extended
+from shardmill.sources.packing.streams import LongRecordError, extended
 
 _RUN_BYTES, _RUN_CELLS = 1024 * KiB, 2**17
 """A run stays in a core's cache. Short lines of a wide table have all its cells, so those count too."""
-
-
-class LongLineError(Exception):
-    """The next line is longer than the limit."""
-
-    def __init__(self, beginning: bytes) -> None:
-        self.beginning = beginning
 
 
 @dataclass(frozen=True)
@@ -77,7 +70,7 @@ def runs(
         if before is not None and before <= 0:
             return
         if len(window) > limit + 1:
-            raise LongLineError(window[:KiB])
+            raise LongRecordError(window[:KiB])
 
 
 def _short_lines(data: bytes, most: int, limit: int) -> Lines:
@@ -86,5 +79,5 @@ def _short_lines(data: bytes, most: int, limit: int) -> Lines:
     if len(data) > limit:
         lines = list(takewhile(lambda line: len(line.rstrip(b"\r\n")) <= limit, lines))
     if not lines:
-        raise LongLineError(data[:KiB])
+        raise LongRecordError(data[:KiB])
     return Lines(data[: sum(map(len, lines))], lines)

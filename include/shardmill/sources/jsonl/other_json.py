@@ -1,4 +1,4 @@
-"""Refusing JSON that is not JSON Lines, by what it is. Each error goes on from the file's name."""
+"""Refuses JSON that is not JSON Lines, and says what it is. The caller adds the file's name."""
 
 import re
 from collections.abc import Container, Mapping
@@ -64,7 +64,7 @@ def without_objects(start: bytes, otherwise: str = "") -> DataError:
 
 
 def _is_table(found: Mapping[str, Raw], *, as_lines: bool) -> bool:
-    """Look for pandas' orients. Less is enough unless the file is ended or named as JSON Lines is."""
+    """Recognise pandas' orients. A file that ends or is named like JSON Lines takes more evidence."""
     starts = {key: bytes(memoryview(value)[:64]) for key, value in islice(found.items(), 1000)}
     if starts.get("data", b"")[:1] == b"[" and found.keys() & {"columns", "index", "schema"}:
         return True

@@ -1,11 +1,10 @@
-"""A first look at JSON Lines: the keys of the first lines, and of samples from all over the rest."""
+"""Probes JSON Lines: finds the keys of the first lines, and of samples from all over the rest."""
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
 from itertools import islice
 
 import google_crc32c
@@ -23,11 +22,11 @@ from shardmill.sources.base import ProbeContext
 from shardmill.sources.content import Content
 from shardmill.sources.jsonl import other_json
 from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
-from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
+from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.opening import Opened, member_starts, with_header
-from shardmill.sources.packing.streams import extended
+from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.partitions import partition_values
 from shardmill.sources.records import Records
 from shardmill.storage import overlapped
@@ -67,8 +66,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     head, ended = _head(opened, context)
     head = head[begin:]
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
-        crc32c = reduce(google_crc32c.extend, pinned.pieces(file, 0, file.bytes, file.bytes), 0)
-        return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=crc32c))
+        return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=pinned.checksum(file)))
     expected, stated = _expected(context, file.uri), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:
         other_json.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
@@ -143,7 +141,7 @@ def _samples(content: Content, first: int) -> list[bytes]:
 
 def _first_runs(data: bytes, table: SourceTable, spec: Spec, most: int) -> tuple[Lines, ...]:
     found: list[Lines] = []
-    with suppress(LongLineError):  # converting says where it is
+    with suppress(LongRecordError):  # converting says where it is
         found.extend(islice(runs(iter([data]), len(table.names), spec.limits.record_size), most))
     return tuple(found)
 

@@ -1,4 +1,4 @@
-"""Telling JSON Lines from CSV. Malformed JSON counts as JSON, since CSV would take it without a word."""
+"""Recognises JSON Lines. Malformed JSON counts too, since the CSV reader would accept it silently."""
 
 import re
 from codecs import BOM_UTF8

@@ -12,14 +12,13 @@ from shardmill.errors import DataError
 from shardmill.sources import byte_ranges, pinned
 from shardmill.sources.base import FatalRecordError, Hints, OpenSpan, ProbeContext
 from shardmill.sources.content import Content
-from shardmill.sources.jsonl.lines import Lines, LongLineError, runs
+from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.other_json import TableDocumentError
 from shardmill.sources.jsonl.probe import probe
 from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.jsonl.recognition import recognises
-from shardmill.sources.packing import streams
-from shardmill.sources.packing.stored import Stored
+from shardmill.sources.packing.streams import LongRecordError
 from shardmill.sources.records import Records, scans_at_once
 
 _LOOKAHEAD = 8 * KiB
@@ -66,9 +65,7 @@ class LineRangeReader:
     def open(self, fetched: tuple[int, bytes]) -> OpenSpan | None:
         (index, data), table = fetched, self._table
         if table.packing and table.stream:
-            stored = Stored(table.file)
-            text = streams.between(streams.text(stored, table.packing), table.begin, 0)
-            return self._open(OpenSpan(table.begin, stored), text, None)
+            return self._open(*OpenSpan.of_stream(table, table.packing), None)
         begin, end = self._cut.bounds(index)
         start = begin - bool(index)
         rest = self._content.pieces(start + len(data), end + _LOOKAHEAD, table.end)
@@ -94,6 +91,6 @@ class LineRangeReader:
                 offset += len(lines.data)
                 span.crc32c = google_crc32c.extend(span.crc32c, lines.data)
                 del lines  # or two long lines would be in memory at once
-        except LongLineError as error:
+        except LongRecordError as error:
             reason = f"a line is longer than {self._limit:,} bytes. To allow that, raise limits.record_size."
             raise FatalRecordError(reason, error.beginning.decode(errors="backslashreplace")) from None

@@ -102,7 +102,7 @@ def members(stored: Stored, packing: Packing) -> Iterator[Member]:
 
 @contextmanager
 def explaining_damage(packing: Packing) -> Iterator[None]:
-    """Turn a library's complaint into a `DataError` that goes on from the source's name."""
+    """Turn a library's complaint into a `DataError`, which the caller starts with the file's name."""
     try:
         yield
     except _DAMAGE as error:

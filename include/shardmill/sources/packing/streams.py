@@ -1,6 +1,6 @@
 """The text of a packed source, from its start, a piece at a time.
 
-A `DataError` from here goes on from the source's name.
+The caller puts the file's name before any `DataError`.
 """
 
 import codecs
@@ -113,6 +113,13 @@ def with_one_header(
 
 def first_lines(data: bytes, count: int) -> bytes:
     return b"".join(line[0] for line in islice(_LINE.finditer(data), count))
+
+
+class LongRecordError(Exception):
+    """The next record of a text is longer than the limit."""
+
+    def __init__(self, beginning: bytes) -> None:
+        self.beginning = beginning
 
 
 def extended(start: bytes, data: Iterator[bytes], wanted: int) -> tuple[bytes, bool]:

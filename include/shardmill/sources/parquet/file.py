@@ -59,7 +59,7 @@ class _Ranges(io.RawIOBase):
 
 @contextmanager
 def explaining_damage() -> Iterator[None]:
-    """Turn Arrow's complaint into a `DataError` that goes on from the source's name."""
+    """Turn Arrow's complaint into a `DataError`, which the caller starts with the file's name."""
     try:
         yield
     except MemoryError:

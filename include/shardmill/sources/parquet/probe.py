@@ -1,4 +1,4 @@
-"""A first look at a Parquet file: its footer, and the first rows of a few row groups."""
+"""Probes a Parquet file: reads its footer, and the first rows of a few row groups."""
 
 from collections.abc import Iterator, Sequence
 

@@ -21,7 +21,7 @@ class Unstorable(NamedTuple):
 
     name: str
     fault: str
-    """It goes on from the column's name."""
+    """The message puts the column's name before it."""
     as_text: bool = False
     """Whether it can be declared a string."""
     rounded: str | None = None

@@ -142,7 +142,7 @@ def _time(text: Bytes, at: int, end: int) -> tuple[bool, int, bool]:
 def read_date(text: Bytes, at: int, end: int, day_first: bool) -> tuple[int, int]:
     """Read a cell as a date: its kind (0 if it is none) and its microseconds since 1970.
 
-    `day_first` settles a doubtful order. `a`, `b` and `c` are the three fields as they are written.
+    `day_first` settles a ambiguous order. `a`, `b` and `c` are the three fields as they are written.
     """
     a, a_digits, at = _field(text, at, end)
     if a_digits == 0:

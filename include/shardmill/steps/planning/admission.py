@@ -24,7 +24,6 @@ from shardmill.steps.copies import checksum_of, copies_among, reason_for
 from shardmill.steps.planning import unpacking
 from shardmill.steps.planning.date_orders import with_doubtful_dates
 from shardmill.steps.planning.survey import Samples, Survey, about
-from shardmill.steps.sense import destination
 from shardmill.storage import overlapped, store_for
 
 Results = dict[SourceFile, Survey | DataError]
@@ -213,7 +212,7 @@ def without_copies(
     """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
     new = [survey.table.file for survey in surveys if survey.kinds]
     refused = [
-        Refusal.of(file, spec.recorded(), reason_for(file, original, destination(spec).uri)).but(
+        Refusal.of(file, spec.recorded(), reason_for(file, original, spec.destination or "DATASET")).but(
             rests_on=(original.uri, original.generation)
         )
         for file, original in copies_among(new, spec, published, gone).items()

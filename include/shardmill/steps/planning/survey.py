@@ -1,4 +1,4 @@
-"""What samples of one source say: its columns, a first guess at their types, and how to cut it."""
+"""Samples one source, to find its columns, guess their types, and choose how to cut it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,8 +22,7 @@ from shardmill.schema import bools
 from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
 from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
-from shardmill.schema.refusals import bad_rows, certain, judge, over_budget
-from shardmill.schema.retyping import check_types_kept
+from shardmill.schema.refusals import bad_rows, certain, check_types_kept, judge, over_budget
 from shardmill.schema.selectors import ColumnNames, shaped, unnamed_indexes
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources import kinds

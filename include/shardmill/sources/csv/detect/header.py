@@ -1,4 +1,4 @@
-"""Telling titles, the header and the first row apart."""
+"""Classifies a file's first records as titles, the header or rows."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -155,15 +155,15 @@ class HeaderEvidence:
     def header(self) -> bool | None:
         """Whether the record is the header. None where it could be either."""
         if self.names:
-            doubtful = self.values and (self.recurring_texts or self.names <= _NAMES_PER_VALUE * self.values)
-            return None if doubtful else True
+            ambiguous = self.values and (self.recurring_texts or self.names <= _NAMES_PER_VALUE * self.values)
+            return None if ambiguous else True
         if self.values:
-            doubtful = self.labels or self.odd_texts > max(self.recurring_texts, 1)
-            return None if doubtful else False
-        doubtful = self.recurring_texts > self.odd_texts or (
+            ambiguous = self.labels or self.odd_texts > max(self.recurring_texts, 1)
+            return None if ambiguous else False
+        ambiguous = self.recurring_texts > self.odd_texts or (
             (self.gaps or self.like_a_row) and not self.odd_texts
         )
-        return None if doubtful else True
+        return None if ambiguous else True
 
 
 def _word_between(columns: Sequence[ColumnSample], first: ColumnSample, last: ColumnSample) -> bool:

@@ -1,4 +1,4 @@
-"""All that comes before the first row: a byte order mark, titles and the header."""
+"""Reads what comes before the first row: a byte order mark, titles and the header."""
 
 import codecs
 import re

@@ -1,4 +1,4 @@
-"""Advice on a malformed record. A setting is proposed only if it mends the records around that one."""
+"""Explains why a CSV record is malformed, and proposes the settings that mend the records around it."""
 
 import re
 from collections.abc import Iterator
@@ -9,21 +9,27 @@ from shardmill.candidates import Candidate, Settings, propose
 from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB
-from shardmill.sources.csv.faults import REPEATED_HEADER, UNDECODABLE, touches_lone_cr
 from shardmill.sources.csv.kernels.scanner import (
+    BREAKS,
     END,
     FAULT,
     QUOTES,
     START,
+    TEXT_AFTER_QUOTE,
     TOO_FEW_CELLS,
     TOO_MANY_CELLS,
     UNCLOSED_QUOTE,
+    WIDTH,
     Scan,
     Scanner,
     Syntax,
 )
 from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.records import Explanation
 
+# Faults beyond the scanner's.
+UNDECODABLE, REPEATED_HEADER = TOO_MANY_CELLS + 1, TOO_MANY_CELLS + 2
+_LONE_CR = re.compile(rb"\r[^\n]")
 _RECORDS_BEFORE, _MOST_RECORDS, _BYTES_AFTER = 50, 500, 64 * KiB
 _RECORDS_PER_OTHER_FAULT = 20
 """A setting works if it mends the record, and leaves fewer than one in so many bad for other reasons."""
@@ -31,7 +37,28 @@ _LONGEST_FOOTER = 10
 _MOST_MISQUOTED = 0.25
 
 
-def on_bad_record(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
+def explain(table: SourceTable, scan: Scan, record: int, fault: int) -> Explanation:
+    cause = {
+        TEXT_AFTER_QUOTE: "text after a closing quote",
+        UNCLOSED_QUOTE: "a quote that is never closed",
+        TOO_FEW_CELLS: "too few cells",
+        TOO_MANY_CELLS: "too many cells",
+        UNDECODABLE: f"bytes that are not {table.dialect.encoding}",
+        REPEATED_HEADER: "a repeat of the header",
+    }[fault]
+    cells, breaks = scan.records[record, [WIDTH, BREAKS]]
+    detail = f" ({cells:,}, not {len(table.names):,})" if fault in (TOO_FEW_CELLS, TOO_MANY_CELLS) else ""
+    return Explanation(cause, cause + detail + (f", in a record of {breaks + 1:,} lines" if breaks else ""))
+
+
+def touches_lone_cr(scan: Scan, record: int) -> bool:
+    """Tell whether a carriage return with no line feed starts or ends a record, among lines that have one."""
+    start, end = scan.records[record, [START, END]].tolist()
+    edges = (_LONE_CR.match(scan.data, at) for at in (max(start - 1, 0), end))
+    return any(edges) and b"\n" in scan.data
+
+
+def advice(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
     """Say what to do about a record that has this fault."""
     if fault == UNDECODABLE:
         return advice_on_lines(scan.data[scan.records[record, START] : scan.stop])
@@ -141,8 +168,8 @@ def kept_sequences(table: SourceTable, scan: Scan) -> str:
     if not np.isin(following, list(b"tnr\r\n" if table.dialect.escape else b"tnr\\")).any():
         return ""
     candidate = Candidate("If a database escaped the text", {"csv.escape_sequences": True})
-    advice = if_no_worse(candidate, scan, table.dialect)
-    return advice and f"backslash sequences such as \\t, \\n or \\\\ are kept as they are. {advice}"
+    proposed = if_no_worse(candidate, scan, table.dialect)
+    return proposed and f"backslash sequences such as \\t, \\n or \\\\ are kept as they are. {proposed}"
 
 
 def if_no_worse(candidate: Candidate, scan: Scan, dialect: Dialect) -> str:
