@@ -12,7 +12,7 @@ def attempt(*arguments, env=None):
     """Run a command, and give its exit status and what it printed."""
     result = CliRunner().invoke(app, list(map(str, arguments)), env=env)
     if isinstance(result.exception, ShardmillError):
-        return result.exception.exit_status, f"{result.stdout}{result.exception}"
+        return result.exception.exit_status, f"{result.stdout}{result.exception.worded('cli')}"
     if not isinstance(result.exception, SystemExit | None):
         raise result.exception
     return result.exit_code, result.stdout

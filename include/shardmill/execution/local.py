@@ -65,7 +65,7 @@ def forked(uri: str, index: int, errors: int) -> Iterator[Poll]:
         try:
             work(uri, index)
         except ShardmillError as error:
-            print(error, file=sys.stderr)
+            print(error.worded("cli"), file=sys.stderr)
             sys.exit(error.exit_status)
 
     worker = multiprocessing.get_context("fork").Process(target=run)

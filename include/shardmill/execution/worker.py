@@ -29,7 +29,8 @@ def work(round_uri: str, index: int) -> None:
             error if isinstance(error, ShardmillError) else WorkerError(f"{type(error).__name__}: {error}")
         )
         with suppress(StorageError):
-            build.folder.put(failure, Failure(index=index, message=str(known), exit_status=known.exit_status))
+            message = known.worded("airflow")  # only Airflow's runners read it
+            build.folder.put(failure, Failure(index=index, message=message, exit_status=known.exit_status))
         raise
 
 
