@@ -82,7 +82,7 @@ def tutorial_loop(source, output):
 
 def shardmill(source, folder, **settings):
     from shardmill.catalog.specs import parse_spec
-    from shardmill.execution.pipeline import run
+    from shardmill.execution.driver import run
     from shardmill.steps.sense import Request
 
     settings["output"] = {"layout": "rows"} | settings.get("output", {})  # as the peers write

@@ -21,7 +21,7 @@ import shardmill
 from benchmarks import inputs
 from benchmarks.targets import at_least, at_most
 from shardmill.catalog.specs import parse_spec
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 
 FEATURES = [f"f{i}" for i in range(45)]
@@ -45,7 +45,7 @@ WORKERS = "sorted, stored in order, the worst of 8 workers with batches of 1,024
 
 def convert(source, destination, **settings):
     spec = parse_spec({"destination": str(destination), "statistics": False, **settings})
-    pipeline.run(spec, Request(named=(str(source),))).check()
+    driver.run(spec, Request(named=(str(source),))).check()
     return shardmill.load(destination)
 
 

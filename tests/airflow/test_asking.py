@@ -14,7 +14,7 @@ from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import GateError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from tests.support.machine import ROOT
 from tests.support.watched import COLUMN_GATE, Watched
 
@@ -50,7 +50,7 @@ def test_an_answer_does_not_cover_gates_that_have_failed_since(tmp_path):
     [shown] = to_decide(data.folder)
     data.take("low", range(100))
     with pytest.raises(GateError, match="max_drift"):
-        pipeline.approve(shown.build)
+        driver.approve(shown.build)
     [now] = to_decide(data.folder)
     assert (now.build.id, asked_about(data.spec, shown.block.request)) == (shown.build.id, None)
 

@@ -13,7 +13,7 @@ import shardmill
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import FormatError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.maintenance.problems import problems
 from shardmill.steps.sense import Request, sense
 from shardmill.web.render import render_report
@@ -217,7 +217,7 @@ class TestAnIdlePoll:
             bucket.put(f"gs://uploads/{n}.csv", numbers(n, n + 1).encode())
         bucket.put("gs://uploads/other/data.csv", b"x")
         spec = parse_spec({"source": "gs://uploads/*.csv", "destination": "gs://datasets/d"})
-        pipeline.run(spec, Request())
+        driver.run(spec, Request())
         return spec
 
     @staticmethod
@@ -241,7 +241,7 @@ class TestAnIdlePoll:
         assert sense(spec.but(mode="replace")).deleting == ("gs://uploads/0.csv",)
         bucket.put("gs://uploads/bad.csv", b"other\n1\n")
         with pytest.raises(shardmill.errors.DataError):
-            pipeline.run(spec, Request())
+            driver.run(spec, Request())
         assert [self.is_cheap(bucket, spec) for _ in range(2)] == [False, True]
         assert sense(spec.but(statistics=False)).new
 
@@ -249,7 +249,7 @@ class TestAnIdlePoll:
         spec = spec.but(sense=spec.sense.but(expect_every=3600))
         assert [self.is_cheap(bucket, spec) for _ in range(2)] == [False, True]
         bucket.put("gs://uploads/3.csv", numbers(3, 4).encode())
-        pipeline.run(spec, Request())
+        driver.run(spec, Request())
         assert self.is_cheap(bucket, spec)
         shardmill.compact(spec.destination)
         assert self.is_cheap(bucket, spec)
@@ -265,7 +265,7 @@ class TestAnIdlePoll:
     @pytest.mark.parametrize("left_behind", ["idle.json", "latest.json"])
     def test_is_not_misled_by_a_commit_that_crashed(self, bucket, spec, left_behind):
         bucket.put("gs://uploads/0.csv", numbers(7, 8).encode())
-        pipeline.run(spec, Request())
+        driver.run(spec, Request())
         bucket.fail(403, "write", left_behind, times=None)
         with contextlib.suppress(shardmill.errors.StorageError):
             shardmill.rollback(spec.destination, 1)

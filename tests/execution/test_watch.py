@@ -33,7 +33,7 @@ def standing(build, *workers, **options):
         )
         os.utime(build.folder / path, (0, now - ago))
     work = Round(name="convert", workers=len(workers), units=9, bytes=9, largest_part_bytes=9)
-    return Watch(build, work, stall_timeout=1800).look(**options)
+    return Watch(build, work, stall_timeout=1800).poll(**options)
 
 
 DONE, BUSY, SLOW, SILENT = (100, 0.9, True), (1, 0.8, False), (1, 0.1, False), (90, 0.9, False)

@@ -22,7 +22,7 @@ from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import ConflictError, FormatError, GateError, ProofError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.execution.local import run_locally
 from shardmill.steps.publish import publish
 from shardmill.steps.sense import Request
@@ -74,14 +74,14 @@ class Life(RuleBasedStateMachine):
 
     @rule(name=NAMES, values=VALUES)
     def convert(self, name, values):
-        pipeline.run(self.spec, self.write(name, values))
+        driver.run(self.spec, self.write(name, values))
         self.committed(self.current | {name: self.on_disk[name]}, fitted=True)
 
     @rule(name=NAMES, values=VALUES, moment=st.integers(0, 110))
     def crash(self, name, values, moment):
         request = self.write(name, values)
         with crashing(self.uri, moment):
-            pipeline.run(self.spec, request)
+            driver.run(self.spec, request)
         if versions.newest_number(Folder(self.uri)) > max(self.versions):
             self.committed(self.current | {name: self.on_disk[name]}, fitted=True)
 
@@ -94,13 +94,13 @@ class Life(RuleBasedStateMachine):
             if name == "encode" and rival:
                 rival.pop()()
 
-        pipeline.run(self.spec, self.write("b.csv", slow), overtaken)
+        driver.run(self.spec, self.write("b.csv", slow), overtaken)
         self.committed(self.current | {"b.csv": self.on_disk["b.csv"]}, fitted=True)
 
     @precondition(lambda self: self.current and self.current.items() <= self.on_disk.items())
     @rule()
     def rebuild(self):
-        pipeline.run(self.spec, Request(rebuild=True))
+        driver.run(self.spec, Request(rebuild=True))
         self.committed(self.current, fitted=True)
         for row in Converted.at(self.uri).rows():
             assert row["user"] != 1 or row["raw"][1:] not in self.known
@@ -176,7 +176,7 @@ def test_gc_at_any_write_of_a_build_harms_no_vocabulary(tmp_path):
 def test_an_overtaken_build_is_never_published_with_its_own_ids(tmp_path):
     uri = convert(tmp_path, users("aa"), **SETTINGS).uri
     slow = planned(upload(tmp_path, users("ssx")), uri, **SETTINGS)
-    pipeline.prove(slow, run_locally)
+    driver.prove(slow, run_locally)
     convert(tmp_path, users("ffx"), **SETTINGS)
     with pytest.raises(ConflictError, match="vocabularies"):
         publish(slow)
@@ -289,7 +289,7 @@ def test_vocabularies_follow_swapped_names_and_none_is_lost_to_another(tmp_path)
 def test_no_commit_takes_a_vocabulary_that_does_not_extend_the_last(tmp_path, operation):
     first = convert(tmp_path, users("aa"), **SETTINGS).manifest.vocabularies["user"]
     rival = planned(upload(tmp_path, users("ssxxyy")), tmp_path / "dataset", **SETTINGS)
-    pipeline.prove(rival, run_locally)
+    driver.prove(rival, run_locally)
     dataset = convert(tmp_path, users("bb"), **SETTINGS)
     last = dataset.manifest.vocabularies["user"]
     wrong = [{"user": first}, rival.settlement().recipe.vocabularies]
@@ -333,7 +333,7 @@ def test_a_deep_check_finds_ids_that_have_changed_meaning(tmp_path, monkeypatch,
 def test_a_rollback_goes_on_from_a_lost_manifest_and_keeps_the_ids_that_it_gave(tmp_path, how):
     uri = convert(tmp_path, users("aa"), **SETTINGS).uri
     unpublished = planned(upload(tmp_path, users("ssxxyy")), uri, **SETTINGS)
-    pipeline.prove(unpublished, run_locally)
+    driver.prove(unpublished, run_locally)
     convert(tmp_path, users("bb"), **SETTINGS)
     if how != "damaged":
         shardmill.tag(uri, "prod")

@@ -14,7 +14,7 @@ from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import DataError, GateError, SpecError, UsageError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.maintenance.compact import compact
 from shardmill.maintenance.discard import discard
 from shardmill.maintenance.gc import collect
@@ -47,7 +47,7 @@ def test_later_uploads_pass_a_blocked_one_which_can_still_be_approved(tmp_path, 
     assert (data.numbers(), kinds(data.spec), bool(sense(data.spec))) == ([1, 2], ["blocked"], False)
 
     [waiting] = to_decide(data.folder)
-    assert pipeline.approve(waiting.build).manifest.approved
+    assert driver.approve(waiting.build).manifest.approved
     assert (data.numbers(), kinds(data.spec)) == ([1, 2, 500], [])
 
 
@@ -57,7 +57,7 @@ def test_a_rebuild_does_not_slip_a_blocked_upload_in_among_all_the_rows(tmp_path
     data.take("usual", [1, 2, 3] * 50)
     data.block("odd", [500])
     data.change(output={"layout": "blocks"}, gates=[{"column": "n", "max_drift": limit}])
-    pipeline.run(data.spec, Request(rebuild=True))
+    driver.run(data.spec, Request(rebuild=True))
     assert 500 not in data.numbers()
     with pytest.raises(GateError):
         data.run()
@@ -101,7 +101,7 @@ def test_a_discarded_upload_stays_out_until_it_is_retaken_or_overwritten(data, e
     verify(data.folder, deep=True)
     assert not sense(data.spec)
     with pytest.raises(GateError):
-        pipeline.run(data.spec, Request(retake=True))
+        driver.run(data.spec, Request(retake=True))
     data.take("high", [5])
     assert data.numbers() == [1, 5, *earlier]
 
@@ -110,10 +110,10 @@ def test_a_retaken_upload_still_waits_when_a_later_one_is_published(data):
     data.block("high", [500])
     discard(to_decide(data.folder)[0].build, by="olga")
     with pytest.raises(GateError):
-        pipeline.run(data.spec, Request(retake=True))
+        driver.run(data.spec, Request(retake=True))
     data.take("good", [1])
     [waiting] = to_decide(data.folder)
-    pipeline.approve(waiting.build)
+    driver.approve(waiting.build)
     assert (data.numbers(), kinds(data.spec)) == ([1, 500], [])
 
 
@@ -126,7 +126,7 @@ def test_discarding_a_first_upload_wakes_no_reader_and_spoils_no_other_approval(
     discard(higher.build, by="olga")
     with pytest.raises(TimeoutError):
         shardmill.wait_for_version(data.folder.uri, timeout=0)
-    pipeline.approve(high.build)
+    driver.approve(high.build)
     assert (data.numbers(), bool(sense(data.spec))) == ([500], False)
     verify(data.folder, deep=True)
 
@@ -145,7 +145,7 @@ def test_discarding_a_replacement_keeps_the_rows_that_it_would_have_dropped(tmp_
 def test_a_build_that_was_approved_meanwhile_is_not_discarded(data):
     data.block("high", [500])
     [waiting] = to_decide(data.folder)
-    pipeline.approve(waiting.build)
+    driver.approve(waiting.build)
     with pytest.raises(UsageError, match="published meanwhile"):
         discard(waiting.build, by="olga")
 
@@ -180,7 +180,7 @@ def test_only_a_change_that_the_published_rows_cannot_follow_needs_a_rebuild(dat
     assert kinds(data.spec) == []
     data.change(output={"layout": "csv"})
     assert kinds(data.spec) == ["rebuild"]
-    pipeline.run(data.spec, Request(rebuild=True))
+    driver.run(data.spec, Request(rebuild=True))
     assert kinds(data.spec) == []
 
 
@@ -197,7 +197,7 @@ def test_an_upload_is_overdue_from_the_last_arrival_or_else_from_the_first_look(
     )
     data.folder.delete("idle.json")  # which has the true date
     assert "since 2020-01-01" in problems(data.spec)[0].message
-    pipeline.run(data.spec, Request(rebuild=True))
+    driver.run(data.spec, Request(rebuild=True))
     assert kinds(data.spec) == ["overdue"]
     data.write("b", [2])
     assert kinds(data.spec) == []

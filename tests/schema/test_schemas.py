@@ -5,7 +5,7 @@ import pytest
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import DataError, SpecError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 from tests.support.datasets import Converted, in_order, upload
 
@@ -113,8 +113,8 @@ def test_a_rebuild_names_a_source_that_is_gone_and_stops_unless_told_to_drop_it(
     (tmp_path / "uploads/0000.csv").unlink()
     spec = parse_spec(dataset.manifest.spec)
     with pytest.raises(DataError, match=r"gone or have changed:\n.*0000\.csv\n(?s:.*)drop_missing=True"):
-        pipeline.run(spec, Request(rebuild=True))
-    rebuilt = pipeline.run(spec, Request(rebuild=True, drop_missing=True)).manifest
+        driver.run(spec, Request(rebuild=True))
+    rebuilt = driver.run(spec, Request(rebuild=True, drop_missing=True)).manifest
     assert Converted(dataset.uri, rebuilt).column("a") == [2]
     assert rebuilt.shards[0].path != dataset.manifest.shards[1].path, "a rebuild must mend a damaged shard"
 
@@ -122,7 +122,7 @@ def test_a_rebuild_names_a_source_that_is_gone_and_stops_unless_told_to_drop_it(
 def test_a_rebuild_that_cannot_convert_a_published_source_publishes_nothing(tmp_path):
     dataset = in_order(tmp_path, ["a,b\n1,2\n", FIRST])
     with pytest.raises(DataError, match="is not an int64"):
-        pipeline.run(
+        driver.run(
             parse_spec({**dataset.manifest.spec, "columns": {"b": {"type": "int64"}}}), Request(rebuild=True)
         )
     assert list(Folder(dataset.uri).list("versions/")) == ["versions/000001.json"]

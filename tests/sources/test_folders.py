@@ -18,7 +18,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.versions import latest
 from shardmill.errors import DataError, SpecError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.publish import publish
 from shardmill.steps.sense import Request, sense
 from shardmill.storage import store_for
@@ -56,7 +56,7 @@ class Lake:
 
     def build(self, source="", request=None, **settings):
         """Do as a run of the DAG does, and give the numbers in the dataset."""
-        pipeline.run(self.spec(source, **settings), Request(**request or {})).check()
+        driver.run(self.spec(source, **settings), Request(**request or {})).check()
         return self.numbers
 
     @property
@@ -262,7 +262,7 @@ class TestAnExportIsWholeOrWaits:
             lake.put(f"{n}.csv", n)
         lake.put("_SUCCESS", age=90)
         spec = lake.spec(mode="replace", sense=sensing)
-        pipeline.run(spec, Request())
+        driver.run(spec, Request())
         lake.delete("0.csv")
         assert (sense(spec).gone, sense(spec).deleting) == ((), (f"{lake.root}/0.csv",))
         later = time.time() + 31

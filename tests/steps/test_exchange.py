@@ -6,7 +6,7 @@ import pytest
 
 import shardmill
 from shardmill.errors import FormatError, ProofError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.execution.worker import work
 from shardmill.steps.publish import publish
 from shardmill.transforms.dedup.first_rows import FirstRows
@@ -39,7 +39,7 @@ def in_turn(build, name):
 
 
 def assert_right(build):
-    pipeline.prove(build, in_turn)
+    driver.prove(build, in_turn)
     publish(build)
     data, rows = shardmill.load(build.folder.uri), Converted.at(build.folder.uri).rows()
     a, b = data.vocabulary("a"), data.vocabulary("b")
@@ -58,7 +58,7 @@ def test_a_crash_before_a_round_is_stored_is_retried_by_the_other_driver(tmp_pat
             raise Crash
 
     with intercepted(build.folder.uri, die), pytest.raises(Crash):
-        pipeline.prove(replace(build, in_one_process=first_is_local), in_turn)
+        driver.prove(replace(build, in_one_process=first_is_local), in_turn)
     assert_right(replace(build, in_one_process=not first_is_local))
 
 
@@ -78,7 +78,7 @@ def test_a_bucket_that_is_not_done_once_fails_the_proof_and_the_next_run_mends_i
         in_turn(build, round_name)
 
     with pytest.raises(ProofError, match=f"{name} did not do all its work"):
-        pipeline.prove(build, spoiled)
+        driver.prove(build, spoiled)
     assert_right(build)
 
 

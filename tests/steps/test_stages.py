@@ -14,7 +14,7 @@ from shardmill.cli.progress import run_with_bar
 from shardmill.documents.plans import Share
 from shardmill.documents.receipts import ShareReport
 from shardmill.errors import FormatError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.execution.worker import work
 from shardmill.rounds.exchange import Exchange
 from shardmill.steps.publish import publish
@@ -86,7 +86,7 @@ def test_an_added_stage_reaches_the_driver_the_worker_progress_the_page_and_gc(b
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")
     with redirect_stderr(terminal):
-        pipeline.prove(build, run_with_bar)
+        driver.prove(build, run_with_bar)
     assert [report.total for report in SQUARE.proven_reports(build)] == [0 + 1 + 4 + 9]
     assert "Squaring numbers" in terminal.getvalue()
     (shown,) = current_builds(build.folder)
@@ -121,7 +121,7 @@ def test_a_dag_has_just_the_stages_that_its_builds_need(tmp_path, settings, more
 
 
 def test_a_round_that_the_table_lacks_is_refused_by_the_worker_and_cleaned_up_by_gc(build):
-    pipeline.prove(build, run_with_bar)
+    driver.prove(build, run_with_bar)
     build.folder.put(build.path("repair.json"), build.round("convert").but(name="repair"))
     for name in ("screened", "marked", "match/parts/00000", "merge/progress/00001"):
         build.folder.store.put(build.folder / build.path(f"{name}.json"), b"{}")

@@ -22,7 +22,7 @@ from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import DataError, FormatError, GateError, ProofError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.execution.local import run_locally
 from shardmill.steps.sense import Request
 from shardmill.transforms.dedup.key_files import UnitKeys
@@ -97,14 +97,14 @@ class Life(RuleBasedStateMachine):
     @rule(name=NAMES, keys=KEYS)
     def convert(self, name, keys):
         request, file = self.write(name, keys)
-        pipeline.run(self.spec, request)
+        driver.run(self.spec, request)
         self.committed(self.without(name) | file)
 
     @rule(name=NAMES, keys=KEYS, moment=st.integers(0, 110))
     def crash(self, name, keys, moment):
         request, file = self.write(name, keys)
         with crashing(self.uri, moment):
-            pipeline.run(self.spec, request)
+            driver.run(self.spec, request)
         if versions.newest_number(Folder(self.uri)) > max(self.versions):
             self.committed(self.without(name) | file)
 
@@ -119,14 +119,14 @@ class Life(RuleBasedStateMachine):
             if name == "encode" and rival:
                 rival.pop()()
 
-        pipeline.run(self.spec, request, overtaken)
+        driver.run(self.spec, request, overtaken)
         self.committed(self.current | file)
 
     @precondition(lambda self: self.current)
     @rule()
     def rebuild(self):
         self.restore()
-        pipeline.run(self.spec, Request(rebuild=True))
+        driver.run(self.spec, Request(rebuild=True))
         self.committed(self.current)
 
     @precondition(lambda self: self.current)

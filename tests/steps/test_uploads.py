@@ -10,7 +10,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import DataError, UsageError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.maintenance.remove import remove
 from shardmill.steps.plan import plan
 from shardmill.steps.sense import Request, sense
@@ -36,7 +36,7 @@ class Watched:
         return upload(self.root, numbers(*bounds) if len(bounds) == 2 else bounds[0], name)
 
     def run(self, **request):
-        return pipeline.run(self.spec, Request(**request))
+        return driver.run(self.spec, Request(**request))
 
     def values(self):
         return sorted(Converted.at(self.folder.uri).column("n"))

@@ -24,7 +24,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.tags import tags
 from shardmill.errors import UsageError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.maintenance.compact import compact
 from shardmill.maintenance.gc import collect
 from shardmill.maintenance.remove import remove
@@ -128,7 +128,7 @@ class Life(RuleBasedStateMachine):
     def first_version(self, look):
         for name in FILES[: 4 if self.first.folds else 2]:
             self.upload_or_overwrite(name, look)
-        pipeline.run(self.spec(self.new, fold_history=self.first.folds, output={"layout": "rows"}), Request())
+        driver.run(self.spec(self.new, fold_history=self.first.folds, output={"layout": "rows"}), Request())
         self.built(self.new)
 
     @rule(name=NAMES, look=LOOKS)
@@ -147,7 +147,7 @@ class Life(RuleBasedStateMachine):
 
     @rule()
     def build(self):
-        pipeline.run(self.spec(self.new), Request()).check()
+        driver.run(self.spec(self.new), Request()).check()
         if self.after_a_build() != self.current.files:
             self.built(self.after_a_build())
 
@@ -168,14 +168,14 @@ class Life(RuleBasedStateMachine):
     @rule(layout=st.sampled_from([None, "rows", "blocks", "csv"]), factor=st.integers(2, 3))
     def rebuild(self, layout, factor):
         files, output = self.to_rebuild(), {"layout": layout} if layout else {}
-        pipeline.run(self.spec(files, factor=factor, output=output), Request(rebuild=True, drop_missing=True))
+        driver.run(self.spec(files, factor=factor, output=output), Request(rebuild=True, drop_missing=True))
         self.built(files, layout=layout or self.current.layout, factor=factor)
 
     @rule(name=NAMES, look=LOOKS, moment=st.integers(0, 110))
     def crash(self, name, look, moment):
         self.upload_or_overwrite(name, look)
         with crashing(self.folder.uri, moment):
-            pipeline.run(self.spec(self.new), Request())
+            driver.run(self.spec(self.new), Request())
         if versions.resolve(self.folder).version > self.newest:
             self.built(self.after_a_build())
 

@@ -6,7 +6,7 @@ import pytest
 
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import ProofError, SourceChangedError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 from tests.support.datasets import Converted, shardmill
 
@@ -31,7 +31,7 @@ def convert(workers=1, **settings):
         "output": {"shard_size": "32KiB"},
         "runner": {"workers": workers},
     }
-    outcome = pipeline.run(parse_spec(spec | settings), Request())
+    outcome = driver.run(parse_spec(spec | settings), Request())
     outcome.check()
     return outcome.manifest
 

@@ -10,7 +10,7 @@ from shardmill.catalog.rejects import read_rejects
 from shardmill.catalog.scan import scan
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import Manifest
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 from shardmill.table.plain import plain_rows
 from tests.support.machine import program
@@ -79,7 +79,7 @@ def convert(tmp_path, sources, *, request=None, **settings):
     spec = parse_spec(
         {**settings, "destination": str(settings.get("destination", Path(tmp_path) / "dataset"))}
     )
-    pipeline.run(spec, Request(named=named, **request or {})).check()
+    driver.run(spec, Request(named=named, **request or {})).check()
     return Converted.at(spec.destination)
 
 

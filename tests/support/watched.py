@@ -5,7 +5,7 @@ import pytest
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.errors import GateError
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 from tests.support.datasets import Converted
 
@@ -33,7 +33,7 @@ class Watched:
         return path
 
     def run(self):
-        pipeline.run(self.spec, Request()).check()
+        driver.run(self.spec, Request()).check()
 
     def take(self, name, numbers):
         self.write(name, numbers)

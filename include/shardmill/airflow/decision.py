@@ -21,7 +21,7 @@ from shardmill.steps.sense import destination
 APPROVE, DISCARD = "Approve", "Discard"
 _LINES_SHOWN = 500
 
-# Seconds between looks at whether the question still stands. Each costs a task, so they grow with its age.
+# Seconds between checks of whether the question still stands. Each costs a task, so they grow with its age.
 _SHORTEST_WAIT, _LONGEST_WAIT = 60, 3600
 _WAIT_PER_SECOND_OF_AGE = 0.25
 

@@ -50,22 +50,22 @@ def _report(context: Context, name: str, spec: Spec, notifiers: Sequence[Notifie
     lines = [f"{task_id} failed. Its log ends with the reason." for task_id in failed]
     try:
         with step_context(spec.google_connection):
-            standing = problems(spec)
-            new = unreported(spec, standing)
+            current = problems(spec)
+            new = unreported(spec, current)
     except (AirflowFailException, ShardmillError):
         if not failed:
             raise
-        standing, new = [], []  # the task that failed has most likely said the same
-    if lines := [*lines, *(f"{NEEDS_A_PERSON} {problem.title}" for problem in standing[:_PROBLEMS_SHOWN])]:
+        current, new = [], []  # the task that failed has most likely said the same
+    if lines := [*lines, *(f"{NEEDS_A_PERSON} {problem.title}" for problem in current[:_PROBLEMS_SHOWN])]:
         add_to_note(lines, context)
     with step_context(spec.google_connection):
         errors = [error for problem in new for error in _tell(context, name, spec, problem, notifiers)]
     if errors:
         raise errors[0]
-    if not standing:
+    if not current:
         raise AirflowSkipException("No problem stands.")
     if not failed:
-        raise AirflowFailException(listed(standing))
+        raise AirflowFailException(listed(current))
 
 
 def _tell(

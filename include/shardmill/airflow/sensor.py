@@ -52,13 +52,13 @@ class UploadSensor(BaseOperator):
                 if self.spec.can_block:  # forget a block that has ended, so that it is asked about again
                     unreported(self.spec, problems(self.spec))
                 return {"new": len(changes.new), "gone": len(changes.gone)}
-            standing = problems(self.spec)
-            if new := unreported(self.spec, standing):
+            current = problems(self.spec)
+            if new := unreported(self.spec, current):
                 raise AirflowFailException(listed(new))
         if time.time() < deadline:
             trigger = UploadTrigger(self.spec.recorded(), deadline)
             self.defer(trigger=trigger, method_name="look", kwargs={"deadline": deadline})
-        log_lines([listed(standing)], logging.WARNING)
+        log_lines([listed(current)], logging.WARNING)
         raise AirflowSkipException(f"Nothing new in {', '.join(self.spec.source)}.")
 
 
@@ -81,7 +81,7 @@ class UploadTrigger(BaseTrigger):
             while (left := self.deadline - time.time()) > 0:
                 await notifications.wait(min(left, spec.sense.interval))
                 try:
-                    if await asyncio.to_thread(_worth_a_look, spec):
+                    if await asyncio.to_thread(_may_have_work, spec):
                         return "changed"
                 except Exception:  # the task lists again, and its retries apply
                     self.log.exception("The triggerer could not list the uploads.")
@@ -89,7 +89,7 @@ class UploadTrigger(BaseTrigger):
         return "deadline"
 
 
-def _worth_a_look(spec: Spec) -> bool:
+def _may_have_work(spec: Spec) -> bool:
     """Tell whether there is an upload, or whether a waiting run should now report one as overdue."""
     with step_context(spec.google_connection):
         return bool(sense(spec) or (spec.sense.expect_every and unreported(spec, problems(spec))))

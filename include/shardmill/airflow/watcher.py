@@ -21,8 +21,8 @@ _EVENT_LOST_AFTER = 60.0
 """Airflow drops an event while the DAG is paused. Events for which it has not yet made a run become one."""
 _FIRST_RETRY, _LONGEST_RETRY = 300.0, 6 * 3600.0
 """Seconds before work that a run left undone starts another. The wait doubles each time."""
-_FAILED_LOOKS = 3
-"""After so many in a row a run is started, whose task looks for itself and tells a person what is wrong."""
+_FAILED_POLLS = 3
+"""After so many in a row a run is started, whose task polls for itself and tells a person what is wrong."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class UploadWatcher(BaseEventTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self.dag_id = dag_id
         self.spec = spec
-        self._failed_looks = 0
+        self._failed_polls = 0
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.UploadWatcher", {"dag_id": self.dag_id, "spec": self.spec}
@@ -75,7 +75,7 @@ class UploadWatcher(BaseEventTrigger):
         last = Fired(**stored) if stored else None
         with Notifications(spec.sense.subscription, spec.google_connection) as notifications:
             while True:
-                work = await asyncio.to_thread(self._look, spec)
+                work = await asyncio.to_thread(self._poll, spec)
                 if work and work.keys:
                     runs = await asyncio.to_thread(self._count_runs)
                     if fired := next_event(work, last, runs, time.time()):
@@ -88,7 +88,7 @@ class UploadWatcher(BaseEventTrigger):
                 settled = work and not work.keys and not work.unfinished
                 await notifications.wait(spec.sense.interval if settled else min(spec.sense.interval, _SOON))
 
-    def _look(self, spec: Spec) -> Work | None:
+    def _poll(self, spec: Spec) -> Work | None:
         """Find the work. None while a run is under way, which may be doing it, or if that is not known."""
         try:
             runs = self._count_runs()
@@ -96,12 +96,12 @@ class UploadWatcher(BaseEventTrigger):
                 return None
             with step_context(spec.google_connection):
                 work = work_of(spec)
-            self._failed_looks = 0
+            self._failed_polls = 0
             return work if self._count_runs() == runs else None
         except Exception:
             self.log.exception("The triggerer could not list the uploads of %s.", self.dag_id)
-            self._failed_looks += 1
-            failing = self._failed_looks >= _FAILED_LOOKS
+            self._failed_polls += 1
+            failing = self._failed_polls >= _FAILED_POLLS
             return Work(["unreadable"], "The triggerer cannot list the uploads.") if failing else None
 
     def _count_runs(self, *states: str) -> int:

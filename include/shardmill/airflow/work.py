@@ -26,14 +26,14 @@ class Work:
 
 def work_of(spec: Spec) -> Work:
     """List the uploads, and find what to build and what to report."""
-    found, standing = sense(spec), problems(spec)
-    new_problems = unreported(spec, standing)
+    found, current = sense(spec), problems(spec)
+    new_problems = unreported(spec, current)
     keys, reasons = [problem.cause for problem in new_problems], [one.title for one in new_problems[:3]]
     if (found or spec_change(spec).makes_version) and not _already_blocked(spec, found):
         files = sorted(file.id for file in (*found.new, *found.gone))
         keys.append(digest(newest_number(destination(spec)), json.dumps(spec.recorded()), *files))
         reasons.append(describe(found))
-    stuck = not new_problems and any(problem.kind == "rebuild" for problem in standing)
+    stuck = not new_problems and any(problem.kind == "rebuild" for problem in current)
     return Work(keys, " ".join(reasons), not stuck, bool(found.unfinished))
 
 

@@ -92,7 +92,7 @@ def convert(
     )
     settings, request = prepare_conversion(request, to, spec, _PYTHON_HINTS, layout)
 
-    from shardmill.execution.pipeline import run
+    from shardmill.execution.driver import run
     from shardmill.training.dataset import load
 
     outcome, folder = run(settings, request), destination(settings)
@@ -183,7 +183,7 @@ def publish_blocked(folder: Folder, build: str | None, asked_at: float) -> "Outc
 
     Take that time before any slow import, during which a scheduled run could block another build.
     """
-    from shardmill.execution.pipeline import approve
+    from shardmill.execution.driver import approve
 
     return approve(replace(blocked_build(folder, build, asked_at), in_one_process=True))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardmill.api.notes import notes_on_version
 from shardmill.api.results import version_info
-from shardmill.api.wording import contents, reading, type_counts
+from shardmill.api.wording import reading, type_counts, version_totals
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.messages import by_reason, count, few, quoted, short_names
@@ -21,7 +21,7 @@ _NAME_LENGTH = 24
 
 def summary_lines(folder: Folder, manifest: Manifest) -> Iterator[str]:
     """Sum up a new version: what was added, its columns, how it was read, and its notes."""
-    yield f"Published version {manifest.version} of {folder.uri}: {contents(version_info(manifest))}."
+    yield f"Published version {manifest.version} of {folder.uri}: {version_totals(version_info(manifest))}."
     if manifest.decided_by:
         yield f"  Approved by {manifest.decided_by}"
     yield from added_lines(manifest)

@@ -18,7 +18,7 @@ def size(number: float) -> str:
     return decimal(round(number))
 
 
-def contents(version: VersionInfo) -> str:
+def version_totals(version: VersionInfo) -> str:
     """Say what a version holds, as in `9 rows in 1 shard (2.1 kB), 1 reject`."""
     rejects = f", {count(version.rejected_rows, 'reject')}" if version.rejected_rows else ""
     if version.dropped:

@@ -33,11 +33,11 @@ def reported(folder: Folder) -> ReportedCauses | None:
     return None
 
 
-def keep_only(folder: Folder, standing: Collection[str]) -> ReportedCauses:
+def keep_only(folder: Folder, current: Collection[str]) -> ReportedCauses:
     """Forget the causes that have ended, and give the rest."""
 
     def change(before: ReportedCauses) -> ReportedCauses:
-        return before.but(causes={cause: told for cause, told in before.causes.items() if cause in standing})
+        return before.but(causes={cause: told for cause, told in before.causes.items() if cause in current})
 
     current = reported(folder)
     return current if current and change(current) == current else _update(folder, change)

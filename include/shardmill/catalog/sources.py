@@ -27,11 +27,11 @@ P = TypeVar("P", bound=Pinned)
 def as_they_are(files: Sequence[Pinned]) -> Iterator[Entry | None]:
     """Look each file up. None stands for one that is gone or has another generation."""
 
-    def look(file: Pinned) -> Entry | None:
+    def stat(file: Pinned) -> Entry | None:
         entry = store_for(file.uri).stat(file.uri)
         return entry if entry and entry.generation == file.generation else None
 
-    return overlapped(look, files, store_for(files[0].uri).parallel_requests if files else 1)
+    return overlapped(stat, files, store_for(files[0].uri).parallel_requests if files else 1)
 
 
 def changed(files: Sequence[P]) -> list[P]:

@@ -92,7 +92,7 @@ def convert(
     spec, request = prepare_conversion(request, to, spec_file, hints, layout)
 
     from shardmill.cli.progress import run_with_bar
-    from shardmill.execution.pipeline import run
+    from shardmill.execution.driver import run
 
     try:
         outcome = run(spec, request, run_with_bar)

@@ -3,7 +3,7 @@
 from shardmill.api.notes import notes_on_files_left_out
 from shardmill.api.results import version_info
 from shardmill.api.summary import added_lines, summary_lines
-from shardmill.api.wording import contents, reading, size, type_counts
+from shardmill.api.wording import reading, size, type_counts, version_totals
 from shardmill.catalog import versions
 from shardmill.cli.display import say
 from shardmill.documents.manifest import Manifest
@@ -32,7 +32,7 @@ def print_nothing_new(spec: Spec, request: Request) -> None:
     folder = destination(spec)
     state = "has no version yet"
     if manifest := versions.latest(folder):
-        state = f"stays at version {manifest.version}, with {contents(version_info(manifest))}"
+        state = f"stays at version {manifest.version}, with {version_totals(version_info(manifest))}"
     say(f"Nothing new to convert: {folder.uri} {state}.")
     for note in notes_on_files_left_out(spec, request, manifest, "cli"):
         say(note)

@@ -89,11 +89,13 @@ def tag(
 @commands.command()
 def rollback(dataset: Dataset, version: Annotated[str, _version("VERSION")]) -> None:
     """Publish an earlier version's rows as a new version. Later uploads stay out."""
-    from shardmill.api.wording import contents
+    from shardmill.api.wording import version_totals
     from shardmill.cli.display import say
 
     published = shardmill.rollback(dataset, version)
-    say(f"Published version {published.version}, with the rows of version {version}: {contents(published)}.")
+    say(
+        f"Published version {published.version}, with the rows of version {version}: {version_totals(published)}."
+    )
 
 
 @commands.command()
@@ -107,8 +109,8 @@ def remove(
 
     Unlike in `convert`, a glob's `*` also matches `/`, and so the files of folders below.
     """
-    from shardmill.api.wording import contents
+    from shardmill.api.wording import version_totals
     from shardmill.cli.display import say
 
     published = shardmill.remove(dataset, sources)
-    say(f"Published version {published.version}: {contents(published)}.")
+    say(f"Published version {published.version}: {version_totals(published)}.")

@@ -20,11 +20,11 @@ def verify(
     version: Version = None,
 ) -> None:
     """Check a version's files and the dataset's metadata, and name what is damaged."""
-    from shardmill.api.wording import contents
+    from shardmill.api.wording import version_totals
     from shardmill.cli.display import say
 
     checked = shardmill.verify(dataset, version, deep=deep)
-    say(f"Version {checked.version} is whole: {contents(checked)}.")
+    say(f"Version {checked.version} is whole: {version_totals(checked)}.")
 
 
 @commands.command()
@@ -47,11 +47,11 @@ def repair(
 @commands.command()
 def compact(dataset: Dataset) -> None:
     """Merge small shards into full-sized ones, as a new version with the same rows."""
-    from shardmill.api.wording import contents
+    from shardmill.api.wording import version_totals
     from shardmill.cli.display import say
 
     if published := shardmill.compact(dataset):
-        say(f"Published version {published.version}: {contents(published)}.")
+        say(f"Published version {published.version}: {version_totals(published)}.")
     else:
         say("There is nothing to merge.")
 

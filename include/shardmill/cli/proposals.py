@@ -9,8 +9,8 @@ from shardmill.documents.columns import NUMBER_TYPES, ColumnSpec
 from shardmill.documents.name_ranges import names_in
 from shardmill.documents.roles import TRAIN
 from shardmill.documents.spec import Spec
+from shardmill.schema.globs import ColumnNames
 from shardmill.schema.leaks import inputs_of, relatives
-from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
 from shardmill.steps.planning.survey import Samples
 from shardmill.table.types import is_sliced

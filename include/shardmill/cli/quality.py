@@ -54,7 +54,7 @@ def approve(
     asked_at = time.time()  # before the imports, during which a scheduled run could block another build
     from shardmill.api.conversion import publish_blocked
     from shardmill.api.results import version_info
-    from shardmill.api.wording import contents
+    from shardmill.api.wording import version_totals
     from shardmill.catalog.folder import Folder
     from shardmill.cli.convert_report import print_added
     from shardmill.cli.display import say
@@ -65,7 +65,9 @@ def approve(
         for result in manifest.gates:
             if result.blocks:
                 say(f"Approved: {result.message}")
-        say(f"Published version {manifest.version} of {folder.uri}: {contents(version_info(manifest))}.")
+        say(
+            f"Published version {manifest.version} of {folder.uri}: {version_totals(version_info(manifest))}."
+        )
         print_added(manifest)
     else:
         say("Nothing to publish: the newest version already has this build's uploads.")

@@ -72,7 +72,7 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
         return
     made_by = manifest.airflow_run
     run = f", Airflow run {made_by.dag_id}/{made_by.run_id}" if made_by else ""
-    say(f"Version {manifest.version} of {folder.uri}: {wording.contents(version_info(manifest))}")
+    say(f"Version {manifest.version} of {folder.uri}: {wording.version_totals(version_info(manifest))}")
     say(
         f"Made     {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC by {manifest.made_by}, "
         f"shardmill {manifest.shardmill_version}{run}"

@@ -14,14 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from shardmill.compiled import numba_internals
-from shardmill.compiled.fingerprint import digest, fingerprint
+from shardmill.compiled.digests import code_digest, digest
 
 
 class CacheEntry:
     """Keeps a kernel's machine code in one file, which starts with a seal over the code and its sources."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._sources = fingerprint(function)
+        self._sources = code_digest(function)
         source = Path(function.__code__.co_filename)
         self._package = source.parent
         # Machines and settings that need other code get other files, so they can share a folder.

@@ -5,7 +5,7 @@ from typing import Any, TypeVar, cast
 
 from numba.extending import register_jitable
 
-from shardmill.compiled.fingerprint import file_digest
+from shardmill.compiled.digests import file_digest
 from shardmill.compiled.kernels import Kernel
 from shardmill.compiled.numba_internals import OPTIONS, subroutine
 

@@ -11,7 +11,7 @@ import numba
 
 from shardmill.compiled.arrays import signature_of
 from shardmill.compiled.cache import CacheEntry
-from shardmill.compiled.fingerprint import code_size
+from shardmill.compiled.digests import code_size
 from shardmill.compiled.helpers import helpers_for
 from shardmill.compiled.numba_internals import COMPILER_LOCK, compile_kernel, load_kernel
 from shardmill.compiled.progress import reporting

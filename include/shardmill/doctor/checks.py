@@ -62,11 +62,11 @@ def check_reading(file: SourceFile) -> Finding:
 
 
 def check_dataset(folder: Folder) -> Finding:
-    def look() -> str:
+    def check() -> str:
         manifest = versions.latest(folder)
         return f"{folder.uri} {f'is at version {manifest.version}' if manifest else 'has no version yet'}."
 
-    return _tried("Dataset", look, _to_write(folder))
+    return _tried("Dataset", check, _to_write(folder))
 
 
 def check_writing(build: Build, name: str) -> Iterator[Finding]:

@@ -134,16 +134,16 @@ class _Pool:
             self._running.append(_Worker(index, poll, errors, resources))
 
     def finish(self) -> None:
-        next_look = time.time() + _WATCH_SECONDS
+        next_poll = time.time() + _WATCH_SECONDS
         while self._running:
             time.sleep(_POLL_SECONDS)
             while ended := next((worker for worker in self._running if worker.poll() is not None), None):
                 self._note_end(ended)
-            if time.time() - next_look > _WAKING_SECONDS:
-                next_look = time.time() + _WAKING_SECONDS
-            elif self._running and time.time() > next_look:
-                self._look()
-                next_look = time.time() + _WATCH_SECONDS
+            if time.time() - next_poll > _WAKING_SECONDS:
+                next_poll = time.time() + _WAKING_SECONDS
+            elif self._running and time.time() > next_poll:
+                self._poll()
+                next_poll = time.time() + _WATCH_SECONDS
             self.fill(spawned)  # there may be threads by now, so a fork is not safe
 
     def _note_end(self, worker: _Worker) -> None:
@@ -165,8 +165,8 @@ class _Pool:
             self._restarts[index] += 1
             self._waiting.append(index)
 
-    def _look(self) -> None:
-        state = self._watch.look()
+    def _poll(self) -> None:
+        state = self._watch.poll()
         if state.finished:
             self._running.clear()
         if state.stalled:

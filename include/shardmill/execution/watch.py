@@ -38,7 +38,7 @@ class Watch:
         self._since = since
         self._read: dict[Entry, Progress | None] = {}
 
-    def look(self, *, starting: float = 0) -> RoundState:
+    def poll(self, *, starting: float = 0) -> RoundState:
         """Judge the round now. `starting` is how long the runner itself waits while no worker runs."""
         beats, now = self._beats(), time.time()
         done = [(at, progress) for at, progress in beats.values() if progress.finished]

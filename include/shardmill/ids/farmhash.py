@@ -39,7 +39,7 @@ def hashed_ids(text: Bytes, cells: IntGrid, sizes: Ints) -> IntGrid:
 
 def farm_hashes(text: Bytes, cells: Ints) -> NDArray[np.int64]:
     hashes = np.empty(len(cells), np.int64)
-    _fingerprint_all(text, cells, hashes)
+    _hash_all(text, cells, hashes)
     return hashes
 
 
@@ -129,7 +129,7 @@ def _past_16(text: Bytes, at: int, size: int) -> uint64:
 
 
 @inline
-def _slice_fingerprint(text: Bytes, cell: int) -> int:
+def _hash_slice(text: Bytes, cell: int) -> int:
     """Hash a slice of text."""
     at, size = start_of(cell), length_of(cell)
     return np.int64(_up_to_16(text, at, size) if size <= 16 else _past_16(text, at, size))  # type: ignore[return-value]
@@ -137,9 +137,9 @@ def _slice_fingerprint(text: Bytes, cell: int) -> int:
 
 @on_demand
 @kernel
-def _fingerprint_all(text: Bytes, cells: Ints, hashes: OutInts) -> None:
+def _hash_all(text: Bytes, cells: Ints, hashes: OutInts) -> None:
     for i in range(len(cells)):
-        hashes[i] = _slice_fingerprint(text, cells[i])
+        hashes[i] = _hash_slice(text, cells[i])
 
 
 @on_demand
@@ -148,5 +148,5 @@ def _hash_into_ids(text: Bytes, cells: IntGrid, sizes: Ints, ids: OutIntGrid) ->
     for line in range(len(sizes)):
         own, out, buckets = cells[line], ids[line], uint64(sizes[line] - 1)
         for i in range(len(own)):
-            bucket = uint64(_slice_fingerprint(text, own[i])) % buckets
+            bucket = uint64(_hash_slice(text, own[i])) % buckets
             out[i] = 1 + np.int64(bucket) if length_of(own[i]) else 0

@@ -67,13 +67,13 @@ def problems(spec: Spec, kinds: Sequence[Kind] = get_args(Kind)) -> list[Problem
     return [problem for kind in kinds for problem in finders[kind](spec)]
 
 
-def unreported(spec: Spec, standing: Sequence[Problem]) -> list[Problem]:
+def unreported(spec: Spec, current: Sequence[Problem]) -> list[Problem]:
     """Pick the problems that people have yet to be told of, and forget those that have ended."""
     folder = destination(spec)
-    if not (standing or spec.sense.expect_every or reported.reported(folder)):
+    if not (current or spec.sense.expect_every or reported.reported(folder)):
         return []
-    known = reported.keep_only(folder, {problem.cause for problem in standing})
-    return [problem for problem in standing if not known.is_complete(problem.cause)]
+    known = reported.keep_only(folder, {problem.cause for problem in current})
+    return [problem for problem in current if not known.is_complete(problem.cause)]
 
 
 def spec_change(spec: Spec) -> SpecChange:

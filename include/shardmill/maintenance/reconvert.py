@@ -16,7 +16,7 @@ from shardmill.documents.manifest import Manifest, Shard, Source
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.documents.sources import Dialect
 from shardmill.errors import DataError
-from shardmill.execution.pipeline import prove
+from shardmill.execution.driver import prove
 from shardmill.steps.plan import draft_of, store
 from shardmill.steps.sense import Changes, Request
 

@@ -12,8 +12,8 @@ from shardmill.catalog.specs import parse_spec
 from shardmill.documents.manifest import Manifest, Source
 from shardmill.documents.runners import LocalRunner
 from shardmill.errors import ConflictError, UsageError
+from shardmill.execution.driver import ATTEMPTS, prove
 from shardmill.execution.local import run_locally
-from shardmill.execution.pipeline import ATTEMPTS, prove
 from shardmill.remedies import SHOW
 from shardmill.schema import text_columns
 from shardmill.steps.plan import draft_of, store

@@ -28,7 +28,7 @@ def discard(build: Build, faults: Sequence[Fault]) -> None:
     if not faults:
         return
     build.folder.delete(build.path(PROOF))
-    units = [unit for _, doubtful in faults for unit in doubtful]
+    units = [unit for _, suspect in faults for unit in suspect]
     for path in dict.fromkeys(
         [*(u.output.receipt for u in units), *(build.report_path(u.report) for u in units)]
     ):

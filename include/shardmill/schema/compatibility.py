@@ -14,9 +14,9 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import SchemaError, SpecError
 from shardmill.messages import clipped, few, quoted, settings
 from shardmill.remedies import REBUILD
-from shardmill.schema.choosing import if_missing_of
+from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.row_filters import if_missing_of
 
 _REBUILD = "Rebuild the dataset to make a new version from all sources."
 

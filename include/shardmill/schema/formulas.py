@@ -7,7 +7,7 @@ from shardmill.documents.plans import Field, Formula, Recipe
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, few, quoted
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.globs import ColumnNames
 from shardmill.sources import kinds
 from shardmill.sql import syntax
 from shardmill.sql.evaluation import UnsuitableError, result_type

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from shardmill.documents.spec import Spec
 from shardmill.messages import few, quoted
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.globs import ColumnNames
 from shardmill.sql import syntax
 
 Inputs = Mapping[str, Collection[str]]

@@ -30,15 +30,15 @@ from shardmill.documents.splits import TEXT_HASH, VALUE_HASH, HashName, Period, 
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted
 from shardmill.schema import bools
-from shardmill.schema.choosing import (
+from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
+from shardmill.schema.globs import ColumnNames
+from shardmill.schema.row_filters import (
     NameTakenError,
     if_missing_of,
     made_fields,
     rename_advice,
     uniqueness_of,
 )
-from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
-from shardmill.schema.selectors import ColumnNames
 from shardmill.schema.vectors import member_types, members_of
 from shardmill.table.types import element_of
 

@@ -9,9 +9,9 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted, settings
 from shardmill.remedies import REBUILD
-from shardmill.schema.choosing import rename_advice
+from shardmill.schema.globs import ColumnNames
 from shardmill.schema.leaks import inputs_of, leaks
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.row_filters import rename_advice
 from shardmill.table.types import element_of
 
 _REBUILD = "and rebuild the dataset if it is published"

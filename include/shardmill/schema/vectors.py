@@ -8,7 +8,7 @@ from shardmill.documents.spec import Spec
 from shardmill.documents.vocabularies import MOST_IDS
 from shardmill.errors import SpecError
 from shardmill.messages import quoted
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.globs import ColumnNames
 
 
 def members_of(

@@ -175,9 +175,9 @@ def _drift(limit: float, column: Column, new: Tally | None, comparison: Comparis
         return False, f"max_drift cannot be judged, because the type changes from {old.type} to {new.type}."
     found = drift(old, new, categories=column.holds_ids)
     text = f"the drift from the published data is {_beside(found.distance, limit)} ({found.measure})"
-    if found.distance <= limit < min(1, found.distance + found.doubt):
-        doubt = f"but may be {found.doubt:.3g} more as not all values are listed"
-        return False, f"{text}, {doubt}; max_drift is {limit}."
+    if found.distance <= limit < min(1, found.distance + found.margin):
+        caveat = f"but may be {found.margin:.3g} more as not all values are listed"
+        return False, f"{text}, {caveat}; max_drift is {limit}."
     return found.distance <= limit, f"{text}; max_drift is {limit}."
 
 

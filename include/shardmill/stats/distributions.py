@@ -57,7 +57,7 @@ class Drift:
     measure: Literal["L-infinity", "Jensen-Shannon"]
     distance: float
     """From 0 (the same) to 1 (nothing in common)."""
-    doubt: float = 0
+    margin: float = 0
     """How far off it may be because a list of values was cut short."""
 
 
@@ -69,8 +69,8 @@ def drift(old: Tally, new: Tally, *, categories: bool = False) -> Drift:
         abs(old.counts.get(value, 0) / old.values - new.counts.get(value, 0) / new.values)
         for value in old.counts.keys() | new.counts.keys()
     )
-    doubt = max(old.count_error / old.values, new.count_error / new.values)
-    return Drift("L-infinity", max(gaps, default=0), doubt)
+    margin = max(old.count_error / old.values, new.count_error / new.values)
+    return Drift("L-infinity", max(gaps, default=0), margin)
 
 
 def _jensen_shannon(old: Tally, new: Tally) -> float:

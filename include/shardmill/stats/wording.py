@@ -25,8 +25,8 @@ def brief(column: Summary, value: float | str | None) -> str:
     if element.is_bool and isinstance(value, int):
         return element.printed(value)
     # The digits from the value's first down to the second of its standard deviation.
-    telling = _magnitude(value) - _magnitude(column.std) + 2 if column.std else element.digits
-    return _number(value, min(telling, element.digits))
+    significant = _magnitude(value) - _magnitude(column.std) + 2 if column.std else element.digits
+    return _number(value, min(significant, element.digits))
 
 
 def brief_spread(column: Summary) -> str:

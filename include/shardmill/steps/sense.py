@@ -142,7 +142,7 @@ def _compare(
     request: Request,
     published: Manifest | None,
     entries: Sequence[Entry],
-    look_closer: Callable[[Sequence[Entry]], list[Entry]],
+    complete_entries: Callable[[Sequence[Entry]], list[Entry]],
 ) -> Changes:
     sources = published.source_list if published else SourceList(())
     taken = sources.taken()
@@ -167,7 +167,7 @@ def _compare(
         elif ready or (len(absent) < len(taken) and not unseen and not (published and published.rolled_back)):
             gone = absent
     found = Changes(
-        new=tuple(map(_pinned, look_closer(ready))),
+        new=tuple(map(_pinned, complete_entries(ready))),
         gone=tuple(gone),
         held_back=held_back,
         unfinished=_uris_left(unseen, complete),

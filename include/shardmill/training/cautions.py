@@ -32,8 +32,8 @@ def cautions(uri: str, manifest: Manifest, schedule: Schedule) -> Iterator[str]:
     yield from unmatched(manifest, share)
     if not schedule.epoch_steps:
         yield f"This reader gives no batches: {_why_empty(manifest, share, options)}."
-    elif _may_be_joined_by_position(manifest, options) and (doubt := out_of_order(uri, manifest, share)):
-        yield f"This reader gives the stored order. {doubt}"
+    elif _may_be_joined_by_position(manifest, options) and (reason := out_of_order(uri, manifest, share)):
+        yield f"This reader gives the stored order. {reason}"
 
 
 def out_of_order(uri: str, manifest: Manifest, share: Share) -> str | None:

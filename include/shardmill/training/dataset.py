@@ -190,8 +190,8 @@ class Dataset:
         reading: dict[str, Any] = {"defaults": defaults, "impute": impute, "masks": masks, "ragged": ragged}
         options = Options(split, batch_size, columns, label, shuffle=False, sources=sources, **reading)
         schedule, keys = Schedule(self._manifest, options), self._manifest.roles.keys
-        if not keys and (doubt := out_of_order(self.uri, self._manifest, schedule.share)):
-            raise UsageError(doubt)
+        if not keys and (reason := out_of_order(self.uri, self._manifest, schedule.share)):
+            raise UsageError(reason)
         selection = Selection(self._manifest, options, self._figures, features_only=True)
         selection.check_gaps()
         batches = Reader(self._numbered(selection, schedule.share), schedule).iterate(0, 0)
@@ -638,7 +638,7 @@ def wait_for_version(
         uri: The dataset's folder, local or `gs://`. It need not exist yet.
         after: The number of the last version that is not new. By default any version will do.
         timeout: The most seconds to wait. By default there is no limit.
-        interval: Seconds between looks.
+        interval: Seconds between checks.
         cache_dir: A local folder for copies of the shards, as in `load`.
         cache_limit: The most that those copies may take, as in `load`.
 

@@ -77,7 +77,7 @@ def test_a_job_that_cannot_start_is_explained_and_deleted(rounds, mistake, cause
     rounds.plan(1)
     deferral = rounds.start(**mistake)
     jobs = rounds.trigger(deferral)._service
-    wait_for(lambda: cause in jobs.look(deferral.kwargs["job"]).summary, "the cause")
+    wait_for(lambda: cause in jobs.poll(deferral.kwargs["job"]).summary, "the cause")
     deferral.trigger.runner["start_timeout"] = 1
     with pytest.raises(WorkerError, match=f"No worker is running.*{cause}"):
         rounds.finish(deferral, start_timeout=1)

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from shardmill.catalog.specs import parse_spec
-from shardmill.execution import pipeline
+from shardmill.execution import driver
 from shardmill.steps.sense import Request
 from tests.support.airflow import Airflow
 from tests.support.browser import chromium, fresh_page, visit
@@ -53,7 +53,7 @@ def cloud(tmp_path_factory, control_plane, admin_api, runners):
         bucket.put(SPEC["source"], CSV.encode())
         numbered = "".join(f"{n or 'n'},{line}\n" for n, line in enumerate(users("abcbcc").splitlines()))
         bucket.put(USERS, (numbered + numbered.splitlines(keepends=True)[1] * 5).encode())
-        pipeline.run(parse_spec({**SPEC, "destination": "gs://datasets/local"}), Request())
+        driver.run(parse_spec({**SPEC, "destination": "gs://datasets/local"}), Request())
         local_rows = rows_of("local")
         assert sum(map(len, local_rows.values())) == ROWS
         env = {

@@ -42,7 +42,7 @@ def _trouble(service: Jobs, job: str, patience: float) -> str | None:
     """Wait for the job to succeed, or else say why it did not. Its first failure is enough."""
     deadline = time.monotonic() + patience
     while True:
-        status = service.look(job)
+        status = service.poll(job)
         if status.decided and not status.failed:
             return None
         for end in service.exits(job):

@@ -58,7 +58,7 @@ class CloudRunJobs:
             request = {"name": self.parent, "overrides": _overrides(self.runner, round_uri, work)}
             return str(self.jobs.run_job(request, timeout=_REQUEST_SECONDS).metadata.name)
 
-    def look(self, job: str) -> JobStatus:
+    def poll(self, job: str) -> JobStatus:
         with _explained(f"read {job}"):
             try:
                 execution = self.executions.get_execution(name=job, timeout=_REQUEST_SECONDS)

@@ -50,7 +50,7 @@ class JobOperator(RoundOperator):
         with step_context(self.google_connection):
             build = Build.at(self.build)
             supervision = Supervision(self._service, self.runner, build, build.round_uri(self.round_name))
-            verdict = supervision.look(job, backup)
+            verdict = supervision.poll(job, backup)
             if not verdict.status.decided:
                 self._wait(build, job, self._back_up(build, verdict.lagging) if verdict.lagging else backup)
             if verdict.status.failed:

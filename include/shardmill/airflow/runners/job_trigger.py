@@ -20,15 +20,15 @@ from shardmill.storage.gcs import use_client
 _STORED_AS = "shardmill.airflow.rounds.RoundTrigger"
 """The subclass that a triggerer loads. A function cannot be stored, so it finds `connect` in the table."""
 
-_MOST_FAILED_LOOKS = 10
-"""After this many in a row the trigger fires, and the task looks for itself."""
+_MOST_FAILED_POLLS = 10
+"""After this many in a row the trigger fires, and the task polls for itself."""
 
-# Seconds between looks. The pause grows with the job's age, so that a short job is noticed soon after it
+# Seconds between checks. The pause grows with the job's age, so that a short job is noticed soon after it
 # ends, and a long one costs few requests.
 _SHORTEST_PAUSE = 1
 _LONGEST_PAUSE = 20
 _PAUSE_PER_SECOND_WAITED = 0.05
-_PAUSE_PER_FAILED_LOOK = 3
+_PAUSE_PER_FAILED_POLL = 3
 
 _GOING_ON = ("deferred", "scheduled", "queued", "running", "up_for_retry")
 """The states of a task that is waiting for its job, or is about to look at it."""
@@ -73,20 +73,20 @@ class JobTrigger(BaseTrigger):
         return Supervision(self._service, self._runner, build, self.round_uri)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        began, failed_looks, logged = time.monotonic(), 0, ""
-        while failed_looks < _MOST_FAILED_LOOKS:
+        began, failed_polls, logged = time.monotonic(), 0, ""
+        while failed_polls < _MOST_FAILED_POLLS:
             try:
-                verdict = await asyncio.to_thread(lambda: self._supervision.look(self.job, self.backup))
-                failed_looks = 0
+                verdict = await asyncio.to_thread(lambda: self._supervision.poll(self.job, self.backup))
+                failed_polls = 0
             except ShardmillError as error:
                 verdict = Verdict(JobStatus(str(error), active=True))
-                failed_looks += 1
+                failed_polls += 1
             if verdict.status.decided or verdict.lagging:
                 break
             if verdict.status.summary != logged:
                 logged = verdict.status.summary
                 self.log.info("%s: %s", self.job, logged)
-            await asyncio.sleep(_pause(time.monotonic() - began, failed_looks))
+            await asyncio.sleep(_pause(time.monotonic() - began, failed_polls))
         yield TriggerEvent(self.job)
 
     async def on_kill(self) -> None:
@@ -113,6 +113,6 @@ class JobTrigger(BaseTrigger):
         return state
 
 
-def _pause(waited: float, failed_looks: int) -> float:
+def _pause(waited: float, failed_polls: int) -> float:
     usual = min(_SHORTEST_PAUSE + waited * _PAUSE_PER_SECOND_WAITED, _LONGEST_PAUSE)
-    return usual + failed_looks * _PAUSE_PER_FAILED_LOOK
+    return usual + failed_polls * _PAUSE_PER_FAILED_POLL

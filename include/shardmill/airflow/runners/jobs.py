@@ -62,7 +62,7 @@ class Jobs(Protocol):
         unit of it. Workers skip what has a receipt, so running a round again costs little.
         """
 
-    def look(self, job: str) -> JobStatus:
+    def poll(self, job: str) -> JobStatus:
         """Ask the service how the job stands."""
 
     def exits(self, job: str) -> list[Exit]:

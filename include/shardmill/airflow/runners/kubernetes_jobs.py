@@ -62,7 +62,7 @@ class KubernetesJobs:
                 time.sleep(_REPLACE_PAUSE)
         raise WorkerError(f"The old Job {name} does not go away. Check its finalizers.")
 
-    def look(self, job: str) -> JobStatus:
+    def poll(self, job: str) -> JobStatus:
         with self._explained(f"read the Job {job}"):
             found = self._read(job.partition("/")[0])
             return self._status(found) if found and _job_name(found) == job else DELETED

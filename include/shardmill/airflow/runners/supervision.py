@@ -29,8 +29,8 @@ class Supervision:
         work = Round.parse(self._build.folder.store.read(self._round_uri), self._round_uri)
         return Watch(self._build, work, self._runner.stall_timeout)
 
-    def look(self, job: str, backup: str | None) -> Verdict:
-        statuses = {name: self._service.look(name) for name in (job, backup) if name}
+    def poll(self, job: str, backup: str | None) -> Verdict:
+        statuses = {name: self._service.poll(name) for name in (job, backup) if name}
         status, running = statuses[job], tuple(name for name, one in statuses.items() if one.active)
         # A backup has every part that was unfinished, so it decides too, though its failure harms nothing.
         if backup and not statuses[backup].active and not statuses[backup].failed:
@@ -40,7 +40,7 @@ class Supervision:
         if status.decided:
             return Verdict(status, running)
         starting = self._runner.start_timeout if isinstance(self._runner, KubernetesRunner) else 0
-        state = self.watch.look(starting=starting)
+        state = self.watch.poll(starting=starting)
         if state.stalled:
             return Verdict(
                 replace(status, summary=f"{state.stalled}\n{status.summary}", failed=True), running

@@ -13,16 +13,16 @@ from shardmill.documents.plans import Refusal
 from shardmill.documents.sources import Packing, SourceFile, Unpacked
 from shardmill.documents.spec import BadRows, Spec
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
-from shardmill.schema.choosing import NameTakenError
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
+from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.row_filters import NameTakenError
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
 from shardmill.steps.copies import checksum_of, copies_among, reason_for
 from shardmill.steps.planning import unpacking
-from shardmill.steps.planning.date_orders import with_doubtful_dates
+from shardmill.steps.planning.date_orders import with_ambiguous_dates
 from shardmill.steps.planning.survey import Samples, Survey, about
 from shardmill.storage import overlapped, store_for
 
@@ -51,7 +51,7 @@ def admit(
         raise surveyor.spec_errors[0]
     _check_selectors(schema, surveys)
     results |= _with_other_columns(schema, surveys)
-    results |= with_doubtful_dates(schema, _surveys(results))
+    results |= with_ambiguous_dates(schema, _surveys(results))
     results |= surveyor.survey_again(again)
     results |= surveyor.spread_streams(_surveys(results), folder)
     # Samples from all over an unpacked copy can show columns that the start of its stream did not.

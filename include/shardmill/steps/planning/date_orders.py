@@ -1,4 +1,4 @@
-"""Refusing the files whose dates would take a doubtful order of day and month from other files."""
+"""Refusing the files whose dates would take an ambiguous order of day and month from other files."""
 
 from collections.abc import Sequence
 
@@ -6,13 +6,13 @@ from shardmill.documents.plans import Field
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import DataError
 from shardmill.messages import quoted
+from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
-from shardmill.schema.selectors import ColumnNames
 from shardmill.sources import kinds
 from shardmill.steps.planning.survey import Survey
 
 
-def with_doubtful_dates(schema: Schema, surveys: Sequence[Survey]) -> dict[SourceFile, DataError]:
+def with_ambiguous_dates(schema: Schema, surveys: Sequence[Survey]) -> dict[SourceFile, DataError]:
     """Give the reason to refuse each file that has dates such as 03/04/2026, which nothing settles."""
     refused = {}
     for survey in surveys:
@@ -22,10 +22,10 @@ def with_doubtful_dates(schema: Schema, surveys: Sequence[Survey]) -> dict[Sourc
             name = field.column.name
             if name not in names or field.rule.format or not _holds_dates(field, survey.kinds[name]):
                 continue
-            if (doubt := _doubt(schema, survey, field, surveys)) and not _is_published(schema, file):
+            if (reason := _why_ambiguous(schema, survey, field, surveys)) and not _is_published(schema, file):
                 refused[file] = DataError(
                     f"{file.uri}, column {quoted(name)}: its dates could have the day or the month first. "
-                    f"The other files do not settle that, as {doubt}. "
+                    f"The other files do not settle that, as {reason}. "
                     f"Set columns.{name}.format to day_first or month_first."
                 )
     return refused
@@ -37,7 +37,7 @@ def _holds_dates(field: Field, seen: int) -> bool:
     return field.column.type == "timestamp"
 
 
-def _doubt(schema: Schema, survey: Survey, field: Field, surveys: Sequence[Survey]) -> str:
+def _why_ambiguous(schema: Schema, survey: Survey, field: Field, surveys: Sequence[Survey]) -> str:
     name, published = field.column.name, schema.published
     seen, order = survey.kinds[name], field.column.format
     if seen & (kinds.DAY_MONTH | kinds.MONTH_DAY):

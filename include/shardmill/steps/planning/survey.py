@@ -21,9 +21,9 @@ from shardmill.messages import quoted, settings
 from shardmill.schema import bools
 from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
 from shardmill.schema.formulas import typed
+from shardmill.schema.globs import ColumnNames, shaped, unnamed_indexes
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain, check_types_kept, judge, over_budget
-from shardmill.schema.selectors import ColumnNames, shaped, unnamed_indexes
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources import kinds
 from shardmill.sources.base import Hints, ProbeContext

@@ -14,7 +14,7 @@ from shardmill.compiled.arrays import signature_of
 from shardmill.compiled.numba_internals import VERSIONS, python_function
 
 
-def fingerprint(function: Callable[..., Any]) -> str:
+def code_digest(function: Callable[..., Any]) -> str:
     """Hash a kernel's signature, its sources and constants, this package and the compiler's versions."""
     arguments = [(str(one), getattr(one, "fields", None)) for one in signature_of(function)]
     sources = (

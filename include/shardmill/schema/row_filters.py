@@ -9,7 +9,7 @@ from shardmill.documents.plans import Field
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import quoted, settings
-from shardmill.schema.selectors import ColumnNames
+from shardmill.schema.globs import ColumnNames
 
 _TYPES: dict[Made, ColumnType] = {"weight": "float32", "source": "string", "offset": "int64"}
 
