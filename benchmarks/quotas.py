@@ -16,7 +16,7 @@ from benchmarks.targets import at_most
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.runners import WORKERS_AT_ONCE
 from shardmill.steps.plan import plan
-from shardmill.steps.planning.quotas import BUCKET_READS, BUCKET_WRITES, REGION_GIGABITS
+from shardmill.steps.planning.estimate import BUCKET_READS, BUCKET_WRITES, REGION_GIGABITS
 from shardmill.steps.publish import publish
 from shardmill.steps.reconcile import reconcile
 from shardmill.steps.sense import Request

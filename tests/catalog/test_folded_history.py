@@ -141,7 +141,7 @@ def test_usual_work_reads_no_page_and_lists_no_history(tmp_path, folded, bucket,
 def test_an_upload_in_another_format_reads_no_page_either(tmp_path, monkeypatch):
     files = [upload(tmp_path, json_lines([{"n": n}]), f"{n}.jsonl") for n in range(5)]
     convert(tmp_path, files[:4], fold_history=True)
-    monkeypatch.delattr("shardmill.catalog.side_files.SideFiles.sources")
+    monkeypatch.delattr("shardmill.catalog.folder.SideFiles.sources")
     assert convert(tmp_path, files[4], fold_history=True).manifest.rows == 5
 
 

@@ -1,4 +1,4 @@
-"""Reading and writing inside one dataset's folder, by relative path."""
+"""Reading and writing inside one dataset's folder by relative path, and the side files of `fold_history`."""
 
 import json
 import os
@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import google_crc32c
+from isal import igzip
+from pydantic import ValidationError
 
-from shardmill.catalog.side_files import SideFiles
 from shardmill.documents.base import DamagedError, Document, File, fresh_name
 from shardmill.documents.labels import LabelEntries
-from shardmill.documents.manifest import Manifest
+from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.side_files import SUFFIX, ShardSources, SideFile, SourceIndex, SourcePage
 from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
@@ -23,6 +25,8 @@ _WORK = ("builds/", "receipts/", "leases/", "refused/", "unpacked/", IDLE, DELET
 
 _FEW_FILES = 300
 """For more than this, listing their folders takes fewer requests than asking for each."""
+
+D = TypeVar("D", bound=Document)
 
 
 class Folder:
@@ -133,3 +137,63 @@ def folder_at(location: str | Path, argument: str = "dataset") -> Folder:
         hint = " Pass its uri, and its version too if the call takes one." if hasattr(location, "uri") else ""
         raise UsageError(f"{argument} is the path or the URI of a folder, not {location!r:.200}.{hint}")
     return Folder(location)
+
+
+class Page(Document):
+    sources: tuple[Source, ...]
+
+
+class RowsBySource(Document):
+    sources: dict[str, int]
+
+
+class SideFiles:
+    """The `SideFileReader` of one folder. A side file never changes, so each is read once."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._read: dict[str, Any] = {}
+        self.from_a_later_release: list[str] = []
+        """The files read so far that hold keys which this release does not know."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Send only the folder to another process, such as a data loader's."""
+        return getattr, (self._folder, "side_files")
+
+    def sources(self, page: SourcePage) -> tuple[Source, ...]:
+        return self._document(page, Page).sources
+
+    def index(self, file: SideFile) -> SourceIndex:
+        return self._document(file, SourceIndex)
+
+    def shard_sources(self, file: ShardSources) -> dict[str, int]:
+        return self._document(file, RowsBySource).sources
+
+    def add(self, owner: str, document: Document) -> SideFile:
+        """Store a document and its copy."""
+        folder, data = self._folder, igzip.compress(document.dump(), mtime=0)
+        file = SideFile(**dict(folder.add_file("sources", owner, data, SUFFIX)))
+        folder.store.create(folder / file.copies()[1].path, data)
+        self._read[file.path] = document
+        return file
+
+    def stored_bytes(self, file: SideFile) -> bytes:
+        """Read whichever copy is whole."""
+        for copy in file.copies():
+            with suppress(FormatError, NotFoundError):
+                return self._folder.read_file(copy)
+        raise FormatError(
+            f"{self._folder / file.path} and its copy are both lost or damaged. If gc expired this version, "
+            "load a newer one. Otherwise restore either from a backup."
+        )
+
+    def _document(self, file: SideFile, kind: type[D]) -> D:
+        if file.path not in self._read:
+            data = igzip.decompress(self.stored_bytes(file))
+            try:
+                self._read[file.path] = kind.model_validate_json(data, extra="forbid")
+            except ValidationError:
+                self._read[file.path] = kind.parse(data, self._folder / file.path)
+                self.from_a_later_release.append(file.path)
+        document: D = self._read[file.path]
+        return document

@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice, takewhile
 from typing import Any
 
-from shardmill.catalog.folder import Folder
-from shardmill.catalog.side_files import Page, RowsBySource
+from shardmill.catalog.folder import Folder, Page, RowsBySource
 from shardmill.documents.base import Document
 from shardmill.documents.manifest import FoldedSources, Manifest, NewerFormatError, Shard, Source
 from shardmill.documents.side_files import MOST_UNFOLDED, ShardSources, SourceIndex, SourcePage, key_sum

@@ -10,8 +10,7 @@ from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Plan
 from shardmill.documents.spec import Spec
 from shardmill.messages import count, quoted
-from shardmill.steps.planning.estimate import Estimate
-from shardmill.steps.planning.quotas import load_of, quota_warnings
+from shardmill.steps.planning.estimate import Estimate, load_of, quota_warnings
 from shardmill.steps.sense import Request, destination
 
 

@@ -7,8 +7,16 @@ from typing import Annotated
 
 import typer
 
-from shardmill.cli.arguments import Dataset, Version
-from shardmill.cli.choosing import Columns, Sources, Splits, column_names, plain_warnings, split_names
+from shardmill.cli.arguments import (
+    Columns,
+    Dataset,
+    Sources,
+    Splits,
+    Version,
+    column_names,
+    plain_warnings,
+    split_names,
+)
 from shardmill.messages import count
 
 commands = typer.Typer()

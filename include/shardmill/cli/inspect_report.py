@@ -1,10 +1,15 @@
-"""What `inspect` prints and writes."""
+"""What `inspect` prints and writes. Its YAML reads back exactly, whatever a name or a value holds."""
 
 import json
+import math
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from shardmill.advice.ambiguities import advising
 from shardmill.api import wording
@@ -13,7 +18,6 @@ from shardmill.catalog.specs import with_settings
 from shardmill.cli import display
 from shardmill.cli.display import say
 from shardmill.cli.proposals import Proposal, propose
-from shardmill.cli.spec_text import setting
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.labels import LabelTable
 from shardmill.documents.sources import SourceFile
@@ -34,6 +38,8 @@ from shardmill.table.plain import plain_rows
 _ROWS, _WIDTH = 3, 24
 _DIFFERS_BY_FILE = ("skip_rows", "header_rows", "escape", "escape_sequences")
 """Stated for a file that they do not suit, these would cost it rows or change its text."""
+
+_PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_<>]*")
 
 
 def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: bool) -> None:
@@ -184,3 +190,33 @@ def _spec_lines(
         "output": "{layout: rows}  # what every tool reads; the default, blocks, is the fastest to train on",
     }
     yield from (f"# {key}: {example}" for key, example in examples.items() if key not in stated)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes all text but plain words, since a spec is not read by PyYAML's rules for unquoted text."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = None if _PLAIN_WORD.fullmatch(text) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def represent_number(self, number: float) -> yaml.ScalarNode:
+        """PyYAML's `.nan` and `1.0e-05` are text in a spec, so those take Python's spelling and a tag."""
+        return self.represent_scalar("tag:yaml.org,2002:float", repr(number))
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(float, _Dumper.represent_number)
+
+
+def setting(key: str, value: Any, prefix: str = "") -> str:
+    """Write `key: value` on one line, or on two if the key is long or has a line break.
+
+    Each line starts with `prefix`, which can indent it or comment it out.
+    """
+    node = _Dumper(None, default_flow_style=True, sort_keys=False).represent_data({key: value})  # type: ignore[arg-type]
+    node.flow_style = False  # type: ignore[attr-defined]
+    text = yaml.serialize(node, Dumper=_Dumper, allow_unicode=True, width=math.inf)
+    return "\n".join(prefix + line for line in text.removesuffix("\n").split("\n"))

@@ -6,8 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shardmill.cli.arguments import Dataset, Json, Version
-from shardmill.cli.choosing import Sources, Splits, plain_warnings, source_uris, split_names
+from shardmill.cli.arguments import (
+    Dataset,
+    Json,
+    Sources,
+    Splits,
+    Version,
+    plain_warnings,
+    source_uris,
+    split_names,
+)
 from shardmill.errors import UsageError
 from shardmill.messages import escaped
 

@@ -4,8 +4,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from shardmill.cli.arguments import Dataset, Json, Version
-from shardmill.cli.choosing import Columns, Sources, Splits, column_names, plain_warnings, split_names
+from shardmill.cli.arguments import (
+    Columns,
+    Dataset,
+    Json,
+    Sources,
+    Splits,
+    Version,
+    column_names,
+    plain_warnings,
+    split_names,
+)
 from shardmill.remedies import with_remedies
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ from pathlib import Path
 from shardmill import __version__
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.doctor.checks import check_dataset, check_reading, check_writing, find_sources
-from shardmill.doctor.findings import Finding
+from shardmill.doctor.checks import Finding, check_dataset, check_reading, check_writing, find_sources
 from shardmill.doctor.worker import CHECKUP, FINDINGS, OWN_PROBE, WORKERS_PROBE, Checkup, WorkerFindings
 from shardmill.documents.spec import Spec
 from shardmill.errors import PermanentError, ShardmillError, StorageError

@@ -3,22 +3,38 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal, Self
 
 import google_crc32c
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.doctor.findings import Finding
+from shardmill.documents.base import Document
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
-from shardmill.messages import count
+from shardmill.messages import count, escaped
 from shardmill.sources.listing import matching
 from shardmill.storage import store_for
 
 _READ_BYTES = 4096
 _OTHER_STORE = "Builds would not be safe there. Set destination to Cloud Storage itself, or to a local disk."
+
+
+class Finding(Document):
+    check: str
+    state: Literal["ok", "warning", "failed"] = "ok"
+    message: str
+    """For a failure, it names the role or the setting to change."""
+
+    @classmethod
+    def failed(cls, check: str, message: str) -> Self:
+        return cls(check=check, state="failed", message=message)
+
+    def __str__(self) -> str:
+        label = "FAILED" if self.state == "failed" else self.state
+        return escaped(f"{label:<8} {self.check}: {self.message}")
 
 
 class _Unsound(ShardmillError):

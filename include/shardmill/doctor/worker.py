@@ -5,8 +5,7 @@ import sys
 
 from shardmill import __version__
 from shardmill.catalog.builds import Build
-from shardmill.doctor.checks import check_reading, check_writing
-from shardmill.doctor.findings import Finding
+from shardmill.doctor.checks import Finding, check_reading, check_writing
 from shardmill.documents.base import Document
 from shardmill.documents.plans import PROTOCOL
 from shardmill.documents.sources import SourceFile

@@ -13,9 +13,9 @@ from shardmill.documents.manifest import Manifest
 from shardmill.errors import ProofError, UsageError
 from shardmill.exporting.destination import CLAIM, SUMMARY, part_path, writing
 from shardmill.exporting.formats import ExportFile, format_named
-from shardmill.training.choice import choose
 from shardmill.training.files import Files
 from shardmill.training.options import Names, listed, reusable
+from shardmill.training.schedule import choose
 from shardmill.training.tables import TableView
 
 FILE_BYTES = 128 * 2**20

@@ -21,8 +21,8 @@ from shardmill.execution.local import run_locally
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.abandon import dead_builds
 from shardmill.maintenance.bookkeeping import Fault
-from shardmill.maintenance.invariants import violations
 from shardmill.maintenance.reconvert import RunRound, reconverted
+from shardmill.maintenance.verify import violations
 from shardmill.remedies import NEW_VOCABULARY, REBUILD
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary

@@ -7,8 +7,7 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import BoolGrid, IntGrid, Ints, OutInts, kernel
 from shardmill.documents.columns import is_list
-from shardmill.table.rows import Rows
-from shardmill.table.sliced_columns import COLUMN, IS_LIST, IS_TEXT, sliced_columns
+from shardmill.table.rows import COLUMN, IS_LIST, IS_TEXT, Rows, sliced_columns
 from shardmill.table.slices import length_of, start_of
 from shardmill.table.types import element_of
 

@@ -9,11 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from shardmill.documents.plans import SourceTable
 from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import KiB, MiB, Spec
 from shardmill.errors import DataError
-from shardmill.sources.content import Content
-from shardmill.sources.packing import archives, streams
+from shardmill.sources import pinned
+from shardmill.sources.packing import archives, copies, streams
 from shardmill.sources.packing.compressions import (
     Compression,
     compression_of,
@@ -21,6 +22,7 @@ from shardmill.sources.packing.compressions import (
     open_archive,
 )
 from shardmill.sources.packing.stored import Stored
+from shardmill.storage import store_for
 
 HEAD_SIZE = 2 * MiB
 """One request, with thousands of ordinary rows."""
@@ -46,6 +48,40 @@ _OTHER_FORMATS = {
     rb"(?i)\s*<(?:!doctype html|html|\?xml)": "an HTML or XML page",
 }
 _LFS_POINTER = re.compile(rb"version https://\S+\s+(ext-.*\s+)*oid sha256:")
+
+
+@dataclass(frozen=True)
+class Content:
+    """Reads from any byte, unless it is a `stream`."""
+
+    file: SourceFile
+    packing: Packing | None = None
+
+    @classmethod
+    def of(cls, table: SourceTable) -> "Content":
+        return cls(table.file, table.packing)
+
+    @property
+    def stream(self) -> bool:
+        return self.packing is not None and self.packing.unpacked is None
+
+    @property
+    def size(self) -> int:
+        return ((self.packing and self.packing.unpacked) or self.file).bytes
+
+    @property
+    def parallel_requests(self) -> int:
+        return store_for(((self.packing and self.packing.unpacked) or self.file).uri).parallel_requests
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Read exactly these bytes, as far as there are any."""
+        if self.packing:
+            return copies.read(self.file, self.packing, start, stop)
+        return pinned.read(self.file, start, stop)
+
+    def pieces(self, start: int, needed: int, end: int) -> Iterator[bytes]:
+        """Give the bytes from `start` to `end`: read ahead up to `needed`, and after that only on demand."""
+        return pinned.pieces_of(self.read, self.parallel_requests, start, needed, end)
 
 
 @dataclass(frozen=True)

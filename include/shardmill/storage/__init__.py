@@ -1,8 +1,7 @@
 """Local folders and Cloud Storage buckets behind one small interface."""
 
 from shardmill.storage.base import Entry, Store
-from shardmill.storage.checksums import with_checksums
-from shardmill.storage.overlap import overlapped
+from shardmill.storage.overlap import overlapped, with_checksums
 from shardmill.storage.schemes import URI_PATTERN, absolute, store_for
 
 __all__ = ["URI_PATTERN", "Entry", "Store", "absolute", "overlapped", "store_for", "with_checksums"]

@@ -1,10 +1,13 @@
 """Keeping several requests in flight, to hide a store's latency."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
+
+from shardmill.storage.base import Entry
+from shardmill.storage.schemes import store_for
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,3 +26,20 @@ def overlapped(call: Callable[[T], R], items: Iterable[T], at_once: int) -> Iter
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def with_checksums(entries: Sequence[Entry]) -> list[Entry]:
+    """Fill in the checksums that a listing left out, with one request for each.
+
+    A bucket lists none for objects under customer-managed keys. An entry stays as it is if its file
+    has changed since, or if even that request gives none.
+    """
+    lacking = [
+        entry.uri for entry in entries if entry.crc32c is None and store_for(entry.uri).keeps_checksums
+    ]
+    if not lacking:
+        return list(entries)
+    at_once = store_for(lacking[0]).parallel_requests
+    asked = overlapped(lambda uri: store_for(uri).stat(uri), lacking, at_once)
+    found = {(entry.uri, entry.generation): entry for entry in asked if entry}
+    return [found.get((entry.uri, entry.generation), entry) for entry in entries]

@@ -19,8 +19,7 @@ from shardmill.compiled import (
     kernel,
     load_flag,
 )
-from shardmill.table.rows import Rows
-from shardmill.table.sliced_columns import COLUMN, IS_LIST, IS_TEXT, sliced_columns
+from shardmill.table.rows import COLUMN, IS_LIST, IS_TEXT, Rows, sliced_columns
 from shardmill.table.slices import length_of, slice_at, start_of
 
 MEMORY_PER_CELL = 9

@@ -21,9 +21,12 @@ from shardmill.compiled import (
 )
 from shardmill.documents.columns import is_list
 from shardmill.table.slices import LONGEST, length_of, offsets_of, slice_at, start_of
+from shardmill.table.types import element_of
 
 T = TypeVar("T", bound=np.generic)
 _SPACE, _TAB, _LINE_FEED, _RETURN = b" \t\n\r"
+
+_FIELDS = COLUMN, IS_LIST, IS_TEXT = range(3)
 
 
 @dataclass(frozen=True)
@@ -138,3 +141,10 @@ def _relocate(text: Bytes, packed: OutInts, base: int, out: OutBytes) -> None:
         start, length = start_of(packed[i]), length_of(packed[i])
         packed[i] = slice_at(base + end, length)
         end = append(out, end, text, start, length)
+
+
+def sliced_columns(types: Sequence[str]) -> IntGrid:
+    """Describe each such column: its index, whether it is a list, and whether its elements are text."""
+    described = [(column, is_list(type_), element_of(type_).is_text) for column, type_ in enumerate(types)]
+    sliced = [(column, listed, textual) for column, listed, textual in described if listed or textual]
+    return np.array(sliced, np.int64).reshape(len(sliced), len(_FIELDS))

@@ -1,10 +1,15 @@
-"""What to warn of when a reader is made: calls that work, but probably do not give what was meant."""
+"""What to warn of when a reader is made: calls that work, but probably do not give what was meant.
+
+A manifest records only its own spec, and `output.shuffle` may change between uploads. So whether rows
+were shuffled is found in the manifests of the versions that stored them.
+"""
 
 import sys
 import warnings
 from collections.abc import Iterator
 from types import FrameType
 
+from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import ShardmillWarning
@@ -12,9 +17,11 @@ from shardmill.messages import few
 from shardmill.training.options import FROM_SPEC, Options, listed
 from shardmill.training.schedule import Schedule
 from shardmill.training.shares import Share
-from shardmill.training.stored_order import shuffled_when_stored
 
 _NAMES_SHOWN = 5
+
+_MOST_VERSIONS = 32
+"""Of a longer history this many are read, evenly spaced, so that a reader still starts at once."""
 
 
 def warn(caution: str) -> None:
@@ -70,3 +77,21 @@ def _why_empty(manifest: Manifest, share: Share, options: Options) -> str:
         return f"{split} has no rows{'' if options.sources is None else ' from these sources'}"
     setting = "drop_remainder" if options.drop_remainder else "equal_steps"
     return f"{setting} leaves out all {share.rows:,} rows of {split}"
+
+
+def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bool | None:
+    """Say whether any of a share's rows were shuffled. None if the version that would tell is unreadable."""
+    keys = {key for piece in share.pieces for key in piece.shard.sources} & share.sources
+    uploads = {source.added_in for source in manifest.read_sources() if source.key in keys}
+    # Compacting shuffles too, and any later version may have been the one that did it.
+    compacted = any(len(piece.shard.sources) > 1 for piece in share.pieces)
+    numbers = range(min(uploads), manifest.version + 1) if compacted else sorted(uploads)
+    answer: bool | None = False
+    step = -(-len(numbers) // _MOST_VERSIONS)
+    for number in dict.fromkeys([*numbers[::-step], numbers[0]]):
+        version = manifest if number == manifest.version else versions.find_readable(folder, number)
+        if version is None:
+            answer = None
+        elif version.shuffles and (number in uploads or version.operation == "compact"):
+            return True
+    return answer

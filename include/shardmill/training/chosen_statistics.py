@@ -10,8 +10,8 @@ from shardmill.documents.statistics import Statistics
 from shardmill.stats.merge import merge
 from shardmill.stats.summary import Summaries
 from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.training.choice import choose
 from shardmill.training.options import Names, listed, reusable
+from shardmill.training.schedule import choose
 from shardmill.training.shares import Share
 
 

@@ -17,7 +17,6 @@ from shardmill.extras import naming_missing_extra
 from shardmill.messages import suggestion
 from shardmill.training import ranks
 from shardmill.training.cautions import cautions, out_of_order, unmatched, warn
-from shardmill.training.choice import choose
 from shardmill.training.disk_cache import disk_cache
 from shardmill.training.figures import VersionFigures
 from shardmill.training.files import Files
@@ -31,7 +30,7 @@ from shardmill.training.options import (
     takes,
     whole_number,
 )
-from shardmill.training.schedule import Schedule
+from shardmill.training.schedule import Schedule, choose
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 

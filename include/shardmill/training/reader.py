@@ -5,8 +5,9 @@ stretch is arithmetic, and so runs ahead to say which chunks to fetch.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, pairwise, tee
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from shardmill.training.decoded import Decoded
 from shardmill.training.lane_buffers import LaneBuffers
 from shardmill.training.lanes import Chunk, Chunks, Lanes, Shuffler
 from shardmill.training.random_access import NumberedRows
-from shardmill.training.read_ahead import read_ahead
 from shardmill.training.schedule import Schedule
 
 _STRETCH_ROWS, _STRETCH_BYTES = 2**16, 2**22
@@ -27,6 +27,8 @@ _NUMBER_BYTES = 8
 """What each of those rows takes in the epoch's order."""
 _SPARSE_FACTOR = 4
 """Rows that take this many times their stored size in memory are cached as they are stored."""
+
+T = TypeVar("T")
 
 
 class Stretch(NamedTuple):
@@ -171,3 +173,12 @@ class Reader:
                     plan.append((lane, chunk := next(coming[lane])))
                     reached[lane] = chunk.end
             yield plan
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make the next item while the caller has this one. Reads, NumPy and the kernels release the GIL."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = thread.submit(next, items, None)
+            yield item

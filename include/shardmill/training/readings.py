@@ -18,7 +18,7 @@ from shardmill.messages import a_type, quoted
 from shardmill.schema.refusals import point_zero
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
-from shardmill.sources.csv.in_memory import TextReader
+from shardmill.sources.csv.reader import TextReader
 from shardmill.sources.records import Origin, Records
 from shardmill.table.arrow import from_arrow, to_arrow
 from shardmill.table.rows import Rows

@@ -19,12 +19,11 @@ from shardmill.documents.splits import Splitting
 from shardmill.errors import DataError, UsageError
 from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
-from shardmill.sources.csv.in_memory import first_line, unique_names
+from shardmill.sources.csv.reader import first_line, unique_names
 from shardmill.table.rows import Rows
-from shardmill.training.held_values import HeldValues
 from shardmill.training.readings import RecordParser, TextParser, agreed
 from shardmill.training.record_columns import ColumnFinder
-from shardmill.training.record_text import Manner
+from shardmill.training.record_text import HeldValues, Manner
 
 _MOST_PARSERS = 64
 """How many parsers are kept ready. Each is for one way of writing, one header and one choice of columns."""

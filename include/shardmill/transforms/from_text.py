@@ -17,10 +17,9 @@ from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
 from shardmill.table.arrow import Heaps, arrow_type, strings
 from shardmill.table.slices import length_of
-from shardmill.transforms.bad_cells import bad_cell, faulty_field, not_of_its_type
 from shardmill.transforms.number_lists import CellValues, number_lists, parsed_lists
-from shardmill.transforms.separated_lists import split_at
-from shardmill.transforms.text_lists import text_lists
+from shardmill.transforms.text_lists import split_at, text_lists
+from shardmill.transforms.type_check import bad_cell, faulty_field, not_of_its_type
 
 Cells = NDArray[np.int64]
 

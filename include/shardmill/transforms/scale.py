@@ -8,7 +8,7 @@ from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY
 from shardmill.table.types import FLOAT32_MAX
-from shardmill.transforms.bad_cells import bad_cell, faulty_field
+from shardmill.transforms.type_check import bad_cell, faulty_field
 
 _OF_THE_OLD_SIZE = kinds.CODE | kinds.PAST_2_24 | kinds.PAST_FLOAT32 | kinds.BELOW_FLOAT32
 _INT64_LIMIT = 2.0**63 * (1 - 2**-50)

@@ -1,4 +1,4 @@
-"""Reading cells that hold lists of text."""
+"""Reading cells that hold lists of text, or elements with a stated separator, as in `Drama|Romance`."""
 
 import ast
 import json
@@ -10,9 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Ints, as_bytes
+from shardmill.compiled import Bytes, Ints, OutInts, as_bytes, kernel, load8, on_demand
 from shardmill.table.arrow import Heaps
-from shardmill.table.slices import slice_at
+from shardmill.table.rows import trimmed
+from shardmill.table.slices import length_of, slice_at
 
 # Every repeat is possessive, so the matcher keeps nothing to go back to, however long an item is.
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""
@@ -80,3 +81,37 @@ def _unquoted(item: str) -> str:
     if "\\" not in item and item.isprintable():
         return item[1:-1]
     return str(json.loads(item) if item[0] == '"' else ast.literal_eval(item))
+
+
+def split_at(separator: str, text: Bytes, cells: Ints) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Cut cells into elements without the spaces around them. Also gives where each cell's start.
+
+    A run of spaces is one separator. Elsewhere two in a row have an empty element between them.
+    """
+    mark = separator.encode()
+    elements = np.empty((length_of(cells) // len(mark) + 1).sum(), np.int64)
+    offsets = np.zeros(len(cells) + 1, np.int64)
+    _split(text, cells, as_bytes(mark), not separator.strip(" "), elements, offsets)
+    return elements[: offsets[-1]], offsets
+
+
+@on_demand
+@kernel
+def _split(text: Bytes, cells: Ints, mark: Bytes, in_runs: bool, elements: OutInts, offsets: OutInts) -> None:
+    count = 0
+    for i in range(len(cells)):
+        start, end = trimmed(text, cells[i])
+        at = start
+        while at <= end:
+            same = 0
+            while same < len(mark) and at + same < end and load8(text, at + same) == load8(mark, same):
+                same += 1
+            if same == len(mark) or at == end:
+                first, last = trimmed(text, slice_at(start, at - start))
+                if first < last or not in_runs:
+                    elements[count] = slice_at(first, last - first)
+                    count += 1
+                start = at = at + len(mark)
+            else:
+                at += 1
+        offsets[i + 1] = count

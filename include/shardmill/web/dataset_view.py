@@ -17,11 +17,10 @@ from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
 from shardmill.remedies import Remedy
 from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.web.builds import past_builds
 from shardmill.web.columns import column_line
 from shardmill.web.history import History
 from shardmill.web.rejects import rejects_by_file
-from shardmill.web.status import status
+from shardmill.web.status import past_builds, status
 from shardmill.web.uploads import compared, newest_upload
 
 T = TypeVar("T")

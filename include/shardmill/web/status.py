@@ -1,10 +1,12 @@
-"""How a dataset stands now: what its builds are doing, and what needs a person."""
+"""How a dataset stands now: what its builds are doing, how the last ones ended, and what needs a person."""
 
+import re
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from shardmill.catalog.build_states import state_now
+from shardmill.catalog.build_states import state_now, why_over
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
@@ -12,14 +14,18 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents.base import digest
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Progress, Round
 from shardmill.documents.spec import Spec
 from shardmill.errors import STOPPED
 from shardmill.maintenance.problems import Problem, problems
 from shardmill.steps.stages import rounds
+from shardmill.storage import overlapped
 
 _QUIET_SECONDS = 900
 """A killed build cannot say so. After this long without a sign of it, the page says that it is quiet."""
+
+_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -110,3 +116,42 @@ def _pace(build: Build) -> Pace | None:
         if found := build.round(name):
             return Pace(found, build.progress(name) or Progress(started=0, updated=0))
     return None
+
+
+@dataclass(frozen=True)
+class PastBuild:
+    id: str
+    time: datetime
+    uris: list[str]
+    outcome: str
+    """`published`; `ended` without a version; `finished`, if its version was not read; or else its state."""
+    message: str
+    manifest: Manifest | None
+
+
+def past_builds(folder: Folder, manifests: Iterable[Manifest]) -> list[PastBuild]:
+    """List the builds that last took a step, until gc removes them. `manifests` may be theirs."""
+    made = {manifest.build: manifest for manifest in manifests}
+    times = {
+        found[1]: entry.modified
+        for path, entry in folder.list("leases/").items()
+        if (found := re.fullmatch(r"leases/([0-9a-f]{24})\.json", path))
+    }
+
+    def describe(name: str) -> PastBuild | None:
+        build = Build(folder, name)
+        lease, plan = build.lease(), build.find_plan()
+        if lease is None or plan is None:
+            return None
+        outcome, message = str(state_now(build, lease)), lease.message
+        if lease.state == "done":
+            outcome = "published" if name in made else "ended" if message else "finished"
+        elif outcome == "done":
+            outcome, message = "ended", f"It was {lease.state}, and {why_over(build)}."
+        uris = [cut.table.file.uri for cut in plan.cuts]
+        return PastBuild(
+            name, datetime.fromtimestamp(times[name], UTC), uris, outcome, message, made.get(name)
+        )
+
+    newest = sorted(times, key=times.__getitem__, reverse=True)[:_SHOWN]
+    return list(filter(None, overlapped(describe, newest, folder.store.parallel_requests)))

@@ -12,7 +12,6 @@ from shardmill.documents.spec import CsvSpec, KiB, Spec
 from shardmill.errors import DataError
 from shardmill.messages import quoted
 from shardmill.sources import pinned
-from shardmill.sources.content import Content
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
@@ -28,7 +27,7 @@ from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, Scan, Scanner, 
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.second_tables import header_below_gap
-from shardmill.sources.opening import Opened, with_header
+from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
 from shardmill.storage import overlapped
 

@@ -13,7 +13,6 @@ from shardmill.documents.plans import Cut, Recipe, Starts
 from shardmill.documents.spec import KiB
 from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan
-from shardmill.sources.content import Content
 from shardmill.sources.csv import bad_records, second_tables
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.encodings import shown
@@ -32,6 +31,7 @@ from shardmill.sources.csv.kernels.scanner import (
 from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
+from shardmill.sources.opening import Content
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.records import Records, scans_at_once
 

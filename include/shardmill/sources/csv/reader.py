@@ -1,4 +1,4 @@
-"""Turning scanned records into typed rows."""
+"""Turning scanned records into typed rows, also for text that is in memory, as a server gets it."""
 
 from codecs import BOM_UTF8
 
@@ -7,16 +7,20 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, Ints
 from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.sources import Dialect
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.csv.bad_records import REPEATED_HEADER, UNDECODABLE
+from shardmill.sources.csv.detect.header import unique_names
 from shardmill.sources.csv.encodings import to_utf8, undecodable
-from shardmill.sources.csv.kernels.scanner import FAULT, Scan, Scanner, Syntax
+from shardmill.sources.csv.kernels.scanner import FAULT, WIDTH, Scan, Scanner, Syntax
 from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.records import Records
 from shardmill.sources.text.cells import ALWAYS_MISSING
 from shardmill.table.rows import text_at
 from shardmill.table.slices import length_of, start_of
+
+__all__ = ["TextReader", "first_line", "unique_names"]
 
 
 class RecordReader:
@@ -65,3 +69,24 @@ def _equal(text: Bytes, cells: Ints, name: bytes) -> NDArray[np.int64]:
             break
         alike = alike[text[start_of(cells[alike]) + at] == byte]
     return alike
+
+
+def first_line(data: bytes, dialect: Dialect) -> tuple[list[str], int]:
+    """Give the cells of the first record, and where it ends."""
+    first = Scanner(data, Syntax.of(dialect, 0), final=True).next(most=1)
+    width = int(first.records[0, WIDTH]) if len(first.records) else 0
+    scan = Scanner(data, Syntax.of(dialect, width), final=True).next(most=1)
+    cells = (text_at(scan.text, cell) for cell in scan.cells.ravel().tolist())
+    return [cell.decode(scanned_encoding(dialect.encoding), "replace").strip() for cell in cells], scan.stop
+
+
+class TextReader:
+    """Reads any number of texts that have one table's columns."""
+
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._reader = RecordReader(table, recipe)
+
+    def read(self, data: bytes, start: int) -> Records:
+        """Read all the records from `start` on."""
+        most = data.count(b"\n") + data.count(b"\r") + 1
+        return self._reader.read(Scanner(data, self._reader.syntax, final=True, start=start).next(most=most))

@@ -19,13 +19,12 @@ from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import pinned
 from shardmill.sources.base import ProbeContext
-from shardmill.sources.content import Content
 from shardmill.sources.jsonl import other_json
 from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
 from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.reader import LineReader
-from shardmill.sources.opening import Opened, member_starts, with_header
+from shardmill.sources.opening import Content, Opened, member_starts, with_header
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.partitions import partition_values
 from shardmill.sources.records import Records

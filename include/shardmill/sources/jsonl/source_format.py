@@ -11,13 +11,13 @@ from shardmill.documents.spec import KiB
 from shardmill.errors import DataError
 from shardmill.sources import byte_ranges, pinned
 from shardmill.sources.base import FatalRecordError, Hints, OpenSpan, ProbeContext
-from shardmill.sources.content import Content
 from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import Path
 from shardmill.sources.jsonl.other_json import TableDocumentError
 from shardmill.sources.jsonl.probe import probe
 from shardmill.sources.jsonl.reader import LineReader
 from shardmill.sources.jsonl.recognition import recognises
+from shardmill.sources.opening import Content
 from shardmill.sources.packing.streams import LongRecordError
 from shardmill.sources.records import Records, scans_at_once
 

@@ -7,9 +7,8 @@ from itertools import chain
 
 from shardmill.documents.sources import Dialect
 from shardmill.errors import DataError
-from shardmill.sources.content import Content
 from shardmill.sources.csv.kernels.scanner import Scan, Scanner, Syntax
-from shardmill.sources.opening import HEAD_SIZE, Opened
+from shardmill.sources.opening import HEAD_SIZE, Content, Opened
 from shardmill.sources.packing import streams
 
 _GROWTH = 4
