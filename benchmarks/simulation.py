@@ -13,7 +13,8 @@ import numpy as np
 
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import File, digest, fresh_name
-from shardmill.documents.plans import Cut, Part
+from shardmill.documents.cuts import Cut
+from shardmill.documents.parts import Part
 from shardmill.documents.receipts import Report, Span, TaskReport, UnitOutput
 from shardmill.documents.statistics import Statistics
 from shardmill.rounds.parts import deal

@@ -21,8 +21,8 @@ from shardmill.catalog import folding, versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
 from shardmill.documents.base import digest, fresh_name
-from shardmill.documents.manifest import Expiry, Shard, Source
-from shardmill.documents.sources import source_id
+from shardmill.documents.manifest import Expiry, Shard
+from shardmill.documents.sources import Source, source_id
 from shardmill.documents.spec import Output
 from shardmill.steps.sense import sense
 from shardmill.web.dataset_view import Choice, Trouble, dataset_view

@@ -8,10 +8,9 @@ import pytest
 from gcp_storage_emulator.server import create_server
 
 from examples.local_airflow import free_port
-from shardmill import doctor as examining
 from shardmill.catalog.folder import Folder
 from shardmill.cli import doctor as doctor_command
-from shardmill.doctor import worker
+from shardmill.doctor import examination, worker
 from shardmill.maintenance.gc import collect
 from tests.support.builds import numbers
 from tests.support.commands import command
@@ -100,14 +99,14 @@ def test_a_store_that_ignores_preconditions_fails(doctor):
 
 
 def test_a_worker_of_another_release_fails(doctor, monkeypatch):
-    monkeypatch.setattr(examining, "__version__", "9.9")
+    monkeypatch.setattr(examination, "__version__", "9.9")
     assert "and this is 9.9. Build the worker image" in doctor(65, source="spec.yaml", destination="d")
 
 
 @pytest.mark.usefixtures("quick_worker")
 def test_gc_deletes_what_a_killed_doctor_left(tmp_path, doctor):
     folder = convert(tmp_path, numbers(0, 2)).folder
-    with mock.patch.object(examining, "_clean_up", return_value=[]):
+    with mock.patch.object(examination, "_clean_up", return_value=[]):
         doctor(source="uploads", destination="dataset")
     assert len([path for path in Folder(folder.uri).list("builds/") if "doctor" in path]) >= 2
     collect(folder, keep=1, grace=0)

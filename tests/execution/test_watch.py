@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from shardmill.documents.plans import Progress, Round
+from shardmill.documents.parts import Progress, Round
 from shardmill.execution import heartbeat
 from shardmill.execution.watch import RoundState, Watch
 from shardmill.storage.traffic import note_sent

@@ -10,7 +10,7 @@ import pytest
 
 from shardmill.documents.columns import Column
 from shardmill.documents.layouts import VECTOR_LAYOUTS
-from shardmill.documents.plans import Field, Recipe
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.spec import Compression, Layout, Output
 from shardmill.errors import FormatError
 from shardmill.shards.compression import COMPRESSORS, Gzip, compressor_named

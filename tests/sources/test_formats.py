@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import shardmill
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError, FormatError
 from shardmill.sources.formats import format_of

@@ -2,7 +2,7 @@ import gzip
 from random import Random
 
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.plans import Part
+from shardmill.documents.parts import Part
 from shardmill.steps.convert import convert
 from shardmill.steps.plan import plan
 from shardmill.steps.sense import Request

@@ -11,7 +11,7 @@ import shardmill
 from shardmill.airflow.tasks import build_and_publish
 from shardmill.catalog.specs import parse_spec
 from shardmill.cli.progress import run_with_bar
-from shardmill.documents.plans import Share
+from shardmill.documents.parts import Share
 from shardmill.documents.receipts import ShareReport
 from shardmill.errors import FormatError
 from shardmill.execution import driver

@@ -12,8 +12,8 @@ import shardmill
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents.columns import Column, element_type, is_list
-from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.sources import Dialect
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.sources import Dialect, Source
 from shardmill.documents.spec import Layout
 from shardmill.documents.splits import Splitting
 from shardmill.shards.layouts import codec_for

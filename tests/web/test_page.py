@@ -12,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.plans import Progress
+from shardmill.documents.parts import Progress
 from shardmill.steps.plan import plan
 from shardmill.steps.sense import Request
 from tests.stats.uploads import Uploads

@@ -14,7 +14,9 @@ import numpy as np
 
 from shardmill.candidates import Candidate, Settings, propose
 from shardmill.documents.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, is_list
-from shardmill.documents.plans import Diagnosis, Field, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.plans import Diagnosis
+from shardmill.documents.recipe import Field
 from shardmill.messages import quoted, settings
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Records

@@ -9,8 +9,9 @@ from shardmill.catalog.leases import Lease, State
 from shardmill.catalog.sources import surely_changed, surely_unchanged
 from shardmill.documents.base import digest
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Basis, Recipe, spec_digest
+from shardmill.documents.plans import Basis, spec_digest
 from shardmill.documents.receipts import Proven
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.source_lists import SourceList
 from shardmill.documents.sources import SourceFile
 

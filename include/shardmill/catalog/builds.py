@@ -14,7 +14,8 @@ from shardmill.catalog.leases import FINISHED, GateBlock, Lease, Process, State
 from shardmill.catalog.sources import changed
 from shardmill.documents.base import Document
 from shardmill.documents.gates import GateResult
-from shardmill.documents.plans import Failure, Plan, Progress, Round
+from shardmill.documents.parts import Failure, Progress, Round
+from shardmill.documents.plans import Plan
 from shardmill.documents.receipts import Settlement
 from shardmill.errors import (
     STOPPED,

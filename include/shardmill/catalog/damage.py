@@ -10,8 +10,9 @@ import google_crc32c
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.scan import pieces_of, scan
 from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard, Source
+from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.receipts import Index
+from shardmill.documents.sources import Source
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.storage import Entry, overlapped
 

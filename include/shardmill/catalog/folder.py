@@ -13,8 +13,9 @@ from pydantic import ValidationError
 
 from shardmill.documents.base import DamagedError, Document, File, fresh_name
 from shardmill.documents.labels import LabelEntries
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.side_files import SUFFIX, ShardSources, SideFile, SourceIndex, SourcePage
+from shardmill.documents.sources import Source
 from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
@@ -25,8 +26,6 @@ _WORK = ("builds/", "receipts/", "leases/", "refused/", "unpacked/", IDLE, DELET
 
 _FEW_FILES = 300
 """For more than this, listing their folders takes fewer requests than asking for each."""
-
-D = TypeVar("D", bound=Document)
 
 
 class Folder:

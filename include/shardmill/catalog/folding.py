@@ -10,9 +10,17 @@ from typing import Any
 
 from shardmill.catalog.folder import Folder, Page, RowsBySource
 from shardmill.documents.base import Document
-from shardmill.documents.manifest import FoldedSources, Manifest, NewerFormatError, Shard, Source
-from shardmill.documents.side_files import MOST_UNFOLDED, ShardSources, SourceIndex, SourcePage, key_sum
+from shardmill.documents.manifest import Manifest, NewerFormatError, Shard
+from shardmill.documents.side_files import (
+    MOST_UNFOLDED,
+    FoldedSources,
+    ShardSources,
+    SourceIndex,
+    SourcePage,
+    key_sum,
+)
 from shardmill.documents.source_lists import FoldedRows, SourceList, added_up
+from shardmill.documents.sources import Source
 
 KEPT_RECENT = 20
 """As many as `show` and the Datasets page list, so that those read no side file."""

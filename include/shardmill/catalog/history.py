@@ -12,8 +12,9 @@ from shardmill.catalog.builds import ENCODED, Build, open_builds
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.tags import copy_tags, set_tag, tags
 from shardmill.documents.columns import Column
-from shardmill.documents.manifest import Exclusion, Manifest, Source
+from shardmill.documents.manifest import Exclusion, Manifest
 from shardmill.documents.receipts import Settlement
+from shardmill.documents.sources import Source
 from shardmill.documents.vocabularies import Vocabulary
 from shardmill.errors import FormatError, NotFoundError, UsageError
 from shardmill.storage import overlapped

@@ -8,8 +8,8 @@ from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import surely_changed
 from shardmill.documents.base import digest
-from shardmill.documents.manifest import Source
 from shardmill.documents.plans import Obstacle, Plan, Refusal
+from shardmill.documents.sources import Source
 from shardmill.errors import DataError, StorageError
 from shardmill.storage import store_for
 

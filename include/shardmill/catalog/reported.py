@@ -33,11 +33,11 @@ def reported(folder: Folder) -> ReportedCauses | None:
     return None
 
 
-def keep_only(folder: Folder, current: Collection[str]) -> ReportedCauses:
+def keep_only(folder: Folder, causes: Collection[str]) -> ReportedCauses:
     """Forget the causes that have ended, and give the rest."""
 
     def change(before: ReportedCauses) -> ReportedCauses:
-        return before.but(causes={cause: told for cause, told in before.causes.items() if cause in current})
+        return before.but(causes={cause: told for cause, told in before.causes.items() if cause in causes})
 
     current = reported(folder)
     return current if current and change(current) == current else _update(folder, change)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shardmill.catalog.folder import Folder
 from shardmill.documents.base import File
 from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.plans import Recipe
+from shardmill.documents.recipe import Recipe
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.shards.shard_format import READ_AT_ONCE, ShardFormat
 from shardmill.storage import overlapped

@@ -13,8 +13,8 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import scan
 from shardmill.documents.base import File
 from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.plans import Recipe
 from shardmill.documents.receipts import PooledStatistics
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import MiB
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError, NotFoundError

@@ -16,8 +16,9 @@ from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.source_statistics import FILES_AT_ONCE, of_shards, worth_keeping
 from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard, Source
+from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.receipts import PooledStatistics, Proven
+from shardmill.documents.sources import Source
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError
 from shardmill.stats.figures import figures_of

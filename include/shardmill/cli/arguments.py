@@ -12,8 +12,8 @@ import typer
 from shardmill.errors import UsageError
 
 if TYPE_CHECKING:
+    import shardmill
     from shardmill.documents.manifest import Manifest
-    from shardmill.training.dataset import Dataset
 
 
 NO_SOURCE = "Name a SOURCE, or set source in the spec."
@@ -79,7 +79,7 @@ def split_names(option: str | None) -> list[str] | None:
     return option.split(",") if option else None
 
 
-def column_names(option: str | None, data: "Dataset") -> list[str] | None:
+def column_names(option: str | None, data: "shardmill.Dataset") -> list[str] | None:
     """Read `--columns`. One column's whole name stands for itself, even if it holds commas or quotes."""
     if option is None:
         return None
@@ -93,11 +93,11 @@ def column_names(option: str | None, data: "Dataset") -> list[str] | None:
 
 def source_uris(manifest: "Manifest", patterns: list[str] | None, skip_newest: int) -> list[str] | None:
     """List the sources that match, less those of them that arrived last. None stands for all."""
-    from shardmill.training.schedule import choose
+    from shardmill.training.cautions import checked_share
 
     if patterns is None and not skip_newest:
         return None
-    keys = choose(manifest, None, patterns).sources
+    keys = checked_share(manifest, None, patterns).sources
     uris = [source.uri for source in manifest.read_sources() if source.key in keys]
     if skip_newest >= len(uris):
         raise UsageError(f"--skip-newest {skip_newest} leaves no source, since there are {len(uris):,}.")

@@ -17,7 +17,7 @@ commands = typer.Typer()
 def doctor(spec_file: Annotated[str, typer.Argument(help="A YAML spec.", metavar="SPEC")]) -> None:
     """Check a spec's source, destination and runner with one real worker, and say what to change."""
     from shardmill.catalog.specs import load_spec
-    from shardmill.doctor import examine
+    from shardmill.doctor.examination import examine
 
     spec = load_spec(spec_file)
     examine(spec, partial(_run_worker, spec), lambda finding: print(finding, flush=True))

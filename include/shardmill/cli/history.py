@@ -93,9 +93,8 @@ def rollback(dataset: Dataset, version: Annotated[str, _version("VERSION")]) -> 
     from shardmill.cli.display import say
 
     published = shardmill.rollback(dataset, version)
-    say(
-        f"Published version {published.version}, with the rows of version {version}: {version_totals(published)}."
-    )
+    totals = version_totals(published)
+    say(f"Published version {published.version}, with the rows of version {version}: {totals}.")
 
 
 @commands.command()

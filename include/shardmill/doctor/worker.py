@@ -7,7 +7,7 @@ from shardmill import __version__
 from shardmill.catalog.builds import Build
 from shardmill.doctor.checks import Finding, check_reading, check_writing
 from shardmill.documents.base import Document
-from shardmill.documents.plans import PROTOCOL
+from shardmill.documents.parts import PROTOCOL
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import WorkerError
 from shardmill.storage.gcs import in_a_hurry

@@ -21,8 +21,6 @@ from pydantic.json_schema import SkipJsonSchema
 from shardmill.documents.base import Document, Setting, unless
 from shardmill.documents.effects import AffectsInput, AffectsReading, AffectsValues, Effect, settings_with
 from shardmill.documents.labels import LabelTable, checked_labels, label_type, recorded_labels
-from shardmill.documents.roles import Impute
-from shardmill.documents.vocabularies import VocabularySpec
 
 ColumnType = Literal[
     "int32",
@@ -51,6 +49,24 @@ Labels = Annotated[
     AfterValidator(checked_labels),
     PlainSerializer(recorded_labels, when_used="json"),
 ]
+Impute = Literal["mean", "median", "zero"]
+
+MISSING_ID, UNKNOWN_ID, FIRST_ID = range(3)
+MOST_VALUES = 2**31 - FIRST_ID
+"""With no more values than this, every id fits an int32."""
+MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
+"""How many ids a vector of each type can tell apart."""
+
+
+class VocabularySpec(Setting):
+    """Which values get an id of their own."""
+
+    min_count: PositiveInt = 1
+    """A value is admitted once it has occurred this often."""
+    max_size: int = Field(default=MOST_VALUES, ge=1, le=MOST_VALUES)
+    """The most values. The two ids for missing and unknown come on top."""
+    splits: tuple[str, ...] = Field(default=("train",), min_length=1)
+    """The splits whose rows are counted."""
 
 
 def spellings_of(text: str, decimal: str) -> tuple[str, ...]:

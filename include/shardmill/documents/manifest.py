@@ -16,27 +16,25 @@ from pydantic import (
     model_validator,
 )
 
-from shardmill.documents import formats
 from shardmill.documents.base import CHECKSUM, Document, File, digest, is_altered, unless
-from shardmill.documents.choosing import Claims, KeyFloats
+from shardmill.documents.claims import KeyFloats
 from shardmill.documents.columns import Column
 from shardmill.documents.gates import GateResult
 from shardmill.documents.layouts import BLOCK_ROWS
+from shardmill.documents.older_specs import digested_settings, resolved_from_spec
 from shardmill.documents.roles import Figures, Roles
-from shardmill.documents.side_files import ShardSources, SideFile, SourcePage
+from shardmill.documents.side_files import FoldedSources, ShardSources, SideFile
 from shardmill.documents.source_lists import FoldedRows, SourceList
-from shardmill.documents.sources import CsvColumns, Dialect, SourceFile
+from shardmill.documents.sources import DROPPED_BY, CsvColumns, Dialect, Source
 from shardmill.documents.spec import Compression, HoldsSpec, Layout
 from shardmill.documents.splits import Splitting
-from shardmill.documents.vocabularies import IdCounts, Vocabulary
+from shardmill.documents.vocabularies import Vocabulary
 from shardmill.errors import FormatError
 
 FORMAT_VERSION = 3
 """The format that this release writes. It reads all earlier ones too."""
 _FORMAT = re.compile(rb'"format_version":\s*(\d{1,9})')
 _NOT_FIELDS = {("rows",), ("rejected_rows",), (CHECKSUM,)}
-_FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
-_DROPPED = "dropped by "
 
 
 class NewerFormatError(FormatError):
@@ -71,81 +69,6 @@ class Shard(File):
     def files(self) -> Iterator[File]:
         """List it and the files that belong to it."""
         return filter(None, (self, self.origins, self.index))
-
-
-class Source(SourceFile):
-    """A source that a version holds, with the proof that nothing of it was lost."""
-
-    key: str
-    """Its id, as shards refer to it."""
-    rows: int
-    rejected_rows: int
-    dropped: dict[str, int] = {}
-    """Good rows that were left out, by the setting that asked for it."""
-    records: int
-    """What the scanner counted: always the sum of `rows`, `rejected_rows` and `dropped`."""
-    ranges: int
-    data_bytes: int
-    """The bytes that its ranges covered: all but titles, header and footer."""
-    format: str = unless("csv")
-    revision: int = unless(0)
-    """Which revision of that format's rules read it. Converting it again goes by the same."""
-    dialect: Dialect
-    """If the source is not CSV, only `missing` and `row_names` mean anything."""
-    added_in: int
-    arrived_in: int | None = unless(None)
-    """If it has been converted again: the version that first had it."""
-    settings: str | None = None
-    """The `value_settings` of the version that added it. None in format 1."""
-    rejects: File | None = None
-    """An index of its rejects."""
-    statistics: File | None = None
-    ids: dict[str, IdCounts] = unless({})
-    """By the name of each column that has a vocabulary."""
-    counts: File | None = unless(None)
-    """A `SlicedIndex`."""
-    claims: Claims | None = unless(None)
-    """If it was converted with `unique`, or with a gate on that."""
-    thinned_by_place: bool = unless(False)
-    """Whether `downsample` gave each row its own chance."""
-
-    @property
-    def indexes(self) -> list[File]:
-        """Its files that name further files."""
-        return [file for file in (self.rejects, self.counts, self.claims and self.claims.index) if file]
-
-    @property
-    def rank(self) -> tuple[int, str]:
-        """Of the rows that share a `unique` key, the one in the source of the lowest rank stands."""
-        return self.arrived_in or self.added_in, self.uri
-
-    def lost_to_any(self, keys: Collection[str]) -> bool:
-        """Tell whether `unique` dropped some of its rows in favour of a source with one of these ids."""
-        return self.claims is not None and any(key in keys for key in self.claims.lost_to)
-
-    @property
-    def has_good_rows(self) -> bool:
-        """Whether any of its rows were stored or dropped. Both rest on the spec and on the columns' types."""
-        return bool(self.rows or self.dropped)
-
-    @property
-    def adds_up(self) -> bool:
-        return self.records == self.rows + self.rejected_rows + sum(self.dropped.values())
-
-    def figures(self) -> dict[str, int]:
-        """Give the counts whose sums over all sources a folded manifest can tell without a side file."""
-        dropped = {_DROPPED + reason: rows for reason, rows in self.dropped.items()}
-        return {name: getattr(self, name) for name in _FIGURES} | dropped
-
-
-class FoldedSources(Document):
-    """Takes the place of a manifest's `sources`."""
-
-    pages: tuple[SourcePage, ...]
-    index: SideFile
-    """A `SourceIndex` of the pages."""
-    recent: tuple[Source, ...]
-    """The sources that follow those in the pages."""
 
 
 class Exclusion(Document):
@@ -203,7 +126,7 @@ class Manifest(HoldsSpec):
     csv_columns: tuple[CsvColumns, ...] = unless(())
     """The same for every CSV source so far, without repeats, so that no line is read in a wrong order."""
     key_floats: KeyFloats | None = unless(None)
-    """How the float32s in the keys of `unique` are hashed. See `formats.key_floats`."""
+    """How the float32s in the keys of `unique` are hashed. See `older.key_floats`."""
     whole_numbers_alike: bool = unless(False)
     """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
     text_because: dict[str, TextCause] = {}
@@ -213,7 +136,7 @@ class Manifest(HoldsSpec):
     splitting: Splitting = Splitting()
     spec: dict[str, Any] = {}
     """Only the keys that were set."""
-    resolved: dict[str, Any] = formats.resolved_from_spec()
+    resolved: dict[str, Any] = resolved_from_spec()
     """The values in force of the settings that a later spec inherits by leaving them out."""
     label_tables: dict[str, File] = {}
     """By digest: the large label tables that `spec` refers to."""
@@ -303,7 +226,7 @@ class Manifest(HoldsSpec):
     def dropped(self) -> dict[str, int]:
         """The good rows that were left out of all sources, by reason."""
         totals = self.source_list.totals().most_common()
-        return {name.removeprefix(_DROPPED): rows for name, rows in totals if name.startswith(_DROPPED)}
+        return {name.removeprefix(DROPPED_BY): rows for name, rows in totals if name.startswith(DROPPED_BY)}
 
     def dependents(self, winners: Collection[str]) -> list[Source]:
         """List the other sources from which `unique` dropped rows in favour of those with these ids."""
@@ -374,7 +297,7 @@ class Manifest(HoldsSpec):
         columns = [
             column.model_dump(mode="json", exclude={"default"}) for column in (*self.columns, *self.inputs)
         ]
-        return digest(json.dumps([formats.digested_settings(self.spec), columns], sort_keys=True))[:16]
+        return digest(json.dumps([digested_settings(self.spec), columns], sort_keys=True))[:16]
 
     @classmethod
     def parse(cls, data: bytes, uri: str, context: Any = None) -> Self:

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from shardmill.documents.base import Document, File, unless
-from shardmill.documents.choosing import Claims, DuplicatesByUnit
-from shardmill.documents.manifest import Shard, Source
-from shardmill.documents.plans import Recipe, Refusal, Starts
+from shardmill.documents.claims import Claims, DuplicatesByUnit
+from shardmill.documents.cuts import Starts
+from shardmill.documents.manifest import Shard
+from shardmill.documents.plans import Refusal
+from shardmill.documents.recipe import Recipe
+from shardmill.documents.sources import Source
 from shardmill.documents.vocabularies import IdCounts, SlicedFile
 
 UNFINISHED = -1

@@ -3,11 +3,9 @@
 None of this bears on stored values, so changing it makes a new version of the same shards.
 """
 
-from typing import Literal
-
 from shardmill.documents.base import Document, unless
+from shardmill.documents.columns import Impute
 
-Impute = Literal["mean", "median", "zero"]
 TRAIN = "train"
 """The split whose figures `impute` and `standardize` use."""
 PREDICTION = "prediction"

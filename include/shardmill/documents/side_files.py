@@ -1,13 +1,10 @@
 """What a manifest with `fold_history` says of the side files that hold its older sources."""
 
 from collections.abc import Container, Iterable, Iterator
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import Protocol, Self
 
 from shardmill.documents.base import Document, File
-from shardmill.documents.sources import SourceFile
-
-if TYPE_CHECKING:
-    from shardmill.documents.manifest import Source
+from shardmill.documents.sources import Source, SourceFile
 
 SUFFIX = ".json.gz"
 MOST_UNFOLDED = 100
@@ -56,7 +53,7 @@ class SourceIndex(Document):
             if size in sizes:
                 yield SourceFile(uri=uri, generation=generation, bytes=size, crc32c=crc32c)
 
-    def extended(self, sources: Iterable["Source"], after: int | None = None) -> Self:
+    def extended(self, sources: Iterable[Source], after: int | None = None) -> Self:
         """Add some sources, after all that it has or after so many of them."""
         more = list(sources)
         return self.but(
@@ -70,7 +67,7 @@ class SourceIndex(Document):
 class SideFileReader(Protocol):
     """Reads one dataset's side files, each at most once. Raises a `FormatError` if both copies are lost."""
 
-    def sources(self, page: SourcePage) -> tuple["Source", ...]: ...
+    def sources(self, page: SourcePage) -> tuple[Source, ...]: ...
 
     def index(self, file: SideFile) -> SourceIndex: ...
 
@@ -80,3 +77,13 @@ class SideFileReader(Protocol):
 def key_sum(keys: Iterable[str]) -> str:
     """Name a set of sources by the sum of their ids. The sums of a set's parts add up to the set's."""
     return f"{sum(int(key, 16) for key in keys) % 2**64:016x}"
+
+
+class FoldedSources(Document):
+    """Takes the place of a manifest's `sources`."""
+
+    pages: tuple[SourcePage, ...]
+    index: SideFile
+    """A `SourceIndex` of the pages."""
+    recent: tuple[Source, ...]
+    """The sources that follow those in the pages."""

@@ -9,13 +9,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from shardmill.documents.side_files import ShardSources, SideFileReader, SourceIndex, SourcePage, key_sum
+from shardmill.documents.side_files import (
+    FoldedSources,
+    ShardSources,
+    SideFileReader,
+    SourceIndex,
+    SourcePage,
+    key_sum,
+)
+from shardmill.documents.sources import Source
 from shardmill.errors import FormatError
-
-if TYPE_CHECKING:
-    from shardmill.documents.manifest import FoldedSources, Source
 
 
 class SourceList:
@@ -31,18 +36,18 @@ class SourceList:
     def __len__(self) -> int:
         return sum(page.count for page in self.pages) + len(self.recent)
 
-    def read(self) -> tuple["Source", ...]:
+    def read(self) -> tuple[Source, ...]:
         """Give all the sources, in order. This reads every page."""
         return tuple(self.outside(()) if self.pages else self.recent)
 
-    def outside(self, pages: Container[str]) -> Iterator["Source"]:
+    def outside(self, pages: Container[str]) -> Iterator[Source]:
         """Give the sources in order, without those in the pages that have these paths."""
         for page in self.pages:
             if page.path not in pages:
                 yield from self._reader.sources(page)
         yield from self.recent
 
-    def extended(self, new: Iterable["Source"]) -> "SourceList":
+    def extended(self, new: Iterable[Source]) -> "SourceList":
         recent = (*self.recent, *new)
         return SourceList(self.folded.but(recent=recent) if self.folded else recent, self._reader)
 
@@ -71,19 +76,19 @@ class SourceList:
         listing = self.listing()
         return list(zip(listing.uris, listing.generations, strict=True))
 
-    def named(self, uris: Collection[str]) -> list["Source"]:
+    def named(self, uris: Collection[str]) -> list[Source]:
         """Find the sources that have these URIs."""
         wanted, listed = set(uris), iter(self.listing().uris if uris else ())
         elsewhere = {page.path for page in self.pages if wanted.isdisjoint([*islice(listed, page.count)])}
         return [source for source in self.outside(elsewhere) if source.uri in wanted]
 
-    def newest_first(self) -> Iterator["Source"]:
+    def newest_first(self) -> Iterator[Source]:
         """Give the sources by falling `added_in`, and those of one version from the last to the first."""
         waiting: list[tuple[int, int, int, Source | SourcePage]] = [
             (-page.last_added_in, -number, 0, page) for number, page in enumerate(self.pages)
         ]
 
-        def add(number: int, sources: Sequence["Source"]) -> None:
+        def add(number: int, sources: Sequence[Source]) -> None:
             waiting.extend((-one.added_in, -number, -place, one) for place, one in enumerate(sources))
             heapq.heapify(waiting)
 
@@ -95,23 +100,23 @@ class SourceList:
             else:
                 yield item
 
-    def newest(self, most: int) -> list["Source"]:
+    def newest(self, most: int) -> list[Source]:
         """List up to so many sources, the newest first."""
         return list(islice(self.newest_first(), most))
 
-    def arrived_last(self, counts: Callable[["Source"], bool]) -> "Source | None":
+    def arrived_last(self, counts: Callable[[Source], bool]) -> Source | None:
         """Find the source that arrived last, among those that count. One that is converted again is old."""
         added_last = next(filter(counts, self.newest_first()), None)
         if added_last is None or added_last.arrived_in is None:
             return added_last
         return max(filter(counts, reversed(self.read())), key=lambda source: source.rank[0])
 
-    def added_since(self, version: int) -> list["Source"]:
+    def added_since(self, version: int) -> list[Source]:
         """List the sources that this version or a later one added, in order."""
         older = {page.path for page in self.pages if page.last_added_in < version}
         return [source for source in self.outside(older) if source.added_in >= version]
 
-    def with_rejects(self) -> list["Source"]:
+    def with_rejects(self) -> list[Source]:
         """List sources that have rejects, the newest first: all the recent ones, and those of one page."""
         spoiled = (page for page in self.pages if page.totals["rejected_rows"])
         newest = max(spoiled, key=lambda page: page.last_added_in, default=None)

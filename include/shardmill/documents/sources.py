@@ -1,12 +1,14 @@
-"""A source file, and the way its text is read."""
+"""A source file, the way its text is read, and what a version records of it."""
 
+from collections.abc import Collection
 from typing import Literal
 
-from shardmill.documents.base import Document, digest, unless
+from shardmill.documents.base import Document, File, digest, unless
+from shardmill.documents.claims import Claims
+from shardmill.documents.vocabularies import IdCounts
 
-SourceFormatName = Literal["csv", "parquet", "jsonl"]
-WHITESPACE = "whitespace"
-"""In place of a delimiter: any run of spaces and tabs."""
+_FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
+DROPPED_BY = "dropped by "
 
 
 def source_id(uri: str, generation: str) -> str:
@@ -90,3 +92,68 @@ class CsvColumns(Document):
 
     delimiter: str
     names: tuple[str, ...]
+
+
+class Source(SourceFile):
+    """A source that a version holds, with the proof that nothing of it was lost."""
+
+    key: str
+    """Its id, as shards refer to it."""
+    rows: int
+    rejected_rows: int
+    dropped: dict[str, int] = {}
+    """Good rows that were left out, by the setting that asked for it."""
+    records: int
+    """What the scanner counted: always the sum of `rows`, `rejected_rows` and `dropped`."""
+    ranges: int
+    data_bytes: int
+    """The bytes that its ranges covered: all but titles, header and footer."""
+    format: str = unless("csv")
+    revision: int = unless(0)
+    """Which revision of that format's rules read it. Converting it again goes by the same."""
+    dialect: Dialect
+    """If the source is not CSV, only `missing` and `row_names` mean anything."""
+    added_in: int
+    arrived_in: int | None = unless(None)
+    """If it has been converted again: the version that first had it."""
+    settings: str | None = None
+    """The `value_settings` of the version that added it. None in format 1."""
+    rejects: File | None = None
+    """An index of its rejects."""
+    statistics: File | None = None
+    ids: dict[str, IdCounts] = unless({})
+    """By the name of each column that has a vocabulary."""
+    counts: File | None = unless(None)
+    """A `SlicedIndex`."""
+    claims: Claims | None = unless(None)
+    """If it was converted with `unique`, or with a gate on that."""
+    thinned_by_place: bool = unless(False)
+    """Whether `downsample` gave each row its own chance."""
+
+    @property
+    def indexes(self) -> list[File]:
+        """Its files that name further files."""
+        return [file for file in (self.rejects, self.counts, self.claims and self.claims.index) if file]
+
+    @property
+    def rank(self) -> tuple[int, str]:
+        """Of the rows that share a `unique` key, the one in the source of the lowest rank stands."""
+        return self.arrived_in or self.added_in, self.uri
+
+    def lost_to_any(self, keys: Collection[str]) -> bool:
+        """Tell whether `unique` dropped some of its rows in favour of a source with one of these ids."""
+        return self.claims is not None and any(key in keys for key in self.claims.lost_to)
+
+    @property
+    def has_good_rows(self) -> bool:
+        """Whether any of its rows were stored or dropped. Both rest on the spec and on the columns' types."""
+        return bool(self.rows or self.dropped)
+
+    @property
+    def adds_up(self) -> bool:
+        return self.records == self.rows + self.rejected_rows + sum(self.dropped.values())
+
+    def figures(self) -> dict[str, int]:
+        """Give the counts whose sums over all sources a folded manifest can tell without a side file."""
+        dropped = {DROPPED_BY + reason: rows for reason, rows in self.dropped.items()}
+        return {name: getattr(self, name) for name in _FIGURES} | dropped

@@ -22,7 +22,6 @@ from pydantic import (
 )
 
 from shardmill.documents.base import Document, Setting
-from shardmill.documents.choosing import LINEAGE, DownsampleSpec, Made
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.effects import (
     AffectsInput,
@@ -39,8 +38,15 @@ from shardmill.documents.gates import Gate
 from shardmill.documents.labels import LabelTable
 from shardmill.documents.layouts import BLOCK_ROWS, VECTOR_LAYOUTS
 from shardmill.documents.runners import LocalRunner, Runner
-from shardmill.documents.sources import WHITESPACE, SourceFormatName
 from shardmill.documents.splits import SAMPLE, Period, Splits
+
+SourceFormatName = Literal["csv", "parquet", "jsonl"]
+WHITESPACE = "whitespace"
+"""In place of a delimiter: any run of spaces and tabs."""
+
+Made = Literal["weight", "source", "offset"]
+"""The columns that come neither from a cell nor from an expression."""
+LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 Layout = Literal["rows", "blocks", "csv"]
@@ -49,6 +55,19 @@ LONGEST_DELIMITER = 8
 """In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class DownsampleSpec(Setting):
+    """Keep only a share of some rows, and add the weight that makes up for the others."""
+
+    where: str | None = None
+    """A DuckDB SQL condition for the rows that are thinned. By default, all."""
+    keep: float = Field(ge=1e-9, le=1)
+    """The share of them to keep."""
+    weight: str = Field(default="weight", min_length=1)
+    """The name of a new float32 column: `1 / keep` for a row that was thinned, and 1 for any other."""
+    splits: tuple[str, ...] = Field(default=("train",), min_length=1)
+    """The splits that are thinned."""
 
 
 def _one_character(text: str) -> str:

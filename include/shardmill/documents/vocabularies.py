@@ -1,27 +1,11 @@
-"""What a spec asks of a vocabulary, and what a dataset stores of it. See docs/internals/format.md."""
+"""What a dataset stores of a vocabulary. See docs/internals/format.md."""
 
 from typing import Literal, NamedTuple
 
-from pydantic import Field, PositiveInt
-
-from shardmill.documents.base import Document, File, Setting, digest, unless
-
-MISSING_ID, UNKNOWN_ID, FIRST_ID = range(3)
-MOST_VALUES = 2**31 - FIRST_ID
-"""With no more values than this, every id fits an int32."""
-MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
-"""How many ids a vector of each type can tell apart."""
-
-
-class VocabularySpec(Setting):
-    """Which values get an id of their own."""
-
-    min_count: PositiveInt = 1
-    """A value is admitted once it has occurred this often."""
-    max_size: int = Field(default=MOST_VALUES, ge=1, le=MOST_VALUES)
-    """The most values. The two ids for missing and unknown come on top."""
-    splits: tuple[str, ...] = Field(default=("train",), min_length=1)
-    """The splits whose rows are counted."""
+from shardmill.documents.base import Document, File, digest, unless
+from shardmill.documents.columns import (
+    FIRST_ID,
+)
 
 
 class Vocabulary(Document):

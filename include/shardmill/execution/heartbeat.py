@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Progress
+from shardmill.documents.parts import Progress
 from shardmill.errors import StorageError
 from shardmill.steps.converting.uploader import Uploader
 from shardmill.storage.traffic import last_sent

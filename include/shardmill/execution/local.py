@@ -15,7 +15,7 @@ from typing import IO
 
 from shardmill.catalog.builds import Build
 from shardmill.compiled import prepare, usual_kernels
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.errors import PermanentError, ShardmillError, WorkerError
 from shardmill.execution.watch import Watch
 from shardmill.execution.worker import work

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Progress, Round
+from shardmill.documents.parts import Progress, Round
 from shardmill.errors import NotFoundError
 from shardmill.messages import few
 from shardmill.storage import Entry

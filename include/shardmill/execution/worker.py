@@ -6,7 +6,7 @@ from contextlib import nullcontext, suppress
 from shardmill import __version__
 from shardmill.catalog.builds import Build
 from shardmill.compiled import expecting, usual_kernels
-from shardmill.documents.plans import PROTOCOL, Failure, Round
+from shardmill.documents.parts import PROTOCOL, Failure, Round
 from shardmill.errors import FormatError, NotFoundError, ShardmillError, StorageError, UsageError, WorkerError
 from shardmill.execution.heartbeat import Heartbeat
 from shardmill.steps.stages import Workers, rounds

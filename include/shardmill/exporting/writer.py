@@ -13,9 +13,9 @@ from shardmill.documents.manifest import Manifest
 from shardmill.errors import ProofError, UsageError
 from shardmill.exporting.destination import CLAIM, SUMMARY, part_path, writing
 from shardmill.exporting.formats import ExportFile, format_named
+from shardmill.training.cautions import checked_share
 from shardmill.training.files import Files
 from shardmill.training.options import Names, listed, reusable
-from shardmill.training.schedule import choose
 from shardmill.training.tables import TableView
 
 FILE_BYTES = 128 * 2**20
@@ -48,7 +48,7 @@ class Export:
         if not manifest.columns:
             raise UsageError(f"Version {manifest.version} has no columns, so there is nothing to export.")
         split, columns = reusable(split), reusable(columns)
-        keys = choose(manifest, split, sources).sources
+        keys = checked_share(manifest, split, sources).sources
         uris = (
             None
             if sources is None

@@ -10,11 +10,11 @@ from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.choosing import Claims
+from shardmill.documents.claims import Claims
 from shardmill.documents.columns import for_stored_values
-from shardmill.documents.manifest import Manifest, Shard, Source
+from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.receipts import Proven, Settlement
-from shardmill.documents.sources import Dialect
+from shardmill.documents.sources import Dialect, Source
 from shardmill.errors import DataError
 from shardmill.execution.driver import prove
 from shardmill.steps.plan import draft_of, store

@@ -9,8 +9,9 @@ from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rewriting import excluding, without_sources
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.runners import LocalRunner
+from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError, UsageError
 from shardmill.execution.driver import ATTEMPTS, prove
 from shardmill.execution.local import run_locally

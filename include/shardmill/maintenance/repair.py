@@ -14,8 +14,9 @@ from shardmill.catalog.scan import pieces_of
 from shardmill.catalog.source_order import in_source_order
 from shardmill.catalog.sources import changed
 from shardmill.catalog.tags import tags
-from shardmill.documents.manifest import Manifest, Shard, Source
+from shardmill.documents.manifest import Manifest, Shard
 from shardmill.documents.receipts import Proven
+from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError, FormatError, PermanentError, UsageError
 from shardmill.execution.local import run_locally
 from shardmill.maintenance import bookkeeping

@@ -13,7 +13,8 @@ from shardmill.catalog.damage import damaged_files, miscounts
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import scan
 from shardmill.documents.columns import is_list
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.sources import Source
 from shardmill.documents.vocabularies import SlicedIndex, Vocabulary, origin_of
 from shardmill.errors import FormatError
 from shardmill.maintenance import bookkeeping

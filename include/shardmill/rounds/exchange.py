@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Share
+from shardmill.documents.parts import Share
 from shardmill.documents.receipts import ShareReport
 from shardmill.errors import ProofError
 from shardmill.rounds.parts import Advance, store_round, workers_for

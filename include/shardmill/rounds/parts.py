@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import Document
-from shardmill.documents.plans import Cut, Part, Plan, Recipe, Round, Starts, Task
+from shardmill.documents.cuts import Cut, Starts
+from shardmill.documents.parts import Part, Round, Task
+from shardmill.documents.plans import Plan
 from shardmill.documents.receipts import Correction, Settlement
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRunner, Runner
 from shardmill.documents.spec import GiB, MiB, Output
 from shardmill.machine import usable_cores, usable_memory

@@ -12,7 +12,7 @@ from shardmill.catalog.builds import Build
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
 from shardmill.documents.base import File
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.receipts import (
     Findings,
     PooledStatistics,

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from shardmill.documents.columns import BOOL_WORDS, ColumnSpec
-from shardmill.documents.plans import Field, Recipe
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.splits import TEXT_HASH
 from shardmill.sources import kinds
 from shardmill.sources.records import Records

@@ -9,7 +9,7 @@ from shardmill.documents.base import Setting
 from shardmill.documents.columns import ColumnSpec
 from shardmill.documents.effects import Effect, settings_with
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Recipe
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import Spec
 from shardmill.errors import SchemaError, SpecError
 from shardmill.messages import clipped, few, quoted, settings

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.compiled import FlagGrid, Ints, OutIntGrid, kernel
-from shardmill.documents.plans import Field
 from shardmill.documents.receipts import UNFINISHED, Cause, CellExample, Findings, Reject, Span
+from shardmill.documents.recipe import Field
 from shardmill.errors import DataError
 from shardmill.sources import kinds
 from shardmill.sources.base import FatalRecordError

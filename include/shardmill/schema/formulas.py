@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from shardmill.documents.columns import ColumnSpec, ColumnType, element_type, is_list
-from shardmill.documents.plans import Field, Formula, Recipe
+from shardmill.documents.recipe import Field, Formula, Recipe
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, few, quoted

@@ -6,8 +6,8 @@ from fnmatch import filter as glob_filter
 
 from shardmill.catalog.specs import laid_over
 from shardmill.documents.columns import ColumnSpec
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.name_ranges import names_in, positions_in
-from shardmill.documents.plans import SourceTable
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import quoted, suggestion

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Diagnosis, Field
+from shardmill.documents.plans import Diagnosis
 from shardmill.documents.receipts import Findings
+from shardmill.documents.recipe import Field
 from shardmill.messages import quoted, settings
 from shardmill.schema.refusals import first_cell, only_separated
 from shardmill.sources import kinds

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import as_published, published_spec
-from shardmill.documents import formats
+from shardmill.documents import older
 from shardmill.documents.columns import (
     INTEGER_TYPES,
     NUMBER_TYPES,
@@ -23,7 +23,7 @@ from shardmill.documents.columns import (
     microseconds,
 )
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Field, Formula, Recipe
+from shardmill.documents.recipe import Field, Formula, Recipe
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec, Spec
 from shardmill.documents.splits import TEXT_HASH, VALUE_HASH, HashName, Period, Splitting
@@ -66,8 +66,8 @@ class Schema:
         self._replaced = self._typed_columns(replaced) if replaced and replaced.rows else {}
         self._columns = published.read_columns() if published else {}
         self._replaced_columns = replaced.read_columns() if replaced else {}
-        self._key_floats = formats.key_floats(published if spec.unique_key else None)
-        self._whole_numbers_alike = formats.whole_numbers_alike(
+        self._key_floats = older.key_floats(published if spec.unique_key else None)
+        self._whole_numbers_alike = older.whole_numbers_alike(
             earlier, keeps_rows_or_splits=bool(published or self._earlier_splitting.key)
         )
         self.published_spec = self._earlier_spec if published else spec

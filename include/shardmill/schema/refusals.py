@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.plans import Field
 from shardmill.documents.receipts import CellExample, Findings
+from shardmill.documents.recipe import Field
 from shardmill.documents.spec import BadRows
 from shardmill.errors import DataError, SchemaError, SpecError
 from shardmill.messages import a_type, quoted, settings

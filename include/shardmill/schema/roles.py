@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.columns import Column, ColumnSpec, is_list
-from shardmill.documents.plans import Recipe
-from shardmill.documents.roles import PREDICTION, TRAIN, Impute, Roles
+from shardmill.documents.columns import Column, ColumnSpec, Impute, is_list
+from shardmill.documents.recipe import Recipe
+from shardmill.documents.roles import PREDICTION, TRAIN, Roles
 from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
 from shardmill.messages import a_type, quoted, settings

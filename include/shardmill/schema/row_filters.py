@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from shardmill.documents.choosing import KeyFloats, Made, Uniqueness
+from shardmill.documents.claims import KeyFloats, Uniqueness
 from shardmill.documents.columns import Column, ColumnSpec, ColumnType
-from shardmill.documents.plans import Field
-from shardmill.documents.spec import Spec
+from shardmill.documents.recipe import Field
+from shardmill.documents.spec import Made, Spec
 from shardmill.errors import SpecError
 from shardmill.messages import quoted, settings
 from shardmill.schema.globs import ColumnNames

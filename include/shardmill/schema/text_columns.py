@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import starmap
 
 from shardmill.documents.manifest import Manifest, TextCause
-from shardmill.documents.plans import Field, Recipe
 from shardmill.documents.receipts import Findings, TextEvidence
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.sources import source_id
 from shardmill.messages import quoted
 from shardmill.sources import kinds

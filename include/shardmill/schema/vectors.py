@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.columns import ColumnSpec, ColumnType
+from shardmill.documents.columns import MOST_IDS, ColumnSpec, ColumnType
 from shardmill.documents.manifest import Manifest
 from shardmill.documents.spec import Spec
-from shardmill.documents.vocabularies import MOST_IDS
 from shardmill.errors import SpecError
 from shardmill.messages import quoted
 from shardmill.schema.globs import ColumnNames

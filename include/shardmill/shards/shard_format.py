@@ -9,7 +9,7 @@ import google_crc32c
 from shardmill.compiled import Bytes, Ints, as_bytes
 from shardmill.documents.base import File
 from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.plans import Recipe
+from shardmill.documents.recipe import Recipe
 from shardmill.errors import FormatError, ProofError
 from shardmill.shards.compression import UNPACKED_AT_ONCE, compressor_named
 from shardmill.shards.index import Marks, marks_of

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import Cut, Field, Recipe, SourceTable, Starts
+from shardmill.documents.cuts import Cut, SourceTable, Starts
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.receipts import Span
-from shardmill.documents.sources import Dialect, Packing, SourceFile
+from shardmill.documents.recipe import Field, Recipe
+from shardmill.documents.sources import Dialect, Packing, Source, SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.sources.chain import SpanChain

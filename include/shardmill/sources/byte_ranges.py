@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from shardmill.documents.plans import Cut, SourceTable
+from shardmill.documents.cuts import Cut, SourceTable
 from shardmill.documents.spec import GiB
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.sources.chain import SpanChain

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, as_bytes, kernel
 from shardmill.documents.columns import DAY_FIRST, spellings_of
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.sources import kinds
 from shardmill.sources.records import Origin, Records
 from shardmill.sources.respelling import Respelling

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.receipts import Place, Span
 
 SPAN = np.dtype([(name, np.int64) for name in Span._fields])

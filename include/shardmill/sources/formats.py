@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import FormatError
 from shardmill.sources.base import Probe, ProbeContext, SourceFormat

@@ -18,7 +18,7 @@ from shardmill.documents.columns import (
     element_type,
     is_list,
 )
-from shardmill.documents.plans import Field, Recipe
+from shardmill.documents.recipe import Field, Recipe
 
 # Every cell is exactly one of these.
 MISSING = 1 << 0  # empty, or a marker that means missing in any column

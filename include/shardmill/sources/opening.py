@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import KiB, MiB, Spec
 from shardmill.errors import DataError

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.compiled import IntGrid
-from shardmill.documents.choosing import Reason
-from shardmill.documents.plans import Recipe
+from shardmill.documents.recipe import Reason, Recipe
 from shardmill.table.rows import Rows, text_at
 
 T = TypeVar("T")

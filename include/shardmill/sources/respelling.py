@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from shardmill.compiled import Bytes, IntGrid
 from shardmill.documents.columns import BOOL_WORDS, spellings_of
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.table.arrow import Heaps, strings
 
 _PLAIN_NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)

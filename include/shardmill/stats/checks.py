@@ -7,7 +7,7 @@ from datetime import datetime
 
 from shardmill.documents.columns import Column, Scalar, microseconds
 from shardmill.documents.gates import VOCABULARY_CHECKS, Gate, as_number
-from shardmill.documents.manifest import Source
+from shardmill.documents.sources import Source
 from shardmill.documents.statistics import Statistics, Tally
 from shardmill.messages import clipped, few
 from shardmill.stats.distributions import drift

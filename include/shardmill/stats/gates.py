@@ -13,8 +13,8 @@ from shardmill.documents.gates import (
     Gate,
     GateResult,
 )
-from shardmill.documents.manifest import Source
 from shardmill.documents.name_ranges import names_in
+from shardmill.documents.sources import Source
 from shardmill.documents.statistics import Statistics
 from shardmill.errors import SpecError
 from shardmill.messages import suggestion

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.vocabularies import FIRST_ID
+from shardmill.documents.columns import FIRST_ID
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.sources import Source
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,9 @@ from shardmill.catalog.builds import Build
 from shardmill.catalog.source_statistics import PartStatistics, of_shards
 from shardmill.documents.base import digest
 from shardmill.documents.columns import FOR_READERS
-from shardmill.documents.plans import PROTOCOL, Part, Recipe, Task
+from shardmill.documents.parts import PROTOCOL, Part, Task
 from shardmill.documents.receipts import Receipt, Report, TaskReport, UnitOutput
+from shardmill.documents.recipe import Recipe
 from shardmill.rounds.parts import Advance
 from shardmill.rounds.reports import adopted
 from shardmill.schema.findings import FindingsCollector

@@ -10,9 +10,11 @@ from shardmill.catalog.build_states import basis_of
 from shardmill.catalog.builds import PLAN, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.sources import changed
-from shardmill.documents.formats import check_takes_uploads
+from shardmill.documents.cuts import Cut
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Cut, Plan, Recipe, Refusal, spec_digest
+from shardmill.documents.older import check_takes_uploads
+from shardmill.documents.plans import Plan, Refusal, spec_digest
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
 from shardmill.messages import few

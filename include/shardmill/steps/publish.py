@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build, open_builds
 from shardmill.catalog.refusals import give_up_if_spoiled, refusal_error
-from shardmill.documents.manifest import AirflowRun, Manifest, Source
+from shardmill.documents.manifest import AirflowRun, Manifest
 from shardmill.documents.plans import Refusal
 from shardmill.documents.receipts import Proven, Settlement
+from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError, DataError, ProofError
 from shardmill.steps.copies import copies_among, reason_for
 from shardmill.steps.publishing.gating import check_approvable, gated

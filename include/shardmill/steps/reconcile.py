@@ -9,8 +9,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Cut, Recipe, Rescan, Starts
+from shardmill.documents.cuts import Cut, Starts
+from shardmill.documents.parts import Rescan
 from shardmill.documents.receipts import UNFINISHED, Correction, Findings, Receipt, Span
+from shardmill.documents.recipe import Recipe
 from shardmill.errors import ProofError
 from shardmill.rounds.parts import Advance, deal, store_round
 from shardmill.rounds.reports import gather, task_reports

@@ -10,11 +10,11 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.sources import as_they_are, deletion_noticed
 from shardmill.catalog.waiting import set_aside
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Refusal, spec_digest
 from shardmill.documents.runners import Runner
 from shardmill.documents.source_lists import SourceList
-from shardmill.documents.sources import SourceFile
+from shardmill.documents.sources import Source, SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError, UsageError
 from shardmill.remedies import DROP_MISSING, RETAKE, Remedy

@@ -8,8 +8,11 @@ import numpy as np
 from shardmill.catalog import refusals
 from shardmill.catalog.builds import SETTLEMENT, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
-from shardmill.documents.plans import Cut, Field, Part, Plan, Recipe, Refusal, Starts
+from shardmill.documents.cuts import Cut, Starts
+from shardmill.documents.parts import Part
+from shardmill.documents.plans import Plan, Refusal
 from shardmill.documents.receipts import Correction, Findings, Settlement
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.errors import DataError, ProofError
 from shardmill.rounds.parts import deal, final_parts, store_parts
 from shardmill.rounds.reports import Reported, gather

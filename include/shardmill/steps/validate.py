@@ -7,10 +7,11 @@ from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import mismatch
 from shardmill.catalog.source_statistics import joined, worth_keeping
 from shardmill.documents.base import File
-from shardmill.documents.choosing import Claims
-from shardmill.documents.manifest import Source
-from shardmill.documents.plans import Cut, Recipe
+from shardmill.documents.claims import Claims
+from shardmill.documents.cuts import Cut
 from shardmill.documents.receipts import PooledStatistics, Proven, RejectIndex, Settlement
+from shardmill.documents.recipe import Recipe
+from shardmill.documents.sources import Source
 from shardmill.documents.vocabularies import IdCounts, SlicedIndex
 from shardmill.errors import ProofError
 from shardmill.rounds.proof import Fault, discard

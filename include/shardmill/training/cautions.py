@@ -14,7 +14,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import ShardmillWarning
 from shardmill.messages import few
-from shardmill.training.options import FROM_SPEC, Options, listed
+from shardmill.training.options import FROM_SPEC, Names, Options, listed
 from shardmill.training.schedule import Schedule
 from shardmill.training.shares import Share
 
@@ -95,3 +95,12 @@ def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bo
         elif version.shuffles and (number in uploads or version.operation == "compact"):
             return True
     return answer
+
+
+def checked_share(manifest: Manifest, split: Names | None, sources: Names | None = None) -> Share:
+    """Find the rows that a reader would give, in the stored order. A `split` of None stands for all."""
+    splits = list(manifest.splitting.splits) if split is None else split
+    share = Share(manifest, Options(split=splits, sources=sources, shuffle=False))
+    for caution in unmatched(manifest, share):
+        warn(caution)
+    return share

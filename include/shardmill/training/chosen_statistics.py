@@ -10,8 +10,8 @@ from shardmill.documents.statistics import Statistics
 from shardmill.stats.merge import merge
 from shardmill.stats.summary import Summaries
 from shardmill.stats.vocabularies import VocabularyFigures
+from shardmill.training.cautions import checked_share
 from shardmill.training.options import Names, listed, reusable
-from shardmill.training.schedule import choose
 from shardmill.training.shares import Share
 
 
@@ -26,7 +26,7 @@ class ChosenStatistics:
         """Describe some sources' rows in some splits. None stands for all."""
         manifest, split = self._manifest, reusable(split)
         statistics_file(Folder(self._uri), manifest)  # raises if the version has no statistics
-        share, whole_splits = choose(manifest, split, sources), list(manifest.splitting.splits)
+        share, whole_splits = checked_share(manifest, split, sources), list(manifest.splitting.splits)
         names = whole_splits if split is None else listed(split)
         question, last = (set(names), share.sources), self._last
         if last and last[0] == question:

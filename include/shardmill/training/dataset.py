@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder, folder_at
-from shardmill.documents.columns import Column, Scalar
+from shardmill.documents.columns import Column, Impute, Scalar
 from shardmill.documents.labels import inlined
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.roles import Impute
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.messages import suggestion
 from shardmill.training import ranks
-from shardmill.training.cautions import cautions, out_of_order, unmatched, warn
+from shardmill.training.cautions import cautions, checked_share, out_of_order, unmatched, warn
 from shardmill.training.disk_cache import disk_cache
 from shardmill.training.figures import VersionFigures
 from shardmill.training.files import Files
@@ -30,7 +29,7 @@ from shardmill.training.options import (
     takes,
     whole_number,
 )
-from shardmill.training.schedule import Schedule, choose
+from shardmill.training.schedule import Schedule
 from shardmill.training.selection import Selection
 from shardmill.training.shares import Share
 
@@ -525,7 +524,7 @@ class Dataset:
         Args:
             split: A split's name, or a list.
         """
-        return [f"{self.uri}/{piece.shard.path}" for piece in choose(self._manifest, split).pieces]
+        return [f"{self.uri}/{piece.shard.path}" for piece in checked_share(self._manifest, split).pieces]
 
     @cached_property
     def _server(self) -> "Server":

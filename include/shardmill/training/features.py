@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.columns import Column, Scalar, is_list
+from shardmill.documents.columns import Column, Impute, Scalar, is_list
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.roles import TRAIN, ColumnFigures, Impute
+from shardmill.documents.roles import TRAIN, ColumnFigures
 from shardmill.errors import MissingValueError, UsageError
 from shardmill.messages import few, quoted, settings
 from shardmill.table.types import element_of

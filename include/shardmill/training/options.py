@@ -25,8 +25,7 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from shardmill.documents.columns import Scalar
-from shardmill.documents.roles import Impute
+from shardmill.documents.columns import Impute, Scalar
 from shardmill.errors import UsageError
 
 Names = str | Sequence[str]

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from shardmill.documents.columns import FIRST_ID
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.vocabularies import FIRST_ID
 from shardmill.errors import ShardmillWarning, UsageError
 from shardmill.stats.summary import Summaries, Summary
 from shardmill.table.types import element_of

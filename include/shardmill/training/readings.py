@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from shardmill.compiled import IntGrid, as_bytes
 from shardmill.documents.columns import microseconds
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.errors import DataError
 from shardmill.ids.row_hashes import row_hashes
 from shardmill.messages import a_type, quoted

@@ -16,11 +16,11 @@ import pyarrow as pa
 
 from shardmill.catalog.folder import Folder
 from shardmill.compiled import as_bytes
-from shardmill.documents.columns import BOOL_WORDS, is_list
+from shardmill.documents.columns import BOOL_WORDS, UNKNOWN_ID, is_list
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Field, SourceTable
+from shardmill.documents.recipe import Field
 from shardmill.documents.statistics import Statistics
-from shardmill.documents.vocabularies import UNKNOWN_ID
 from shardmill.ids.farmhash import hashed_ids
 from shardmill.messages import quoted
 from shardmill.sources.parquet.types import form_of, spelled

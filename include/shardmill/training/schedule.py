@@ -6,8 +6,7 @@ from typing import Any
 from shardmill.documents.manifest import Manifest
 from shardmill.errors import UsageError
 from shardmill.messages import count
-from shardmill.training.cautions import unmatched, warn
-from shardmill.training.options import Names, Options, listed
+from shardmill.training.options import Options, listed
 from shardmill.training.shares import Share
 
 
@@ -64,12 +63,3 @@ class Schedule:
             "drop_remainder": options.drop_remainder,
             "shuffle_buffer": options.shuffle_buffer,
         }
-
-
-def choose(manifest: Manifest, split: Names | None, sources: Names | None = None) -> Share:
-    """Find the rows that a reader would give, in the stored order. A `split` of None stands for all."""
-    splits = list(manifest.splitting.splits) if split is None else split
-    share = Share(manifest, Options(split=splits, sources=sources, shuffle=False))
-    for caution in unmatched(manifest, share):
-        warn(caution)
-    return share

@@ -11,8 +11,9 @@ from typing import Any
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.specs import parse_spec
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.documents.spec import CsvSpec
 from shardmill.documents.splits import Splitting

@@ -17,10 +17,10 @@ from shardmill.storage import overlapped, store_for
 from shardmill.table.arrow import arrow_type, with_null_gaps
 from shardmill.table.buffer import RowBuffer
 from shardmill.table.rows import Rows
+from shardmill.training.cautions import checked_share
 from shardmill.training.files import Files
 from shardmill.training.options import Names, listed, whole_number
 from shardmill.training.origins import wanted_flags
-from shardmill.training.schedule import choose
 from shardmill.training.selection import columns_matching
 from shardmill.training.shares import Piece, cut
 
@@ -53,7 +53,7 @@ class TableView:
         limit: int | None = None,
     ) -> None:
         self._files, self._manifest = files, manifest
-        self._share = choose(manifest, split, sources)
+        self._share = checked_share(manifest, split, sources)
         self.rows = self._share.rows
         self._narrow(columns, limit)
 

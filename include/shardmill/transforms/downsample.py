@@ -4,7 +4,8 @@ import numpy as np
 
 from shardmill.compiled import Ints
 from shardmill.documents.columns import Column, is_list
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.sources.records import DROPS, Records
 from shardmill.table.rows import Rows
 from shardmill.transforms.assignment import uniform

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from shardmill.compiled import Bools, Ints
-from shardmill.documents.plans import Formula, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Formula, Recipe
 from shardmill.messages import quoted
 from shardmill.sources.records import BAD_CELL, FROM_EXPRESSION, Explanation, Records
 from shardmill.sql.evaluation import evaluate, evaluate_unless_it_fails

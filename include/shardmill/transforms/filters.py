@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.compiled import Bools
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.messages import quoted
 from shardmill.sources.records import DROPS, FAILED_CONDITION, MISSING_CELL, Explanation, Records
 from shardmill.sql.evaluation import evaluate

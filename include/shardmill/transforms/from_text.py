@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, Ints
 from shardmill.documents.columns import element_type, is_list, microseconds, spellings_of
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.messages import a_type
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records

@@ -3,7 +3,8 @@
 import numpy as np
 
 from shardmill.compiled import Bytes, IntGrid, Ints, OutFlagGrid, inline, kernel, load8, on_demand
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.sources import kinds
 from shardmill.sources.records import Records
 from shardmill.sources.text.dates import DOT

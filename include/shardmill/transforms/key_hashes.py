@@ -24,7 +24,7 @@ from shardmill.compiled import (
     on_demand,
 )
 from shardmill.documents.columns import Column, element_type, is_list
-from shardmill.documents.plans import Field
+from shardmill.documents.recipe import Field
 from shardmill.sources import kinds
 from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
 from shardmill.sources.text.dates import DOT

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from shardmill.compiled import as_bytes
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.sources.records import Records
 from shardmill.table.arrow import Heaps
 from shardmill.table.slices import slice_at

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from shardmill.documents.columns import is_list
-from shardmill.documents.plans import Formula, Recipe
+from shardmill.documents.recipe import Formula, Recipe
 from shardmill.errors import DataError
 from shardmill.messages import few, quoted
 from shardmill.sources.records import Records

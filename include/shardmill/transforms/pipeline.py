@@ -7,7 +7,8 @@ old work. It leaves a row out by giving its record a fault, and those are counte
 from collections.abc import Iterator
 from typing import Protocol
 
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
 from shardmill.sql import growth
 from shardmill.transforms.dedup.transform import Keys, Unique

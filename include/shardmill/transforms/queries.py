@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.compiled import Bools
 from shardmill.documents.columns import ColumnType
-from shardmill.documents.plans import Field, Formula, Recipe
+from shardmill.documents.recipe import Field, Formula, Recipe
 from shardmill.messages import clipped, few, quoted
 from shardmill.sql.evaluation import as_type, reason_to_fail
 from shardmill.sql.growth import WANTED, is_metered, metered

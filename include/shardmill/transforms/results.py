@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Formula
+from shardmill.documents.recipe import Formula
 from shardmill.table.arrow import Heaps, arrow_type, validity_of
 from shardmill.table.slices import length_of
 from shardmill.table.types import FLOAT32_MAX, ElementType, element_of

@@ -3,7 +3,8 @@
 import numpy as np
 
 from shardmill.documents.columns import INTEGER_TYPES
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from shardmill.compiled import Bytes, IntGrid, Ints
 from shardmill.documents.columns import is_list
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.splits import TEXT_HASH
 from shardmill.messages import quoted
 from shardmill.sources.records import FROM_EXPRESSION, NO_SPLIT, Explanation, Records

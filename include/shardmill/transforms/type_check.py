@@ -3,7 +3,8 @@
 import numpy as np
 
 from shardmill.documents.columns import is_list
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.messages import a_type, quoted
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from shardmill.documents.columns import element_type
+from shardmill.documents.columns import UNKNOWN_ID, element_type
 from shardmill.documents.statistics import Tally
-from shardmill.documents.vocabularies import UNKNOWN_ID
 from shardmill.stats.distributions import Distribution, histogram
 from shardmill.stats.summary import Summaries, Summary
 from shardmill.stats.wording import brief, brief_spread, show

@@ -15,7 +15,7 @@ from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents.base import digest
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Progress, Round
+from shardmill.documents.parts import Progress, Round
 from shardmill.documents.spec import Spec
 from shardmill.errors import STOPPED
 from shardmill.maintenance.problems import Problem, problems

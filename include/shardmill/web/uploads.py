@@ -8,7 +8,8 @@ from threading import Lock
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.summaries import read_summaries
 from shardmill.documents.columns import Column
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.sources import Source
 from shardmill.errors import UsageError
 from shardmill.messages import clipped
 from shardmill.stats.distributions import Drift, drift

@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import TaskDeferred
 from shardmill.airflow.runners.table import operator_for
 from shardmill.catalog.builds import Build
 from shardmill.catalog.specs import parse_spec
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.steps.plan import plan
 from shardmill.steps.sense import Request
 from tests.support import cloud_run, kubernetes

@@ -4,7 +4,7 @@ import time
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
 
-from shardmill.documents.plans import Failure
+from shardmill.documents.parts import Failure
 from shardmill.errors import WorkerError
 from tests.support.containers import HOLD
 from tests.support.kubernetes import ABSENT_IMAGE, NAMESPACE

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskDeferred
 
-from shardmill.documents.plans import Failure
+from shardmill.documents.parts import Failure
 from shardmill.errors import WorkerError
 from shardmill.execution import watch
 from shardmill.steps.publish import publish

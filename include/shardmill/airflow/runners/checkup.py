@@ -4,7 +4,7 @@ import time
 
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.table import operator_for
-from shardmill.doctor import WORKER_NEEDS
+from shardmill.doctor.examination import WORKER_NEEDS
 from shardmill.doctor.worker import PATIENCE_SECONDS, Checkup, check_up, run_here
 from shardmill.documents.runners import KubernetesRunner, LocalRunner
 from shardmill.documents.spec import Spec

@@ -13,7 +13,7 @@ from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.airflow.runners.supervision import Supervision, Verdict
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import digest
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.errors import PermanentError, WorkerError
 from shardmill.messages import few
 

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from shardmill.airflow.context import step_context
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.documents.runners import Runner
 from shardmill.errors import SpecError
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.documents.runners import KubernetesRunner, Runner
 from shardmill.execution.watch import Watch
 

@@ -4,7 +4,7 @@ from shardmill.airflow.runners.job_operator import JobOperator
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.catalog.builds import Build
-from shardmill.documents.plans import Round
+from shardmill.documents.parts import Round
 from shardmill.documents.runners import CloudRunRunner, KubernetesRunner
 from shardmill.errors import SpecError
 from shardmill.extras import naming_missing_extra

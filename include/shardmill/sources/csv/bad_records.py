@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmill.candidates import Candidate, Settings, propose
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB
 from shardmill.sources.csv.kernels.scanner import (

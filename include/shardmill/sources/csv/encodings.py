@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, IntGrid, as_bytes
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.sources.csv.kernels.scanner import START, Scan
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.text.utf8 import is_text

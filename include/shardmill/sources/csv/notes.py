@@ -8,7 +8,8 @@ import numpy as np
 
 from shardmill.candidates import Candidate
 from shardmill.documents.columns import NUMBER_TYPES
-from shardmill.documents.plans import Field, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec
 from shardmill.messages import quoted, settings

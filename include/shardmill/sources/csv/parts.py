@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from shardmill.candidates import AmbiguityError
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
 from shardmill.sources.base import Hints

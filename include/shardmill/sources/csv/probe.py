@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import google_crc32c
 import numpy as np
 
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import CsvSpec, KiB, Spec
 from shardmill.errors import DataError

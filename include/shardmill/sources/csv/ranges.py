@@ -9,7 +9,8 @@ import google_crc32c
 import numpy as np
 
 from shardmill.compiled import as_bytes
-from shardmill.documents.plans import Cut, Recipe, Starts
+from shardmill.documents.cuts import Cut, Starts
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import KiB
 from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan

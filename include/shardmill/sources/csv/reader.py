@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.compiled import Bytes, Ints
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import Dialect
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.csv.bad_records import REPEATED_HEADER, UNDECODABLE

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.spec import KiB
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.plans import Cut, Recipe, SourceTable
+from shardmill.documents.cuts import Cut, SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
 from shardmill.sources import byte_ranges

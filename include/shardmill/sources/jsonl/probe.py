@@ -11,7 +11,8 @@ import google_crc32c
 import numpy as np
 
 from shardmill.documents.columns import Column
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.sources import Dialect
 from shardmill.documents.spec import KiB, Spec
 from shardmill.errors import DataError

@@ -14,7 +14,8 @@ from shardmill.compiled import (
     kernel,
     on_demand,
 )
-from shardmill.documents.plans import Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Recipe
 from shardmill.messages import settings
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader

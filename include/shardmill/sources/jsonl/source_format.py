@@ -5,7 +5,8 @@ from itertools import chain
 
 import google_crc32c
 
-from shardmill.documents.plans import Cut, Recipe, SourceTable, Starts
+from shardmill.documents.cuts import Cut, SourceTable, Starts
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import SourceFile
 from shardmill.documents.spec import KiB
 from shardmill.errors import DataError

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import Ints
 from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.errors import DataError
 from shardmill.messages import quoted, settings
 from shardmill.sources import kinds

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from shardmill.documents.plans import Cut, Recipe, SourceTable, Starts
+from shardmill.documents.cuts import Cut, SourceTable, Starts
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import DataError
 from shardmill.sources.base import Hints, OpenSpan, ProbeContext

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from shardmill.documents.plans import Cut, Recipe
+from shardmill.documents.cuts import Cut
 from shardmill.documents.receipts import Findings, Span
+from shardmill.documents.recipe import Recipe
 from shardmill.errors import DataError
 from shardmill.schema.findings import FindingsCollector, watched_kinds
 from shardmill.sources.base import OpenSpan

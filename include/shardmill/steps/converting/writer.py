@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from shardmill.catalog.folder import Folder
 from shardmill.documents.base import File, digest, fresh_name
+from shardmill.documents.cuts import Cut
 from shardmill.documents.manifest import Shard
-from shardmill.documents.plans import Cut, Recipe
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import MiB
 from shardmill.schema.findings import FindingsCollector
 from shardmill.shards.shard_format import ShardFormat

@@ -8,9 +8,9 @@ from threading import RLock
 
 from shardmill.advice.ambiguities import advising
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.plans import Refusal
-from shardmill.documents.sources import Packing, SourceFile, Unpacked
+from shardmill.documents.sources import Packing, Source, SourceFile, Unpacked
 from shardmill.documents.spec import BadRows, Spec
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.schema.compatibility import check_columns

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shardmill.documents.plans import Field
+from shardmill.documents.recipe import Field
 from shardmill.documents.sources import SourceFile
 from shardmill.errors import DataError
 from shardmill.messages import quoted

@@ -12,8 +12,10 @@ import numpy as np
 from shardmill.advice.text_columns import advice_on_misfits, diagnoses
 from shardmill.candidates import AmbiguityError
 from shardmill.documents.columns import Column
-from shardmill.documents.plans import Cut, Diagnosis, Recipe, SourceTable
+from shardmill.documents.cuts import Cut, SourceTable
+from shardmill.documents.plans import Diagnosis
 from shardmill.documents.receipts import Findings
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.sources import Packing, SourceFile
 from shardmill.documents.spec import Output
 from shardmill.errors import DataError

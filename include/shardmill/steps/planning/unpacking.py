@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
 from shardmill.documents.base import Document, File, digest
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
 from shardmill.documents.sources import Packing, Unpacked
 from shardmill.documents.spec import Output
 from shardmill.errors import DataError

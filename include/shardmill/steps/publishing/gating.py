@@ -8,8 +8,9 @@ from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.damage import damaged_among, indexed_files
 from shardmill.catalog.sources import changed
 from shardmill.documents.gates import VOCABULARY_CHECKS, GateResult
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
 from shardmill.documents.receipts import Proven
+from shardmill.documents.sources import Source
 from shardmill.errors import DataError, ProofError
 from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy

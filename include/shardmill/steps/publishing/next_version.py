@@ -10,14 +10,14 @@ from shardmill.catalog.history import history
 from shardmill.catalog.label_tables import with_label_tables
 from shardmill.catalog.rewriting import excluding, without_sources
 from shardmill.catalog.source_order import in_places, in_source_order
-from shardmill.documents import formats
+from shardmill.documents import older
 from shardmill.documents.columns import NUMBER_TYPES
-from shardmill.documents.manifest import AirflowRun, Manifest, Shard, Source
-from shardmill.documents.plans import SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.manifest import AirflowRun, Manifest, Shard
 from shardmill.documents.receipts import Proven, Settlement
 from shardmill.documents.side_files import MOST_UNFOLDED
 from shardmill.documents.source_lists import SourceList
-from shardmill.documents.sources import CsvColumns
+from shardmill.documents.sources import CsvColumns, Source
 from shardmill.messages import few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
@@ -110,7 +110,7 @@ class NextVersion:
     def _earlier_order(self, previous: Manifest | None) -> list[str]:
         """List the URIs in the order that their sources should keep."""
         if self._plan.rebuild and not self._settlement.recipe.output.shuffle:
-            return formats.arrival_order(history(self._build.folder))
+            return older.arrival_order(history(self._build.folder))
         return [source.uri for source in previous.read_sources()] if previous else []
 
     def _notes(self, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
@@ -148,7 +148,7 @@ class NextVersion:
 def _csv_columns(kept: Manifest, tables: Sequence[SourceTable]) -> tuple[CsvColumns, ...]:
     """Add the headers of new CSV sources to those that are known."""
     new = [CsvColumns(delimiter=t.dialect.delimiter, names=t.names) for t in tables if t.format == "csv"]
-    return tuple(dict.fromkeys((*formats.csv_columns(kept), *new)))
+    return tuple(dict.fromkeys((*older.csv_columns(kept), *new)))
 
 
 def _gates(manifest: Manifest) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any
 
 from shardmill.catalog.build_states import basis_of, shape_of
 from shardmill.catalog.builds import Build
-from shardmill.documents.manifest import Manifest, Source
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError
 
 

@@ -8,10 +8,12 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import obstacle
 from shardmill.catalog.sources import changed
 from shardmill.documents.base import digest
-from shardmill.documents.choosing import Claimant
-from shardmill.documents.manifest import Manifest, Source
-from shardmill.documents.plans import Recipe, Refusal, SourceTable
-from shardmill.documents.sources import SourceFile
+from shardmill.documents.claims import Claimant
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.plans import Refusal
+from shardmill.documents.recipe import Recipe
+from shardmill.documents.sources import Source, SourceFile
 from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
 from shardmill.messages import few

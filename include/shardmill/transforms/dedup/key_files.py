@@ -10,7 +10,7 @@ import numpy as np
 from shardmill.catalog.folder import Folder
 from shardmill.compiled import Bools, IntGrid, Ints
 from shardmill.documents.base import digest
-from shardmill.documents.choosing import Duplicates
+from shardmill.documents.claims import Duplicates
 from shardmill.documents.vocabularies import SlicedFile
 from shardmill.errors import NotFoundError, ProofError
 from shardmill.rounds.slices import read_records, write_records

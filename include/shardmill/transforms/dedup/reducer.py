@@ -9,8 +9,8 @@ import numpy as np
 from shardmill.catalog.builds import Build
 from shardmill.compiled import IntGrid, Ints
 from shardmill.documents.base import Document, File, digest
-from shardmill.documents.choosing import Claimant, Duplicates, DuplicatesByUnit
-from shardmill.documents.plans import Share
+from shardmill.documents.claims import Claimant, Duplicates, DuplicatesByUnit
+from shardmill.documents.parts import Share
 from shardmill.documents.receipts import ShareReport
 from shardmill.documents.vocabularies import SlicedFile
 from shardmill.rounds.reports import task_reports

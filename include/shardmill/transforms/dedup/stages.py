@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardmill.catalog.builds import CHECKED, DEDUPLICATED, Build
-from shardmill.documents.choosing import Claimant, Claims, DuplicatesByUnit
+from shardmill.documents.claims import Claimant, Claims, DuplicatesByUnit
 from shardmill.documents.plans import Plan
 from shardmill.documents.receipts import Settlement
 from shardmill.documents.spec import MiB

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from shardmill.compiled import Bools, IntGrid, Ints
 from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Field, Recipe, SourceTable
+from shardmill.documents.cuts import SourceTable
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.ids.row_hashes import row_hashes
 from shardmill.sources import kinds
 from shardmill.sources.records import DROPS, Records

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from shardmill.documents.columns import FIRST_ID
 from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Recipe
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import Spec
-from shardmill.documents.vocabularies import FIRST_ID, Vocabulary, origin_of
+from shardmill.documents.vocabularies import Vocabulary, origin_of
 from shardmill.errors import SpecError
 from shardmill.remedies import NEW_VOCABULARY
 from shardmill.table.types import element_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.compiled import Bytes, Ints, OutInts, kernel, on_demand, prefetch
-from shardmill.documents.vocabularies import FIRST_ID, MISSING_ID, UNKNOWN_ID
+from shardmill.documents.columns import FIRST_ID, MISSING_ID, UNKNOWN_ID
 from shardmill.ids.farmhash import farm_hashes
 from shardmill.ids.slots import AHEAD, PLACE, same_bytes, same_hash
 from shardmill.table.slices import length_of, slices, start_of

@@ -6,9 +6,11 @@ import numpy as np
 
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import File
-from shardmill.documents.plans import Recipe, Share
+from shardmill.documents.columns import FIRST_ID, UNKNOWN_ID
+from shardmill.documents.parts import Share
 from shardmill.documents.receipts import ShareReport
-from shardmill.documents.vocabularies import FIRST_ID, UNKNOWN_ID, SlicedFile, Vocabulary
+from shardmill.documents.recipe import Recipe
+from shardmill.documents.vocabularies import SlicedFile, Vocabulary
 from shardmill.rounds.reports import task_reports
 from shardmill.rounds.slices import buckets_of, published_files, read_ahead, slices_with
 from shardmill.transforms.vocabulary.count_files import hashes_of, read_slices, write_slices

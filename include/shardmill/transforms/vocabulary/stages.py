@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.documents.base import File
-from shardmill.documents.plans import Recipe
+from shardmill.documents.columns import MOST_IDS
+from shardmill.documents.recipe import Recipe
 from shardmill.documents.spec import MiB
-from shardmill.documents.vocabularies import MOST_IDS
 from shardmill.errors import SpecError
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.proof import check_counted

@@ -8,9 +8,8 @@ from typing import Protocol
 import numpy as np
 
 from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints
-from shardmill.documents.columns import is_list
-from shardmill.documents.plans import Recipe
-from shardmill.documents.vocabularies import MISSING_ID, UNKNOWN_ID
+from shardmill.documents.columns import MISSING_ID, UNKNOWN_ID, is_list
+from shardmill.documents.recipe import Recipe
 from shardmill.ids.digits import as_digits
 from shardmill.ids.farmhash import hashed_ids
 from shardmill.sources.records import Records

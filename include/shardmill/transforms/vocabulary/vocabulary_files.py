@@ -16,7 +16,8 @@ import pyarrow as pa
 from shardmill.catalog.folder import Folder
 from shardmill.compiled import Bytes, Ints
 from shardmill.documents.base import File
-from shardmill.documents.vocabularies import FIRST_ID, Vocabulary
+from shardmill.documents.columns import FIRST_ID
+from shardmill.documents.vocabularies import Vocabulary
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.ids.slots import slots_for
 from shardmill.remedies import Remedy

@@ -3,7 +3,8 @@
 import numpy as np
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.sources import WHITESPACE, Dialect
+from shardmill.documents.sources import Dialect
+from shardmill.documents.spec import WHITESPACE
 from shardmill.messages import quoted
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head

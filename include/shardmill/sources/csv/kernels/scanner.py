@@ -33,7 +33,8 @@ from shardmill.compiled import (
     store8,
     trailing_zeros,
 )
-from shardmill.documents.sources import WHITESPACE, Dialect
+from shardmill.documents.sources import Dialect
+from shardmill.documents.spec import WHITESPACE
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.table.slices import slice_at
 

@@ -1,31 +1,11 @@
-"""Choosing rows: what a spec can ask for, and what a dataset records of the keys that `unique` has seen."""
+"""What a dataset records of the keys that `unique` has seen."""
 
 from typing import Literal
 
-from pydantic import Field
+from shardmill.documents.base import Document, File, unless
 
-from shardmill.documents.base import Document, File, Setting, unless
-
-Reason = Literal["if_missing", "where", "unique", "downsample"]
-"""Why a good row is dropped, in the order in which a row meets these settings."""
-Made = Literal["weight", "source", "offset"]
-"""The columns that come neither from a cell nor from an expression."""
-LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
 KeyFloats = Literal["shortest", "shortest_in_parquet", "as_read"]
 """Which float32s of a key are hashed as their shortest spellings. Keys that are stored fix the choice."""
-
-
-class DownsampleSpec(Setting):
-    """Keep only a share of some rows, and add the weight that makes up for the others."""
-
-    where: str | None = None
-    """A DuckDB SQL condition for the rows that are thinned. By default, all."""
-    keep: float = Field(ge=1e-9, le=1)
-    """The share of them to keep."""
-    weight: str = Field(default="weight", min_length=1)
-    """The name of a new float32 column: `1 / keep` for a row that was thinned, and 1 for any other."""
-    splits: tuple[str, ...] = Field(default=("train",), min_length=1)
-    """The splits that are thinned."""
 
 
 class Uniqueness(Document):

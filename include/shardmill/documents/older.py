@@ -5,7 +5,7 @@ them all. Where a rule has changed since, the dataset records which one it follo
 for the old rule. Other code goes by the key, and never by a format's number.
 
     Absent                        Means
-    Manifest.resolved             the spec, with that time's defaults: `resolved_from_spec`
+    Manifest.resolved             the spec, with that time's defaults: `older_specs`
     Manifest.key_floats           it depends on the sources' formats: `key_floats`
     Manifest.whole_numbers_alike  1 and 1.0 are different markers and labels: `whole_numbers_alike`
     Manifest.csv_columns          only the newest source's are known: `csv_columns`
@@ -18,69 +18,19 @@ for the old rule. Other code goes by the key, and never by a format's number.
     Shard.index                   readers go through the shard once to make one
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
 
-import pydantic
-
-from shardmill.documents.choosing import KeyFloats
-from shardmill.documents.columns import for_stored_values
-from shardmill.documents.effects import Effect, settings_with
+from shardmill.documents.claims import KeyFloats
+from shardmill.documents.manifest import Manifest
+from shardmill.documents.recipe import Field, Recipe
 from shardmill.documents.sources import CsvColumns, SourceFile
-from shardmill.documents.spec import Spec
 from shardmill.documents.splits import TEXT_HASH
 from shardmill.errors import SpecError
 from shardmill.messages import few, quoted
 from shardmill.remedies import RESPLIT
 
-if TYPE_CHECKING:
-    from shardmill.documents.manifest import Manifest
-    from shardmill.documents.plans import Field, Recipe
 
-_OUTPUT = {
-    "layout": "rows",
-    "compression": "none",
-    "shard_size": 128 * 2**20,
-    "shuffle": True,
-    "seed": 0,
-    "block_rows": 256,
-}
-
-# How format 2 laid out the digest `Source.settings`. These never change: later settings follow by name.
-_DIGESTED_BY_PLACE = ("rename", "select", "drop", "path_columns", "vectors", "sample", "derive")
-_DIGESTED_BY_NAME = ("where", "unique", "downsample", "lineage", "zip_members")
-_RECORDED_APART = ("columns", "splits", "split_by")
-
-
-def resolved_from_spec() -> Any:
-    """Declare the field `resolved`. Where it is absent, the spec and the defaults of that time give it."""
-    return pydantic.Field(default_factory=lambda fields: _resolved(fields["spec"]))
-
-
-def _resolved(spec: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        "output": _OUTPUT | spec.get("output", {}),
-        "fold_history": spec.get("fold_history", False),
-        "path_columns": spec.get("path_columns", []),
-        "finds_partitions": False,
-    }
-
-
-def digested_settings(spec: Mapping[str, Any]) -> list[Any]:
-    """List the settings of a recorded spec that affect values, so that stored digests of them still match."""
-    known = (*_DIGESTED_BY_PLACE, *_DIGESTED_BY_NAME, *_RECORDED_APART)
-    later = sorted(key for key in settings_with(Spec, Effect.VALUES) if key not in known)
-    rules = for_stored_values(spec.get("columns", {}))
-    return [
-        *(spec.get(key) for key in _DIGESTED_BY_PLACE),
-        spec.get("csv", {}).get("names"),
-        spec.get("output", {}).get("seed"),
-        *((key, spec[key]) for key in (*_DIGESTED_BY_NAME, *later) if key in spec),
-        *((name, rule) for name, rule in rules.items() if rule),
-    ]
-
-
-def key_floats(published: "Manifest | None") -> KeyFloats:
+def key_floats(published: Manifest | None) -> KeyFloats:
     """Choose how `unique` hashes float32s, so that every key which is stored still matches its own value."""
     if not published:
         return "shortest"
@@ -90,12 +40,12 @@ def key_floats(published: "Manifest | None") -> KeyFloats:
     return "as_read" if "parquet" in formats else "shortest_in_parquet" if formats else "shortest"
 
 
-def whole_numbers_alike(earlier: "Manifest | None", *, keeps_rows_or_splits: bool) -> bool:
+def whole_numbers_alike(earlier: Manifest | None, *, keeps_rows_or_splits: bool) -> bool:
     """Decide whether 1 and 1.0 match alike. The old rule stays where a value or a split could change."""
     return earlier.whole_numbers_alike if earlier and keeps_rows_or_splits else True
 
 
-def csv_columns(manifest: "Manifest") -> tuple[CsvColumns, ...]:
+def csv_columns(manifest: Manifest) -> tuple[CsvColumns, ...]:
     """List the headers of a version's CSV sources, as far as they are known."""
     newest = manifest.newest_source
     if newest and newest.format == "csv" and not manifest.csv_columns:
@@ -103,7 +53,7 @@ def csv_columns(manifest: "Manifest") -> tuple[CsvColumns, ...]:
     return manifest.csv_columns if newest else ()
 
 
-def arrival_order(history: Iterable["Manifest"]) -> list[str]:
+def arrival_order(history: Iterable[Manifest]) -> list[str]:
     """List the URIs of the newest version's sources as they arrived, given the versions newest first.
 
     A manifest's own order does not tell, since format 1 moved an overwritten file to the end. A source that
@@ -120,7 +70,7 @@ def arrival_order(history: Iterable["Manifest"]) -> list[str]:
     return list(order)
 
 
-def check_takes_uploads(published: "Manifest | None", recipe: "Recipe", files: Sequence[SourceFile]) -> None:
+def check_takes_uploads(published: Manifest | None, recipe: Recipe, files: Sequence[SourceFile]) -> None:
     """Refuse new files if splits go by how a key is spelled, and that key can be spelled in two ways."""
     splitting = recipe.splitting
     if not (published and splitting.by_share and splitting.hash == TEXT_HASH):
@@ -137,7 +87,7 @@ def check_takes_uploads(published: "Manifest | None", recipe: "Recipe", files: S
         )
 
 
-def _is_kept_as_text(field: "Field") -> bool:
+def _is_kept_as_text(field: Field) -> bool:
     """Tell whether two cells that are spelled differently are sure to stay different values."""
     is_text = field.column.type == "string" and field.column.bound
     return is_text and field.stored and not (field.rule.labels or field.formulas)
