@@ -13,11 +13,11 @@ from pathlib import Path
 
 from benchmarks import inputs
 from benchmarks.targets import at_least
-from shardmill.catalog.specs import parse_spec
-from shardmill.compiled import prepare, usual_kernels
-from shardmill.execution.worker import work
-from shardmill.steps.plan import plan
-from shardmill.steps.sense import Request
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
+from shardmill.build.workers.worker import work
+from shardmill.kernels import prepare, usual_kernels
+from shardmill.schema.specs import parse_spec
 from shardmill.storage import store_for
 from tests.support.bucket import serve
 

@@ -81,9 +81,9 @@ def tutorial_loop(source, output):
 
 
 def shardmill(source, folder, **settings):
-    from shardmill.catalog.specs import parse_spec
-    from shardmill.execution.driver import run
-    from shardmill.steps.sense import Request
+    from shardmill.build.driver import run
+    from shardmill.build.sense import Request
+    from shardmill.schema.specs import parse_spec
 
     settings["output"] = {"layout": "rows"} | settings.get("output", {})  # as the peers write
     assert run(

@@ -13,15 +13,15 @@ from benchmarks.inputs import in_rows
 from benchmarks.latency import timed
 from benchmarks.simulation import Synthetic
 from benchmarks.targets import at_most
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.runners import WORKERS_AT_ONCE
-from shardmill.steps.plan import plan
-from shardmill.steps.planning.estimate import BUCKET_READS, BUCKET_WRITES, REGION_GIGABITS
-from shardmill.steps.publish import publish
-from shardmill.steps.reconcile import reconcile
-from shardmill.steps.sense import Request
-from shardmill.steps.settle import settle
-from shardmill.steps.validate import validate
+from shardmill.build.plan import plan
+from shardmill.build.planning.estimate import BUCKET_READS, BUCKET_WRITES, REGION_GIGABITS
+from shardmill.build.publish import publish
+from shardmill.build.reconcile import reconcile
+from shardmill.build.sense import Request
+from shardmill.build.settle import settle
+from shardmill.build.validate import validate
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.runners import WORKERS_AT_ONCE
 from tests.support.bucket import serve
 
 SOURCE, COPIES = "gs://uploads/wide.csv", 6

@@ -20,9 +20,9 @@ import tensorflow as tf
 import shardmill
 from benchmarks import inputs
 from benchmarks.targets import at_least, at_most
-from shardmill.catalog.specs import parse_spec
-from shardmill.execution import driver
-from shardmill.steps.sense import Request
+from shardmill.build import driver
+from shardmill.build.sense import Request
+from shardmill.schema.specs import parse_spec
 
 FEATURES = [f"f{i}" for i in range(45)]
 LABEL_PLACE = 149

@@ -13,16 +13,16 @@ from pathlib import Path
 from benchmarks import inputs
 from benchmarks.simulation import Synthetic, simulate_workers
 from benchmarks.targets import at_most
+from shardmill.build.plan import plan
+from shardmill.build.publish import publish
+from shardmill.build.reconcile import reconcile
+from shardmill.build.sense import Request
+from shardmill.build.settle import settle
+from shardmill.build.validate import validate
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
-from shardmill.steps.plan import plan
-from shardmill.steps.publish import publish
-from shardmill.steps.reconcile import reconcile
-from shardmill.steps.sense import Request
-from shardmill.steps.settle import settle
-from shardmill.steps.validate import validate
+from shardmill.schema.specs import parse_spec
 from tests.support.bucket import serve
 
 SOURCE, DATASET = "gs://uploads/wide.csv", "gs://datasets/wide"

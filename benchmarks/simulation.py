@@ -11,16 +11,16 @@ from functools import cache
 import google_crc32c
 import numpy as np
 
+from shardmill.build.convert import convert
 from shardmill.catalog.builds import Build
-from shardmill.documents.base import File, digest, fresh_name
-from shardmill.documents.cuts import Cut
-from shardmill.documents.parts import Part
-from shardmill.documents.receipts import Report, Span, TaskReport, UnitOutput
-from shardmill.documents.statistics import Statistics
+from shardmill.documents import File, digest, fresh_name
+from shardmill.format.cuts import Cut
+from shardmill.format.parts import Part
+from shardmill.format.receipts import Report, Span, TaskReport, UnitOutput
+from shardmill.format.statistics import Statistics
 from shardmill.rounds.parts import deal
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.stats.merge import merge
-from shardmill.steps.convert import convert
 
 
 @dataclass(frozen=True)

@@ -17,14 +17,14 @@ import numpy as np
 
 import shardmill
 from benchmarks.targets import at_most
+from shardmill.build.sense import sense
 from shardmill.catalog import folding, versions
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.base import digest, fresh_name
-from shardmill.documents.manifest import Expiry, Shard
-from shardmill.documents.sources import Source, source_id
-from shardmill.documents.spec import Output
-from shardmill.steps.sense import sense
+from shardmill.documents import digest, fresh_name
+from shardmill.format.manifest import Expiry, Shard
+from shardmill.format.sources import Source, source_id
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.spec import Output
 from shardmill.web.dataset_view import Choice, Trouble, dataset_view
 from shardmill.web.render import render
 from tests.support.bucket import serve

@@ -15,7 +15,7 @@ import typer.main
 import shardmill
 import shardmill.airflow
 from shardmill import cli, errors
-from shardmill.documents.spec import Spec
+from shardmill.spec.spec import Spec
 
 DOCS = Path(__file__).parent
 MARKER = "<!-- `make docs` writes the rest of this page from the code. -->\n"

@@ -14,13 +14,13 @@ from pathlib import Path
 from demo_data import write_trips
 from local_airflow import AirflowError, LocalAirflow, free_port
 
+from shardmill.build.plan import draft
+from shardmill.build.sense import Request
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import load_spec
 from shardmill.catalog.versions import latest
-from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
-from shardmill.steps.plan import draft
-from shardmill.steps.sense import Request
+from shardmill.schema.specs import load_spec
+from shardmill.spec.spec import Spec
 
 ROOT = Path(__file__).resolve().parents[1]
 LOCAL = ROOT / ".local"

@@ -1,6 +1,6 @@
 """Random bytes through every kernel: python -m tests.fuzz ROUNDS [SEED].
 
-Meant to be run with bounds checks on, as tests/test_kernels.py does. Any error that is not one of
+Meant to be run with bounds checks on, as tests/kernels/test_kernels.py does. Any error that is not one of
 shardmill's own is a fault, and so is a result that depends on how the source was cut.
 """
 

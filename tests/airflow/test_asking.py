@@ -12,9 +12,9 @@ from markdown_it import MarkdownIt
 from shardmill.airflow.convert import convert_dag
 from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
+from shardmill.build import driver
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import GateError
-from shardmill.execution import driver
 from tests.support.machine import ROOT
 from tests.support.watched import COLUMN_GATE, Watched
 

@@ -4,7 +4,7 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardmill.airflow.sensor import UploadSensor
-from shardmill.catalog.specs import parse_spec
+from shardmill.schema.specs import parse_spec
 from tests.support.datasets import convert, shardmill, upload
 
 DEFAULT = {"columns": {"fare": {"default": -1}}}

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.training.options import LoaderOptions, Options
-from tests.training.stored import Stored
+from shardmill.read.options import LoaderOptions, Options
+from tests.read.stored import Stored
 
 PACKAGES = ("shardmill", "shardmill.airflow")
 READERS = {

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 import shardmill
+from shardmill.build import driver
+from shardmill.build.sense import Request, sense
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
 from shardmill.errors import FormatError
-from shardmill.execution import driver
 from shardmill.maintenance.problems import problems
-from shardmill.steps.sense import Request, sense
+from shardmill.schema.specs import parse_spec
 from shardmill.web.render import render_report
 from tests.support.builds import assert_whole, numbers
 from tests.support.commands import command

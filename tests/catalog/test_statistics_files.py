@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import shardmill
+from shardmill.build.publish import publish
 from shardmill.catalog import version_statistics
 from shardmill.catalog.builds import leased
-from shardmill.documents.statistics import Statistics
 from shardmill.errors import FormatError
+from shardmill.format.statistics import Statistics
 from shardmill.maintenance.compact import compact
 from shardmill.maintenance.remove import remove
 from shardmill.maintenance.verify import verify
-from shardmill.steps.publish import publish
 from shardmill.storage.local import LocalStore
 from tests.support.builds import proven
 from tests.support.datasets import Converted, convert, upload

@@ -10,7 +10,7 @@ from gcp_storage_emulator.server import create_server
 from examples.local_airflow import free_port
 from shardmill.catalog.folder import Folder
 from shardmill.cli import doctor as doctor_command
-from shardmill.doctor import examination, worker
+from shardmill.maintenance.doctor import examination, worker
 from shardmill.maintenance.gc import collect
 from tests.support.builds import numbers
 from tests.support.commands import command

@@ -6,7 +6,7 @@ import pytest
 
 import shardmill
 from benchmarks import click_logs
-from shardmill.catalog.specs import load_spec
+from shardmill.schema.specs import load_spec
 from tests.support.commands import command
 from tests.support.datasets import Converted, upload
 

@@ -12,11 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from shardmill.catalog.specs import load_spec
 from shardmill.cli import app
-from shardmill.documents.columns import Column
+from shardmill.schema.specs import load_spec
+from shardmill.spec.columns import Column
+from tests.read.stored import TYPES, as_rows, made_up
 from tests.support.datasets import Converted, convert, upload
-from tests.training.stored import TYPES, as_rows, made_up
 
 
 def run(*arguments):

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from shardmill.catalog.specs import parse_spec
-from shardmill.steps.plan import plan
-from shardmill.steps.sense import Request
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
+from shardmill.schema.specs import parse_spec
 from tests.support.bucket import serve
 from tests.support.machine import ROOT, program
 

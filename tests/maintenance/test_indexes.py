@@ -9,8 +9,8 @@ import pytest
 
 import shardmill
 from shardmill.errors import FormatError, ShardmillWarning
+from tests.read.stored import LAYOUTS
 from tests.support.datasets import in_order, upload
-from tests.training.stored import LAYOUTS
 
 
 def numbered(first, count=6000):

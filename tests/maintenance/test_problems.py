@@ -8,19 +8,19 @@ from pathlib import Path
 import pytest
 
 import shardmill
+from shardmill.build import driver
+from shardmill.build.sense import Request, sense
 from shardmill.catalog import reported
 from shardmill.catalog.history import rollback
-from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import DataError, GateError, SpecError, UsageError
-from shardmill.execution import driver
 from shardmill.maintenance.compact import compact
 from shardmill.maintenance.discard import discard
 from shardmill.maintenance.gc import collect
 from shardmill.maintenance.problems import problems, unreported
 from shardmill.maintenance.verify import verify
-from shardmill.steps.sense import Request, sense
+from shardmill.schema.specs import parse_spec
 from tests.support.watched import COLUMN_GATE, Watched
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import google_crc32c
 import pytest
 
+from shardmill.build.publish import publish
 from shardmill.catalog import history, versions
 from shardmill.errors import ConflictError, FormatError, UsageError
 from shardmill.maintenance import compact as compaction
@@ -12,7 +13,6 @@ from shardmill.maintenance.compact import compact
 from shardmill.maintenance.gc import collect
 from shardmill.maintenance.remove import remove
 from shardmill.maintenance.verify import verify
-from shardmill.steps.publish import publish
 from tests.support.builds import numbers, proven
 from tests.support.datasets import Converted, convert, in_order, upload
 

@@ -1,7 +1,7 @@
 import pytest
 
-from shardmill.catalog.specs import load_spec
 from shardmill.errors import DataError, SpecError
+from shardmill.schema.specs import load_spec
 from tests.support.datasets import in_order, upload
 
 TEXT = "id,f1,f2,note,label\n1,0.5,2,x,-1\n2,1.5,,y,1\n"

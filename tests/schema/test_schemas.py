@@ -2,11 +2,11 @@
 
 import pytest
 
+from shardmill.build import driver
+from shardmill.build.sense import Request
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
 from shardmill.errors import DataError, SpecError
-from shardmill.execution import driver
-from shardmill.steps.sense import Request
+from shardmill.schema.specs import parse_spec
 from tests.support.datasets import Converted, in_order, upload
 
 FIRST = "a,b\n1,x\n"

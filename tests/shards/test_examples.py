@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.documents.columns import Column, element_type, is_list
 from shardmill.errors import FormatError
+from shardmill.rows.arrow import arrow_type, from_arrow, to_arrow
 from shardmill.shards.rows_layout import ExampleCodec
 from shardmill.shards.tfrecord.crc import combine
-from shardmill.table.arrow import arrow_type, from_arrow, to_arrow
+from shardmill.spec.columns import Column, element_type, is_list
 from tests.support.datasets import in_order
 
 SCALARS = {

@@ -11,12 +11,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.documents.columns import Column
 from shardmill.errors import FormatError
+from shardmill.rows.arrow import to_arrow
 from shardmill.shards.layouts import codec_for
 from shardmill.shards.shard_format import ShardFormat
-from shardmill.table.arrow import to_arrow
-from tests.training.stored import ID, LAYOUTS, TYPES, as_rows, made_up
+from shardmill.spec.columns import Column
+from tests.read.stored import ID, LAYOUTS, TYPES, as_rows, made_up
 
 COLUMNS = [Column(name=f'"{type_}",\n', type=type_) for type_ in TYPES]
 
@@ -106,9 +106,9 @@ def test_a_shard_of_other_types_is_refused(layout):
 def test_writing_imports_neither_pandas_nor_tensorflow():
     script = f"""
 import sys, numpy as np
-from shardmill.documents.columns import Column
+from shardmill.spec.columns import Column
 from shardmill.shards.layouts import codec_for
-from shardmill.table.rows import Rows
+from shardmill.rows.rows import Rows
 
 for layout in {LAYOUTS}:
     for types in ({TYPES}, ("int64",)):

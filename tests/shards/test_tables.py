@@ -8,16 +8,16 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from shardmill.documents.columns import Column
-from shardmill.documents.layouts import VECTOR_LAYOUTS
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.spec import Compression, Layout, Output
 from shardmill.errors import FormatError
+from shardmill.format.recipe import Field, Recipe
+from shardmill.rows.types import element_of
 from shardmill.shards.compression import COMPRESSORS, Gzip, compressor_named
 from shardmill.shards.layouts import LAYOUTS, SHARD_SUFFIXES, codec_for, layout_named
 from shardmill.shards.shard_format import ShardFormat
-from shardmill.table.types import element_of
-from tests.training.stored import ID, as_rows
+from shardmill.spec.columns import Column
+from shardmill.spec.layouts import VECTOR_LAYOUTS
+from shardmill.spec.spec import Compression, Layout, Output
+from tests.read.stored import ID, as_rows
 
 
 def test_the_tables_have_what_a_spec_may_name():

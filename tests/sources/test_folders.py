@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill
+from shardmill.build import driver
+from shardmill.build.publish import publish
+from shardmill.build.sense import Request, sense
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
 from shardmill.catalog.versions import latest
 from shardmill.errors import DataError, SpecError
-from shardmill.execution import driver
-from shardmill.steps.publish import publish
-from shardmill.steps.sense import Request, sense
+from shardmill.schema.specs import parse_spec
 from shardmill.storage import store_for
 from tests.promises.commands import run
 from tests.support.builds import proven

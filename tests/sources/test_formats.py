@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 import shardmill
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError, FormatError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Dialect, SourceFile
 from shardmill.sources.formats import format_of
 from tests.support.datasets import Converted, convert, in_order, upload
 from tests.support.datasets import shardmill as command

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pytest
 
 from shardmill import remove
+from shardmill.build.publish import publish
+from shardmill.build.validate import validate
+from shardmill.build.workers.local import run_locally
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError
-from shardmill.execution.local import run_locally
 from shardmill.maintenance.gc import collect
 from shardmill.sources.packing import copies
-from shardmill.steps.publish import publish
-from shardmill.steps.validate import validate
 from tests.support.advice import proposals
 from tests.support.builds import converted, numbers, planned
 from tests.support.datasets import Converted, convert, in_order, shardmill, upload

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from shardmill.catalog.specs import parse_spec
-from shardmill.steps.sense import sense
+from shardmill.build.sense import sense
+from shardmill.schema.specs import parse_spec
 
 pytestmark = pytest.mark.cloud
 

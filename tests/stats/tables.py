@@ -3,12 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from shardmill.documents.columns import Column
-from shardmill.documents.statistics import Statistics
+from shardmill.format.statistics import Statistics
+from shardmill.rows.arrow import arrow_type, from_arrow
+from shardmill.spec.columns import Column
 from shardmill.stats.collect import summarise
 from shardmill.stats.merge import merge
 from shardmill.stats.summary import Summaries
-from shardmill.table.arrow import arrow_type, from_arrow
 
 
 def rows_of(type_, values):

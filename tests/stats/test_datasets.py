@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import shardmill
+from shardmill.build.publish import publish
 from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, GateError, SpecError, UsageError
-from shardmill.steps.publish import publish
 from tests.stats.uploads import Uploads, stats
 from tests.support.datasets import shardmill as command
 

@@ -17,15 +17,15 @@ from datasketches import kll_doubles_sketch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.documents.columns import Column
 from shardmill.errors import ProofError
+from shardmill.rows.arrow import arrow_type, from_arrow
+from shardmill.rows.slices import slice_at
+from shardmill.spec.columns import Column
 from shardmill.stats.collect import summarise
 from shardmill.stats.kernels import hash_texts
 from shardmill.stats.merge import merge
 from shardmill.stats.sketches import quantile_sketch, unpack_registers
 from shardmill.stats.summary import Summaries
-from shardmill.table.arrow import arrow_type, from_arrow
-from shardmill.table.slices import slice_at
 from tests.stats.tables import statistics_of, summary_of
 
 INT64 = st.integers(-(2**63), 2**63 - 1)

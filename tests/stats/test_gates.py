@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 import numpy as np
 import pytest
 
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.columns import Column
-from shardmill.documents.statistics import Statistics
 from shardmill.errors import SpecError
+from shardmill.format.statistics import Statistics
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.columns import Column
 from shardmill.stats.distributions import drift
 from shardmill.stats.gates import check_gates, evaluate
 from tests.stats.tables import statistics_of

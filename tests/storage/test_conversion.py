@@ -4,10 +4,10 @@ import gzip
 
 import pytest
 
-from shardmill.catalog.specs import parse_spec
+from shardmill.build import driver
+from shardmill.build.sense import Request
 from shardmill.errors import ProofError, SourceChangedError
-from shardmill.execution import driver
-from shardmill.steps.sense import Request
+from shardmill.schema.specs import parse_spec
 from tests.support.datasets import Converted, shardmill
 
 pytestmark = pytest.mark.cloud

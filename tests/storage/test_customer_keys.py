@@ -3,9 +3,9 @@
 import google_crc32c
 import pytest
 
+from shardmill.build.sense import Request, changes, sense
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
-from shardmill.steps.sense import Request, changes, sense
+from shardmill.schema.specs import parse_spec
 from shardmill.storage import store_for
 from tests.promises.commands import manifest, run
 

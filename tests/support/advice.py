@@ -2,7 +2,7 @@
 
 import re
 
-from shardmill.catalog.spec_yaml import parse_yaml
+from shardmill.spec.yaml_text import parse_yaml
 
 _SETTING = r"""[a-z_]+(?:\.[\w ]+?)*: (?:"(?:[^"\\]|\\.)*"|\[.*?\]|[\w<>-]+)"""
 

@@ -18,7 +18,7 @@ from urllib.parse import quote
 from cryptography.fernet import Fernet
 
 from examples.local_airflow import LocalAirflow
-from shardmill.steps.stages import STAGES
+from shardmill.build.stages import STAGES
 
 QUICK = {
     "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
@@ -76,7 +76,7 @@ class Airflow(LocalAirflow):
 
     def preload(self, *more):
         """Before starting: tasks fork with the steps and these modules imported, which saves seconds each."""
-        modules = ("shardmill.airflow.datasets", "shardmill.execution.driver", *more)
+        modules = ("shardmill.airflow.datasets", "shardmill.build.driver", *more)
         modules += tuple({stage.function.partition(":")[0] for stage in STAGES})
         (self.plugins / "preload.py").write_text(PRELOAD.format(", ".join(modules)))
         self.env["AIRFLOW__CORE__LAZY_LOAD_PLUGINS"] = "false"

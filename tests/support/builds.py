@@ -1,13 +1,13 @@
 """Running a build one step at a time."""
 
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
+from shardmill.build.stages import STAGES, Step
+from shardmill.build.workers.local import run_locally
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.manifest import Manifest
-from shardmill.execution.local import run_locally
+from shardmill.format.manifest import Manifest
 from shardmill.maintenance.verify import verify
-from shardmill.steps.plan import plan
-from shardmill.steps.sense import Request
-from shardmill.steps.stages import STAGES, Step
+from shardmill.schema.specs import parse_spec
 from tests.support.datasets import Converted
 
 

@@ -4,15 +4,15 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from shardmill.build import driver
+from shardmill.build.sense import Request
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rejects import read_rejects
 from shardmill.catalog.scan import scan
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.manifest import Manifest
-from shardmill.execution import driver
-from shardmill.steps.sense import Request
-from shardmill.table.plain import plain_rows
+from shardmill.format.manifest import Manifest
+from shardmill.rows.plain import plain_rows
+from shardmill.schema.specs import parse_spec
 from tests.support.machine import program
 
 

@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.catalog.specs import load_spec
+from shardmill.build.converting.writer import UnitWriter
 from shardmill.errors import DataError, GateError, ProofError, SpecError
-from shardmill.steps.converting.writer import UnitWriter
+from shardmill.schema.specs import load_spec
 from tests.support.commands import command
 from tests.support.datasets import Converted, convert, in_order, upload
 

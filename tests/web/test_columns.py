@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from shardmill.documents.columns import Column
+from shardmill.spec.columns import Column
 from shardmill.stats.summary import Summaries
 from shardmill.web.columns import column_line
 from tests.stats.tables import statistics_of

@@ -11,10 +11,10 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.parts import Progress
-from shardmill.steps.plan import plan
-from shardmill.steps.sense import Request
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
+from shardmill.format.parts import Progress
+from shardmill.schema.specs import parse_spec
 from tests.stats.uploads import Uploads
 from tests.support.airflow import Airflow
 from tests.support.browser import visit

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.catalog.specs import with_settings
 from shardmill.errors import PermanentError
 from shardmill.schema.recipes import Schema
+from shardmill.schema.specs import with_settings
 
 _MOST_QUESTIONS = 3
 """One answer can raise the next question. Advice answers up to so many at once."""

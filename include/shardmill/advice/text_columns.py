@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 
 from shardmill.candidates import Candidate, Settings, propose
-from shardmill.documents.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, is_list
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.plans import Diagnosis
-from shardmill.documents.recipe import Field
+from shardmill.format.cuts import SourceTable
+from shardmill.format.plans import Diagnosis
+from shardmill.format.recipe import Field
 from shardmill.messages import quoted, settings
+from shardmill.rows.arrow import Heaps
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Records
 from shardmill.sources.text.sampled import are_numbers, kinds_of, packed_cells
-from shardmill.table.arrow import Heaps
+from shardmill.spec.columns import DAY_FIRST, MONTH_FIRST, Column, ColumnSpec, is_list
 from shardmill.transforms.from_text import values_of
 
 _FIRST_CELLS, _MOST_CELLS, _LONGEST_CELL = 6, 1000, 2**16

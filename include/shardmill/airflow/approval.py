@@ -25,8 +25,8 @@ from shardmill.airflow.specs import ConfiguredSpec
 from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.airflow.tasks import build_and_publish
 from shardmill.catalog.builds import Build
-from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
+from shardmill.spec.spec import Spec
 
 _MOST_QUESTIONS = 1000
 """Each is a run that waits. One that Airflow keeps queued would be shown to nobody."""
@@ -62,7 +62,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         @task
         def plan(answer: Any) -> str:
             """Finds the approved build, or plans its files again if its ids or keys have been overtaken."""
-            from shardmill.execution.approval import to_approve
+            from shardmill.build.approval import to_approve
 
             with step_context(spec.google_connection):
                 return to_approve(_chosen(spec, answer, APPROVE)).uri

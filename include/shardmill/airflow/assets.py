@@ -9,7 +9,7 @@ from urllib.parse import quote
 from airflow.sdk import Asset, AssetWatcher
 
 from shardmill.airflow.specs import ConfiguredSpec, spec_named
-from shardmill.documents.spec import ON_UPLOAD, Spec
+from shardmill.spec.spec import ON_UPLOAD, Spec
 
 _LONGEST_LOCATION = 1200
 """An Asset's URI has at most 1,500 characters."""

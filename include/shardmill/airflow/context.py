@@ -9,9 +9,9 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundExceptio
 
 from shardmill.catalog.builds import BuildOverError
 from shardmill.catalog.refusals import CORRECT_THE_FILE, RefusedError
-from shardmill.documents.manifest import AirflowRun
 from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError, SpecError
 from shardmill.extras import naming_missing_extra
+from shardmill.format.manifest import AirflowRun
 from shardmill.storage.gcs import use_client
 
 Connection = str | Callable[[], str]

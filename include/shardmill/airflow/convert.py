@@ -22,14 +22,14 @@ from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.specs import configured_specs, spec_named
 from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import build_and_publish, planned
-from shardmill.catalog.specs import parse_spec, spec_for
+from shardmill.build.sense import Request, destination
 from shardmill.catalog.versions import latest
-from shardmill.documents.effects import Trait, settings_with
-from shardmill.documents.plans import spec_digest
-from shardmill.documents.spec import Compression, Layout, Spec
 from shardmill.errors import UsageError
+from shardmill.format.plans import spec_digest
 from shardmill.messages import few, quoted
-from shardmill.steps.sense import Request, destination
+from shardmill.schema.specs import parse_spec, spec_for
+from shardmill.spec.effects import Trait, settings_with
+from shardmill.spec.spec import Compression, Layout, Spec
 from shardmill.storage import URI_PATTERN
 
 _AUTO = "auto"

@@ -46,9 +46,9 @@ from shardmill.airflow.sensor import UploadSensor
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import build_and_publish, planned
-from shardmill.documents.spec import ON_UPLOAD, Spec
+from shardmill.build.sense import Request
 from shardmill.errors import UsageError
-from shardmill.steps.sense import Request
+from shardmill.spec.spec import ON_UPLOAD, Spec
 
 _DESCRIPTION_LENGTH = 1000
 """A description shows in Airflow's list of DAGs, and a spec's sources or its error can be very long."""

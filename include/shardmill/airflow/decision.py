@@ -12,11 +12,11 @@ from shardmill.airflow.context import step_context
 from shardmill.airflow.formatting import as_code_block, short_lines
 from shardmill.airflow.links import dataset_url
 from shardmill.airflow.task_log import add_to_note
+from shardmill.build.sense import destination
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
-from shardmill.documents.spec import Spec
 from shardmill.messages import count, escaped, few, short_name
-from shardmill.steps.sense import destination
+from shardmill.spec.spec import Spec
 
 APPROVE, DISCARD = "Approve", "Discard"
 _LINES_SHOWN = 500

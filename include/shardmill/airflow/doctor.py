@@ -52,7 +52,7 @@ def _add_task(entry: ConfiguredSpec) -> None:
     def check() -> None:
         """Checks one dataset's source, destination and runner."""
         from shardmill.airflow.runners.checkup import run_on_runner
-        from shardmill.doctor.examination import examine
+        from shardmill.maintenance.doctor.examination import examine
 
         if get_current_context()["params"]["dataset"] not in (None, entry.name):
             raise AirflowSkipException("Another dataset was asked for.")

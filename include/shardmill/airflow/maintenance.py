@@ -23,8 +23,8 @@ from shardmill.airflow.specs import configured_specs
 from shardmill.airflow.task_log import log_lines, task_defaults
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import newest_number, resolve
-from shardmill.documents.spec import Spec
 from shardmill.maintenance.gc import DEFAULT_GRACE, collect
+from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ def _add_check(name: str, spec: Spec) -> None:
     def check() -> None:
         """Verifies one dataset, and says what maintenance would do to it."""
         from shardmill.api.maintenance import repair_and_report
-        from shardmill.execution.local import run_locally
+        from shardmill.build.workers.local import run_locally
 
         with _dataset(spec) as (folder, params):
             options = {"deep": params["deep"], "dry_run": not params["repair"]}

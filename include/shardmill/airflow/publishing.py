@@ -14,8 +14,8 @@ from shardmill.airflow.requests import approves
 from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.catalog.builds import ANNOUNCED, Build
 from shardmill.catalog.history import history
-from shardmill.documents.manifest import Manifest
 from shardmill.errors import DataError
+from shardmill.format.manifest import Manifest
 
 _FILES_FOR_LINEAGE = 100
 """Airflow collects no more than this many from one task."""
@@ -43,7 +43,7 @@ def publish_and_report(
 
 def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
     from shardmill.api.summary import summary_lines
-    from shardmill.steps.publish import publish
+    from shardmill.build.publish import publish
 
     context = get_current_context()
     approve = approves(context)
@@ -102,8 +102,8 @@ def _check_unannounced(build: Build, manifest: Manifest) -> None:
 
 def _conclude(build: Build) -> None:
     """Record the announcement, and fail for refusals. Their reasons quote cells, so no XCom holds them."""
+    from shardmill.build.publish import refused_by
     from shardmill.catalog.refusals import refusal_error
-    from shardmill.steps.publish import refused_by
 
     build.check_exists()
     build.folder.store.put(build.folder / build.path(ANNOUNCED), b"{}")

@@ -13,11 +13,11 @@ from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, dataset_url
 from shardmill.airflow.run_notes import NEEDS_A_PERSON
 from shardmill.airflow.task_log import add_to_note, log_reason
+from shardmill.build.sense import destination
 from shardmill.catalog import reported
-from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
 from shardmill.maintenance.problems import Problem, problems, unreported
-from shardmill.steps.sense import destination
+from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from typing import Any
 from airflow.sdk import Context, Param, get_current_context
 
 from shardmill.airflow.links import APPROVAL
+from shardmill.build.sense import Request, destination
 from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.builds import Build
-from shardmill.documents.spec import Spec
 from shardmill.errors import UsageError
-from shardmill.steps.sense import Request, destination
+from shardmill.spec.spec import Spec
 
 _SWITCHES = {
     "rebuild": ("Rebuild", "Convert the published sources again under today's settings, into one version."),
@@ -51,8 +51,8 @@ def approves(context: Context) -> bool:
 
 def plan_as_asked(spec: Spec, request: Request) -> Build | None:
     """Plan a build as the run's Params ask, or find the blocked one that the run approves."""
-    from shardmill.execution.approval import to_approve
-    from shardmill.steps.plan import plan
+    from shardmill.build.approval import to_approve
+    from shardmill.build.plan import plan
 
     context = get_current_context()
     ticked = {name: bool(context["params"].get(name)) for name in _SWITCHES}

@@ -16,9 +16,9 @@ from shardmill.airflow.reporting import listed
 from shardmill.airflow.requests import asks_for_more
 from shardmill.airflow.task_log import log_lines
 from shardmill.airflow.work import describe
-from shardmill.documents.spec import ON_UPLOAD, Spec
+from shardmill.build.sense import sense
 from shardmill.maintenance.problems import problems, spec_change, unreported
-from shardmill.steps.sense import sense
+from shardmill.spec.spec import ON_UPLOAD, Spec
 
 
 class UploadSensor(BaseOperator):

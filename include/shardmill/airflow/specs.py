@@ -8,11 +8,11 @@ from pathlib import Path
 from airflow.sdk import DAG, Asset, conf
 from airflow.sdk.exceptions import AirflowTimetableInvalid
 
-from shardmill.catalog.specs import load_spec
-from shardmill.documents.base import digest
-from shardmill.documents.spec import ON_UPLOAD, Spec
+from shardmill.documents import digest
 from shardmill.errors import ShardmillError, SpecError, UsageError
 from shardmill.messages import suggestion
+from shardmill.schema.specs import load_spec
+from shardmill.spec.spec import ON_UPLOAD, Spec
 
 RESERVED = ("convert", "maintenance")
 """These names' DAG ids belong to shardmill's own DAGs."""

@@ -13,9 +13,9 @@ from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.requests import approves
 from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
+from shardmill.build.stages import STAGES, Step
 from shardmill.catalog.builds import PROOF, Build
-from shardmill.documents.spec import Spec
-from shardmill.steps.stages import STAGES, Step
+from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 from shardmill.airflow.context import step_context
 from shardmill.airflow.notifications import Notifications
 from shardmill.airflow.work import Work, work_of
-from shardmill.documents.spec import Spec
+from shardmill.spec.spec import Spec
 
 _STATE_KEY = "shardmill"
 _SOON = 30.0

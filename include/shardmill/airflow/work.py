@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass
 
+from shardmill.build.sense import Changes, destination, sense
 from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import waiting_builds
-from shardmill.documents.base import digest
-from shardmill.documents.spec import Spec
+from shardmill.documents import digest
 from shardmill.maintenance.problems import problems, spec_change, unreported
 from shardmill.messages import count
-from shardmill.steps.sense import Changes, destination, sense
+from shardmill.spec.spec import Spec
 
 
 @dataclass(frozen=True)

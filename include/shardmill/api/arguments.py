@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from shardmill.documents.spec import Size
 from shardmill.errors import UsageError
+from shardmill.spec.spec import Size
 
 Location = str | Path
 """A local path, or a `gs://` URI."""

@@ -14,20 +14,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardmill.api.arguments import Location, size_in_bytes, source_names
 from shardmill.api.notes import notes_on_files_left_out, notes_on_version
 from shardmill.api.results import VersionInfo, version_info
+from shardmill.build.sense import Request, destination
 from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.folder import Folder, folder_at
-from shardmill.catalog.specs import check_expressions, load_spec, parse_spec, spec_for
 from shardmill.catalog.versions import latest
-from shardmill.documents.runners import LocalRunner
-from shardmill.documents.spec import Spec
 from shardmill.errors import UsageError
 from shardmill.messages import count, escaped
-from shardmill.steps.sense import Request, destination
-from shardmill.training.options import whole_number
+from shardmill.read.options import whole_number
+from shardmill.schema.specs import check_expressions, load_spec, parse_spec, spec_for
+from shardmill.spec.runners import LocalRunner
+from shardmill.spec.spec import Spec
 
 if TYPE_CHECKING:
-    from shardmill.steps.publish import Outcome
-    from shardmill.training.dataset import Dataset
+    from shardmill.build.publish import Outcome
+    from shardmill.read.dataset import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -92,8 +92,8 @@ def convert(
     )
     settings, request = prepare_conversion(request, to, spec, _PYTHON_HINTS, layout)
 
-    from shardmill.execution.driver import run
-    from shardmill.training.dataset import load
+    from shardmill.build.driver import run
+    from shardmill.read.dataset import load
 
     outcome, folder = run(settings, request), destination(settings)
     manifest = outcome.manifest or latest(folder)
@@ -183,7 +183,7 @@ def publish_blocked(folder: Folder, build: str | None, asked_at: float) -> "Outc
 
     Take that time before any slow import, during which a scheduled run could block another build.
     """
-    from shardmill.execution.driver import approve
+    from shardmill.build.driver import approve
 
     return approve(replace(blocked_build(folder, build, asked_at), in_one_process=True))
 

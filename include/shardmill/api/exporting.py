@@ -6,7 +6,7 @@ from shardmill.api.arguments import Location
 from shardmill.api.results import ExportResult
 from shardmill.catalog.folder import folder_at
 from shardmill.catalog.versions import resolve
-from shardmill.training.options import Names
+from shardmill.read.options import Names
 
 
 def export(
@@ -41,7 +41,7 @@ def export(
         UsageError: An argument is wrong, or the folder is not empty. Nothing has been written by then.
         FormatError: A shard is damaged. What was written has been removed.
     """
-    from shardmill.exporting.writer import Export
+    from shardmill.read.exporting.writer import Export
 
     folder, target = folder_at(dataset), folder_at(to, "to")
     manifest = resolve(folder, version)

@@ -10,7 +10,7 @@ from shardmill.catalog.folder import folder_at
 from shardmill.catalog.tags import tags
 from shardmill.errors import FormatError, UsageError
 from shardmill.messages import count, escaped
-from shardmill.training.options import whole_number
+from shardmill.read.options import whole_number
 
 if TYPE_CHECKING:
     from shardmill.maintenance.reconvert import RunRound
@@ -49,7 +49,7 @@ def repair(dataset: Location, *, deep: bool = False, dry_run: bool = False) -> l
         FormatError: Some faults are beyond repair. The others have been repaired, and the log says what
             you can do about each.
     """
-    from shardmill.execution.local import run_locally
+    from shardmill.build.workers.local import run_locally
 
     def report(line: str) -> None:
         log.warning("%s", escaped(line))

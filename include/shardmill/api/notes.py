@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from shardmill.build.sense import Request, changes, destination
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.waiting import set_aside
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.spec import Spec
+from shardmill.format.manifest import Manifest
 from shardmill.remedies import RETAKE, FrontEnd, with_remedies
-from shardmill.steps.sense import Request, changes, destination
+from shardmill.spec.spec import Spec
 
 
 def notes_on_version(manifest: Manifest) -> Iterator[str]:

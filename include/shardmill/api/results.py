@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from shardmill.documents.manifest import Manifest
+from shardmill.format.manifest import Manifest
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from shardmill.api.notes import notes_on_version
 from shardmill.api.results import version_info
 from shardmill.api.wording import reading, type_counts, version_totals
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.sources import Source
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
 from shardmill.messages import by_reason, count, few, quoted, short_names
 from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.stats.wording import percent

@@ -8,9 +8,9 @@ from typing import Any
 from rich.filesize import decimal
 
 from shardmill.api.results import VersionInfo
-from shardmill.documents.columns import Column
-from shardmill.documents.sources import Dialect
+from shardmill.format.sources import Dialect
 from shardmill.messages import by_reason, count
+from shardmill.spec.columns import Column
 
 
 def size(number: float) -> str:

@@ -7,13 +7,13 @@ from shardmill.catalog import versions
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.leases import Lease, State
 from shardmill.catalog.sources import surely_changed, surely_unchanged
-from shardmill.documents.base import digest
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Basis, spec_digest
-from shardmill.documents.receipts import Proven
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.source_lists import SourceList
-from shardmill.documents.sources import SourceFile
+from shardmill.documents import digest
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import Basis, spec_digest
+from shardmill.format.receipts import Proven
+from shardmill.format.recipe import Recipe
+from shardmill.format.source_lists import SourceList
+from shardmill.format.sources import SourceFile
 
 _SHAPE = ("layout", "compression", "block_rows", "columns", "inputs", "vectors", "splitting")
 

@@ -12,11 +12,7 @@ from typing import Literal, Self, TypeVar
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import FINISHED, GateBlock, Lease, Process, State
 from shardmill.catalog.sources import changed
-from shardmill.documents.base import Document
-from shardmill.documents.gates import GateResult
-from shardmill.documents.parts import Failure, Progress, Round
-from shardmill.documents.plans import Plan
-from shardmill.documents.receipts import Settlement
+from shardmill.documents import Document
 from shardmill.errors import (
     STOPPED,
     FormatError,
@@ -26,7 +22,11 @@ from shardmill.errors import (
     StorageError,
     UsageError,
 )
+from shardmill.format.parts import Failure, Progress, Round
+from shardmill.format.plans import Plan
+from shardmill.format.receipts import Settlement
 from shardmill.remedies import Remedy
+from shardmill.spec.gates import GateResult
 from shardmill.storage import absolute, overlapped
 
 D = TypeVar("D", bound=Document)

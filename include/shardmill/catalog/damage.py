@@ -9,11 +9,11 @@ import google_crc32c
 
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.scan import pieces_of, scan
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.receipts import Index
-from shardmill.documents.sources import Source
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.receipts import Index
+from shardmill.format.sources import Source
 from shardmill.storage import Entry, overlapped
 
 

@@ -11,12 +11,12 @@ import google_crc32c
 from isal import igzip
 from pydantic import ValidationError
 
-from shardmill.documents.base import DamagedError, Document, File, fresh_name
-from shardmill.documents.labels import LabelEntries
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.side_files import SUFFIX, ShardSources, SideFile, SourceIndex, SourcePage
-from shardmill.documents.sources import Source
+from shardmill.documents import DamagedError, Document, File, fresh_name
 from shardmill.errors import FormatError, NotFoundError, UsageError
+from shardmill.format.manifest import Manifest
+from shardmill.format.side_files import SUFFIX, ShardSources, SideFile, SourceIndex, SourcePage
+from shardmill.format.sources import Source
+from shardmill.spec.labels import LabelEntries
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
 D = TypeVar("D", bound=Document)

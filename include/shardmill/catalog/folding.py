@@ -9,9 +9,9 @@ from itertools import islice, takewhile
 from typing import Any
 
 from shardmill.catalog.folder import Folder, Page, RowsBySource
-from shardmill.documents.base import Document
-from shardmill.documents.manifest import Manifest, NewerFormatError, Shard
-from shardmill.documents.side_files import (
+from shardmill.documents import Document
+from shardmill.format.manifest import Manifest, NewerFormatError, Shard
+from shardmill.format.side_files import (
     MOST_UNFOLDED,
     FoldedSources,
     ShardSources,
@@ -19,8 +19,8 @@ from shardmill.documents.side_files import (
     SourcePage,
     key_sum,
 )
-from shardmill.documents.source_lists import FoldedRows, SourceList, added_up
-from shardmill.documents.sources import Source
+from shardmill.format.source_lists import FoldedRows, SourceList, added_up
+from shardmill.format.sources import Source
 
 KEPT_RECENT = 20
 """As many as `show` and the Datasets page list, so that those read no side file."""

@@ -11,12 +11,12 @@ from shardmill.catalog import versions
 from shardmill.catalog.builds import ENCODED, Build, open_builds
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.tags import copy_tags, set_tag, tags
-from shardmill.documents.columns import Column
-from shardmill.documents.manifest import Exclusion, Manifest
-from shardmill.documents.receipts import Settlement
-from shardmill.documents.sources import Source
-from shardmill.documents.vocabularies import Vocabulary
 from shardmill.errors import FormatError, NotFoundError, UsageError
+from shardmill.format.manifest import Exclusion, Manifest
+from shardmill.format.receipts import Settlement
+from shardmill.format.sources import Source
+from shardmill.format.vocabularies import Vocabulary
+from shardmill.spec.columns import Column
 from shardmill.storage import overlapped
 
 log = logging.getLogger(__name__)

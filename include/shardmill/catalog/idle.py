@@ -8,12 +8,12 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from shardmill.catalog.folder import IDLE, Folder
-from shardmill.documents.base import Document
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import spec_digest
-from shardmill.documents.side_files import key_sum
-from shardmill.documents.sources import source_id
+from shardmill.documents import Document
 from shardmill.errors import FormatError, StorageError
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import spec_digest
+from shardmill.format.side_files import key_sum
+from shardmill.format.sources import source_id
 
 Guards = dict[str, str | None]
 """The generation of some files by path, or None for one that must be absent."""

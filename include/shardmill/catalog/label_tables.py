@@ -4,12 +4,12 @@ import json
 
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.documents.base import Document, File
-from shardmill.documents.labels import LabelTable, references
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.spec import Spec
+from shardmill.documents import Document, File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest
 from shardmill.remedies import CONVERT_AGAIN
+from shardmill.spec.labels import LabelTable, references
+from shardmill.spec.spec import Spec
 
 _FILES = "labels.json"
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
-from shardmill.documents.base import Document, digest, unless
-from shardmill.documents.gates import GateResult
+from shardmill.documents import Document, digest, unless
 from shardmill.remedies import Remedy
+from shardmill.spec.gates import GateResult
 
 State = Literal["running", "blocked", "failed", "stopped", "done"]
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.sources import surely_changed
-from shardmill.documents.base import digest
-from shardmill.documents.plans import Obstacle, Plan, Refusal
-from shardmill.documents.sources import Source
+from shardmill.documents import digest
 from shardmill.errors import DataError, StorageError
+from shardmill.format.plans import Obstacle, Plan, Refusal
+from shardmill.format.sources import Source
 from shardmill.storage import store_for
 
 CORRECT_THE_FILE = "Correct the file and it will be taken. Or change the spec, or delete the file."

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.receipts import Reject, RejectIndex
+from shardmill.format.manifest import Manifest
+from shardmill.format.receipts import Reject, RejectIndex
 
 
 class RejectedRow(NamedTuple):

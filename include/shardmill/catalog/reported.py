@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.base import Document
+from shardmill.documents import Document
 from shardmill.errors import FormatError
 
 REPORTED = "reported.json"

@@ -10,12 +10,12 @@ from shardmill.catalog import version_statistics
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import origins_of, scan
-from shardmill.documents.base import fresh_name
-from shardmill.documents.manifest import Exclusion, Manifest, Shard
-from shardmill.documents.spec import MiB
+from shardmill.documents import fresh_name
 from shardmill.errors import ProofError
+from shardmill.format.manifest import Exclusion, Manifest, Shard
+from shardmill.rows.buffer import RowBuffer
 from shardmill.shards.shard_format import ShardFormat
-from shardmill.table.buffer import RowBuffer
+from shardmill.spec.spec import MiB
 
 _EXPECTED_IN_MEMORY = 320 * MiB
 """Room for a shard of the default size. Untouched room costs nothing, whereas growing makes a copy."""

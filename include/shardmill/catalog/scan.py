@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.recipe import Recipe
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.recipe import Recipe
+from shardmill.rows.rows import Rows
 from shardmill.shards.shard_format import READ_AT_ONCE, ShardFormat
 from shardmill.storage import overlapped
-from shardmill.table.rows import Rows
 
 _MOST_READS_AHEAD = 16
 """Enough to hide a bucket's latency, and 64 MiB at most."""

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from shardmill.catalog.builds import Build
 from shardmill.catalog.rewriting import rewrite
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.sources import SourceFile
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.sources import SourceFile
 
 S = TypeVar("S", bound=SourceFile)
 

@@ -11,18 +11,18 @@ import numpy as np
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import scan
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.receipts import PooledStatistics
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.spec import MiB
-from shardmill.documents.statistics import Statistics
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.receipts import PooledStatistics
+from shardmill.format.recipe import Recipe
+from shardmill.format.statistics import Statistics
+from shardmill.rows.buffer import MEMORY_PER_ROW, RowBuffer
+from shardmill.rows.rows import Rows
+from shardmill.spec.spec import MiB
 from shardmill.stats.collect import summarise
 from shardmill.stats.merge import Merger
 from shardmill.storage import overlapped
-from shardmill.table.buffer import MEMORY_PER_ROW, RowBuffer
-from shardmill.table.rows import Rows
 
 _SHARD_BYTES_PER_BYTE = 20
 """A source's file may add 5% to its shards. Past that, reading the shards again costs little more."""

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
 from shardmill.catalog.folder import DELETED, Folder
-from shardmill.documents.base import Document
-from shardmill.documents.side_files import key_sum
+from shardmill.documents import Document
 from shardmill.errors import StorageError
+from shardmill.format.side_files import key_sum
 from shardmill.storage import Entry, overlapped, store_for
 
 

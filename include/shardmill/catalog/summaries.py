@@ -1,10 +1,10 @@
 """Reading a version's statistics for people. It loads no kernel."""
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.statistics import Statistics
+from shardmill.documents import File
 from shardmill.errors import UsageError
+from shardmill.format.manifest import Manifest
+from shardmill.format.statistics import Statistics
 from shardmill.stats.summary import Summaries
 from shardmill.stats.vocabularies import VocabularyFigures
 

@@ -1,8 +1,8 @@
 """The file of tags, and the copy from which `repair` restores it."""
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Tags
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Tags
 from shardmill.remedies import Remedy
 
 TAGS, TAGS_COPY = "tags.json", "tags.copy.json"

@@ -15,12 +15,12 @@ from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.source_statistics import FILES_AT_ONCE, of_shards, worth_keeping
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.receipts import PooledStatistics, Proven
-from shardmill.documents.sources import Source
-from shardmill.documents.statistics import Statistics
+from shardmill.documents import File
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.receipts import PooledStatistics, Proven
+from shardmill.format.sources import Source
+from shardmill.format.statistics import Statistics
 from shardmill.stats.figures import figures_of
 from shardmill.stats.merge import Merger, merge
 from shardmill.storage import overlapped

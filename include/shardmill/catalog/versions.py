@@ -19,9 +19,9 @@ from shardmill.catalog import folding, idle, reserve
 from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
-from shardmill.documents.base import DamagedError
-from shardmill.documents.manifest import FORMAT_VERSION, Manifest, NewerFormatError
+from shardmill.documents import DamagedError
 from shardmill.errors import FormatError, NotFoundError, ProofError, StorageError, UsageError
+from shardmill.format.manifest import FORMAT_VERSION, Manifest, NewerFormatError
 from shardmill.remedies import Remedy
 from shardmill.storage import Entry
 

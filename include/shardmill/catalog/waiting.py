@@ -9,9 +9,9 @@ from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, GateBlock, State
 from shardmill.catalog.versions import newest_number
-from shardmill.documents.plans import spec_digest
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import Spec
+from shardmill.format.plans import spec_digest
+from shardmill.format.sources import SourceFile
+from shardmill.spec.spec import Spec
 
 
 @dataclass(frozen=True)

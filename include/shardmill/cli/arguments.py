@@ -13,7 +13,7 @@ from shardmill.errors import UsageError
 
 if TYPE_CHECKING:
     import shardmill
-    from shardmill.documents.manifest import Manifest
+    from shardmill.format.manifest import Manifest
 
 
 NO_SOURCE = "Name a SOURCE, or set source in the spec."
@@ -93,7 +93,7 @@ def column_names(option: str | None, data: "shardmill.Dataset") -> list[str] | N
 
 def source_uris(manifest: "Manifest", patterns: list[str] | None, skip_newest: int) -> list[str] | None:
     """List the sources that match, less those of them that arrived last. None stands for all."""
-    from shardmill.training.cautions import checked_share
+    from shardmill.read.cautions import checked_share
 
     if patterns is None and not skip_newest:
         return None

@@ -71,8 +71,8 @@ def convert(
     in memory, and a container's limits count.
     """
     from shardmill.api.conversion import UsageHints, prepare_conversion
+    from shardmill.build.sense import Request
     from shardmill.cli import convert_report
-    from shardmill.steps.sense import Request
 
     hints = UsageHints(
         no_source=NO_SOURCE,
@@ -91,8 +91,8 @@ def convert(
     )
     spec, request = prepare_conversion(request, to, spec_file, hints, layout)
 
+    from shardmill.build.driver import run
     from shardmill.cli.progress import run_with_bar
-    from shardmill.execution.driver import run
 
     try:
         outcome = run(spec, request, run_with_bar)
@@ -118,15 +118,15 @@ def plan(
 
     This reads only samples, and writes nothing. It warns of Cloud quotas that the conversion would reach.
     """
+    from shardmill.build.plan import draft
+    from shardmill.build.planning.estimate import estimate
+    from shardmill.build.sense import Request, destination
     from shardmill.catalog import versions
     from shardmill.catalog.refusals import refusal_error
-    from shardmill.catalog.specs import load_spec, spec_for
     from shardmill.cli import convert_report
-    from shardmill.compiled import expecting, usual_kernels
-    from shardmill.documents.spec import Spec
-    from shardmill.steps.plan import draft
-    from shardmill.steps.planning.estimate import estimate
-    from shardmill.steps.sense import Request, destination
+    from shardmill.kernels import expecting, usual_kernels
+    from shardmill.schema.specs import load_spec, spec_for
+    from shardmill.spec.spec import Spec
 
     spec = load_spec(spec_file) if spec_file else Spec()
     if not (sources or spec.source or to):

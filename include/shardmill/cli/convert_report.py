@@ -4,14 +4,14 @@ from shardmill.api.notes import notes_on_files_left_out
 from shardmill.api.results import version_info
 from shardmill.api.summary import added_lines, summary_lines
 from shardmill.api.wording import reading, size, type_counts, version_totals
+from shardmill.build.planning.estimate import Estimate, load_of, quota_warnings
+from shardmill.build.sense import Request, destination
 from shardmill.catalog import versions
 from shardmill.cli.display import say
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Plan
-from shardmill.documents.spec import Spec
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import Plan
 from shardmill.messages import count, quoted
-from shardmill.steps.planning.estimate import Estimate, load_of, quota_warnings
-from shardmill.steps.sense import Request, destination
+from shardmill.spec.spec import Spec
 
 
 def print_published(manifest: Manifest, spec: Spec) -> None:

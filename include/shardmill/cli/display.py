@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardmill.documents.columns import Column
 from shardmill.messages import escaped
+from shardmill.spec.columns import Column
 
 _PIPE_WIDTH = 1000
 """A table that goes to a file or a pipe is this wide at most, so that its rows stay on one line."""

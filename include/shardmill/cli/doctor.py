@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from shardmill.doctor.worker import Checkup
-    from shardmill.documents.spec import Spec
+    from shardmill.maintenance.doctor.worker import Checkup
+    from shardmill.spec.spec import Spec
 
 commands = typer.Typer()
 
@@ -16,8 +16,8 @@ commands = typer.Typer()
 @commands.command()
 def doctor(spec_file: Annotated[str, typer.Argument(help="A YAML spec.", metavar="SPEC")]) -> None:
     """Check a spec's source, destination and runner with one real worker, and say what to change."""
-    from shardmill.catalog.specs import load_spec
-    from shardmill.doctor.examination import examine
+    from shardmill.maintenance.doctor.examination import examine
+    from shardmill.schema.specs import load_spec
 
     spec = load_spec(spec_file)
     examine(spec, partial(_run_worker, spec), lambda finding: print(finding, flush=True))
@@ -25,8 +25,8 @@ def doctor(spec_file: Annotated[str, typer.Argument(help="A YAML spec.", metavar
 
 
 def _run_worker(spec: "Spec", uri: str, checkup: "Checkup") -> None:
-    from shardmill.doctor.worker import run_here
     from shardmill.errors import WorkerError
+    from shardmill.maintenance.doctor.worker import run_here
 
     if spec.runner.kind == "local":
         run_here(uri, checkup)

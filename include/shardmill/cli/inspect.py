@@ -37,10 +37,10 @@ def inspect(
     This reads only samples. It shows the dialect, the types and the first rows, and tries the spec's
     expressions. With --label, the spec keeps the label, and what would give it away, out of the features.
     """
-    from shardmill.catalog.specs import load_spec, with_settings
     from shardmill.cli.inspect_report import report
-    from shardmill.compiled import expecting, usual_kernels
-    from shardmill.documents.spec import Spec
+    from shardmill.kernels import expecting, usual_kernels
+    from shardmill.schema.specs import load_spec, with_settings
+    from shardmill.spec.spec import Spec
 
     spec = load_spec(spec_file) if spec_file else Spec()
     if label:
@@ -56,6 +56,6 @@ def schema() -> None:
     """Print the JSON Schema of a spec, for editors."""
     import json
 
-    from shardmill.documents.spec import Spec
+    from shardmill.spec.spec import Spec
 
     print(json.dumps(Spec.model_json_schema(), indent=2))

@@ -13,27 +13,27 @@ import yaml
 
 from shardmill.advice.ambiguities import advising
 from shardmill.api import wording
+from shardmill.build.planning.path_columns import finds_partitions, with_partitions
+from shardmill.build.planning.survey import Samples
+from shardmill.build.sense import Request, changes
 from shardmill.catalog.refusals import refusal_error
-from shardmill.catalog.specs import with_settings
 from shardmill.cli import display
 from shardmill.cli.display import say
 from shardmill.cli.proposals import Proposal, propose
-from shardmill.documents.columns import ColumnSpec
-from shardmill.documents.labels import LabelTable
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, UsageError
+from shardmill.format.sources import SourceFile
 from shardmill.messages import clipped
+from shardmill.rows.plain import plain_rows
 from shardmill.schema.formulas import check_names, unsuitable
 from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain
 from shardmill.schema.roles import roles_of
-from shardmill.steps.planning.path_columns import finds_partitions, with_partitions
-from shardmill.steps.planning.survey import Samples
-from shardmill.steps.sense import Request, changes
+from shardmill.schema.specs import with_settings
+from shardmill.spec.columns import ColumnSpec
+from shardmill.spec.labels import LabelTable
+from shardmill.spec.spec import Spec
 from shardmill.storage import absolute, store_for
-from shardmill.table.plain import plain_rows
 
 _ROWS, _WIDTH = 3, 24
 _DIFFERS_BY_FILE = ("skip_rows", "header_rows", "escape", "escape_sequences")

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from shardmill.cli.display import as_json, json_lines, write
-from shardmill.documents.columns import element_type, is_list
-from shardmill.table.buffer import size_in_buffer
-from shardmill.table.plain import plain_rows
-from shardmill.table.rows import Rows
-from shardmill.table.slices import length_of, slice_at, start_of
+from shardmill.rows.buffer import size_in_buffer
+from shardmill.rows.plain import plain_rows
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.spec.columns import element_type, is_list
 
 BYTES_AT_ONCE = 2**24
 """The most bytes of rows to print at once. As Python objects and JSON they take up to 20 times as much."""

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from rich import progress
 from rich.console import Console
 
+from shardmill.build.stages import rounds
+from shardmill.build.workers.local import forked, run_locally, spawned
 from shardmill.catalog.builds import Build
 from shardmill.errors import ShardmillError
-from shardmill.execution.local import forked, run_locally, spawned
-from shardmill.steps.stages import rounds
 
 _REFRESH_SECONDS = 0.25  # twice as often as a local worker stores its progress
 

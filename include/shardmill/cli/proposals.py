@@ -5,15 +5,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardmill.documents.columns import NUMBER_TYPES, ColumnSpec
-from shardmill.documents.name_ranges import names_in
-from shardmill.documents.roles import TRAIN
-from shardmill.documents.spec import Spec
+from shardmill.build.planning.survey import Samples
+from shardmill.format.roles import TRAIN
+from shardmill.rows.types import is_sliced
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.leaks import inputs_of, relatives
 from shardmill.sources import kinds
-from shardmill.steps.planning.survey import Samples
-from shardmill.table.types import is_sliced
+from shardmill.spec.columns import NUMBER_TYPES, ColumnSpec
+from shardmill.spec.name_ranges import names_in
+from shardmill.spec.spec import Spec
 
 _MOST_ROWS = 2000
 _LEAST_IN_VECTOR = 3

@@ -21,7 +21,7 @@ from shardmill.messages import escaped
 
 if TYPE_CHECKING:
     from shardmill.catalog.folder import Folder
-    from shardmill.documents.manifest import Manifest
+    from shardmill.format.manifest import Manifest
 
 commands = typer.Typer()
 
@@ -39,7 +39,7 @@ def stats(
 ) -> None:
     """Print each column's statistics. --json gives more figures, and how exact they are."""
     from shardmill.cli.stats_report import print_json, print_table
-    from shardmill.training.chosen_statistics import ChosenStatistics
+    from shardmill.read.chosen_statistics import ChosenStatistics
 
     folder, manifest = _open(dataset, version)
     with plain_warnings():

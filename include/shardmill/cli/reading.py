@@ -39,7 +39,7 @@ def cat(
     A missing value is null, a timestamp is in ISO 8601, and infinity is the string "Infinity".
     """
     from shardmill.cli.json_rows import print_rows
-    from shardmill.training.dataset import load
+    from shardmill.read.dataset import load
 
     data = load(dataset, version)
     with plain_warnings():

@@ -24,8 +24,8 @@ def worker(
     ],
 ) -> None:
     """Do one worker's part of a build. Kubernetes, Cloud Run and the local runner call this."""
-    from shardmill.doctor.worker import CHECKUP, check_up
-    from shardmill.execution.worker import work
+    from shardmill.build.workers.worker import work
+    from shardmill.maintenance.doctor.worker import CHECKUP, check_up
 
     if plan.endswith(f"/{CHECKUP}"):
         check_up(plan)
@@ -36,6 +36,6 @@ def worker(
 @commands.command("compile")
 def compile_kernels() -> None:
     """Compile for this machine now. Otherwise each command compiles what it needs, once."""
-    from shardmill.execution.compiling import compile_everything
+    from shardmill.kernels.compiling import compile_everything
 
     compile_everything()

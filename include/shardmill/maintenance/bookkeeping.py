@@ -14,10 +14,10 @@ from shardmill.catalog.history import history
 from shardmill.catalog.leases import Lease
 from shardmill.catalog.tags import TAGS, TAGS_COPY, copy_tags
 from shardmill.catalog.versions import LATEST, TOMBSTONE, version_path
-from shardmill.documents.base import Document, is_sealed
-from shardmill.documents.manifest import Manifest, NewerFormatError, Tags
-from shardmill.documents.plans import Refusal
+from shardmill.documents import Document, is_sealed
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest, NewerFormatError, Tags
+from shardmill.format.plans import Refusal
 from shardmill.maintenance.sweep import BUILD, LEASE, RECEIPT, owner
 from shardmill.remedies import Remedy
 from shardmill.storage import overlapped

@@ -8,13 +8,13 @@ from shardmill.catalog import versions
 from shardmill.catalog.builds import Build, leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rewriting import rewrite
-from shardmill.documents.columns import is_list
-from shardmill.documents.manifest import AirflowRun, Manifest, Shard
-from shardmill.documents.spec import Output
 from shardmill.errors import ConflictError
+from shardmill.format.manifest import AirflowRun, Manifest, Shard
+from shardmill.rows.buffer import MEMORY_PER_CELL, MEMORY_PER_ELEMENT, MEMORY_PER_OUTPUT, MEMORY_PER_ROW
+from shardmill.rows.types import element_of
 from shardmill.shards.layouts import layout_named
-from shardmill.table.buffer import MEMORY_PER_CELL, MEMORY_PER_ELEMENT, MEMORY_PER_OUTPUT, MEMORY_PER_ROW
-from shardmill.table.types import element_of
+from shardmill.spec.columns import is_list
+from shardmill.spec.spec import Output
 
 
 def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None:

@@ -4,11 +4,11 @@ from shardmill.catalog import versions
 from shardmill.catalog.build_states import uploads_of
 from shardmill.catalog.builds import Build
 from shardmill.catalog.label_tables import with_label_tables
-from shardmill.documents.manifest import AirflowRun, Exclusion, Manifest
-from shardmill.documents.spec import Spec
 from shardmill.errors import UsageError
+from shardmill.format.manifest import AirflowRun, Exclusion, Manifest
 from shardmill.messages import few
 from shardmill.schema.recipes import Schema
+from shardmill.spec.spec import Spec
 
 
 def discard(build: Build, *, by: str, run: AirflowRun | None = None) -> Manifest:

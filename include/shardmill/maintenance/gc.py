@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from shardmill.catalog import reserve, versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
-from shardmill.documents.manifest import AirflowRun, Expiry, Manifest
 from shardmill.errors import StorageError
+from shardmill.format.manifest import AirflowRun, Expiry, Manifest
 from shardmill.maintenance.sweep import BUILD, LEASE, leases, owner, sweep
 from shardmill.remedies import Remedy
 from shardmill.storage import Entry

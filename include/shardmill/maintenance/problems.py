@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, get_args
 
+from shardmill.build.sense import Changes, Request, destination
 from shardmill.catalog import idle, reported, versions
 from shardmill.catalog.refusals import CORRECT_THE_FILE, refusals
 from shardmill.catalog.waiting import to_decide
-from shardmill.documents.base import digest
-from shardmill.documents.plans import spec_digest
-from shardmill.documents.spec import Spec
+from shardmill.documents import digest
 from shardmill.errors import PermanentError, StorageError
+from shardmill.format.plans import spec_digest
 from shardmill.messages import duration, few, short_name
 from shardmill.remedies import with_remedies
 from shardmill.sources.listing import matching, missing_folder
-from shardmill.steps.sense import Changes, Request, destination
+from shardmill.spec.spec import Spec
 
 Kind = Literal["rebuild", "missing source", "blocked", "refused", "overdue"]
 
@@ -84,7 +84,7 @@ def spec_change(spec: Spec) -> SpecChange:
     published = versions.latest(folder)
     if not published or spec_digest(published.spec) == current:
         return SpecChange()
-    from shardmill.steps.plan import draft_of
+    from shardmill.build.plan import draft_of
 
     try:
         drafted = draft_of(spec, Request(), published, Changes())

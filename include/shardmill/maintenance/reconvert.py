@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
+from shardmill.build.driver import prove
+from shardmill.build.plan import draft_of, store
+from shardmill.build.sense import Changes, Request
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.claims import Claims
-from shardmill.documents.columns import for_stored_values
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.receipts import Proven, Settlement
-from shardmill.documents.sources import Dialect, Source
 from shardmill.errors import DataError
-from shardmill.execution.driver import prove
-from shardmill.steps.plan import draft_of, store
-from shardmill.steps.sense import Changes, Request
+from shardmill.format.claims import Claims
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.receipts import Proven, Settlement
+from shardmill.format.sources import Dialect, Source
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.columns import for_stored_values
 
 RunRound = Callable[[Build, str], None]
 

@@ -4,22 +4,22 @@ from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
+from shardmill.build.driver import ATTEMPTS, prove
+from shardmill.build.plan import draft_of, store
+from shardmill.build.publish import publish
+from shardmill.build.sense import Changes, Request
+from shardmill.build.workers.local import run_locally
 from shardmill.catalog import versions
 from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rewriting import excluding, without_sources
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.runners import LocalRunner
-from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError, UsageError
-from shardmill.execution.driver import ATTEMPTS, prove
-from shardmill.execution.local import run_locally
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
 from shardmill.remedies import SHOW
 from shardmill.schema import text_columns
-from shardmill.steps.plan import draft_of, store
-from shardmill.steps.publish import publish
-from shardmill.steps.sense import Changes, Request
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.runners import LocalRunner
 from shardmill.storage import absolute
 
 

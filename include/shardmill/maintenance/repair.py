@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 
+from shardmill.build.workers.local import run_locally
 from shardmill.catalog import version_statistics, versions
 from shardmill.catalog.builds import Build, leased
 from shardmill.catalog.damage import damaged_among, damaged_files, indexed_files, miscounts
@@ -14,11 +15,10 @@ from shardmill.catalog.scan import pieces_of
 from shardmill.catalog.source_order import in_source_order
 from shardmill.catalog.sources import changed
 from shardmill.catalog.tags import tags
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.receipts import Proven
-from shardmill.documents.sources import Source
 from shardmill.errors import ConflictError, FormatError, PermanentError, UsageError
-from shardmill.execution.local import run_locally
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.receipts import Proven
+from shardmill.format.sources import Source
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.abandon import dead_builds
 from shardmill.maintenance.bookkeeping import Fault

@@ -10,12 +10,12 @@ from shardmill.catalog.build_states import state_now
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
-from shardmill.documents.base import File
-from shardmill.documents.labels import references
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.receipts import Index
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.manifest import Manifest
+from shardmill.format.receipts import Index
 from shardmill.shards.layouts import SHARD_SUFFIXES
+from shardmill.spec.labels import references
 from shardmill.storage import Entry, overlapped
 from shardmill.storage.local import UNFINISHED_WRITE
 

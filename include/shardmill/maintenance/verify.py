@@ -12,16 +12,16 @@ from shardmill.catalog import versions
 from shardmill.catalog.damage import damaged_files, miscounts
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import scan
-from shardmill.documents.columns import is_list
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.sources import Source
-from shardmill.documents.vocabularies import SlicedIndex, Vocabulary, origin_of
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
+from shardmill.format.vocabularies import SlicedIndex, Vocabulary, origin_of
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
 from shardmill.remedies import REBUILD, Remedy
-from shardmill.table.arrow import to_arrow
+from shardmill.rows.arrow import to_arrow
+from shardmill.spec.columns import is_list
 from shardmill.transforms.dedup.first_rows import FirstRows
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.parts import Share
-from shardmill.documents.receipts import ShareReport
 from shardmill.errors import ProofError
+from shardmill.format.parts import Share
+from shardmill.format.receipts import ShareReport
 from shardmill.rounds.parts import Advance, store_round, workers_for
 from shardmill.rounds.reports import adopted
 from shardmill.rounds.slices import MOST_SLICES

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.base import Document
-from shardmill.documents.cuts import Cut, Starts
-from shardmill.documents.parts import Part, Round, Task
-from shardmill.documents.plans import Plan
-from shardmill.documents.receipts import Correction, Settlement
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRunner, Runner
-from shardmill.documents.spec import GiB, MiB, Output
+from shardmill.documents import Document
+from shardmill.format.cuts import Cut, Starts
+from shardmill.format.parts import Part, Round, Task
+from shardmill.format.plans import Plan
+from shardmill.format.receipts import Correction, Settlement
+from shardmill.format.recipe import Recipe
 from shardmill.machine import usable_cores, usable_memory
+from shardmill.spec.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRunner, Runner
+from shardmill.spec.spec import GiB, MiB, Output
 from shardmill.storage import overlapped
 
 Advance = Callable[[int, int], None]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from shardmill.catalog.builds import PROOF, Build
-from shardmill.documents.receipts import Settlement
 from shardmill.errors import ProofError
+from shardmill.format.receipts import Settlement
 from shardmill.rounds.reports import Reported, ReportedUnit
 from shardmill.sources.formats import format_of
 

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from shardmill.catalog.builds import Build
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
-from shardmill.documents.base import File
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.receipts import (
+from shardmill.documents import File
+from shardmill.errors import FormatError, ProofError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.receipts import (
     Findings,
     PooledStatistics,
     Receipt,
@@ -22,7 +23,6 @@ from shardmill.documents.receipts import (
     TaskReport,
     UnitOutput,
 )
-from shardmill.errors import FormatError, ProofError
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
 

@@ -7,10 +7,10 @@ import google_crc32c
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.compiled import Bytes, IntGrid, Ints, as_bytes
-from shardmill.documents.base import File
-from shardmill.documents.vocabularies import SlicedFile, SlicedIndex
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
+from shardmill.format.vocabularies import SlicedFile, SlicedIndex
+from shardmill.kernels import Bytes, IntGrid, Ints, as_bytes
 from shardmill.remedies import Remedy
 from shardmill.storage import overlapped
 

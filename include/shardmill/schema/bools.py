@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from shardmill.documents.columns import BOOL_WORDS, ColumnSpec
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.splits import TEXT_HASH
+from shardmill.format.recipe import Field, Recipe
 from shardmill.sources import kinds
 from shardmill.sources.records import Records
+from shardmill.spec.columns import BOOL_WORDS, ColumnSpec
+from shardmill.spec.splits import TEXT_HASH
 
 Spelling = tuple[str, str]
 _SPELLINGS = {word: words for words in BOOL_WORDS for word in words}

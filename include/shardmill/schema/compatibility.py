@@ -5,18 +5,18 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from shardmill.documents.base import Setting
-from shardmill.documents.columns import ColumnSpec
-from shardmill.documents.effects import Effect, settings_with
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.spec import Spec
+from shardmill.documents import Setting
 from shardmill.errors import SchemaError, SpecError
+from shardmill.format.manifest import Manifest
+from shardmill.format.recipe import Recipe
 from shardmill.messages import clipped, few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
 from shardmill.schema.row_filters import if_missing_of
+from shardmill.spec.columns import ColumnSpec
+from shardmill.spec.effects import Effect, settings_with
+from shardmill.spec.spec import Spec
 
 _REBUILD = "Rebuild the dataset to make a new version from all sources."
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import FlagGrid, Ints, OutIntGrid, kernel
-from shardmill.documents.receipts import UNFINISHED, Cause, CellExample, Findings, Reject, Span
-from shardmill.documents.recipe import Field
 from shardmill.errors import DataError
+from shardmill.format.receipts import UNFINISHED, Cause, CellExample, Findings, Reject, Span
+from shardmill.format.recipe import Field
+from shardmill.kernels import FlagGrid, Ints, OutIntGrid, kernel
 from shardmill.sources import kinds
 from shardmill.sources.base import FatalRecordError
 from shardmill.sources.records import DROPS, FROM_EXPRESSION, NO_SPLIT, Records

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 
-from shardmill.documents.columns import ColumnSpec, ColumnType, element_type, is_list
-from shardmill.documents.recipe import Field, Formula, Recipe
-from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
+from shardmill.format.recipe import Field, Formula, Recipe
 from shardmill.messages import a_type, few, quoted
 from shardmill.schema.globs import ColumnNames
 from shardmill.sources import kinds
-from shardmill.sql import syntax
-from shardmill.sql.evaluation import UnsuitableError, result_type
-from shardmill.sql.syntax import VALUE
-from shardmill.transforms.queries import input_name, input_type
-from shardmill.transforms.results import can_store
+from shardmill.spec.columns import ColumnSpec, ColumnType, element_type, is_list
+from shardmill.spec.spec import Spec
+from shardmill.transforms.sql import syntax
+from shardmill.transforms.sql.evaluation import UnsuitableError, result_type
+from shardmill.transforms.sql.queries import input_name, input_type
+from shardmill.transforms.sql.results import can_store
+from shardmill.transforms.sql.syntax import VALUE
 
 ID_SOURCES = ("string", "int32", "int64")
 """The element types that ids can be made of."""

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import filter as glob_filter
 
-from shardmill.catalog.specs import laid_over
-from shardmill.documents.columns import ColumnSpec
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.name_ranges import names_in, positions_in
-from shardmill.documents.spec import Spec
 from shardmill.errors import DataError, SpecError
+from shardmill.format.cuts import SourceTable
 from shardmill.messages import quoted, suggestion
+from shardmill.schema.specs import laid_over
 from shardmill.sources.partitions import partition_values
+from shardmill.spec.columns import ColumnSpec
+from shardmill.spec.name_ranges import names_in, positions_in
+from shardmill.spec.spec import Spec
 
 Selector = int | str
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")

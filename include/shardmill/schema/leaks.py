@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from shardmill.documents.spec import Spec
 from shardmill.messages import few, quoted
 from shardmill.schema.globs import ColumnNames
-from shardmill.sql import syntax
+from shardmill.spec.spec import Spec
+from shardmill.transforms.sql import syntax
 
 Inputs = Mapping[str, Collection[str]]
 """For each column with an expression: the columns that it is made from, its own cell among them if used."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
-from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.plans import Diagnosis
-from shardmill.documents.receipts import Findings
-from shardmill.documents.recipe import Field
+from shardmill.format.plans import Diagnosis
+from shardmill.format.receipts import Findings
+from shardmill.format.recipe import Field
 from shardmill.messages import quoted, settings
 from shardmill.schema.refusals import first_cell, only_separated
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
+from shardmill.spec.columns import element_type, is_list
 
 
 def remarks(chain: SpanChain, findings: Findings, fields: Sequence[Field]) -> Iterator[str]:

@@ -9,26 +9,13 @@ from typing import Self
 from pydantic import TypeAdapter, ValidationError
 
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.specs import as_published, published_spec
-from shardmill.documents import older
-from shardmill.documents.columns import (
-    INTEGER_TYPES,
-    NUMBER_TYPES,
-    Column,
-    ColumnSpec,
-    ColumnType,
-    Scalar,
-    element_type,
-    is_list,
-    microseconds,
-)
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.recipe import Field, Formula, Recipe
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import CsvSpec, Spec
-from shardmill.documents.splits import TEXT_HASH, VALUE_HASH, HashName, Period, Splitting
 from shardmill.errors import SpecError
+from shardmill.format import older
+from shardmill.format.manifest import Manifest
+from shardmill.format.recipe import Field, Formula, Recipe
+from shardmill.format.sources import Dialect
 from shardmill.messages import a_type, quoted
+from shardmill.rows.types import element_of
 from shardmill.schema import bools
 from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
 from shardmill.schema.globs import ColumnNames
@@ -39,8 +26,21 @@ from shardmill.schema.row_filters import (
     rename_advice,
     uniqueness_of,
 )
+from shardmill.schema.specs import as_published, published_spec
 from shardmill.schema.vectors import member_types, members_of
-from shardmill.table.types import element_of
+from shardmill.spec.columns import (
+    INTEGER_TYPES,
+    NUMBER_TYPES,
+    Column,
+    ColumnSpec,
+    ColumnType,
+    Scalar,
+    element_type,
+    is_list,
+    microseconds,
+)
+from shardmill.spec.spec import CsvSpec, Spec
+from shardmill.spec.splits import TEXT_HASH, VALUE_HASH, HashName, Period, Splitting
 
 
 class Schema:

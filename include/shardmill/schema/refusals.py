@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.receipts import CellExample, Findings
-from shardmill.documents.recipe import Field
-from shardmill.documents.spec import BadRows
 from shardmill.errors import DataError, SchemaError, SpecError
+from shardmill.format.receipts import CellExample, Findings
+from shardmill.format.recipe import Field
 from shardmill.messages import a_type, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.text.sampled import are_numbers
+from shardmill.spec.spec import BadRows
 
 Found = tuple[SpanChain, Findings]
 

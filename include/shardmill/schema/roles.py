@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.columns import Column, ColumnSpec, Impute, is_list
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.roles import PREDICTION, TRAIN, Roles
-from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
+from shardmill.format.recipe import Recipe
+from shardmill.format.roles import PREDICTION, TRAIN, Roles
 from shardmill.messages import a_type, quoted, settings
 from shardmill.remedies import REBUILD
+from shardmill.rows.types import element_of
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.leaks import inputs_of, leaks
 from shardmill.schema.row_filters import rename_advice
-from shardmill.table.types import element_of
+from shardmill.spec.columns import Column, ColumnSpec, Impute, is_list
+from shardmill.spec.spec import Spec
 
 _REBUILD = "and rebuild the dataset if it is published"
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
-from shardmill.documents.claims import KeyFloats, Uniqueness
-from shardmill.documents.columns import Column, ColumnSpec, ColumnType
-from shardmill.documents.recipe import Field
-from shardmill.documents.spec import Made, Spec
 from shardmill.errors import SpecError
+from shardmill.format.claims import KeyFloats, Uniqueness
+from shardmill.format.recipe import Field
 from shardmill.messages import quoted, settings
 from shardmill.schema.globs import ColumnNames
+from shardmill.spec.columns import Column, ColumnSpec, ColumnType
+from shardmill.spec.spec import Made, Spec
 
 _TYPES: dict[Made, ColumnType] = {"weight": "float32", "source": "string", "offset": "int64"}
 

@@ -7,10 +7,10 @@ retyped if no published row is left, and otherwise every new version says that a
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import starmap
 
-from shardmill.documents.manifest import Manifest, TextCause
-from shardmill.documents.receipts import Findings, TextEvidence
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.sources import source_id
+from shardmill.format.manifest import Manifest, TextCause
+from shardmill.format.receipts import Findings, TextEvidence
+from shardmill.format.recipe import Field, Recipe
+from shardmill.format.sources import source_id
 from shardmill.messages import quoted
 from shardmill.sources import kinds
 

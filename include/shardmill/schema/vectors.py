@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.columns import MOST_IDS, ColumnSpec, ColumnType
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.spec import Spec
 from shardmill.errors import SpecError
+from shardmill.format.manifest import Manifest
 from shardmill.messages import quoted
 from shardmill.schema.globs import ColumnNames
+from shardmill.spec.columns import MOST_IDS, ColumnSpec, ColumnType
+from shardmill.spec.spec import Spec
 
 
 def members_of(

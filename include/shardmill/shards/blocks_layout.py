@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, as_bytes
-from shardmill.documents.columns import Column, is_list
-from shardmill.documents.layouts import LENGTH_TYPE, LENGTHS, MISSING, ROWS, VALUES
 from shardmill.errors import DataError, FormatError
+from shardmill.kernels import Bytes, Ints, as_bytes
+from shardmill.rows.buffer import roomy
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import LONGEST, length_of
+from shardmill.rows.types import element_of
 from shardmill.shards.layouts import BLOCKS_LAYOUT
 from shardmill.shards.sizes import raw_sizes, runs
 from shardmill.shards.tfrecord.decode import decode
@@ -23,10 +25,8 @@ from shardmill.shards.tfrecord.features import Features
 from shardmill.shards.tfrecord.framing import record_bounds, unframe, whole_tfrecords
 from shardmill.shards.tfrecord.measure import record_sizes
 from shardmill.shards.transpose import ROW_COUNT, Packer, Places, Unpacker, Vector
-from shardmill.table.buffer import roomy
-from shardmill.table.rows import Rows
-from shardmill.table.slices import LONGEST, length_of
-from shardmill.table.types import element_of
+from shardmill.spec.columns import Column, is_list
+from shardmill.spec.layouts import LENGTH_TYPE, LENGTHS, MISSING, ROWS, VALUES
 
 _BYTES_AT_ONCE = 2**20  # so that transposing stays within the processor's caches
 _CELLS_AT_ONCE = 2**17  # that are decoded: about 1 MiB as rows

@@ -13,10 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, as_bytes
-from shardmill.documents.columns import Column, element_type, is_list
-from shardmill.documents.layouts import ELEMENT_ESCAPES, EMPTY_ELEMENT, csv_header, csv_names
 from shardmill.errors import FormatError
+from shardmill.kernels import Bytes, Ints, as_bytes
+from shardmill.rows.arrow import Heaps, arrow_type, flat_array, from_arrow, list_array, strings, to_arrow
+from shardmill.rows.lists import in_runs
+from shardmill.rows.rows import Rows, gather
+from shardmill.rows.slices import offsets_of, slice_at
+from shardmill.rows.types import element_of
 from shardmill.shards.csv_records import (
     count_csv_records,
     csv_record_ends,
@@ -26,11 +29,8 @@ from shardmill.shards.csv_records import (
 )
 from shardmill.shards.layouts import CSV_LAYOUT
 from shardmill.shards.sizes import raw_sizes, runs
-from shardmill.table.arrow import Heaps, arrow_type, flat_array, from_arrow, list_array, strings, to_arrow
-from shardmill.table.lists import in_runs
-from shardmill.table.rows import Rows, gather
-from shardmill.table.slices import offsets_of, slice_at
-from shardmill.table.types import element_of
+from shardmill.spec.columns import Column, element_type, is_list
+from shardmill.spec.layouts import ELEMENT_ESCAPES, EMPTY_ELEMENT, csv_header, csv_names
 
 _BYTES_AT_ONCE, _BYTES_PER_COLUMN = 2**20, 2**12  # each column costs a few calls per run
 _CELLS_AT_ONCE, _LEAST_ROWS = 2**18, 256  # that are decoded; the rows hide those calls in a wide table

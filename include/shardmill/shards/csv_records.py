@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from shardmill.compiled import Bytes, Ints, OutInts, as_bytes, find, kernel, load8, on_demand
 from shardmill.errors import FormatError
+from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, find, kernel, load8, on_demand
 
 _QUOTE, _LINE_FEED, _CARRIAGE_RETURN = b'"\n\r'
 

@@ -14,12 +14,12 @@ import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.manifest import Manifest, Shard
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Manifest, Shard
 from shardmill.shards.layouts import Codec, layout_named
 
 if TYPE_CHECKING:
-    from shardmill.compiled import Bytes, Ints
+    from shardmill.kernels import Bytes, Ints
 
 MARK = np.dtype([("row", "<i8"), ("offset", "<i8"), ("crc32c", "<u4")])
 Marks = NDArray[np.void]

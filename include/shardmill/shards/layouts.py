@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shardmill.documents.columns import Column
-from shardmill.documents.layouts import BLOCK_ROWS
+from shardmill.rows.types import ElementType, Encoding
 from shardmill.shards.compression import COMPRESSORS
-from shardmill.table.types import ElementType, Encoding
+from shardmill.spec.columns import Column
+from shardmill.spec.layouts import BLOCK_ROWS
 
 if TYPE_CHECKING:
-    from shardmill.compiled import Bytes, Ints
-    from shardmill.table.rows import Rows
+    from shardmill.kernels import Bytes, Ints
+    from shardmill.rows.rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.layouts import FLAG_TYPE, MISSING, ROWS, VALUES
-from shardmill.documents.manifest import Manifest
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Manifest
+from shardmill.rows.types import element_of
 from shardmill.shards.tfrecord.framing import HEAD, TAIL
-from shardmill.table.types import element_of
+from shardmill.spec.layouts import FLAG_TYPE, MISSING, ROWS, VALUES
 
 Array = NDArray[Any]
 _LENGTH, _ROWS = struct.Struct("<Q"), ROWS.encode()

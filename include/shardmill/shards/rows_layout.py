@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints
-from shardmill.documents.columns import Column
+from shardmill.kernels import Bytes, Ints
+from shardmill.rows.recycler import Recycler
+from shardmill.rows.rows import Rows
 from shardmill.shards.layouts import ROWS_LAYOUT
 from shardmill.shards.tfrecord.decode import decode
 from shardmill.shards.tfrecord.encode import encode
 from shardmill.shards.tfrecord.features import Features
 from shardmill.shards.tfrecord.framing import count_records, record_bounds, unframe, whole_tfrecords
 from shardmill.shards.tfrecord.measure import record_sizes
-from shardmill.table.recycler import Recycler
-from shardmill.table.rows import Rows
+from shardmill.spec.columns import Column
 
 _CELLS_AT_ONCE = 2**18
 """The cells that are decoded in one call: about 2 MiB as rows."""

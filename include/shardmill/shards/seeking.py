@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from shardmill.documents.manifest import Manifest, Shard
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Manifest, Shard
 from shardmill.shards.compression import UNPACKED_AT_ONCE, Compressor, Unpacking
 
 _SPARE = 2**13

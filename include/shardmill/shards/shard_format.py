@@ -6,15 +6,15 @@ from typing import Self
 
 import google_crc32c
 
-from shardmill.compiled import Bytes, Ints, as_bytes
-from shardmill.documents.base import File
-from shardmill.documents.manifest import Manifest, Shard
-from shardmill.documents.recipe import Recipe
+from shardmill.documents import File
 from shardmill.errors import FormatError, ProofError
+from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import Bytes, Ints, as_bytes
+from shardmill.rows.rows import Rows
 from shardmill.shards.compression import UNPACKED_AT_ONCE, compressor_named
 from shardmill.shards.index import Marks, marks_of
 from shardmill.shards.layouts import Codec, codec_for
-from shardmill.table.rows import Rows
 
 READ_AT_ONCE = 4 * 2**20
 """The stored bytes that are decoded together. As rows they can take eight times as much."""

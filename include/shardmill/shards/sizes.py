@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import BoolGrid, IntGrid, Ints, OutInts, kernel
-from shardmill.documents.columns import is_list
-from shardmill.table.rows import COLUMN, IS_LIST, IS_TEXT, Rows, sliced_columns
-from shardmill.table.slices import length_of, start_of
-from shardmill.table.types import element_of
+from shardmill.kernels import BoolGrid, IntGrid, Ints, OutInts, kernel
+from shardmill.rows.rows import COLUMN, IS_LIST, IS_TEXT, Rows, sliced_columns
+from shardmill.rows.slices import length_of, start_of
+from shardmill.rows.types import element_of
+from shardmill.spec.columns import is_list
 
 _TEXT_OVERHEAD = 2
 """The bytes that a stored text takes beside its own: a tag and a length, or a pair of quotes."""

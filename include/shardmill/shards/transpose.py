@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Ints
-from shardmill.documents.columns import is_list
-from shardmill.documents.layouts import FLAG_TYPE, LENGTH_TYPE
 from shardmill.errors import FormatError
-from shardmill.table.lists import elements
-from shardmill.table.rows import Rows, gather, joined_heap, relocate
-from shardmill.table.slices import length_of, offsets_of, slices
-from shardmill.table.types import ElementType, element_of
+from shardmill.kernels import Ints
+from shardmill.rows.lists import elements
+from shardmill.rows.rows import Rows, gather, joined_heap, relocate
+from shardmill.rows.slices import length_of, offsets_of, slices
+from shardmill.rows.types import ElementType, element_of
+from shardmill.spec.columns import is_list
+from shardmill.spec.layouts import FLAG_TYPE, LENGTH_TYPE
 
 Array = NDArray[Any]
 

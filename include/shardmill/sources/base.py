@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
-from shardmill.documents.cuts import Cut, SourceTable, Starts
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.receipts import Span
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.sources import Dialect, Packing, Source, SourceFile
-from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
+from shardmill.format.cuts import Cut, SourceTable, Starts
+from shardmill.format.manifest import Manifest
+from shardmill.format.receipts import Span
+from shardmill.format.recipe import Field, Recipe
+from shardmill.format.sources import Dialect, Packing, Source, SourceFile
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.opening import Opened
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.records import Records
+from shardmill.spec.spec import Spec
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import math
 
 import numpy as np
 
-from shardmill.documents.cuts import Cut, SourceTable
-from shardmill.documents.spec import GiB
+from shardmill.format.cuts import Cut, SourceTable
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.pinned import PIECE
+from shardmill.spec.spec import GiB
 from shardmill.storage import store_for
 
 RANGES_PER_UNIT = 32

@@ -6,10 +6,11 @@ from collections.abc import Container
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, as_bytes, kernel
-from shardmill.documents.columns import DAY_FIRST, spellings_of
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import BoolGrid, Bytes, FlagGrid, IntGrid, OutBoolGrid, as_bytes, kernel
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import slices_of
 from shardmill.sources import kinds
 from shardmill.sources.records import Origin, Records
 from shardmill.sources.respelling import Respelling
@@ -23,8 +24,7 @@ from shardmill.sources.text.cells import (
     CellParser,
     CellRule,
 )
-from shardmill.table.rows import Rows
-from shardmill.table.slices import slices_of
+from shardmill.spec.columns import DAY_FIRST, spellings_of
 
 
 class CellReader:

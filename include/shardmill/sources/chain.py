@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.receipts import Place, Span
+from shardmill.format.cuts import SourceTable
+from shardmill.format.receipts import Place, Span
 
 SPAN = np.dtype([(name, np.int64) for name in Span._fields])
 

@@ -2,9 +2,9 @@
 
 import re
 
-from shardmill.documents.spec import KiB
 from shardmill.errors import DataError
 from shardmill.messages import quoted
+from shardmill.spec.spec import KiB
 
 _ENCODINGS = [
     *("utf_8", "cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949", "big5", "euc_jp"),

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
 
-from shardmill.documents.spec import Sensing
 from shardmill.sources.partitions import export_folders, export_of, is_partition, part_number
+from shardmill.spec.spec import Sensing
 from shardmill.storage import Entry, overlapped, store_for
 
 SPARK_MARKER = "_SUCCESS"

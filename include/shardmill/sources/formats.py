@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.sources import SourceFile
 from shardmill.errors import FormatError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import SourceFile
 from shardmill.sources.base import Probe, ProbeContext, SourceFormat
 from shardmill.sources.csv.source_format import CsvFormat
 from shardmill.sources.encoding_advice import check_no_zeros

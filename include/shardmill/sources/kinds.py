@@ -9,7 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.columns import (
+from shardmill.format.recipe import Field, Recipe
+from shardmill.spec.columns import (
     DAY_FIRST,
     MONTH_FIRST,
     Column,
@@ -18,7 +19,6 @@ from shardmill.documents.columns import (
     element_type,
     is_list,
 )
-from shardmill.documents.recipe import Field, Recipe
 
 # Every cell is exactly one of these.
 MISSING = 1 << 0  # empty, or a marker that means missing in any column

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from shardmill.documents.receipts import Cause, CellExample, Findings, Reject
+from shardmill.format.receipts import Cause, CellExample, Findings, Reject
 
 
 class FindingsMerger:

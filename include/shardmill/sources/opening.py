@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.sources import Packing, SourceFile
-from shardmill.documents.spec import KiB, MiB, Spec
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Packing, SourceFile
 from shardmill.sources import pinned
 from shardmill.sources.packing import archives, copies, streams
 from shardmill.sources.packing.compressions import (
@@ -22,6 +21,7 @@ from shardmill.sources.packing.compressions import (
     open_archive,
 )
 from shardmill.sources.packing.stored import Stored
+from shardmill.spec.spec import KiB, MiB, Spec
 from shardmill.storage import store_for
 
 HEAD_SIZE = 2 * MiB

@@ -7,9 +7,9 @@ from functools import partial, reduce
 
 import google_crc32c
 
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import KiB, MiB
 from shardmill.errors import SourceChangedError
+from shardmill.format.sources import SourceFile
+from shardmill.spec.spec import KiB, MiB
 from shardmill.storage import overlapped, store_for
 
 PIECE = 4 * MiB

@@ -8,9 +8,9 @@ from typing import NamedTuple, Protocol, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import IntGrid
-from shardmill.documents.recipe import Reason, Recipe
-from shardmill.table.rows import Rows, text_at
+from shardmill.format.recipe import Reason, Recipe
+from shardmill.kernels import IntGrid
+from shardmill.rows.rows import Rows, text_at
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from shardmill.documents.source_lists import SourceList
-from shardmill.documents.sources import Source, SourceFile
+from shardmill.format.source_lists import SourceList
+from shardmill.format.sources import Source, SourceFile
 from shardmill.sources.partitions import export_folders, is_partition, part_number
 from shardmill.storage import store_for
 

@@ -9,11 +9,11 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from shardmill.compiled import Bytes, IntGrid
-from shardmill.documents.columns import BOOL_WORDS, spellings_of
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.table.arrow import Heaps, strings
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bytes, IntGrid
+from shardmill.rows.arrow import Heaps, strings
+from shardmill.spec.columns import BOOL_WORDS, spellings_of
 
 _PLAIN_NUMBER = re.compile(r"-?\d*\.\d+(e[-+]?\d+)?", re.IGNORECASE)
 

@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from shardmill.documents.columns import Column, Scalar, microseconds
-from shardmill.documents.gates import VOCABULARY_CHECKS, Gate, as_number
-from shardmill.documents.sources import Source
-from shardmill.documents.statistics import Statistics, Tally
+from shardmill.format.sources import Source
+from shardmill.format.statistics import Statistics, Tally
 from shardmill.messages import clipped, few
+from shardmill.rows.types import ElementType, element_of
+from shardmill.spec.columns import Column, Scalar, microseconds
+from shardmill.spec.gates import VOCABULARY_CHECKS, Gate, as_number
 from shardmill.stats.distributions import drift
 from shardmill.stats.merge import tally_of
 from shardmill.stats.value_counts import as_stored, counted
 from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.stats.wording import show
-from shardmill.table.types import ElementType, element_of
 
 Finding = tuple[bool, str]
 """Whether the limit holds, and why."""

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints
-from shardmill.documents.columns import Column, ColumnType, is_list
-from shardmill.documents.statistics import Moments, SplitStatistics, Statistics, Tally
+from shardmill.format.statistics import Moments, SplitStatistics, Statistics, Tally
+from shardmill.kernels import Bytes, Ints
+from shardmill.rows.arrow import strings
+from shardmill.rows.lists import elements, in_runs
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of
+from shardmill.rows.types import ElementType, element_of, is_text_column
+from shardmill.spec.columns import Column, ColumnType, is_list
 from shardmill.stats import kernels
 from shardmill.stats.merge import merged_tally
 from shardmill.stats.sketches import SAMPLE_SIZE, no_registers, pack_registers, quantile_sketch
 from shardmill.stats.value_counts import list_limit, shortlist
-from shardmill.table.arrow import strings
-from shardmill.table.lists import elements, in_runs
-from shardmill.table.rows import Rows
-from shardmill.table.slices import length_of
-from shardmill.table.types import ElementType, element_of, is_text_column
 
 Words = NDArray[np.int64]
 _CELLS_AT_ONCE = 2**20

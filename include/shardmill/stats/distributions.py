@@ -10,9 +10,9 @@ import numpy as np
 from datasketches import kll_doubles_sketch
 from numpy.typing import NDArray
 
-from shardmill.documents.statistics import Tally
+from shardmill.format.statistics import Tally
+from shardmill.rows.types import element_of
 from shardmill.stats.value_counts import counted
-from shardmill.table.types import element_of
 
 Floats = NDArray[np.float64]
 _DRIFT_BINS = 10

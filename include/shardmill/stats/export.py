@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
 
-from shardmill.documents.columns import is_list
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.statistics import Tally
+from shardmill.format.manifest import Manifest
+from shardmill.format.statistics import Tally
+from shardmill.rows.types import ElementType, Encoding, element_of
+from shardmill.spec.columns import is_list
 from shardmill.stats.distributions import Distribution, histogram
 from shardmill.stats.merge import pooled
 from shardmill.stats.summary import Summaries, Summary, describe
-from shardmill.table.types import ElementType, Encoding, element_of
 
 # These three are TensorFlow Data Validation's own defaults.
 _DOMAIN_SIZE, _TOP_VALUES, _BUCKETS = 100, 20, 10

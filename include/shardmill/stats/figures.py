@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from shardmill.documents.columns import Column
-from shardmill.documents.roles import TRAIN, ColumnFigures, Figures
-from shardmill.documents.statistics import SplitStatistics, Statistics, Tally
+from shardmill.format.roles import TRAIN, ColumnFigures, Figures
+from shardmill.format.statistics import SplitStatistics, Statistics, Tally
+from shardmill.spec.columns import Column
 from shardmill.stats.distributions import Distribution
 
 _MIDDLE_RANKS = (0.5 - 1e-12, 0.5 + 1e-12)

@@ -4,20 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-from shardmill.documents.columns import Column
-from shardmill.documents.gates import (
-    COLUMN_CHECKS,
-    ROW_CHECKS,
-    UPLOAD_CHECKS,
-    VOCABULARY_CHECKS,
-    Gate,
-    GateResult,
-)
-from shardmill.documents.name_ranges import names_in
-from shardmill.documents.sources import Source
-from shardmill.documents.statistics import Statistics
 from shardmill.errors import SpecError
+from shardmill.format.sources import Source
+from shardmill.format.statistics import Statistics
 from shardmill.messages import suggestion
+from shardmill.rows.types import element_of
+from shardmill.spec.columns import Column
+from shardmill.spec.gates import COLUMN_CHECKS, ROW_CHECKS, UPLOAD_CHECKS, VOCABULARY_CHECKS, Gate, GateResult
+from shardmill.spec.name_ranges import names_in
 from shardmill.stats.checks import (
     Comparison,
     Finding,
@@ -28,7 +22,6 @@ from shardmill.stats.checks import (
 )
 from shardmill.stats.value_counts import list_limit
 from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.table.types import element_of
 
 _FAILURES_NAMED = 20
 """Per check. A glob can cover thousands of columns, and the results go into the manifest."""

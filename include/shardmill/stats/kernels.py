@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     BoolGrid,
     Bytes,
     IntGrid,
@@ -21,8 +21,8 @@ from shardmill.compiled import (
     shift_right,
     trailing_zeros,
 )
+from shardmill.rows.slices import length_of, start_of
 from shardmill.stats.sketches import REGISTER_BITS
-from shardmill.table.slices import length_of, start_of
 
 # The fields of a slot in a table of counts. WHERE is 1 + the index of one such key; 0 marks a free slot.
 SLOT_FIELDS = KEY, COUNT, WHERE = range(3)

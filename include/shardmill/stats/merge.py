@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from datasketches import NO_FALSE_NEGATIVES, frequent_strings_sketch, kll_doubles_sketch
 
-from shardmill.documents.statistics import Moments, SplitStatistics, Statistics, Tally
 from shardmill.errors import ProofError
+from shardmill.format.statistics import Moments, SplitStatistics, Statistics, Tally
+from shardmill.rows.types import element_of
 from shardmill.stats.sketches import KLL_SIZE, no_registers, pack_registers, unpack_registers
 from shardmill.stats.value_counts import shortlist
-from shardmill.table.types import element_of
 
 _ROOMY = 2**13
 """A KLL sketch this large holds a few others without compacting, which is where its chance comes in."""

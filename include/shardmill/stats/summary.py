@@ -4,16 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from shardmill.documents.columns import Column
-from shardmill.documents.statistics import Statistics, Tally
 from shardmill.errors import UsageError
+from shardmill.format.statistics import Statistics, Tally
 from shardmill.messages import suggestion
+from shardmill.rows.types import element_of
+from shardmill.spec.columns import Column
 from shardmill.stats.distributions import Distribution
 from shardmill.stats.merge import tally_of
 from shardmill.stats.sketches import DISTINCT_ERROR, KLL_SIZE, RANK_ERROR, estimate_distinct
 from shardmill.stats.value_counts import counted
 from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.table.types import element_of
 
 RANKS = (0.01, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 

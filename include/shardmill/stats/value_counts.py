@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.statistics import Tally
-from shardmill.table.types import element_of
+from shardmill.format.statistics import Tally
+from shardmill.rows.types import element_of
 
 LIST_BYTES = 2**19
 """The most text that one column lists, which bounds the size of stored statistics."""

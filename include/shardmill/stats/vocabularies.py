@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from shardmill.documents.columns import FIRST_ID
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.sources import Source
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
+from shardmill.spec.columns import FIRST_ID
 
 
 @dataclass(frozen=True)

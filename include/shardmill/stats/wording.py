@@ -3,8 +3,8 @@
 import math
 
 from shardmill.messages import duration
+from shardmill.rows.types import element_of
 from shardmill.stats.summary import Summary
-from shardmill.table.types import element_of
 
 _SECOND = 10**6  # in a timestamp's microseconds
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from shardmill.compiled import Ints
-from shardmill.documents.columns import Column, is_list
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Ints
+from shardmill.rows.rows import Rows
 from shardmill.sources.records import DROPS, Records
-from shardmill.table.rows import Rows
-from shardmill.transforms.assignment import uniform
+from shardmill.spec.columns import Column, is_list
 from shardmill.transforms.dedup.transform import KeyHashes
-from shardmill.transforms.key_hashes import KeyHasher
+from shardmill.transforms.splits.assignment import uniform
+from shardmill.transforms.splits.key_hashes import KeyHasher
 
 _SALT = 0x5851F42D4C957F2D
 """Changes a whole row's hash, so that whether the row is kept does not follow from its split."""

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints
-from shardmill.documents.columns import element_type, is_list, microseconds, spellings_of
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bytes, Ints
 from shardmill.messages import a_type
+from shardmill.rows.arrow import Heaps, arrow_type, strings
+from shardmill.rows.slices import length_of
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
-from shardmill.table.arrow import Heaps, arrow_type, strings
-from shardmill.table.slices import length_of
+from shardmill.spec.columns import element_type, is_list, microseconds, spellings_of
 from shardmill.transforms.number_lists import CellValues, number_lists, parsed_lists
 from shardmill.transforms.text_lists import split_at, text_lists
 from shardmill.transforms.type_check import bad_cell, faulty_field, not_of_its_type

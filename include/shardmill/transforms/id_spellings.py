@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from shardmill.compiled import Bytes, IntGrid, Ints, OutFlagGrid, inline, kernel, load8, on_demand
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import Bytes, IntGrid, Ints, OutFlagGrid, inline, kernel, load8, on_demand
+from shardmill.rows.slices import length_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.records import Records
 from shardmill.sources.text.dates import DOT
 from shardmill.sources.text.numbers import MINUS, ZERO, is_digit
-from shardmill.table.slices import length_of, start_of
 
 
 class IdSpellings:

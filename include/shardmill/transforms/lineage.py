@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from shardmill.compiled import as_bytes
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import as_bytes
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.slices import slice_at
 from shardmill.sources.records import Records
-from shardmill.table.arrow import Heaps
-from shardmill.table.slices import slice_at
 
 
 class Lineage:

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, OutInts, inline, kernel, load8
-from shardmill.documents.columns import Column
+from shardmill.kernels import Bytes, Ints, OutInts, inline, kernel, load8
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.rows import trimmed
+from shardmill.rows.slices import length_of, slice_at
 from shardmill.sources import kinds
 from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
 from shardmill.sources.text.dates import COMMA, SPACE
-from shardmill.table.arrow import Heaps
-from shardmill.table.rows import trimmed
-from shardmill.table.slices import length_of, slice_at
+from shardmill.spec.columns import Column
 
 _N, _P, _OPENING, _CLOSING, _QUOTE = b'np()"'
 _BRACKETS = tuple(int.from_bytes(pair) for pair in (b"[]", b"{}", b"()"))

@@ -7,20 +7,20 @@ old work. It leaves a row out by giving its record a fault, and those are counte
 from collections.abc import Iterator
 from typing import Protocol
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
-from shardmill.sql import growth
 from shardmill.transforms.dedup.transform import Keys, Unique
 from shardmill.transforms.downsample import Downsample
-from shardmill.transforms.expressions import Derivations, Expressions
-from shardmill.transforms.filters import IfDerivedMissing, IfMissing, Where, WhereToThin
 from shardmill.transforms.from_text import FromText
 from shardmill.transforms.id_spellings import IdSpellings
 from shardmill.transforms.lineage import Lineage
-from shardmill.transforms.pieces import Pieces
 from shardmill.transforms.scale import Scale
-from shardmill.transforms.splits import Split, SplitByResults
+from shardmill.transforms.splits.transform import Split, SplitByResults
+from shardmill.transforms.sql import growth
+from shardmill.transforms.sql.expressions import Derivations, Expressions
+from shardmill.transforms.sql.filters import IfDerivedMissing, IfMissing, Where, WhereToThin
+from shardmill.transforms.sql.pieces import Pieces
 from shardmill.transforms.type_check import TypeCheck
 from shardmill.transforms.vocabulary.transform import Ids, NoVocabularies, Vocabularies
 

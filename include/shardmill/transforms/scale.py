@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from shardmill.documents.columns import INTEGER_TYPES
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.rows.types import FLOAT32_MAX
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY
-from shardmill.table.types import FLOAT32_MAX
+from shardmill.spec.columns import INTEGER_TYPES
 from shardmill.transforms.type_check import bad_cell, faulty_field
 
 _OF_THE_OLD_SIZE = kinds.CODE | kinds.PAST_2_24 | kinds.PAST_FLOAT32 | kinds.BELOW_FLOAT32

@@ -10,10 +10,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, OutInts, as_bytes, kernel, load8, on_demand
-from shardmill.table.arrow import Heaps
-from shardmill.table.rows import trimmed
-from shardmill.table.slices import length_of, slice_at
+from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, kernel, load8, on_demand
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.rows import trimmed
+from shardmill.rows.slices import length_of, slice_at
 
 # Every repeat is possessive, so the matcher keeps nothing to go back to, however long an item is.
 _QUOTED = r""""(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'"""

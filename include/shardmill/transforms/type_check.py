@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from shardmill.documents.columns import is_list
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
 from shardmill.messages import a_type, quoted
 from shardmill.sources import kinds
 from shardmill.sources.records import BAD_CELL, Explanation, Records
+from shardmill.spec.columns import is_list
 
 
 class TypeCheck:

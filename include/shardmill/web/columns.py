@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
-from shardmill.documents.columns import UNKNOWN_ID, element_type
-from shardmill.documents.statistics import Tally
+from shardmill.format.statistics import Tally
+from shardmill.rows.types import element_of
+from shardmill.spec.columns import UNKNOWN_ID, element_type
 from shardmill.stats.distributions import Distribution, histogram
 from shardmill.stats.summary import Summaries, Summary
 from shardmill.stats.wording import brief, brief_spread, show
-from shardmill.table.types import element_of
 
 # As much as fits in the small chart of one line, and in the cell of a figure.
 _BINS = 24

@@ -12,10 +12,10 @@ from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.summaries import read_summaries
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.spec import Spec
 from shardmill.errors import ShardmillError
+from shardmill.format.manifest import Manifest
 from shardmill.remedies import Remedy
+from shardmill.spec.spec import Spec
 from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.web.columns import column_line
 from shardmill.web.history import History

@@ -8,7 +8,7 @@ from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.history import Difference
 from shardmill.catalog.tags import tags as read_tags
-from shardmill.documents.manifest import Manifest
+from shardmill.format.manifest import Manifest
 from shardmill.messages import clipped, few, short_names
 from shardmill.storage import overlapped
 

@@ -9,8 +9,8 @@ from itertools import islice
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rejects import RejectedRow, read_rejects
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.sources import Source
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
 
 # In the overview, and for one chosen file: how many rows are shown, and the most that are read.
 _OVERVIEW, _CHOSEN = (5, 2_000), (50, 100_000)

@@ -15,8 +15,8 @@ from shardmill.airflow.links import APPROVAL, VIEW, airflow_url, page_path
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest, resolve
-from shardmill.documents.manifest import Manifest
 from shardmill.errors import ShardmillError, SpecError, UsageError
+from shardmill.format.manifest import Manifest
 from shardmill.storage import overlapped
 from shardmill.storage.gcs import use_client
 from shardmill.web.dataset_view import Choice, attempt, dataset_view

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Manifest
+from shardmill.format.manifest import Manifest
 
 # About as much as can be taken in at a glance.
 _ROWS = 8
@@ -26,7 +26,7 @@ class Sample:
 def sample_rows(folder: Folder, manifest: Manifest) -> Sample:
     """Read the first rows of the newest upload's shards, as the texts that the page shows."""
     from shardmill.catalog.scan import first_rows
-    from shardmill.table.plain import shown_rows
+    from shardmill.rows.plain import shown_rows
 
     names = [column.name for column in manifest.columns[:_COLUMNS]]
     found: list[list[str | None]] = []

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from shardmill.build.stages import rounds
 from shardmill.catalog.build_states import state_now, why_over
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
@@ -13,13 +14,12 @@ from shardmill.catalog.leases import LEASE_SECONDS, Lease
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.versions import newest_number
 from shardmill.catalog.waiting import to_decide
-from shardmill.documents.base import digest
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.parts import Progress, Round
-from shardmill.documents.spec import Spec
+from shardmill.documents import digest
 from shardmill.errors import STOPPED
+from shardmill.format.manifest import Manifest
+from shardmill.format.parts import Progress, Round
 from shardmill.maintenance.problems import Problem, problems
-from shardmill.steps.stages import rounds
+from shardmill.spec.spec import Spec
 from shardmill.storage import overlapped
 
 _QUIET_SECONDS = 900

@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents.manifest import Manifest
 from shardmill.errors import ShardmillError
+from shardmill.format.manifest import Manifest
 from shardmill.web.history import History
 from shardmill.web.uploads import ColumnChange, compared, newest_upload
 

@@ -7,11 +7,11 @@ from threading import Lock
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.summaries import read_summaries
-from shardmill.documents.columns import Column
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.sources import Source
 from shardmill.errors import UsageError
+from shardmill.format.manifest import Manifest
+from shardmill.format.sources import Source
 from shardmill.messages import clipped
+from shardmill.spec.columns import Column
 from shardmill.stats.distributions import Drift, drift
 from shardmill.stats.summary import Summaries, Summary
 from shardmill.stats.wording import brief, percent

@@ -9,11 +9,11 @@ import pytest
 from airflow.sdk.exceptions import TaskDeferred
 
 from shardmill.airflow.runners.table import operator_for
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
 from shardmill.catalog.builds import Build
-from shardmill.catalog.specs import parse_spec
-from shardmill.documents.parts import Round
-from shardmill.steps.plan import plan
-from shardmill.steps.sense import Request
+from shardmill.format.parts import Round
+from shardmill.schema.specs import parse_spec
 from tests.support import cloud_run, kubernetes
 
 SOURCE = "gs://uploads/trips.csv"

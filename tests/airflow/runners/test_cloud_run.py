@@ -1,7 +1,7 @@
 import pytest
 
-from shardmill.catalog.specs import parse_spec
 from shardmill.errors import SpecError, WorkerError
+from shardmill.schema.specs import parse_spec
 from tests.support.containers import HOLD
 
 pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("runners")]

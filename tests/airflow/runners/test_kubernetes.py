@@ -4,8 +4,8 @@ import time
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, TaskDeferred
 
-from shardmill.documents.parts import Failure
 from shardmill.errors import WorkerError
+from shardmill.format.parts import Failure
 from tests.support.containers import HOLD
 from tests.support.kubernetes import ABSENT_IMAGE, NAMESPACE
 from tests.support.machine import wait_for

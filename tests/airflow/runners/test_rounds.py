@@ -5,13 +5,13 @@ import asyncio
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskDeferred
 
-from shardmill.documents.parts import Failure
+from shardmill.build.publish import publish
+from shardmill.build.reconcile import reconcile
+from shardmill.build.settle import settle
+from shardmill.build.validate import validate
+from shardmill.build.workers import watch
 from shardmill.errors import WorkerError
-from shardmill.execution import watch
-from shardmill.steps.publish import publish
-from shardmill.steps.reconcile import reconcile
-from shardmill.steps.settle import settle
-from shardmill.steps.validate import validate
+from shardmill.format.parts import Failure
 from tests.support.builds import assert_whole, numbers, planned
 from tests.support.containers import HOLD
 from tests.support.machine import wait_for

@@ -5,8 +5,8 @@ from pydantic import TypeAdapter
 
 from shardmill.airflow.rounds import RoundTrigger
 from shardmill.airflow.runners.table import RUNNERS, operator_for
-from shardmill.documents.runners import Runner
 from shardmill.errors import SpecError
+from shardmill.spec.runners import Runner
 
 
 def test_it_has_exactly_the_kinds_that_a_spec_can_name():

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import pytest
 from playwright.sync_api import expect
 
-from shardmill.catalog.specs import parse_spec
-from shardmill.execution import driver
-from shardmill.steps.sense import Request
+from shardmill.build import driver
+from shardmill.build.sense import Request
+from shardmill.schema.specs import parse_spec
 from tests.support.airflow import Airflow
 from tests.support.browser import chromium, fresh_page, visit
 from tests.support.bucket import serve

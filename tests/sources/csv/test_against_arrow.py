@@ -12,7 +12,7 @@ import pytest
 
 from benchmarks import inputs
 from shardmill.catalog.scan import scan
-from shardmill.table.arrow import arrow_type, to_arrow
+from shardmill.rows.arrow import arrow_type, to_arrow
 from tests.support.datasets import in_order
 
 

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.documents.sources import Dialect
-from shardmill.sources.csv.kernels.scanner import FAULT, WIDTH, Scanner, Syntax
-from shardmill.table.rows import text_at
+from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
+from shardmill.sources.csv.scanner import FAULT, WIDTH, Scanner, Syntax
 from tests.support.datasets import convert, in_order
 
 PIECES = ["a", "é", " ", ",", '"', '""', "\n", "\r\n", "\r", "1,2\n", '",', '\n"', "long " * 12, "w" * 61]

@@ -6,9 +6,9 @@ import io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.documents.sources import Dialect
-from shardmill.sources.csv.kernels.scanner import FAULT, Scanner, Syntax
-from shardmill.table.rows import text_at
+from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
+from shardmill.sources.csv.scanner import FAULT, Scanner, Syntax
 
 CELLS = st.text(st.sampled_from(list("ab \t,:|\"'\\\r\nNtné")), max_size=6)
 TABLES = st.lists(st.lists(CELLS, min_size=3, max_size=3), min_size=1, max_size=4)

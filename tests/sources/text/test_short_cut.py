@@ -2,7 +2,8 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from shardmill.compiled import as_bytes
+from shardmill.kernels import as_bytes
+from shardmill.rows.slices import slices
 from shardmill.sources import kinds
 from shardmill.sources.text.cells import (
     AS_FLOAT,
@@ -13,7 +14,6 @@ from shardmill.sources.text.cells import (
     CellParser,
     CellRule,
 )
-from shardmill.table.slices import slices
 
 TARGETS = (AS_INTEGER, AS_FLOAT, AS_TEXT)
 PARSER = CellParser([CellRule(0, target) for target in TARGETS])

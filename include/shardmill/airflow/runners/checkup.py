@@ -4,11 +4,11 @@ import time
 
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.table import operator_for
-from shardmill.doctor.examination import WORKER_NEEDS
-from shardmill.doctor.worker import PATIENCE_SECONDS, Checkup, check_up, run_here
-from shardmill.documents.runners import KubernetesRunner, LocalRunner
-from shardmill.documents.spec import Spec
 from shardmill.errors import WorkerError
+from shardmill.maintenance.doctor.examination import WORKER_NEEDS
+from shardmill.maintenance.doctor.worker import PATIENCE_SECONDS, Checkup, check_up, run_here
+from shardmill.spec.runners import KubernetesRunner, LocalRunner
+from shardmill.spec.spec import Spec
 
 _PAUSE_SECONDS = 1
 _SETTINGS = {

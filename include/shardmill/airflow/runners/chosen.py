@@ -7,7 +7,7 @@ from airflow.sdk import BaseOperator, Context
 
 from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.airflow.runners.table import operator_for
-from shardmill.documents.spec import Spec
+from shardmill.spec.spec import Spec
 
 
 class ChosenRoundOperator(BaseOperator):

@@ -13,8 +13,8 @@ from google.auth.exceptions import GoogleAuthError
 from google.cloud.run_v2 import Condition, ExecutionsClient, JobsClient, TasksClient
 
 from shardmill.airflow.runners.jobs import DELETED, PERMANENT_STATUSES, Exit, JobStatus, Work
-from shardmill.documents.runners import CLOUD_RUN_LONGEST, CloudRunRunner
 from shardmill.errors import SpecError, WorkerError
+from shardmill.spec.runners import CLOUD_RUN_LONGEST, CloudRunRunner
 
 _RECENT = 200
 """How many executions to search for one that is running a round. They are listed newest first."""

@@ -12,9 +12,9 @@ from shardmill.airflow.runners.jobs import PERMANENT_STATUSES, Exit, Jobs
 from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.airflow.runners.supervision import Supervision, Verdict
 from shardmill.catalog.builds import Build
-from shardmill.documents.base import digest
-from shardmill.documents.parts import Round
+from shardmill.documents import digest
 from shardmill.errors import PermanentError, WorkerError
+from shardmill.format.parts import Round
 from shardmill.messages import few
 
 _EXITS_SHOWN = 5

@@ -13,8 +13,8 @@ from shardmill.airflow.context import storage_client
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
 from shardmill.airflow.runners.supervision import Supervision, Verdict
 from shardmill.catalog.builds import Build
-from shardmill.documents.runners import Runner
 from shardmill.errors import ShardmillError
+from shardmill.spec.runners import Runner
 from shardmill.storage.gcs import use_client
 
 _STORED_AS = "shardmill.airflow.rounds.RoundTrigger"

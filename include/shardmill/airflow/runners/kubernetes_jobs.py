@@ -18,8 +18,8 @@ from kubernetes.config import ConfigException
 
 from shardmill.airflow.runners.jobs import DELETED, Exit, JobStatus, Work
 from shardmill.airflow.runners.kubernetes_manifest import job_manifest
-from shardmill.documents.runners import KubernetesRunner
 from shardmill.errors import SpecError, WorkerError
+from shardmill.spec.runners import KubernetesRunner
 
 _CONFIGURING = threading.Lock()  # the hook passes its settings through a global
 _REPLACE_SECONDS = 120

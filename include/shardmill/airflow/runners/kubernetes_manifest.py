@@ -3,8 +3,8 @@
 from typing import Any
 
 from shardmill.airflow.runners.jobs import PERMANENT_STATUSES, Work
-from shardmill.documents.base import digest
-from shardmill.documents.runners import KubernetesRunner
+from shardmill.documents import digest
+from shardmill.spec.runners import KubernetesRunner
 
 _KEPT_SECONDS = 24 * 3600
 """How long a finished Job stays. Its pods hold the workers' logs."""

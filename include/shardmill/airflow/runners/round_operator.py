@@ -8,9 +8,9 @@ from airflow.sdk.exceptions import AirflowSkipException
 from shardmill.airflow.context import step_context
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.catalog.builds import Build
-from shardmill.documents.parts import Round
-from shardmill.documents.runners import Runner
 from shardmill.errors import SpecError
+from shardmill.format.parts import Round
+from shardmill.spec.runners import Runner
 
 
 class RoundOperator(BaseOperator):

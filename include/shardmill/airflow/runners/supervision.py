@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
+from shardmill.build.workers.watch import Watch
 from shardmill.catalog.builds import Build
-from shardmill.documents.parts import Round
-from shardmill.documents.runners import KubernetesRunner, Runner
-from shardmill.execution.watch import Watch
+from shardmill.format.parts import Round
+from shardmill.spec.runners import KubernetesRunner, Runner
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,18 @@ from shardmill.airflow.runners.job_operator import JobOperator
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.catalog.builds import Build
-from shardmill.documents.parts import Round
-from shardmill.documents.runners import CloudRunRunner, KubernetesRunner
 from shardmill.errors import SpecError
 from shardmill.extras import naming_missing_extra
+from shardmill.format.parts import Round
 from shardmill.messages import quoted
+from shardmill.spec.runners import CloudRunRunner, KubernetesRunner
 
 
 class LocalRoundOperator(RoundOperator):
     """Runs the round's workers as processes of this task."""
 
     def run_workers(self, build: Build, work: Round) -> None:
-        from shardmill.execution.local import run_locally
+        from shardmill.build.workers.local import run_locally
 
         self.log.info("Running %d workers on %d units.", work.workers, work.units)
         run_locally(build, self.round_name)

@@ -11,8 +11,8 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints, inline, load64, shift_right
-from shardmill.compiled.numba_internals import emit_call, processor_of
+from shardmill.kernels import Bytes, Ints, inline, load64, shift_right
+from shardmill.kernels.numba_internals import emit_call, processor_of
 
 States = NDArray[np.uint32]
 Four = tuple[int, int, int, int]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardmill.compiled import (
+from shardmill.errors import FormatError
+from shardmill.kernels import (
     Bytes,
     IntGrid,
     Ints,
@@ -18,7 +19,8 @@ from shardmill.compiled import (
     load32,
     load64,
 )
-from shardmill.errors import FormatError
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of, slice_at, start_of
 from shardmill.shards.tfrecord.features import (
     COUNT,
     DOUBLE,
@@ -34,8 +36,6 @@ from shardmill.shards.tfrecord.features import (
     VECTOR,
     Features,
 )
-from shardmill.table.rows import Rows
-from shardmill.table.slices import length_of, slice_at, start_of
 
 # Of a float32's bits. Without its sign, only a NaN is greater than infinity.
 _ALL_BUT_SIGN, _INFINITY = 0x7FFFFFFF, 0x7F800000

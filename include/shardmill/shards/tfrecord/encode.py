@@ -15,7 +15,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.errors import ProofError
+from shardmill.kernels import (
     BoolGrid,
     Bools,
     Bytes,
@@ -35,7 +36,9 @@ from shardmill.compiled import (
     store32,
     store64,
 )
-from shardmill.errors import ProofError
+from shardmill.rows.recycler import fresh
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of, start_of
 from shardmill.shards.tfrecord.features import (
     COLUMN,
     COUNT,
@@ -69,9 +72,6 @@ from shardmill.shards.tfrecord.measure import (
     payload_size,
     value_size,
 )
-from shardmill.table.recycler import fresh
-from shardmill.table.rows import Rows
-from shardmill.table.slices import length_of, start_of
 
 _LIST_TAGS = np.array(LIST_TAGS)
 _OVERSHOOT = 2 * TEMPLATE  # a template and a value are written even for a last cell that is missing

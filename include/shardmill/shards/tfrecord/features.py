@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.compiled import as_bytes
-from shardmill.documents.columns import is_list
-from shardmill.documents.layouts import MISSING
-from shardmill.table.types import Encoding, element_of
+from shardmill.kernels import as_bytes
+from shardmill.rows.types import Encoding, element_of
+from shardmill.spec.columns import is_list
+from shardmill.spec.layouts import MISSING
 
 # How the elements of a feature are written, as plain integers for the kernels.
 INT, FLOAT, DOUBLE, TEXT = map(int, (Encoding.INT, Encoding.FLOAT, Encoding.DOUBLE, Encoding.TEXT))

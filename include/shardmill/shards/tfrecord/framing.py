@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.errors import FormatError
+from shardmill.kernels import (
     Bytes,
     OutBytes,
     OutInts,
@@ -22,9 +23,8 @@ from shardmill.compiled import (
     store32,
     store64,
 )
-from shardmill.errors import FormatError
+from shardmill.rows.slices import slice_at
 from shardmill.shards.tfrecord.crc import four_masked_crcs, masked_crc
-from shardmill.table.slices import slice_at
 
 _LENGTH, _CRC = 8, 4
 HEAD, TAIL = _LENGTH + _CRC, _CRC

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     BoolGrid,
     Bools,
     IntGrid,
@@ -14,6 +14,8 @@ from shardmill.compiled import (
     leading_zeros,
     load_flag,
 )
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of, start_of
 from shardmill.shards.tfrecord.features import (
     COLUMN,
     COUNT,
@@ -33,8 +35,6 @@ from shardmill.shards.tfrecord.features import (
     Features,
 )
 from shardmill.shards.tfrecord.framing import HEAD, TAIL
-from shardmill.table.rows import Rows
-from shardmill.table.slices import length_of, start_of
 
 SHORT_VALUE = 127 - TEMPLATE
 """Up to this many bytes of value, every size in an entry with a template takes one byte."""

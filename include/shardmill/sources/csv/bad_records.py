@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from shardmill.candidates import Candidate, Settings, propose
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import KiB
-from shardmill.sources.csv.kernels.scanner import (
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Dialect
+from shardmill.sources.csv.scanner import (
     BREAKS,
     END,
     FAULT,
@@ -26,6 +25,7 @@ from shardmill.sources.csv.kernels.scanner import (
 )
 from shardmill.sources.encoding_advice import advice_on_lines
 from shardmill.sources.records import Explanation
+from shardmill.spec.spec import KiB
 
 # Faults beyond the scanner's.
 UNDECODABLE, REPEATED_HEADER = TOO_MANY_CELLS + 1, TOO_MANY_CELLS + 2

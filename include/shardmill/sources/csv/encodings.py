@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, IntGrid, as_bytes
-from shardmill.documents.cuts import SourceTable
-from shardmill.sources.csv.kernels.scanner import START, Scan
+from shardmill.format.cuts import SourceTable
+from shardmill.kernels import Bytes, IntGrid, as_bytes
+from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.sources.csv.scanner import START, Scan
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.text.utf8 import is_text
-from shardmill.table.slices import length_of, slice_at, start_of
 
 
 def shown(raw: bytes, table: SourceTable) -> str:

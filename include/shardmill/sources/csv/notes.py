@@ -7,18 +7,18 @@ from itertools import islice
 import numpy as np
 
 from shardmill.candidates import Candidate
-from shardmill.documents.columns import NUMBER_TYPES
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import CsvSpec
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field
+from shardmill.format.sources import Dialect
 from shardmill.messages import quoted, settings
+from shardmill.rows.rows import gather, text_at
+from shardmill.rows.slices import length_of
 from shardmill.sources import kinds
 from shardmill.sources.csv.bad_records import if_no_worse
-from shardmill.sources.csv.kernels.scanner import FAULT, Scan
+from shardmill.sources.csv.scanner import FAULT, Scan
 from shardmill.sources.records import Records
-from shardmill.table.rows import gather, text_at
-from shardmill.table.slices import length_of
+from shardmill.spec.columns import NUMBER_TYPES
+from shardmill.spec.spec import CsvSpec
 
 _ROWS, _COLUMNS = 30, 200
 """Cells are examined one by one in Python, so only this many are."""

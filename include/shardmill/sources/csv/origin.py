@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.cuts import SourceTable
+from shardmill.format.cuts import SourceTable
 from shardmill.sources.csv import bad_records
 from shardmill.sources.csv.encodings import shown
-from shardmill.sources.csv.kernels.scanner import BREAKS, LINE, START, Scan
+from shardmill.sources.csv.scanner import BREAKS, LINE, START, Scan
 from shardmill.sources.records import Explanation
 
 

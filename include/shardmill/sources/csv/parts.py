@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from shardmill.candidates import AmbiguityError
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Dialect, SourceFile
 from shardmill.sources.base import Hints
 
 _NUMBERING = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import google_crc32c
 import numpy as np
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import CsvSpec, KiB, Spec
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
 from shardmill.sources import pinned
 from shardmill.sources.csv import notes
@@ -24,12 +23,13 @@ from shardmill.sources.csv.detect.preamble import (
     shown_lines,
     stated_dialect,
 )
-from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
+from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
+from shardmill.spec.spec import CsvSpec, KiB, Spec
 from shardmill.storage import overlapped
 
 _SAMPLES, _SAMPLE_SIZE = 24, 64 * KiB

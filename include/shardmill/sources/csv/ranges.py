@@ -8,16 +8,18 @@ from typing import cast
 import google_crc32c
 import numpy as np
 
-from shardmill.compiled import as_bytes
-from shardmill.documents.cuts import Cut, Starts
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.spec import KiB
+from shardmill.format.cuts import Cut, Starts
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import as_bytes
 from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan
 from shardmill.sources.csv import bad_records, second_tables
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.encodings import shown
-from shardmill.sources.csv.kernels.scanner import (
+from shardmill.sources.csv.origin import CsvOrigin
+from shardmill.sources.csv.reader import RecordReader
+from shardmill.sources.csv.record_starts import guess_start
+from shardmill.sources.csv.scanner import (
     BREAKS,
     END,
     FAULT,
@@ -29,12 +31,10 @@ from shardmill.sources.csv.kernels.scanner import (
     Scanner,
     Syntax,
 )
-from shardmill.sources.csv.origin import CsvOrigin
-from shardmill.sources.csv.reader import RecordReader
-from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.opening import Content
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.records import Records, scans_at_once
+from shardmill.spec.spec import KiB
 
 _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 """A stray quote that takes in more lines than this has swallowed other records."""

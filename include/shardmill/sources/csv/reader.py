@@ -5,21 +5,21 @@ from codecs import BOM_UTF8
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, Ints
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.sources import Dialect
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import Dialect
+from shardmill.kernels import Bytes, Ints
+from shardmill.rows.rows import text_at
+from shardmill.rows.slices import length_of, start_of
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.csv.bad_records import REPEATED_HEADER, UNDECODABLE
 from shardmill.sources.csv.detect.header import unique_names
 from shardmill.sources.csv.encodings import to_utf8, undecodable
-from shardmill.sources.csv.kernels.scanner import FAULT, WIDTH, Scan, Scanner, Syntax
 from shardmill.sources.csv.origin import CsvOrigin
+from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan, Scanner, Syntax
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.records import Records
 from shardmill.sources.text.cells import ALWAYS_MISSING
-from shardmill.table.rows import text_at
-from shardmill.table.slices import length_of, start_of
 
 __all__ = ["TextReader", "first_line", "unique_names"]
 

@@ -9,8 +9,8 @@ import re
 
 import numpy as np
 
-from shardmill.documents.spec import KiB
-from shardmill.sources.csv.kernels.scanner import END, FAULT, QUOTES, TOO_FEW_CELLS, Scan, Scanner, Syntax
+from shardmill.sources.csv.scanner import END, FAULT, QUOTES, TOO_FEW_CELLS, Scan, Scanner, Syntax
+from shardmill.spec.spec import KiB
 
 _LINE_BREAK = re.compile(rb"\r\n?|\n")
 _LINE_FEED = re.compile(rb"\n")

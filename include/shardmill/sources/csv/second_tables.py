@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.spec import KiB
+from shardmill.format.cuts import SourceTable
+from shardmill.rows.rows import text_at
+from shardmill.rows.slices import length_of
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header import FirstRecords
 from shardmill.sources.csv.detect.number_style import cell_kinds
-from shardmill.sources.csv.kernels.scanner import BREAKS, END, FAULT, LINE, START, Scan
+from shardmill.sources.csv.scanner import BREAKS, END, FAULT, LINE, START, Scan
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.table.rows import text_at
-from shardmill.table.slices import length_of
+from shardmill.spec.spec import KiB
 
 _MOST_GAPS, _BYTES_BELOW = 4, 64 * KiB
 """A gap is weighed in Python, so only so many of one scan are, each with this much of what follows."""

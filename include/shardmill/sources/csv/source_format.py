@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from shardmill.documents.cuts import Cut, SourceTable
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.sources import Dialect, SourceFile
 from shardmill.errors import DataError
+from shardmill.format.cuts import Cut, SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import Dialect, SourceFile
 from shardmill.sources import byte_ranges
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.csv import parts

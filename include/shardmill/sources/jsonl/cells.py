@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     Ints,
     OutBytes,
     OutFlagGrid,
@@ -17,7 +17,7 @@ from shardmill.compiled import (
     on_demand,
     store8,
 )
-from shardmill.table.slices import slice_at
+from shardmill.rows.slices import slice_at
 
 # What a value was in JSON, where its text alone does not show that.
 STRING, ARRAY, EMPTY_OBJECT = 1, 2, 4

@@ -9,8 +9,8 @@ from itertools import filterfalse, islice, takewhile
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.documents.spec import KiB
 from shardmill.sources.packing.streams import LongRecordError, extended
+from shardmill.spec.spec import KiB
 
 _RUN_BYTES, _RUN_CELLS = 1024 * KiB, 2**17
 """A run stays in a core's cache. Short lines of a wide table have all its cells, so those count too."""

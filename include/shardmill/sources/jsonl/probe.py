@@ -10,12 +10,10 @@ from itertools import islice
 import google_crc32c
 import numpy as np
 
-from shardmill.documents.columns import Column
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import KiB, Spec
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.format.sources import Dialect
 from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import pinned
@@ -29,6 +27,8 @@ from shardmill.sources.opening import Content, Opened, member_starts, with_heade
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.partitions import partition_values
 from shardmill.sources.records import Records
+from shardmill.spec.columns import Column
+from shardmill.spec.spec import KiB, Spec
 from shardmill.storage import overlapped
 
 _SAMPLES, _SAMPLE_SIZE = 24, 64 * KiB

@@ -7,16 +7,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
-    Bytes,
-    IntGrid,
-    OutFlagGrid,
-    kernel,
-    on_demand,
-)
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Recipe
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import Bytes, IntGrid, OutFlagGrid, kernel, on_demand
 from shardmill.messages import settings
+from shardmill.rows.rows import text_at
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
@@ -25,7 +20,6 @@ from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN
 from shardmill.sources.records import Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY
 from shardmill.sources.text.utf8 import is_text
-from shardmill.table.rows import text_at
 
 _STRINGS = msgspec.json.Decoder(list[str])
 _NUMBERS = msgspec.json.Decoder(list[int | float | None])

@@ -3,8 +3,8 @@
 import re
 from codecs import BOM_UTF8
 
-from shardmill.documents.spec import KiB
 from shardmill.sources.jsonl.objects import object_or_none
+from shardmill.spec.spec import KiB
 
 DOCUMENT = re.compile(rb'\s*(\[\s*\{\s*["}]|\[[ \r]*\n\s*[\[\]"\d-]|\{\s*\n\s*"(?:[^"\\\n]|\\.)*"\s*:)')
 """An array of objects, or an array or an object that is spread over lines."""

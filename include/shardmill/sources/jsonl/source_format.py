@@ -5,11 +5,10 @@ from itertools import chain
 
 import google_crc32c
 
-from shardmill.documents.cuts import Cut, SourceTable, Starts
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import KiB
 from shardmill.errors import DataError
+from shardmill.format.cuts import Cut, SourceTable, Starts
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import SourceFile
 from shardmill.sources import byte_ranges, pinned
 from shardmill.sources.base import FatalRecordError, Hints, OpenSpan, ProbeContext
 from shardmill.sources.jsonl.lines import Lines, runs
@@ -21,6 +20,7 @@ from shardmill.sources.jsonl.recognition import recognises
 from shardmill.sources.opening import Content
 from shardmill.sources.packing.streams import LongRecordError
 from shardmill.sources.records import Records, scans_at_once
+from shardmill.spec.spec import KiB
 
 _LOOKAHEAD = 8 * KiB
 """A range is fetched with this much of the next, so that its last line seldom needs a request of its own."""

@@ -13,8 +13,8 @@ from typing import IO, Literal, NamedTuple, cast
 import pyarrow as pa
 from isal import igzip, isal_zlib
 
-from shardmill.documents.sources import Packing
 from shardmill.errors import DataError
+from shardmill.format.sources import Packing
 from shardmill.messages import quoted
 from shardmill.sources.packing.stored import Stored
 

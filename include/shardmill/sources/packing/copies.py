@@ -9,11 +9,11 @@ from threading import Lock
 
 import google_crc32c
 
-from shardmill.documents.sources import Packing, SourceFile, Unpacked
-from shardmill.documents.spec import MiB
 from shardmill.errors import NotFoundError, ProofError
+from shardmill.format.sources import Packing, SourceFile, Unpacked
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
+from shardmill.spec.spec import MiB
 from shardmill.storage import overlapped, store_for
 
 PIECE_SIZE = 16 * MiB

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import google_crc32c
 
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import KiB
+from shardmill.format.sources import SourceFile
 from shardmill.sources import pinned
 from shardmill.sources.pinned import PIECE
+from shardmill.spec.spec import KiB
 
 _LEAST_READ, _READ_PER_POSITION = KiB, 8
 """Reads start small and grow, so that the position says closely how much a library has used."""

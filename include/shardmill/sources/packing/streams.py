@@ -11,13 +11,13 @@ from functools import cache
 from itertools import chain, islice
 from typing import IO
 
-from shardmill.documents.sources import Packing
-from shardmill.documents.spec import MiB
 from shardmill.errors import DataError
+from shardmill.format.sources import Packing
 from shardmill.sources.encoding_advice import advice_on_lines
 from shardmill.sources.packing import archives
 from shardmill.sources.packing.compressions import explaining_damage, members, open_archive
 from shardmill.sources.packing.stored import Stored
+from shardmill.spec.spec import MiB
 
 FOOTER_ROOM = 1 * MiB
 """A footer must lie within this many bytes of the end."""

@@ -10,11 +10,11 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
-from shardmill.documents.sources import SourceFile
-from shardmill.documents.spec import KiB, MiB
 from shardmill.errors import DataError
+from shardmill.format.sources import SourceFile
 from shardmill.sources import pinned
 from shardmill.sources.parquet.refusals import ENCRYPTED
+from shardmill.spec.spec import KiB, MiB
 
 Path = tuple[str, ...]
 """A column's name, and then those of the fields of its structs."""

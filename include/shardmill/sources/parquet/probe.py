@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.documents.sources import Dialect, SourceFile
-from shardmill.documents.spec import MiB, Spec
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.format.sources import Dialect, SourceFile
 from shardmill.messages import quoted
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.parquet.file import Batch, ParquetSource, Path, explaining_damage
 from shardmill.sources.parquet.reader import CHECKS_TIMES, BatchReader
 from shardmill.sources.records import Records
+from shardmill.spec.spec import MiB, Spec
 
 _SAMPLES = 2
 """The row groups that are sampled besides the first. The footer gives the types, so they only show sizes."""

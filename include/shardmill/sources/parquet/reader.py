@@ -14,12 +14,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.compiled import Ints
-from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
 from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Ints
 from shardmill.messages import quoted, settings
+from shardmill.rows.arrow import Heaps, validity_of
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.parquet import values
@@ -37,7 +37,7 @@ from shardmill.sources.parquet.types import (
     unwrapped,
 )
 from shardmill.sources.records import Explanation, Records
-from shardmill.table.arrow import Heaps, validity_of
+from shardmill.spec.columns import element_type, is_list
 
 # The format's faults. Only a list of floats has a place for a null, as NaN.
 NULL_IN_A_LIST, OUT_OF_RANGE = 1, 2

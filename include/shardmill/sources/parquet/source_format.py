@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
-from shardmill.documents.cuts import Cut, SourceTable, Starts
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.sources import SourceFile
 from shardmill.errors import DataError
+from shardmill.format.cuts import Cut, SourceTable, Starts
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import SourceFile
 from shardmill.sources.base import Hints, OpenSpan, ProbeContext
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.opening import Opened

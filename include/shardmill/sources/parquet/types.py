@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import types
 
+from shardmill.rows.arrow import validity_of
 from shardmill.sources import kinds
-from shardmill.table.arrow import validity_of
 
 
 class Form(IntEnum):

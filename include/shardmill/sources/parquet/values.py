@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     Bytes,
     IntGrid,
     Ints,
@@ -19,11 +19,11 @@ from shardmill.compiled import (
     load8,
     on_demand,
 )
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.slices import slice_at
 from shardmill.sources import kinds
 from shardmill.sources.parquet.types import STORED_TYPE, Form, in_64_bits
 from shardmill.sources.text.numbers import EIGHT_DIGITS, magnitude_kinds
-from shardmill.table.arrow import Heaps
-from shardmill.table.slices import slice_at
 
 # What the column is read as. A float32 also needs to know whether a value has more digits than it keeps.
 AS_INTEGER, AS_FLOAT64, AS_FLOAT32 = range(3)

@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     Bytes,
     IntGrid,
     Ints,
@@ -26,12 +26,12 @@ from shardmill.compiled import (
     record_array,
     store8,
 )
+from shardmill.rows.rows import trimmed
+from shardmill.rows.slices import length_of, slices_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.text.dates import COMMA, DOT, SLASH, SPACE, read_date, read_word, word
 from shardmill.sources.text.numbers import MINUS, PLUS, is_digit, read_number
 from shardmill.sources.text.short_numbers import parse_short_numbers
-from shardmill.table.rows import trimmed
-from shardmill.table.slices import length_of, slices_of, start_of
 
 ALWAYS_MISSING = ("\\N",)
 USUAL_MARKERS = tuple("NA N/A n/a #N/A #NA <NA> NULL null Null None NaN nan NAN -nan NaT".split())  # noqa: SIM905

@@ -6,7 +6,7 @@
 
 import numpy as np
 
-from shardmill.compiled import Bytes, inline, load8
+from shardmill.kernels import Bytes, inline, load8
 from shardmill.sources import kinds
 from shardmill.sources.text.numbers import LOWER_CASE, MINUS, PLUS, ZERO, is_digit
 

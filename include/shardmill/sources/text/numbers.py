@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from shardmill.compiled import Bytes, inline, load8
+from shardmill.kernels import Bytes, inline, load8
 from shardmill.sources import kinds
 
 PLUS, MINUS, ZERO = b"+-0"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bytes, as_bytes
+from shardmill.kernels import Bytes, as_bytes
+from shardmill.rows.slices import slices_of
 from shardmill.sources import kinds
 from shardmill.sources.text.cells import CellParser, CellRule
-from shardmill.table.slices import slices_of
 
 
 def packed_cells(cells: Sequence[str]) -> tuple[Bytes, NDArray[np.int64]]:

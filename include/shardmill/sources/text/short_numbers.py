@@ -6,7 +6,7 @@ With no branch and no table in it, the compiler turns the loop over cells into v
 
 import numpy as np
 
-from shardmill.compiled import (
+from shardmill.kernels import (
     Bytes,
     IntGrid,
     Ints,
@@ -19,9 +19,9 @@ from shardmill.compiled import (
     load64,
     trailing_zeros,
 )
+from shardmill.rows.slices import length_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.text.numbers import EIGHT_DIGITS, MINUS
-from shardmill.table.slices import length_of, start_of
 
 _LONGEST = 16  # bytes, with the sign and the decimal mark
 _CELLS_AT_ONCE = 256  # few enough to stay in the fastest cache

@@ -7,17 +7,17 @@ from functools import partial
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import obstacle
 from shardmill.catalog.sources import changed
-from shardmill.documents.base import digest
-from shardmill.documents.claims import Claimant
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.plans import Refusal
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.sources import Source, SourceFile
-from shardmill.documents.spec import Spec
+from shardmill.documents import digest
 from shardmill.errors import DataError
+from shardmill.format.claims import Claimant
+from shardmill.format.cuts import SourceTable
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import Refusal
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import REBUILD, Remedy
+from shardmill.spec.spec import Spec
 
 _GONE = "But these are gone or have changed: {}. Convert them as they should be"
 _UNLIKE = (

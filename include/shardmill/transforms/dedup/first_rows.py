@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from shardmill.compiled import IntGrid, Ints, OutIntGrid, OutInts, inline, kernel, on_demand, prefetch
-from shardmill.ids.slots import AHEAD, slots_for
+from shardmill.kernels import IntGrid, Ints, OutIntGrid, OutInts, inline, kernel, on_demand, prefetch
+from shardmill.rows.slots import AHEAD, slots_for
 from shardmill.transforms.dedup.key_files import HIGH, LOW, OFFSET
 
 _RANK = OFFSET + 1

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.compiled import Bools, IntGrid, Ints
-from shardmill.documents.base import digest
-from shardmill.documents.claims import Duplicates
-from shardmill.documents.vocabularies import SlicedFile
+from shardmill.documents import digest
 from shardmill.errors import NotFoundError, ProofError
+from shardmill.format.claims import Duplicates
+from shardmill.format.vocabularies import SlicedFile
+from shardmill.kernels import Bools, IntGrid, Ints
 from shardmill.rounds.slices import read_records, write_records
 from shardmill.storage import overlapped
 

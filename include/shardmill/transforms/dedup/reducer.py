@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.catalog.builds import Build
-from shardmill.compiled import IntGrid, Ints
-from shardmill.documents.base import Document, File, digest
-from shardmill.documents.claims import Claimant, Duplicates, DuplicatesByUnit
-from shardmill.documents.parts import Share
-from shardmill.documents.receipts import ShareReport
-from shardmill.documents.vocabularies import SlicedFile
+from shardmill.documents import Document, File, digest
+from shardmill.format.claims import Claimant, Duplicates, DuplicatesByUnit
+from shardmill.format.parts import Share
+from shardmill.format.receipts import ShareReport
+from shardmill.format.vocabularies import SlicedFile
+from shardmill.kernels import IntGrid, Ints
 from shardmill.rounds.reports import task_reports
 from shardmill.rounds.slices import published_files, read_ahead
 from shardmill.transforms.dedup.first_rows import FirstRows

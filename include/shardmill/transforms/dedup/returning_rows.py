@@ -7,12 +7,12 @@ import numpy as np
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.scan import scan
 from shardmill.catalog.source_statistics import of_shards
-from shardmill.compiled import Ints
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.statistics import Statistics
-from shardmill.ids.row_hashes import row_hashes
+from shardmill.format.manifest import Manifest
+from shardmill.format.statistics import Statistics
+from shardmill.kernels import Ints
+from shardmill.rows.row_hashes import row_hashes
+from shardmill.rows.rows import Rows
 from shardmill.stats.merge import merge
-from shardmill.table.rows import Rows
 
 
 def of_returning_rows(

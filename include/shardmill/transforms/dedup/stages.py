@@ -10,15 +10,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from shardmill.catalog.builds import CHECKED, DEDUPLICATED, Build
-from shardmill.documents.claims import Claimant, Claims, DuplicatesByUnit
-from shardmill.documents.plans import Plan
-from shardmill.documents.receipts import Settlement
-from shardmill.documents.spec import MiB
-from shardmill.documents.vocabularies import SlicedIndex
+from shardmill.format.claims import Claimant, Claims, DuplicatesByUnit
+from shardmill.format.plans import Plan
+from shardmill.format.receipts import Settlement
+from shardmill.format.vocabularies import SlicedIndex
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.parts import parts_of, store_parts
 from shardmill.rounds.reports import gather, task_reports
 from shardmill.rounds.slices import published_files
+from shardmill.spec.spec import MiB
 from shardmill.transforms.dedup.dependents import reading_of
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
 from shardmill.transforms.dedup.reducer import DuplicateFinder, FoundDuplicates, KeyBuckets, SourceDuplicates

@@ -7,17 +7,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from shardmill.compiled import Bools, IntGrid, Ints
-from shardmill.documents.columns import element_type, is_list
-from shardmill.documents.cuts import SourceTable
-from shardmill.documents.recipe import Field, Recipe
-from shardmill.ids.row_hashes import row_hashes
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bools, IntGrid, Ints
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.lists import elements
+from shardmill.rows.row_hashes import row_hashes
+from shardmill.rows.slices import length_of, offsets_of
+from shardmill.rows.types import element_of
 from shardmill.sources import kinds
 from shardmill.sources.records import DROPS, Records
-from shardmill.table.arrow import Heaps
-from shardmill.table.lists import elements
-from shardmill.table.slices import length_of, offsets_of
-from shardmill.table.types import element_of
+from shardmill.spec.columns import element_type, is_list
 
 
 class Keys(Protocol):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.compiled import Ints
-from shardmill.documents.vocabularies import SlicedFile
-from shardmill.ids.farmhash import farm_hashes
+from shardmill.format.vocabularies import SlicedFile
+from shardmill.kernels import Ints
 from shardmill.rounds.slices import buckets_of, read_checked, slices_for, store_slices
+from shardmill.rows.farmhash import farm_hashes
 from shardmill.transforms.vocabulary.counter import Entries
 
 

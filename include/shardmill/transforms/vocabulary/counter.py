@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.compiled import (
+from shardmill.errors import FormatError
+from shardmill.kernels import (
     Bytes,
     Ints,
     OutBytes,
@@ -23,11 +24,10 @@ from shardmill.compiled import (
     prefetch,
     store64,
 )
-from shardmill.errors import FormatError
-from shardmill.ids.farmhash import farm_hashes
-from shardmill.ids.slots import AHEAD, PLACE, same_bytes, same_hash, slots_for
-from shardmill.table.rows import gather
-from shardmill.table.slices import length_of, slice_at, start_of
+from shardmill.rows.farmhash import farm_hashes
+from shardmill.rows.rows import gather
+from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.rows.slots import AHEAD, PLACE, same_bytes, same_hash, slots_for
 
 _COUNT, _COLUMN, _LENGTH, _HEAD = 0, 8, 12, 16
 _FIRST = 8

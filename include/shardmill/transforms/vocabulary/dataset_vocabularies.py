@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
-from shardmill.documents.columns import MISSING_ID, UNKNOWN_ID
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.vocabularies import IdCounts, SlicedFile, Vocabulary
+from shardmill.format.recipe import Recipe
+from shardmill.format.vocabularies import IdCounts, SlicedFile, Vocabulary
+from shardmill.kernels import BoolGrid, Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
+from shardmill.spec.columns import MISSING_ID, UNKNOWN_ID
 from shardmill.transforms.vocabulary.count_files import write_by_hash
 from shardmill.transforms.vocabulary.counter import Counter
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary

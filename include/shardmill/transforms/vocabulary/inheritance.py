@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from shardmill.documents.columns import FIRST_ID
-from shardmill.documents.manifest import Manifest
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.spec import Spec
-from shardmill.documents.vocabularies import Vocabulary, origin_of
 from shardmill.errors import SpecError
+from shardmill.format.manifest import Manifest
+from shardmill.format.recipe import Recipe
+from shardmill.format.vocabularies import Vocabulary, origin_of
 from shardmill.remedies import NEW_VOCABULARY
-from shardmill.table.types import element_of
+from shardmill.rows.types import element_of
+from shardmill.spec.columns import FIRST_ID
+from shardmill.spec.spec import Spec
 
 
 def inherited(newest: Manifest, spec: Spec, recipe: Recipe, *, keeps_rows: bool) -> dict[str, Vocabulary]:

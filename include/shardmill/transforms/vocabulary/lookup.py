@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.compiled import Bytes, Ints, OutInts, kernel, on_demand, prefetch
-from shardmill.documents.columns import FIRST_ID, MISSING_ID, UNKNOWN_ID
-from shardmill.ids.farmhash import farm_hashes
-from shardmill.ids.slots import AHEAD, PLACE, same_bytes, same_hash
-from shardmill.table.slices import length_of, slices, start_of
+from shardmill.kernels import Bytes, Ints, OutInts, kernel, on_demand, prefetch
+from shardmill.rows.farmhash import farm_hashes
+from shardmill.rows.slices import length_of, slices, start_of
+from shardmill.rows.slots import AHEAD, PLACE, same_bytes, same_hash
+from shardmill.spec.columns import FIRST_ID, MISSING_ID, UNKNOWN_ID
 
 _INDEXED_AT_ONCE = 2**18
 

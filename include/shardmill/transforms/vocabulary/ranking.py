@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.sql.connection import SETTINGS
-from shardmill.table.arrow import strings
+from shardmill.rows.arrow import strings
+from shardmill.transforms.sql.connection import SETTINGS
 from shardmill.transforms.vocabulary.counter import Entries
 
 _SCHEMA = pa.schema({"value": pa.large_string(), "count": pa.int64()})

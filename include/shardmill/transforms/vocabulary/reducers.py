@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.catalog.builds import Build
-from shardmill.documents.base import File
-from shardmill.documents.columns import FIRST_ID, UNKNOWN_ID
-from shardmill.documents.parts import Share
-from shardmill.documents.receipts import ShareReport
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.vocabularies import SlicedFile, Vocabulary
+from shardmill.documents import File
+from shardmill.format.parts import Share
+from shardmill.format.receipts import ShareReport
+from shardmill.format.recipe import Recipe
+from shardmill.format.vocabularies import SlicedFile, Vocabulary
 from shardmill.rounds.reports import task_reports
 from shardmill.rounds.slices import buckets_of, published_files, read_ahead, slices_with
+from shardmill.spec.columns import FIRST_ID, UNKNOWN_ID
 from shardmill.transforms.vocabulary.count_files import hashes_of, read_slices, write_slices
 from shardmill.transforms.vocabulary.counter import Counter, Entries
 from shardmill.transforms.vocabulary.ranking import ranked

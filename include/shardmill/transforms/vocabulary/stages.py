@@ -9,15 +9,15 @@ from collections.abc import Sequence
 
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
-from shardmill.documents.base import File
-from shardmill.documents.columns import MOST_IDS
-from shardmill.documents.recipe import Recipe
-from shardmill.documents.spec import MiB
+from shardmill.documents import File
 from shardmill.errors import SpecError
+from shardmill.format.recipe import Recipe
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.proof import check_counted
 from shardmill.rounds.reports import gather
 from shardmill.rounds.slices import published_files
+from shardmill.spec.columns import MOST_IDS
+from shardmill.spec.spec import MiB
 from shardmill.transforms.vocabulary.reducers import (
     Assigned,
     Assigner,

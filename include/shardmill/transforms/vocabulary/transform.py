@@ -7,17 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
-from shardmill.compiled import BoolGrid, Bytes, IntGrid, Ints
-from shardmill.documents.columns import MISSING_ID, UNKNOWN_ID, is_list
-from shardmill.documents.recipe import Recipe
-from shardmill.ids.digits import as_digits
-from shardmill.ids.farmhash import hashed_ids
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import BoolGrid, Bytes, IntGrid, Ints
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.by_column import put_columns, take_columns
+from shardmill.rows.farmhash import hashed_ids
+from shardmill.rows.lists import elements
+from shardmill.rows.slices import length_of, offsets_of
+from shardmill.rows.types import element_of
 from shardmill.sources.records import Records
-from shardmill.table.arrow import Heaps
-from shardmill.table.by_column import put_columns, take_columns
-from shardmill.table.lists import elements
-from shardmill.table.slices import length_of, offsets_of
-from shardmill.table.types import element_of
+from shardmill.spec.columns import MISSING_ID, UNKNOWN_ID, is_list
+from shardmill.transforms.vocabulary.digits import as_digits
 
 
 class Vocabularies(Protocol):

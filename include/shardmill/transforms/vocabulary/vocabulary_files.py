@@ -14,13 +14,13 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.catalog.folder import Folder
-from shardmill.compiled import Bytes, Ints
-from shardmill.documents.base import File
-from shardmill.documents.columns import FIRST_ID
-from shardmill.documents.vocabularies import Vocabulary
+from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
-from shardmill.ids.slots import slots_for
+from shardmill.format.vocabularies import Vocabulary
+from shardmill.kernels import Bytes, Ints
 from shardmill.remedies import Remedy
+from shardmill.rows.slots import slots_for
+from shardmill.spec.columns import FIRST_ID
 from shardmill.storage import overlapped
 from shardmill.transforms.vocabulary.lookup import EMPTY, Lookup, fill_index
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from shardmill.documents.sources import Dialect
+from shardmill.format.sources import Dialect
 from shardmill.sources.packing.streams import scanned_encoding
 
 _WRITTEN_AFTER_A_BACKSLASH = frozenset(b"\\Nbfnrtv0Z\"'\r\n\t")

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-from shardmill.documents.sources import Dialect
 from shardmill.errors import DataError
-from shardmill.sources.csv.kernels.scanner import Scan, Scanner, Syntax
+from shardmill.format.sources import Dialect
+from shardmill.sources.csv.scanner import Scan, Scanner, Syntax
 from shardmill.sources.opening import HEAD_SIZE, Content, Opened
 from shardmill.sources.packing import streams
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.sources import Dialect
+from shardmill.format.sources import Dialect
+from shardmill.rows.slices import length_of, start_of
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
 from shardmill.sources.csv.detect.number_style import cell_kinds
-from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, LINE, START, TOO_MANY_CELLS, WIDTH
-from shardmill.table.slices import length_of, start_of
+from shardmill.sources.csv.scanner import BREAKS, FAULT, LINE, START, TOO_MANY_CELLS, WIDTH
 
 # Cells are weighed in Python, so only so many are looked at. More would seldom change the verdict.
 _MOST_ROWS, _LEAST_ROWS, _MOST_COLUMNS, _MOST_CELLS = 120, 10, 100, 200_000

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.documents.sources import Dialect
+from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.number_style import cell_kinds
-from shardmill.sources.csv.kernels.scanner import FAULT
-from shardmill.table.rows import text_at
+from shardmill.sources.csv.scanner import FAULT
 
 _MOST_EXTRA_ROWS, _LEAST_ROWS_BELOW, _RECORDS = 3, 2, 120
 _MOST_COLUMNS = 100

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import CsvSpec
+from shardmill.format.sources import Dialect
 from shardmill.sources import kinds
-from shardmill.sources.csv.kernels.scanner import FAULT, Scan
+from shardmill.sources.csv.scanner import FAULT, Scan
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellParser, CellRule
+from shardmill.spec.spec import CsvSpec
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
 _NUMBERS_PER_WORD = 9

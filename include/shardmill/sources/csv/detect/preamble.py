@@ -7,20 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.name_ranges import all_names_in
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import Spec
 from shardmill.errors import DataError
+from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
+from shardmill.rows.slices import length_of
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header import FirstRecords, unique_names
 from shardmill.sources.csv.detect.header_rows import extra_rows, joined_names
 from shardmill.sources.csv.detect.rare_delimiters import check_one_column
 from shardmill.sources.csv.detect.syntax import sniff_syntax, usual_width
-from shardmill.sources.csv.kernels.scanner import FAULT, LINE, START, TOO_MANY_CELLS, WIDTH, Scan
+from shardmill.sources.csv.scanner import FAULT, LINE, START, TOO_MANY_CELLS, WIDTH, Scan
 from shardmill.sources.encoding_advice import advice_on_lines
 from shardmill.sources.packing.streams import first_lines, scanned_encoding
-from shardmill.table.rows import text_at
-from shardmill.table.slices import length_of
+from shardmill.spec.name_ranges import all_names_in
+from shardmill.spec.spec import Spec
 
 _SEPARATOR_LINE = re.compile(rb'"?sep=([,;\t|])"?(?:\r\n?|\n)')  # Excel's
 _ROWS = 200

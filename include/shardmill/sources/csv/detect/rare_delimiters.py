@@ -3,15 +3,15 @@
 import numpy as np
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import WHITESPACE
+from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
+from shardmill.rows.slices import length_of
 from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.number_style import cell_kinds
-from shardmill.sources.csv.kernels.scanner import FAULT, WIDTH
+from shardmill.sources.csv.scanner import FAULT, WIDTH
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.table.slices import length_of
+from shardmill.spec.spec import WHITESPACE
 
 _NEVER_IN_TEXT = ("\x01", "\x1f", "\x02", "\x1c", "\x1d", "\x07")
 _SELDOM_IN_TEXT = ("+++$+++", "<SEP>", "|~|", "~|~", "|^|", "||", "::", "~~", "^^", "§", "¦", "þ")

@@ -9,14 +9,14 @@ import re
 import numpy as np
 
 from shardmill.candidates import AmbiguityError, Candidate
-from shardmill.documents.sources import Dialect
-from shardmill.documents.spec import CsvSpec, KiB
+from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
+from shardmill.rows.rows import text_at
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.rare_delimiters import certain_delimiter
-from shardmill.sources.csv.kernels.scanner import BREAKS, FAULT, QUOTES, WIDTH, Scan
-from shardmill.table.rows import text_at
+from shardmill.sources.csv.scanner import BREAKS, FAULT, QUOTES, WIDTH, Scan
+from shardmill.spec.spec import CsvSpec, KiB
 
 DELIMITERS = ",;\t|"
 _SHORT_HEAD, _ENOUGH_RECORDS = 128 * KiB, 20

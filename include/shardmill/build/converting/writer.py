@@ -1,0 +1,145 @@
+"""A unit's rows into shards, and its bad records into reject files."""
+
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.build.converting.uploader import Uploader
+from shardmill.catalog.folder import Folder
+from shardmill.documents import File, digest, fresh_name
+from shardmill.format.cuts import Cut
+from shardmill.format.manifest import Shard
+from shardmill.format.recipe import Recipe
+from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, RowBuffer
+from shardmill.rows.rows import Rows
+from shardmill.schema.findings import FindingsCollector
+from shardmill.shards.shard_format import ShardFormat
+from shardmill.sources.records import Records
+from shardmill.spec.spec import MiB
+from shardmill.stats.collect import summarise
+from shardmill.stats.merge import Merger
+from shardmill.transforms.dedup.key_files import UnitKeys
+from shardmill.transforms.splits.assignment import sampled
+from shardmill.transforms.vocabulary.dataset_vocabularies import CountingVocabularies
+
+_WRITTEN_IN_PLACE = 64 * MiB
+"""Only very long records come this large at one time. They skip the buffer, and are a shard at once."""
+_SLACK = 1.2
+"""Units are sized from samples, so one may run this far over before it is cut into more shards."""
+_REJECTS_PER_FILE = 16 * MiB
+
+
+class Workbench:
+    """What all the units of a part share."""
+
+    def __init__(self, folder: Folder, recipe: Recipe, uploader: Uploader) -> None:
+        self.folder, self.recipe, self.uploader = folder, recipe, uploader
+        self.columns = recipe.columns
+        self.format = ShardFormat.of(recipe)
+        self.vocabularies, self.keys = CountingVocabularies(folder, recipe), UnitKeys(folder)
+        self.memory = max(int(recipe.output.shard_size * MEMORY_PER_OUTPUT * _SLACK), 16 * MiB)
+        self.buffer = RowBuffer(tuple(column.type for column in self.columns), self.memory + 8 * MiB)
+
+
+class UnitWriter:
+    def __init__(self, bench: Workbench, cut: Cut, unit: int, statistics: Merger) -> None:
+        """Start a unit. Each shard's statistics are added to `statistics` as it is written."""
+        self._statistics = statistics
+        self._bench, self._file, output = bench, cut.table.file, bench.recipe.output
+        self._limit = int(output.shard_size * (1 if cut.table.stream else _SLACK))
+        self._random = np.random.default_rng([output.seed, unit])
+        self._sample_seed = int(digest(output.seed, self._file.uri), 16)
+        self._marks: list[NDArray[np.int64]] = []
+        """For the rows in the buffer: their sizes, their splits, and whether they are sampled."""
+        self._size = 0
+        self._reject_lines = bytearray()
+        bench.buffer.clear()
+        self.shards: list[Shard] = []
+        self.samples: list[Shard] = []
+        self.reject_files: list[File] = []
+        self.rejects = 0
+
+    def add(self, records: Records, collector: FindingsCollector) -> None:
+        for record in np.flatnonzero(records.rejected).tolist():
+            self._reject_lines += collector.reject(records, record).dump() + b"\n"
+        if len(self._reject_lines) > _REJECTS_PER_FILE:
+            self._write_rejects()
+        rows, good = records.stored_rows(self._bench.recipe), records.faults == 0
+        share = self._bench.recipe.sample
+        in_sample = sampled(records.offsets[good], share, self._sample_seed) if share else 0
+        marks = np.empty((3, len(rows)), np.int64)
+        marks[0], marks[1], marks[2] = self._bench.format.codec.sizes(rows), records.splits[good], in_sample
+        if records.origin.size + rows.items.nbytes > _WRITTEN_IN_PLACE:
+            self._empty_buffer()
+            self._bench.buffer.release()
+            self._write_shards(rows, marks)
+        else:
+            self._add_to_buffer(rows, marks)
+
+    def finish(self) -> None:
+        self._empty_buffer()
+        self._write_rejects()
+
+    def _add_to_buffer(self, rows: Rows, marks: NDArray[np.int64]) -> None:
+        buffer = self._bench.buffer
+        ends, first = np.cumsum(marks[0]), 0
+        while first < len(rows):
+            before = int(ends[first - 1]) if first else 0
+            last = int(np.searchsorted(ends, before + self._limit - self._size, "right"))
+            last = max(last, first + (not self._size))  # a row larger than a shard gets one to itself
+            if last > first:
+                buffer.add(rows.take(slice(first, last)))
+                self._marks.append(marks[:, first:last])
+                self._size += int(ends[last - 1]) - before
+            if last < len(rows) or buffer.size + MEMORY_PER_ROW * len(buffer) > self._bench.memory:
+                self._empty_buffer()
+            first = max(first, last)
+
+    def _empty_buffer(self) -> None:
+        if self._marks:
+            marks, self._marks, self._size = np.ascontiguousarray(np.hstack(self._marks)), [], 0
+            self._write_shards(self._bench.buffer.rows, marks)
+            self._bench.buffer.clear()
+
+    def _write_shards(self, rows: Rows, marks: NDArray[np.int64]) -> None:
+        bench, (sizes, splits, in_sample) = self._bench, marks
+        order = self._random.permutation(len(rows)) if bench.recipe.output.shuffle else np.arange(len(rows))
+        bench.uploader.make_room(self._limit)  # so that at most two units' shards are in memory
+        for index, split in enumerate(sorted(bench.recipe.splitting.splits)):
+            chosen = order[splits[order] == index]
+            self.shards += self._write(rows, chosen, sizes, split)
+            self.samples += self._write(rows, chosen[in_sample[chosen] != 0], sizes, split, sample=True)
+            if bench.recipe.statistics and len(chosen):
+                self._statistics.add(summarise(bench.columns, rows, np.flatnonzero(splits == index), split))
+
+    def _write(
+        self,
+        rows: Rows,
+        chosen: NDArray[np.int64],
+        sizes: NDArray[np.int64],
+        split: str,
+        *,
+        sample: bool = False,
+    ) -> list[Shard]:
+        if not len(chosen):
+            return []
+        folder, source = self._bench.folder, self._file.id
+        shard, files = self._bench.format.write(
+            rows,
+            chosen,
+            sizes,
+            name=fresh_name(source),
+            split=split,
+            sources={source: len(chosen)},
+            sample=sample,
+        )
+        for path, data in files.items():
+            self._bench.uploader.start(partial(folder.store.create, folder / path, data), len(data))
+        return [shard]
+
+    def _write_rejects(self) -> None:
+        if self._reject_lines:
+            lines, self._reject_lines = bytes(self._reject_lines), bytearray()
+            self.reject_files.append(self._bench.folder.add_file("rejects", self._file.id, lines, ".jsonl"))
+            self.rejects += lines.count(b"\n")

@@ -1,0 +1,224 @@
+"""Plan: pin the sources, settle their dialects, guess their types, and cut them into units."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from shardmill import __version__
+from shardmill.build.planning.admission import admit, with_checksum, without_copies
+from shardmill.build.planning.path_columns import finds_partitions, with_partitions
+from shardmill.build.planning.survey import Survey
+from shardmill.build.sense import Changes, Request, changes, destination
+from shardmill.catalog import label_tables, refusals, versions
+from shardmill.catalog.build_states import basis_of
+from shardmill.catalog.builds import PLAN, Build
+from shardmill.catalog.refusals import give_up_if_spoiled
+from shardmill.catalog.sources import changed
+from shardmill.errors import DataError, SpecError
+from shardmill.format.cuts import Cut
+from shardmill.format.manifest import Manifest
+from shardmill.format.older import check_takes_uploads
+from shardmill.format.plans import Plan, Refusal, spec_digest
+from shardmill.format.recipe import Recipe
+from shardmill.messages import few
+from shardmill.remedies import REBUILD
+from shardmill.rounds.parts import deal, store_parts, worker_count
+from shardmill.schema import bools, text_columns
+from shardmill.schema.compatibility import check_like_published
+from shardmill.schema.formulas import typed, unsuitable
+from shardmill.schema.recipes import Schema, published_columns
+from shardmill.schema.roles import roles_of
+from shardmill.spec.spec import Spec
+from shardmill.stats.gates import check_gates
+from shardmill.transforms.dedup.dependents import Dependents, claimants
+from shardmill.transforms.vocabulary.inheritance import inherited, with_vocabularies
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A plan that is not stored yet."""
+
+    plan: Plan
+    surveys: Sequence[Survey]
+
+
+def plan(spec: Spec, request: Request | None = None, *, in_one_process: bool = False) -> Build | None:
+    """Store a build, or return None if there is nothing to do."""
+    folder = destination(spec)
+    published = versions.latest_for_writing(folder)
+    versions.mend_latest(folder, published)
+    for path in refusals.ended(folder):
+        folder.delete(path)
+    request = request or Request()
+    drafted = draft_of(spec, request, published, changes(spec, request, published))
+    return store(drafted.plan, spec, published, in_one_process=in_one_process) if drafted else None
+
+
+def store(planned: Plan, spec: Spec, published: Manifest | None, *, in_one_process: bool) -> Build:
+    """Store a plan, and each worker's part of it."""
+    folder = destination(spec)
+    give_up_if_spoiled(folder, planned, planned.refused, len(planned.cuts))
+    build = Build(folder, planned.digest(), in_one_process)
+    build.renew("convert")  # first, so that gc never takes the plan for an abandoned one
+    folder.create(build.path(PLAN), planned)
+    label_tables.store_for_build(build, spec, published)
+    store_parts(build, "convert", deal(planned, planned.recipe))
+    return build
+
+
+def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | None:
+    """Plan a build without storing it. This reads only samples, and writes nothing."""
+    return draft_of(spec, request, published, changes(spec, request, published), unpack=False)
+
+
+def draft_of(
+    spec: Spec, request: Request, published: Manifest | None, found: Changes, *, unpack: bool = True
+) -> Draft | None:
+    """Plan the conversion of some files. None if that would change nothing.
+
+    A plan that is to be stored needs `unpack`, which writes the copies of large packed files. Otherwise
+    their sizes are only estimated.
+    """
+    if published and (published.rows or published.dropped) and not request.rebuild:
+        uris, staying = {file.uri for file in (*found.new, *found.gone)}, {file.id for file in found.new}
+        leaving = {source.key for source in published.source_list.named(uris)} - staying
+        schema = Schema(spec, text_columns.unbound_again(published, leaving))
+    else:
+        schema = Schema(spec, None, replaced=published, resplit=request.resplit)
+    spec, binding = schema.spec, schema.published
+    retypes = bool(binding and published and binding.columns != published.columns)
+    if not found and (not binding or spec_digest(binding.spec) == spec_digest(spec.recorded())):
+        return None
+    dependents = Dependents(None if request.rebuild else published, found.new, found.gone)
+    dropped = tuple(source.key for source in found.gone)
+    ruled_out, finds = {refusal.uri for refusal in found.refused}, finds_partitions(spec, published)
+    files = [file for file in found.new if file.uri not in ruled_out]
+    schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
+    surveys, refused = admit(files, schema, dependents.to_survey(), destination(spec) if unpack else None)
+    surveys = list(map(with_checksum, surveys)) if unpack else surveys
+    surveys, copies = without_copies(surveys, spec, published, dropped)
+    spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
+    recipe, suited, misfits = _fitted(schema, surveys)
+    tables = [survey.table for survey in suited]
+    wanted, refused = dependents.sort_out(tables, (*found.refused, *refused, *copies, *misfits), recipe, spec)
+    surveys = [survey for survey in suited if survey.table.file.uri in wanted]
+    if len(surveys) < len(suited):
+        recipe = _first_recipe(schema, surveys)
+    check_takes_uploads(published, recipe, [survey.table.file for survey in surveys])
+    # With no new source, a spec must still suit the shards; and a change for readers makes a new version.
+    roles = roles_of(spec, recipe)
+    if roles.fitted and binding and binding.rows and not binding.statistics:
+        raise SpecError(
+            "impute and standardize need statistics, which the published rows lack. Rebuild the dataset.",
+            REBUILD,
+        )
+    if not found and binding and (published_columns(recipe), roles) == (binding.columns, binding.roles):
+        return None
+    recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
+    cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
+    if published and spec.downsample and not request.rebuild:
+        cuts = _thinned_as_before(cuts, published)
+    base, known = published.version if published else 0, {}
+    if published and not request.new_vocabulary:
+        known = inherited(published, spec, recipe, keeps_rows=binding is not None)
+    recipe = with_vocabularies(recipe, known, base).but(
+        counting=bool(cuts and (recipe.vocabulary_rules or recipe.unique))
+    )
+    rebuilt = published.read_sources() if published and request.rebuild else ()
+    required = found.new if spec.mode == "replace" or retypes else rebuilt
+    files = [cut.table.file for cut in cuts]
+    needed, ids = dependents.needed({file.uri for file in files}), {file.id for file in files}
+    again = {source.key: source.rejected_rows for source in needed if source.key in ids}
+    most_rejects = spec.bad_rows.absolute
+    planned = Plan(
+        release=__version__,
+        spec=spec.recorded(),
+        resolved=spec.resolved() | {"finds_partitions": finds},
+        base=base,
+        basis=basis_of(published, files, recipe),
+        rebuild=request.rebuild,
+        new_vocabulary=request.new_vocabulary,
+        retypes=retypes,
+        recipe=recipe,
+        cuts=cuts,
+        workers=worker_count(cuts, spec.output, request.runner or spec.runner, request.workers),
+        max_rejects=None if most_rejects is None else max([most_rejects, *again.values()]),
+        published_columns=tuple(binding.read_columns()) if binding else (),
+        required=tuple(file.uri for file in (*required, *found.replacing, *needed)),
+        again=again,
+        dropped=dropped,
+        missing=tuple(source.file_only() for source in changed(found.gone)),
+        refused=tuple(refused),
+        notes=(*_on_files_left_out(request, found), *(note for survey in surveys for note in survey.notes)),
+        diagnoses={
+            name: diagnosis for survey in reversed(surveys) for name, diagnosis in survey.diagnoses.items()
+        },
+        claimants=claimants(published, set(dropped), rebuild=request.rebuild)
+        if published and recipe.unique
+        else (),
+    )
+    return Draft(planned, surveys)
+
+
+def _on_files_left_out(request: Request, found: Changes) -> Iterator[str]:
+    """Note the files that are left out for their names, or though they were asked for at once."""
+    yield from found.misnamed
+    if found.unfinished and (request.named or request.at_once):
+        yield f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."
+
+
+def _thinned_as_before(cuts: Sequence[Cut], published: Manifest) -> tuple[Cut, ...]:
+    """Have `downsample` keep the same rows of each published source that is converted again."""
+    sources = published.source_list.named([cut.table.file.uri for cut in cuts])
+    alike = {source.key for source in sources if not source.thinned_by_place}
+    return tuple(
+        cut.but(table=cut.table.but(thins_equal_rows_alike=cut.table.file.id in alike)) for cut in cuts
+    )
+
+
+def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
+    spec = schema.spec
+    stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
+    if not stored and not schema.published:
+        return Schema(Spec(output=spec.output, statistics=spec.statistics), None).recipe((), ())
+    seen: dict[str, int] = defaultdict(int)
+    for survey in surveys:
+        for name, kind in survey.kinds.items():
+            seen[name] |= kind
+    untyped = schema.recipe(stored, [name for survey in surveys for name in survey.table.available])
+    spellings = {name: words for survey in reversed(surveys) for name, words in survey.spellings.items()}
+    untyped = schema.with_bools(untyped, bools.of_empty_columns(untyped.fields, seen) | spellings)
+    recipe = typed(untyped, [seen[field.column.name] for field in untyped.fields])
+    _check_expressions(recipe, surveys)
+    check_like_published(schema, recipe)
+    check_gates(spec.gates, published_columns(recipe), spec.statistics)
+    return recipe
+
+
+def _fitted(schema: Schema, surveys: Sequence[Survey]) -> tuple[Recipe, Sequence[Survey], list[Refusal]]:
+    """Make the first recipe. If the spec suits the published columns, refuse the files that it does not."""
+    try:
+        return _first_recipe(schema, surveys), surveys, []
+    except SpecError:
+        if not schema.published:
+            raise
+    _first_recipe(schema, ())
+    suited, refused = [], []
+    for survey in surveys:
+        try:
+            _first_recipe(schema, [survey])
+            suited.append(survey)
+        except SpecError as error:
+            file = survey.table.file
+            refused.append(
+                Refusal.of(file, schema.spec.recorded(), DataError(f"{file.uri}: {error}", *error.remedies))
+            )
+    return _first_recipe(schema, suited), suited, refused
+
+
+def _check_expressions(recipe: Recipe, surveys: Sequence[Survey]) -> None:
+    """Refuse an expression that does not suit its columns, unless their types are still only guessed."""
+    texts = {name for survey in surveys for name in survey.table.texts}
+    for error, inputs in unsuitable(recipe):
+        if all(field.binding != "inferred" or field.column.name in texts for field in inputs):
+            raise error

@@ -1,0 +1,229 @@
+"""Which of a build's new files get in, judged by their samples."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from threading import RLock
+
+from shardmill.advice.ambiguities import advising
+from shardmill.build.copies import checksum_of, copies_among, reason_for
+from shardmill.build.planning import unpacking
+from shardmill.build.planning.date_orders import with_ambiguous_dates
+from shardmill.build.planning.survey import Samples, Survey, about
+from shardmill.catalog.folder import Folder
+from shardmill.errors import DataError, SchemaError, SpecError, StorageError
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import Refusal
+from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
+from shardmill.schema.compatibility import check_columns
+from shardmill.schema.formulas import check_names
+from shardmill.schema.globs import ColumnNames
+from shardmill.schema.recipes import Schema
+from shardmill.schema.row_filters import NameTakenError
+from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.formats import FORMATS
+from shardmill.spec.spec import BadRows, Spec
+from shardmill.storage import overlapped, store_for
+
+Results = dict[SourceFile, Survey | DataError]
+"""Each file's survey, or the reason to refuse it."""
+_FILES_AT_ONCE = 4
+
+
+class _UnreadableError(DataError):
+    """This user may not read a file."""
+
+
+def admit(
+    files: Sequence[SourceFile], schema: Schema, again: Sequence[Source] = (), folder: Folder | None = None
+) -> tuple[list[Survey], list[Refusal]]:
+    """Survey the files, and refuse those that cannot be read or do not have the dataset's columns.
+
+    `again` are published sources that come along. They are read in their own dialects, and may lack columns
+    that were added since. Large packed files are unpacked into `folder`. Without one, they are only cut as if
+    they had been.
+    """
+    surveyor = _Surveyor(schema)
+    results = surveyor.survey_all(files)
+    surveys = _surveys(results)
+    if surveyor.spec_errors and not (surveys or schema.published):  # nothing shows that the spec can work
+        raise surveyor.spec_errors[0]
+    _check_selectors(schema, surveys)
+    results |= _with_other_columns(schema, surveys)
+    results |= with_ambiguous_dates(schema, _surveys(results))
+    results |= surveyor.survey_again(again)
+    results |= surveyor.spread_streams(_surveys(results), folder)
+    # Samples from all over an unpacked copy can show columns that the start of its stream did not.
+    new = _surveys({survey.table.file: results[survey.table.file] for survey in surveys})
+    if {name for one in new for name in one.stored} - {name for one in surveys for name in one.stored}:
+        results |= surveyor.compare({one.table.file: one for one in new if one.table.paths})
+        results |= _with_other_columns(schema, _surveys({file: results[file] for file in files}))
+    recorded = schema.spec.recorded()
+    refused = [
+        Refusal.of(file, recorded, error).but(unreadable=isinstance(error, _UnreadableError))
+        for file, error in _errors(results).items()
+    ]
+    return _surveys(results), refused
+
+
+def _with_other_columns(schema: Schema, surveys: Sequence[Survey]) -> Results:
+    """Refuse the files that do not have the dataset's columns."""
+    expected = _expected_columns(schema, surveys)
+    refused: Results = {}
+    for survey in surveys:
+        try:
+            if survey.table.names:
+                check_columns(schema.spec, survey.stored, expected, survey.table.available, survey.named)
+        except SchemaError as error:
+            refused[survey.table.file] = SchemaError(f"{survey.table.file.uri}: {error}")
+    return refused
+
+
+def _surveys(results: Results) -> list[Survey]:
+    return [result for result in results.values() if isinstance(result, Survey)]
+
+
+def _errors(results: Results) -> dict[SourceFile, DataError]:
+    return {file: result for file, result in results.items() if isinstance(result, DataError)}
+
+
+class _Surveyor:
+    """Surveys files side by side, but only one at a time whose head is large."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._long_records = schema, RLock()
+        self.spec_errors: list[SpecError] = []
+        self._hints: dict[SourceFile, Hints] = {}
+        self._own_schemas: dict[SourceFile, Schema] = {}
+        self._copies: dict[SourceFile, tuple[Packing, tuple[str, ...]]] = {}
+        """For each file that is unpacked: the packing that names its copy, and the notes on its members."""
+
+    def survey_all(self, files: Sequence[SourceFile]) -> Results:
+        """Survey each file alone, and then again wherever the others say more about it."""
+        return self.compare(self._each(files, self._survey))
+
+    def compare(self, results: Results) -> Results:
+        """Survey again each file about which the others say more."""
+        hints: dict[SourceFile, Hints] = {}
+        tables = [survey.table for survey in _surveys(results)]
+        refused = _errors(results)
+        context = ProbeContext(self._schema.spec, self._schema.published)
+        for name, format_ in FORMATS.items():
+            hints |= format_.hints([table for table in tables if table.format == name], refused, context)
+        self._hints |= hints
+        return results | self._each(list(hints), self._survey)
+
+    def survey_again(self, sources: Sequence[Source]) -> Results:
+        lenient = self._schema.with_spec(self._schema.spec.but(bad_rows=BadRows(max_fraction=1)))
+        self._own_schemas = {one.file_only(): lenient.in_dialect(one.dialect) for one in sources}
+        return self._each(list(self._own_schemas), self._survey)
+
+    def spread_streams(self, surveys: Sequence[Survey], folder: Folder | None) -> Results:
+        """Let many workers share each large packed file, or else note that one streams it."""
+        large = unpacking.large_streams(surveys, self._schema.spec.output)
+        chosen: Mapping[SourceFile, Survey] = {
+            one.table.file: one for one in unpacking.worth_unpacking(large)
+        }
+
+        def spread(file: SourceFile) -> Survey:
+            survey = chosen[file]
+            if folder is None:
+                copy = Unpacked(uri="", bytes=survey.text_size, crc32c=0, stored_crc32c=0)
+                packing = survey.table.packing and survey.table.packing.but(unpacked=copy)
+                return replace(survey, table=survey.table.but(packing=packing, end=survey.text_size))
+            with about(file):
+                self._copies[file] = unpacking.unpack(folder, survey.table), survey.packing_notes
+            return self._survey(file)
+
+        results = self._each(list(chosen), spread)
+        streamed = [one for one in large if one.table.file not in chosen]
+        if streamed and self._schema.spec.output.shuffle:
+            note = (
+                f"{len(streamed):,} large packed files are each streamed by one worker, so their rows are "
+                "shuffled only within each shard."
+            )
+            results[streamed[0].table.file] = replace(streamed[0], notes=(*streamed[0].notes, note))
+        return results
+
+    def _survey(self, file: SourceFile) -> Survey:
+        packing, notes = self._copies.get(file, (None, ()))
+        schema, hints = self._own_schemas.get(file, self._schema), self._hints.get(file, Hints())
+        with ExitStack() as held:
+
+            def sample(under: Schema) -> Samples:
+                return Samples(file, under, hints, packing, lambda: held.enter_context(self._long_records))
+
+            with advising(schema, sample):
+                survey = sample(schema).survey()
+        return replace(survey, notes=(*notes, *survey.notes))
+
+    def _each(self, files: Sequence[SourceFile], survey: Callable[[SourceFile], Survey]) -> Results:
+        def one(file: SourceFile) -> Survey | DataError:
+            try:
+                return survey(file)
+            except DataError as error:
+                error.__context__ = None
+                return error.with_traceback(None)  # its frames hold the file's samples
+            except NameTakenError as error:
+                self.spec_errors.append(error)
+                return SchemaError(f"{file.uri}: {error}")
+            except StorageError as error:
+                if not (isinstance(cause := error.__cause__, PermissionError) and cause.filename == file.uri):
+                    raise
+                return _UnreadableError(f"{error} It is taken once this user may read it.")
+
+        at_once = min(_FILES_AT_ONCE, store_for(files[0].uri).parallel_requests) if files else 1
+        return dict(zip(files, overlapped(one, files, at_once), strict=True))
+
+
+def _check_selectors(schema: Schema, surveys: Sequence[Survey]) -> None:
+    """Refuse a name in the spec that fits no column. A later upload may lack one that was published."""
+    available = [name for survey in surveys for name in survey.table.available]
+    if published := schema.published:
+        available += [*published.source_columns, *published.read_columns()]
+    if available:
+        check_spec_names(schema, list(dict.fromkeys(available)))
+
+
+def check_spec_names(schema: Schema, columns: Sequence[str]) -> None:
+    """Raise if the spec, or an expression in it, names something that is not among these columns."""
+    names = ColumnNames([*columns, *schema.spec.derive], schema.spec)
+    names.check_all_used(schema.published_spec if schema.published else None)
+    check_names(schema.spec, columns)
+
+
+def _expected_columns(schema: Schema, surveys: Sequence[Survey]) -> Sequence[str]:
+    """Choose the columns that every file must have: the published ones, or those that most bytes have."""
+    if schema.published:
+        return schema.expected
+    tables, weights = [survey for survey in surveys if survey.table.names], Counter[frozenset[str]]()
+    for survey in tables:
+        weights[frozenset(survey.stored)] += survey.table.file.bytes if survey.kinds else 0
+    chosen = max(tables, key=lambda survey: weights[frozenset(survey.stored)], default=None)
+    if chosen and not chosen.stored:
+        raise SpecError("select and drop leave no column.")
+    return chosen.stored if chosen else ()
+
+
+def without_copies(
+    surveys: Sequence[Survey], spec: Spec, published: Manifest | None, gone: Collection[str]
+) -> tuple[list[Survey], list[Refusal]]:
+    """Refuse the copies among some surveyed files. `gone` has the ids of the sources that leave."""
+    new = [survey.table.file for survey in surveys if survey.kinds]
+    refused = [
+        Refusal.of(file, spec.recorded(), reason_for(file, original, spec.destination or "DATASET")).but(
+            rests_on=(original.uri, original.generation)
+        )
+        for file, original in copies_among(new, spec, published, gone).items()
+    ]
+    uris = {refusal.uri for refusal in refused}
+    return [survey for survey in surveys if survey.table.file.uri not in uris], refused
+
+
+def with_checksum(survey: Survey) -> Survey:
+    """Take the checksum of a file that workers read only parts of, by which later copies are known."""
+    table = survey.table
+    if table.row_groups is None:
+        return survey
+    return replace(survey, table=table.but(file=table.file.but(crc32c=checksum_of(table.file))))

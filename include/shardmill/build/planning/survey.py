@@ -1,0 +1,318 @@
+"""Samples one source, to find its columns, guess their types, and choose how to cut it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from dataclasses import field as with_default
+from functools import cached_property
+from itertools import chain
+
+import numpy as np
+
+from shardmill.advice.text_columns import advice_on_misfits, diagnoses
+from shardmill.candidates import AmbiguityError
+from shardmill.errors import DataError
+from shardmill.format.cuts import Cut, SourceTable
+from shardmill.format.plans import Diagnosis
+from shardmill.format.receipts import Findings
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import Packing, SourceFile
+from shardmill.messages import quoted, settings
+from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, size_in_buffer
+from shardmill.schema import bools
+from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
+from shardmill.schema.formulas import typed
+from shardmill.schema.globs import ColumnNames, shaped, unnamed_indexes
+from shardmill.schema.recipes import Schema
+from shardmill.schema.refusals import bad_rows, certain, check_types_kept, judge, over_budget
+from shardmill.shards.shard_format import ShardFormat
+from shardmill.sources import kinds
+from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.chain import SpanChain, packed
+from shardmill.sources.formats import format_of, probe
+from shardmill.sources.records import BAD_CELL, Records
+from shardmill.spec.columns import Column
+from shardmill.spec.spec import Output
+from shardmill.transforms.pipeline import Transforms
+
+FEW_SHARDS = 4
+"""One worker is done with so many about as soon as several would be."""
+_MOST_RESULTS = 32 * 2**20
+_SOURCE_PER_OUTPUT = 16
+"""A unit reads at most this many times `shard_size`, however few columns are kept, so that it ends soon."""
+
+
+@dataclass(frozen=True)
+class RecordSize:
+    """The bytes of an average record: in the source, in a shard, and in a worker's memory."""
+
+    source: float = 1
+    output: float = 1
+    memory: float = 1
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that planning keeps of a source's samples."""
+
+    table: SourceTable
+    stored: tuple[str, ...]
+    kinds: dict[str, int]
+    record: RecordSize
+    notes: tuple[str, ...]
+    named: tuple[str, ...] = ()
+    """The columns that expressions use, whether or not the source has them."""
+    diagnoses: dict[str, Diagnosis] = with_default(default_factory=dict)
+    text_size: int = 0
+    """The bytes of its unpacked text. Of a stream, that is an estimate."""
+    packing_notes: tuple[str, ...] = ()
+    """Those of `notes` that are about its members."""
+    spellings: dict[str, bools.Spelling] = with_default(default_factory=dict)
+    """For each column of ids that holds bools: how they are spelled."""
+
+    @property
+    def records(self) -> float:
+        """About how many it has."""
+        return (
+            (self.text_size if self.table.stream else self.table.end) - self.table.begin
+        ) / self.record.source
+
+    def shards(self, output: Output) -> float:
+        return self.records / self._unit_records(output)
+
+    def _unit_records(self, output: Output) -> float:
+        record = self.record
+        weight = max(record.output, record.memory / MEMORY_PER_OUTPUT, record.source / _SOURCE_PER_OUTPUT)
+        return max(output.shard_size / weight, 1)
+
+    def cut(self, output: Output, range_size: int | None) -> Cut:
+        """Cut the source into units of one shard's worth of records, or as many as fit in memory."""
+        record, unit_records = self.record, self._unit_records(output)
+        return format_of(self.table).cut(
+            self.table, record.source, unit_records, shuffle=output.shuffle, range_size=range_size
+        )
+
+
+@contextmanager
+def about(file: SourceFile) -> Iterator[None]:
+    """Put a file's name before a format's message."""
+    try:
+        yield
+    except DataError as error:
+        error.args = (f"{file.uri}: {error}",)
+        raise
+
+
+def _while_they_fit(sampled: Iterable[Records], transforms: Transforms) -> list[Records]:
+    """Transform sampled records, and stop early if the results of expressions are large."""
+    kept, size = [], 0
+    for records in sampled:
+        for piece in transforms.apply(records):
+            kept.append(piece)
+            size += 0 if piece is records else piece.rows.items.nbytes + piece.rows.text.nbytes
+            if size > _MOST_RESULTS:
+                return kept
+    return kept
+
+
+class Samples:
+    """The head of a source, whose start is certain, and some records from all over the rest."""
+
+    def __init__(
+        self,
+        file: SourceFile,
+        schema: Schema,
+        hints: Hints | None = None,
+        packing: Packing | None = None,
+        before_growing: Callable[[], object] | None = None,
+    ) -> None:
+        """Probe the file. `ProbeContext` explains the last three arguments."""
+        self._schema, spec = schema, schema.spec
+        with about(file):
+            context = ProbeContext(spec, schema.published, hints or Hints(), packing, before_growing)
+            opened, self._probe = probe(file, context)
+            self.table = shaped(self._probe.table, spec)
+        self._text_size, self._packing_notes = (
+            opened.text_size,
+            tuple(f"{file.uri}: {note}" for note in opened.notes),
+        )
+        kept = ColumnNames(self.table.available, spec).kept()
+        self._indexes = unnamed_indexes(kept, spec, schema.expected)
+        self.stored = tuple(name for name in kept if name not in self._indexes)
+
+    def survey(self) -> Survey:
+        """Sum the samples up. Raises a `DataError` if they already show that the source will be refused."""
+        if not self.records:
+            return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
+        self.judge()
+        seen = {field.column.name: kind for field, kind in zip(self.recipe.fields, self.kinds, strict=True)}
+        record = self._record_size()
+        table = self.table.but(texts=self._plainly_text())
+        named = tuple(sorted(self.recipe.named))
+        survey = Survey(
+            table,
+            self.stored,
+            seen,
+            record,
+            self.notes,
+            named,
+            self.diagnoses,
+            self._text_size,
+            self._packing_notes,
+            bools.of_samples(self.records[0], self.recipe.fields),
+        )
+        if table.row_groups and survey.shards(self._schema.spec.output) > FEW_SHARDS * table.row_groups:
+            note = (
+                f"{table.file.uri}: each row group fills many shards. Only one worker can read it, so "
+                "smaller row groups are better."
+            )
+            return replace(survey, notes=(*survey.notes, note))
+        return survey
+
+    def judge(self) -> None:
+        """Raise if the samples already show that the source cannot be published."""
+        (spans, findings), budget = self.head, self._schema.spec.bad_rows
+        findings, named = self._with_tried_advice(findings), self.recipe.named
+        guessed = any(
+            field.binding == "inferred" and field.column.name in named for field in self.recipe.fields
+        )
+        judge(spans, findings, self.recipe.fields, budget, whole=False, guessed=guessed)
+        check_types_kept(self._untyped.fields, [self.head], whole=False)
+        # A share of bad rows is known only at the end, but nobody waits for that if most samples are bad.
+        allowed = budget.allowed(spans.records)
+        mostly_bad = all(2 * np.count_nonzero(some.cell_faults) > len(some.faults) for some in self.records)
+        findings = certain(findings)
+        if (
+            mostly_bad
+            and 2 * allowed < spans.records
+            and bad_rows(findings) > allowed
+            and self._later_records
+        ):
+            raise DataError(over_budget(spans, findings, allowed, whole=False))
+
+    def share_that_stops(self) -> float:
+        """Give the share of bad rows if they would stop the file, or else 0. Any other obstacle is raised."""
+        try:
+            if self.records:
+                self.judge()
+        except DataError as error:
+            spans, findings = self.head
+            if isinstance(error, AmbiguityError) or not bad_rows(findings):
+                raise
+            return bad_rows(findings) / spans.records
+        return 0
+
+    @cached_property
+    def kinds(self) -> list[int]:
+        """The kinds of each field's sampled cells, read before any type is guessed."""
+        recipe = self._untyped
+        transforms = Transforms(self.table, recipe)
+        seen = np.zeros(len(recipe.fields), np.int64)
+        declared = np.array([field.binding == "declared" for field in recipe.fields])
+        with about(self.table.file):
+            for records in chain(
+                self._probe.head(self.table, recipe), self._probe.samples(self.table, recipe)
+            ):
+                transforms.apply(records)
+                seen |= np.bitwise_or.reduce(records.kinds[records.cell_faults == 0], axis=0)
+                # A declared timestamp takes its order from here; until it has one, its rows look bad.
+                seen |= np.bitwise_or.reduce(records.kinds, axis=0) & kinds.DATES * declared
+        return list(seen.tolist())
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return typed(self._untyped, self.kinds)
+
+    @property
+    def records(self) -> list[Records]:
+        """All the sampled records, under the guessed types. There are none if no column is kept."""
+        return self._first_records + self._later_records if self.stored and self._first_records else []
+
+    @cached_property
+    def head(self) -> tuple[SpanChain, Findings]:
+        """The span and the findings of the first records, as a worker would report them."""
+        collector = FindingsCollector(self._transforms, self.table.begin, watched_kinds(self.recipe.fields))
+        for records in self._first_records:
+            collector.observe(records)
+            collector.advance(records)
+        return SpanChain.of(self.table, [packed([collector.span(0)])]), collector.findings()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        records = self.records
+        notes = list(self._probe.notes(records, self.recipe.fields if records else (), self._schema.spec))
+        for name in self._indexes:
+            notes.append(
+                f"column {quoted(name)} is a data frame's unnamed index, and is left out. "
+                f"To keep it, set {settings({f'rename.{name}': name.strip('_')})}."
+            )
+        for column in self._with_assumed_order() if records else ():
+            notes.append(
+                f"column {quoted(column.name)} is read as {column.format}, like the published dates."
+            )
+        return (*self._packing_notes, *(f"{self.table.file.uri}: {note}" for note in notes))
+
+    @cached_property
+    def diagnoses(self) -> dict[str, Diagnosis]:
+        return diagnoses(self.records, self.recipe.fields, self.table) if self.records else {}
+
+    @cached_property
+    def _first_records(self) -> list[Records]:
+        with about(self.table.file):
+            return _while_they_fit(self._probe.head(self.table, self.recipe), self._transforms)
+
+    @cached_property
+    def _later_records(self) -> list[Records]:
+        with about(self.table.file):
+            return _while_they_fit(self._probe.samples(self.table, self.recipe), self._transforms)
+
+    def _with_tried_advice(self, findings: Findings) -> Findings:
+        """Where cells do not fit a declared type, propose the settings under which they would."""
+        causes, asked = dict(findings.causes), set[int]()
+        for records in self._first_records if causes else ():
+            faults, firsts = np.unique(records.cell_faults, return_index=True)
+            for index, record in zip((faults - BAD_CELL).tolist(), firsts.tolist(), strict=True):
+                if index < 0 or index in asked:
+                    continue
+                asked.add(index)
+                if advice := advice_on_misfits(self.records, index, self.recipe.fields[index], self.table):
+                    cause = self._transforms.explain(records, record).cause
+                    causes[cause] = causes[cause].but(advice=advice)
+        return findings.but(causes=causes)
+
+    def _with_assumed_order(self) -> list[Column]:
+        """List the columns whose sampled dates fit either order, and take the published one."""
+        return [
+            field.column
+            for field, seen in zip(self._untyped.fields, self.kinds, strict=True)
+            if field.column.format and not field.rule.format
+            if seen & kinds.DATES & ~kinds.DATE == kinds.EITHER_ORDER
+        ]
+
+    @cached_property
+    def _untyped(self) -> Recipe:
+        return self._schema.recipe(self.stored, self.table.available)
+
+    @cached_property
+    def _transforms(self) -> Transforms:
+        return Transforms(self.table, self.recipe)
+
+    def _plainly_text(self) -> tuple[str, ...]:
+        findings = self.head[1]
+        evidence = zip(self.recipe.fields, findings.kinds, findings.numbers, findings.others, strict=True)
+        return tuple(
+            field.column.name
+            for field, seen, numbers, others in evidence
+            if seen & kinds.TEXT and not seen & kinds.DATES and others > max(numbers, PLAINLY_TEXT)
+        )
+
+    def _record_size(self) -> RecordSize:
+        codec = ShardFormat.of(self.recipe).codec
+        spread = self._later_records or self._first_records
+        rows = [records.stored_rows(self.recipe) for records in spread]
+        count = max(1, sum(len(records.faults) for records in spread))
+        return RecordSize(
+            source=max(1, sum(records.origin.size for records in spread) / count),
+            output=sum(int(codec.sizes(some).sum()) for some in rows) / count,
+            memory=sum(map(size_in_buffer, rows)) / count + MEMORY_PER_ROW,
+        )

@@ -1,0 +1,1 @@
+"""Running a round: one worker and its heartbeat, local processes, and the watch for stalls."""

@@ -1,1 +1,0 @@
-"""Frozen documents: the spec that users write, and everything that shardmill stores. No I/O."""

@@ -1,0 +1,1 @@
+"""The documents that shardmill stores, such as manifests, and what older formats mean. No I/O."""

@@ -1,0 +1,159 @@
+"""A build's recipe: all that shapes the output and is the same for every source."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from shardmill.documents import Document, unless
+from shardmill.format.claims import Uniqueness
+from shardmill.format.vocabularies import Vocabulary
+from shardmill.spec.columns import Column, ColumnSpec, ColumnType, VocabularySpec, is_list
+from shardmill.spec.spec import DownsampleSpec, Made, Output
+from shardmill.spec.splits import Splitting
+
+Reason = Literal["if_missing", "where", "unique", "downsample"]
+"""Why a good row is dropped, in the order in which a row meets these settings."""
+
+_MAY_SPELL_A_VALUE = re.compile(r"(?i)\d|true|false|inf")
+
+
+class Formula(Document):
+    """An expression of the spec, fitted to a dataset's columns."""
+
+    sql: str
+    names: dict[str, str]
+    """The field that each name in it stands for."""
+    gives: ColumnType | None = None
+    """The type of its result. None while it does not suit the types that are guessed for those fields."""
+    wanted: ColumnType | None = None
+    """The type that the result must be stored as, because it is declared or in a vector."""
+
+    def column(self, name: str) -> Column:
+        """Describe the column that holds its results."""
+        type_ = self.wanted or self.gives
+        return Column(name=name, type=type_ or "string", bound=type_ is not None)
+
+
+class Field(Document):
+    """A column that is read: one of the dataset's, or one that only a split's key or an expression needs."""
+
+    column: Column
+    """As it is read, or derived. `output` says how it is stored."""
+    rule: ColumnSpec = ColumnSpec()
+    binding: Literal["declared", "published", "inferred", "text"] = "inferred"
+    """A misfit is a bad row if the type is declared, and a schema error if it is published.
+
+    Of a published list, only a number that would be rounded is a schema error.
+    `text` is for a column of ids whose type is not declared.
+    """
+    stored: bool = True
+    was: Column | None = None
+    """In a rebuild, the published column, if it held numbers, times or bools and its type is not declared."""
+    derive: Formula | None = unless(None)
+    expr: Formula | None = unless(None)
+    id_type: ColumnType | None = unless(None)
+    """The type of its ids, if it is stored as ids."""
+    made: Made | None = unless(None)
+    """What it holds, if `downsample` or `lineage` adds it."""
+
+    @property
+    def from_source(self) -> bool:
+        return not (self.derive or self.made)
+
+    @property
+    def formulas(self) -> list[Formula]:
+        return [formula for formula in (self.derive, self.expr) if formula]
+
+    @property
+    def computed(self) -> Column:
+        """The column after its `expr`, and before it becomes ids."""
+        return self.expr.column(self.column.name) if self.expr else self.column
+
+    @property
+    def output(self) -> Column:
+        column = self.computed
+        if not self.id_type:
+            return column
+        return Column(
+            name=column.name,
+            type="list<int64>" if is_list(column.type) else self.id_type,
+            length=column.length,
+            hash=self.rule.hash,
+            vocabulary=bool(self.rule.vocabulary),
+        )
+
+    def goes_by_text(self, markers: Sequence[str]) -> bool:
+        """Tell whether a setting goes by the text of its typed values, given its missing markers."""
+        spells_a_value = any(map(_MAY_SPELL_A_VALUE.search, markers))
+        return bool(self.rule.labels or self.rule.scaled or self.column.bools or spells_a_value)
+
+    @property
+    def from_text(self) -> bool:
+        """Whether a transform makes its values from the cells' text: labels, a strptime format or a list."""
+        made = self.rule.labels_all or "%" in (self.column.format or "") or is_list(self.column.type)
+        return made and not self.derive
+
+
+class Recipe(Document):
+    """All that shapes the output and is the same for every source of a build."""
+
+    fields: tuple[Field, ...]
+    vectors: dict[str, tuple[str, ...]] = {}
+    splitting: Splitting = Splitting()
+    sample: float | None = None
+    output: Output = Output()
+    statistics: bool = True
+    record_limit: int
+    rebuild_of: int = 0
+    """Keeps a rebuild from adopting the receipts, and so the shards, of the version that it replaces."""
+    vocabularies: dict[str, Vocabulary] = unless({})
+    counting: bool = unless(False)
+    """Whether workers write no shards, but only the keys and the values that the vocabularies lack."""
+    if_missing: dict[str, Literal["drop", "reject"]] = unless({})
+    conditions: dict[str, Formula] = unless({})
+    """`where` and `downsample.where`, by those names."""
+    unique: Uniqueness | None = unless(None)
+    downsample: DownsampleSpec | None = unless(None)
+    whole_numbers_alike: bool = unless(False)
+    """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return tuple(field.output for field in self.fields if field.stored)
+
+    @property
+    def inputs(self) -> tuple[Column, ...]:
+        """How the cells are read that expressions or ids are made from, where `columns` does not say it."""
+        named = self.named
+        return tuple(
+            field.column
+            for field in self.fields
+            if field.from_source
+            if field.expr or field.id_type or (field.column.name in named and not field.stored)
+        )
+
+    @property
+    def named(self) -> set[str]:
+        """The fields whose values expressions, `if_missing` or `unique` go by."""
+        formulas = [*self.conditions.values(), *(one for field in self.fields for one in field.formulas)]
+        named = {name for formula in formulas for name in formula.names.values()}
+        return named.union(self.if_missing, self.unique.key if self.unique else ())
+
+    @property
+    def hashes_whole_rows(self) -> bool:
+        """Whether the text of all a row's cells, selected or not, can decide if the row is kept."""
+        return self.downsample is not None
+
+    @property
+    def has_formulas(self) -> bool:
+        return bool(self.conditions) or any(field.derive or field.expr for field in self.fields)
+
+    @property
+    def rejects_rest_on_types(self) -> bool:
+        """Whether a source's bad rows are known only once it has been read under settled types."""
+        return self.has_formulas or bool(self.if_missing)
+
+    @property
+    def vocabulary_rules(self) -> dict[str, VocabularySpec]:
+        """The settings of each column that is stored as ids from a vocabulary."""
+        return {f.column.name: f.rule.vocabulary for f in self.fields if f.id_type and f.rule.vocabulary}

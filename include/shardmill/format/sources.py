@@ -1,0 +1,159 @@
+"""A source file, the way its text is read, and what a version records of it."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from shardmill.documents import Document, File, digest, unless
+from shardmill.format.claims import Claims
+from shardmill.format.vocabularies import IdCounts
+
+_FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
+DROPPED_BY = "dropped by "
+
+
+def source_id(uri: str, generation: str) -> str:
+    return digest(uri, generation)[:16]
+
+
+class SourceFile(Document):
+    """One generation of one file."""
+
+    uri: str
+    generation: str
+    """A bucket object's generation; for a local file, its size and modification time."""
+    bytes: int
+    crc32c: int | None = None
+
+    @property
+    def id(self) -> str:
+        return source_id(self.uri, self.generation)
+
+    def file_only(self) -> "SourceFile":
+        """Give a copy without the fields that a subclass adds."""
+        return SourceFile(uri=self.uri, generation=self.generation, bytes=self.bytes, crc32c=self.crc32c)
+
+
+class Dialect(Document):
+    """Every choice made in reading a source. The fields are the spec's `csv` settings; "" is none.
+
+    In Parquet, `row_names` says that the index in pandas' metadata is a column.
+    """
+
+    delimiter: str = ","
+    quote: str = '"'
+    escape: str = ""
+    encoding: str = "utf-8"
+    header: bool = True
+    skip_rows: int = 0
+    skip_footer: int = 0
+    comment: str = ""
+    trim: bool = True
+    pad_short_rows: bool = False
+    skip_empty_rows: bool = False
+    decimal: Literal[".", ","] = "."
+    thousands: str = ""
+    missing: tuple[str, ...] = ()
+    header_rows: int = unless(1)
+    units_row: bool = unless(False)
+    row_names: bool = unless(False)
+    escape_sequences: bool = unless(False)
+    cr_ends_line: bool = unless(True)
+
+
+class Unpacked(Document):
+    """A copy of a packed source's text, in pieces of one size. It lasts until the source is published."""
+
+    uri: str
+    """A piece's name is this, a hyphen and its number."""
+    bytes: int
+    crc32c: int
+    stored_crc32c: int
+    """The checksum of the packed bytes that it was made from."""
+
+
+class Packing(Document):
+    """How to get the text of a source whose stored bytes are something else."""
+
+    compression: Literal["gzip", "zstd", "zip"] | None = None
+    encoding: str | None = None
+    """An encoding that cannot be cut at any byte, and so is turned into UTF-8."""
+    limit: int | None = None
+    """The most bytes that it may unpack to."""
+    members: tuple[int, ...] = ()
+    """The members of a zip archive that are read, by their places in its directory."""
+    header_bytes: int = 0
+    footer_lines: int = 0
+    """Every member has these. The text has only the first member's header and the last one's footer."""
+    unpacked: Unpacked | None = None
+
+
+class CsvColumns(Document):
+    """The cells of a record in some CSV sources."""
+
+    delimiter: str
+    names: tuple[str, ...]
+
+
+class Source(SourceFile):
+    """A source that a version holds, with the proof that nothing of it was lost."""
+
+    key: str
+    """Its id, as shards refer to it."""
+    rows: int
+    rejected_rows: int
+    dropped: dict[str, int] = {}
+    """Good rows that were left out, by the setting that asked for it."""
+    records: int
+    """What the scanner counted: always the sum of `rows`, `rejected_rows` and `dropped`."""
+    ranges: int
+    data_bytes: int
+    """The bytes that its ranges covered: all but titles, header and footer."""
+    format: str = unless("csv")
+    revision: int = unless(0)
+    """Which revision of that format's rules read it. Converting it again goes by the same."""
+    dialect: Dialect
+    """If the source is not CSV, only `missing` and `row_names` mean anything."""
+    added_in: int
+    arrived_in: int | None = unless(None)
+    """If it has been converted again: the version that first had it."""
+    settings: str | None = None
+    """The `value_settings` of the version that added it. None in format 1."""
+    rejects: File | None = None
+    """An index of its rejects."""
+    statistics: File | None = None
+    ids: dict[str, IdCounts] = unless({})
+    """By the name of each column that has a vocabulary."""
+    counts: File | None = unless(None)
+    """A `SlicedIndex`."""
+    claims: Claims | None = unless(None)
+    """If it was converted with `unique`, or with a gate on that."""
+    thinned_by_place: bool = unless(False)
+    """Whether `downsample` gave each row its own chance."""
+
+    @property
+    def indexes(self) -> list[File]:
+        """Its files that name further files."""
+        return [file for file in (self.rejects, self.counts, self.claims and self.claims.index) if file]
+
+    @property
+    def rank(self) -> tuple[int, str]:
+        """Of the rows that share a `unique` key, the one in the source of the lowest rank stands."""
+        return self.arrived_in or self.added_in, self.uri
+
+    def lost_to_any(self, keys: Collection[str]) -> bool:
+        """Tell whether `unique` dropped some of its rows in favour of a source with one of these ids."""
+        return self.claims is not None and any(key in keys for key in self.claims.lost_to)
+
+    @property
+    def has_good_rows(self) -> bool:
+        """Whether any of its rows were stored or dropped. Both rest on the spec and on the columns' types."""
+        return bool(self.rows or self.dropped)
+
+    @property
+    def adds_up(self) -> bool:
+        return self.records == self.rows + self.rejected_rows + sum(self.dropped.values())
+
+    def figures(self) -> dict[str, int]:
+        """Give the counts whose sums over all sources a folded manifest can tell without a side file."""
+        dropped = {DROPPED_BY + reason: rows for reason, rows in self.dropped.items()}
+        return {name: getattr(self, name) for name in _FIGURES} | dropped

@@ -1,0 +1,63 @@
+"""What a dataset stores of a vocabulary. See docs/internals/format.md."""
+
+from typing import Literal, NamedTuple
+
+from shardmill.documents import Document, File, digest, unless
+from shardmill.spec.columns import FIRST_ID
+
+
+class Vocabulary(Document):
+    """A column's values in the order of their ids. It only ever grows at its end."""
+
+    origin: str
+    """Shared by all the states of one vocabulary, under whatever name. Starting afresh makes a new one."""
+    type: Literal["string", "int64"]
+    size: int = FIRST_ID
+    """The number of ids, with those for missing and unknown. The files may hold later ones too."""
+    sha256: str = ""
+    """The hash of the file of values. It names the receipts of the work that was done with them."""
+    parent: str = unless("")
+    """The `sha256` of the state that it was appended to. Formats before 3 do not record it."""
+    values: File | None = None
+    """An Arrow file. None until the first rows are converted."""
+    index: File | None = None
+    """A hash table from value to id, which follows from the values."""
+
+    def files(self) -> list[File]:
+        return [file for file in (self.values, self.index) if file]
+
+    def follows(self, earlier: "Vocabulary") -> bool:
+        """Tell whether this is an earlier state itself, or was made by appending to it."""
+        if self.origin != earlier.origin or self.size < earlier.size:
+            return False
+        return self.sha256 == earlier.sha256 or self.parent in ("", earlier.sha256)
+
+
+def origin_of(column: str, base: int) -> str:
+    """Name the vocabulary that a build starts for a column. `base` is the version that it was planned on."""
+    return digest(column, base)
+
+
+class IdCounts(NamedTuple):
+    """What a vocabulary made of one column of some rows."""
+
+    size: int
+    """The size of the vocabulary that gave the ids."""
+    values: int
+    """The number of values that were not missing."""
+    unknown: int
+
+
+class SlicedFile(File):
+    """Values with their counts, or hashed keys, in slices that can be read and checked one by one."""
+
+    columns: tuple[str, ...]
+    """The columns that its entries refer to by number."""
+    slices: tuple[tuple[int, int], ...]
+    """Where each slice ends, and its CRC32C."""
+
+
+class SlicedIndex(Document):
+    """A source's hashed keys, or its counts of the values that got no id, which later builds go by."""
+
+    files: tuple[SlicedFile, ...]

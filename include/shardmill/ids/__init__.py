@@ -1,1 +1,0 @@
-"""From values to ids: the hash, and counting values, storing vocabularies and looking values up in them."""

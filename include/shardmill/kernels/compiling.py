@@ -1,0 +1,23 @@
+"""Compiling every kernel ahead of its first use, as an image's build does."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+
+import shardmill
+from shardmill.kernels import defined_kernels, prepare
+
+_KERNEL_DECORATOR = re.compile(rb"^@\w*kernel\b", re.MULTILINE)
+
+
+def compile_everything() -> None:
+    """Put all of shardmill's kernels in the cache, on all cores.
+
+    Modules are chosen by their text, since importing every one would need Airflow and TensorFlow.
+    """
+    root = Path(shardmill.__file__).parent
+    for path in sorted(root.rglob("*.py")):
+        if _KERNEL_DECORATOR.search(path.read_bytes()):
+            parts = path.relative_to(root.parent).with_suffix("").parts
+            import_module(".".join(parts).removesuffix(".__init__"))
+    prepare(defined_kernels())

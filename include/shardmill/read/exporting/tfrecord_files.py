@@ -1,0 +1,37 @@
+"""Exporting as TFRecord: always the uncompressed `rows` layout, however the dataset is stored."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from shardmill.kernels import as_bytes
+from shardmill.read.tables import TableView
+from shardmill.rows.rows import Rows
+from shardmill.shards.layouts import ROWS_LAYOUT, codec_for
+from shardmill.shards.sizes import runs
+
+_ENCODED_AT_ONCE = 2**22
+"""Every Example repeats the columns' names, so rows can take many times their size once encoded."""
+
+
+class TfRecordFile:
+    """The `ExportFile` with one `tf.train.Example` per row."""
+
+    suffix = ROWS_LAYOUT.suffix
+    most_rows: int | None = None
+
+    def __init__(self, table: TableView, vectors: Mapping[str, Sequence[str]]) -> None:
+        self._codec, self._data = codec_for(ROWS_LAYOUT.name, table.columns, vectors), bytearray()
+
+    @property
+    def size(self) -> int:
+        return len(self._data)
+
+    def add(self, rows: Rows) -> None:
+        sizes = self._codec.sizes(rows)
+        for run in runs(np.arange(len(rows)), sizes, _ENCODED_AT_ONCE):
+            self._data += self._codec.encode(rows, run, sizes).data
+
+    def finish(self) -> tuple[memoryview, int]:
+        data = memoryview(self._data).toreadonly()
+        return data, self._codec.count(as_bytes(data))

@@ -1,0 +1,213 @@
+"""Reading a request in one way of writing, and finding the rows on which all such readings agree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.errors import DataError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import IntGrid, as_bytes
+from shardmill.messages import a_type, quoted
+from shardmill.read.record_columns import Columns, is_missing
+from shardmill.read.record_text import CellWriter, Manner, as_time
+from shardmill.rows.arrow import from_arrow, to_arrow
+from shardmill.rows.row_hashes import row_hashes
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import slices_of
+from shardmill.schema.refusals import point_zero
+from shardmill.sources import kinds
+from shardmill.sources.cell_reader import CellReader
+from shardmill.sources.csv.reader import TextReader
+from shardmill.sources.records import Origin, Records
+from shardmill.spec.columns import microseconds
+from shardmill.transforms.pipeline import Transforms
+from shardmill.transforms.vocabulary.transform import Vocabularies
+
+
+class Parser:
+    """Reads cells that have some names and one dialect."""
+
+    def __init__(self, table: SourceTable, recipe: Recipe, vocabularies: Vocabularies) -> None:
+        self.table, self.recipe, self.transforms = (
+            table,
+            recipe,
+            Transforms(table, recipe, vocabularies),
+        )
+        self.needed = tuple(field.column.name for field in recipe.fields if field.from_source)
+        self.misfit_kinds = np.array([_misfit_kinds(field) for field in recipe.fields])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The `csv` settings that choose this way of reading."""
+        return self.table.dialect.model_dump(mode="json") | {"names": list(self.table.names)}
+
+    @property
+    def hint(self) -> str:
+        """Say how cells are written, if that is unusual."""
+        delimiter, decimal = self.table.dialect.delimiter, self.table.dialect.decimal
+        if (delimiter, decimal) == (",", "."):
+            return ""
+        return f" The dataset's delimiter is {quoted(delimiter)} and its decimal mark {quoted(decimal)}."
+
+
+class Reading:
+    """A request's records, as one parser has read them."""
+
+    def __init__(self, parser: Parser, records: Records, where: Callable[[int], str]) -> None:
+        self.parser, self._records, self.where = parser, records, where
+        self._misfits = records.kinds & parser.misfit_kinds * (records.cell_faults == 0)[:, None]
+        self.problems = np.count_nonzero(self._misfits, axis=1) + (records.faults != 0)
+        """By record: how many cells are known to be bad."""
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The records that have no problem."""
+        return replace(self._records, faults=self.problems).stored_rows(self.parser.recipe)
+
+    def hashes(self) -> IntGrid:
+        """Describe each record's values, for comparing. Those of a record with a problem are 0."""
+        own = np.hstack([row_hashes(self.rows), np.packbits(self.rows.present, axis=1)])
+        hashes = np.zeros((len(self.problems), own.shape[1]), np.int64)
+        hashes[self.problems == 0] = own
+        return hashes
+
+    def error(self, record: int) -> DataError:
+        parser, records = self.parser, self._records
+        for index in np.flatnonzero(self._misfits[record])[:1].tolist():
+            column = parser.recipe.fields[index].column
+            problem = f"is not {a_type(column.type)}.{parser.hint}"
+            if self._misfits[record, index] & kinds.POINT_ZERO:
+                problem = point_zero(column.name)
+            value = quoted(records.cell(record, index))
+            return DataError(f"{self.where(record)}: column {quoted(column.name)}: {value} {problem}")
+        reason = parser.transforms.explain(records, record).reason
+        return DataError(f"{self.where(record)}: {reason}.{parser.hint}")
+
+
+class TextParser(Parser):
+    def __init__(self, table: SourceTable, recipe: Recipe, vocabularies: Vocabularies) -> None:
+        super().__init__(table, recipe, vocabularies)
+        self._reader = TextReader(table, recipe)
+
+    def read(self, data: bytes, start: int) -> Reading:
+        """Read the lines from `start` on. A text is written in one way, so any bad line is an error."""
+        records = self._reader.read(data, start)
+        self.transforms.apply_to_request(records)
+        reading = Reading(self, records, lambda at: f"Line {records.origin.place(at)[1] + 1 + bool(start)}")
+        for record in np.flatnonzero(reading.problems)[:1].tolist():
+            raise reading.error(record)
+        return reading
+
+
+class RecordParser(Parser):
+    def __init__(self, table: SourceTable, recipe: Recipe, manner: Manner) -> None:
+        super().__init__(table, recipe, manner.held.vocabularies)
+        self._cells = CellReader(table, recipe)
+        fields = {index: field for index, field in enumerate(recipe.fields) if field.from_source}
+        self._writers = [CellWriter(table, field, manner) for field in fields.values()]
+        places = list(enumerate(fields.items()))
+        self._separated = [(at, index) for at, (index, field) in places if field.rule.separator]
+        self._formatted = [
+            (at, index)
+            for at, (index, field) in places
+            if "%" in (field.column.format or "") and "parquet" in manner.formats
+        ]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        dialect = self.table.dialect
+        if self.table.format != "csv":
+            return {"decimal": ".", "thousands": ""}
+        return {"decimal": dialect.decimal, "thousands": dialect.thousands}
+
+    @property
+    def hint(self) -> str:
+        decimal = self.settings["decimal"]
+        return "" if decimal == "." else f" The dataset's decimal mark is {quoted(decimal)}."
+
+    def has_numbers_as_text(self, columns: Columns) -> bool:
+        """Tell whether the way in which numbers are written can matter to these values."""
+        pairs = zip(self._writers, columns.values, strict=True)
+        return any(isinstance(one, str | bytes) for own, values in pairs if not own.is_text for one in values)
+
+    def read(self, columns: Columns) -> Reading:
+        texts: list[bytes] = []
+        try:
+            for writer, values in zip(self._writers, columns.values, strict=True):
+                for value in values:
+                    texts.append(writer.text(value).encode())
+        except UnicodeError as error:
+            raise DataError(f"Record {len(texts) % columns.records} has text that is not UTF-8.") from error
+        except ValueError as error:
+            raise DataError(f"Record {len(texts) % columns.records}: {error}") from None
+        cells = slices_of(texts).reshape(len(self._writers), columns.records).T.copy()
+        text, faults = as_bytes(b"".join(texts)), np.zeros(columns.records, np.int64)
+        # These records stand in no file, and only what a request goes without would ask where.
+        records = self._cells.read(cast(Origin, None), 0, text, cells, faults)
+        for position, index in self._separated:
+            arrays = list(map(self._writers[position].takes_array, columns.values[position]))
+            records.kinds[np.flatnonzero(arrays), index] |= kinds.LIST
+        for position, index in self._formatted:
+            _put_times(columns.values[position], records, index)
+        self.transforms.apply_to_request(records)
+        return Reading(self, records, lambda at: f"Record {at}")
+
+
+def _put_times(values: Sequence[Any], records: Records, index: int) -> None:
+    """Take a column of times as they are, like Parquet's, since its format may spell only a part of each."""
+    if all(isinstance(value, date | np.datetime64) or is_missing(value) for value in values):
+        records.rows.values[:, index] = [
+            0 if is_missing(one) else microseconds(as_time(one)) for one in values
+        ]
+        records.typed = {**records.typed, index: lambda record: str(values[record])}
+
+
+def agreed(readings: Sequence[Reading], *, first_decides: bool = False) -> Rows:
+    """Give each record from a reading in which it has no problem. Raises unless all of those agree.
+
+    With `first_decides`, the others count only for the records that the first cannot read.
+    """
+    first = readings[0]
+    if len(readings) == 1 and not first.problems.any():
+        return first.rows
+    for other in readings:
+        if len(other.problems) != len(first.problems):
+            raise _ambiguous("The text", first, other)
+    problems = np.array([reading.problems for reading in readings])
+    best, records = problems.argmin(axis=0), np.arange(problems.shape[1])
+    for record in np.flatnonzero(problems[best, records])[:1].tolist():
+        raise readings[best[record]].error(record)
+    hashes = np.array([reading.hashes() for reading in readings])
+    differs = (hashes != hashes[best, records]).any(axis=2) & (problems == 0)
+    if first_decides:
+        differs &= best != 0
+    for record, which in np.argwhere(differs.T)[:1].tolist():
+        raise _ambiguous(readings[which].where(record), readings[best[record]], readings[which])
+    if not best.any():
+        return first.rows
+    places = (np.cumsum(problems == 0) - 1).reshape(problems.shape)[best, records]
+    types = first.rows.types
+    joined = [pa.concat_arrays([to_arrow(one.rows, at) for one in readings]) for at in range(len(types))]
+    return from_arrow(joined, types).take(places)
+
+
+def _ambiguous(what: str, one: Reading, other: Reading) -> DataError:
+    both = one.parser.settings, other.parser.settings
+    differing = [key for key in both[0] if both[0][key] != both[1][key]]
+    if "names" in differing and len(differing) > 1:
+        differing.remove("names")
+    calls = " or ".join(f"csv={ {key: own[key] for key in differing or own} }" for own in both)
+    return DataError(
+        f"{what} can be read in two ways, since the sources were not all written alike. Pass {calls}."
+    )
+
+
+def _misfit_kinds(field: Field) -> int:
+    """Give the kinds of cell that would have had an upload refused, where they make no bad row."""
+    return kinds.impossible(field.column) if field.binding == "published" else kinds.POINT_ZERO

@@ -1,0 +1,206 @@
+"""Rows that a server gets, read and transformed as a version's sources were.
+
+Sources may have been written in several ways. A request is read in each of them, and the readings that
+succeed must agree, so that no result depends on which upload came last.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+from shardmill.catalog.folder import Folder
+from shardmill.errors import DataError, UsageError
+from shardmill.format.cuts import SourceTable
+from shardmill.format.manifest import Manifest
+from shardmill.format.recipe import Recipe
+from shardmill.format.sources import Dialect, SourceFile
+from shardmill.read.readings import RecordParser, TextParser, agreed
+from shardmill.read.record_columns import ColumnFinder
+from shardmill.read.record_text import HeldValues, Manner
+from shardmill.rows.rows import Rows
+from shardmill.schema.formulas import typed
+from shardmill.schema.recipes import Schema
+from shardmill.schema.specs import parse_spec
+from shardmill.sources.csv.reader import first_line, unique_names
+from shardmill.spec.spec import CsvSpec
+from shardmill.spec.splits import Splitting
+
+_MOST_PARSERS = 64
+"""How many parsers are kept ready. Each is for one way of writing, one header and one choice of columns."""
+_NO_FILE = SourceFile(uri="", generation="", bytes=0)
+_OF_FILES = {"header", "header_rows", "units_row", "row_names", "skip_rows", "skip_footer"}
+"""The settings that say where a file's rows are, and not how they are written."""
+
+Way = tuple[str, Dialect]
+"""A way of writing rows: a format and a dialect."""
+
+
+class Server:
+    """Parses rows for one version. Several threads can use it at once."""
+
+    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+        self._manifest, self._held = manifest, HeldValues(folder, manifest)
+        schema = Schema(parse_spec(manifest.spec, "The published spec", folder=folder), manifest)
+        recipe = schema.recipe((), manifest.source_columns)
+        self._spec, self._recipe = schema.spec, typed(recipe, [0] * len(recipe.fields))
+        self._known = {*manifest.source_columns, *(column.name for column in manifest.columns)}
+        self._known.update(*(one.names for one in manifest.csv_columns))
+        self._finder = ColumnFinder((), self._spec, self._known)
+        keep = lru_cache(_MOST_PARSERS)
+        self._ways, self._text_parser = keep(self._find_ways), keep(self._make_text_parser)
+        self._record_parsers = keep(self._make_record_parsers)
+
+    def parse_text(
+        self,
+        text: str | bytes,
+        columns: Sequence[int],
+        header: bool | None,
+        csv: Mapping[str, Any] | None,
+        allow_absent: bool,
+    ) -> Rows:
+        """Read CSV text as rows of these columns."""
+        if not isinstance(text, str | bytes | bytearray):
+            raise UsageError(f"text is a str or bytes, not {text!r:.60}.")
+        data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+        data = data.removeprefix("\ufeff".encode())
+        ways, stated = self._ways(_as_key(csv))
+        dialects = [dialect for _, dialect in ways]
+        if isinstance(text, str):
+            dialects = [dialect.but(encoding="utf-8") for dialect in dialects]
+        firsts = {dialect: first_line(data, dialect) for dialect in dialects}
+        readings, errors = [], []
+        # If all fail, the error is that of the delimiter which fits best.
+        for dialect, (cells, end) in sorted(firsts.items(), key=lambda item: -len(item[1][0])):
+            orders = [self._renamed(stated.names)] if stated.names else self._orders(dialect.delimiter)
+            named = self._renamed(unique_names(cells))
+            try:
+                has_header = self._is_header(cells, named, orders) if header is None else header
+            except DataError as error:
+                errors.append(error)
+                continue
+            # As in a source, csv.names take the place of a header's own.
+            replaces = (stated.names or self._spec.csv.names) and self._known.isdisjoint(named)
+            for names in [named] if has_header and not replaces else orders:
+                parser = self._text_parser(dialect, names, tuple(columns))
+                try:
+                    absent = [name for name in parser.needed if name not in names]
+                    self._finder.check_table("text", names, absent, allow_absent)
+                    readings.append(parser.read(data, end if has_header else 0))
+                except DataError as error:
+                    errors.append(error)
+        if not readings:
+            raise errors[0]
+        return agreed(readings)
+
+    def parse_records(
+        self, records: Any, columns: Sequence[int], csv: Mapping[str, Any] | None, allow_absent: bool
+    ) -> Rows:
+        """Read dicts or a data frame as rows of these columns, by writing each value as a source would."""
+        finder, parsers = self._record_parsers(_as_key(csv), tuple(columns))
+        found = finder.columns(records, allow_absent=allow_absent)
+        if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
+            parsers = parsers[:1]
+        return agreed([parser.read(found) for parser in parsers], first_decides=_is_plain(parsers[0]))
+
+    @cached_property
+    def _ways_of_sources(self) -> set[Way]:
+        ways = {(one.format, one.dialect) for one in self._manifest.read_sources() if one.has_good_rows}
+        return {(format_, dialect if format_ == "csv" else Dialect()) for format_, dialect in ways}
+
+    def _find_ways(self, csv: str) -> tuple[list[Way], CsvSpec]:
+        """List the ways in which rows may be written, given the call's settings. Also gives those."""
+        stated = parse_spec({"csv": json.loads(csv)}, "The call").csv
+        if unusable := sorted(stated.model_fields_set & _OF_FILES):
+            raise UsageError(f"csv.{unusable[0]} is a setting for files. Pass only the rows, and header=.")
+        ways = self._ways_of_sources or {("csv", _with(Dialect(), self._spec.csv))}
+        if all(format_ != "csv" for format_, _ in ways):  # the spec alone says what text looks like
+            ways = {(format_, _with(dialect, self._spec.csv)) for format_, dialect in ways}
+        if stated.model_fields_set & {"decimal", "thousands", "trim"}:
+            ways = {("csv", dialect) for _, dialect in ways}
+        usual = Dialect(missing=self._spec.csv.missing).model_dump(include={"missing", *_OF_FILES})
+        ways = {(format_, _with(dialect.but(**usual), stated)) for format_, dialect in ways}
+        return sorted(ways, key=lambda way: (way[0], way[1].decimal, way[1].dump())), stated
+
+    def _orders(self, delimiter: str) -> list[tuple[str, ...]]:
+        """List the orders in which a line with this delimiter may have its cells."""
+        known = self._manifest.csv_columns
+        orders = [one.names for one in known if one.delimiter == delimiter] or [one.names for one in known]
+        return orders or [self._manifest.source_columns]
+
+    def _renamed(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self._spec.rename.get(name, name) for name in names)
+
+    def _is_header(self, cells: Sequence[str], names: Sequence[str], orders: Sequence[Sequence[str]]) -> bool:
+        named = [name in self._known for name, cell in zip(names, cells, strict=True) if cell]
+        if any(named) and not all(named) and len(names) in map(len, orders):
+            raise DataError(
+                "The first line could be column names (pass header=True) or a row (header=False)."
+            )
+        return any(named)
+
+    def _make_text_parser(
+        self, dialect: Dialect, names: tuple[str, ...], columns: tuple[int, ...]
+    ) -> TextParser:
+        table = SourceTable(file=_NO_FILE, dialect=dialect, names=names)
+        return TextParser(table, _narrowed(self._recipe, columns), self._held.vocabularies)
+
+    def _make_record_parsers(
+        self, csv: str, columns: tuple[int, ...]
+    ) -> tuple[ColumnFinder, list[RecordParser]]:
+        """Make a parser for each way in which the columns' numbers may be written."""
+        recipe, (ways, stated) = _narrowed(self._recipe, columns), self._ways(csv)
+        fields = [field for field in recipe.fields if field.from_source]
+        names = tuple(field.column.name for field in fields)
+        manner = Manner(
+            formats=frozenset(format_ for format_, _ in self._ways_of_sources or ways),
+            delimiters=frozenset(dialect.delimiter for format_, dialect in ways if format_ == "csv"),
+            trims=frozenset(format_ == "csv" and dialect.trim for format_, dialect in ways),
+            always_trims=stated.trim and "trim" in stated.model_fields_set,
+            partitions=frozenset(self._renamed(self._spec.path_columns)),
+            held=self._held,
+        )
+        tables: dict[object, SourceTable] = {}
+        for format_, dialect in ways:
+            table = SourceTable(file=_NO_FILE, format=format_, dialect=dialect, names=names)
+            tables.setdefault(tuple(map(table.number_style, fields)), table)
+        parsers = [RecordParser(table, recipe, manner) for table in tables.values()]
+        return ColumnFinder(names, self._spec, self._known), sorted(parsers, key=_is_plain, reverse=True)
+
+
+def _is_plain(parser: RecordParser) -> bool:
+    """Tell whether a parser reads numbers as programs write them. No later upload changes what those mean."""
+    return parser.settings == {"decimal": ".", "thousands": ""}
+
+
+def _as_key(csv: Mapping[str, Any] | None) -> str:
+    return json.dumps(csv, default=str) if csv else "{}"
+
+
+def _with(dialect: Dialect, settings: CsvSpec) -> Dialect:
+    """Give a dialect the settings that are stated."""
+    stated = settings.model_dump(exclude_unset=True, exclude_none=True, exclude={"names"})
+    return dialect.but(**stated)
+
+
+def _narrowed(recipe: Recipe, columns: Sequence[int]) -> Recipe:
+    """Keep only what some columns need, so that a request can do without the others, such as the label.
+
+    No row is dropped, so that each gets its prediction.
+    """
+    by_name = {field.column.name: field for field in recipe.fields}
+    fields = [recipe.fields[column] for column in columns]
+    taken = {field.column.name for field in fields}
+    for field in fields:  # it grows as expressions name more
+        for name in (name for formula in field.formulas for name in formula.names.values()):
+            if name not in taken:
+                taken.add(name)
+                fields.append(by_name[name].but(stored=False, expr=None, id_type=None))
+    return recipe.but(
+        fields=tuple(fields),
+        splitting=Splitting(),
+        if_missing={},
+        conditions={},
+        unique=None,
+        downsample=None,
+    )

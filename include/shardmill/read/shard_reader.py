@@ -1,0 +1,187 @@
+"""Decoding any rows of a shard, from only the records that hold them."""
+
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.errors import FormatError
+from shardmill.format.manifest import Shard
+from shardmill.kernels import as_bytes
+from shardmill.read.arrays import Arrays
+from shardmill.read.decoded import Array, Decoded, emptied, joined
+from shardmill.read.open_shards import OpenShard, OpenShards
+from shardmill.read.origins import wanted_flags
+from shardmill.read.selection import Selection
+from shardmill.read.shares import Share
+from shardmill.shards.index import mark_rows
+from shardmill.shards.layouts import layout_named
+from shardmill.shards.raw_blocks import BlockFinder, Matrix
+from shardmill.shards.shard_format import damaged, naming
+from shardmill.storage import overlapped, store_for
+
+_MOST_BYTES = 2**20
+"""Neighbouring records are fetched together, about this many bytes at a time."""
+_REQUESTS = 4
+"""Multiplies a bucket's usual number of requests in flight, as these are at most an eighth of the size."""
+
+
+Span = tuple[Shard, int, int]
+"""A shard's rows from one number up to another, counting only those of wanted sources."""
+
+
+class _Records(NamedTuple):
+    """Some whole records of a shard, checked."""
+
+    shard: Shard
+    header: bytes
+    data: bytes
+    rows: int
+    wanted: slice | Array
+    size: int
+    """Their bytes as they are, or once decoded if that is more."""
+
+
+class ShardReader:
+    """Reads a selection's columns. Any number of threads can use it."""
+
+    def __init__(self, shards: OpenShards, selection: Selection, share: Share) -> None:
+        self.shards, self.arrays = shards, Arrays(selection)
+        self._selection, self._share = selection, share
+        self._wanted_rows: dict[str, Array] = {}
+        self._row_bytes = self.arrays.row_bytes(0)
+        self._kept: dict[tuple[str, int, int], bytes] | None = None
+        self._in_blocks = layout_named(selection.manifest.layout).in_blocks
+        raw = self._in_blocks and not self.arrays.sliced
+        self._matrices = [Matrix(selection.manifest, grid.columns) for grid in self.arrays.grids if raw]
+        """They read a selection of nothing but numbers from blocks. Any other needs the codec."""
+        self._finder = BlockFinder(self._matrices)
+
+    @property
+    def requests_at_once(self) -> int:
+        """How many reads to keep in flight."""
+        store = store_for(self.shards.files.uri)
+        return store.parallel_requests * (_REQUESTS if store.is_remote else 1)
+
+    def rows_at_once(self, shard: Shard) -> int:
+        """Say how many neighbouring rows of a shard to read together."""
+        row_bytes = max((shard.plain_bytes or shard.bytes) // shard.rows, self._row_bytes)
+        least = mark_rows(self.shards.manifest, shard)
+        return max(_MOST_BYTES // (row_bytes * least), 1) * least
+
+    def keep_bytes(self) -> None:
+        """Keep all bytes that are read from now on, to serve the same reads again."""
+        self._kept = {}
+
+    def places(self, shard: Shard, rows: Array) -> Array:
+        """Find where some rows are in their shard. They are numbered among those of the wanted sources."""
+        if shard.path not in self._wanted_rows:
+            if (flags := wanted_flags(self.shards.files, self._share, shard)) is None:
+                return rows
+            self._wanted_rows[shard.path] = np.packbits(flags)  # as bits, since they are kept
+        return np.flatnonzero(np.unpackbits(self._wanted_rows[shard.path]).view(np.bool_))[rows]
+
+    def spans(self, wanted: Iterable[Span], threads: int = 1) -> Iterator[Decoded]:
+        """Read each span in turn. A call to decode has a cost for each column, so small ones share it."""
+        fetched = overlapped(self._fetched, wanted, self.requests_at_once)
+        for found in overlapped(self._decoded_together, _in_groups(fetched), threads):
+            yield from emptied(found)
+
+    def runs(self, shard: Shard, places: Array) -> Iterator[Array]:
+        """Cut the sorted places of some rows into runs, each of which takes one read and wastes none."""
+        opened = self.shards.open(shard)
+        marks = opened.rows.searchsorted(places, "right") - 1
+        ends = (np.diff(marks) > 1) | (np.diff(opened.offsets[marks] // _MOST_BYTES) > 0)
+        return (places[a:b] for a, b in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(places)]))
+
+    def picked(self, shard: Shard, places: Array) -> Decoded:
+        """Read one of the `runs`. The result holds no other row's text."""
+        start, stop = int(places[0]), int(places[-1]) + 1
+        records = self._records(shard, start, stop)
+        wanted = np.arange(records.rows)[records.wanted][places - start]
+        return self._decoded_together([records._replace(wanted=wanted)])[0].compacted()
+
+    def _fetched(self, span: Span) -> _Records | Decoded:
+        """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
+        shard, start, stop = span
+        if not self._share.wanted(shard):
+            return self._records(shard, start, stop)
+        runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
+        return joined([self.picked(shard, places) for places in runs])
+
+    def _records(self, shard: Shard, start: int, stop: int) -> _Records:
+        """Fetch the records that hold a shard's rows from `start` up to `stop`."""
+        opened = self.shards.open(shard)
+        first, last = opened.marks_around(start, stop)
+        data, base, end = self._bytes(opened, first, last), opened.rows.item(first), opened.rows.item(last)
+        header = opened.header
+        # Finding records costs less than decoding them. Without an index, a header may be among them.
+        if not self._in_blocks and (end - base > stop - start or not shard.index):
+            with naming(shard):
+                bounds = self.shards.format.codec.record_bounds(as_bytes(whole := header + data))
+                if len(bounds) != end - base + 1:
+                    raise FormatError(f"it does not hold {shard.rows:,} rows")
+            header, data = whole[: bounds[0]], whole[bounds[start - base] : bounds[stop - base]]
+            base, end = start, stop
+        size = max(len(data), (end - base) * self._row_bytes)
+        return _Records(shard, header, data, end - base, slice(start - base, stop - base), size)
+
+    def _decoded_together(self, group: list[_Records] | Decoded) -> list[Decoded]:
+        if isinstance(group, Decoded):
+            return [group]
+        starts = [0, *accumulate(one.rows for one in group)]
+        spans, wanted = [slice(*ends) for ends in pairwise(starts)], np.zeros(starts[-1], np.bool_)
+        for span, one in zip(spans, group, strict=True):
+            wanted[span][one.wanted] = True
+        try:
+            data = b"".join(filter(None, [group[0].header, *(one.data for one in group)]))
+            rows = self._decoded(data, wanted)
+            if len(rows) != starts[-1]:
+                raise FormatError(f"it does not hold {group[0].shard.rows:,} rows")
+        except FormatError as error:
+            if len(group) == 1:
+                raise damaged(group[0].shard, error) from None
+            return [self._decoded_together([one])[0] for one in group]  # to name the right shard
+        return [rows.take(span).take(one.wanted) for span, one in zip(spans, group, strict=True)]
+
+    def _bytes(self, opened: OpenShard, first: int, last: int) -> bytes:
+        if self._kept is None:
+            return opened.read(first, last)
+        if (key := (opened.shard.path, first, last)) not in self._kept:
+            self._kept[key] = opened.read(first, last)
+        return self._kept[key]
+
+    def _decoded(self, data: bytes, wanted: Array) -> Decoded:
+        """Decode whole records. Only a gap in one of the `wanted` rows can raise."""
+        if not self._matrices:
+            parts = []
+            for rows in self.shards.format.codec.decode(as_bytes(data), self._selection.columns):
+                parts.append(self.arrays.decoded(rows, wanted))
+                wanted = wanted[len(rows) :]
+            return parts[0] if len(parts) == 1 else joined(parts)
+        blocks = self._finder.find(data)
+        stored = [
+            matrix.read(blocks, flags=self._selection.masks or grid.finisher.needs_gaps)
+            for matrix, grid in zip(self._matrices, self.arrays.grids, strict=True)
+        ]
+        return self.arrays.finished(stored, None, wanted)
+
+
+def _in_groups(fetched: Iterable[_Records | Decoded]) -> Iterator[list[_Records] | Decoded]:
+    """Gather neighbours that can be decoded together."""
+    group: list[_Records] = []
+    size = 0
+    for one in fetched:
+        if group and (isinstance(one, Decoded) or one.header != group[0].header):
+            yield group
+            group, size = [], 0
+        if isinstance(one, Decoded):
+            yield one
+            continue
+        group.append(one)
+        if (size := size + one.size) > _MOST_BYTES * 3 // 4:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

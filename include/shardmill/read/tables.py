@@ -1,0 +1,159 @@
+"""A version's rows as a table: with real nulls, text, timestamps and lists, where readers give tensors."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from shardmill.errors import UsageError
+from shardmill.extras import naming_missing_extra
+from shardmill.format.manifest import Manifest
+from shardmill.read.cautions import checked_share
+from shardmill.read.files import Files
+from shardmill.read.options import Names, listed, whole_number
+from shardmill.read.origins import wanted_flags
+from shardmill.read.selection import columns_matching
+from shardmill.read.shares import Piece, cut
+from shardmill.rows.arrow import arrow_type, with_null_gaps
+from shardmill.rows.buffer import RowBuffer
+from shardmill.rows.rows import Rows
+from shardmill.shards.shard_format import ShardFormat
+from shardmill.storage import overlapped, store_for
+
+if TYPE_CHECKING:
+    import pandas
+
+BATCH_BYTES = 8 * 2**20
+"""The size of a record batch, as rows in memory. Each costs some calls per column, so it cannot be tiny."""
+_SHARDS_AHEAD = 4
+"""Shards whose first read is in flight, which hides a bucket's latency where shards are small."""
+
+
+class TableView:
+    """Some rows and columns of a version, in the stored order. Each use reads them again, piece by piece.
+
+    Attributes:
+        schema: The Arrow schema.
+        names: The columns' names.
+        columns: The columns, as the manifest has them.
+        rows: The number of rows.
+    """
+
+    def __init__(
+        self,
+        files: Files,
+        manifest: Manifest,
+        split: Names | None = None,
+        columns: Names | None = None,
+        sources: Names | None = None,
+        limit: int | None = None,
+    ) -> None:
+        self._files, self._manifest = files, manifest
+        self._share = checked_share(manifest, split, sources)
+        self.rows = self._share.rows
+        self._narrow(columns, limit)
+
+    def _narrow(self, columns: Names | None, limit: int | None) -> None:
+        self._places = _places(self._manifest, columns)
+        self.columns = [self._manifest.columns[place] for place in self._places]
+        self.names = [column.name for column in self.columns]
+        self.schema = pa.schema([(column.name, arrow_type(column.type)) for column in self.columns])
+        if limit is not None:
+            self.rows = min(self.rows, whole_number("limit", limit, least=0))
+
+    def narrowed(self, columns: Sequence[str] | None, limit: int | None) -> Self:
+        """Give a view of fewer columns or rows. None keeps them all."""
+        view = copy(self)
+        view._narrow(columns or self.names, limit)
+        return view
+
+    def __repr__(self) -> str:
+        return f"<Arrow stream of {self.rows:,} rows and {len(self.columns):,} columns>"
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return (record_batch(rows, self.schema) for rows in self.gathered(BATCH_BYTES))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.reader().__arrow_c_stream__(requested_schema)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def reader(self) -> pa.RecordBatchReader:
+        """Start one pass over the rows."""
+        return pa.RecordBatchReader.from_batches(self.schema, iter(self))
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Read all the rows. The types follow from the columns alone, whether or not they have gaps."""
+        with naming_missing_extra():
+            import pandas
+
+        nullable = {
+            pa.int32(): pandas.Int32Dtype(),
+            pa.int64(): pandas.Int64Dtype(),
+            pa.bool_(): pandas.BooleanDtype(),
+        }
+        return self.reader().read_all().to_pandas(types_mapper=nullable.get)
+
+    def gathered(self, size: int) -> Iterator[Rows]:
+        """Give the rows in runs of about this many bytes. Each run is overwritten by the next."""
+        if not self.rows:
+            return
+        buffer = RowBuffer(tuple(column.type for column in self.columns), 2 * size)
+        for rows in self.pieces():
+            buffer.add(rows)
+            if buffer.size >= size:
+                yield buffer.rows
+                buffer.clear()
+        if len(buffer):
+            yield buffer.rows
+
+    def pieces(self) -> Iterator[Rows]:
+        """Give the rows as they are decoded. A damaged shard raises a `FormatError`."""
+        if not self.rows:
+            return
+        format_, stored_places = ShardFormat.of(self._manifest), sorted(self._places)
+        order = np.searchsorted(stored_places, self._places).tolist()
+        pieces = list(cut(self._share.pieces, 0, self.rows))
+        at_once = min(_SHARDS_AHEAD, store_for(self._files.uri).parallel_requests)
+        for piece, (stored, wanted) in zip(pieces, overlapped(self._open, pieces, at_once), strict=True):
+            at, stop = 0, piece.stop if wanted is None else len(wanted)
+            for found in format_.read(piece.shard, stored, stored_places, stop):
+                rows = found if wanted is None else found.take(wanted[at : at + len(found)])
+                at += len(found)
+                if len(rows):
+                    yield rows if stored_places == self._places else rows.select(order)
+
+    def _open(self, piece: Piece) -> tuple[Iterator[bytes], NDArray[np.bool_] | None]:
+        """Start to read a shard. If it mixes in other sources, flag the piece's rows, up to its last."""
+        shard = piece.shard
+        if (wanted := wanted_flags(self._files, self._share, shard)) is not None:
+            wanted = wanted[: np.flatnonzero(wanted)[piece.stop - 1] + 1]
+        stored = self._files.stream(shard, self._files.locate(shard))
+        return chain(list(islice(stored, 1)), stored), wanted
+
+
+def record_batch(rows: Rows, schema: pa.Schema) -> pa.RecordBatch:
+    """Copy rows into an Arrow record batch."""
+    arrays = [with_null_gaps(rows, column) for column in range(len(rows.types))]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _places(manifest: Manifest, columns: Names | None) -> list[int]:
+    """Find the positions of the columns that are asked for, each once and in the order of asking."""
+    places = {column.name: place for place, column in enumerate(manifest.columns)}
+    if columns is None:
+        return list(places.values())
+
+    def named_by(pattern: str) -> Sequence[str]:
+        if pattern in places or pattern in manifest.vectors:
+            return manifest.vectors.get(pattern, [pattern])
+        return columns_matching(manifest, pattern)
+
+    if not (patterns := listed(columns)):
+        raise UsageError("columns is empty. Leave it out to read every column.")
+    return list(dict.fromkeys(places[name] for pattern in patterns for name in named_by(pattern)))

@@ -1,1 +1,0 @@
-"""The compiled scanner, which finds records and cells."""

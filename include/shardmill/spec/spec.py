@@ -1,0 +1,509 @@
+"""The spec: everything that a user can say about a dataset. Every key is optional."""
+
+import io
+import itertools
+import math
+import re
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Discriminator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    StrictInt,
+    Tag,
+    model_validator,
+)
+
+from shardmill.documents import Document, Setting
+from shardmill.spec.columns import ColumnSpec
+from shardmill.spec.effects import (
+    AffectsInput,
+    AffectsOperation,
+    AffectsReading,
+    AffectsStorage,
+    AffectsValues,
+    ForSensing,
+    Inherited,
+    Trait,
+    settings_with,
+)
+from shardmill.spec.gates import Gate
+from shardmill.spec.labels import LabelTable
+from shardmill.spec.layouts import BLOCK_ROWS, VECTOR_LAYOUTS
+from shardmill.spec.runners import LocalRunner, Runner
+from shardmill.spec.splits import SAMPLE, Period, Splits
+
+SourceFormatName = Literal["csv", "parquet", "jsonl"]
+WHITESPACE = "whitespace"
+"""In place of a delimiter: any run of spaces and tabs."""
+
+Made = Literal["weight", "source", "offset"]
+"""The columns that come neither from a cell nor from an expression."""
+LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
+
+KiB, MiB, GiB = 2**10, 2**20, 2**30
+Layout = Literal["rows", "blocks", "csv"]
+Compression = Literal["none", "gzip"]
+LONGEST_DELIMITER = 8
+"""In bytes. The scanner holds a delimiter in one integer."""
+ON_UPLOAD = "on_upload"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class DownsampleSpec(Setting):
+    """Keep only a share of some rows, and add the weight that makes up for the others."""
+
+    where: str | None = None
+    """A DuckDB SQL condition for the rows that are thinned. By default, all."""
+    keep: float = Field(ge=1e-9, le=1)
+    """The share of them to keep."""
+    weight: str = Field(default="weight", min_length=1)
+    """The name of a new float32 column: `1 / keep` for a row that was thinned, and 1 for any other."""
+    splits: tuple[str, ...] = Field(default=("train",), min_length=1)
+    """The splits that are thinned."""
+
+
+def _one_character(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text) > 1 or not text.isascii() or text in ("\r", "\n", "\0"):
+        raise ValueError("must be one ASCII character other than a line break")
+    return text
+
+
+def _usable_delimiter(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    too_long = len(text.encode()) > LONGEST_DELIMITER and text != WHITESPACE
+    if too_long or not {"\r", "\n", "\0"}.isdisjoint(text):
+        raise ValueError(f"must be {WHITESPACE}, or up to {LONGEST_DELIMITER} bytes with no line break")
+    if text in ("\\s", "\\s+"):
+        raise ValueError(f"is no pattern. For runs of spaces and tabs, write {WHITESPACE}")
+    return text
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name, "replace").read()
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{name!r} is not an encoding that Python knows") from None
+    return name
+
+
+def _usable_locations(texts: Any) -> Any:
+    if "\0" in "".join(texts or ""):
+        raise ValueError("a path cannot hold the character NUL")
+    return texts
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if found := re.fullmatch(
+        r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?|)", value
+    ):
+        return float(found[1]) * _SECONDS[found[2][:1] or "s"]
+    raise ValueError("must be seconds, or a length of time such as 90m, 6h or 1d")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _none_is_empty(value: Any) -> Any:
+    return "" if value is None or value is False or value == "none" else value
+
+
+def _none_is_no_entries(value: Any) -> Any:
+    """Read a section whose lines are all commented out as an empty one."""
+    return {} if value is None else value
+
+
+Character = Annotated[str, AfterValidator(_one_character)]
+NoneIsEmpty = BeforeValidator(_none_is_empty, json_schema_input_type=str | None)
+Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | float])]
+Selectors = Annotated[
+    tuple[StrictInt | str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | int])
+]
+Duration = Annotated[
+    float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=float | str)
+]
+Size = Annotated[ByteSize, Field(ge=1, lt=2**63)]
+ColumnRules = Annotated[
+    dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
+]
+Expressions = Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)]
+
+
+class CsvSpec(Setting):
+    """How to read the text. What is left out is worked out from each source, except the encoding."""
+
+    delimiter: Annotated[str, Field(min_length=1), AfterValidator(_usable_delimiter)] | None = None
+    """One character or several, or `whitespace` for runs of spaces and tabs."""
+    quote: Annotated[Character | None, NoneIsEmpty] = None
+    """The quote character, or `none` where quotes are plain text."""
+    escape: Annotated[Character | None, NoneIsEmpty] = None
+    """The character that escapes a quote, or `none`. Doubled quotes are always understood."""
+    escape_sequences: bool | None = None
+    """Decode the backslash escapes of databases: `\\t`, `\\n`, an escaped line break and so on."""
+    cr_ends_line: bool = True
+    """With `false`, a carriage return that no line feed follows is text."""
+    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
+    """Never guessed."""
+    header: bool | None = None
+    """Whether the first record holds the column names."""
+    header_rows: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The records that hold names. A column's name is its cells that are not blank, joined with `_`."""
+    units_row: bool | None = None
+    """Leave out the record below the header."""
+    row_names: bool = False
+    """The header has no name for the first column, as R writes it."""
+    names: Texts | None = None
+    """Column names, in place of the header's or of `column_1` and so on. `I{1..13}` stands for 13."""
+    skip_rows: NonNegativeInt | None = Field(default=None, lt=2**63)
+    """Lines above the header, blank ones included."""
+    skip_footer: NonNegativeInt = 0
+    """Lines to leave out at the end, not counting blank ones."""
+    comment: Annotated[Character, NoneIsEmpty] = ""
+    """Lines that start with this character are left out."""
+    trim: bool = True
+    """Drop spaces around cells. Spaces inside quotes always stay."""
+    pad_short_rows: bool = False
+    """Read absent cells at the end of a row as missing, where they would make a bad row."""
+    skip_empty_rows: bool = False
+    """Leave out rows of nothing but delimiters, where they would be rows of missing values."""
+    decimal: Literal[".", ","] | None = None
+    thousands: Annotated[Literal[",", ".", " ", "'", "_", ""] | None, NoneIsEmpty] = None
+    missing: Texts = ()
+    """Markers that mean missing in every column, text columns too."""
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        quote = '"' if self.quote is None else self.quote
+        escape = None if self.escape == quote else self.escape
+        delimiter = " \t" if self.delimiter == WHITESPACE else self.delimiter or ""
+        marks = [*set(delimiter), *filter(None, (quote, escape, self.comment))]
+        if len(set(marks)) < len(marks):
+            raise ValueError("delimiter, quote, escape and comment must differ")
+        if delimiter.encode(self.encoding, "replace").decode(self.encoding) != delimiter:
+            raise ValueError(f"{self.encoding} has no such delimiter")
+        if self.escape_sequences and self.escape not in (None, "\\"):
+            raise ValueError("escape_sequences need a backslash as the escape")
+        if self.header is False and self.describes_header:
+            raise ValueError("header_rows, units_row and row_names need a header")
+        if self.decimal and self.decimal == self.thousands:
+            raise ValueError("decimal and thousands must differ")
+        return self
+
+    @property
+    def describes_header(self) -> bool:
+        """Whether a setting shows that there is a header."""
+        return (self.header_rows or 1) > 1 or bool(self.units_row) or self.row_names
+
+
+class JsonLinesSpec(Setting):
+    """How to read JSON Lines."""
+
+    keys: Texts = ()
+    """Keys that are too rare for samples to find. `a.b` is the key `b` in the object under `a`."""
+
+
+class BadRows(Setting):
+    """How many bad rows each source may have. With both limits, both must hold. By default, none."""
+
+    max: NonNegativeInt | None = None
+    max_fraction: float | None = Field(default=None, ge=0, le=1)
+
+    @property
+    def absolute(self) -> int | None:
+        """The count past which a source is sure to fail, however many rows it has."""
+        return 0 if self.max is None and not self.max_fraction else self.max
+
+    def allowed(self, records: int) -> int:
+        by_share = records if self.max_fraction is None else math.floor(self.max_fraction * records + 1e-9)
+        return by_share if self.absolute is None else min(by_share, self.absolute)
+
+
+class Output(Setting):
+    layout: Layout = "blocks"
+    """`blocks`: many rows per Example. `rows`: one Example per row. `csv`: CSV shards."""
+    compression: Annotated[Compression, BeforeValidator(lambda value: value or "none")] = "none"
+    shard_size: Annotated[Size, Field(le=2 * GiB)] = ByteSize(128 * MiB)
+    """Uncompressed bytes per unit. A worker needs about five times this in memory, plus 300 MiB."""
+    shuffle: bool = Field(default_factory=lambda output: output["layout"] != "blocks")
+    """Mix rows from all over each source. By default `blocks` keep the files' order, as readers mix them."""
+    seed: NonNegativeInt = 0
+    block_rows: int = Field(default=BLOCK_ROWS, ge=1, le=2**16)
+    """The rows in one Example of the `blocks` layout."""
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if self.block_rows != BLOCK_ROWS and self.layout != "blocks":
+            raise ValueError("block_rows needs layout: blocks")
+        return self
+
+
+class VectorSpec(Setting):
+    """Number columns that are stored and read as one feature."""
+
+    columns: Selectors
+    type: Literal["float32", "int32", "int64"] | None = None
+    """By default int32 if all the columns are ids, and otherwise float32."""
+
+
+# Messages leave out the parts of a key that have a bracket, and so these tags.
+Vector = Annotated[
+    Annotated[Selectors, Tag("[columns]")] | Annotated[VectorSpec, Tag("[settings]")],
+    Discriminator(lambda value: "[settings]" if isinstance(value, dict | VectorSpec) else "[columns]"),
+]
+
+
+class Sensing(Setting):
+    """When a scheduled DAG takes a file. `shardmill convert` takes the files it is given at once."""
+
+    quiet_period: NonNegativeFloat = 30
+    """Seconds for which a local file, or an export, must be unchanged. If set, any bucket's folder."""
+    marker: str | None = None
+    """Take a folder's files only once a file of this name, such as `_SUCCESS`, is beside them."""
+    subscription: str | None = Field(default=None, pattern=r"^projects/[^/]+/subscriptions/[^/]+$")
+    """A Pub/Sub subscription to the bucket's notifications, as a reason to list sooner."""
+    interval: float = Field(default=30, gt=0)
+    """Seconds between listings, by the watcher of `on_upload` or by a run that waits."""
+    wait: NonNegativeFloat = 240
+    """Seconds that a run waits for an upload before it ends quietly. With `on_upload`, runs never wait."""
+    expect_every: Duration | None = None
+    """Report an upload as overdue when none has come for this long: seconds, or such as `6h` or `1d`."""
+
+
+class Allowances(Setting):
+    """Uploads to take that would otherwise be refused."""
+
+    new_columns: bool = False
+    """Accept new columns. Older shards read them as missing."""
+    absent_columns: bool = False
+    """Accept an upload that lacks some columns. They are missing in its rows."""
+    copies: bool = False
+    """Accept an upload that has the same bytes as another."""
+
+
+class Limits(Setting):
+    record_size: Annotated[Size, Field(le=256 * MiB)] = ByteSize(64 * MiB)
+    columns: PositiveInt = 100_000
+    sparse_keys: PositiveInt = 1000
+    """How many more new columns JSON Lines may have than its fullest sampled line has keys."""
+    unpacked_size: Size | None = None
+    """The most that a source may unpack to. For zip and Zstandard it is 200 times the size, or 256MiB."""
+
+
+class Spec(Setting):
+    """A shardmill dataset."""
+
+    source: AffectsOperation[ForSensing[Annotated[Texts, AfterValidator(_usable_locations)]]] = ()
+    """Files, folders or globs, local or `gs://`."""
+    destination: AffectsOperation[Annotated[str | None, AfterValidator(_usable_locations)]] = None
+    """The dataset's folder, local or `gs://`."""
+    schedule: AffectsOperation[ForSensing[str | None]] = ON_UPLOAD
+    """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
+    mode: AffectsInput[Literal["append", "replace"]] = "append"
+    """`append` adds each upload's rows. With `replace`, a version is exactly the present files."""
+    rerun: AffectsInput[Literal["replace", "add"] | None] = None
+    """In `append` mode: what new files do in a partition whose published files are gone. By default, stop."""
+    sense: AffectsOperation[ForSensing[Sensing]] = Sensing()
+    format: AffectsInput[SourceFormatName | None] = None
+    """By default, each source's first bytes decide."""
+    csv: AffectsInput[CsvSpec] = CsvSpec()
+    jsonl: AffectsInput[JsonLinesSpec] = JsonLinesSpec()
+    zip_members: AffectsInput[Texts] = ()
+    """The members of a zip archive to read, by name or glob. By default, all that hold data."""
+    columns: AffectsValues[ColumnRules] = {}
+    """Settings by column name or glob."""
+    label: AffectsReading[Annotated[str, Field(min_length=1)] | tuple[str, ...] | None] = None
+    """The column or vector to predict, or a list. Readers then give `(features, label)`."""
+    weight: AffectsReading[str | None] = None
+    """The column that weighs each row. Readers then give `(features, label, weight)`."""
+    keys: AffectsReading[Texts] = ()
+    """Columns that are no features, and that come back beside predictions."""
+    derive: AffectsValues[Expressions] = {}
+    """New columns, each made by a DuckDB SQL expression. They come last, and take `columns` settings."""
+    where: AffectsValues[str | None] = None
+    """A DuckDB SQL condition on the source's columns. A row for which it is false or NULL is dropped."""
+    unique: AffectsValues[Texts] = ()
+    """The columns of a key. Of the rows that share one, in any uploads, only the first is kept."""
+    downsample: AffectsValues[DownsampleSpec | None] = None
+    lineage: AffectsValues[bool] = False
+    """Add the columns `_source` and `_offset`, which say where each row came from."""
+    select: AffectsValues[Selectors | None] = None
+    """The columns to keep: by name, glob, position from 1, or a range such as `I{1..13}` or `2..14`."""
+    drop: AffectsValues[Selectors] = ()
+    rename: AffectsValues[dict[str, str]] = {}
+    """From the source's name to the dataset's."""
+    path_columns: AffectsValues[Inherited[Texts]] = ()
+    """Columns taken from `NAME=VALUE` folders in each source's path. In a new dataset, all its partitions."""
+    vectors: AffectsValues[dict[str, Vector]] = {}
+    """Groups of number columns, each stored as one feature: a list of columns, or `columns` and `type`."""
+    splits: AffectsValues[Splits] = {"train": 1.0}
+    """By name: a share of the rows, a list of values of `split_by`, or a period of it."""
+    split_by: AffectsValues[Texts] = ()
+    """The key that decides a row's split. By default, the whole row."""
+    sample: AffectsValues[float | None] = Field(default=None, gt=0, le=1)
+    """Also write this share of the rows as a uniform sample."""
+    bad_rows: AffectsInput[BadRows] = BadRows()
+    allow: AffectsInput[Allowances] = Allowances()
+    fold_history: AffectsOperation[Inherited[bool]] = True
+    """Past 100 sources, keep the older ones' records in side files, so that manifests stay small."""
+    statistics: AffectsStorage[bool] = True
+    gates: AffectsOperation[tuple[Gate, ...]] = ()
+    output: AffectsStorage[Inherited[Output]] = Output()
+    range_size: AffectsStorage[Size | None] = None
+    """Bytes of source per range. By default it follows `output.shard_size`."""
+    limits: AffectsInput[Limits] = Limits()
+    runner: AffectsOperation[Runner] = LocalRunner()
+    google_connection: AffectsOperation[str] = "google_cloud_default"
+    """The Airflow connection that tasks use for Cloud Storage, Pub/Sub and Cloud Run."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _local_by_default(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("runner"), dict):
+            return {**data, "runner": {"kind": "local", **data["runner"]}}
+        return data
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        rules = list(self.splits.values())
+        if not rules or SAMPLE in self.splits:
+            raise ValueError(f"splits must name at least one split, and none may be called {SAMPLE}")
+        shares = [rule for rule in rules if isinstance(rule, float)]
+        if shares and not math.isclose(sum(shares), 1, abs_tol=1e-6):
+            raise ValueError(f"the shares in splits add up to {sum(shares):g}, not 1")
+        if not shares and len(self.split_by) != 1:
+            by = "time" if isinstance(rules[0], Period) else "value"
+            raise ValueError(f"splits by {by} need exactly one column in split_by")
+        values = [value for rule in rules if isinstance(rule, tuple) for value in rule]
+        if len(set(values)) < len(values):
+            raise ValueError("a value stands in splits more than once")
+        periods = [rule for rule in rules if isinstance(rule, Period)]
+        if any(one.overlaps(other) for one, other in itertools.combinations(periods, 2)):
+            raise ValueError("the periods in splits overlap")
+        for name, rule in self.columns.items():
+            unknown = (
+                [one for one in rule.vocabulary.splits if one not in self.splits] if rule.vocabulary else []
+            )
+            if unknown:
+                raise ValueError(
+                    f"columns.{name}.vocabulary is fitted on the split {unknown[0]}, which splits lacks. "
+                    "Set its splits"
+                )
+        if self.downsample and (unknown := [s for s in self.downsample.splits if s not in self.splits]):
+            raise ValueError(f"downsample thins the split {unknown[0]}, which splits lacks. Set its splits")
+        if self.downsample and self.lineage and self.downsample.weight in LINEAGE:
+            raise ValueError(f"downsample.weight cannot be {self.downsample.weight}, which lineage adds")
+        if any(gate.unique and set(gate.unique) != set(self.unique_key) for gate in self.gates):
+            raise ValueError("a dataset has one unique key, so unique and its gates must name the same")
+        if self.vectors and self.output.layout not in VECTOR_LAYOUTS:
+            raise ValueError("vectors need output.layout rows or blocks")
+        return self
+
+    @property
+    def names_path_columns(self) -> bool:
+        """Whether `path_columns` was set. If not, it holds the partitions that were found."""
+        return "path_columns" in self.model_fields_set
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label,) if isinstance(self.label, str) else self.label or ()
+
+    @property
+    def role_names(self) -> tuple[str, ...]:
+        """All that `label`, `weight` and `keys` name."""
+        return (*self.labels, *self.keys, *filter(None, [self.weight]))
+
+    @property
+    def can_block(self) -> bool:
+        return any(gate.action == "block" for gate in self.gates)
+
+    @property
+    def has_vocabularies(self) -> bool:
+        return any(rule.vocabulary for rule in self.columns.values())
+
+    @property
+    def unique_key(self) -> tuple[str, ...]:
+        """The names in `unique`, or else in the gate that asks for it."""
+        return self.unique or next((gate.unique for gate in self.gates if gate.unique), ())
+
+    @property
+    def conditions(self) -> dict[str, str]:
+        """The SQL conditions, by where the spec has them."""
+        stated = {"where": self.where, "downsample.where": self.downsample.where if self.downsample else None}
+        return {setting: sql for setting, sql in stated.items() if sql is not None}
+
+    @property
+    def column_exprs(self) -> dict[str, str]:
+        """The `expr` of each entry of `columns` that has one."""
+        return {key: rule.expr for key, rule in self.columns.items() if rule.expr is not None}
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """All its SQL, by where the spec has it."""
+        rules = {f"columns.{key}.expr": sql for key, sql in self.column_exprs.items()}
+        return rules | {f"derive.{name}": sql for name, sql in self.derive.items()} | self.conditions
+
+    @property
+    def made_columns(self) -> dict[str, Made]:
+        """The columns that `downsample` and `lineage` add."""
+        weight: dict[str, Made] = {self.downsample.weight: "weight"} if self.downsample else {}
+        return weight | (LINEAGE if self.lineage else {})
+
+    def vector(self, name: str) -> VectorSpec:
+        """Give a vector's settings, in whichever form they were written."""
+        stated = self.vectors[name]
+        return stated if isinstance(stated, VectorSpec) else VectorSpec(columns=stated)
+
+    def stated(self) -> dict[str, Any]:
+        """Give the settings that were set, from which an equal spec can be made, with large label tables."""
+        settings = self.recorded()
+        for key, rule in self.columns.items():
+            if isinstance(rule.labels, LabelTable):
+                settings["columns"][key]["labels"] = rule.labels
+        return settings
+
+    def recorded(self) -> dict[str, Any]:
+        """Give the spec as a plan or a manifest holds it: only what was set."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
+    def resolved(self) -> dict[str, Any]:
+        """Give the values of the inherited settings, whether or not they were set."""
+        return self.model_dump(mode="json", include=set(INHERITED))
+
+    def inheriting(self, other: "Spec") -> Self:
+        """Give this spec with another's values for the inherited settings, which do not count as set."""
+        values = {key: getattr(other, key) for key in INHERITED}
+        return self.with_defaults(**values | {"output": self.output.with_defaults(**dict(other.output))})
+
+
+INHERITED = settings_with(Spec, Trait.INHERITED)
+
+
+class HoldsSpec(Document):
+    """A stored document, a plan or a manifest, that records a spec."""
+
+    if TYPE_CHECKING:  # each declares them at their place among its keys
+        spec: dict[str, Any]
+        resolved: dict[str, Any]
+
+    @cached_property
+    def settings(self) -> Spec:
+        """`spec` parsed, with the values in force. Only `published_spec` can read its large label tables."""
+        stated, resolved = (Spec.model_validate(one, extra="ignore") for one in (self.spec, self.resolved))
+        return stated.inheriting(resolved)
+
+    def but(self, **changes: Any) -> Self:
+        changed = super().but(**changes)
+        if "spec" in changes or "resolved" in changes:
+            vars(changed).pop("settings", None)
+        return changed

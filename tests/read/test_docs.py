@@ -1,0 +1,63 @@
+"""The code in the pages on training and on the shard format runs, and gives the right rows."""
+
+import numpy as np
+import pytest
+
+from tests.read.stored import LAYOUTS
+from tests.support.datasets import convert, upload
+from tests.support.docs import snippets
+
+
+def run(*sources):
+    names = {}
+    for source in sources:
+        exec(source, names)
+    return names
+
+
+@pytest.mark.usefixtures("torch")
+def test_the_training_page(tmp_path, monkeypatch):
+    text = "trip,fare,city,tip\n" + "".join(f"{n},{n % 20}.0,Oslo,{n % 20 / 4}\n" for n in range(1000))
+    convert(
+        tmp_path,
+        upload(tmp_path, text, "2026-03-30.csv"),
+        destination=tmp_path / "datasets/trips",
+        label="tip",
+        keys=["trip"],
+    )
+    monkeypatch.chdir(tmp_path)
+
+    names = run(*snippets("reference/training.md"))
+
+    assert len(names["recent"]) == 4
+    assert len(list(names["rest"])) == 3 * 16 - 20
+    assert [len(label) for _, label in names["resumed"]] == (([20] * 16 + [14]) * 3)[20:]
+    assert len(list(names["from_grain"])) == len(list(names["from_torch"])) == 10
+    assert len(list(names["distributed"])) == 2
+    assert names["table"].slice(5, 1).to_pylist() == [{"trip": 5, "prediction": 1.25}]
+    assert names["weight"] == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_tensorflow_alone_reads_each_layout(tmp_path, monkeypatch, layout):
+    rows = [(n + 0.5 if n % 7 and n < 256 else "", f"a,{n}" if n < 200 else "", n, -n) for n in range(300)]
+    text = "fare,city,x,y\n" + "".join(f'{fare},"{city}",{x},{y}\n' for fare, city, x, y in rows)
+    settings = {
+        "output": {"layout": layout, "compression": "gzip", "shuffle": False},
+        "vectors": {} if layout == "csv" else {"position": ["x", "y"]},
+    }
+    convert(tmp_path, text, destination=tmp_path / "datasets/trips", **settings)
+    monkeypatch.chdir(tmp_path)
+    start, *readers = snippets("internals/shard-format.md")
+
+    batches = list(run(start, readers[LAYOUTS.index(layout)])["batches"].as_numpy_iterator())
+
+    found = {name: np.concatenate([batch[name] for batch in batches]).tolist() for name in batches[0]}
+    wanted = {
+        "fare": [fare or 0 for fare, *_ in rows],
+        "fare_present": [fare != "" for fare, *_ in rows],
+        "city": [city.encode() for _, city, *_ in rows],
+        "position": [[x, y] for *_, x, y in rows],
+    }
+    assert {"fare", "city"} <= found.keys()
+    assert sorted(zip(*found.values(), strict=True)) == sorted(zip(*map(wanted.get, found), strict=True))
