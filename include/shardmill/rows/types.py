@@ -1,7 +1,7 @@
 """The one table of column types: how each is held in memory, stored, given to a trainer and printed.
 
 A column's type is an element type, such as `float32`, or a list of one, such as `list<float32>`.
-`documents.columns.ColumnType` lists the names that a spec may use. Importing this loads no Numba or Arrow.
+`spec.columns.ColumnType` lists the names that a spec may use. Importing this loads no Numba or Arrow.
 """
 
 import math

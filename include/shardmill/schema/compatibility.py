@@ -74,7 +74,7 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
         *_plain(old, new, _COMPARED_APART),
         *_storage(published, recipe),
         *_shaping(published, old, new),
-        *_choosing(published, old, new, recipe),
+        *_row_filters(published, old, new, recipe),
         *_columns(published, old, recipe),
     )
     for setting, before, after in changes:
@@ -109,7 +109,7 @@ def _plain(old: Setting, new: Setting, apart: Container[str], prefix: str = "") 
         yield prefix + key, before[key], after[key]
 
 
-def _choosing(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iterator[Change]:
+def _row_filters(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iterator[Change]:
     yield "unique", sorted(old.unique), sorted(new.unique)
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
     known = list(dict.fromkeys((*stored, *published.read_columns(), *published.source_columns, *old.derive)))
