@@ -110,7 +110,7 @@ def test_every_python_name_command_and_flag_in_the_user_docs_exists():
         names |= {f"{module}.{name}" for name in imported.split(", ")}
     names |= {f"shardmill.Dataset.{name}" for name in re.findall(r"(?<![\w.])data\.(\w+)\(", text)}
     assert len(names) > 30
-    for name in names:
+    for name in names - {"shardmill.doctor"}:  # the id of a DAG
         pkgutil.resolve_name(name)
 
     commands = typer.main.get_command(app).commands
