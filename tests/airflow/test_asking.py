@@ -84,7 +84,7 @@ def messages_in(file):
 
 
 def test_no_message_of_a_build_sends_an_operator_to_a_terminal():
-    packages = ("steps", "schema", "catalog", "ids", "sources", "transforms", "stats")
+    packages = ("build", "rounds", "schema", "catalog", "sources", "transforms", "stats")
     files = [file for name in packages for file in (ROOT / "include/shardmill" / name).rglob("*.py")]
     for_terminals = re.compile(r" --[a-z]|`shardmill |shardmill approve")
     found = [text for file in files for text in messages_in(file)]

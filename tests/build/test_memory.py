@@ -92,11 +92,11 @@ def test_converting_a_long_list_takes_few_bytes_per_element(tmp_path, layout):
 @pytest.mark.parametrize("element", ["int64", "float64", "string"])
 def test_lists_are_the_same_however_they_are_cut_into_runs(tmp_path, monkeypatch, layout, element):
     for name, size in {
-        "table.lists.ELEMENTS_AT_ONCE": 7,
+        "rows.lists.ELEMENTS_AT_ONCE": 7,
         "transforms.number_lists._PARSED_AT_ONCE": 5,
         "shards.csv_layout._BYTES_AT_ONCE": 11,
         "shards.csv_layout._MOST_CELLS_ENCODED": 16,
-        "steps.converting.writer._WRITTEN_IN_PLACE": 1500,
+        "build.converting.writer._WRITTEN_IN_PLACE": 1500,
     }.items():
         monkeypatch.setattr(f"shardmill.{name}", size)
     words = {"int64": [-3, 0, 12], "float64": [0.5, -2.25, 1e30], "string": ["", "a,b", "é%"]}[element]
