@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Self
 
 import google_crc32c
@@ -109,3 +110,13 @@ class File(Document):
     path: Annotated[str, AfterValidator(_inside_dataset)]
     bytes: int
     crc32c: int
+
+
+def checked_pieces(file: File, pieces: Iterable[bytes], fault: str) -> Iterator[bytes]:
+    """Pass a file's pieces on. After the last, raise `fault` unless they had its size and checksum."""
+    size = crc32c = 0
+    for piece in pieces:
+        size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
+        yield piece
+    if (size, crc32c) != (file.bytes, file.crc32c):
+        raise FormatError(fault)

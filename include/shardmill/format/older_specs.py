@@ -1,17 +1,13 @@
 """Reads the specs that older formats recorded: that time's defaults, and the layout of their digest."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pydantic
 
 from shardmill.spec.columns import for_stored_values
 from shardmill.spec.effects import Effect, settings_with
 from shardmill.spec.spec import Spec
-
-if TYPE_CHECKING:
-    pass
-
 
 _OUTPUT = {
     "layout": "rows",

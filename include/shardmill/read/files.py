@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-import google_crc32c
-
-from shardmill.documents import File, digest
+from shardmill.documents import File, checked_pieces, digest
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.read.disk_cache import DiskCache
 from shardmill.shards.layouts import LAYOUTS
@@ -86,10 +84,5 @@ def _pieces(uri: str, size: int) -> Iterator[bytes]:
 
 
 def _checked(file: File, pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """Pass a file's pieces on, and check its size and checksum after the last."""
-    size = crc32c = 0
-    for piece in pieces:
-        size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
-        yield piece
-    if (size, crc32c) != (file.bytes, file.crc32c):
-        raise FormatError(f"{file.path} is damaged: its size or checksum is not the manifest's.")
+    fault = f"{file.path} is damaged: its size or checksum is not the manifest's."
+    return checked_pieces(file, pieces, fault)

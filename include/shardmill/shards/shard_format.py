@@ -6,7 +6,7 @@ from typing import Self
 
 import google_crc32c
 
-from shardmill.documents import File
+from shardmill.documents import File, checked_pieces
 from shardmill.errors import FormatError, ProofError
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.recipe import Recipe
@@ -149,10 +149,4 @@ def damaged(shard: Shard, fault: object) -> FormatError:
 
 
 def _checked(shard: Shard, stored: Iterable[bytes]) -> Iterator[bytes]:
-    """Pass the pieces on, and check the size and the checksum after the last."""
-    size = crc32c = 0
-    for piece in stored:
-        size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
-        yield piece
-    if (size, crc32c) != (shard.bytes, shard.crc32c):
-        raise FormatError("its size or checksum is not the manifest's")
+    return checked_pieces(shard, stored, "its size or checksum is not the manifest's")
