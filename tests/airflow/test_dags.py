@@ -437,10 +437,9 @@ def test_a_rebuild_stops_for_a_source_that_is_gone_until_told_to_drop_it(airflow
 
     task, log = failure(reshaped.trigger(rebuild=True))
     assert task == "plan"
-    *_, headline, file, advice, _, _ = log.rpartition("::group::Post Execute")[2].splitlines()
-    assert (headline.startswith("A rebuild needs every source"), file.strip()) == (True, str(gone))
-    assert "Drop missing" in log
-    assert "--" not in advice
+    told = log.rpartition("::group::Post Execute")[2].rpartition("A rebuild needs every source")[2]
+    assert told.splitlines()[1].strip() == str(gone)
+    assert ("Drop missing" in told, "--drop-missing" in told) == (True, False)
 
     run = reshaped.trigger(rebuild=True, drop_missing=True)
     assert run.wait() == "success", run.logs()

@@ -125,6 +125,7 @@ def _blocked(
     if dropped := [source.uri for source in published if source.key in build.plan.dropped]:
         advice += f" It would drop the rows of {few(dropped, 5)}."
     approval = Remedy("approve", build.folder.uri, (build.id,))
-    error = BlockedError("\n".join([*(result.message for result in blocking), advice]), approval)
+    lines = [*(result.message for result in blocking), advice, f"The blocked build is {build.id}"]
+    error = BlockedError("\n".join(lines), approval)
     error.shown, error.gates = _names(blocking, new), tuple(blocking)
     return error
