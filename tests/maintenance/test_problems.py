@@ -1,5 +1,6 @@
 """What needs a person, what is set aside meanwhile, and what a decision does."""
 
+import json
 import os
 import time
 from datetime import UTC, datetime
@@ -9,8 +10,10 @@ import pytest
 
 import shardmill
 from shardmill.build import driver
+from shardmill.build.publish import publish
 from shardmill.build.sense import Request, sense
 from shardmill.catalog import reported
+from shardmill.catalog.builds import BuildOverError
 from shardmill.catalog.history import rollback
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
@@ -237,3 +240,29 @@ def test_a_bucket_that_cannot_be_listed_is_a_missing_source_but_an_empty_one_is_
     assert kinds(spec) == []
     bucket.fail(404, "list")
     assert kinds(spec) == ["missing source"]
+
+
+@pytest.mark.parametrize("decision", ["approve", "discard"])
+def test_an_upload_that_an_earlier_release_blocked_stays_set_aside_until_it_is_decided(tmp_path, decision):
+    data = Watched(tmp_path, gates=COLUMN_GATE)
+    data.block("high", [500])
+    plan_file = Path(to_decide(data.folder)[0].build.uri, "plan.json")
+    stored = json.loads(plan_file.read_text())
+    del stored["basis"], stored["resolved"], stored["checksum"]
+    plan_file.write_text(json.dumps(stored | {"protocol": 3}))
+    data.take("good", [1])
+    assert (data.numbers(), kinds(data.spec)) == ([1], ["blocked"])
+
+    [waiting] = to_decide(data.folder)
+    with pytest.raises(BuildOverError, match="Another release"):
+        publish(waiting.build, approve=True)
+    if decision == "discard":
+        discard(waiting.build, by="olga")
+    else:
+        with pytest.raises(DataError, match="another release planned it"):
+            driver.approve(waiting.build)
+        with pytest.raises(GateError):
+            driver.run(data.spec, Request())
+        driver.approve(to_decide(data.folder)[0].build)
+    assert (data.numbers(), kinds(data.spec)) == ([1] if decision == "discard" else [1, 500], [])
+    assert not sense(data.spec)

@@ -74,7 +74,8 @@ def _approver(context: Context, build: Build) -> str | None:
     lease = build.lease()
     if lease and lease.blocked and lease.blocked.request != context["run_id"]:
         raise DataError(
-            f"Other gates fail than were approved, so nothing was published.\n{lease.blocked.message}"
+            f"Other gates fail than were approved, so nothing was published.\n{lease.blocked.message}",
+            *lease.blocked.remedies,
         )
     return str(context["ti"].xcom_pull(task_ids="decide")["by"])
 
@@ -105,7 +106,7 @@ def _conclude(build: Build) -> None:
     from shardmill.build.publish import refused_by
     from shardmill.catalog.refusals import refusal_error
 
-    build.check_exists()
+    build.check_can_go_on()
     build.folder.store.put(build.folder / build.path(ANNOUNCED), b"{}")
     if refused := refused_by(build):
         raise refusal_error(refused)

@@ -6,7 +6,7 @@ from shardmill.build.publishing.rebase import is_stale, rebased
 from shardmill.build.sense import Changes, Request
 from shardmill.catalog import versions
 from shardmill.catalog.builds import PROOF, Build
-from shardmill.errors import ConflictError
+from shardmill.errors import ConflictError, DataError
 from shardmill.format.receipts import Proven
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.runners import Runner
@@ -19,6 +19,13 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
     waits until that is published, so an approval that is interrupted can be given again.
     """
     folder, plan, lease = blocked.folder, blocked.plan, blocked.lease()
+    if not plan.can_go_on:
+        blocked.renew("publish", "done", "Discarded.")
+        again = "Run the same remove again" if plan.removes else "Convert again"
+        raise DataError(
+            f"Build {blocked.id} cannot be approved: another release planned it. {again}, and approve "
+            "the new build if that is blocked too."
+        )
     newest, proven = versions.latest_for_writing(folder), folder.find(blocked.path(PROOF), Proven)
     settlement = blocked.settlement()
     if not (newest and proven and settlement and lease) or not is_stale(blocked, newest):

@@ -70,12 +70,15 @@ class Build:
         build = cls.at(uri)
         if (lease := build.lease()) and lease.state == "done":
             raise BuildOverError(f"The build {build.uri} has already finished.")
-        build.check_exists()
+        build.check_can_go_on()
         return build
 
-    def check_exists(self) -> None:
+    def check_can_go_on(self) -> None:
+        """Raise if the build has been cleaned up, or is another release's."""
         if not self.folder.store.stat(self.folder / self.path(PLAN)):
             raise self._gone()
+        if not self.plan.can_go_on:
+            raise BuildOverError(f"Another release planned the build {self.uri}. The next run plans again.")
 
     def _gone(self) -> BuildOverError:
         return BuildOverError(f"The build {self.uri} has been cleaned up. The next run plans again.")
@@ -204,7 +207,7 @@ class Build:
     @contextmanager
     def step(self, name: str, *, starts_round: bool = False) -> Iterator[None]:
         """Hold the lease for a step, and record why the step ended if it does not finish."""
-        self.check_exists()
+        self.check_can_go_on()
         self.renew(name, starts_round=starts_round)
         try:
             yield

@@ -86,7 +86,8 @@ class Plan(HoldsSpec):
     """What its version will have as `Manifest.resolved`."""
     base: int
     """The version it was planned on; 0 if there was none."""
-    basis: Basis
+    basis: Basis = Basis(shape="", sources="", vocabularies="", claims="", namesakes=(), excluded=())
+    """Release 0.2.0 stored none. Its plans are read so that the uploads which it blocked stay set aside."""
     rebuild: bool = False
     new_vocabulary: bool = unless(False)
     retypes: bool = False
@@ -121,6 +122,11 @@ class Plan(HoldsSpec):
         if file.id in self.again:
             return BadRows(max=self.again[file.id])
         return self.settings.bad_rows
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether this release can run its stages and publish it, since it speaks the same protocol."""
+        return self.protocol == PROTOCOL
 
     @property
     def files(self) -> list[SourceFile]:
