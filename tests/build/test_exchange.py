@@ -95,8 +95,9 @@ def test_a_deep_check_finds_duplicates_that_were_published(tmp_path, monkeypatch
         convert(tmp_path, "k\n2\n3\n3\n", unique=["k"])
     with pytest.raises(
         FormatError, match=r"0001\.csv has 2 duplicates, but unique dropped 0.\n.*[Rr]ebuild the dataset"
-    ):
+    ) as raised:
         shardmill.verify(uri, deep=True)
+    assert "--rebuild" in raised.value.worded("cli")
     assert "--rebuild" in command("repair", uri, "--deep", status=65)
     shardmill.convert(to=uri, rebuild=True, workers=1)
     assert shardmill.verify(uri, deep=True).rows == 3

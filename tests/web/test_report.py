@@ -74,6 +74,13 @@ def test_damage_spoils_only_its_own_part(tmp_path):
     assert "2 records = 2 rows + 0 rejects" in html
 
 
+def test_a_part_that_cannot_be_shown_says_how_to_repair_it(tmp_path):
+    uploads = Uploads(tmp_path)
+    uploads.convert({"a": "n\n1\n2\n"})
+    (tmp_path / "dataset" / "tags.json").write_text("{")
+    assert f"To repair: shardmill repair {uploads.uri}" in render_report(Folder(uploads.uri), None)
+
+
 def test_counts_that_do_not_add_up_are_not_called_a_proof(tmp_path):
     uploads = Uploads(tmp_path)
     manifest = uploads.convert({"a": "n\n1\n2\n"}, statistics=False)

@@ -1,7 +1,4 @@
-"""Verify: check that a version's files and bookkeeping are as written, and that ids and `unique` hold.
-
-A commit checks those two, but a version in format 2 was written without that.
-"""
+"""Verify: check that a version's files and bookkeeping are as written, and that ids and `unique` hold."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -35,8 +32,11 @@ def verify(folder: Folder, *, deep: bool = False, version: int | str | None = No
     faults = [*miscounts(manifest), *damaged_files(folder, manifest, deep=deep).values()]
     heading = f"Version {manifest.version} of {folder.uri} is damaged:"
     if deep and not faults and (wrong := list(violations(folder, manifest))):
-        remedies = dict.fromkeys(fault.remedy for fault in wrong)
-        raise FormatError("\n".join([heading, *(f"  {fault.problem}" for fault in wrong), *remedies]))
+        advice = dict.fromkeys(fault.remedy for fault in wrong)
+        raise FormatError(
+            "\n".join([heading, *(f"  {fault.problem}" for fault in wrong), *advice]),
+            *dict.fromkeys(fault.by_hand for fault in wrong if fault.by_hand),
+        )
     if not faults:
         heading = f"Version {manifest.version} is whole, but the metadata of {folder.uri} is damaged:"
     faults += (fault.problem for fault in bookkeeping.faults(folder, with_builds=False))

@@ -26,11 +26,7 @@ from shardmill.web.uploads import MOST_COLUMNS, NOTABLE, SEVERE
 
 def render(template: str, **values: Any) -> str:
     """Fill in one of the templates."""
-    return (
-        _environment()
-        .get_template(template)
-        .render(now=datetime.now(UTC), with_remedies=with_remedies, **values)
-    )
+    return _environment().get_template(template).render(now=datetime.now(UTC), **values)
 
 
 def render_report(folder: Folder, version: str | None) -> str:
@@ -62,7 +58,7 @@ def _environment() -> Environment:
     )
     script = (files("shardmill.web") / "templates/page.js").read_text()
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment.globals |= {"script": Markup(script), "script_hash": digest}
+    environment.globals |= {"script": Markup(script), "script_hash": digest, "with_remedies": with_remedies}
     environment.globals |= {"NOTABLE": NOTABLE, "SEVERE": SEVERE, "MOST_COLUMNS": MOST_COLUMNS}
     environment.tests["trouble"] = lambda value: isinstance(value, Trouble)
     environment.filters |= {

@@ -63,7 +63,7 @@ class Dependents:
             stuck = [(one, why) for one in own if (why := _why_stuck(one, tables, refusals, recipe))]
             if not stuck:
                 continue
-            reason = _explained(winner, stuck, spec)
+            reason = _explained(winner, stuck, refusals, spec)
             if file is None:
                 raise reason
             further = (one for s, _ in stuck if s.uri in refusals for one in refusals[s.uri].obstacles)
@@ -94,11 +94,14 @@ def _why_stuck(
     return None if source.claims.reading in (today(), today(date_orders=False)) else _UNLIKE
 
 
-def _explained(winner: Source, stuck: Sequence[tuple[Source, str]], spec: Spec) -> DataError:
+def _explained(
+    winner: Source, stuck: Sequence[tuple[Source, str]], refused: Mapping[str, Refusal], spec: Spec
+) -> DataError:
     uris = [source.uri for source, _ in stuck]
     return DataError(
         f"{winner.uri} keeps its published rows. Without them, rows that unique dropped from {few(uris, 5)} "
         f"must come back. {stuck[0][1]}, or first remove them from the dataset.",
+        *(refused[uris[0]].remedies if uris[0] in refused else ()),
         *([REBUILD] if stuck[0][1] == _UNLIKE else []),
         Remedy("remove", Folder(str(spec.destination)).uri, tuple(uris)),
     )
