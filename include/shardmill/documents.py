@@ -74,7 +74,7 @@ def unless(default: Any) -> Any:
 
 
 def is_sealed(data: bytes) -> bool:
-    """Tell whether a stored document ends with a checksum. Those of release 0.1.0 have none."""
+    """Tell whether a stored document ends with a checksum."""
     return bool(_SEAL.fullmatch(data[-_SEAL_SIZE:]))
 
 

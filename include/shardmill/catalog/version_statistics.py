@@ -83,7 +83,7 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
     folder, new = build.folder, manifest.source_list.added_since(manifest.version)
 
     def is_lost(source: Source) -> bool:
-        """A blocked build waits for weeks, and must not then publish a file that was lost meanwhile."""
+        """Tell whether a source's statistics were lost, as they can be while a blocked build waits."""
         return source.statistics is not None and not all_whole(folder, [source.statistics])
 
     if lost := {one.key for one in compress(new, overlapped(is_lost, new, folder.store.parallel_requests))}:

@@ -143,7 +143,7 @@ def _check_rows(manifest: Manifest, sources: Collection[Source], proven: Proven)
     again = {source.key: source for source in proven.sources}
     for source in sources:
         new = again[source.key]
-        if source.crc32c not in (None, new.crc32c):  # format 2 has none for a local Parquet file
+        if source.crc32c not in (None, new.crc32c):  # a published source may have none
             raise DataError(f"{source.uri} no longer has the bytes that were converted.")
         if (before[source.key], source.rejected_rows) != (after[source.key], new.rejected_rows):
             raise DataError(f"{source.uri} would not give the same rows under today's spec.")

@@ -42,18 +42,18 @@ class SpanChain:
         return table.end - table.begin if not table.packing and table.row_groups is None else table.file.bytes
 
     def extent(self) -> tuple[int, int]:
-        """The offsets that the spans must cover. A stream's one span counts its stored bytes."""
+        """Give the offsets that the spans must cover. A stream's one span counts its stored bytes."""
         return (0, self.table.file.bytes) if self.table.stream else (self.table.begin, self.table.end)
 
     def first_break(self) -> tuple[int, int] | None:
-        """Where one span stops and where the next starts, at the first place where those differ."""
+        """Find the first gap or overlap: where one span stops, and where the next starts."""
         begin, end = self.extent()
         stops, starts = np.append(begin, self.spans["stop"]), np.append(self.spans["start"], end)
         breaks = np.flatnonzero(stops != starts)
         return (int(stops[breaks[0]]), int(starts[breaks[0]])) if len(breaks) else None
 
     def first_lines(self) -> dict[int, int]:
-        """The line on which each span with rejects starts."""
+        """Give the line on which each span with rejects starts."""
         if self.table.stream:
             return {self.table.begin: self.table.first_line}
         lines = self.table.first_line + np.cumsum(self.spans["lines"]) - self.spans["lines"]

@@ -8,11 +8,11 @@ import numpy as np
 from shardmill.candidates import Candidate, Settings, propose
 from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import Dialect
+from shardmill.sources.csv.detect.syntax import mostly_well_quoted
 from shardmill.sources.csv.scanner import (
     BREAKS,
     END,
     FAULT,
-    QUOTES,
     START,
     TEXT_AFTER_QUOTE,
     TOO_FEW_CELLS,
@@ -34,7 +34,6 @@ _RECORDS_BEFORE, _MOST_RECORDS, _BYTES_AFTER = 50, 500, 64 * KiB
 _RECORDS_PER_OTHER_FAULT = 20
 """A setting works if it mends the record, and leaves fewer than one in so many bad for other reasons."""
 _LONGEST_FOOTER = 10
-_MOST_MISQUOTED = 0.25
 
 
 def explain(table: SourceTable, scan: Scan, record: int, fault: int) -> Explanation:
@@ -147,9 +146,7 @@ class Neighbourhood:
 
     def _quotes_are_meant(self) -> bool:
         """Tell whether the header has quotes, or most records with any are sound."""
-        records = self._scan(self._dialect).records
-        faults = records[records[:, QUOTES] > 0, FAULT]
-        mostly_sound = bool(np.count_nonzero(faults) < _MOST_MISQUOTED * len(faults))
+        mostly_sound = mostly_well_quoted(self._scan(self._dialect))
         return mostly_sound or self._table.header.startswith(self._dialect.quote)
 
     def _scan(self, dialect: Dialect) -> Scan:

@@ -111,7 +111,7 @@ def _quoting(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
     plain, has_quotes = dialect.but(quote=""), dialect.quote.encode() in head.data
     if spec.quote is None and dialect.delimiter == "\t" and has_quotes:  # noqa: SIM102
         # Only tab-separated files are commonly written with no quoting at all.
-        if not _bad_records(head, plain) and not _mostly_well_quoted(head, dialect):
+        if not _bad_records(head, plain) and not mostly_well_quoted(head.scan(dialect)):
             candidates.append(plain)
     return min(candidates, key=lambda candidate: _bad_records(head, candidate)) if candidates[1:] else dialect
 
@@ -191,7 +191,7 @@ def _bad_records(head: Head, dialect: Dialect) -> int:
     return int(np.count_nonzero((scan.records[:, FAULT] != 0) | (past_titles & ~usual)))
 
 
-def _mostly_well_quoted(head: Head, dialect: Dialect) -> bool:
-    records = head.scan(dialect).records
-    faults = records[records[:, QUOTES] > 0, FAULT]
+def mostly_well_quoted(scan: Scan) -> bool:
+    """Tell whether most of the records that have quotes are sound."""
+    faults = scan.records[scan.records[:, QUOTES] > 0, FAULT]
     return bool(np.count_nonzero(faults) < _MOST_MISQUOTED * len(faults))
