@@ -155,7 +155,7 @@ def test_a_commit_that_writes_side_files_outlasts_a_rival_at_any_write(tmp_path,
             publish(Build(Folder(uri), ours))
         if reached := next(calls) > 2 * moment:
             assert_whole(uri, expected)
-            assert len(Converted.at(uri).manifest.sources) == len(expected)
+            assert len(Converted.at(uri).manifest.read_sources()) == len(expected)
         return reached
 
     assert len(list(takewhile(interleave, count()))) > 8

@@ -132,7 +132,7 @@ def test_members_and_several_labels_can_be_named(with_vectors, read):
         ({"start_step": 1}, "start_step needs epochs"),
         ({"start_step": 3, "epochs": 2}, "only 2 steps"),
         ({"cache": "/tmp/cache"}, "cache_dir"),
-        ({"device": "/gpu:0"}, "tf_dataset only"),
+        ({"device": "/gpu:0"}, "tf_dataset and torch_loader only"),
     ],
 )
 def test_a_wrong_argument_is_explained_before_anything_is_read(tmp_path, options, message):
