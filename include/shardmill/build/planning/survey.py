@@ -95,11 +95,11 @@ class Survey:
 
 @contextmanager
 def about(file: SourceFile) -> Iterator[None]:
-    """Put a file's name before a format's message."""
+    """Put a file's name before a format's message, once however these blocks nest."""
     try:
         yield
     except DataError as error:
-        error.args = (f"{file.uri}: {error}",)
+        error.args = (f"{file.uri}: {str(error).removeprefix(f'{file.uri}: ')}",)
         raise
 
 
