@@ -1,4 +1,4 @@
-"""The table of source formats. Nothing else outside a format's folder imports from that folder."""
+"""The table of source formats. Only this and serving import from a format's folder."""
 
 from dataclasses import replace
 
