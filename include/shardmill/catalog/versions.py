@@ -286,7 +286,7 @@ def _check_ids_kept(previous: Manifest, manifest: Manifest) -> None:
     """
     by_origin = {one.origin: one for one in manifest.vocabularies.values()}
     keeps_rows = previous.rows and manifest.operation not in ("rebuild", "rollback")
-    in_use = {column.name for column in previous.columns if column.vocabulary and keeps_rows}
+    in_use = {column.vocabulary_name for column in previous.columns if column.vocabulary and keeps_rows}
     for name, before in previous.vocabularies.items():
         after = manifest.vocabularies.get(name) if name in in_use else by_origin.get(before.origin)
         if not (after.follows(before) if after else manifest.operation == "rollback"):

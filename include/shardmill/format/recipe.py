@@ -74,12 +74,14 @@ class Field(Document):
         column = self.computed
         if not self.id_type:
             return column
+        named = self.rule.vocabulary.name if self.rule.vocabulary else None
         return Column(
             name=column.name,
             type="list<int64>" if is_list(column.type) else self.id_type,
             length=column.length,
             hash=self.rule.hash,
             vocabulary=bool(self.rule.vocabulary),
+            shares=None if named == column.name else named,
         )
 
     def goes_by_text(self, markers: Sequence[str]) -> bool:
@@ -155,5 +157,6 @@ class Recipe(Document):
 
     @property
     def vocabulary_rules(self) -> dict[str, VocabularySpec]:
-        """The settings of each column that is stored as ids from a vocabulary."""
-        return {f.column.name: f.rule.vocabulary for f in self.fields if f.id_type and f.rule.vocabulary}
+        """The settings of each vocabulary that a column is stored by, under its name."""
+        rules = ((field.column.name, field.rule.vocabulary) for field in self.fields if field.id_type)
+        return {rule.name or column: rule for column, rule in rules if rule}

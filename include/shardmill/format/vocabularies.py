@@ -1,13 +1,14 @@
 """What a dataset stores of a vocabulary. See docs/internals/format.md."""
 
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from shardmill.documents import Document, File, digest, unless
-from shardmill.spec.columns import FIRST_ID
+from shardmill.spec.columns import FIRST_ID, Column
 
 
 class Vocabulary(Document):
-    """A column's values in the order of their ids. It only ever grows at its end."""
+    """The values of one or more columns, in the order of their ids. It only ever grows at its end."""
 
     origin: str
     """Shared by all the states of one vocabulary, under whatever name. Starting afresh makes a new one."""
@@ -33,9 +34,14 @@ class Vocabulary(Document):
         return self.sha256 == earlier.sha256 or self.parent in ("", earlier.sha256)
 
 
-def origin_of(column: str, base: int) -> str:
-    """Name the vocabulary that a build starts for a column. `base` is the version that it was planned on."""
-    return digest(column, base)
+def origin_of(name: str, base: int) -> str:
+    """Identify the vocabulary that a build starts. `base` is the version that it was planned on."""
+    return digest(name, base)
+
+
+def by_column(columns: Iterable[Column], vocabularies: Mapping[str, Vocabulary]) -> dict[str, Vocabulary]:
+    """Give the vocabulary of each column that has one. Several may have the same."""
+    return {column.name: vocabularies[column.vocabulary_name] for column in columns if column.vocabulary}
 
 
 class IdCounts(NamedTuple):
@@ -52,7 +58,7 @@ class SlicedFile(File):
     """Values with their counts, or hashed keys, in slices that can be read and checked one by one."""
 
     columns: tuple[str, ...]
-    """The columns that its entries refer to by number."""
+    """The vocabularies that its entries refer to by number."""
     slices: tuple[tuple[int, int], ...]
     """Where each slice ends, and its CRC32C."""
 

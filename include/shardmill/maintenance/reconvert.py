@@ -108,7 +108,8 @@ def _planned(folder: Folder, manifest: Manifest, sources: Sequence[Source]) -> B
     )
     assert drafted
     # Values that were admitted later must stay unknown. Sources that came together had one vocabulary.
-    sizes = {name: counts.size for source in sources for name, counts in source.ids.items()}
+    names = {column.name: column.vocabulary_name for column in manifest.columns}
+    sizes = {names[column]: counts.size for source in sources for column, counts in source.ids.items()}
     vocabularies = {
         name: one.but(size=sizes.get(name, one.size))
         for name, one in drafted.plan.recipe.vocabularies.items()

@@ -110,7 +110,7 @@ class _Damage:
             and one.index.path in self._problems
             and one.values.path not in self._problems
         }
-        """The columns whose vocabularies lack only their indexes, by the paths of those."""
+        """The vocabularies that lack only their indexes, by the paths of those."""
 
     def _sources_by_file(self) -> Iterator[tuple[str, set[str]]]:
         for shard in (*self._manifest.shards, *self._manifest.samples):

@@ -12,7 +12,7 @@ from shardmill.catalog.scan import scan
 from shardmill.errors import FormatError
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
-from shardmill.format.vocabularies import SlicedIndex, Vocabulary, origin_of
+from shardmill.format.vocabularies import SlicedIndex, Vocabulary, by_column, origin_of
 from shardmill.maintenance import bookkeeping
 from shardmill.maintenance.bookkeeping import Fault
 from shardmill.messages import count, few, quoted
@@ -65,19 +65,19 @@ def _ids_out_of_range(folder: Folder, manifest: Manifest) -> Iterator[str]:
             ids = to_arrow(rows, index)
             found = pc.max(ids.flatten() if is_list(column.type) else ids).as_py() or 0
             highest[column.name] = max(highest[column.name], int(found))
-    for name, found in highest.items():
-        if found >= (size := manifest.vocabularies[name].size):
+    for name, vocabulary in by_column(manifest.columns, manifest.vocabularies).items():
+        if (found := highest[name]) >= (size := vocabulary.size):
             yield f"Column {quoted(name)} holds the id {found:,}, but its vocabulary ends at {size - 1:,}."
 
 
 def _changed_ids(folder: Folder, manifest: Manifest) -> Iterator[str]:
     """Compare each vocabulary with the ones that the sources' rows were written with."""
-    names = [column.name for column in manifest.columns if column.vocabulary]
+    names = {column.name: column.vocabulary_name for column in manifest.columns if column.vocabulary}
     arrivals: dict[int, list[Source]] = {}
     for source in manifest.read_sources() if names else ():
         arrivals.setdefault(source.added_in, []).append(source)
     earlier = {number: _vocabularies_of(folder, number) for number in arrivals}
-    for name in names:
+    for column, name in names.items():
         now, changed = StoredVocabulary(folder, manifest.vocabularies[name]), []
         # An origin tells when a vocabulary began, which still holds once the versions have expired.
         bases = {origin_of(name, base): base for base in range(manifest.version)}
@@ -89,9 +89,9 @@ def _changed_ids(folder: Folder, manifest: Manifest) -> Iterator[str]:
             else:
                 is_kept = began_after < number and number - 1 not in others
             if not is_kept:
-                changed += [source.uri for source in sources if _has_ids(source, name)]
+                changed += [source.uri for source in sources if _has_ids(source, column)]
         if changed:
-            yield f"The ids of {quoted(name)} in the rows of {few(changed, 5)} are from another vocabulary."
+            yield f"The ids of {quoted(column)} in the rows of {few(changed, 5)} are from another vocabulary."
 
 
 def _vocabularies_of(folder: Folder, number: int) -> dict[str, Vocabulary]:

@@ -82,7 +82,7 @@ class Dataset:
         self.vectors: dict[str, tuple[str, ...]] = manifest.vectors
         self.label: str | tuple[str, ...] | None = manifest.roles.label
         self.id_counts: dict[str, int] = {
-            column.name: column.hash or manifest.vocabularies[column.name].size
+            column.name: column.hash or manifest.vocabularies[column.vocabulary_name].size
             for column in manifest.columns
             if column.holds_ids
         }
@@ -323,21 +323,24 @@ class Dataset:
             return preprocessing.string_lookup(self.statistics_of(split, sources), column, **options)
 
     def vocabulary(self, column: str) -> Sequence[str | int | None]:
-        """Give a column's vocabulary: item `i` is the value of id `i`, and items 0 and 1 are None.
+        """Give a vocabulary: item `i` is the value of id `i`, and items 0 and 1 are None.
 
         Args:
-            column: A column with a `vocabulary`.
+            column: A column with a `vocabulary`, or the `name` of a vocabulary.
 
         Raises:
-            UsageError: There is no such column.
+            UsageError: There is no such column or vocabulary.
         """
         from shardmill.read.vocabulary import VocabularyValues
         from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
-        if column not in (names := [one.name for one in self.columns if one.vocabulary]):
-            hint = suggestion(str(column), names, repr)
+        names = {one.name: one.vocabulary_name for one in self.columns if one.vocabulary}
+        names |= {name: name for name in names.values()}
+        if column not in names:
+            hint = suggestion(str(column), list(names), repr)
             raise UsageError(f"Version {self.version} has no column {column!r} with a vocabulary.{hint}")
-        return VocabularyValues(StoredVocabulary(Folder(self.uri), self._manifest.vocabularies[column]))
+        vocabulary = self._manifest.vocabularies[names[column]]
+        return VocabularyValues(StoredVocabulary(Folder(self.uri), vocabulary))
 
     def parse_csv(
         self,

@@ -39,7 +39,7 @@ class HeldValues:
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._folder, self._manifest = folder, manifest
-        self.vocabularies = DatasetVocabularies(folder, manifest.vocabularies)
+        self.vocabularies = DatasetVocabularies(folder, manifest)
 
     def has(self, field: Field, text: str) -> bool:
         name, labels = field.column.name, field.rule.labels

@@ -155,7 +155,7 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
         column = read.get(name) or stored.get(name)
         if column and (column.bound or field.expr):  # an expression can make a value of a missing one
             before, after = rules.get(name, ColumnSpec()), field.rule
-            yield from _values(setting, before, after)
+            yield from _values(name, before, after)
             if name in read:
                 yield f"{setting}.type", column.type, field.column.type
             yield (
@@ -166,15 +166,17 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
         if name in stored and stored[name].bound and field.output.bound:
             yield f"{setting}.type", stored[name].type, field.output.type
         if field.derive:  # stored or not, since other values can follow from it
-            yield from _values(setting, rules.get(name, ColumnSpec()), field.rule)
+            yield from _values(name, rules.get(name, ColumnSpec()), field.rule)
             yield f"{setting}.type", rules.get(name, ColumnSpec()).type, field.rule.type
 
 
-def _values(setting: str, before: ColumnSpec, after: ColumnSpec) -> Iterator[Change]:
+def _values(name: str, before: ColumnSpec, after: ColumnSpec) -> Iterator[Change]:
     """List the settings that decide a column's values. A vocabulary's limits bear only on new ones."""
+    setting = f"columns.{name}"
     yield from _plain(before, after, _COMPARED_APART_IN_COLUMNS, f"{setting}.")
     yield f"{setting}.vocabulary", bool(before.vocabulary), bool(after.vocabulary)
     if before.vocabulary and after.vocabulary:
+        yield f"{setting}.vocabulary.name", before.vocabulary.name or name, after.vocabulary.name or name
         yield (
             f"{setting}.vocabulary.splits",
             sorted(before.vocabulary.splits),

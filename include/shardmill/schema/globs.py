@@ -89,7 +89,36 @@ class ColumnNames:
             for name in self._matching(key, by_position=False):
                 origin = f"The settings under columns that fit {quoted(name)}"
                 rules[name] = laid_over(columns[key], rules[name], origin) if name in rules else columns[key]
-        return rules
+        return rules | self._with_shared_settings(rules)
+
+    def _with_shared_settings(self, rules: dict[str, ColumnSpec]) -> dict[str, ColumnSpec]:
+        """Give each column that has a vocabulary the settings which any column states for that vocabulary."""
+        own = {column: rule.vocabulary for column, rule in rules.items() if rule.vocabulary}
+        stated: dict[str, dict[str, object]] = {}
+        for column, vocabulary in own.items():
+            name = vocabulary.name or column
+            if name in own and own[name].name not in (None, name):
+                raise SpecError(
+                    f"columns.{column}.vocabulary is named after the column {quoted(name)}, whose own is "
+                    f"called {quoted(own[name].name or '')}. To share that one, give that name."
+                )
+            for key in vocabulary.model_fields_set - {"name"}:
+                value = getattr(vocabulary, key)
+                if stated.setdefault(name, {}).setdefault(key, value) != value:
+                    raise SpecError(
+                        f"columns.{column}.vocabulary.{key} differs from that of another column which "
+                        f"shares the vocabulary {quoted(name)}. Set it for only one of them."
+                    )
+        shared = {}
+        for column, vocabulary in own.items():
+            vocabulary = vocabulary.but(**stated.get(vocabulary.name or column, {}))
+            if unknown := [split for split in vocabulary.splits if split not in self._spec.splits]:
+                raise SpecError(
+                    f"columns.{column}.vocabulary is fitted on the split {unknown[0]}, which splits lacks. "
+                    "Set its splits."
+                )
+            shared[column] = rules[column].but(vocabulary=vocabulary)
+        return shared
 
     def check_all_used(self, published: Spec | None) -> None:
         """Raise if a new selector fits nothing. Ignoring such a typing mistake would change the data."""

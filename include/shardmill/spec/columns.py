@@ -61,6 +61,8 @@ MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
 class VocabularySpec(Setting):
     """Which values get an id of their own."""
 
+    name: Annotated[str, Field(min_length=1)] | None = unless(None)
+    """Columns that give one name share its ids and its other settings. By default it is the column's name."""
     min_count: PositiveInt = 1
     """A value is admitted once it has occurred this often."""
     max_size: int = Field(default=MOST_VALUES, ge=1, le=MOST_VALUES)
@@ -226,12 +228,19 @@ class Column(Document):
     """If its values are hashed ids: how many there can be."""
     vocabulary: bool = unless(False)
     """Whether its values are ids from a vocabulary."""
+    shares: str | None = unless(None)
+    """The name of its vocabulary, if that is not the column's own."""
     bools: tuple[str, str] | None = unless(None)
     """Where ids or labels go by a cell's text: how false and true are spelled, whatever a source has."""
 
     @property
     def holds_ids(self) -> bool:
         return bool(self.hash or self.vocabulary)
+
+    @property
+    def vocabulary_name(self) -> str:
+        """The name of its vocabulary, if it has one."""
+        return self.shares or self.name
 
     @model_validator(mode="after")
     def _number_default(self) -> Self:

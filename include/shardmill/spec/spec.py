@@ -390,15 +390,6 @@ class Spec(Setting):
         periods = [rule for rule in rules if isinstance(rule, Period)]
         if any(one.overlaps(other) for one, other in itertools.combinations(periods, 2)):
             raise ValueError("the periods in splits overlap")
-        for name, rule in self.columns.items():
-            unknown = (
-                [one for one in rule.vocabulary.splits if one not in self.splits] if rule.vocabulary else []
-            )
-            if unknown:
-                raise ValueError(
-                    f"columns.{name}.vocabulary is fitted on the split {unknown[0]}, which splits lacks. "
-                    "Set its splits"
-                )
         if self.downsample and (unknown := [s for s in self.downsample.splits if s not in self.splits]):
             raise ValueError(f"downsample thins the split {unknown[0]}, which splits lacks. Set its splits")
         if self.downsample and self.lineage and self.downsample.weight in LINEAGE:

@@ -6,6 +6,7 @@ from typing import Self
 
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
+from shardmill.format.vocabularies import by_column
 from shardmill.spec.columns import FIRST_ID
 
 
@@ -46,17 +47,17 @@ class VocabularyFigures:
         earlier = {one.origin: one.size for one in previous.vocabularies.values()} if previous else {}
         return {
             name: cls(one.size - FIRST_ID, earlier.get(one.origin, FIRST_ID) - FIRST_ID, _uploads(new, name))
-            for name, one in manifest.vocabularies.items()
+            for name, one in by_column(manifest.columns, manifest.vocabularies).items()
         }
 
     @classmethod
     def of_version(cls, manifest: Manifest) -> dict[str, Self]:
         """Describe the vocabulary of each column, with all the version's uploads."""
         figures = {}
-        for name in (column.name for column in manifest.columns if column.vocabulary):
+        for name, vocabulary in by_column(manifest.columns, manifest.vocabularies).items():
             uploads = _uploads(manifest.read_sources(), name)
             before = max((one.vocabulary for one in uploads if one.version < uploads[-1].version), default=0)
-            figures[name] = cls(manifest.vocabularies[name].size - FIRST_ID, before, uploads)
+            figures[name] = cls(vocabulary.size - FIRST_ID, before, uploads)
         return figures
 
 

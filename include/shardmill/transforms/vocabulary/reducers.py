@@ -1,4 +1,4 @@
-"""The reducers of vocabularies. One adds up counts by bucket, and the other gives out ids by column."""
+"""The reducers of vocabularies. One adds up counts by bucket, and the other gives out the ids."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,7 +35,7 @@ class ValueBuckets(Share):
 
 
 class Candidates(ShareReport):
-    """The values in some `ValueBuckets` that have reached `min_count`. Each file has a slice per column."""
+    """The values in some `ValueBuckets` that have reached `min_count`. Files are sliced by vocabulary."""
 
     counts: tuple[SlicedFile, ...]
 
@@ -43,14 +43,14 @@ class Candidates(ShareReport):
         return self.counts
 
 
-class Columns(Share):
-    """Some of the recipe's `open_columns`. Each is one bucket."""
+class Names(Share):
+    """Some of the recipe's `open_vocabularies`. Each is one bucket."""
 
     recipe: Recipe
 
 
 class Assigned(ShareReport):
-    """The vocabularies of some `Columns`, with their new values."""
+    """The vocabularies of some `Names`, with their new values."""
 
     vocabularies: dict[str, Vocabulary]
 
@@ -58,8 +58,8 @@ class Assigned(ShareReport):
         return [file for vocabulary in self.vocabularies.values() for file in vocabulary.files()]
 
 
-def open_columns(recipe: Recipe) -> list[str]:
-    """List the columns whose vocabularies have room for more values."""
+def open_vocabularies(recipe: Recipe) -> list[str]:
+    """Name the vocabularies that have room for more values."""
     rules = recipe.vocabulary_rules.items()
     return [name for name, rule in rules if recipe.vocabularies[name].size - FIRST_ID < rule.max_size]
 
@@ -74,7 +74,7 @@ class Merger:
         self._files = [file for task in tasks for output in task.outputs for file in output.counts]
         self._files += (file for own in published_files(folder, part.published) for file in own)
         self._counter, self._found = Counter(), list[SlicedFile]()
-        self._numbers = {name: number for number, name in enumerate(open_columns(recipe))}
+        self._numbers = {name: number for number, name in enumerate(open_vocabularies(recipe))}
         rules = recipe.vocabulary_rules
         self._least = np.array([min(rules[name].min_count, 2**63 - 1) for name in self._numbers], np.int64)
         self._known = [StoredVocabulary(folder, recipe.vocabularies[name]) for name in self._numbers]
@@ -128,24 +128,24 @@ class Merger:
 
 
 class Assigner:
-    """Appends the candidates to their columns' vocabularies."""
+    """Appends the candidates to their vocabularies."""
 
-    def __init__(self, build: Build, part: Columns, candidates: Sequence[Candidates]) -> None:
+    def __init__(self, build: Build, part: Names, candidates: Sequence[Candidates]) -> None:
         self._folder, self._owner, self._recipe = build.folder, build.id, part.recipe
         self._files = [file for found in candidates for file in found.counts]
-        self._columns, self._grown = open_columns(part.recipe), dict[str, Vocabulary]()
+        self._names, self._grown = open_vocabularies(part.recipe), dict[str, Vocabulary]()
 
     def reduce(self, bucket: int) -> None:
-        column = self._columns[bucket]
+        name = self._names[bucket]
 
         def read(file: SlicedFile) -> Entries:
-            number = file.columns.index(column)
+            number = file.columns.index(name)
             return read_slices(self._folder, file, range(number, number + 1))
 
         candidates = (one for _, one in read_ahead(self._folder, read, self._files, _MOST_COLUMN_READS))
-        known, rule = self._recipe.vocabularies[column], self._recipe.vocabulary_rules[column]
+        known, rule = self._recipe.vocabularies[name], self._recipe.vocabulary_rules[name]
         added = ranked(candidates, known.type, rule.max_size - (known.size - FIRST_ID))
-        self._grown[column] = StoredVocabulary(self._folder, known).extended(self._owner, added)
+        self._grown[name] = StoredVocabulary(self._folder, known).extended(self._owner, added)
 
     def report(self) -> Assigned:
         return Assigned(vocabularies=self._grown)

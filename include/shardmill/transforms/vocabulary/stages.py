@@ -22,22 +22,22 @@ from shardmill.transforms.vocabulary.reducers import (
     Assigned,
     Assigner,
     Candidates,
-    Columns,
     Merger,
+    Names,
     ValueBuckets,
-    open_columns,
+    open_vocabularies,
 )
 
 _BYTES_PER_BUCKET = 32 * MiB
 """The bytes of counts that one bucket should have, so that its table stays near the processor's caches."""
 
 
-def _assigner(build: Build, part: Columns) -> Assigner:
+def _assigner(build: Build, part: Names) -> Assigner:
     return Assigner(build, part, FIT.proven_reports(build))
 
 
 FIT = Exchange("fit", ValueBuckets, Merger, Candidates)
-ASSIGN_IDS = Exchange("assign_ids", Columns, _assigner, Assigned)
+ASSIGN_IDS = Exchange("assign_ids", Names, _assigner, Assigned)
 
 
 def plan_fit(build: Build) -> None:
@@ -46,7 +46,7 @@ def plan_fit(build: Build) -> None:
     reported = gather(build, settlement.reports)
     if settlement.duplicates:  # so `recount` has read some units again
         check_counted(build, settlement, reported)
-    if not (columns := open_columns(settlement.recipe)):
+    if not (names := open_vocabularies(settlement.recipe)):
         return
     published = _staying_counts(build, settlement.sources)
     units = (unit for key in settlement.sources for unit in reported[key].units)
@@ -61,12 +61,12 @@ def plan_fit(build: Build) -> None:
         bytes=size,
     )
     FIT.deal(build, work)
-    ASSIGN_IDS.deal(build, Columns(recipe=settlement.recipe, buckets=len(columns), bytes=size))
+    ASSIGN_IDS.deal(build, Names(recipe=settlement.recipe, buckets=len(names), bytes=size))
 
 
 def with_new_ids(build: Build, recipe: Recipe) -> Recipe:
     """Give a recipe the vocabularies as `assign_ids` has grown them."""
-    if build.plan.fits and open_columns(recipe):
+    if build.plan.fits and open_vocabularies(recipe):
         for assigned in ASSIGN_IDS.proven_reports(build):
             recipe = recipe.but(vocabularies=recipe.vocabularies | assigned.vocabularies)
     _check_ids_fit(recipe)
@@ -87,7 +87,8 @@ def _staying_counts(build: Build, accepted: Sequence[str]) -> tuple[File, ...]:
 
 def _check_ids_fit(recipe: Recipe) -> None:
     for column in recipe.columns:
-        if column.vocabulary and recipe.vocabularies[column.name].size > MOST_IDS.get(column.type, 2**63):
+        most = MOST_IDS.get(column.type, 2**63)
+        if column.vocabulary and recipe.vocabularies[column.vocabulary_name].size > most:
             raise SpecError(
                 f"columns.{column.name}.vocabulary would have more ids than {column.type} can tell apart. "
                 "Set its max_size, or put it in a vector of ids alone."

@@ -42,8 +42,9 @@ class Ids:
         self._types = tuple(field.output.type for field in recipe.fields)
         names = sorted(recipe.splitting.splits)
         self._fitted = {
-            column: [name in rule.splits for name in names] + [False]
-            for column, rule in recipe.vocabulary_rules.items()
+            field.column.name: [name in field.rule.vocabulary.splits for name in names] + [False]
+            for field in recipe.fields
+            if field.rule.vocabulary
         }
         """By column and split: whether its rows are counted. The last entry is for rows that are left out."""
         self._lists: list[int] = []
