@@ -63,7 +63,7 @@ def test_naming_a_vocabulary_takes_a_rebuild_and_keeps_its_ids(tmp_path):
     dataset = rebuilt(tmp_path, columns={"movie": NAMED, "seen": LIST})
     assert list(shardmill.load(dataset.uri).vocabulary("movies"))[2:] == ["b", "a", "c", "d", "e"]
     films = {"vocabulary": {"name": "films"}}
-    dataset = rebuilt(tmp_path, columns={"film": films}, rename={"movie": "film"})
+    dataset = rebuilt(tmp_path, columns={"film": films, "seen": LIST | films}, rename={"movie": "film"})
     assert list(shardmill.load(dataset.uri).vocabulary("films"))[2:] == ["b", "a", "c", "d", "e"]
     shardmill.rollback(dataset.uri, 1)
     assert list(shardmill.load(dataset.uri).vocabulary("movie"))[2:] == ["b", "a", "c", "d", "e"]
