@@ -119,6 +119,8 @@ class Manifest(HoldsSpec):
     columns: tuple[Column, ...]
     inputs: tuple[Column, ...] = unless(())
     """How the cells are read that expressions or ids are made from, where `columns` does not say it."""
+    added: tuple[str, ...] = unless(())
+    """The columns, stored or not, that lookups and history add."""
     vocabularies: dict[str, Vocabulary] = unless({})
     """By column. One stays here when its column goes, so that its ids are the same if that comes back."""
     source_columns: tuple[str, ...] = ()
@@ -260,7 +262,7 @@ class Manifest(HoldsSpec):
 
     def read_columns(self) -> dict[str, Column]:
         """Say, by name, how the sources' cells are read: before any expression or ids."""
-        derived = {*self.settings.derive, *self.settings.made_columns}
+        derived = {*self.added, *self.settings.derive, *self.settings.made_columns}
         return {column.name: column for column in (*self.columns, *self.inputs) if column.name not in derived}
 
     def split_rows(self) -> dict[str, int]:

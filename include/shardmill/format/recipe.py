@@ -1,7 +1,7 @@
 """A build's recipe: all that shapes the output and is the same for every source."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from shardmill.documents import Document, unless
@@ -34,6 +34,17 @@ class Formula(Document):
         return Column(name=name, type=type_ or "string", bound=type_ is not None)
 
 
+class Addition(Document):
+    """Says that a transform of its own makes a column from other fields."""
+
+    setting: str
+    """Where the spec asks for it, such as `lookups.plane`."""
+    inputs: tuple[str, ...]
+    """The fields that it is made from."""
+    wanted: ColumnType | None = unless(None)
+    """The type that it must be stored as, because it is in a vector."""
+
+
 class Field(Document):
     """A column that is read: one of the dataset's, or one that only a split's key or an expression needs."""
 
@@ -55,14 +66,27 @@ class Field(Document):
     """The type of its ids, if it is stored as ids."""
     made: Made | None = unless(None)
     """What it holds, if `downsample` or `lineage` adds it."""
+    added: Addition | None = unless(None)
 
     @property
     def from_source(self) -> bool:
-        return not (self.derive or self.made)
+        return not (self.derive or self.made or self.added)
 
     @property
     def formulas(self) -> list[Formula]:
         return [formula for formula in (self.derive, self.expr) if formula]
+
+    @property
+    def inputs(self) -> list[str]:
+        """The fields that `column` is made from. Its `expr` may name more."""
+        if self.added:
+            return list(self.added.inputs)
+        return list(self.derive.names.values()) if self.derive else []
+
+    @property
+    def named(self) -> list[str]:
+        """The fields that its stored values are made from."""
+        return [*self.inputs, *(self.expr.names.values() if self.expr else ())]
 
     @property
     def computed(self) -> Column:
@@ -93,7 +117,7 @@ class Field(Document):
     def from_text(self) -> bool:
         """Whether a transform makes its values from the cells' text: labels, a strptime format or a list."""
         made = self.rule.labels_all or "%" in (self.column.format or "") or is_list(self.column.type)
-        return made and not self.derive
+        return made and self.from_source
 
 
 class Recipe(Document):
@@ -136,10 +160,17 @@ class Recipe(Document):
 
     @property
     def named(self) -> set[str]:
-        """The fields whose values expressions, `if_missing` or `unique` go by."""
-        formulas = [*self.conditions.values(), *(one for field in self.fields for one in field.formulas)]
-        named = {name for formula in formulas for name in formula.names.values()}
+        """The fields whose values expressions, added columns, `if_missing` or `unique` go by."""
+        named = {name for formula in self.conditions.values() for name in formula.names.values()}
+        named.update(name for field in self.fields for name in field.named)
         return named.union(self.if_missing, self.unique.key if self.unique else ())
+
+    def with_inputs(self, names: Iterable[str]) -> list[str]:
+        """List some fields, and all that they are derived or added from, directly or not."""
+        fields, found = {field.column.name: field for field in self.fields}, list(dict.fromkeys(names))
+        for name in found:  # it grows
+            found += [one for one in dict.fromkeys(fields[name].inputs) if one not in found]
+        return found
 
     @property
     def hashes_whole_rows(self) -> bool:

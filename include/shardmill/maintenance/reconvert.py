@@ -93,6 +93,7 @@ def _with_settings_of(then: Manifest, newest: Manifest, dialect: Dialect) -> Man
         resolved=then.resolved,
         columns=then.columns,
         inputs=then.inputs,
+        added=then.added,
         vectors=then.vectors,
         label_tables=then.label_tables,
     )

@@ -154,7 +154,9 @@ class Selection:
         has_expr = bool(exprs) and any(column.name in labels for column in manifest.inputs)
         if not (has_expr or any(name.lower().replace('"', "") in text for name in names)):
             return {}
-        return inputs_of(published_spec(manifest, self._figures.folder), list(manifest.read_columns()))
+        return inputs_of(
+            published_spec(manifest, self._figures.folder), [*manifest.read_columns(), *manifest.added]
+        )
 
     def _find(self, name: str) -> Feature:
         if name not in self._known:

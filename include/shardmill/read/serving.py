@@ -192,7 +192,7 @@ def _narrowed(recipe: Recipe, columns: Sequence[int]) -> Recipe:
     fields = [recipe.fields[column] for column in columns]
     taken = {field.column.name for field in fields}
     for field in fields:  # it grows as expressions name more
-        for name in (name for formula in field.formulas for name in formula.names.values()):
+        for name in field.named:
             if name not in taken:
                 taken.add(name)
                 fields.append(by_name[name].but(stored=False, expr=None, id_type=None))

@@ -111,8 +111,9 @@ def _plain(old: Setting, new: Setting, apart: Container[str], prefix: str = "") 
 
 def _row_filters(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iterator[Change]:
     yield "unique", sorted(old.unique), sorted(new.unique)
+    made = (*published.added, *old.derive)
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
-    known = list(dict.fromkeys((*stored, *published.read_columns(), *published.source_columns, *old.derive)))
+    known = list(dict.fromkeys((*stored, *published.read_columns(), *published.source_columns, *made)))
     before = if_missing_of(old, ColumnNames(known, old).rules(old.columns), stored)
     for name in known:
         yield f"columns.{name}.if_missing", before.get(name, "keep"), recipe.if_missing.get(name, "keep")
@@ -130,16 +131,19 @@ def _storage(published: Manifest, recipe: Recipe) -> Iterator[Change]:
 def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
     """List the settings that decide which columns there are. Only the published columns count."""
     stored = [column.name for column in published.columns if column.name not in old.made_columns]
+    made = {*published.added, *old.derive}
     if new.names_path_columns:  # otherwise a further partition is a new column like any other
         yield "path_columns", old.path_columns, new.path_columns
     for name in old.derive | new.derive:
         yield f"derive.{name}", old.derive.get(name), new.derive.get(name)
     for name, target in new.rename.items():
-        if old.rename.get(name, name) in stored and name not in old.derive:
+        if old.rename.get(name, name) in stored and name not in made:
             yield f"rename.{name}", old.rename.get(name, name), target
-    known = list(dict.fromkeys((*published.source_columns, *(n for n in stored if n not in old.derive))))
+    known = list(dict.fromkeys((*published.source_columns, *(n for n in stored if n not in made))))
     before, after = (ColumnNames(known, spec).kept() for spec in (old, new))
     yield "what select and drop keep", before, after
+    added_before, added_after = (ColumnNames(published.added, spec).not_dropped() for spec in (old, new))
+    yield "what drop keeps", added_before, added_after
     yield (
         "drop",
         [name for name in old.derive if name in old.drop],
@@ -149,7 +153,9 @@ def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
 
 def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]:
     stored, read = {column.name: column for column in published.columns}, published.read_columns()
-    rules = ColumnNames(list(dict.fromkeys((*stored, *read, *old.derive))), old).rules(old.columns)
+    rules = ColumnNames(list(dict.fromkeys((*stored, *read, *published.added, *old.derive))), old).rules(
+        old.columns
+    )
     for field in (field for field in recipe.fields if not field.made):
         name, setting = field.column.name, f"columns.{field.column.name}"
         column = read.get(name) or stored.get(name)
@@ -165,7 +171,7 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
             )
         if name in stored and stored[name].bound and field.output.bound:
             yield f"{setting}.type", stored[name].type, field.output.type
-        if field.derive:  # stored or not, since other values can follow from it
+        if field.derive or field.added:  # stored or not, since other values can follow from it
             yield from _values(name, rules.get(name, ColumnSpec()), field.rule)
             yield f"{setting}.type", rules.get(name, ColumnSpec()).type, field.rule.type
 

@@ -96,8 +96,12 @@ def typed(recipe: Recipe, seen: Sequence[int]) -> Recipe:
             return formula.but(gives=None)
 
     def derive(name: str) -> None:
-        if (formula := fields[name].derive) and name not in done:
-            done.add(name)
+        if name in done:
+            return
+        done.add(name)
+        for used in fields[name].inputs:
+            derive(used)
+        if formula := fields[name].derive:
             formula = fitted(name, formula)
             column = formula.column(name).but(length=fields[name].rule.length)
             fields[name] = fields[name].but(derive=formula, column=column)

@@ -59,6 +59,16 @@ class ColumnNames:
         """List the names that the selectors fit, in their order. A name beats a position, range or glob."""
         return list(dict.fromkeys(name for selector in selectors for name in self._matching(selector)))
 
+    def own_name(self, name: str) -> str:
+        """Give the dataset's name for a column. One that fits none stays as it is, to be refused later."""
+        return self._exact(name) or self._spec.rename.get(name, name)
+
+    def not_dropped(self) -> list[str]:
+        """List what `drop` leaves of columns that the spec adds, to which positions do not apply."""
+        named = (one for one in self._spec.drop if isinstance(one, str))
+        dropped = {name for one in named for name in self._matching(one, by_position=False)}
+        return [name for name in self.all if name not in dropped]
+
     def kept(self) -> tuple[str, ...]:
         """List what `select` and `drop` leave. `path_columns` adds to `select`, if the spec sets it."""
         spec = self._spec

@@ -21,6 +21,7 @@ from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.row_filters import (
     NameTakenError,
+    check_added_names,
     if_missing_of,
     made_fields,
     rename_advice,
@@ -73,6 +74,13 @@ class Schema:
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
+        self.added: dict[str, Field] = {}
+        """The columns that lookups and history add, with their `inputs` as the spec writes them."""
+
+    @property
+    def new_names(self) -> list[str]:
+        """The columns that settings and expressions can name, besides those of the sources."""
+        return [*self.added, *self.spec.derive]
 
     def in_dialect(self, dialect: Dialect) -> Self:
         """Give this schema with nothing left to guess about how a file is read."""
@@ -106,9 +114,11 @@ class Schema:
                 f"derive.{name} has the name of a column. To change that column, use columns.{name}.expr. "
                 f"{rename_advice(name)}"
             )
-        names = [*from_source, *(name for name in spec.derive if name not in spec.drop)]
+        check_added_names(self.added, spec, {*available, *from_source})
+        derived = [name for name in spec.derive if name not in spec.drop]
+        names = [*from_source, *ColumnNames(list(self.added), spec).not_dropped(), *derived]
         everything = ColumnNames(
-            list(dict.fromkeys((*available, *from_source, *self._columns, *spec.derive))), spec
+            list(dict.fromkeys((*available, *from_source, *self._columns, *self.new_names))), spec
         )
         rules = everything.rules(spec.columns)
         vectors = members_of(spec, self.published, self.published_spec, names, everything)
@@ -160,6 +170,7 @@ class Schema:
             splitting.key if splitting.computed else (), recipe.unique.key if recipe.unique else ()
         )
         formulas: dict[str, dict[str, Formula]] = {}
+        added = {name: _with_own_names(field, everything) for name, field in self.added.items()}
         for name in needed:  # it grows as expressions name more
             rule, own = rules.get(name, ColumnSpec()), formulas.setdefault(name, {})
             wanted = None if rule.makes_ids and implied.get(name) != "timestamp" else implied.get(name)
@@ -168,6 +179,7 @@ class Schema:
             if name in self.spec.derive:
                 own["derive"] = derive_of(name, self.spec, rule, everything, wanted or rule.type)
             used = [one for formula in own.values() for one in formula.names.values()]
+            used += added[name].inputs if name in added else []
             named.update(used)
             needed += [one for one in dict.fromkeys(used) if one not in formulas and one not in needed]
         return tuple(
@@ -178,6 +190,7 @@ class Schema:
                 formulas[name],
                 name in kept,
                 name in named,
+                added.get(name),
             )
             for name in needed
         )
@@ -190,10 +203,14 @@ class Schema:
         formulas: Mapping[str, Formula],
         stored: bool,
         named: bool,
+        added: Field | None,
     ) -> Field:
         """Make one field. `implied` is the type that its vector or the splits need of it."""
         if "derive" in formulas:
             read = Field(column=formulas["derive"].column(name), rule=rule, binding="declared")
+        elif added:
+            as_it_is = "expr" in formulas or rule.makes_ids or implied not in NUMBER_TYPES
+            read = _as_added(added, rule, None if as_it_is else implied)
         elif rule.makes_ids and not rule.declared_type and implied != "timestamp":
             read = Field(column=Column(name=name, type="string"), rule=rule, binding="text")
         elif "expr" in formulas or (rule.makes_ids and implied != "timestamp"):
@@ -241,7 +258,7 @@ class Schema:
         hash_ = earlier.hash if earlier.by_share else VALUE_HASH
         key = everything.pick(spec.split_by) or spec.split_by or self._whole_row(stored, everything, hash_)
         computed = bool(spec.split_by) and any(
-            name in spec.derive or rules.get(name, ColumnSpec()).expr for name in key
+            name in self.new_names or rules.get(name, ColumnSpec()).expr for name in key
         )
         return Splitting(
             splits=spec.splits,
@@ -257,6 +274,27 @@ class Schema:
             return first
         added = set(everything.pick(self.spec.path_columns)) if hash_ == VALUE_HASH else set()
         return [name for name in stored.all if name not in added] or stored.all
+
+
+def _with_own_names(field: Field, names: ColumnNames) -> Field:
+    """Call an added column's inputs as the dataset does."""
+    assert field.added
+    return field.but(added=field.added.but(inputs=tuple(map(names.own_name, field.inputs))))
+
+
+def _as_added(field: Field, rule: ColumnSpec, wanted: ColumnType | None) -> Field:
+    """Give an added column its settings, and the type of its vector, to which its transform converts it."""
+    assert field.added
+    column = field.column
+    if wanted and column.bound and column.type != wanted:
+        widens = column.type in ("bool", "int32") or (wanted == "float32" and column.type in NUMBER_TYPES)
+        if not widens:
+            raise SpecError(
+                f"columns.{column.name} is {a_type(column.type)}, but its vector holds {wanted}. Set "
+                f"columns.{column.name}.type: {wanted}, or take it out of the vector."
+            )
+    column = column.but(type=wanted, bound=True) if wanted else column
+    return field.but(column=column, rule=rule, binding="declared", added=field.added.but(wanted=wanted))
 
 
 def _check_ids(field: Field, *, in_vector: bool) -> None:

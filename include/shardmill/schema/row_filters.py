@@ -57,6 +57,17 @@ def made_fields(spec: Spec, taken: Collection[str]) -> list[Field]:
     ]
 
 
+def check_added_names(added: Mapping[str, Field], spec: Spec, taken: Collection[str]) -> None:
+    """Raise if an added column has the name of a derived one, or is among the sources' `taken` names."""
+    for name, field in added.items():
+        assert field.added
+        problem = f"{field.added.setting} adds the column {quoted(name)}, but there is one already"
+        if name in spec.derive:
+            raise SpecError(f"{problem} under derive. Give either another name.")
+        if name in taken:
+            raise NameTakenError(f"{problem}. {rename_advice(name)}")
+
+
 def rename_advice(name: str) -> str:
     """Say how a source's column can make way for one that the spec adds."""
     return f"Set {settings({f'rename.{name}': f'own_{name}'})} to keep both."

@@ -3,7 +3,6 @@
 import io
 import itertools
 import math
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -23,6 +22,7 @@ from pydantic import (
 
 from shardmill.documents import Document, Setting
 from shardmill.spec.columns import ColumnSpec
+from shardmill.spec.durations import Duration
 from shardmill.spec.effects import (
     AffectsInput,
     AffectsOperation,
@@ -54,7 +54,6 @@ Compression = Literal["none", "gzip"]
 LONGEST_DELIMITER = 8
 """In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 class DownsampleSpec(Setting):
@@ -101,16 +100,6 @@ def _usable_locations(texts: Any) -> Any:
     return texts
 
 
-def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if found := re.fullmatch(
-        r"(\d+(?:\.\d+)?) ?(s|sec|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?|)", value
-    ):
-        return float(found[1]) * _SECONDS[found[2][:1] or "s"]
-    raise ValueError("must be seconds, or a length of time such as 90m, 6h or 1d")
-
-
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str | int) else value
 
@@ -129,9 +118,6 @@ NoneIsEmpty = BeforeValidator(_none_is_empty, json_schema_input_type=str | None)
 Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | float])]
 Selectors = Annotated[
     tuple[StrictInt | str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | int])
-]
-Duration = Annotated[
-    float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=float | str)
 ]
 Size = Annotated[ByteSize, Field(ge=1, lt=2**63)]
 ColumnRules = Annotated[

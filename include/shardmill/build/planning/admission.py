@@ -16,6 +16,7 @@ from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal
 from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
+from shardmill.messages import quoted
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
 from shardmill.schema.globs import ColumnNames
@@ -74,7 +75,8 @@ def _with_other_columns(schema: Schema, surveys: Sequence[Survey]) -> Results:
     for survey in surveys:
         try:
             if survey.table.names:
-                check_columns(schema.spec, survey.stored, expected, survey.table.available, survey.named)
+                known = [*survey.table.available, *schema.added]
+                check_columns(schema.spec, survey.stored, expected, known, survey.named)
         except SchemaError as error:
             refused[survey.table.file] = SchemaError(f"{survey.table.file.uri}: {error}")
     return refused
@@ -188,9 +190,14 @@ def _check_selectors(schema: Schema, surveys: Sequence[Survey]) -> None:
 
 def check_spec_names(schema: Schema, columns: Sequence[str]) -> None:
     """Raise if the spec, or an expression in it, names something that is not among these columns."""
-    names = ColumnNames([*columns, *schema.spec.derive], schema.spec)
+    names = ColumnNames([*columns, *schema.new_names], schema.spec)
     names.check_all_used(schema.published_spec if schema.published else None)
-    check_names(schema.spec, columns)
+    check_names(schema.spec, [*columns, *schema.added])
+    for addition in (field.added for field in schema.added.values() if field.added):
+        for name in (name for name in addition.inputs if names.own_name(name) not in names.all):
+            raise SpecError(
+                f"{addition.setting} needs the column {quoted(name)}, but there is none.{names.hint(name)}"
+            )
 
 
 def _expected_columns(schema: Schema, surveys: Sequence[Survey]) -> Sequence[str]:

@@ -36,6 +36,7 @@ class NextVersion:
             "block_rows": recipe.output.block_rows,
             "columns": published_columns(recipe),
             "inputs": recipe.inputs,
+            "added": tuple(field.column.name for field in recipe.fields if field.added),
             "vocabularies": recipe.vocabularies,
             "vectors": recipe.vectors,
             "roles": roles_of(build.plan.settings, recipe),

@@ -36,7 +36,8 @@ class Split:
         acts = recipe.splitting.computed == self.by_results
         self._key = [index[name] for name in recipe.splitting.key if acts]
         fields = [recipe.fields[i] for i in self._key]
-        self._computed = [place for place, field in enumerate(fields) if field.formulas and self.by_results]
+        computed = [place for place, field in enumerate(fields) if field.formulas or field.added]
+        self._computed = computed if self.by_results else []
         for place in self._computed:
             fields[place] = _as_key(fields[place])
         self._hasher = KeyHasher(fields, [table.number_style(field) for field in fields])

@@ -1,7 +1,7 @@
 """`derive` and `expr`: columns that DuckDB computes from a row's values."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -133,16 +133,24 @@ class Expressions:
 class Derivations(Expressions):
     """Derives columns, each from those before it."""
 
+    def __init__(self, table: SourceTable, recipe: Recipe, only: Container[str] | None = None) -> None:
+        """`only` has the names of those to derive here, where others must come earlier or later."""
+        self._derived = {
+            index: field.derive
+            for index, field in enumerate(recipe.fields)
+            if field.derive and (only is None or field.column.name in only)
+        }
+        super().__init__(table, recipe)
+
     def _result_types(self) -> tuple[str, ...]:
         return tuple(field.column.type for field in self._fields)
 
     def _in_stages(self) -> list[dict[int, Formula]]:
         def depth(index: int) -> int:
-            derive, places = self._fields[index].derive, self._queries.places
+            derive, places = self._derived.get(index), self._queries.places
             return 1 + max((depth(places[n]) for n in derive.names.values()), default=0) if derive else 0
 
-        derived = {index: field.derive for index, field in enumerate(self._fields) if field.derive}
         return [
-            {index: formula for index, formula in derived.items() if depth(index) == level}
-            for level in sorted(set(map(depth, derived)))
+            {index: formula for index, formula in self._derived.items() if depth(index) == level}
+            for level in sorted(set(map(depth, self._derived)))
         ]
