@@ -28,6 +28,7 @@ import shardmill
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, UsageError
+from shardmill.read.readings import MANY_RECORDS
 from tests.support.datasets import in_order, upload
 
 WORDS = ["a", "b", "NA", "007", 'é,"x"', "two\nlines", "7"]
@@ -144,6 +145,10 @@ def test_every_row_of_every_source_is_served_as_it_was_stored(spec, uploads):
                 pd.DataFrame(records),
             ):
                 assert_same(data.parse_records(rows, decode=False, **options), stored)
+            again = np.arange(MANY_RECORDS) % len(records)
+            for rows in (table.take(again), table.take(again).to_pandas(), [cells[at] for at in again]):
+                expected = {name: values[again] for name, values in stored.items()}
+                assert_same(data.parse_records(rows, decode=False, **options), expected)
             assert_same(data.parse_csv(text, **options), stored)
 
 
@@ -346,6 +351,10 @@ def test_typed_values_are_served_as_parquet_stored_them(tmp_path):
     [stored], table = data.batches(shuffle=False, masks=True), pq.read_table(io.BytesIO(content))
     for rows in (table, table.to_pandas(), table.to_pandas(types_mapper=pd.ArrowDtype)):
         assert_same(data.parse_records(rows, masks=True, decode=False), stored)
+    again = np.arange(MANY_RECORDS) % 2
+    for rows in (table.take(again), table.take(again).to_pandas()):
+        expected = {name: values[again] for name, values in stored.items()}
+        assert_same(data.parse_records(rows, masks=True, decode=False), expected)
 
 
 @pytest.fixture(scope="module")

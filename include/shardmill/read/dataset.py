@@ -396,8 +396,8 @@ class Dataset:
         """Read raw rows as one batch of NumPy features, with the keys, types and shapes that training saw.
 
         Args:
-            records: Dicts, which may be nested, or a pandas, Polars or Arrow table. A value is a cell's text,
-                or a number, bool, time or list. None and NaN are missing.
+            records: Dicts, which may be nested, a pandas, Polars or Arrow table, or a dict of arrays.
+                A value is a cell's text, or a number, bool, time or list. None and NaN are missing.
             columns: The `columns` that training used, if any.
             label: The `label` that training used, if any. It only says what to leave out.
             defaults: The `defaults` that training used, if any.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -14,8 +14,9 @@ from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Field, Recipe
 from shardmill.kernels import IntGrid, as_bytes
 from shardmill.messages import a_type, quoted
-from shardmill.read.record_columns import Columns, is_missing
-from shardmill.read.record_text import CellWriter, Manner, as_time
+from shardmill.read.record_arrays import ColumnWriter
+from shardmill.read.record_columns import Columns, Values, is_missing, python_values
+from shardmill.read.record_text import Manner, as_time
 from shardmill.rows.arrow import from_arrow, to_arrow
 from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows
@@ -24,10 +25,17 @@ from shardmill.schema.refusals import point_zero
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.csv.reader import TextReader
+from shardmill.sources.parquet.reader import BatchReader
+from shardmill.sources.parquet.types import Form, form_of
 from shardmill.sources.records import Origin, Records
 from shardmill.spec.columns import microseconds
 from shardmill.transforms.pipeline import Transforms
 from shardmill.transforms.vocabulary.transform import Vocabularies
+
+MANY_RECORDS = 32
+"""From so many on, a request is read by columns. For fewer, the calls to Arrow cost more than they save."""
+_MOST_READERS = 16
+"""For how many different sets of types a parser keeps a reader."""
 
 
 class Parser:
@@ -40,7 +48,7 @@ class Parser:
             Transforms(table, recipe, vocabularies),
         )
         self.needed = tuple(field.column.name for field in recipe.fields if field.from_source)
-        self.misfit_kinds = np.array([_misfit_kinds(field) for field in recipe.fields])
+        self.misfit_kinds = np.array([_misfit_kinds(field) for field in recipe.fields], np.int32)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -61,9 +69,12 @@ class Reading:
 
     def __init__(self, parser: Parser, records: Records, where: Callable[[int], str]) -> None:
         self.parser, self._records, self.where = parser, records, where
-        self._misfits = records.kinds & parser.misfit_kinds * (records.cell_faults == 0)[:, None]
-        self.problems = np.count_nonzero(self._misfits, axis=1) + (records.faults != 0)
+        self._misfits = records.kinds & parser.misfit_kinds
+        self.problems = (records.faults != 0).astype(np.int64)
         """By record: how many cells are known to be bad."""
+        if self._misfits.any():
+            self._misfits[records.cell_faults != 0] = 0
+            self.problems += np.count_nonzero(self._misfits, axis=1)
 
     @cached_property
     def rows(self) -> Rows:
@@ -109,15 +120,12 @@ class RecordParser(Parser):
     def __init__(self, table: SourceTable, recipe: Recipe, manner: Manner) -> None:
         super().__init__(table, recipe, manner.held.vocabularies)
         self._cells = CellReader(table, recipe)
+        self._batch_reader = lru_cache(_MOST_READERS)(self._make_batch_reader)
         fields = {index: field for index, field in enumerate(recipe.fields) if field.from_source}
-        self._writers = [CellWriter(table, field, manner) for field in fields.values()]
-        places = list(enumerate(fields.items()))
-        self._separated = [(at, index) for at, (index, field) in places if field.rule.separator]
-        self._formatted = [
-            (at, index)
-            for at, (index, field) in places
-            if "%" in (field.column.format or "") and "parquet" in manner.formats
-        ]
+        named, places = recipe.named, list(enumerate(fields))
+        self._writers = [ColumnWriter(table, field, manner, named) for field in fields.values()]
+        self._separated = [(at, index) for at, index in places if fields[index].rule.separator]
+        self._formatted = [(at, index) for at, index in places if self._writers[at].keeps_times]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -134,29 +142,56 @@ class RecordParser(Parser):
     def has_numbers_as_text(self, columns: Columns) -> bool:
         """Tell whether the way in which numbers are written can matter to these values."""
         pairs = zip(self._writers, columns.values, strict=True)
-        return any(isinstance(one, str | bytes) for own, values in pairs if not own.is_text for one in values)
+        return any(_has_text(values) for writer, values in pairs if not writer.is_text)
 
     def read(self, columns: Columns) -> Reading:
-        texts: list[bytes] = []
-        try:
-            for writer, values in zip(self._writers, columns.values, strict=True):
-                for value in values:
-                    texts.append(writer.text(value).encode())
-        except UnicodeError as error:
-            raise DataError(f"Record {len(texts) % columns.records} has text that is not UTF-8.") from error
-        except ValueError as error:
-            raise DataError(f"Record {len(texts) % columns.records}: {error}") from None
-        cells = slices_of(texts).reshape(len(self._writers), columns.records).T.copy()
-        text, faults = as_bytes(b"".join(texts)), np.zeros(columns.records, np.int64)
-        # These records stand in no file, and only what a request goes without would ask where.
-        records = self._cells.read(cast(Origin, None), 0, text, cells, faults)
-        for position, index in self._separated:
-            arrays = list(map(self._writers[position].takes_array, columns.values[position]))
-            records.kinds[np.flatnonzero(arrays), index] |= kinds.LIST
-        for position, index in self._formatted:
-            _put_times(columns.values[position], records, index)
+        records = self.records(columns)
         self.transforms.apply_to_request(records)
         return Reading(self, records, lambda at: f"Record {at}")
+
+    def records(self, columns: Columns) -> Records:
+        """Read a request's values as a source's would be. The records still have to be transformed."""
+        count, values = columns
+        if count < MANY_RECORDS:
+            values = list(map(python_values, values))
+            records = self._of_values(count, values)
+        else:
+            values = [writer.prepared(own) for writer, own in zip(self._writers, values, strict=True)]
+            records = self._of_arrays(count, values)
+        for position, index in self._separated:
+            if not isinstance(values[position], pa.Array):
+                arrays = list(map(self._writers[position].takes_array, values[position]))
+                records.kinds[np.flatnonzero(arrays), index] |= kinds.LIST
+        for position, index in self._formatted:
+            if not isinstance(values[position], pa.Array):
+                _put_times(values[position], records, index)
+        return records
+
+    def _of_values(self, count: int, columns: Sequence[Values]) -> Records:
+        texts: list[bytes] = []
+        for writer, values in zip(self._writers, columns, strict=True):
+            texts += writer.cells(values)
+        cells = slices_of(texts).reshape(len(columns), count).T.copy()
+        text, faults = as_bytes(b"".join(texts)), np.zeros(count, np.int64)
+        # These records stand in no file, and only what a request goes without would ask where.
+        return self._cells.read(cast(Origin, None), 0, text, cells, faults)
+
+    def _of_arrays(self, count: int, columns: Sequence[Values]) -> Records:
+        arrays = [
+            values if isinstance(values, pa.Array) else pa.array(writer.cells(values), pa.large_string())
+            for writer, values in zip(self._writers, columns, strict=True)
+        ]
+        return self._batch_reader(tuple(array.type for array in arrays)).read(count, arrays)
+
+    def _make_batch_reader(self, types: tuple[pa.DataType, ...]) -> BatchReader:
+        paths = tuple((name,) for name in self.table.names)
+        return BatchReader(self.table.but(paths=paths), dict(zip(paths, types, strict=True)), self.recipe)
+
+
+def _has_text(values: Values) -> bool:
+    if isinstance(values, pa.Array):
+        return form_of(values.type) in (Form.TEXT, Form.BYTES)
+    return any(isinstance(one, str | bytes) for one in values)
 
 
 def _put_times(values: Sequence[Any], records: Records, index: int) -> None:

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError, UsageError
 from shardmill.messages import few, quoted, suggestion
+from shardmill.sources.parquet.types import unwrapped
 from shardmill.spec.spec import Spec
 
 _ABSENT_ADVICE = "To read what is absent as missing, pass allow_absent=True."
@@ -15,11 +18,13 @@ _PANDAS_MISSING = ("NAType", "NaTType")
 """Known by their names, so that pandas need not be imported."""
 _ABSENT = object()
 
+Values = Sequence[Any] | pa.Array
+"""One column of a request."""
+
 
 class Columns(NamedTuple):
     records: int
-    values: list[Sequence[Any]]
-    """By column and record."""
+    values: list[Values]
 
 
 class ColumnFinder:
@@ -35,9 +40,13 @@ class ColumnFinder:
 
     def columns(self, records: Any, *, allow_absent: bool) -> Columns:
         if hasattr(records, "shape") and hasattr(records, "columns"):
-            return self._of_frame(records, allow_absent)
+            return self._of_frame(records, len(records), allow_absent)
+        counts = set(map(_length, records.values())) if isinstance(records, Mapping) else set()
+        if len(counts) == 1 and (count := counts.pop()) is not None:
+            return self._of_frame(records, count, allow_absent)
         if isinstance(records, Mapping | str | bytes) or not isinstance(records, Iterable):
-            raise UsageError(f"records is a list of dicts or a data frame, not {records!r:.60}.")
+            wanted = "a list of dicts, a data frame, or a dict of equally long arrays"
+            raise UsageError(f"records is {wanted}, not {records!r:.60}.")
         rows = [self._of_dict(number, record, allow_absent) for number, record in enumerate(records)]
         return Columns(len(rows), list(zip(*rows, strict=True)) if rows else [()] * len(self._keys))
 
@@ -70,22 +79,22 @@ class ColumnFinder:
         if unknown and len(unknown) == len(keys):
             raise DataError(f"None of the {noun}s of {what}, such as {quoted(unknown[0])}, is a column.")
 
-    def _of_frame(self, frame: Any, allow_absent: bool) -> Columns:
-        """Go column by column, since a row of pandas would turn integers into floats."""
+    def _of_frame(self, frame: Any, count: int, allow_absent: bool) -> Columns:
         if hasattr(frame, "reset_index"):  # pandas stores a named index as a column
             levels = [name for name in frame.index.names if name in self._known and name not in frame.columns]
             frame = frame.reset_index(levels) if levels else frame
-        own = Counter(frame.column_names if hasattr(frame, "to_pylist") else frame.columns)
+        names = frame.column_names if hasattr(frame, "to_pylist") else getattr(frame, "columns", frame)
+        own = Counter(list(names))
         found = {name: _frame_column(frame, own, keys) for name, keys in self._keys.items()}
         absent = [name for name, values in found.items() if values is None]
         self.check_table("data frame", own, absent, allow_absent)
         for name, values in found.items():
-            for number in (at for at, value in enumerate(values or ()) if value is _ABSENT):
-                if not allow_absent:
-                    raise _no_key(number, [name])
-                assert values
-                values[number] = None
-        return Columns(len(frame), [values or [None] * len(frame) for values in found.values()])
+            if isinstance(values, list) and name not in own:
+                for number in (at for at, value in enumerate(values) if value is _ABSENT):
+                    if not allow_absent:
+                        raise _no_key(number, [name])
+                    values[number] = None
+        return Columns(count, [[None] * count if values is None else values for values in found.values()])
 
 
 def is_missing(value: Any) -> bool:
@@ -122,26 +131,61 @@ def _find(record: Mapping[Any, Any], key: str) -> Any:
 
 def _inside(parent: Any, key: str) -> Any:
     """Find a key in a nested record. All the keys of a missing one are missing."""
+    if isinstance(parent, pa.StructArray):
+        parent = dict(zip(parent.type.names, parent.flatten(), strict=True))
     if isinstance(parent, Mapping):
         return _find(parent, key)
     return None if is_missing(parent) else _ABSENT
 
 
-def _frame_column(frame: Any, own: Counter[Any], keys: Sequence[str]) -> list[Any] | None:
+def _length(column: Any) -> int | None:
+    """Count the values of an array. None for anything else."""
+    is_array = isinstance(column, list | tuple | pa.Array | pa.ChunkedArray) or getattr(column, "shape", ())
+    return len(column) if is_array else None
+
+
+def _frame_column(frame: Any, own: Counter[Any], keys: Sequence[str]) -> Values | None:
     for key in keys:
         for name in (key, *_parents(key)):
             if own[name] > 1:
                 raise DataError(f"The data frame has several columns named {quoted(name)}.")
             if own[name]:
-                values = _listed(frame[name])
-                return values if name == key else [_inside(one, key[len(name) + 1 :]) for one in values]
+                values, inner = _values(frame[name]), key[len(name) + 1 :]
+                if name == key:
+                    return values
+                if isinstance(values, pa.Array) and (field := _inside(values, inner)) is not _ABSENT:
+                    return field
+                return [_inside(one, inner) for one in python_values(values)]
     return None
 
 
-def _listed(column: Any) -> list[Any]:
-    """List a column of pandas, Polars or Arrow. Python's floats would hide that it has float32s."""
-    is_arrow = hasattr(column, "to_pylist")
-    values: list[Any] = column.to_pylist() if is_arrow else column.to_list()
-    if str(column.type if is_arrow else column.dtype).lower() in ("float", "float32", "float[pyarrow]"):
-        return [value if is_missing(value) else np.float32(value) for value in values]
-    return values
+def _values(column: Any) -> Values:
+    """Take a column of any library as an Arrow array, unless it holds Python objects."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(column, pa.Array):
+        return column
+    dtype = getattr(column, "dtype", None)
+    if dtype is None or type(dtype).__name__ in ("ObjectDType", "Object"):  # NumPy's and Polars'
+        return list(column)
+    with suppress(pa.ArrowException):
+        if hasattr(column, "to_arrow"):
+            return _values(column.to_arrow())
+        array = pa.array(
+            np.asanyarray(column) if isinstance(dtype, np.dtype) else getattr(column, "array", column)
+        )
+        if not isinstance(
+            array.type, pa.ExtensionType
+        ):  # such as pandas' periods, which are held as integers
+            return _values(array)
+    return list(column)
+
+
+def python_values(values: Values) -> Sequence[Any]:
+    """List a column's values. Python's floats would hide that it has float32s."""
+    if not isinstance(values, pa.Array):
+        return values
+    listed: list[Any] = values.to_pylist()
+    if pa.types.is_float32(unwrapped(values.type)):
+        return [value if value is None else np.float32(value) for value in listed]
+    return listed

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
@@ -15,11 +15,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.catalog.folder import Folder
+from shardmill.errors import DataError
 from shardmill.format.cuts import SourceTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Field
 from shardmill.format.statistics import Statistics
-from shardmill.kernels import as_bytes
+from shardmill.kernels import Ints, as_bytes
 from shardmill.messages import quoted
 from shardmill.read.record_columns import is_missing
 from shardmill.rows.farmhash import hashed_ids
@@ -78,17 +79,35 @@ class Manner:
 
 
 class CellWriter:
-    """Writes the values of one field. Raises `ValueError` for one that could stand for several cells."""
+    """Writes the values of one field."""
 
-    def __init__(self, table: SourceTable, field: Field, manner: Manner) -> None:
+    def __init__(self, table: SourceTable, field: Field, manner: Manner, named: Container[str]) -> None:
+        """`named` are the columns that expressions use."""
         self._field, self._column, self._decimal = field, field.column, table.number_style(field)[0]
         self._manner, self._is_held = manner, partial(manner.held.has, field)
         self.is_text = field.column.type == "string" or field.rule.labels_all
         self._markers = table.dialect.missing if field.rule.missing is None else field.rule.missing
         self._nulls = ALWAYS_MISSING if "csv" in manner.formats and field.rule.missing is None else ()
         self._has_typed_sources = bool(manner.formats - {"csv"})
+        self._is_computed_with = bool(field.expr) or field.column.name in named
+        self._takes_whole = field.binding == "text" or field.rule.labels_all
+        """Whether 7.0 stands for 7, since pandas makes floats of integers with a gap."""
+        self.keeps_times = "%" in (field.column.format or "") and "parquet" in manner.formats
+        """Whether times are taken as they are, like Parquet's, though the format may spell only a part."""
 
-    def text(self, value: Any) -> str:
+    def cells(self, values: Iterable[Any], records: Sequence[int] | Ints = range(2**62)) -> list[bytes]:
+        """Write the values of some records. Raises for one that could stand for several cells."""
+        cells: list[bytes] = []
+        try:
+            for value in values:
+                cells.append(self._text(value).encode())
+        except UnicodeError as error:
+            raise DataError(f"Record {records[len(cells)]} has text that is not UTF-8.") from error
+        except ValueError as error:
+            raise DataError(f"Record {records[len(cells)]}: {error}") from None
+        return cells
+
+    def _text(self, value: Any) -> str:
         if isinstance(value, str):
             return self._of_text(value)
         if is_missing(value):
@@ -138,10 +157,10 @@ class CellWriter:
     def _of_number(self, value: Any) -> str:
         if self._listed and (listed := self._listed_numbers.get(Decimal(str(value)))) is not None:
             return listed
-        # pandas makes floats of integers with a gap.
-        takes_whole = self._field.binding == "text" or self._field.rule.labels_all
         exact_to = _LARGEST_DECIMAL if isinstance(value, Decimal) else 2**53
-        if isinstance(value, Integral) or (takes_whole and abs(value) <= exact_to and value == int(value)):
+        if isinstance(value, Integral) or (
+            self._takes_whole and abs(value) <= exact_to and value == int(value)
+        ):
             return self._of_integer(int(value))
         if self.is_text and not self._field.rule.labels_all:
             return self._as_text(value)
