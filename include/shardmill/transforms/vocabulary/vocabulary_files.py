@@ -1,32 +1,26 @@
 """A vocabulary's two files. They are mapped into memory, so that the processes of a machine share them."""
 
 import hashlib
-import mmap
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.mapped import map_whole, mapped
 from shardmill.documents import File
-from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.vocabularies import Vocabulary
 from shardmill.kernels import Bytes, Ints
-from shardmill.remedies import Remedy
 from shardmill.rows.slots import slots_for
 from shardmill.spec.columns import FIRST_ID
-from shardmill.storage import overlapped
 from shardmill.transforms.vocabulary.lookup import EMPTY, Lookup, fill_index
 
 COLUMN = "value"
 """The one column of a vocabulary's Arrow file."""
-_DOWNLOADED_AT_ONCE, _DOWNLOADS = 8 * 2**20, 8
 
 
 class StoredVocabulary:
@@ -40,13 +34,15 @@ class StoredVocabulary:
         """The text of each id, which is null for the first two. The file may have ids past `size`."""
         if self.vocabulary.values is None:
             return pa.nulls(FIRST_ID, pa.large_string())
-        return pa.ipc.open_file(pa.py_buffer(self._mapped(self.vocabulary.values))).get_batch(0)[COLUMN]
+        return pa.ipc.open_file(pa.py_buffer(mapped(self._folder, self.vocabulary.values))).get_batch(0)[
+            COLUMN
+        ]
 
     @cached_property
     def lookup(self) -> Lookup:
         if self.vocabulary.index is None:
             return EMPTY
-        slots = self._mapped(self.vocabulary.index).view(np.int64)
+        slots = mapped(self._folder, self.vocabulary.index).view(np.int64)
         return Lookup(*_arrays(self.texts), slots, self.vocabulary.size)
 
     def extended(self, owner: str, added: Iterable[pa.Array]) -> Vocabulary:
@@ -63,8 +59,8 @@ class StoredVocabulary:
             size = all_offsets.tell() // offsets.itemsize - 1
             if size == self.vocabulary.size and self.vocabulary.values:
                 return self.vocabulary
-            _write_arrow(stored, size, _map(all_text), _map(all_offsets))
-            data = _map(stored)
+            _write_arrow(stored, size, map_whole(all_text), map_whole(all_offsets))
+            data = map_whole(stored)
         file = self._folder.add_file("vocabularies", owner, data.data, ".arrow")
         sha256 = hashlib.sha256(data.data).hexdigest()
         grown = self.vocabulary.but(size=size, sha256=sha256, parent=self.vocabulary.sha256, values=file)
@@ -80,24 +76,6 @@ class StoredVocabulary:
             slots = np.memmap(file, np.int64, "w+", shape=slots_for(len(texts)))
         fill_index(*_arrays(texts), np.asarray(slots))
         return self._folder.add_file("vocabularies", owner, slots.view(np.uint8).data, ".index")
-
-    def _mapped(self, file: File) -> Bytes:
-        uri, store = self._folder / file.path, self._folder.store
-        try:
-            with TemporaryFile() if store.is_remote else Path(uri).open("rb") as local:
-                starts = range(0, file.bytes if store.is_remote else 0, _DOWNLOADED_AT_ONCE)
-                for piece in overlapped(
-                    lambda at: store.read(uri, at, at + _DOWNLOADED_AT_ONCE), starts, _DOWNLOADS
-                ):
-                    local.write(piece)
-                data = _map(local)
-        except (FileNotFoundError, NotFoundError):
-            data = np.empty(0, np.uint8)
-        if (len(data), google_crc32c.value(data)) != (file.bytes, file.crc32c):
-            raise FormatError(
-                f"{uri} is lost or damaged. Repair the dataset.", Remedy("repair", self._folder.uri)
-            )
-        return data
 
 
 def _arrays(texts: pa.Array) -> tuple[Bytes, Ints]:
@@ -115,10 +93,3 @@ def _write_arrow(file: IO[bytes], size: int, text: Bytes, offsets: Bytes) -> Non
     batch = pa.RecordBatch.from_arrays([pa.Array.from_buffers(pa.large_string(), size, buffers)], [COLUMN])
     with pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
-
-
-def _map(file: IO[bytes]) -> Bytes:
-    """Map a whole file for reading. The map outlasts the file's closing."""
-    if not file.seek(0, 2):  # which also flushes it
-        return np.empty(0, np.uint8)
-    return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
