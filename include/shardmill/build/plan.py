@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from shardmill import __version__
 from shardmill.build.planning.admission import admit, with_checksum, without_copies
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
-from shardmill.build.planning.survey import Survey
+from shardmill.build.planning.survey import Survey, kinds_among
 from shardmill.build.sense import Changes, Request, changes, destination
 from shardmill.catalog import label_tables, refusals, versions
 from shardmill.catalog.build_states import basis_of
@@ -181,10 +181,7 @@ def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
     stored = list(dict.fromkeys(name for survey in surveys for name in survey.stored))
     if not stored and not schema.published:
         return Schema(Spec(output=spec.output, statistics=spec.statistics), None).recipe((), ())
-    seen: dict[str, int] = defaultdict(int)
-    for survey in surveys:
-        for name, kind in survey.kinds.items():
-            seen[name] |= kind
+    seen = defaultdict(int, kinds_among(surveys))
     untyped = schema.recipe(stored, [name for survey in surveys for name in survey.table.available])
     spellings = {name: words for survey in reversed(surveys) for name, words in survey.spellings.items()}
     untyped = schema.with_bools(untyped, bools.of_empty_columns(untyped.fields, seen) | spellings)

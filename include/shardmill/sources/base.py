@@ -59,6 +59,9 @@ class Probe(Protocol):
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         """Read records from all over the rest. There are none if the head is all of the file."""
 
+    def abridged(self) -> "Probe | None":
+        """Give a probe with far fewer records, the first and the last among them. None if there is none."""
+
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         """Say what the owner should know about how the file is read. The caller adds its name."""
 

@@ -78,7 +78,11 @@ class Transforms:
 
         Their cells are checked and converted at once. Pieces go through the rest as they are asked for.
         """
-        self._convert_cells(records)
+        self.convert_cells(records)
+        return self.after_cells(records)
+
+    def after_cells(self, records: Records) -> Iterator[Records]:
+        """Do the rest of `apply`, for records that have been through `convert_cells`."""
         if self._pieces.are_needed(records):
             return self._pieces.transformed(records, self._finish)
         self._finish(records)
@@ -86,14 +90,15 @@ class Transforms:
 
     def apply_to_request(self, records: Records) -> None:
         """Transform all the records of a server's request in place, since they become one batch."""
-        self._convert_cells(records)
+        self.convert_cells(records)
         try:
             with growth.allowing(_MOST_PER_REQUEST):
                 self._finish(records)
         except growth.TooLargeError:
             raise self._pieces.refusal("The call", _MOST_PER_REQUEST, "pass fewer rows at a time") from None
 
-    def _convert_cells(self, records: Records) -> None:
+    def convert_cells(self, records: Records) -> None:
+        """Check and convert each cell by itself. After this, the records' kinds are final."""
         for transform in self._of_cells:
             transform.apply(records)
 

@@ -4,18 +4,20 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from threading import RLock
 
 from shardmill.advice.ambiguities import advising
 from shardmill.build.copies import checksum_of, copies_among, reason_for
 from shardmill.build.planning import unpacking
 from shardmill.build.planning.date_orders import with_ambiguous_dates
-from shardmill.build.planning.survey import Samples, Survey, about
+from shardmill.build.planning.survey import Samples, Survey, about, kinds_among
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal
 from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
+from shardmill.machine import keep_freed_memory
 from shardmill.messages import quoted
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
@@ -30,6 +32,8 @@ from shardmill.storage import overlapped, store_for
 Results = dict[SourceFile, Survey | DataError]
 """Each file's survey, or the reason to refuse it."""
 _FILES_AT_ONCE = 4
+_FIRST_FILES = 3
+"""All the samples of so many files are parsed. They show what to expect of the others."""
 
 
 class _UnreadableError(DataError):
@@ -94,8 +98,11 @@ class _Surveyor:
     """Surveys files side by side, but only one at a time whose head is large."""
 
     def __init__(self, schema: Schema) -> None:
+        keep_freed_memory()
         self._schema, self._long_records = schema, RLock()
         self.spec_errors: list[SpecError] = []
+        self._expected: dict[str, int] = {}
+        """The kinds that the first files have, by column."""
         self._hints: dict[SourceFile, Hints] = {}
         self._own_schemas: dict[SourceFile, Schema] = {}
         self._copies: dict[SourceFile, tuple[Packing, tuple[str, ...]]] = {}
@@ -103,7 +110,9 @@ class _Surveyor:
 
     def survey_all(self, files: Sequence[SourceFile]) -> Results:
         """Survey each file alone, and then again wherever the others say more about it."""
-        return self.compare(self._each(files, self._survey))
+        first = self._each(files[:_FIRST_FILES], self._survey)
+        self._expected = kinds_among(_surveys(first))
+        return self.compare(first | self._each(files[_FIRST_FILES:], self._survey))
 
     def compare(self, results: Results) -> Results:
         """Survey again each file about which the others say more."""
@@ -154,7 +163,8 @@ class _Surveyor:
         with ExitStack() as held:
 
             def sample(under: Schema) -> Samples:
-                return Samples(file, under, hints, packing, lambda: held.enter_context(self._long_records))
+                before_growing = partial(held.enter_context, self._long_records)
+                return Samples(file, under, hints, packing, before_growing, self._expected)
 
             with advising(schema, sample):
                 survey = sample(schema).survey()

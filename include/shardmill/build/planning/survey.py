@@ -1,11 +1,11 @@
 """Samples one source, to find its columns, guess their types, and choose how to cut it."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from dataclasses import field as with_default
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from shardmill.errors import DataError
 from shardmill.format.cuts import Cut, SourceTable
 from shardmill.format.plans import Diagnosis
 from shardmill.format.receipts import Findings
-from shardmill.format.recipe import Recipe
+from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Packing, SourceFile
 from shardmill.messages import quoted, settings
 from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, size_in_buffer
 from shardmill.schema import bools
-from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, watched_kinds
+from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, kinds_seen, watched_kinds
 from shardmill.schema.formulas import typed
 from shardmill.schema.globs import ColumnNames, shaped, unnamed_indexes
 from shardmill.schema.recipes import Schema
@@ -93,6 +93,15 @@ class Survey:
         )
 
 
+def kinds_among(surveys: Iterable[Survey]) -> dict[str, int]:
+    """Merge the kinds of some files' samples, by column."""
+    seen: dict[str, int] = {}
+    for survey in surveys:
+        for name, kind in survey.kinds.items():
+            seen[name] = seen.get(name, 0) | kind
+    return seen
+
+
 @contextmanager
 def about(file: SourceFile) -> Iterator[None]:
     """Put a file's name before a format's message, once however these blocks nest."""
@@ -104,15 +113,25 @@ def about(file: SourceFile) -> Iterator[None]:
 
 
 def _while_they_fit(sampled: Iterable[Records], transforms: Transforms) -> list[Records]:
-    """Transform sampled records, and stop early if the results of expressions are large."""
+    """Finish transforming sampled records, and stop early if the results of expressions are large."""
     kept, size = [], 0
     for records in sampled:
-        for piece in transforms.apply(records):
+        for piece in transforms.after_cells(records):
             kept.append(piece)
             size += 0 if piece is records else piece.rows.items.nbytes + piece.rows.text.nbytes
             if size > _MOST_RESULTS:
                 return kept
     return kept
+
+
+@dataclass(frozen=True)
+class _Parsed:
+    """The samples under one recipe, with their cells converted and no expression run."""
+
+    recipe: Recipe
+    transforms: Transforms
+    first: list[Records]
+    later: list[Records]
 
 
 class Samples:
@@ -125,9 +144,14 @@ class Samples:
         hints: Hints | None = None,
         packing: Packing | None = None,
         before_growing: Callable[[], object] | None = None,
+        expected: Mapping[str, int] | None = None,
     ) -> None:
-        """Probe the file. `ProbeContext` explains the last three arguments."""
-        self._schema, spec = schema, schema.spec
+        """Probe the file. `ProbeContext` explains `hints`, `packing` and `before_growing`.
+
+        `expected` has the `kinds` of the build's first files, by column. Where they lead to the same types,
+        the samples are parsed only once.
+        """
+        self._schema, self._expected, spec = schema, expected or {}, schema.spec
         with about(file):
             context = ProbeContext(spec, schema.published, hints or Hints(), packing, before_growing)
             opened, self._probe = probe(file, context)
@@ -141,7 +165,28 @@ class Samples:
         self.stored = tuple(name for name in kept if name not in self._indexes)
 
     def survey(self) -> Survey:
-        """Sum the samples up. Raises a `DataError` if they already show that the source will be refused."""
+        """Sum the samples up. Raises a `DataError` if they already show that the source will be refused.
+
+        If a few of them look like the build's first files, the others are left for converting to judge.
+        """
+        if self._expected and self.stored and (abridged := self._probe.abridged()):
+            few = copy(self)
+            few._probe = abridged
+            with suppress(DataError):  # all the samples give better advice
+                if few._is_as_expected():
+                    return few._summed_up()
+        return self._summed_up()
+
+    def _is_as_expected(self) -> bool:
+        """Tell whether no row is bad, no type is new, and no date needs an order of day and month."""
+        for field, seen in zip(self.recipe.fields, self.kinds, strict=True):
+            expected = self._expected.get(field.column.name, 0)
+            retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
+            if retypes or field.column.format or (expected | seen) & kinds.DATES & ~kinds.DATE:
+                return False
+        return not any(records.rejected.any() for records in self.records)
+
+    def _summed_up(self) -> Survey:
         if not self.records:
             return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
         self.judge()
@@ -202,26 +247,14 @@ class Samples:
             return bad_rows(findings) / spans.records
         return 0
 
-    @cached_property
+    @property
     def kinds(self) -> list[int]:
-        """The kinds of each field's sampled cells, read before any type is guessed."""
-        recipe = self._untyped
-        transforms = Transforms(self.table, recipe)
-        seen = np.zeros(len(recipe.fields), np.int64)
-        declared = np.array([field.binding == "declared" for field in recipe.fields])
-        with about(self.table.file):
-            for records in chain(
-                self._probe.head(self.table, recipe), self._probe.samples(self.table, recipe)
-            ):
-                transforms.apply(records)
-                seen |= np.bitwise_or.reduce(records.kinds[records.cell_faults == 0], axis=0)
-                # A declared timestamp takes its order from here; until it has one, its rows look bad.
-                seen |= np.bitwise_or.reduce(records.kinds, axis=0) & kinds.DATES * declared
-        return list(seen.tolist())
+        """The kinds of each field's sampled cells."""
+        return self._settled[0]
 
-    @cached_property
+    @property
     def recipe(self) -> Recipe:
-        return typed(self._untyped, self.kinds)
+        return self._settled[1].recipe
 
     @property
     def records(self) -> list[Records]:
@@ -259,12 +292,12 @@ class Samples:
     @cached_property
     def _first_records(self) -> list[Records]:
         with about(self.table.file):
-            return _while_they_fit(self._probe.head(self.table, self.recipe), self._transforms)
+            return _while_they_fit(self._settled[1].first, self._transforms)
 
     @cached_property
     def _later_records(self) -> list[Records]:
         with about(self.table.file):
-            return _while_they_fit(self._probe.samples(self.table, self.recipe), self._transforms)
+            return _while_they_fit(self._settled[1].later, self._transforms)
 
     def _with_tried_advice(self, findings: Findings) -> Findings:
         """Where cells do not fit a declared type, propose the settings under which they would."""
@@ -293,9 +326,40 @@ class Samples:
     def _untyped(self) -> Recipe:
         return self._schema.recipe(self.stored, self.table.available)
 
-    @cached_property
+    @property
     def _transforms(self) -> Transforms:
-        return Transforms(self.table, self.recipe)
+        return self._settled[1].transforms
+
+    @cached_property
+    def _settled(self) -> tuple[list[int], _Parsed]:
+        """The kinds of each field's cells, and the samples under the types that those lead to."""
+        fields = self._untyped.fields
+        parsed = self._parse(typed(self._untyped, [self._expected_kinds(field) for field in fields]))
+        seen = np.zeros(len(fields), np.int64)
+        declared = np.array([field.binding == "declared" for field in fields])
+        for records in (*parsed.first, *parsed.later):
+            seen |= kinds_seen(records)
+            if records.faults.any():  # a declared timestamp's rows look bad until it has an order from here
+                seen |= np.bitwise_or.reduce(records.kinds, axis=0) & kinds.DATES * declared
+        if (recipe := typed(self._untyped, seen.tolist())) != parsed.recipe:
+            del parsed
+            parsed = self._parse(recipe)
+        return seen.tolist(), parsed
+
+    def _expected_kinds(self, field: Field) -> int:
+        """Give no kinds where a wrong type could change what is found: for lists, and for typed formats."""
+        expected = self._expected.get(field.column.name, 0)
+        from_text = self.table.row_groups is None and not expected & kinds.LIST
+        return expected if field.binding == "inferred" and from_text else 0
+
+    def _parse(self, recipe: Recipe) -> _Parsed:
+        transforms = Transforms(self.table, recipe)
+        with about(self.table.file):
+            first = list(self._probe.head(self.table, recipe))
+            later = list(self._probe.samples(self.table, recipe))
+            for records in (*first, *later):
+                transforms.convert_cells(records)
+        return _Parsed(recipe, transforms, first, later)
 
     def _plainly_text(self) -> tuple[str, ...]:
         findings = self.head[1]

@@ -10,6 +10,7 @@ from shardmill.catalog.builds import Build
 from shardmill.errors import FormatError, NotFoundError, ShardmillError, StorageError, UsageError, WorkerError
 from shardmill.format.parts import PROTOCOL, Failure, Round
 from shardmill.kernels import expecting, usual_kernels
+from shardmill.machine import keep_freed_memory
 from shardmill.storage import absolute
 
 
@@ -57,6 +58,7 @@ def _compatible_round(build: Build, uri: str) -> Round:
 
 def _do_part(build: Build, stage: Workers, index: int) -> None:
     function = stage.load()
+    keep_freed_memory()
     with (
         Heartbeat(build, build.worker_path(stage.name, "progress", index)) as heartbeat,
         expecting(usual_kernels()) if stage.loads_kernels else nullcontext(),

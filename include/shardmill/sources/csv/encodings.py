@@ -21,7 +21,7 @@ def shown(raw: bytes, table: SourceTable) -> str:
 
 def undecodable(scan: Scan, encoding: str) -> list[int]:
     """List the records that hold bytes which are not text in this encoding."""
-    if _is_text(scan.data, scan.start, scan.stop, encoding) or not len(scan.records):
+    if not len(scan.records) or _is_text(scan.data, scan.start, scan.stop, encoding):
         return []
     highest = np.maximum.reduceat(as_bytes(scan.data)[: scan.stop], scan.records[:, START])
     return [
@@ -32,6 +32,8 @@ def undecodable(scan: Scan, encoding: str) -> list[int]:
 
 
 def _is_text(data: bytes, start: int, stop: int, encoding: str) -> bool:
+    if as_bytes(data)[start:stop].max() < 0x80:
+        return True
     return is_text(data, start, stop) if encoding == "utf-8" else _decodes(data[start:stop], encoding)
 
 

@@ -1,7 +1,7 @@
 """Finding out how a source is read and where its records lie, and taking samples of them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import google_crc32c
 import numpy as np
@@ -25,7 +25,7 @@ from shardmill.sources.csv.detect.preamble import (
 )
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
-from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
+from shardmill.sources.csv.scanner import BREAKS, FAULT, LINE, START, Scan, Scanner, Syntax
 from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
@@ -39,6 +39,8 @@ _SAMPLE_BYTES_PER_COLUMN = 32
 _HEAD_CELLS, _SAMPLE_CELLS = 2**21, 2**16
 """A cell for each byte of a usual head and sample. A short row has all its cells, however few its bytes."""
 _LEAST_RECORDS = 2
+_ABRIDGED_CELLS, _LEAST_ABRIDGED, _SAMPLES_PER_KEPT = 2**12, 100, 6
+"""An abridged probe keeps so many cells, or at least so many records, of the head and of some samples."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,16 @@ class CsvProbe:
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return _read(self.sample_scans, table, recipe)
 
+    def abridged(self) -> "CsvProbe | None":
+        """Keep the first records and a few samples, unless there are few anyway, or a record is bad."""
+        scans = self.head_scans + self.sample_scans
+        most = max(_ABRIDGED_CELLS // len(self.table.names), _LEAST_ABRIDGED)
+        if not scans or len(scans[0].records) < 4 * most or any(one.records[:, FAULT].any() for one in scans):
+            return None
+        spread = self.sample_scans[::-_SAMPLES_PER_KEPT][::-1] or scans[-1:]
+        later = tuple(_part(scan, max(len(scan.records) - most, 0), len(scan.records)) for scan in spread)
+        return replace(self, head_scans=(_part(scans[0], 0, most),), sample_scans=later)
+
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         table, dialect = self.table, self.table.dialect
         yield from (f"skipped the title line {quoted(line, 100)}." for line in self.titles)
@@ -72,6 +84,16 @@ class CsvProbe:
             yield from notes.total_row(sampled[-1])
         if table.stream and dialect.skip_footer:
             yield f"lines skipped at its end, as csv.skip_footer asks: {dialect.skip_footer:,}."
+
+
+def _part(scan: Scan, first: int, stop: int) -> Scan:
+    """Give a run of a scan's records as a scan."""
+    start, above = scan.records[first, [START, LINE]].tolist() if first else (scan.start, 0)
+    is_last = stop == len(scan.records)
+    end, lines = (scan.stop, scan.lines) if is_last else scan.records[stop, [START, LINE]].tolist()
+    records = scan.records[first:stop].copy()
+    records[:, LINE] -= above
+    return Scan(scan.data, scan.text, scan.cells[first:stop], records, start, end, lines - above)
 
 
 def _read(scans: Sequence[Scan], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
@@ -104,7 +126,7 @@ def probe(
     if scans := first + samples:
         table = table.but(
             dialect=sniff_numbers(scans, spec.csv, top.dialect, precedent.numbers),
-            multiline=any(scan.records[scan.records[:, FAULT] == 0, BREAKS].any() for scan in scans),
+            multiline=any((scan.records[scan.records[:, BREAKS] > 0, FAULT] == 0).any() for scan in scans),
             may_have_sequences=_may_have_sequences(head, top.dialect, spec.csv),
         )
     footers = tuple(shown_lines(footer, spec.csv.encoding))
@@ -128,7 +150,7 @@ def _may_have_sequences(head: Head, dialect: Dialect, spec: CsvSpec) -> bool:
     """Tell whether the spec and the head leave that open, so that only the rest of the file can show it."""
     if spec.escape_sequences is not None or spec.escape not in (None, "\\"):
         return False
-    signs = Backslashes.of(head.data, dialect)
+    signs = Backslashes(head.data, dialect)
     return not (signs.sequences or head.final) if dialect.escape_sequences else not signs.foreign
 
 

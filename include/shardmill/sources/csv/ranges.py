@@ -147,7 +147,7 @@ class CsvRangeReader:
         """Tell whether a scan contradicts escapes that were taken from other files."""
         table = self._table
         assumed = table.may_have_sequences and table.dialect.escape_sequences
-        return assumed and Backslashes.of(scan.data[scan.start : scan.stop], table.dialect).foreign
+        return assumed and Backslashes(scan.data[scan.start : scan.stop], table.dialect).foreign
 
     def _fatal_record(self, scan: Scan) -> FatalRecordError | None:
         """Find a record that no budget may set aside, since it may have swallowed any number of others."""

@@ -50,6 +50,9 @@ class JsonLinesProbe:
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return map(LineReader(table, recipe).read, self.later)
 
+    def abridged(self) -> None:
+        return None
+
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         if self.absent:
             yield f"no sampled line has {few(list(map(quoted, self.absent)), 5)}, which the dataset has."

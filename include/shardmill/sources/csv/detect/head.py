@@ -17,6 +17,8 @@ _RECORDS_WANTED = 3
 """A header, and two rows to compare it with."""
 _MOST_RECORDS, _LEAST_RECORDS = 20_000, 10
 """Of one scan: enough to show a rare kind of row, and still a few of the widest."""
+_FEW_RECORDS, _BYTES_OF_A_FEW = 200, 2**16
+"""A scanner copies its bytes, so a scan of few records is first tried on this many."""
 _MOST_CELLS = 2**22
 """Of one scan. A short row has all its cells in memory, so neither bytes nor records bound them."""
 
@@ -29,9 +31,14 @@ class Head:
     final: bool
     """Whether it is all of the text."""
 
-    def scan(self, dialect: Dialect, width: int = 0, most: int = _MOST_RECORDS, start: int = 0) -> Scan:
+    def scan(self, dialect: Dialect, width: int = 0, most: int = _MOST_RECORDS) -> Scan:
         most = min(most, max(_MOST_CELLS // width, _LEAST_RECORDS)) if width else most
-        return Scanner(self.data, Syntax.of(dialect, width), final=self.final, start=start).next(most=most)
+        syntax = Syntax.of(dialect, width)
+        if most <= _FEW_RECORDS and len(self.data) > _BYTES_OF_A_FEW:
+            scan = Scanner(self.data[:_BYTES_OF_A_FEW], syntax, final=False).next(most=most)
+            if len(scan.records) == most:
+                return scan
+        return Scanner(self.data, syntax, final=self.final).next(most=most)
 
     def first(self, size: int) -> "Head":
         return Head(self.data[:size], self.final and size >= len(self.data))

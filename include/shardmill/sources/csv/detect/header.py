@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of, start_of
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
@@ -165,10 +166,12 @@ class FirstRecords:
         return bool(remarks or (gap and (narrow or lone)) or (lone and (evidence.odd_texts or full)))
 
     def _cells(self, record: int) -> list[bytes]:
-        return self._texts[record]
+        cells = self._scan.cells[record, :_MOST_COLUMNS].tolist()
+        return [text_at(self._scan.text, cell, _LONGEST_CELL).strip() for cell in cells]
 
     @cached_property
     def _texts(self) -> list[list[bytes]]:
+        """The `_cells` of every record."""
         cells, text = self._scan.cells[:, :_MOST_COLUMNS], self._scan.text.data
         starts = start_of(cells)
         ends = starts + np.minimum(length_of(cells), _LONGEST_CELL)
@@ -177,25 +180,22 @@ class FirstRecords:
             for row in zip(starts.tolist(), ends.tolist(), strict=True)
         ]
 
+    @cached_property
+    def _kinds(self) -> NDArray[np.int32]:
+        return cell_kinds(self._scan, self._dialect)
+
     def _evidence(self, record: int) -> HeaderEvidence:
         """Compare a record with those below it. A few repeats of it, as in joined files, are ignored."""
-        sound = np.flatnonzero(np.isin(self._records[:, FAULT], (0, TOO_MANY_CELLS))).tolist()
-        below = [i for i in sound if i > record]
-        unlike = [i for i in below if self._texts[i] != self._texts[record]]
+        faults, texts = self._records[:, FAULT].tolist(), self._texts
+        below = [i for i in range(record + 1, len(faults)) if faults[i] in (0, TOO_MANY_CELLS)]
+        unlike = [i for i in below if texts[i] != texts[record]]
         if self._width > 1 and len(below) - len(unlike) <= max(1, len(below) // _ROWS_PER_REPEAT):
             below = unlike
-        found = cell_kinds(self._scan, self._dialect)
-        return HeaderEvidence.of(
-            [
-                ColumnSample(
-                    cell,
-                    int(found[record, at]),
-                    [self._texts[i][at] for i in below],
-                    found[below, at].tolist(),
-                )
-                for at, cell in enumerate(self._cells(record))
-            ]
-        )
+        chosen = [record, *below]
+        columns = zip(*(texts[i] for i in chosen), strict=True)
+        found = self._kinds[chosen, :_MOST_COLUMNS].T.tolist()
+        pairs = zip(columns, found, strict=True)
+        return HeaderEvidence.of([ColumnSample(own[0], seen[0], own[1:], seen[1:]) for own, seen in pairs])
 
 
 def _is_numbering(cells: Sequence[bytes]) -> bool:

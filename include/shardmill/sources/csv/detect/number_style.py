@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
+from shardmill.kernels import as_bytes
 from shardmill.sources import kinds
-from shardmill.sources.csv.scanner import FAULT, Scan
+from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellParser, CellRule
 from shardmill.spec.spec import CsvSpec
 
@@ -19,7 +20,8 @@ NUMERIC = kinds.NUMBER | kinds.SEPARATED
 _NUMBERS_PER_WORD = 9
 """A column decides the style only if over nine in ten of its values are numbers in some style."""
 _PLAINLY_A_FRACTION = re.compile(rb'"(-[\d.]+,\d+|[\d.]+,0\d+|\d+\.[\d.]+,\d+)"')
-_SPACED_FRACTION = re.compile(rb"(?: |\xc2\xa0|\xe2\x80\xaf)\d{3}([.,])\d")
+_SPACED_FRACTIONS = [re.compile(space.encode() + rb"\d{3}([.,])\d") for space in " \xa0\u202f"]
+"""A pattern that starts with fixed bytes is found far sooner than one that starts with a choice."""
 _SEARCHED_BYTES = 2**17
 
 
@@ -33,10 +35,13 @@ _STYLES = (_Style(".", ""), _Style(",", ""), _Style(".", ","), _Style(",", "."))
 
 def cell_kinds(scan: Scan, dialect: Dialect) -> NDArray[np.int32]:
     """Find the kinds of a scan's cells, by record and column."""
-    rule = CellRule(
-        0, decimal=dialect.decimal, thousands=dialect.thousands, missing=ALWAYS_MISSING + dialect.missing
-    )
-    return CellParser([rule]).parse(scan.text, scan.cells.reshape(-1, 1))[1].reshape(scan.cells.shape)
+    parser = _parser(dialect.decimal, dialect.thousands, dialect.missing)
+    return parser.parse(scan.text, scan.cells.reshape(-1, 1))[1].reshape(scan.cells.shape)
+
+
+@lru_cache
+def _parser(decimal: str, thousands: str, missing: tuple[str, ...]) -> CellParser:
+    return CellParser([CellRule(0, decimal=decimal, thousands=thousands, missing=ALWAYS_MISSING + missing)])
 
 
 def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
@@ -51,8 +56,16 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
         styled = dialect.but(**style._asdict())
         return np.vstack([cell_kinds(scan, styled)[scan.records[:, FAULT] == 0] for scan in scans])
 
+    @cache
+    def numeric() -> NDArray[np.bool_]:
+        others = np.count_nonzero(found(styles[0]) & kinds.VALUE & ~NUMERIC, axis=0)
+        return np.asarray(np.count_nonzero(found(styles[0]) & NUMERIC, axis=0) > _NUMBERS_PER_WORD * others)
+
+    @cache
     def fits(style: _Style) -> bool:
-        return not (found(style)[:, numeric] & kinds.SEPARATED).any()
+        if style.decimal == "." and not any(_may_be_separated(scan, dialect) for scan in scans):
+            return True
+        return not (found(style)[:, numeric()] & kinds.SEPARATED).any()
 
     stated = (
         style if spec.thousands is None else style._replace(thousands=spec.thousands) for style in _STYLES
@@ -67,14 +80,12 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
     if known:
         styles.sort(key=lambda style: (style.decimal != known.decimal, style.thousands != known.thousands))
     first = styles[0]
-    others = np.count_nonzero(found(first) & kinds.VALUE & ~NUMERIC, axis=0)
-    numeric = np.count_nonzero(found(first) & NUMERIC, axis=0) > _NUMBERS_PER_WORD * others
     if not fits(first):
         fitting = list(filter(fits, styles))
         fitting = [style for style in fitting if known and style.decimal == known.decimal] or fitting
         marks = {style.decimal for style in fitting}
         if marks in ({first.decimal}, {"."}) or (
-            len(marks) == 1 and _credible(scans, dialect, found(first)[:, numeric])
+            len(marks) == 1 and _credible(scans, dialect, found(first)[:, numeric()])
         ):
             first = fitting[0]
     only_dots = set(styles) == set(_STYLES) and _dot_is_open(dialect, known) and fits(_Style(".", ""))
@@ -97,6 +108,19 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
     return dialect.but(**first._asdict())
 
 
+def _may_be_separated(scan: Scan, dialect: Dialect) -> bool:
+    """Tell whether some cell has a comma, or dots as in 1.234.567. If none has, no cell need be parsed."""
+    data = as_bytes(scan.data)[scan.start : scan.stop]
+    between_cells = (scan.records[:, WIDTH].sum() - len(scan.records)) * dialect.delimiter.count(",")
+    if np.count_nonzero(data == ord(",")) > between_cells:
+        return True
+    dots = data == ord(".")
+    if not (pairs := dots[:-4] & dots[4:]).any():
+        return False
+    digits = data - ord("0") < 10
+    return bool((pairs & digits[1:-3] & digits[2:-2] & digits[3:-1]).any())
+
+
 def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
     """Tell whether a dot before three digits could have either meaning, for all that other files show."""
     if dialect.delimiter == ";":  # the mark of countries that write a thousand as 1.000
@@ -106,8 +130,9 @@ def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
 
 def _spaced_style(scans: Sequence[Scan], known: Dialect | None) -> _Style | None:
     """Find a sign of numbers such as `1 249,50`."""
-    sign = _SPACED_FRACTION.search(scans[0].data, scans[0].start, scans[0].start + _SEARCHED_BYTES)
-    if sign:
+    data, start = scans[0].data, scans[0].start
+    signs = (pattern.search(data, start, start + _SEARCHED_BYTES) for pattern in _SPACED_FRACTIONS)
+    if sign := min(filter(None, signs), key=re.Match.start, default=None):
         return _Style(sign[1].decode(), " ")
     return _Style(known.decimal, " ") if known and known.thousands == " " else None
 

@@ -93,7 +93,9 @@ class Preamble:
 
     def _skip_titles(self) -> None:
         """Skip the titles, and drop a delimiter that only a few rows of a one-column file hold."""
-        spec, scan = self._spec, self._rest.scan(self.dialect)
+        spec, scan = self._spec, self._rest.scan(self.dialect, most=_ROWS)
+        if usual_width(scan)[1] < len(scan.records) == _ROWS:  # they are not all alike, so more must decide
+            scan = self._rest.scan(self.dialect)
         width, count = usual_width(scan)
         self._check_width(width)
         stated = spec.skip_rows is not None or spec.header is False or (spec.header_rows or 1) > 1
@@ -162,7 +164,7 @@ class Preamble:
         scan = self._rest.scan(self.dialect.but(pad_short_rows=True), width, most=1)
         if not len(scan.records):
             raise DataError("it ends inside its header. Check csv.header_rows and csv.units_row.")
-        text, cells = _decoded(scan, self.dialect.encoding)
+        text, cells = _decoded(scan, self._rest, self.dialect.encoding)
         self.header += f"\n{text}" if self.header else text
         self._advance(scan.stop, scan.lines)
         return cells
@@ -234,8 +236,8 @@ def shown_lines(skipped: bytes, encoding: str) -> list[str]:
     )
 
 
-def _decoded(header: Scan, encoding: str) -> tuple[str, list[str]]:
-    """Decode the header's whole text, and its cells."""
+def _decoded(header: Scan, head: Head, encoding: str) -> tuple[str, list[str]]:
+    """Decode the header's whole text, and its cells. `head` starts with it."""
     if header.records[0, FAULT] == TOO_MANY_CELLS:
         raise DataError("a later row of its header has more cells than the first. Check csv.skip_rows.")
     if header.records[0, FAULT]:
@@ -255,7 +257,7 @@ def _decoded(header: Scan, encoding: str) -> tuple[str, list[str]]:
     except UnicodeDecodeError as error:
         raise DataError(
             f"its header is not {encoding} (byte 0x{error.object[error.start]:02X}). "
-            + advice_on_lines(header.data)
+            + advice_on_lines(head.data)
         ) from None
 
 

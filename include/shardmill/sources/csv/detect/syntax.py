@@ -106,7 +106,8 @@ def _quoting(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
     if not dialect.quote:
         return dialect
     candidates = [dialect]
-    if spec.escape is None and f"\\{dialect.quote}".encode() in head.data:
+    # A search for one byte is twenty times as fast as one for two.
+    if spec.escape is None and b"\\" in head.data and f"\\{dialect.quote}".encode() in head.data:
         candidates.append(dialect.but(escape="\\"))
     plain, has_quotes = dialect.but(quote=""), dialect.quote.encode() in head.data
     if spec.quote is None and dialect.delimiter == "\t" and has_quotes:  # noqa: SIM102
@@ -121,7 +122,7 @@ def _sequences(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:
     if not spec.escape_sequences and not (_may_decode(spec) and b"\\" in head.data):
         return dialect
     escaped, tabs = dialect.but(escape="\\", escape_sequences=True), dialect.delimiter == "\t"
-    signs, encloses = Backslashes.of(head.data, dialect), tabs and _quotes_most_records(head, escaped)
+    signs, encloses = Backslashes(head.data, dialect), tabs and _quotes_most_records(head, escaped)
     if spec.quote is None and tabs and not (encloses or (signs.quotes and dialect.escape)):
         escaped = escaped.but(quote="")  # Postgres and MySQL write quotes as plain text
     if spec.escape_sequences:
@@ -140,8 +141,8 @@ def _with_known_escapes(head: Head, spec: CsvSpec, own: Dialect, known: Dialect)
     """Take the escapes of other files, if their writer could have written every backslash and quote here."""
     if own.escape_sequences or known.escape != "\\" or spec.escape not in (None, "\\"):
         return own, ""
-    signs, alike = Backslashes.of(head.data, own), own.but(escape="\\")
-    if signs.foreign or signs.doubled_quotes or (signs.controls and not known.escape_sequences):
+    signs, alike = Backslashes(head.data, own), own.but(escape="\\")
+    if signs.foreign or signs.has_doubled_quotes() or (signs.controls and not known.escape_sequences):
         return own, ""
     alike = alike.but(escape_sequences=known.escape_sequences and _may_decode(spec))
     if not signs.sequences or alike == own:
@@ -158,7 +159,7 @@ def _may_have_no_quoting(head: Head, dialect: Dialect) -> bool:
     enclosing = np.count_nonzero(
         (records[:, QUOTES] > 0) & (records[:, FAULT] == 0) & (records[:, BREAKS] == 0)
     )
-    if 2 * enclosing >= len(records) or Backslashes.of(head.data, dialect).doubled_quotes:
+    if 2 * enclosing >= len(records) or Backslashes(head.data, dialect).has_doubled_quotes():
         return False
     return (head.final or bool(records[:, QUOTES].any())) and not _bad_records(head, dialect.but(quote=""))
 

@@ -1,0 +1,73 @@
+"""Planning parses few records of a build's later files, and each is still read as it would be alone."""
+
+import pytest
+
+from shardmill.errors import DataError
+from shardmill.sources.text.cells import CellParser
+from tests.support.builds import planned
+from tests.support.datasets import Converted, convert, upload
+
+ROWS, MIDDLE = 6000, 3000
+
+
+def days(tmp_path, middle=None, last=None, when="2026-01-31"):
+    """Write five files. In the fifth, the middle row and the last one can be others."""
+    for day in range(5):
+        rows = [f"{day * ROWS + row},{when},{row % 7},{row % 3}" for row in range(ROWS)]
+        if day == 4:
+            rows[MIDDLE], rows[-1] = middle or rows[MIDDLE], last or rows[-1]
+        path = upload(tmp_path, "\n".join(["id,when,amount,kind", *rows, ""]), f"day_{day}.csv")
+    return path.parent
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The number of cells in each call of the parser."""
+    sizes, parse = [], CellParser.parse
+
+    def counting(parser, text, cells):
+        sizes.append(cells.size)
+        return parse(parser, text, cells)
+
+    monkeypatch.setattr(CellParser, "parse", counting)
+    return sizes
+
+
+def test_only_the_first_files_are_parsed_whole(tmp_path, parsed):
+    planned(days(tmp_path), tmp_path / "dataset")
+    assert parsed.count(4 * ROWS) == 3 * 2  # to find the types, and then under them
+
+
+def test_once_the_types_are_published_a_file_is_parsed_once(tmp_path, parsed):
+    folder = days(tmp_path)
+    convert(tmp_path, folder / "day_0.csv")
+    parsed.clear()
+    planned(folder / "day_1.csv", tmp_path / "dataset")
+    assert parsed.count(4 * ROWS) == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "value", "type_"),
+    [('"1,007,000"', 1007000, "int64"), ("2.5", 2.5, "float32")],
+)
+def test_a_cell_in_the_middle_of_a_later_file_decides_its_style_and_the_type(tmp_path, cell, value, type_):
+    done = convert(tmp_path, days(tmp_path, middle=f"-1,2026-01-31,{cell},0"))
+    assert done.types["amount"] == type_
+    assert [row["amount"] for row in done.rows() if row["id"] == -1] == [value]
+
+
+@pytest.mark.parametrize("row", ["-1,2026-01-31,many,0", "-1,2026-01-31,1,0,0"])
+def test_a_bad_row_in_the_middle_of_a_later_file_refuses_only_that_file(tmp_path, row):
+    with pytest.raises(DataError, match=f"day_4.csv, .*line {MIDDLE + 2}"):
+        convert(tmp_path, days(tmp_path, middle=row), columns={"amount": {"type": "int64"}})
+    assert Converted.at(tmp_path / "dataset").manifest.rows == 4 * ROWS
+
+
+def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
+    done = convert(tmp_path, days(tmp_path, last="Total,,9,"), columns={"id": {"type": "string"}})
+    assert 'day_4.csv: its last row starts with "Total"' in done.notes
+
+
+def test_dates_whose_order_rests_on_evidence_are_all_sampled(tmp_path, parsed):
+    planned(days(tmp_path, when="31/01/2026"), tmp_path / "dataset")
+    assert parsed.count(4 * ROWS) == 3 * 2 + 2
