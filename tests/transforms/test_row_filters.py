@@ -162,9 +162,9 @@ def test_a_gate_limits_the_dropped_share_of_each_upload(tmp_path):
 def test_a_row_that_is_dropped_without_being_counted_fails_the_proof(tmp_path, monkeypatch):
     add = UnitWriter.add
 
-    def losing(self, records, collector):
+    def losing(self, records):
         records.faults[0] = records.faults.max()
-        add(self, records, collector)
+        add(self, records)
 
     monkeypatch.setattr(UnitWriter, "add", losing)
     with pytest.raises(ProofError, match="6 records, but 1 rows and 0 rejects, and dropped 4"):

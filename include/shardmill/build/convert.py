@@ -1,28 +1,29 @@
 """Convert: one worker's part into shards, receipts and a report."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import nullcontext
 from functools import partial
 from itertools import islice
 
+from shardmill.build.converting.parsed import ParsedWriter, parsed_records
 from shardmill.build.converting.spans import SpanConverter
 from shardmill.build.converting.uploader import Uploader
 from shardmill.build.converting.writer import UnitWriter, Workbench
 from shardmill.catalog.builds import Build
+from shardmill.catalog.damage import all_whole
 from shardmill.catalog.source_statistics import PartStatistics, of_shards
 from shardmill.documents import digest
+from shardmill.errors import DataError, FormatError
 from shardmill.format.parts import PROTOCOL, Part, Task
-from shardmill.format.receipts import Receipt, Report, TaskReport, UnitOutput
-from shardmill.format.recipe import Recipe
+from shardmill.format.receipts import Findings, Receipt, Report, Span, TaskReport, UnitOutput
 from shardmill.rounds.parts import Advance
 from shardmill.rounds.reports import adopted
 from shardmill.schema.findings import FindingsCollector
 from shardmill.sources.merging import FindingsMerger
 from shardmill.sources.pinned import metered
 from shardmill.sources.records import Records
-from shardmill.spec.columns import FOR_READERS
 from shardmill.stats.merge import Merger
 from shardmill.storage import overlapped, store_for
 from shardmill.transforms.pipeline import Transforms
@@ -41,40 +42,46 @@ def convert(build: Build, part: Part, advance: Advance) -> None:
     if adopted(folder, path, Report):
         advance(sum(len(task.units) for task in part.tasks), part.bytes)
         return
-    statistics, recipe_key = PartStatistics(folder), _recipe_key(part.recipe)
+    statistics, recipe_key = PartStatistics(folder), part.recipe.key()
     with Uploader(folder.store.parallel_requests) as uploader:
         bench = Workbench(folder, part.recipe, uploader)
         reports = tuple(
-            _Conversion(bench, task, part.max_rejects, advance).run(recipe_key, statistics)
-            for task in part.tasks
+            _Conversion(bench, part, task, advance).run(recipe_key, statistics) for task in part.tasks
         )
     folder.create(path, Report(tasks=reports, pool=statistics.finish()))
 
 
-def _recipe_key(recipe: Recipe) -> str:
-    """Hash a recipe without what only readers use, so that a change to that keeps finished work.
+class _Progress:
+    """Reports the bytes of one unit, and never more than all of them."""
 
-    A vocabulary counts by its digest, and not by the names of its files.
-    """
-    fields = {"__all__": {"column": {"default"}, "rule": FOR_READERS}}
-    vocabularies = {"__all__": {"origin", "values", "index"}}
-    return digest(PROTOCOL, recipe.model_dump_json(exclude={"fields": fields, "vocabularies": vocabularies}))
+    def __init__(self, advance: Advance, size: int) -> None:
+        self._advance, self._left = advance, size
+
+    def count(self, size: int) -> None:
+        done = min(size, self._left)
+        self._left -= done
+        self._advance(0, done)
+
+    def finish(self) -> None:
+        self._advance(1, self._left)
 
 
 class _Conversion:
     """The units of one task."""
 
-    def __init__(self, bench: Workbench, task: Task, max_rejects: int | None, advance: Advance) -> None:
-        self._bench, self._task, self._max_rejects, self._advance = bench, task, max_rejects, advance
-        table, recipe = task.cut.table, bench.recipe
-        self._spans = SpanConverter(
-            task.cut, recipe, Transforms(table, recipe, bench.vocabularies, bench.keys)
+    def __init__(self, bench: Workbench, part: Part, task: Task, advance: Advance) -> None:
+        self._bench, self._task, self._max_rejects, self._advance = bench, task, part.max_rejects, advance
+        self._transforms = Transforms(task.cut.table, bench.recipe, bench.vocabularies, bench.keys)
+        self._spans = SpanConverter(task.cut, bench.recipe, self._transforms)
+        self._first_paths = (
+            _receipt_paths(task.but(duplicates={}), part.first_pass) if part.first_pass else {}
         )
+        """In a later pass: where the first has its receipts."""
         self._statistics, self._gave_up = Merger(), False
 
     def run(self, recipe_key: str, statistics: PartStatistics) -> TaskReport:
         """Adopt the units that are done, convert the others, and hand on the statistics of them all."""
-        bench, cut, paths = self._bench, self._task.cut, self._receipt_paths(recipe_key)
+        bench, cut, paths = self._bench, self._task.cut, _receipt_paths(self._task, recipe_key)
         earlier = self._adopt(paths)
         waiting = {unit: path for unit, path in paths.items() if unit not in earlier}
         outputs = (*earlier.values(), *(receipt.output for receipt in self._receipts(waiting)))
@@ -89,19 +96,6 @@ class _Conversion:
         file = statistics.add(report.source, self._statistics.result(), size, whole=len(outputs) == cut.units)
         return report.but(statistics=file)
 
-    def _receipt_paths(self, recipe_key: str) -> dict[int, str]:
-        """Name each unit's receipt by a hash of all that shapes its output."""
-        cut, starts = self._task.cut, sorted(self._task.starts.items())
-        proven: dict[int, list[tuple[int, int | None]]] = {unit: [] for unit in self._task.units}
-        for index, start in starts:
-            proven[cut.unit_of(index)].append((index, start))
-        source, key = cut.table.file.id, cut.digest()
-        dropped = {unit: [some.sha256 for some in self._task.duplicates.get(unit, ())] for unit in proven}
-        return {
-            unit: f"receipts/{source}-{digest(recipe_key, key, unit, str(own), *dropped[unit])}"
-            for unit, own in proven.items()
-        }
-
     def _adopt(self, paths: dict[int, str]) -> dict[int, UnitOutput]:
         folder, outputs = self._bench.folder, {}
         at_once = min(_ADOPTED_AT_ONCE, folder.store.parallel_requests)
@@ -113,55 +107,107 @@ class _Conversion:
 
     def _receipts(self, paths: dict[int, str]) -> Iterator[Receipt]:
         cut, waiting = self._task.cut, list(paths)
-        ranges = (index for unit in waiting for index in cut.ranges_of(unit))
-        at_once = store_for(cut.table.file.uri).parallel_requests
-        fetches = overlapped(lambda index: self._spans.fetch(index, self._task.starts), ranges, at_once)
+        read_ahead = self._fetches(() if self._first_paths else waiting)
         writing: deque[Future[Receipt]] = deque()
         for unit in waiting:
-            receipt = self._convert(unit, paths[unit], islice(fetches, len(cut.ranges_of(unit))))
+            progress = _Progress(self._advance, cut.unit_bytes())
+            if self._first_paths:
+                receipt = self._resume(unit, paths[unit], progress)
+                receipt = receipt or self._convert(unit, paths[unit], self._fetches([unit]), progress)
+            else:
+                fetches = islice(read_ahead, len(cut.ranges_of(unit)))
+                receipt = self._convert(unit, paths[unit], fetches, progress)
+            progress.finish()
             writing.append(self._bench.uploader.then(partial(self._store, receipt)))
             while writing and (writing[0].done() or unit == waiting[-1]):
                 yield writing.popleft().result()
 
-    def _convert(self, unit: int, path: str, fetches: Iterator[object]) -> Receipt:
-        cut = self._task.cut
-        writer, results = UnitWriter(self._bench, cut, unit, self._statistics), []
-        rejects, uncounted = 0, cut.unit_bytes()
-        self._bench.vocabularies.begin_unit(cut.table.file.id)
-        self._bench.keys.begin_unit(cut.table.file.id, self._task.duplicates.get(unit, ()))
+    def _fetches(self, units: Iterable[int]) -> Iterator[object]:
+        cut, starts = self._task.cut, self._task.starts
+        ranges = (index for unit in units for index in cut.ranges_of(unit))
+        at_once = store_for(cut.table.file.uri).parallel_requests
+        return overlapped(lambda index: self._spans.fetch(index, starts), ranges, at_once)
+
+    def _begin(self, unit: int) -> UnitWriter:
+        source = self._task.cut.table.file.id
+        self._bench.vocabularies.begin_unit(source)
+        self._bench.keys.begin_unit(source, self._task.duplicates.get(unit, ()))
+        return UnitWriter(self._bench, self._task.cut, unit)
+
+    def _convert(self, unit: int, path: str, fetches: Iterator[object], progress: _Progress) -> Receipt:
+        """Do a unit from its source."""
+        bench, table = self._bench, self._task.cut.table
+        writer, keeper, results, rejects = self._begin(unit), None, [], 0
+        if bench.recipe.counting and path == self._first_paths.get(unit, path):
+            coder = bench.vocabularies.kept
+            keeper = ParsedWriter(bench.folder, bench.recipe, bench.uploader, table.file.id, coder)
 
         def hopeless(more: int) -> bool:
             return self._max_rejects is not None and rejects + more > self._max_rejects
 
-        def count(size: int) -> None:
-            nonlocal uncounted
-            done = min(size, uncounted)
-            uncounted -= done
-            self._advance(0, done)
-
         def write(records: Records, collector: FindingsCollector) -> None:
-            if not hopeless(collector.rejects) and not self._bench.recipe.counting:
-                writer.add(records, collector)
-            count(0 if cut.table.stream else records.origin.size)
+            if not hopeless(collector.rejects):
+                writer.add_rejects(records, collector)
+                if not bench.recipe.counting:
+                    writer.add(records)
+            progress.count(0 if table.stream else records.origin.size)
 
         # A stream's records are measured unpacked, so its progress is in the stored bytes that are read.
-        with metered(count) if cut.table.stream else nullcontext():
+        with metered(progress.count) if table.stream else nullcontext():
             for fetched in filter(None, fetches):
-                if result := self._spans.convert(fetched, write):
+                if result := self._spans.convert(fetched, write, keeper):
                     results.append(result)
                     rejects += result[0].rejects
         findings = FindingsMerger(findings for _, findings in results).findings()
         # A unit that gave up has a receipt under another name, which a larger budget will not find.
-        gave_up = hopeless(0) or findings.fatal
-        if gave_up:
-            self._gave_up = True
+        if hopeless(0) or findings.fatal:
+            self._gave_up, path = True, f"{path}-stopped{self._max_rejects}"
         else:
             writer.finish()
+        output = self._end(unit, path, writer, tuple(span for span, _ in results), findings)
+        output = output.but(parsed=keeper.finish()) if keeper else output
+        return Receipt(output=output, findings=tuple(one for _, one in results))
+
+    def _resume(self, unit: int, path: str, progress: _Progress) -> Receipt | None:
+        """Do a unit from what the first pass kept. None if that is not whole, or cannot explain a bad row."""
+        bench, coder = self._bench, self._bench.vocabularies.kept
+        receipt = bench.folder.find(f"{self._first_paths[unit]}.json", Receipt)
+        first = receipt.output if receipt else None
+        if not (first and first.parsed and all_whole(bench.folder, first.rejects)):
+            return None
+        writer, dropped = self._begin(unit), Counter(first.parsed.dropped)
+        left = sum(span.records for span in first.spans) - first.written_rejects - dropped.total()
+        try:
+            for kept in parsed_records(bench.folder, first.parsed.files, coder):
+                for records in self._transforms.resume(kept, coder):
+                    if records.rejected.any():
+                        return None
+                    if not bench.recipe.counting:
+                        writer.add(records)
+                    dropped += records.dropped
+                    left -= len(records.rows)
+                progress.count(kept.origin.size)
+        except (DataError, FormatError):  # if the kept rows are not to blame, the source will fail alike
+            return None
+        if left:
+            return None
+        writer.finish()
+        findings = first.findings.but(dropped=dict(sorted(dropped.items())))
+        output = self._end(unit, path, writer, first.spans, findings)
+        return Receipt(
+            output=output.but(rejects=first.rejects, written_rejects=first.written_rejects), findings=()
+        )
+
+    def _end(
+        self, unit: int, path: str, writer: UnitWriter, spans: tuple[Span, ...], findings: Findings
+    ) -> UnitOutput:
+        for some in writer.statistics:
+            self._statistics.add(some)
         counts, ids = self._bench.vocabularies.end_unit()
-        output = UnitOutput(
+        return UnitOutput(
             unit=unit,
-            receipt=f"{path}-stopped{self._max_rejects}.json" if gave_up else f"{path}.json",
-            spans=tuple(span for span, _ in results),
+            receipt=f"{path}.json",
+            spans=spans,
             findings=findings,
             shards=tuple(writer.shards),
             samples=tuple(writer.samples),
@@ -171,8 +217,6 @@ class _Conversion:
             ids=ids,
             key_files=self._bench.keys.end_unit(),
         )
-        self._advance(1, uncounted)
-        return Receipt(output=output, findings=tuple(one for _, one in results))
 
     def _store(self, receipt: Receipt) -> Receipt:
         """Store a receipt. If another worker has stored a whole one first, give that one instead."""
@@ -181,3 +225,16 @@ class _Conversion:
             if first := adopted(folder, path, Receipt):
                 return first
         return receipt
+
+
+def _receipt_paths(task: Task, recipe_key: str) -> dict[int, str]:
+    """Name each unit's receipt by a hash of all that shapes its output."""
+    proven: dict[int, list[tuple[int, int | None]]] = {unit: [] for unit in task.units}
+    for index, start in sorted(task.starts.items()):
+        proven[task.cut.unit_of(index)].append((index, start))
+    source, key = task.cut.table.file.id, task.cut.digest()
+    dropped = {unit: [some.sha256 for some in task.duplicates.get(unit, ())] for unit in proven}
+    return {
+        unit: f"receipts/{source}-{digest(PROTOCOL, recipe_key, key, unit, str(own), *dropped[unit])}"
+        for unit, own in proven.items()
+    }

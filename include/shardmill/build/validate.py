@@ -26,6 +26,8 @@ def validate(build: Build) -> None:
     if (settlement := build.settlement()) is None:
         raise ProofError(f"{build.uri} has not been settled. Convert again.")
     reported = gather(build, settlement.reports)
+    if build.plan.recipe.counting:  # ahead of the proof, so that work which fails it is done from the source
+        build.delete_parsed()
     accepted = set(settlement.sources)
     cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
     pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]

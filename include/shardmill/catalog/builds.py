@@ -130,6 +130,12 @@ class Build:
             copies = self.folder.list(f"unpacked/{table.file.id}-")
             list(overlapped(self.folder.delete, copies, self.folder.store.parallel_requests))
 
+    def delete_parsed(self) -> None:
+        """Delete the rows that first passes have kept of the build's sources."""
+        sources = {cut.table.file.id for cut in self.plan.cuts}
+        own = [path for path in self.folder.list("parsed/") if re.split("[/-]", path)[1] in sources]
+        list(overlapped(self.folder.delete, own, self.folder.store.parallel_requests))
+
     def round(self, name: str) -> Round | None:
         """Read the work for workers in this round. None if there is none."""
         return self.folder.find(self.path(f"{name}.json"), Round)

@@ -26,6 +26,8 @@ class Part(Document):
     tasks: tuple[Task, ...]
     max_rejects: int | None = None
     """A unit with more rejects than this stops converting, since its source cannot be published."""
+    first_pass: str = unless("")
+    """In a later pass: the `Recipe.key` of the first, whose receipts name the rows that it kept."""
 
     @property
     def bytes(self) -> int:

@@ -82,6 +82,14 @@ class Findings(Document):
     """What stopped the scan."""
 
 
+class Parsed(Document):
+    """The good rows of a unit, which a first pass keeps for the later ones."""
+
+    files: tuple[SlicedFile, ...]
+    dropped: dict[str, int]
+    """The rows that were dropped before they could be kept, by reason."""
+
+
 class UnitOutput(Document):
     unit: int
     receipt: str
@@ -97,6 +105,8 @@ class UnitOutput(Document):
     ids: dict[str, IdCounts] = unless({})
     key_files: tuple[SlicedFile, ...] = unless(())
     """The hashed `unique` keys of its rows."""
+    parsed: Parsed | None = unless(None)
+    """Its files are not among `files`, since the source can always stand in for them."""
 
     def files(self) -> tuple[File, ...]:
         stored = (file for shard in (*self.shards, *self.samples) for file in shard.files())
@@ -108,7 +118,7 @@ class Receipt(Document):
 
     output: UnitOutput
     findings: tuple[Findings, ...]
-    """One per span, so that those after a wrong start can be left out."""
+    """One per span, so that those after a wrong start can be left out. None are needed after a first pass."""
 
     def files(self) -> tuple[File, ...]:
         return self.output.files()

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from shardmill.documents import Document, unless
+from shardmill.documents import Document, digest, unless
 from shardmill.format.claims import Uniqueness
 from shardmill.format.vocabularies import Vocabulary
-from shardmill.spec.columns import Column, ColumnSpec, ColumnType, VocabularySpec, is_list
+from shardmill.spec.columns import FOR_READERS, Column, ColumnSpec, ColumnType, VocabularySpec, is_list
 from shardmill.spec.spec import DownsampleSpec, Made, Output
 from shardmill.spec.splits import Splitting
 
@@ -142,6 +142,15 @@ class Recipe(Document):
     downsample: DownsampleSpec | None = unless(None)
     whole_numbers_alike: bool = unless(False)
     """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
+
+    def key(self) -> str:
+        """Hash it without what only readers use, so that a change to that keeps finished work.
+
+        A vocabulary counts by its digest, and not by the names of its files.
+        """
+        fields = {"__all__": {"column": {"default"}, "rule": FOR_READERS}}
+        vocabularies = {"__all__": {"origin", "values", "index"}}
+        return digest(self.model_dump_json(exclude={"fields": fields, "vocabularies": vocabularies}))
 
     @property
     def columns(self) -> tuple[Column, ...]:

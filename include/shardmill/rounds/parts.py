@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from shardmill.catalog.builds import Build
+from shardmill.catalog.builds import CHECKED, Build
 from shardmill.documents import Document
 from shardmill.format.cuts import Cut, Starts
 from shardmill.format.parts import Part, Round, Task
@@ -125,7 +125,7 @@ def final_parts(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts]) -> Ite
 
 
 def parts_of(build: Build, settlement: Settlement) -> list[Part]:
-    """Deal the accepted sources for one more reading, with their proven starts and their duplicates."""
+    """Deal the accepted sources for one more pass, with their proven starts and their duplicates."""
     starts: dict[str, Starts] = {key: {} for key in settlement.sources}
     corrected = build.folder.list(build.path("corrections/"))
     for cut in build.plan.cuts:
@@ -137,4 +137,5 @@ def parts_of(build: Build, settlement: Settlement) -> list[Part]:
         return task.but(duplicates={unit: found[unit] for unit in task.units if unit in found})
 
     parts = final_parts(build.plan, settlement.recipe, starts)
-    return [part.but(tasks=tuple(map(with_duplicates, part.tasks))) for part in parts]
+    first_pass = build.folder.get(build.path(CHECKED), Settlement).recipe.key()
+    return [part.but(tasks=tuple(map(with_duplicates, part.tasks)), first_pass=first_pass) for part in parts]

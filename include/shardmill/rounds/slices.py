@@ -16,7 +16,7 @@ from shardmill.storage import overlapped
 
 T = TypeVar("T")
 U = TypeVar("U")
-Kind = Literal["counts", "keys"]
+Kind = Literal["counts", "keys", "parsed"]
 """The folder that holds such files, and their ending."""
 
 MOST_SLICES = 256

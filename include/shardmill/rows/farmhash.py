@@ -11,6 +11,7 @@ from shardmill.kernels import (
     Bytes,
     IntGrid,
     Ints,
+    OutBoolGrid,
     OutIntGrid,
     OutInts,
     inline,
@@ -18,6 +19,7 @@ from shardmill.kernels import (
     load8,
     load32,
     load64,
+    load_flag,
     on_demand,
     outlined,
 )
@@ -32,9 +34,9 @@ Pair = tuple[uint64, uint64]
 
 def hashed_ids(text: Bytes, cells: IntGrid, sizes: Ints) -> IntGrid:
     """Hash each line's slices of text into its number of ids, of which 0 is for the empty text."""
-    ids = np.empty_like(cells)
-    _hash_into_ids(text, cells, sizes, ids)
-    return ids
+    ids = cells.T.copy()
+    put_hashed_ids(text, ids, np.ones(ids.shape, np.bool_), np.arange(len(sizes)), sizes)
+    return ids.T
 
 
 def farm_hashes(text: Bytes, cells: Ints) -> NDArray[np.int64]:
@@ -129,7 +131,7 @@ def _past_16(text: Bytes, at: int, size: int) -> uint64:
 
 
 @inline
-def _hash_slice(text: Bytes, cell: int) -> int:
+def hash_slice(text: Bytes, cell: int) -> int:
     """Hash a slice of text."""
     at, size = start_of(cell), length_of(cell)
     return np.int64(_up_to_16(text, at, size) if size <= 16 else _past_16(text, at, size))  # type: ignore[return-value]
@@ -139,14 +141,17 @@ def _hash_slice(text: Bytes, cell: int) -> int:
 @kernel
 def _hash_all(text: Bytes, cells: Ints, hashes: OutInts) -> None:
     for i in range(len(cells)):
-        hashes[i] = _hash_slice(text, cells[i])
+        hashes[i] = hash_slice(text, cells[i])
 
 
 @on_demand
 @kernel
-def _hash_into_ids(text: Bytes, cells: IntGrid, sizes: Ints, ids: OutIntGrid) -> None:
-    for line in range(len(sizes)):
-        own, out, buckets = cells[line], ids[line], uint64(sizes[line] - 1)
-        for i in range(len(own)):
-            bucket = uint64(_hash_slice(text, own[i])) % buckets
-            out[i] = 1 + np.int64(bucket) if length_of(own[i]) else 0
+def put_hashed_ids(text: Bytes, cells: OutIntGrid, present: OutBoolGrid, places: Ints, sizes: Ints) -> None:
+    """Replace the slices of text in some columns with their ids. Each column has its own number of ids."""
+    for row in range(len(cells)):
+        own, here = cells[row], present[row]
+        for i in range(len(places)):
+            place = uint64(places[i])
+            cell = own[place] * load_flag(here, place)
+            bucket = uint64(hash_slice(text, cell)) % uint64(sizes[i] - 1)
+            own[place], here[place] = 1 + np.int64(bucket) if length_of(cell) else 0, True

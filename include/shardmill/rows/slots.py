@@ -1,4 +1,4 @@
-"""What the two hash tables share. Each is an array of slots with linear probing, a power of two long.
+"""The hash table of a vocabulary: an array of slots with linear probing, a power of two long.
 
     a slot:  | the high 32 bits of a hash | 32 bits that say where the value is |      0 if it is free
 

@@ -12,7 +12,7 @@ from shardmill.format.recipe import Field
 from shardmill.kernels import FlagGrid, Ints, OutIntGrid, kernel
 from shardmill.sources import kinds
 from shardmill.sources.base import FatalRecordError
-from shardmill.sources.records import DROPS, FROM_EXPRESSION, NO_SPLIT, Records
+from shardmill.sources.records import FROM_EXPRESSION, NO_SPLIT, Records
 from shardmill.transforms.pipeline import Transforms
 
 _MAKE_TEXT = kinds.VALUE & ~kinds.NUMBER | kinds.CODE | kinds.PAST_2_53
@@ -65,9 +65,7 @@ class FindingsCollector:
         for field in np.flatnonzero(fresh).tolist():
             self._keep_examples(records, field, int(fresh[field]))
         if records.faults.any():
-            self._dropped += Counter(
-                {why: int(np.count_nonzero(records.faults == own)) for why, own in DROPS.items()}
-            )
+            self._dropped += records.dropped
             self._count_causes(records)
 
     def reject(self, records: Records, record: int) -> Reject:

@@ -1,5 +1,6 @@
 """Some records of a source, good and bad: what a format reads, transforms change, and a writer stores."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -137,6 +138,8 @@ class Records:
     """
     to_thin: NDArray[np.bool_] | bool = True
     """Whether `downsample.where` holds."""
+    unlucky: NDArray[np.bool_] | bool = False
+    """Whether `downsample` drops it if that holds."""
     list_sizes: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)
     """By field: the `SIZES` and `PRECISE` of lists' stored elements, which count in place of their text's."""
 
@@ -155,6 +158,8 @@ class Records:
             splits=self.splits[chosen],
             failures={fault: partial(_shifted, why, first) for fault, why in self.failures.items()},
             typed={index: partial(_shifted, spell, first) for index, spell in self.typed.items()},
+            to_thin=np.broadcast_to(self.to_thin, len(self.rows))[chosen],
+            unlucky=np.broadcast_to(self.unlucky, len(self.rows))[chosen],
         )
 
     @property
@@ -165,6 +170,11 @@ class Records:
     @property
     def rejected(self) -> NDArray[np.bool_]:
         return (self.faults > 0) & (self.faults < FIRST_DROP)
+
+    @property
+    def dropped(self) -> Counter[str]:
+        """How many records were dropped, by reason."""
+        return +Counter[str]({why: int(np.count_nonzero(self.faults == own)) for why, own in DROPS.items()})
 
     def leave_out(self, chosen: NDArray[np.bool_], fault: int) -> None:
         """Give some records a fault, unless they have one."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Field, Recipe
-from shardmill.kernels import Ints
+from shardmill.kernels import Bools, Ints
 from shardmill.rows.rows import Rows
 from shardmill.sources.records import DROPS, Records
 from shardmill.spec.columns import Column, is_list
@@ -43,17 +43,31 @@ class Downsample:
         cells = [recipe.fields[lists[name]] if name in lists else cell for name in names]
         self._hasher = KeyHasher(cells, [table.number_style(cell)] * len(cells))
 
+    def draw(self, records: Records) -> None:
+        """Find the rows that would be dropped, while their cells are at hand."""
+        if self._weights and self._rule:
+            chosen = np.flatnonzero(self._chosen(records))
+            records.unlucky = np.zeros(len(records.rows), np.bool_)
+            records.unlucky[chosen] = (
+                uniform(self._hashes(records, chosen).view(np.uint64)) >= self._rule.keep
+            )
+
     def apply(self, records: Records) -> None:
         if not self._weights:
             return
         weights = np.ones(len(records.rows))
         if self._rule:  # serving has only the weight
-            good = records.faults == 0
-            chosen = np.flatnonzero(good & records.to_thin & self._thinned[records.splits * good])
-            unlucky = uniform(self._hashes(records, chosen).view(np.uint64)) >= self._rule.keep
-            records.faults[chosen[unlucky]], weights[chosen] = DROPS["downsample"], 1 / self._rule.keep
+            chosen = self._chosen(records)
+            records.faults[chosen & records.unlucky], weights[chosen] = (
+                DROPS["downsample"],
+                1 / self._rule.keep,
+            )
         records.rows.values[:, self._weights[0]] = weights.view(np.int64)
         records.rows.present[:, self._weights[0]] = True
+
+    def _chosen(self, records: Records) -> Bools:
+        good = records.faults == 0
+        return np.asarray(good & records.to_thin & self._thinned[records.splits * good])
 
     def _hashes(self, records: Records, chosen: Ints) -> Ints:
         hashes, keyless = np.empty(len(records.rows), np.int64), chosen

@@ -2,9 +2,13 @@
 
 A transform takes all its settings from the recipe, which names receipts, so a changed setting never finds
 old work. It leaves a row out by giving its record a fault, and those are counted by their cause.
+
+A build that has several passes runs `TRANSFORMS` only in the first, which keeps the rows as they then are.
+Each later pass resumes from those.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Protocol
 
 from shardmill.format.cuts import SourceTable
@@ -22,6 +26,7 @@ from shardmill.transforms.sql.expressions import Derivations, Expressions
 from shardmill.transforms.sql.filters import IfDerivedMissing, IfMissing, Where, WhereToThin
 from shardmill.transforms.sql.pieces import Pieces
 from shardmill.transforms.type_check import TypeCheck
+from shardmill.transforms.vocabulary.dataset_vocabularies import Coder
 from shardmill.transforms.vocabulary.transform import Ids, NoVocabularies, Vocabularies
 
 _MOST_PER_REQUEST = 16 * growth.MOST_BYTES
@@ -56,8 +61,21 @@ TRANSFORMS: tuple[type[Transform], ...] = (
 """Types are checked after scaling, since the scaled value must fit. Only one of the two splits acts."""
 
 
+class Keeper(Protocol):
+    """Stores the rows of a first pass."""
+
+    coder: Coder
+
+    def keep(self, records: Records) -> None: ...
+
+
+def late_fields(recipe: Recipe) -> set[str]:
+    """Name the fields that are read or made after a first pass has kept its rows, other than for ids."""
+    return {field.column.name for field in recipe.fields if field.made}
+
+
 class Transforms:
-    """All that happens to a source's records: `TRANSFORMS`, and then those that reject nothing."""
+    """All that happens to a source's records: `TRANSFORMS`, and then those that each pass runs."""
 
     def __init__(
         self,
@@ -70,23 +88,26 @@ class Transforms:
         self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
         first_query = TRANSFORMS.index(Where)
         self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
-        ids = Ids(recipe, vocabularies or NoVocabularies())
-        self._last = (Unique(table, recipe, keys), Downsample(table, recipe), Lineage(table, recipe), ids)
+        self._unique, self._downsample = Unique(table, recipe, keys), Downsample(table, recipe)
+        self._last = (self._unique, self._downsample, Lineage(table, recipe))
+        """These see only what is kept: the rows, their offsets and splits, `to_thin` and `unlucky`."""
+        self._ids = Ids(recipe, vocabularies or NoVocabularies(), late_fields(recipe))
 
-    def apply(self, records: Records) -> Iterator[Records]:
+    def apply(self, records: Records, keeper: Keeper | None = None) -> Iterator[Records]:
         """Transform records, and give them: all at once, or in pieces whose results fit in memory.
 
         Their cells are checked and converted at once. Pieces go through the rest as they are asked for.
         """
         self.convert_cells(records)
-        return self.after_cells(records)
+        return self.after_cells(records, keeper)
 
-    def after_cells(self, records: Records) -> Iterator[Records]:
+    def after_cells(self, records: Records, keeper: Keeper | None = None) -> Iterator[Records]:
         """Do the rest of `apply`, for records that have been through `convert_cells`."""
-        if self._pieces.are_needed(records):
-            return self._pieces.transformed(records, self._finish)
-        self._finish(records)
-        return iter([records])
+        return self._in_pieces(records, partial(self._finish, keeper=keeper))
+
+    def resume(self, records: Records, coder: Coder) -> Iterator[Records]:
+        """Do the rest of `apply` for records that a first pass has kept."""
+        return self._in_pieces(records, partial(self._apply_last, coder=coder))
 
     def apply_to_request(self, records: Records) -> None:
         """Transform all the records of a server's request in place, since they become one batch."""
@@ -102,11 +123,26 @@ class Transforms:
         for transform in self._of_cells:
             transform.apply(records)
 
-    def _finish(self, records: Records) -> None:
+    def _in_pieces(self, records: Records, apply: Callable[[Records], None]) -> Iterator[Records]:
+        if self._pieces.are_needed(records):
+            return self._pieces.transformed(records, apply)
+        apply(records)
+        return iter([records])
+
+    def _finish(self, records: Records, keeper: Keeper | None = None) -> None:
         for transform in self._with_queries:
             transform.apply(records)
+        self._unique.claim(records)
+        self._downsample.draw(records)
+        if keeper:
+            self._ids.shorten(records, keeper.coder)
+            keeper.keep(records)
+        self._apply_last(records, keeper.coder if keeper else None)
+
+    def _apply_last(self, records: Records, coder: Coder | None) -> None:
         for last in self._last:
             last.apply(records)
+        self._ids.apply(records, coder)
 
     def explain(self, records: Records, record: int) -> Explanation:
         fault = int(records.faults[record])

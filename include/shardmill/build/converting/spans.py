@@ -11,7 +11,7 @@ from shardmill.schema.findings import FindingsCollector, watched_kinds
 from shardmill.sources.base import OpenSpan
 from shardmill.sources.formats import format_of
 from shardmill.sources.records import Records
-from shardmill.transforms.pipeline import Transforms
+from shardmill.transforms.pipeline import Keeper, Transforms
 
 Write = Callable[[Records, FindingsCollector], None]
 """Takes transformed records. The collector knows where they stand, and makes their rejects."""
@@ -25,7 +25,9 @@ class SpanConverter:
         self._transforms, self._watched = transforms, watched_kinds(recipe.fields)
         self.fetch = self._reader.fetch
 
-    def convert(self, fetched: Any, write: Write | None = None) -> tuple[Span, Findings] | None:
+    def convert(
+        self, fetched: Any, write: Write | None = None, keeper: Keeper | None = None
+    ) -> tuple[Span, Findings] | None:
         """Convert a range that `fetch` gave. None if no record starts in it."""
         opened = self._reader.open(fetched)
         if opened is None:
@@ -33,7 +35,7 @@ class SpanConverter:
         collector = FindingsCollector(self._transforms, opened.start, self._watched)
         try:
             for records in opened.records:
-                self._convert_records(records, opened, collector, write)
+                self._convert_records(records, opened, collector, write, keeper)
                 del records  # or two long records would be in memory at once
         except DataError as error:
             span, findings = collector.stopped(error)
@@ -42,9 +44,14 @@ class SpanConverter:
         return opened.as_stored(span), findings
 
     def _convert_records(
-        self, records: Records, opened: OpenSpan, collector: FindingsCollector, write: Write | None
+        self,
+        records: Records,
+        opened: OpenSpan,
+        collector: FindingsCollector,
+        write: Write | None,
+        keeper: Keeper | None,
     ) -> None:
-        pieces = self._transforms.apply(records)
+        pieces = self._transforms.apply(records, keeper)
         opened.check_bad_rows(records)
         for piece in pieces:
             collector.observe(piece)

@@ -24,11 +24,12 @@ class Uploader:
         self._side_by_side.shutdown(cancel_futures=True)
         self._in_order.shutdown(cancel_futures=True)
 
-    def start(self, write: Callable[[], object], size: int) -> None:
+    def start(self, write: Callable[[], R], size: int) -> Future[R]:
         """Start a write that needs no other, and holds `size` bytes of memory until it ends."""
         running = self._side_by_side.submit(copy_context().run, write)
         self._held.append((running, size))
         self.then(running.result)
+        return running
 
     def then(self, write: Callable[[], R]) -> Future[R]:
         earlier = self._last

@@ -11,6 +11,7 @@ from shardmill.documents import File, digest, fresh_name
 from shardmill.format.cuts import Cut
 from shardmill.format.manifest import Shard
 from shardmill.format.recipe import Recipe
+from shardmill.format.statistics import Statistics
 from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, RowBuffer
 from shardmill.rows.rows import Rows
 from shardmill.schema.findings import FindingsCollector
@@ -18,7 +19,6 @@ from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources.records import Records
 from shardmill.spec.spec import MiB
 from shardmill.stats.collect import summarise
-from shardmill.stats.merge import Merger
 from shardmill.transforms.dedup.key_files import UnitKeys
 from shardmill.transforms.splits.assignment import sampled
 from shardmill.transforms.vocabulary.dataset_vocabularies import CountingVocabularies
@@ -43,9 +43,7 @@ class Workbench:
 
 
 class UnitWriter:
-    def __init__(self, bench: Workbench, cut: Cut, unit: int, statistics: Merger) -> None:
-        """Start a unit. Each shard's statistics are added to `statistics` as it is written."""
-        self._statistics = statistics
+    def __init__(self, bench: Workbench, cut: Cut, unit: int) -> None:
         self._bench, self._file, output = bench, cut.table.file, bench.recipe.output
         self._limit = int(output.shard_size * (1 if cut.table.stream else _SLACK))
         self._random = np.random.default_rng([output.seed, unit])
@@ -57,14 +55,17 @@ class UnitWriter:
         bench.buffer.clear()
         self.shards: list[Shard] = []
         self.samples: list[Shard] = []
+        self.statistics: list[Statistics] = []
         self.reject_files: list[File] = []
         self.rejects = 0
 
-    def add(self, records: Records, collector: FindingsCollector) -> None:
+    def add_rejects(self, records: Records, collector: FindingsCollector) -> None:
         for record in np.flatnonzero(records.rejected).tolist():
             self._reject_lines += collector.reject(records, record).dump() + b"\n"
         if len(self._reject_lines) > _REJECTS_PER_FILE:
             self._write_rejects()
+
+    def add(self, records: Records) -> None:
         rows, good = records.stored_rows(self._bench.recipe), records.faults == 0
         share = self._bench.recipe.sample
         in_sample = sampled(records.offsets[good], share, self._sample_seed) if share else 0
@@ -111,7 +112,7 @@ class UnitWriter:
             self.shards += self._write(rows, chosen, sizes, split)
             self.samples += self._write(rows, chosen[in_sample[chosen] != 0], sizes, split, sample=True)
             if bench.recipe.statistics and len(chosen):
-                self._statistics.add(summarise(bench.columns, rows, np.flatnonzero(splits == index), split))
+                self.statistics.append(summarise(bench.columns, rows, np.flatnonzero(splits == index), split))
 
     def _write(
         self,

@@ -87,11 +87,11 @@ class Unique:
         self._hashes, self._claims = KeyHashes(table, recipe), recipe.counting
         self._keys = keys if recipe.unique else None
 
-    def apply(self, records: Records) -> None:
-        if not self._keys:
-            return
-        offsets = records.offsets
-        if self._claims:
+    def claim(self, records: Records) -> None:
+        if self._keys and self._claims:
             keyed, hashes = self._hashes.of(records)
-            self._keys.claim(hashes, offsets[keyed])
-        records.leave_out(self._keys.are_duplicates(offsets), DROPS["unique"])
+            self._keys.claim(hashes, records.offsets[keyed])
+
+    def apply(self, records: Records) -> None:
+        if self._keys:
+            records.leave_out(self._keys.are_duplicates(records.offsets), DROPS["unique"])

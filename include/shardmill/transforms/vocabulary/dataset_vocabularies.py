@@ -8,14 +8,15 @@ from shardmill.catalog.folder import Folder
 from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import IdCounts, SlicedFile
-from shardmill.kernels import BoolGrid, Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
+from shardmill.kernels import BoolGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
+from shardmill.rows.buffer import roomy
 from shardmill.spec.columns import MISSING_ID, UNKNOWN_ID
 from shardmill.transforms.vocabulary.count_files import write_by_hash
-from shardmill.transforms.vocabulary.counter import Counter
-from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
+from shardmill.transforms.vocabulary.dictionary import Cells, Dictionary, Values
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary, ids_of
 
 _BYTES_PER_FILE = 48 * 2**20
-"""The size of entries at which the counter is written out. It then takes about five times this in memory."""
+"""The size at which a dictionary's counts are written out. It then takes about four times this in memory."""
 
 
 class DatasetVocabularies:
@@ -26,80 +27,127 @@ class DatasetVocabularies:
         self.stored = {one.name: named[one.vocabulary_name] for one in holder.columns if one.vocabulary}
         """By column. Those that share a vocabulary map its files once."""
 
-    def ids(self, columns: Sequence[str], text: Bytes, cells: IntGrid, counted: BoolGrid) -> IntGrid:
-        ids = np.empty_like(cells)
+    def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
+        slices = np.ascontiguousarray((cells.values[:, cells.places] * cells.present[:, cells.places]).T)
         for line, column in enumerate(columns):
-            ids[line] = self.stored[column].lookup.ids(text, cells[line])
-        return ids
+            slices[line] = self.stored[column].lookup.ids(cells.text, slices[line])
+        cells.values[:, cells.places], cells.present[:, cells.places] = slices.T, True
 
 
-class CountingVocabularies(DatasetVocabularies):
-    """Also counts the unknown values, one unit at a time. A value that has an id needs no count."""
+class CountingVocabularies:
+    """Gives ids and counts the unknown values, one unit at a time. A value that has an id needs no count."""
 
     def __init__(self, folder: Folder, recipe: Recipe) -> None:
-        super().__init__(folder, recipe)
-        self._folder, self._counter = folder, Counter()
-        self._names = list(recipe.vocabulary_rules)
-        numbers = {name: number for number, name in enumerate(self._names)}
-        self._numbers = {one.name: numbers[one.vocabulary_name] for one in recipe.columns if one.vocabulary}
-        """By column: the number of its vocabulary."""
-        self._places = {column: place for place, column in enumerate(self._numbers)}
-        self.begin_unit("")
+        stored = {
+            name: StoredVocabulary(folder, recipe.vocabularies[name]) for name in recipe.vocabulary_rules
+        }
+        self.kept, self._others = Coder(folder, recipe, stored), Coder(folder, recipe, stored)
+        """The first is for the cells that a first pass keeps as codes."""
+        self._sizes = {
+            one.name: stored[one.vocabulary_name].vocabulary.size for one in recipe.columns if one.vocabulary
+        }
 
     def begin_unit(self, source: str) -> None:
-        self._source = source
-        self._files: list[SlicedFile] = []
-        self._tallies = np.zeros((len(self._numbers), 2), np.int64)
-        """By column: the values that were not missing, and those that were unknown."""
-        self._counter.clear()
+        self.kept.begin_unit(source)
+        self._others.begin_unit(source)
 
-    def ids(self, columns: Sequence[str], text: Bytes, cells: IntGrid, counted: BoolGrid) -> IntGrid:
-        ids = super().ids(columns, text, cells, counted)
-        numbers = np.array([self._numbers[column] for column in columns])
-        tallies = np.empty((len(columns), 2), np.int64)
-        chosen, of_chosen = np.empty((2, cells.size), np.int64)
-        if count := _tally(ids, cells, counted, numbers, tallies, chosen, of_chosen):
-            self._counter.add(text, chosen[:count], of_chosen[:count])
-        self._tallies[[self._places[column] for column in columns]] += tallies
-        if self._counter.size > _BYTES_PER_FILE:
-            self._write()
-        return ids
+    def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
+        self._others.make_room()
+        self._others.put_codes(columns, cells)
+        self._others.put_ids(columns, cells, splits)
 
     def end_unit(self) -> tuple[tuple[SlicedFile, ...], dict[str, IdCounts]]:
         """Store the rest of the unit's counts. Gives their files, and each column's totals."""
-        self._write()
-        totals = {
-            name: IdCounts(self.stored[name].vocabulary.size, *own)
-            for name, own in zip(self._numbers, self._tallies.tolist(), strict=True)
-        }
-        return tuple(self._files), totals
+        self.kept.write()
+        self._others.write()
+        tallies = zip(self._sizes.items(), (self.kept.tallies + self._others.tallies).tolist(), strict=True)
+        totals = {column: IdCounts(size, *own) for (column, size), own in tallies}
+        return (*self.kept.files, *self._others.files), totals
 
-    def _write(self) -> None:
-        if len(self._counter):
-            entries = self._counter.entries()
-            self._files.append(write_by_hash(self._folder, self._source, entries, self._names))
-            self._counter.clear()
+
+class Coder:
+    """Turns cells into codes and codes into ids, so that each distinct value is looked up only once."""
+
+    def __init__(self, folder: Folder, recipe: Recipe, stored: dict[str, StoredVocabulary]) -> None:
+        self._folder, self._stored, self._dictionary = folder, stored, Dictionary()
+        columns = [column for column in recipe.columns if column.vocabulary]
+        self._lines = {column.name: line for line, column in enumerate(columns)}
+        numbers, rules = {name: number for number, name in enumerate(stored)}, recipe.vocabulary_rules
+        self._numbers = np.array([numbers[column.vocabulary_name] for column in columns], np.int64)
+        splits = sorted(recipe.splitting.splits)
+        fitted = [[split in rules[one.vocabulary_name].splits for one in columns] for split in splits]
+        self._fitted = np.array(fitted, np.bool_)
+        """By split and column: whether its values are counted."""
+        self._outcomes = np.empty(0, np.int64)
+        """By code: its id, or, if it has none, the complement of its count, which is negative."""
+        self.begin_unit("")
+
+    def begin_unit(self, source: str) -> None:
+        self._source, self.files = source, list[SlicedFile]()
+        self.tallies = np.zeros((len(self._lines), 2), np.int64)
+        """By column: the values that were not missing, and those that were unknown."""
+        self._clear()
+
+    def make_room(self) -> None:
+        """Start again from code 0 if the dictionary is full. No codes may be waiting for their ids."""
+        if self._dictionary.size > _BYTES_PER_FILE:
+            self.write()
+
+    def put_codes(self, columns: Sequence[str], cells: Cells) -> None:
+        self._dictionary.put_codes(cells, self._numbers[[self._lines[column] for column in columns]][None])
+
+    def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
+        """Replace codes with ids, and count those that get none. A row whose split is -1 is left out."""
+        self._look_up_new_values()
+        lines, tallies = [self._lines[column] for column in columns], np.zeros((2, len(columns)), np.int64)
+        _put_ids(
+            cells.values, cells.places, splits, self._fitted.take(lines, axis=1), self._outcomes, tallies
+        )
+        self.tallies[lines] += tallies.T
+
+    def new_values(self) -> tuple[int, Values]:
+        """Give the values that have come since the last call, and the code of the first of them."""
+        first, self._handed_out = self._handed_out, len(self._dictionary)
+        return first, self._dictionary.values.take(slice(first, None))
+
+    def add_values(self, first: int, values: Values) -> None:
+        """Take what an earlier pass's `new_values` gave, with its text end to end."""
+        if first == 0:
+            self.write()
+        self._dictionary.extend(values)
+
+    def write(self) -> None:
+        """Store the counts, and forget the codes."""
+        counts = ~self._outcomes[: self._looked_up]
+        if len(counted := np.flatnonzero(counts > 0)):
+            values, names = self._dictionary.values.take(counted), list(self._stored)
+            self.files.append(write_by_hash(self._folder, self._source, values, counts[counted], names))
+        self._clear()
+
+    def _clear(self) -> None:
+        self._dictionary.clear()
+        self._looked_up = self._handed_out = 0
+
+    def _look_up_new_values(self) -> None:
+        new = slice(self._looked_up, len(self._dictionary))
+        ids = ids_of(self._dictionary.values.take(new), list(self._stored.values()))
+        self._outcomes = roomy(self._outcomes, new.start, new.stop)
+        self._outcomes[new], self._looked_up = np.where(ids == UNKNOWN_ID, ~0, ids), new.stop
 
 
 @on_demand
 @kernel
-def _tally(
-    ids: IntGrid,
-    cells: IntGrid,
-    counted: BoolGrid,
-    numbers: Ints,
-    tallies: OutIntGrid,
-    chosen: OutInts,
-    of_chosen: OutInts,
-) -> int:
-    """Tally each column, and list the unknown cells that count, with their numbers. Returns how many."""
-    count = np.uint64(0)
-    for line in range(len(ids)):
-        values = unknown = 0
-        for i in range(ids.shape[1]):
-            values += ids[line, i] != MISSING_ID
-            unknown += ids[line, i] == UNKNOWN_ID
-            chosen[count], of_chosen[count] = cells[line, i], numbers[line]
-            count += np.uint64((ids[line, i] == UNKNOWN_ID) & counted[line, i])
-        tallies[line, 0], tallies[line, 1] = values, unknown
-    return int(count)
+def _put_ids(
+    cells: OutIntGrid, places: Ints, splits: Ints, fitted: BoolGrid, outcomes: OutInts, tallies: OutIntGrid
+) -> None:
+    values, unknowns = tallies[0], tallies[1]
+    for row in range(len(cells)):
+        own, counted = cells[row], fitted[max(splits[row], 0)]
+        for i in range(len(places) if splits[row] >= 0 else 0):
+            code = np.uint64(own[np.uint64(places[i])])
+            outcome = outcomes[code]
+            unknown = outcome < 0
+            outcomes[code] = outcome - (unknown & counted[i])
+            own[np.uint64(places[i])] = UNKNOWN_ID if unknown else outcome
+            values[i] += outcome != MISSING_ID
+            unknowns[i] += unknown

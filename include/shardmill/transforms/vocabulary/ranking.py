@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.kernels import Ints
 from shardmill.rows.arrow import strings
 from shardmill.transforms.sql.connection import SETTINGS
-from shardmill.transforms.vocabulary.counter import Entries
+from shardmill.transforms.vocabulary.dictionary import Values
 
 _SCHEMA = pa.schema({"value": pa.large_string(), "count": pa.int64()})
 _SORTED_IN_MEMORY = 2**21
@@ -19,11 +20,11 @@ _MEMORY = "384MiB"
 _ROWS_AT_ONCE = 2**17
 
 
-def ranked(candidates: Iterable[Entries], type_: str, most: int) -> Iterator[pa.Array]:
+def ranked(candidates: Iterable[tuple[Values, Ints]], type_: str, most: int) -> Iterator[pa.Array]:
     """Give the text of the first `most` candidates, a piece at a time. Integers are compared as numbers."""
     pieces, first, size = iter(candidates), [], 0
-    for entries in pieces:
-        first.append(_as_batch(entries))
+    for piece in pieces:
+        first.append(_as_batch(piece))
         if (size := size + first[-1].nbytes) > _SORTED_IN_MEMORY:
             return _through_files(chain(first, map(_as_batch, pieces)), type_, most)
     table = pa.Table.from_batches(first, _SCHEMA).combine_chunks()
@@ -37,9 +38,10 @@ def ranked(candidates: Iterable[Entries], type_: str, most: int) -> Iterator[pa.
     return iter(list(table["value"].take(order[:most]).chunks))
 
 
-def _as_batch(entries: Entries) -> pa.RecordBatch:
-    counts = pa.Array.from_buffers(pa.int64(), len(entries.counts), [None, pa.py_buffer(entries.counts)])
-    return pa.RecordBatch.from_arrays([strings(entries.data, entries.values), counts], schema=_SCHEMA)
+def _as_batch(piece: tuple[Values, Ints]) -> pa.RecordBatch:
+    values, counts = piece
+    counted = pa.Array.from_buffers(pa.int64(), len(counts), [None, pa.py_buffer(counts)])
+    return pa.RecordBatch.from_arrays([strings(values.text, values.slices), counted], schema=_SCHEMA)
 
 
 def _through_files(candidates: Iterator[pa.RecordBatch], type_: str, most: int) -> Iterator[pa.Array]:

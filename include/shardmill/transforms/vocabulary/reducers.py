@@ -10,13 +10,15 @@ from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import SlicedFile, Vocabulary
+from shardmill.kernels import Ints
 from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import buckets_of, published_files, read_ahead, slices_with
+from shardmill.rounds.slices import published_files, read_ahead, slices_with
+from shardmill.rows.buffer import roomy
 from shardmill.spec.columns import FIRST_ID, UNKNOWN_ID
-from shardmill.transforms.vocabulary.count_files import hashes_of, read_slices, write_slices
-from shardmill.transforms.vocabulary.counter import Counter, Entries
+from shardmill.transforms.vocabulary.count_files import buckets_by_hash, read_slices, write_slices
+from shardmill.transforms.vocabulary.dictionary import Cells, Dictionary, Values
 from shardmill.transforms.vocabulary.ranking import ranked
-from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
+from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary, ids_of
 
 MOST_BYTES = 96 * 2**20
 """The most bytes of entries in one bucket. A bucket that has more is done as two halves."""
@@ -73,7 +75,7 @@ class Merger:
         tasks = (task for _, task in task_reports(build, part.reports) if task.source in counted)
         self._files = [file for task in tasks for output in task.outputs for file in output.counts]
         self._files += (file for own in published_files(folder, part.published) for file in own)
-        self._counter, self._found = Counter(), list[SlicedFile]()
+        self._dictionary, self._counts, self._found = Dictionary(), np.empty(0, np.int64), list[SlicedFile]()
         self._numbers = {name: number for number, name in enumerate(open_vocabularies(recipe))}
         rules = recipe.vocabulary_rules
         self._least = np.array([min(rules[name].min_count, 2**63 - 1) for name in self._numbers], np.int64)
@@ -90,41 +92,39 @@ class Merger:
             for half in (2 * bucket, 2 * bucket + 1):
                 yield from self._candidates(half, 2 * buckets)
             return
-        entries = self._counter.entries()
-        entries = entries.take(entries.counts >= self._least[entries.columns])
-        entries = entries.take(self._without_id(entries))
-        if len(entries.values):
-            numbers = entries.columns.astype(np.min_scalar_type(len(self._numbers)))
-            yield write_slices(
-                self._folder, self._owner, entries, list(self._numbers), numbers, len(self._numbers)
-            )
+        values = self._dictionary.values
+        chosen = np.flatnonzero(self._counts[: len(values.slices)] >= self._least[values.numbers])
+        # An older source may have counted a value that has an id by now.
+        chosen = chosen[ids_of(values.take(chosen), self._known) == UNKNOWN_ID]
+        if len(chosen):
+            values, counts, names = values.take(chosen), self._counts[chosen], list(self._numbers)
+            yield write_slices(self._folder, self._owner, values, counts, names, values.numbers, len(names))
 
     def _add_up(self, bucket: int, buckets: int) -> bool:
-        """Put a bucket's totals in the counter. False if they do not fit."""
+        """Put a bucket's values in the dictionary, and their totals beside it. False if they do not fit."""
 
-        def read(file: SlicedFile) -> Entries:
+        def read(file: SlicedFile) -> tuple[Values, Ints]:
             return read_slices(self._folder, file, slices_with(file, bucket, buckets))
 
-        self._counter.clear()
-        for file, entries in read_ahead(self._folder, read, self._files, _MOST_BUCKET_READS):
+        self._dictionary.clear()
+        for file, (values, counts) in read_ahead(self._folder, read, self._files, _MOST_BUCKET_READS):
             numbers = np.array([self._numbers.get(name, -1) for name in file.columns])
-            entries = entries._replace(columns=numbers[entries.columns])
+            values = values._replace(numbers=numbers[values.numbers])
+            wanted = values.numbers >= 0
             if len(file.slices) < buckets:
-                entries = entries.take(buckets_of(hashes_of(entries), buckets) == bucket)
-            if (numbers < 0).any():
-                entries = entries.take(entries.columns >= 0)
-            self._counter.add(entries.data, entries.values, entries.columns, entries.counts)
-            if self._counter.size > MOST_BYTES and len(self._counter) > 1:
+                wanted &= buckets_by_hash(values, buckets) == bucket
+            chosen = slice(None) if wanted.all() else np.flatnonzero(wanted)
+            self._add(values.take(chosen), counts[chosen])
+            if self._dictionary.size > MOST_BYTES and len(self._dictionary) > 1:
                 return False
         return True
 
-    def _without_id(self, entries: Entries) -> np.ndarray:
-        """Find the values that are still unknown. An older source may have counted one that has an id now."""
-        unknown = np.ones(len(entries.values), np.bool_)
-        for number, known in enumerate(self._known):
-            if known.vocabulary.size > FIRST_ID and len(own := np.flatnonzero(entries.columns == number)):
-                unknown[own] = known.lookup.ids(entries.data, entries.values[own]) == UNKNOWN_ID
-        return unknown
+    def _add(self, values: Values, counts: Ints) -> None:
+        before, codes = len(self._dictionary), values.slices
+        self._dictionary.put_codes(Cells.of(values.text, codes), values.numbers.reshape(-1, 1))
+        self._counts = roomy(self._counts, before, len(self._dictionary))
+        self._counts[before : len(self._dictionary)] = 0
+        np.add.at(self._counts, codes, counts)
 
 
 class Assigner:
@@ -138,7 +138,7 @@ class Assigner:
     def reduce(self, bucket: int) -> None:
         name = self._names[bucket]
 
-        def read(file: SlicedFile) -> Entries:
+        def read(file: SlicedFile) -> tuple[Values, Ints]:
             number = file.columns.index(name)
             return read_slices(self._folder, file, range(number, number + 1))
 

@@ -1,7 +1,7 @@
 """A vocabulary's two files. They are mapped into memory, so that the processes of a machine share them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from tempfile import TemporaryFile
@@ -17,6 +17,7 @@ from shardmill.format.vocabularies import Vocabulary
 from shardmill.kernels import Bytes, Ints
 from shardmill.rows.slots import slots_for
 from shardmill.spec.columns import FIRST_ID
+from shardmill.transforms.vocabulary.dictionary import Values
 from shardmill.transforms.vocabulary.lookup import EMPTY, Lookup, fill_index
 
 COLUMN = "value"
@@ -76,6 +77,19 @@ class StoredVocabulary:
             slots = np.memmap(file, np.int64, "w+", shape=slots_for(len(texts)))
         fill_index(*_arrays(texts), np.asarray(slots))
         return self._folder.add_file("vocabularies", owner, slots.view(np.uint8).data, ".index")
+
+
+def ids_of(values: Values, vocabularies: Sequence[StoredVocabulary]) -> Ints:
+    """Look each value up in the vocabulary that has its number."""
+    if all(one.vocabulary.size == FIRST_ID for one in vocabularies):
+        return EMPTY.ids(values.text, values.slices)
+    ids = np.empty_like(values.slices)
+    order = np.argsort(values.numbers.astype(np.min_scalar_type(len(vocabularies))), kind="stable")
+    ends = np.cumsum(np.bincount(values.numbers)).tolist()
+    for vocabulary, start, end in zip(vocabularies, [0, *ends], ends, strict=False):
+        if len(own := order[start:end]):
+            ids[own] = vocabulary.lookup.ids(values.text, values.slices[own])
+    return ids
 
 
 def _arrays(texts: pa.Array) -> tuple[Bytes, Ints]:
