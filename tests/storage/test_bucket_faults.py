@@ -4,11 +4,12 @@ import random
 import time
 import traceback
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
 from shardmill.errors import StorageError
-from shardmill.storage import store_for
+from shardmill.storage import retries, store_for
 from shardmill.storage.traffic import last_sent
 from tests.support.bucket import serve
 
@@ -22,6 +23,14 @@ SIZES = pytest.mark.parametrize("data", [SMALL, LARGE], ids=["one request", "res
 @pytest.fixture
 def store(bucket):
     return store_for(URI)
+
+
+@pytest.fixture
+def long_pauses(monkeypatch):
+    """Gives the retries a clock that only their pauses move, each by over half of a store's patience."""
+    pauses = []
+    clock = SimpleNamespace(sleep=pauses.append, monotonic=lambda: 100 * len(pauses))
+    monkeypatch.setattr(retries, "time", clock)
 
 
 @pytest.mark.parametrize("fault", [408, 429, 500, 502, 503, 504, "cut", "lost"])
@@ -64,19 +73,19 @@ def test_a_slow_link_may_take_longer_than_the_timeout(bucket, store):
     assert last_sent() > time.time() - 60
 
 
+@pytest.mark.usefixtures("long_pauses")
 @pytest.mark.parametrize("data", [LARGE[: 5 * 2**20], LARGE], ids=["one request", "resumable"])
 @pytest.mark.parametrize("write", ["create", "put", "update"])
 def test_an_upload_goes_on_from_each_cut_for_as_long_as_it_makes_progress(bucket, store, data, write):
-    bucket.configure(cut_uploads_after=2**20 + 1000, latency=0.1)
-    store.patience = 0.35
+    bucket.configure(cut_uploads_after=2**20 + 1000)
     getattr(store, write)(URI, (lambda _: data) if write == "update" else data)
     assert bucket.get(URI) == data
     assert sum(request.sent for request in bucket.requests("write")) < 1.3 * len(data)
 
 
+@pytest.mark.usefixtures("long_pauses")
 def test_an_upload_that_never_gets_further_is_given_up(bucket, store):
     bucket.configure(cut_uploads_after=2**17)
-    store.patience = 0.5
     with pytest.raises(StorageError, match="even after retries: the connection failed"):
         store.put(URI, LARGE)
 
@@ -98,10 +107,9 @@ def test_a_reply_that_ends_early_is_asked_for_again(bucket, store, fault):
     assert store.read(URI) == SMALL
 
 
+@pytest.mark.usefixtures("long_pauses")
 def test_throttling_is_waited_out_for_longer_than_an_outage(bucket, store):
-    store.patience = 0.5
     for status in (429, 500):
-        bucket.configure(latency=0.3)
         bucket.fail(status, "stat", times=3)
         if status == 429:
             assert store.stat(URI) is None

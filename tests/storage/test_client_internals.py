@@ -3,7 +3,6 @@
 import pytest
 from google.cloud.storage import Client
 
-from shardmill.storage.gcs_errors import refuse_altered_download
 from shardmill.storage.gcs_internals import tuned
 
 pytestmark = pytest.mark.cloud
@@ -14,7 +13,6 @@ def test_requests_go_through_the_session_that_is_tuned(bucket):
     client._http.hooks["response"].append(lambda response, **_options: seen.append(response.status_code))
     assert client.bucket("data").get_blob("absent") is None
     assert seen == [404]
-    assert refuse_altered_download in client._http.hooks["response"]
     assert not client._http.trust_env
     adapter = client._http.get_adapter(client.api_endpoint)
     assert adapter.poolmanager.connection_pool_kw["maxsize"] == 64

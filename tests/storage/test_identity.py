@@ -6,7 +6,7 @@ from google.auth.exceptions import DefaultCredentialsError, RefreshError, Transp
 from google.cloud.storage import Client
 from google.oauth2.credentials import Credentials
 
-from shardmill.errors import StorageError
+from shardmill.errors import NotFoundError, StorageError
 from shardmill.storage import store_for
 from shardmill.storage.gcs import use_client
 from tests.support.bucket import serve
@@ -91,6 +91,16 @@ def test_a_token_that_cannot_be_had_for_a_while_is_waited_for(bucket, fault, tim
     assert tokens(bucket)["x"] == "Bearer right"
 
 
+def test_a_download_gets_a_token_and_a_new_one_when_that_is_refused(bucket):
+    bucket.put("gs://data/x", b"abc")
+    with use_client(refreshing(bucket)):
+        assert store_for("gs://data").read("gs://data/x", 1, 2) == b"b"
+        bucket.configure(token="newer")
+        assert store_for("gs://data").read("gs://data/x") == b"abc"
+    answers = [(request.authorization, request.status) for request in bucket.requests("read")]
+    assert answers == [("Bearer right", 206), ("Bearer right", 401), ("Bearer newer", 200)]
+
+
 def test_a_revoked_login_fails_at_once(bucket):
     bucket.fail(400, "token", times=None)
     with use_client(refreshing(bucket)), pytest.raises(StorageError, match="no usable Google credentials"):
@@ -131,4 +141,6 @@ def test_proxy_variables_are_obeyed(bucket, monkeypatch, bypassed):
         options = {"api_endpoint": bucket.endpoint()}
         with use_client(lambda: Client(project=None, client_options=options)):
             look("x")
-    assert (len(bucket.requests()), len(proxy.requests())) == ((1, 0) if bypassed else (0, 1))
+            with pytest.raises(NotFoundError):
+                store_for("gs://data").read("gs://data/x", 1, 2)
+    assert (len(bucket.requests()), len(proxy.requests())) == ((2, 0) if bypassed else (0, 2))

@@ -9,7 +9,8 @@
         assert bucket.uris("gs://datasets/")
 
 For a wider scope use `with serve() as bucket:`, and give child processes `bucket.env()`.
-`serve(process=True)` runs it in a process of its own. Every bucket exists, except `no-such-bucket`.
+`serve(process=True)` runs it in a process of its own, and `serve(certificate=...)` over TLS, with a file from
+`certificates.write_certificate`. Every bucket exists, except `no-such-bucket`.
 """
 
 import multiprocessing
@@ -95,6 +96,7 @@ class Settings:
 
 @dataclass
 class Bucket:
+    certificate: str | None = None
     objects: dict = field(default_factory=dict)
     old: dict = field(default_factory=dict)
     faults: list = field(default_factory=list)
@@ -113,14 +115,15 @@ class Bucket:
         self._server.server_close()
 
     def endpoint(self):
-        return f"http://127.0.0.1:{self._server.server_port}"
+        return f"{'https' if self.certificate else 'http'}://127.0.0.1:{self._server.server_port}"
 
     def token_uri(self):
         """Where OAuth credentials can get `Settings.token`."""
         return f"{self.endpoint()}/token"
 
     def env(self):
-        return {"STORAGE_EMULATOR_HOST": self.endpoint()}
+        trust = {"REQUESTS_CA_BUNDLE": self.certificate} if self.certificate else {}
+        return {"STORAGE_EMULATOR_HOST": self.endpoint(), **trust}
 
     def configure(self, **settings):
         """Change some `Settings`."""
@@ -212,11 +215,11 @@ _Manager.register("Bucket", Bucket)
 
 
 @contextmanager
-def serve(process=False, **settings):
+def serve(process=False, certificate=None, **settings):
     """A running bucket server, which this process and its children use until the block ends."""
     with ExitStack() as stack:
         home = process and stack.enter_context(_Manager(ctx=multiprocessing.get_context("spawn")))
-        served = home.Bucket() if home else Bucket()
+        served = home.Bucket(certificate) if home else Bucket(certificate)
         stack.callback(served.close)
         served.configure(**settings)
         stack.enter_context(mock.patch.dict(os.environ, served.env()))

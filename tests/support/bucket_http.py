@@ -6,6 +6,7 @@ import gzip
 import json
 import re
 import socket
+import ssl
 import sys
 import time
 import uuid
@@ -63,9 +64,13 @@ class Server(ThreadingHTTPServer):
     def __init__(self, bucket):
         super().__init__(("127.0.0.1", 0), Handler)
         self.bucket, self.uploads = bucket, {}
+        if bucket.certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(bucket.certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
 
     def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError):  # tests kill their clients
+        if not isinstance(sys.exception(), ConnectionError | ssl.SSLError):  # tests kill their clients
             super().handle_error(request, client_address)
 
 

@@ -3,17 +3,20 @@
 The client's own messages are never passed on: they hold URLs, and an upload's URL is a credential.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from errno import EACCES
 from typing import Any
 
 import requests
-from google.api_core.exceptions import Forbidden, GoogleAPICallError, RetryError
+from google.api_core.exceptions import Forbidden, GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.storage.exceptions import DataCorruption
 
 from shardmill.errors import StorageError
+from shardmill.storage.http import AlteredDownload, ConnectionFailed
+from shardmill.storage.retries import Contended, GaveUp
 
 _LOG_IN = "Run `gcloud auth application-default login`, or check the service account or Airflow connection."
 _ROLES = "Sources need roles/storage.objectViewer, and a dataset needs roles/storage.objectUser."
@@ -27,20 +30,12 @@ _ADVICE_BY_WORDS = {
 """For refusals that no role on the bucket would end."""
 
 
-class Contended(Exception):
-    """Another writer came between a read and a write."""
-
-
-class AlteredDownload(Exception):
-    """The reply holds other bytes than the stored ones that were asked for."""
-
-
 @contextmanager
 def explained(verb: str, uri: str) -> Iterator[None]:
     """Turn the client's errors into a `StorageError` that says what to do."""
     try:
         yield
-    except RetryError as error:
+    except GaveUp as error:
         raise StorageError(f"Cannot {verb} {uri}, even after retries: {_reason(error.cause)}") from None
     except (GoogleAPICallError, GoogleAuthError, requests.RequestException, AlteredDownload) as error:
         denial = PermissionError(EACCES, "Forbidden", uri) if isinstance(error, Forbidden) else None
@@ -60,33 +55,19 @@ def _reason(error: Any) -> str:
         return "it arrived unpacked or whole. A proxy may be dropping the Accept-Encoding or Range header."
     if isinstance(error, Contended):
         return "other writers keep changing it."
-    return f"the connection failed ({type(error).__name__})."
+    cause = error if isinstance(error, ConnectionFailed) else type(error).__name__
+    return f"the connection failed ({cause})."
 
 
 def _service_message(response: Any) -> str:
     """Quote the service's own message, which names the account and the permission that it lacks."""
     try:
-        return f" ({response.json()['error']['message'].rstrip('.')})"
+        return f" ({json.loads(response.content)['error']['message'].rstrip('.')})"
     except (ValueError, KeyError, TypeError):
         return ""
 
 
-def refuse_altered_download(response: requests.Response, **_options: Any) -> None:
-    """Raise, as a response hook, if a download is not the stored bytes that were asked for.
-
-    The client would take an unpacked or a whole object for them.
-    """
-    if response.status_code != 200:
-        return
-    stored, served = (response.headers.get(f"{of}content-encoding") for of in ("x-goog-stored-", ""))
-    from_start = str(response.request.headers.get("range", "bytes=0-")).startswith("bytes=0-")
-    if (stored == "gzip" and served != "gzip") or not from_start:
-        response.close()
-        raise AlteredDownload
-
-
 def refuse_empty_reply(response: requests.Response, **_options: Any) -> None:
     """Raise, as a response hook, if a listing or a description was cut off before its first byte."""
-    describes = response.request.method == "GET" and "alt=media" not in str(response.request.url)
-    if response.status_code == 200 and describes and not response.content:
+    if response.status_code == 200 and response.request.method == "GET" and not response.content:
         raise requests.ConnectionError("The reply is empty.")

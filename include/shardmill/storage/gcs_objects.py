@@ -1,23 +1,22 @@
 """Objects in Cloud Storage buckets. A URI is `gs://BUCKET/NAME`."""
 
 import base64
-import inspect
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 from typing import Any, TypeVar
 
-from google.api_core.exceptions import NotFound, PreconditionFailed, RequestRangeNotSatisfiable
-from google.cloud.storage import Blob
+from google.api_core.exceptions import NotFound, PreconditionFailed
 
 from shardmill.errors import NotFoundError, SourceChangedError
 from shardmill.storage.base import Data, Entry
-from shardmill.storage.gcs_errors import Contended, explained
-from shardmill.storage.gcs_retries import retried
+from shardmill.storage.gcs_downloads import Downloads
+from shardmill.storage.gcs_errors import explained
+from shardmill.storage.gcs_retries import share_of_patience
 from shardmill.storage.gcs_uploads import Upload
+from shardmill.storage.retries import Contended, retried
 
 T = TypeVar("T")
 
@@ -69,7 +68,7 @@ class BucketStore:
     def read(self, uri: str, start: int = 0, stop: int | None = None, generation: str | None = None) -> bytes:
         def attempt() -> bytes:
             try:
-                return self._download(self._blob(uri, generation), start, stop)
+                return self._download(uri, generation, start, stop)
             except NotFound:
                 if generation is None:
                     raise NotFoundError(f"{uri} does not exist.") from None
@@ -89,7 +88,8 @@ class BucketStore:
             # What is there may be from an earlier attempt whose reply was lost.
             with suppress(NotFound):
                 if there := self._find(uri):
-                    return there.crc32c in (None, upload.checksum) and self._download(there) == bytes(data)
+                    may_be_ours = there.crc32c in (None, upload.checksum)
+                    return may_be_ours and self._download(uri, there.generation) == bytes(data)
             raise Contended
 
         return self._retried("write", uri, attempt, upload.kept)
@@ -106,7 +106,7 @@ class BucketStore:
             if there and there.metadata == mark:  # an earlier attempt's reply was lost
                 return
             try:
-                data = change(self._download(there) if there else None)
+                data = change(self._download(uri, there.generation) if there else None)
             except NotFound:
                 raise Contended from None
             if data is not None:
@@ -115,6 +115,7 @@ class BucketStore:
                 try:
                     retried(
                         lambda: upload.attempt(blob, if_generation_match=condition),
+                        share_of_patience,
                         self.patience,
                         upload.kept,
                     )
@@ -135,38 +136,23 @@ class BucketStore:
         """Switch the client's retries off. Ours repeat a whole operation, and so know what a repeat means."""
         return {"retry": None, "timeout": self.silence}
 
-    def _blob(self, uri: str, generation: str | None = None) -> Any:
+    def _blob(self, uri: str) -> Any:
         bucket, name = _split(uri)
-        return self.client().bucket(bucket).blob(name, generation=int(generation) if generation else None)
+        return self.client().bucket(bucket).blob(name)
 
     def _find(self, uri: str) -> Any:
         bucket, name = _split(uri)
         return self.client().bucket(bucket).get_blob(name, **self._once) if name else None
 
-    def _download(self, blob: Any, start: int = 0, stop: int | None = None) -> bytes:
-        """Download raw bytes, so that a gzip-encoded object arrives as it is stored.
-
-        Only a whole object has a checksum to check.
-        """
-        whole = start == 0 and stop is None
-        try:
-            data: bytes = blob.download_as_bytes(
-                start=None if whole else start,
-                end=None if stop is None else max(stop - 1, start),
-                checksum="crc32c" if whole else None,
-                raw_download=True,
-                **_in_one_piece(),
-                **self._once,
-            )
-        except RequestRangeNotSatisfiable:
-            return b""
-        return data if stop is None else data[: max(stop - start, 0)]
+    def _download(self, uri: str, generation: str | None, start: int = 0, stop: int | None = None) -> bytes:
+        downloads: Downloads = self.client().downloads
+        return downloads.read(*_split(uri), generation, start, stop, self.silence)
 
     def _retried(
         self, verb: str, uri: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
     ) -> T:
         with explained(verb, uri):
-            return retried(attempt, self.patience, progress)
+            return retried(attempt, share_of_patience, self.patience, progress)
 
 
 def _split(uri: str) -> tuple[str, str]:
@@ -179,10 +165,3 @@ def _entry(blob: Any) -> Entry:
     written: datetime = blob.time_created  # of this generation; `updated` also moves with its metadata
     uri = f"gs://{blob.bucket.name}/{blob.name}"
     return Entry(uri, blob.size or 0, str(blob.generation), written.timestamp(), crc32c)
-
-
-@cache
-def _in_one_piece() -> dict[str, bool]:
-    """Ask for a download in one read, which takes less CPU time. Clients before 3.2 cannot do that."""
-    name = "single_shot_download"
-    return {name: True} if name in inspect.signature(Blob.download_as_bytes).parameters else {}

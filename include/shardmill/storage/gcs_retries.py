@@ -2,20 +2,14 @@
 
 import json
 import os
-import random
-import time
-from collections.abc import Callable
-from typing import TypeVar
 
 import requests
 import urllib3
-from google.api_core.exceptions import BadRequest, GoogleAPICallError, RetryError
+from google.api_core.exceptions import BadRequest, GoogleAPICallError
 from google.auth.exceptions import DefaultCredentialsError, RefreshError, TransportError
 from google.cloud.storage.exceptions import DataCorruption
 
-from shardmill.storage.gcs_errors import Contended
-
-T = TypeVar("T")
+from shardmill.storage.retries import WHEN_THROTTLED, Contended
 
 _CUT = (
     ConnectionError,
@@ -27,41 +21,17 @@ _CUT = (
     requests.exceptions.JSONDecodeError,
     urllib3.exceptions.HTTPError,
 )
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 20
-_WHEN_THROTTLED = 5
-"""Times the usual patience. Google says that a bucket takes some minutes to adapt to a higher rate."""
 _FOR_A_NEW_POD = 1 / 6
 """Of the usual patience. On GKE a pod has no identity in its first seconds."""
 
 
-def retried(attempt: Callable[[], T], patience: float, progress: Callable[[], int] = lambda: 0) -> T:
-    """Call `attempt` until it works, with jittered exponential backoff between failures that may pass.
-
-    It raises a `RetryError` once failures have gone on for `patience` seconds in which `progress` has not
-    grown. The backoff also meets the limit of one write a second to a name.
-    """
-    failing_since, furthest, pause = 0.0, -1, _FIRST_PAUSE
-    while True:
-        try:
-            return attempt()
-        except Exception as error:
-            if not (share := _share_of_patience(error)):
-                raise
-            if progress() > furthest:
-                failing_since, furthest, pause = time.monotonic(), progress(), _FIRST_PAUSE
-            if time.monotonic() - failing_since > share * patience:
-                raise RetryError("No retry helped.", error) from None
-        time.sleep(random.uniform(0, min(pause, patience)))
-        pause = min(2 * pause, _LONGEST_PAUSE)
-
-
-def _share_of_patience(error: Exception) -> float:
+def share_of_patience(error: Exception) -> float:
     """Say for how long trying again could help, as a multiple of the patience. 0 if it cannot."""
     if isinstance(error, BadRequest):  # the bytes were damaged on the way up
         return "crc32c" in str(error).lower()
     if isinstance(error, GoogleAPICallError):
         if error.code in (429, 503):
-            return _WHEN_THROTTLED
+            return WHEN_THROTTLED
         return error.code in (408, 410) or (error.code or 0) >= 500  # 410 is a dropped upload session
     if isinstance(error, RefreshError):  # a token that was refused stays refused
         return bool(error.retryable) or isinstance(error.__cause__, _CUT)

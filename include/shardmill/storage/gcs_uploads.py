@@ -1,14 +1,13 @@
 """Sending one object, in a way that goes on from where a cut connection left it."""
 
-import base64
 import io
 from http import HTTPStatus
 from typing import Any
 
-import google_crc32c
 from google.api_core.exceptions import from_http_response
 
 from shardmill.storage.base import Data
+from shardmill.storage.gcs_downloads import checksum
 from shardmill.storage.gcs_internals import session_of
 
 _ONE_REQUEST = 8 * 2**20
@@ -22,11 +21,6 @@ _SESSION_OVER = (
     HTTPStatus.GONE,
     HTTPStatus.PRECONDITION_FAILED,
 )
-
-
-def checksum(data: Data) -> str:
-    """Give the CRC32C as the service spells it."""
-    return base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
 
 
 class Upload:
