@@ -150,12 +150,12 @@ def _verify(folder: Folder, params: Mapping[str, Any]) -> None:
 def _compact(folder: Folder, *, dry_run: bool) -> None:
     from shardmill.maintenance.compact import compact, planned_merges
 
-    if not (groups := planned_merges(resolve(folder))):
-        log.info("There are no small shards to merge.")
-    elif dry_run:
+    if dry_run and (groups := planned_merges(resolve(folder))):
         log.info("Would merge %d small shards into %d.", sum(map(len, groups)), len(groups))
-    elif manifest := compact(folder, run=this_run()):
+    elif not dry_run and (manifest := compact(folder, run=this_run())):
         log.info("Published version %d, of %d shards.", manifest.version, len(manifest.shards))
+    else:
+        log.info("There are no small shards to merge.")
 
 
 def _collect(folder: Folder, params: Mapping[str, Any], *, dry_run: bool) -> None:

@@ -83,7 +83,8 @@ def repair_and_report(
 def compact(dataset: Location) -> VersionInfo | None:
     """Merge small shards into full-sized ones, as a new version with the same rows.
 
-    Returns that version, or None if there is nothing to merge.
+    It also merges the small files that vocabularies and `unique` keep for each upload. Returns that version,
+    or None if there is nothing to merge.
 
     Args:
         dataset: The dataset's folder, local or `gs://`.

@@ -145,6 +145,7 @@ def draft_of(
         max_rejects=None if most_rejects is None else max([most_rejects, *again.values()]),
         published_columns=tuple(binding.read_columns()) if binding else (),
         required=tuple(file.uri for file in (*required, *found.replacing, *needed)),
+        merged=published.merged if published else None,
         again=again,
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),

@@ -1,7 +1,7 @@
 """Finding the files of a version that are not what its manifest records."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 
@@ -13,7 +13,6 @@ from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.receipts import Index
-from shardmill.format.sources import Source
 from shardmill.storage import Entry, overlapped
 
 
@@ -34,8 +33,8 @@ def miscounts(manifest: Manifest) -> Iterator[str]:
 
 def damaged_files(folder: Folder, manifest: Manifest, *, deep: bool = False) -> dict[str, str]:
     """Check every file of a version, and say by path what is wrong. `deep` also decodes every record."""
-    indexed = (f for s in manifest.read_sources() for f in indexed_files(folder, s))
-    files = [*manifest.files(), *indexed]
+    indexes = [manifest.merged, *(index for source in manifest.read_sources() for index in source.indexes)]
+    files = [*manifest.files(), *indexed_files(folder, indexes)]
     return damaged_among(folder, files, decode_as=manifest if deep else None)
 
 
@@ -52,9 +51,9 @@ def all_whole(folder: Folder, files: Sequence[File]) -> bool:
     return not damaged_among(folder, files)
 
 
-def indexed_files(folder: Folder, source: Source) -> Iterator[File]:
-    """List the files that a source's indexes name. A damaged index names none."""
-    for index in source.indexes:
+def indexed_files(folder: Folder, indexes: Iterable[File | None]) -> Iterator[File]:
+    """List the files that some indexes name. A damaged index names none."""
+    for index in filter(None, indexes):
         with suppress(FormatError, NotFoundError):
             yield from folder.read_document(index, Index).files
 

@@ -40,7 +40,7 @@ def without_sources(holder: Build, manifest: Manifest, keys: Collection[str]) ->
         )
 
     shards, samples = remaining(manifest.shards, sample=False), remaining(manifest.samples, sample=True)
-    smaller = manifest.but(sources=sources, shards=shards, samples=samples)
+    smaller = manifest.but(sources=sources, shards=shards, samples=samples, merged=None)
     return version_statistics.after_removal(holder, smaller)
 
 

@@ -152,6 +152,8 @@ class Manifest(HoldsSpec):
     statistics: File | None = None
     figures: Figures | None = unless(None)
     """Taken from `statistics`. Formats 1 and 2 have none, nor has a version that only carries theirs on."""
+    merged: File | None = unless(None)
+    """A `MergedIndex`, which `compact` makes. It goes when a source leaves, as it has copies of values."""
     excluded: tuple[Exclusion, ...] = ()
     rolled_back: bool = False
     """From a rollback until the next build. Meanwhile `replace` keeps sources whose files are gone."""
@@ -246,7 +248,7 @@ class Manifest(HoldsSpec):
         yield from filter(None, (shard.folded_sources for shard in (*self.shards, *self.samples)))
 
     def files(self, sources: Iterable[Source] | None = None) -> Iterator[File]:
-        """List every file that the manifest names. The `indexes` of its sources name more.
+        """List every file that the manifest names. `merged` and the `indexes` of its sources name more.
 
         Given some `sources`, it leaves out the files that only the others' records name.
         """
@@ -255,7 +257,7 @@ class Manifest(HoldsSpec):
             yield from shard.files()
         for source in self.read_sources() if sources is None else sources:
             yield from filter(None, (*source.indexes, source.statistics))
-        yield from filter(None, [self.statistics])
+        yield from filter(None, [self.statistics, self.merged])
         yield from self.label_tables.values()
         for vocabulary in self.vocabularies.values():
             yield from vocabulary.files()

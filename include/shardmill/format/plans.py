@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Any, Self
 
-from shardmill.documents import Document, digest, unless
+from shardmill.documents import Document, File, digest, unless
 from shardmill.errors import ShardmillError
 from shardmill.format.claims import Claimant
 from shardmill.format.cuts import Cut
@@ -110,6 +110,8 @@ class Plan(HoldsSpec):
     """By column: what the samples say of one that is text, though it looks like something else."""
     claimants: tuple[Claimant, ...] = unless(())
     """With `unique`: the published sources that are not dropped."""
+    merged: File | None = unless(None)
+    """The `merged` of the version that it was planned on."""
     again: dict[str, int] = unless({})
     """With `unique`: the published sources that are converted again, each with its number of bad rows."""
     removes: bool = unless(False)

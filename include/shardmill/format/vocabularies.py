@@ -67,3 +67,14 @@ class SlicedIndex(Document):
     """A source's hashed keys, or its counts of the values that got no id, which later builds go by."""
 
     files: tuple[SlicedFile, ...]
+
+
+class MergedFile(SlicedFile):
+    """Copies of several sources' records. Each slice starts with an int64 a member: the bytes of its run."""
+
+    members: tuple[str, ...]
+    """The paths of those sources' `SlicedIndex` files."""
+
+
+class MergedIndex(Document):
+    files: tuple[MergedFile, ...]

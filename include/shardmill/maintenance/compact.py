@@ -10,6 +10,7 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.rewriting import rewrite
 from shardmill.errors import ConflictError
 from shardmill.format.manifest import AirflowRun, Manifest, Shard
+from shardmill.maintenance import merged_slices
 from shardmill.rows.buffer import MEMORY_PER_CELL, MEMORY_PER_ELEMENT, MEMORY_PER_OUTPUT, MEMORY_PER_ROW
 from shardmill.rows.types import element_of
 from shardmill.shards.layouts import layout_named
@@ -18,14 +19,16 @@ from shardmill.spec.spec import Output
 
 
 def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None:
-    """Merge small shards into full-sized ones, as a new version. Gives None if there is nothing to merge."""
+    """Merge small shards, counts and keys, as a new version. Gives None if there is nothing to merge."""
     base = versions.resolve(folder)
-    if not (groups := planned_merges(base)):
+    groups, of_slices = planned_merges(base), merged_slices.planned_merges(folder, base)
+    if not (groups or of_slices):
         versions.mend_latest(folder, base)  # a run may have been killed right after its commit
         return None
     with leased(folder, "compact") as holder:
         output, samples = base.settings.output, {shard.path for shard in base.samples}
         merged = {g[0].path: _merge(holder, base, g, output, sample=g[0].path in samples) for g in groups}
+        index = merged_slices.store_merged(holder, base, of_slices) if of_slices else None
         retired = {shard.path for group in groups for shard in group}
 
         def swapped(shards: Sequence[Shard]) -> tuple[Shard, ...]:
@@ -38,6 +41,8 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
                     f"Version {previous.version} replaced shards that were being compacted. Run again."
                 )
             stamp = versions.stamp(previous, "compact") | {"airflow_run": run}
+            if index and set(base.source_list.taken()) <= set(previous.source_list.taken()):
+                previous = previous.but(merged=index)
             return previous.but(**stamp, shards=swapped(previous.shards), samples=swapped(previous.samples))
 
         return versions.commit(folder, change)

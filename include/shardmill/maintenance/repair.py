@@ -102,6 +102,8 @@ class _Damage:
         self._needs = {path: keys for path, keys in self._sources_by_file() if path in self._problems}
         statistics = (manifest.statistics, *(source.statistics for source in manifest.read_sources()))
         self._statistics = {file.path for file in statistics if file and file.path in self._problems}
+        merged = filter(None, (manifest.merged, *indexed_files(folder, [manifest.merged])))
+        self._merged = {file.path for file in merged if file.path in self._problems}
         self._indexes = {
             one.index.path: name
             for name, one in manifest.vocabularies.items()
@@ -117,7 +119,7 @@ class _Damage:
             for file in shard.files():
                 yield file.path, set(shard.sources)
         for source in self._manifest.read_sources():
-            for file in (*source.indexes, *indexed_files(self._folder, source)):
+            for file in (*source.indexes, *indexed_files(self._folder, source.indexes)):
                 yield file.path, {source.key}
 
     def repair(self, dry_run: bool, run_round: RunRound) -> Iterator[Fault]:
@@ -155,6 +157,8 @@ class _Damage:
     def _remedy(self, path: str) -> str:
         if path in self._statistics:
             return "The statistics are taken again from the shards"
+        if path in self._merged:
+            return "The sources' own files take its place"
         if path in self._indexes:
             return "The index is made again from the vocabulary"
         uris = sorted(self._sources[key].uri for key in self._needs[path])
@@ -187,7 +191,7 @@ class _Damage:
         }
         if any(shard.path in beyond for shard in self._manifest.shards):
             beyond |= dict.fromkeys(self._statistics, "It can be taken again once every shard is whole.")
-        for path in self._problems.keys() - self._needs.keys() - self._statistics - self._indexes.keys():
+        for path in self._problems.keys() - {*self._needs, *self._statistics, *self._merged, *self._indexes}:
             way = (
                 "new vocabularies"
                 if path.startswith("vocabularies/")
@@ -205,7 +209,8 @@ class _Damage:
                 name: StoredVocabulary(folder, base.vocabularies[name]).indexed_again(holder.id)
                 for name in self._indexes.values()
             }
-            mended = base.but(vocabularies=base.vocabularies | indexed)
+            merged = None if self._merged or sources else base.merged
+            mended = base.but(vocabularies=base.vocabularies | indexed, merged=merged)
             proven = (
                 stack.enter_context(reconverted(folder, mended, sources, run_round)) if sources else _NOTHING
             )

@@ -142,7 +142,8 @@ def _add_needed(folder: Folder, listed: Mapping[str, Entry], manifest: Manifest,
         sources = list(manifest.source_list.outside(needed))  # another version may have had the same pages
     except FormatError:
         return False
-    indexes = [i for s in sources for i in s.indexes if i.path not in needed]
+    named = (manifest.merged, *(index for source in sources for index in source.indexes))
+    indexes = [index for index in named if index and index.path not in needed]
     needed.update(path for index in indexes for path in _indexed_files(folder, listed, index))
     needed.update(file.path for file in manifest.files(sources))
     return True

@@ -66,7 +66,7 @@ class NextVersion:
 
     def _kept(self, previous: Manifest, new: Sequence[Source]) -> Manifest:
         if self._plan.rebuild:
-            return previous.but(sources=(), shards=(), samples=(), statistics=None)
+            return previous.but(sources=(), shards=(), samples=(), statistics=None, merged=None)
         leaving = {source.key for source in _namesakes(previous, new)}
         kept = without_sources(self._build, previous, leaving.union(self._plan.dropped))
         return kept.but(excluded=excluding(previous, self._plan.dropped)) if self._plan.removes else kept

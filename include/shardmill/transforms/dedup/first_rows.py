@@ -29,9 +29,9 @@ class FirstRows:
                 _move(old, self._slots)
             self._count += _add(some, rank + 1, self._slots)
 
-    def contest(self, keys: IntGrid, rank: int) -> None:
-        """Make a published source the first for those of its keys that only later sources had so far."""
-        _contest(keys, rank + 1, self._slots)
+    def contest(self, keys: IntGrid, ranks: Ints) -> None:
+        """Make published sources the first for those of their keys that only later sources had so far."""
+        _contest(keys, ranks + 1, self._slots)
 
     def duplicates(self, keys: IntGrid, rank: int) -> tuple[Ints, Ints]:
         """Give the offsets of the rows that repeat a key, and the rank of each one's first source."""
@@ -86,12 +86,12 @@ def _move(old: IntGrid, slots: OutIntGrid) -> None:
 
 @on_demand
 @kernel
-def _contest(keys: IntGrid, rank: int, slots: OutIntGrid) -> None:
+def _contest(keys: IntGrid, ranks: Ints, slots: OutIntGrid) -> None:
     for i in range(len(keys)):
         _prefetch_for(slots, keys, i)
         slot = slots[_slot(slots, keys, i)]
-        if rank < slot[_RANK]:
-            slot[OFFSET], slot[_RANK] = _EARLIER, rank
+        if ranks[i] < slot[_RANK]:
+            slot[OFFSET], slot[_RANK] = _EARLIER, ranks[i]
 
 
 @on_demand

@@ -12,7 +12,7 @@ from shardmill.documents import digest
 from shardmill.errors import NotFoundError, ProofError
 from shardmill.format.claims import Duplicates
 from shardmill.format.vocabularies import SlicedFile
-from shardmill.kernels import Bools, IntGrid, Ints
+from shardmill.kernels import Bools, Bytes, IntGrid, Ints
 from shardmill.rounds.slices import read_records, write_records
 from shardmill.storage import overlapped
 
@@ -25,6 +25,15 @@ _KEYS_PER_FILE = 2**21
 def read_keys(folder: Folder, file: SlicedFile, bucket: int, buckets: int) -> IntGrid:
     """Read the keys that a file has of one bucket."""
     return read_records(folder, file, len(_FIELDS), bucket, buckets)
+
+
+def records_in(data: Bytes) -> tuple[Ints, Ints]:
+    """Give the hash by which each key is sliced, and the offsets that divide the keys."""
+    return as_keys(data)[:, HIGH], np.arange(0, len(data) + 1, BYTES_PER_KEY)
+
+
+def as_keys(data: Bytes) -> IntGrid:
+    return data.view(np.int64).reshape(-1, len(_FIELDS))
 
 
 class UnitKeys:

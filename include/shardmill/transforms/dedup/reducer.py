@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.format.vocabularies import SlicedFile
 from shardmill.kernels import IntGrid, Ints
+from shardmill.rounds.published import OwnedFile, owned_files
 from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import published_files, read_ahead
+from shardmill.rounds.slices import read_ahead
 from shardmill.transforms.dedup.first_rows import FirstRows
-from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, read_keys
+from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, as_keys, read_keys
 
 _MOST_READS = 4
 _DUPLICATES_PER_FILE = 2**22
@@ -55,7 +57,7 @@ class _KeyFile(NamedTuple):
     file: SlicedFile
     rank: int
     """The place of its source among the claimants."""
-    unit: int = 0
+    unit: int
 
 
 class DuplicateFinder:
@@ -71,8 +73,10 @@ class DuplicateFinder:
         first_rows = FirstRows(self._expected)
         for one, keys in self._read(self._new, bucket):
             first_rows.add(keys, one.rank)
-        for one, keys in self._read(self._published, bucket):
-            first_rows.contest(keys, one.rank)
+        read = partial(OwnedFile.read, folder=self._folder, bucket=bucket, buckets=self._buckets)
+        for _, runs in read_ahead(self._folder, read, self._published, _MOST_READS):
+            # Keys of other buckets are among these, but find no rival.
+            first_rows.contest(as_keys(runs.data), np.repeat(runs.owners, runs.sizes // BYTES_PER_KEY))
         for one, keys in self._read(self._new, bucket):
             self._found.add(one, *first_rows.duplicates(keys, one.rank))
             self._looked_up += len(keys)
@@ -87,7 +91,7 @@ class DuplicateFinder:
         return read_ahead(self._folder, read, files, _MOST_READS)
 
 
-def _files(build: Build, part: KeyBuckets) -> tuple[list[_KeyFile], list[_KeyFile]]:
+def _files(build: Build, part: KeyBuckets) -> tuple[list[_KeyFile], list[OwnedFile]]:
     """List the files of keys of the build's accepted sources, and those of the published ones."""
     ranks = {one.source: rank for rank, one in enumerate(part.claimants) if not one.index}
     new = [
@@ -97,9 +101,13 @@ def _files(build: Build, part: KeyBuckets) -> tuple[list[_KeyFile], list[_KeyFil
         for output in task.outputs
         for file in output.key_files
     ]
-    indexes = {rank: one.index for rank, one in enumerate(part.claimants) if one.index}
-    listed = zip(indexes, published_files(build.folder, list(indexes.values())), strict=True)
-    return new, [_KeyFile(file, rank) for rank, files in listed for file in files]
+    return new, published_keys(build, part.claimants)
+
+
+def published_keys(build: Build, claimants: Sequence[Claimant]) -> list[OwnedFile]:
+    """List the files of keys of the sources that are not converted. Their owners are ranks."""
+    indexes = {rank: one.index for rank, one in enumerate(claimants) if one.index}
+    return owned_files(build.folder, indexes, build.plan.merged)
 
 
 class _Found:

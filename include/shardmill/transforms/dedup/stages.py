@@ -17,11 +17,16 @@ from shardmill.format.vocabularies import SlicedIndex
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.parts import parts_of, store_parts
 from shardmill.rounds.reports import gather, task_reports
-from shardmill.rounds.slices import published_files
 from shardmill.spec.spec import MiB
 from shardmill.transforms.dedup.dependents import reading_of
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
-from shardmill.transforms.dedup.reducer import DuplicateFinder, FoundDuplicates, KeyBuckets, SourceDuplicates
+from shardmill.transforms.dedup.reducer import (
+    DuplicateFinder,
+    FoundDuplicates,
+    KeyBuckets,
+    SourceDuplicates,
+    published_keys,
+)
 
 DEDUPLICATE = Exchange("deduplicate", KeyBuckets, DuplicateFinder, FoundDuplicates)
 
@@ -36,8 +41,7 @@ def plan_deduplicate(build: Build) -> None:
     tasks = (task for _, task in task_reports(build, settlement.reports) if task.source in accepted)
     if not (new := sum(file.bytes for task in tasks for output in task.outputs for file in output.key_files)):
         return
-    old = published_files(build.folder, [one.index for one in claimants if one.index])
-    size = new + sum(file.bytes for files in old for file in files)
+    size = new + sum(one.file.bytes for one in published_keys(build, claimants))
     buckets = max(buckets_for(size, _BYTES_PER_BUCKET), buckets_for(new, _MOST_BYTES_PER_BUCKET, most=None))
     work = KeyBuckets(reports=settlement.reports, claimants=claimants, buckets=buckets, bytes=size)
     DEDUPLICATE.deal(build, work)

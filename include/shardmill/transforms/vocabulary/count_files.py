@@ -55,7 +55,16 @@ def write_slices(
 
 def read_slices(folder: Folder, file: SlicedFile, slices: range) -> tuple[Values, Ints]:
     """Read the values in some slices, and their counts."""
-    data = read_checked(folder, file, slices)
+    return entries_in(read_checked(folder, file, slices))
+
+
+def records_in(data: Bytes) -> tuple[Ints, Ints]:
+    """Give the hash by which each entry is sliced, and the offsets that divide the entries."""
+    values = entries_in(data)[0]
+    return farm_hashes(data, values.slices), np.append(start_of(values.slices) - _HEAD, len(data))
+
+
+def entries_in(data: Bytes) -> tuple[Values, Ints]:
     values, numbers, counts = np.empty((3, len(data) // _HEAD), np.int64)
     try:
         found = _read(data, values, numbers, counts)

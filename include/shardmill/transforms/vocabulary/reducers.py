@@ -11,11 +11,12 @@ from shardmill.format.receipts import ShareReport
 from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import SlicedFile, Vocabulary
 from shardmill.kernels import Ints
+from shardmill.rounds.published import OwnedFile, owned_files
 from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import published_files, read_ahead, slices_with
+from shardmill.rounds.slices import read_ahead
 from shardmill.rows.buffer import roomy
 from shardmill.spec.columns import FIRST_ID, UNKNOWN_ID
-from shardmill.transforms.vocabulary.count_files import buckets_by_hash, read_slices, write_slices
+from shardmill.transforms.vocabulary.count_files import buckets_by_hash, entries_in, read_slices, write_slices
 from shardmill.transforms.vocabulary.dictionary import Cells, Dictionary, Values
 from shardmill.transforms.vocabulary.ranking import ranked
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary, ids_of
@@ -73,8 +74,8 @@ class Merger:
         folder, recipe, counted = build.folder, part.recipe, set(part.sources)
         self._folder, self._owner, self._buckets = folder, build.id, part.buckets
         tasks = (task for _, task in task_reports(build, part.reports) if task.source in counted)
-        self._files = [file for task in tasks for output in task.outputs for file in output.counts]
-        self._files += (file for own in published_files(folder, part.published) for file in own)
+        self._files = [OwnedFile(one) for task in tasks for output in task.outputs for one in output.counts]
+        self._files += owned_files(folder, dict(enumerate(part.published)), build.plan.merged)
         self._dictionary, self._counts, self._found = Dictionary(), np.empty(0, np.int64), list[SlicedFile]()
         self._numbers = {name: number for number, name in enumerate(open_vocabularies(recipe))}
         rules = recipe.vocabulary_rules
@@ -103,11 +104,11 @@ class Merger:
     def _add_up(self, bucket: int, buckets: int) -> bool:
         """Put a bucket's values in the dictionary, and their totals beside it. False if they do not fit."""
 
-        def read(file: SlicedFile) -> tuple[Values, Ints]:
-            return read_slices(self._folder, file, slices_with(file, bucket, buckets))
+        def read(one: OwnedFile) -> tuple[Values, Ints]:
+            return entries_in(one.read(self._folder, bucket, buckets).data)
 
         self._dictionary.clear()
-        for file, (values, counts) in read_ahead(self._folder, read, self._files, _MOST_BUCKET_READS):
+        for (file, _), (values, counts) in read_ahead(self._folder, read, self._files, _MOST_BUCKET_READS):
             numbers = np.array([self._numbers.get(name, -1) for name in file.columns])
             values = values._replace(numbers=numbers[values.numbers])
             wanted = values.numbers >= 0

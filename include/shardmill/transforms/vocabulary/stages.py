@@ -14,8 +14,8 @@ from shardmill.errors import SpecError
 from shardmill.format.recipe import Recipe
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.proof import check_counted
+from shardmill.rounds.published import owned_files
 from shardmill.rounds.reports import gather
-from shardmill.rounds.slices import published_files
 from shardmill.spec.columns import MOST_IDS
 from shardmill.spec.spec import MiB
 from shardmill.transforms.vocabulary.reducers import (
@@ -51,7 +51,9 @@ def plan_fit(build: Build) -> None:
     published = _staying_counts(build, settlement.sources)
     units = (unit for key in settlement.sources for unit in reported[key].units)
     size = sum(file.bytes for unit in units for file in unit.output.counts)
-    size += sum(file.bytes for own in published_files(build.folder, published) for file in own)
+    size += sum(
+        one.file.bytes for one in owned_files(build.folder, dict(enumerate(published)), build.plan.merged)
+    )
     work = ValueBuckets(
         recipe=settlement.recipe,
         reports=settlement.reports,
