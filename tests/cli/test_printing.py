@@ -5,18 +5,22 @@ import io
 import json
 import math
 import re
-import tracemalloc
 
+import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from shardmill.cli import app
+from shardmill.rows.arrow import arrow_type
 from shardmill.schema.specs import load_spec
 from shardmill.spec.columns import Column
-from tests.read.stored import TYPES, as_rows, made_up
+from tests.read.stored import TYPES, made_up
 from tests.support.datasets import Converted, convert, upload
+
+COUNTED = pa.proxy_memory_pool(pa.default_memory_pool())
+"""It must outlive all that it has allocated."""
 
 
 def run(*arguments):
@@ -56,7 +60,8 @@ def test_rows_printed_in_pieces_are_the_same_json(monkeypatch, capsys, budget):
     records += [{"string": "é😀\n" * 200, "list<string>": ["a", "😀" * 200, ""], "list<float32>": [0.5] * 99}]
     monkeypatch.setattr(json_rows, "BYTES_AT_ONCE", budget)
 
-    json_rows.print_rows([column.name for column in columns], as_rows(columns, records))
+    schema = pa.schema([(column.name, arrow_type(column.type)) for column in columns])
+    json_rows.print_rows(pa.RecordBatch.from_pylist(records, schema))
 
     printed = list(map(strict_json, capsys.readouterr().out.splitlines()))
     assert printed == [{column.name: record.get(column.name) for column in columns} for record in records]
@@ -65,15 +70,17 @@ def test_rows_printed_in_pieces_are_the_same_json(monkeypatch, capsys, budget):
 def test_printing_a_long_list_takes_less_memory_than_the_list(monkeypatch, capfd):
     from shardmill.cli import json_rows
 
-    rows = as_rows([Column(name="xs", type="list<int64>")], [{"xs": list(range(200_000))}])
+    rows = pa.record_batch({"xs": pa.array([range(200_000)], arrow_type("list<int64>"))})
     monkeypatch.setattr(json_rows, "BYTES_AT_ONCE", 2**15)
-    tracemalloc.start()
-    json_rows.print_rows(["xs"], rows)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(COUNTED)
+    try:
+        json_rows.print_rows(rows)
+    finally:
+        pa.set_memory_pool(usual)
 
     assert json.loads(capfd.readouterr().out) == {"xs": list(range(200_000))}
-    assert peak < rows.items.nbytes
+    assert 0 < COUNTED.max_memory() < rows.nbytes
 
 
 @settings(max_examples=40)

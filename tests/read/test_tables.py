@@ -105,6 +105,59 @@ def test_duckdb_and_polars_query_a_dataset_any_number_of_times(tmp_path):
     assert lazy.filter(pl.col("id") > 27).head(3).collect()["id"].to_list() == [28, 29, 30]
 
 
+QUERIES = {
+    "SELECT min(float64) FROM t": {"float64"},
+    "SELECT count(*) FROM t": {"id"},
+    "SELECT string, id, string FROM t WHERE int64 > 0 AND bool ORDER BY id": {
+        "string",
+        "id",
+        "int64",
+        "bool",
+    },
+    "SELECT count(*) FROM t WHERE float32 IS NULL OR float32 NOT IN (0.5, 1)": {"float32"},
+    "SELECT max(id) FROM t WHERE timestamp < TIMESTAMPTZ '2000-01-01 00:00:00+00'": {"id", "timestamp"},
+    "SELECT count(a.string), count(b.bool) FROM t a JOIN t b USING (id)": {"id", "string", "bool"},
+    'SELECT "list<string>" FROM t LIMIT 3 OFFSET 2': {"list<string>"},
+}
+
+
+def test_a_query_reads_only_its_columns_and_gives_what_a_plain_table_gives(tmp_path, monkeypatch):
+    data, rows = awkward(tmp_path)
+    plain, read, batches = pa.Table.from_pylist(rows, pa.schema(data)), set(), tables.TableView.batches
+
+    def noted(view, size):
+        read.update(view.names)
+        yield from batches(view, size)
+
+    def answer(t, query):
+        read.clear()
+        return duckdb.sql(query).fetchall()
+
+    monkeypatch.setattr(tables.TableView, "batches", noted)
+    for query, columns in QUERIES.items():
+        expected = answer(plain, query)
+        for table in (data, data.arrow_stream(columns=sorted({"id", "int64", *columns}))):
+            assert (answer(table, query), read) == (expected, columns), query
+    duckdb.register("trips", data)
+    for relation in (duckdb.table("trips"), duckdb.from_arrow(data)):
+        read.clear()
+        assert (relation.count("bool").fetchall(), read) == (
+            [(plain["bool"].drop_null().length(),)],
+            {"bool"},
+        )
+    duckdb.unregister("trips")
+    read.clear()
+    assert (
+        data.scan_polars()
+        .filter("bool")
+        .select("id")
+        .collect()
+        .equals(pl.from_arrow(plain).filter("bool")[["id"]])
+    )
+    assert data.scan_polars().select(pl.len()).collect().item() == len(rows)
+    assert read == {"id", "bool"}
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_damaged_shard_fails_every_consumer_and_never_just_ends_the_stream(tmp_path, layout, monkeypatch):
     stored = Stored(tmp_path, layout=layout).numbered(50, 50)

@@ -44,8 +44,8 @@ def cat(
     data = load(dataset, version)
     with plain_warnings():
         table = data.arrow_stream(split_names(split), column_names(columns, data), source or None, limit)
-    for rows in table.pieces():
-        print_rows(table.names, rows)
+    for rows in table:
+        print_rows(rows)
 
 
 @commands.command()

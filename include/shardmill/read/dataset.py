@@ -13,6 +13,7 @@ from shardmill.extras import naming_missing_extra
 from shardmill.format.manifest import Manifest
 from shardmill.messages import suggestion
 from shardmill.read import ranks
+from shardmill.read.arrow_interface import ArrowTable
 from shardmill.read.cautions import cautions, checked_share, out_of_order, unmatched, warn
 from shardmill.read.disk_cache import disk_cache
 from shardmill.read.figures import VersionFigures
@@ -55,7 +56,7 @@ _MOST_SERVED = 64
 """For how many different calls of a server the work of choosing their features is kept."""
 
 
-class Dataset:
+class Dataset(ArrowTable):
     """One version of a dataset. It never changes, whatever is published later.
 
     Get one from `load`, `convert` or `wait_for_version`. The constructor is private.
@@ -508,12 +509,8 @@ class Dataset:
 
         return lazy_frame(self.arrow_stream(split, columns, sources, limit))
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        """Give all rows through the Arrow stream interface."""
-        return self.arrow_stream().__arrow_c_stream__(requested_schema)
-
-    def __arrow_c_schema__(self) -> object:
-        return self.arrow_stream().__arrow_c_schema__()
+    def _record_batches(self, columns: Sequence[int] | None = None) -> "pyarrow.RecordBatchReader":
+        return self.arrow_stream()._record_batches(columns)
 
     def _repr_html_(self) -> str:
         """Show the first rows in a notebook."""

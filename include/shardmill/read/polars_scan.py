@@ -17,7 +17,8 @@ def lazy_frame(table: TableView) -> pl.LazyFrame:
     def frames(
         columns: list[str] | None, predicate: pl.Expr | None, limit: int | None, _batch_size: int | None
     ) -> Iterator[pl.DataFrame]:
-        for batch in table.narrowed(columns, limit):
+        places = None if columns is None else [table.names.index(name) for name in columns] or [0]
+        for batch in table.narrowed(places, limit):
             frame = pl.DataFrame(batch)
             yield frame if predicate is None else frame.filter(predicate)
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.format.manifest import Manifest
+from shardmill.read.arrow_interface import ArrowTable
 from shardmill.read.cautions import checked_share
 from shardmill.read.files import Files
 from shardmill.read.options import Names, listed, whole_number
@@ -33,7 +34,7 @@ _SHARDS_AHEAD = 4
 """Shards whose first read is in flight, which hides a bucket's latency where shards are small."""
 
 
-class TableView:
+class TableView(ArrowTable):
     """Some rows and columns of a version, in the stored order. Each use reads them again, piece by piece.
 
     Attributes:
@@ -55,33 +56,35 @@ class TableView:
         self._files, self._manifest = files, manifest
         self._share = checked_share(manifest, split, sources)
         self.rows = self._share.rows
-        self._narrow(columns, limit)
-
-    def _narrow(self, columns: Names | None, limit: int | None) -> None:
-        self._places = _places(self._manifest, columns)
-        self.columns = [self._manifest.columns[place] for place in self._places]
-        self.names = [column.name for column in self.columns]
-        self.schema = pa.schema([(column.name, arrow_type(column.type)) for column in self.columns])
         if limit is not None:
             self.rows = min(self.rows, whole_number("limit", limit, least=0))
+        self._choose(_places(manifest, columns))
 
-    def narrowed(self, columns: Sequence[str] | None, limit: int | None) -> Self:
-        """Give a view of fewer columns or rows. None keeps them all."""
+    def _choose(self, places: list[int]) -> None:
+        self._places, self.columns = places, [self._manifest.columns[place] for place in places]
+        self.names = [column.name for column in self.columns]
+        self.schema = pa.schema([(column.name, arrow_type(column.type)) for column in self.columns])
+
+    def narrowed(self, columns: Sequence[int] | None, limit: int | None = None) -> Self:
+        """Give a view of only the columns in these places, or of fewer rows. None keeps them all."""
         view = copy(self)
-        view._narrow(columns or self.names, limit)
+        view.rows = self.rows if limit is None else min(self.rows, limit)
+        if columns is not None:
+            view._choose([self._places[column] for column in columns])
         return view
 
     def __repr__(self) -> str:
         return f"<Arrow stream of {self.rows:,} rows and {len(self.columns):,} columns>"
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return (record_batch(rows, self.schema) for rows in self.gathered(BATCH_BYTES))
+        return self.batches(BATCH_BYTES)
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.reader().__arrow_c_stream__(requested_schema)
+    def batches(self, size: int) -> Iterator[pa.RecordBatch]:
+        """Give the rows in batches of up to about this many bytes. A damaged shard raises a `FormatError`."""
+        return (record_batch(rows, self.schema) for rows in self._gathered(size))
 
-    def __arrow_c_schema__(self) -> object:
-        return self.schema.__arrow_c_schema__()
+    def _record_batches(self, columns: Sequence[int] | None = None) -> pa.RecordBatchReader:
+        return self.narrowed(columns).reader()
 
     def reader(self) -> pa.RecordBatchReader:
         """Start one pass over the rows."""
@@ -99,7 +102,7 @@ class TableView:
         }
         return self.reader().read_all().to_pandas(types_mapper=nullable.get)
 
-    def gathered(self, size: int) -> Iterator[Rows]:
+    def _gathered(self, size: int) -> Iterator[Rows]:
         """Give the rows in runs of about this many bytes. Each run is overwritten by the next."""
         if not self.rows:
             return

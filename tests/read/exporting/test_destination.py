@@ -114,7 +114,7 @@ def test_a_damaged_shard_leaves_nothing(stored, place, tmp_path):
 def test_a_writer_that_loses_a_row_is_caught(stored, tmp_path, monkeypatch, name):
     kind = formats.format_named(name, spreadsheet_safe=False)
     add = kind.add
-    monkeypatch.setattr(kind, "add", lambda self, rows: add(self, rows.take(slice(2))))
+    monkeypatch.setattr(kind, "add", lambda self, rows: add(self, rows[:2]))
 
     with pytest.raises(ProofError, match="hold 4 rows, and the manifest counts 5"):
         shardmill.export(stored.folder.uri, tmp_path / "out", name)

@@ -6,20 +6,24 @@ The `csv` layout is for TensorFlow, and writes those three in other ways.
 import codecs
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.kernels import as_bytes
 from shardmill.read.tables import TableView
-from shardmill.rows.arrow import with_null_gaps
-from shardmill.rows.rows import Rows
-from shardmill.rows.types import ElementType, element_of
+from shardmill.rows.texts import (
+    end_to_end,
+    joined,
+    json_arrays,
+    json_strings,
+    number_texts,
+    text_array,
+    time_texts,
+)
 from shardmill.shards.csv_records import count_csv_records
-from shardmill.spec.columns import is_list
 
-_TEXT = pa.large_string()
 _NOT_KEPT_AS_TEXT = (
     r"^[\t\r\n']"  # an apostrophe too, so that taking one off always gives the cell back
     r"|^[\pZ\pC]*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]"  # a formula, also with full-width signs
@@ -37,36 +41,32 @@ class CsvFile:
     _start = b""
 
     def __init__(self, table: TableView, vectors: Mapping[str, Sequence[str]]) -> None:
-        names = _quoted(self._guarded(pa.array(table.names, _TEXT), _NOT_KEPT_AS_TEXT))
+        names = _quoted(self._guarded(text_array(table.names), _NOT_KEPT_AS_TEXT))
         self._data = bytearray(self._start + ",".join(names.to_pylist()).encode() + b"\n")
 
     @property
     def size(self) -> int:
         return len(self._data)
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: pa.RecordBatch) -> None:
         # With one column a missing value would be a blank line, which most readers skip.
-        missing = _scalar('""' if len(rows.types) == 1 else "")
-        cells = [self._cells(rows, column).fill_null(missing) for column in range(len(rows.types))]
-        lines = _joined(pc.binary_join_element_wise(*cells, _scalar(",")), "\n")
-        _, offsets, text = lines.buffers()
-        self._data += memoryview(text)[: np.frombuffer(offsets, np.int64)[len(lines)]]
+        missing = '""' if rows.num_columns == 1 else ""
+        lines = joined(*map(self._cells, rows.columns), separator=",", missing=missing)
+        self._data += end_to_end(joined(lines, "\n"))
 
     def finish(self) -> tuple[memoryview, int]:
         data = memoryview(self._data).toreadonly()
         records, _, _ = count_csv_records(as_bytes(data), len(data))
         return data, records - 1  # the header
 
-    def _cells(self, rows: Rows, column: int) -> pa.Array:
-        array, element = with_null_gaps(rows, column), element_of(rows.types[column])
-        if is_list(rows.types[column]):
-            return _quoted(_as_json(array, element))
-        if element.is_text:
-            return _quoted(self._guarded(array, _NOT_KEPT_AS_TEXT))
-        if element.is_time:
-            times = np.datetime_as_string(rows.values[:, column].view("M8[us]"), timezone="UTC")
-            return pa.array(times, _TEXT, mask=~rows.present[:, column])
-        return self._guarded(_numbers(array, element), _NOT_KEPT_AS_NUMBER)
+    def _cells(self, values: pa.Array) -> pa.Array:
+        if pa.types.is_large_list(values.type):
+            return _quoted(json_arrays(values, _json_elements, ","))
+        if pa.types.is_large_string(values.type):
+            return _quoted(self._guarded(values, _NOT_KEPT_AS_TEXT))
+        if pa.types.is_timestamp(values.type):
+            return joined(time_texts(values), "Z")
+        return self._guarded(number_texts(values), _NOT_KEPT_AS_NUMBER)
 
     def _guarded(self, cells: pa.Array, endangered: str) -> pa.Array:
         """Protect the cells that match a pattern from a spreadsheet. This form holds them as they are."""
@@ -81,34 +81,14 @@ class SpreadsheetFile(CsvFile):
     _start = codecs.BOM_UTF8  # without it, Excel reads the text in the machine's own encoding
 
     def _guarded(self, cells: pa.Array, endangered: str) -> pa.Array:
-        return pc.if_else(pc.match_substring_regex(cells, endangered), _joined("'", cells), cells)
+        return pc.if_else(pc.match_substring_regex(cells, endangered), joined("'", cells), cells)
 
 
-def _numbers(array: pa.Array, element: ElementType) -> pa.Array:
-    """Write numbers or bools. A whole float gets `.0`, so that readers infer one type in every file."""
-    texts = array.cast(_TEXT)
-    if not element.is_float:
-        return texts
-    return pc.if_else(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-")), _joined(texts, ".0"), texts)
-
-
-def _as_json(lists: pa.Array, element: ElementType) -> pa.Array:
-    if element.is_text:
-        items = pa.array([json.dumps(text, ensure_ascii=False) for text in lists.values.to_pylist()], _TEXT)
-    else:
-        items = pc.replace_substring(_numbers(lists.values, element), "inf", "Infinity").fill_null("null")
-    written = pa.LargeListArray.from_arrays(lists.offsets, items, mask=lists.is_null())
-    return _joined("[", pc.binary_join(written, _scalar(",")), "]")
+def _json_elements(elements: pa.Array) -> pa.Array:
+    if pa.types.is_large_string(elements.type):
+        return json_strings(elements, partial(json.dumps, ensure_ascii=False))
+    return pc.replace_substring(number_texts(elements), "inf", "Infinity")
 
 
 def _quoted(texts: pa.Array) -> pa.Array:
-    return _joined('"', pc.replace_substring(texts, '"', '""'), '"')
-
-
-def _joined(*parts: pa.Array | str) -> pa.Array:
-    """Concatenate texts row by row. A row is null if any of its parts is."""
-    return pc.binary_join_element_wise(*(_scalar(p) if isinstance(p, str) else p for p in parts), _scalar(""))
-
-
-def _scalar(text: str) -> pa.Scalar:
-    return pa.scalar(text, _TEXT)
+    return joined('"', pc.replace_substring(texts, '"', '""'), '"')

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+import pyarrow as pa
+
 from shardmill.errors import UsageError
 from shardmill.read.exporting.csv_files import CsvFile, SpreadsheetFile
 from shardmill.read.exporting.parquet_files import ParquetFile
 from shardmill.read.exporting.tfrecord_files import TfRecordFile
 from shardmill.read.tables import TableView
-from shardmill.rows.rows import Rows
 
 
 class ExportFile(Protocol):
@@ -25,7 +26,7 @@ class ExportFile(Protocol):
     def size(self) -> int:
         """The bytes so far."""
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: pa.RecordBatch) -> None:
         """Append some rows."""
 
     def finish(self) -> tuple[memoryview, int]:

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardmill.read.tables import TableView, record_batch
-from shardmill.rows.rows import Rows
+from shardmill.read.tables import TableView
 
 
 class ParquetFile:
@@ -23,8 +22,8 @@ class ParquetFile:
     def size(self) -> int:
         return int(self._sink.tell())
 
-    def add(self, rows: Rows) -> None:
-        self._writer.write_batch(record_batch(rows, self._schema))
+    def add(self, rows: pa.RecordBatch) -> None:
+        self._writer.write_batch(rows)
 
     def finish(self) -> tuple[memoryview, int]:
         self._writer.close()

@@ -117,12 +117,12 @@ def _files(
 ) -> Iterator[tuple[memoryview, int]]:
     """Give each file's bytes and counted rows. A table with no rows gets one file, so that a glob matches."""
     file, held, most = kind(table, vectors), 0, kind.most_rows or table.rows
-    for rows in table.gathered(RUN_BYTES):
+    for rows in table.batches(RUN_BYTES):
         while len(rows):
             if held and (held == most or file.size >= FILE_BYTES):
                 yield file.finish()
                 file, held = kind(table, vectors), 0
-            fitting, rows = rows.take(slice(most - held)), rows.take(slice(most - held, None))
+            fitting, rows = rows[: most - held], rows[most - held :]
             file.add(fitting)
             held += len(fitting)
             advance(len(fitting))
