@@ -9,7 +9,16 @@ import random
 import sys
 import tempfile
 
-from shardmill.errors import PermanentError
+import numpy as np
+
+from shardmill.errors import FormatError, PermanentError
+from shardmill.kernels import as_bytes
+from shardmill.rows.slices import length_of, start_of
+from shardmill.shards.layouts import codec_for
+from shardmill.shards.packed.records import blocks_in
+from shardmill.shards.packed.unpacking import Block, Unpacked, Unpacker
+from shardmill.spec.columns import Column
+from tests.read.stored import as_rows, made_up
 from tests.support.datasets import in_order, upload
 
 PIECES = [
@@ -133,5 +142,44 @@ def fuzz(rounds, seed):
                 raise
 
 
+def fuzz_packed(rounds, seed):
+    """Spoil packed blocks, and decode them as if their checksums were right. Counts those refused."""
+    columns, rng, refused = [Column(name=type_, type=type_) for type_ in TYPES], random.Random(seed), 0
+    keys, unpacker = [f"packed/{type_}".encode() for type_ in TYPES], Unpacker(TYPES, [], range(len(TYPES)))
+    codec, blocks = codec_for("blocks", columns, {}, compression="packed"), []
+    for count in (1, 3, 70):
+        rows = as_rows(columns, made_up(columns, count, seed))
+        blocks += blocks_in(codec.encode(rows, np.arange(count), codec.sizes(rows)), keys)
+    for _ in range(rounds):
+        data, ends, count = rng.choice(blocks)
+        data, ends = bytearray(data), ends.copy()
+        for _ in range(rng.randrange(1, 4)):
+            at = rng.choice([rng.randrange(len(data)), *[rng.choice(ends) - rng.randrange(1, 30)] * 3])
+            data[at] = rng.choice([0, 1, 64, 255, rng.randrange(256), data[at] ^ 1])
+        if rng.random() < 0.1:
+            ends[rng.randrange(len(ends))] = rng.randrange(-9, len(data) + 9)
+        try:
+            data = as_bytes(bytes(data))
+            # With an index nothing is parsed, so the kernels alone must notice.
+            for block in blocks_in(data, keys) if rng.random() < 0.3 else [Block(data, ends, count)]:
+                unpacked = Unpacked(unpacker, block.rows)
+                unpacked.add(block, np.arange(block.rows), np.arange(block.rows))
+                check_slices(unpacked.cells())
+        except FormatError:
+            refused += 1
+    return refused
+
+
+def check_slices(rows):
+    for cells, type_ in zip(rows.values.T, rows.types, strict=True):
+        if type_.startswith("list"):
+            assert (start_of(cells) + length_of(cells)).max() <= len(rows.items)
+            cells = np.concatenate([rows.items[start_of(one) :][: length_of(one)] for one in cells])
+        if "string" in type_:
+            assert (start_of(cells) + length_of(cells)).max(initial=0) <= len(rows.text)
+
+
 if __name__ == "__main__":
-    fuzz(int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0)
+    rounds, seed = int(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 0
+    fuzz(rounds, seed)
+    fuzz_packed(20 * rounds, seed)

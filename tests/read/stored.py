@@ -22,6 +22,8 @@ from shardmill.spec.spec import Layout
 from shardmill.spec.splits import Splitting
 
 LAYOUTS = get_args(Layout)
+STORAGES = (*LAYOUTS, "packed")
+"""What `Stored` takes as a layout."""
 ID = Column(name="id", type="int64")
 _TEXTS = ["a", "é😀", 'say "hi"', "a,b", " pad ", "%2C", "%", "[x]", '",', "NA", "\0", "\ufeffbom", "x" * 300]
 _VALUES = {
@@ -101,14 +103,15 @@ def without_indexes(data):
 class Stored:
     def __init__(self, uri, columns=(ID,), layout="rows", compression="none", vectors=None):
         self.folder, self.columns, self.vectors = Folder(uri), columns, vectors or {}
-        self.layout, self.compression = layout, compression
+        self.layout, self.compression = ("blocks", "packed") if layout == "packed" else (layout, compression)
         self.shards, self.samples = [], []
 
     def add(self, records, source="a.csv", split="train", sample=False):
         """One shard. With a source for each row, it is like a compacted one."""
         origins = [source] * len(records) if isinstance(source, str) else source
         sources = dict(Counter(origins))
-        rows, codec = as_rows(self.columns, records), codec_for(self.layout, self.columns, self.vectors)
+        rows = as_rows(self.columns, records)
+        codec = codec_for(self.layout, self.columns, self.vectors, compression=self.compression)
         shard, files = ShardFormat(codec, self.compression).write(
             rows, np.arange(len(rows)), codec.sizes(rows), name=len(self.shards), split=split, sources=sources
         )

@@ -10,7 +10,7 @@ import tensorflow as tf
 import shardmill
 from shardmill.catalog import versions
 from shardmill.errors import FormatError, NotFoundError, UsageError
-from tests.read.stored import LAYOUTS, Stored
+from tests.read.stored import STORAGES, Stored
 
 
 def ids(batches):
@@ -24,7 +24,7 @@ def flip(data):
 
 @pytest.mark.parametrize("damage", [flip, lambda data: data[:-1], lambda data: b"", lambda data: data * 2])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_batches_name_a_damaged_shard_and_give_none_of_its_rows(tmp_path, layout, compression, damage):
     data = Stored(tmp_path, layout=layout, compression=compression).numbered(300, 300).publish()
     path = data.manifest.shards[1].path
@@ -34,7 +34,7 @@ def test_batches_name_a_damaged_shard_and_give_none_of_its_rows(tmp_path, layout
         next(data.batches())
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_tensorflow_fails_on_a_damaged_or_short_shard(tmp_path, layout):
     data = Stored(tmp_path, layout=layout).numbered(256, 600).publish()
     short, long = (tmp_path / shard.path for shard in data.manifest.shards)
@@ -55,7 +55,7 @@ def test_a_deleted_shard_is_named(tmp_path):
 
 
 @pytest.mark.usefixtures("bucket")
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_batches_stream_from_a_bucket(layout):
     assert ids(Stored("gs://data/set", layout=layout).numbered(300, 5).publish().batches()) == list(
         range(305)

@@ -25,7 +25,7 @@ from shardmill.read.shares import Piece
 from shardmill.shards import seeking
 from shardmill.spec.columns import Column
 from tests.promises.recordings import GOLDEN
-from tests.read.stored import ID, LAYOUTS, TYPES, Stored, as_batch, made_up, without_indexes
+from tests.read.stored import ID, STORAGES, TYPES, Stored, as_batch, made_up, without_indexes
 from tests.support.datasets import convert, upload
 
 pytestmark = pytest.mark.filterwarnings("ignore::shardmill.errors.ShardmillWarning")
@@ -156,7 +156,7 @@ def test_so_does_that_of_a_dataset_too_large_to_store_here(uneven, row_bytes, di
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_every_framework_gives_the_same_values_with_or_without_indexes(
     tmp_path, layout, compression, torch, request
 ):
@@ -257,7 +257,7 @@ def test_a_released_dataset_has_the_order(name):
     assert steps(data, 2, global_batch_size=2) == steps(data, global_batch_size=2)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_only_wanted_sources_are_read_of_a_compacted_shard(tmp_path, layout, request):
     origins = np.random.default_rng(0).choice(["a", "b", "c"], 30_000, p=[0.001, 0.499, 0.5])
     data = Stored(tmp_path, layout=layout).add([{"id": n} for n in range(30_000)], origins.tolist()).publish()
@@ -396,7 +396,7 @@ def test_a_compressed_dataset_too_large_to_unpack_is_read_forwards(tmp_path, mon
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_a_damaged_shard_is_named_and_gives_no_wrong_row(tmp_path, layout, compression):
     data = Stored(tmp_path, layout=layout, compression=compression).numbered(20_000).publish()
     path = tmp_path / data.manifest.shards[0].path

@@ -12,7 +12,7 @@ from shardmill.rows.slices import slice_at
 from shardmill.shards.csv_records import whole_csv_records
 from shardmill.shards.tfrecord.framing import whole_tfrecords
 from shardmill.spec.columns import Column
-from tests.read.stored import ID, LAYOUTS, Stored
+from tests.read.stored import ID, STORAGES, Stored
 
 
 def peak_bytes(batches):
@@ -43,7 +43,7 @@ def test_a_smaller_shuffle_buffer_takes_less_memory(sparse):
     )
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_long_cells_keep_their_values_and_padding(tmp_path, layout):
     columns = [Column(name="xs", type="list<float32>", default=-1.0), Column(name="t", type="string")]
     columns += [Column(name="ts", type="list<string>", default="pad")]

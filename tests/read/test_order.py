@@ -9,7 +9,7 @@ import tensorflow as tf
 from shardmill.errors import UsageError
 from shardmill.read.options import Options
 from shardmill.read.schedule import Schedule
-from tests.read.stored import LAYOUTS, Stored
+from tests.read.stored import STORAGES, Stored
 
 SIZES = (700, 1, 300, 257, *[20] * 30)
 ROWS = sum(SIZES)
@@ -76,7 +76,7 @@ def test_cached_rows_are_read_only_once_even_if_a_loop_stops_at_its_last_step(tm
     assert sorted(np.concatenate([batch["id"] for batch in batches])) == list(range(60))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_more_workers_than_shards_divide_the_rows(tmp_path, read, layout):
     data = Stored(tmp_path, layout=layout, compression="gzip").numbered(1000, 1).publish()
 
@@ -127,7 +127,7 @@ def test_resuming_gives_exactly_the_rest(data, read, options):
         assert ids(read(data, start_step=step, **options)) == ids(whole[step:])
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_a_subset_of_sources_is_exact_in_compacted_shards(tmp_path, read, layout):
     origins = [f"day={day}/x.csv" for day in np.random.default_rng(0).integers(1, 4, 900)]
     origins[300:600] = ["day=3/x.csv"] * 300

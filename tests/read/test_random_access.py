@@ -10,13 +10,13 @@ import tensorflow as tf
 import shardmill
 from shardmill.errors import FormatError, UsageError
 from shardmill.spec.columns import Column
-from tests.read.stored import ID, LAYOUTS, TYPES, Stored, as_batch, made_up, without_indexes
+from tests.read.stored import ID, STORAGES, TYPES, Stored, as_batch, made_up, without_indexes
 
 pytestmark = pytest.mark.filterwarnings("ignore::shardmill.errors.ShardmillWarning")
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_take_gives_the_rows_asked_for_in_that_order(tmp_path, layout, compression):
     columns = [Column(name=type_, type=type_) for type_ in TYPES]
     columns += [Column(name=name, type="int32", default=7) for name in "ab"]
@@ -61,7 +61,7 @@ def test_blocks_of_one_size_can_differ_in_their_columns(tmp_path):
     assert {name: v.tolist() for name, v in batch.items()} == {"a": [1, 0], "b": [0, 2]}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_only_the_needed_records_are_fetched_from_a_bucket_and_they_are_checked(bucket, layout):
     columns = [ID, Column(name="t", type="string")]
     data = Stored("gs://data/set", columns, layout)

@@ -6,7 +6,7 @@ import pytest
 import shardmill
 from shardmill.errors import ShardmillWarning, UsageError
 from shardmill.spec.columns import Column
-from tests.read.stored import ID, LAYOUTS, Stored, made_up
+from tests.read.stored import ID, STORAGES, Stored, made_up
 from tests.support.datasets import convert
 
 ORDERS = [{"batch_size": 50}, {"global_batch_size": 50}]
@@ -50,7 +50,7 @@ def test_several_splits_are_numbered_counted_and_checked(folds):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_ragged_lists_have_no_padding(tmp_path, layout, order):
     columns = [
         ID,

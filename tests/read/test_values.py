@@ -5,7 +5,7 @@ import pytest
 
 from shardmill.errors import UsageError
 from shardmill.spec.columns import Column, element_type, is_list
-from tests.read.stored import ID, LAYOUTS, TYPES, Stored, made_up
+from tests.read.stored import ID, STORAGES, TYPES, Stored, made_up
 
 ODD_NAMES = ["rows", "values/rows", 'a "b", c', "größe 😀", "f[0]*", "0"]
 COLUMNS = (
@@ -48,7 +48,7 @@ def assert_holds(batches, columns, records, size, masks=False, defaults=None):
                 )
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 @pytest.mark.parametrize(("compression", "masks", "filled"), [("none", 0, 0), ("gzip", 1, 1), ("none", 0, 1)])
 def test_all_types_come_out_exactly(tmp_path, read, layout, compression, masks, filled):
     with_values = [column for column in COLUMNS if column.bound]
@@ -64,7 +64,7 @@ def test_all_types_come_out_exactly(tmp_path, read, layout, compression, masks, 
     assert_holds(batches, COLUMNS, [row for shard in shards for row in shard], 230, masks, defaults)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_a_column_is_missing_in_shards_from_before_it_or_its_type(tmp_path, read, layout):
     before = (Column(name="late", type="string", bound=False), ID, Column(name="gone", type="bool"))
     after = (ID, Column(name="late", type="list<float64>"), *COLUMNS[1:4])
@@ -77,7 +77,7 @@ def test_a_column_is_missing_in_shards_from_before_it_or_its_type(tmp_path, read
     assert_holds(read(data, columns=["float32"], shuffle=False, impute="zero"), after[2:3], old + new, 256)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_missing_values_of_a_lone_column_keep_their_rows(tmp_path, read, layout):
     data = Stored(tmp_path, [ID.but(default=-1)], layout).add([{}, {"id": 4}, {}]).publish()
 

@@ -62,7 +62,9 @@ class Shard(File):
     header: int | None = None
     """In the `csv` layout: the CRC32C of its header, so that readers know which shards share one."""
     plain_bytes: int | None = None
-    """Its size before compression, if it is compressed."""
+    """Its size before compression, if it is compressed. For packed blocks, that of its values as raw ones."""
+    block_rows: int | None = unless(None)
+    """For packed blocks: the rows in each but the last. Long rows make it less than the manifest's."""
     index: File | None = unless(None)
     """Where its rows start; see `shards.index`. A small shard has none, nor has one of format 1."""
 

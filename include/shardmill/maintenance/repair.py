@@ -151,8 +151,8 @@ class _Damage:
     def _index_again(self, shard: Shard) -> None:
         """Put back a shard's index. It comes out byte for byte the same, so no new version is needed."""
         assert shard.index
-        marks = ShardFormat.of(self._manifest).marks(shard, next(pieces_of(self._folder, [shard])))
-        self._folder.store.put(self._folder / shard.index.path, marks.tobytes())
+        index = ShardFormat.of(self._manifest).index(shard, next(pieces_of(self._folder, [shard])))
+        self._folder.store.put(self._folder / shard.index.path, index)
 
     def _remedy(self, path: str) -> str:
         if path in self._statistics:

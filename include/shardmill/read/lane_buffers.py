@@ -1,13 +1,20 @@
 """The rows that a worker's lanes have read, and have yet to give."""
 
 from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
+from shardmill.errors import FormatError
 from shardmill.read.decoded import Array, Decoded, compacted, joined_rows
 from shardmill.read.lanes import Runs
+from shardmill.read.packed_rows import Fetched
+from shardmill.read.shard_reader import ShardReader
 from shardmill.rows.recycler import Recycler
 from shardmill.rows.rows import Rows
+from shardmill.shards.packed.unpacking import Block, Unpacked
+from shardmill.shards.shard_format import damaged
 
 
 class LaneBuffers:
@@ -73,3 +80,60 @@ class LaneBuffers:
         passed = joined_rows(parts, 2 * self._passed_bytes)
         self._passed_bytes = passed.text.nbytes + passed.items.nbytes
         return passed
+
+
+class _Window(NamedTuple):
+    position: int
+    fetched: Fetched
+    block: Block | None
+    """The block that holds it, if one does."""
+    rows: Array
+    """Its rows in their order, by their numbers in that block, or else in the shard."""
+
+
+class PackedLanes:
+    """Holds each lane's blocks as they are stored, and decodes a row once, straight into its batch."""
+
+    def __init__(self, lanes: int, reader: ShardReader) -> None:
+        self._queues: list[deque[_Window]] = [deque() for _ in range(lanes)]
+        self._reader, self._memory = reader, Recycler()
+
+    def put(self, lane: int, position: int, fetched: Fetched, windows: Iterable[tuple[int, Array]]) -> None:
+        """Add the windows of a chunk to a lane, as the rows from a position on."""
+        size = fetched.blocks[0].rows
+        for first, order in windows:
+            block, within = divmod(first - fetched.start, size)
+            if within + len(order) <= size:
+                window = _Window(position, fetched, fetched.blocks[block], order + within)
+            else:
+                window = _Window(position, fetched, None, order + first)
+            self._queues[lane].append(window)
+            position += len(order)
+
+    def take(self, starts: Array, stops: Array, runs: Runs) -> Decoded:
+        """Move every lane on from its start to its stop, and pick some runs of the rows that they pass."""
+        ends = np.cumsum(stops - starts)
+        picks = runs.places(ends - (stops - starts))
+        # A lane that is shared with another worker passes that one's rows too. They go to a spare place.
+        places = np.full(ends[-1], len(picks))
+        places[picks] = np.arange(len(picks))
+        unpacked = Unpacked(self._reader.unpacker, len(picks), self._memory.lend)
+        for queue, start, stop, end in zip(
+            self._queues, starts.tolist(), stops.tolist(), ends.tolist(), strict=True
+        ):
+            while start < stop:
+                position, fetched, block, rows = queue[0]
+                if position + len(rows) <= stop:
+                    queue.popleft()
+                rows = rows[start - position : stop - position]
+                own = places[end - stop + start :][: len(rows)]
+                try:
+                    if block:
+                        unpacked.add(block, rows, own)
+                    else:
+                        for block, some, at in fetched.pieces(rows):
+                            unpacked.add(block, some, own[at])
+                except FormatError as error:
+                    raise damaged(fetched.shard, error) from None
+                start += len(rows)
+        return self._reader.finished(unpacked)

@@ -13,6 +13,9 @@ rows. Neighbouring lanes have strata that lie far apart, so any run of lanes cov
 Shards are cut into *chunks*. In each epoch a lane takes its shards, their chunks and each chunk's rows in a
 new order, so a reader holds about one chunk for each lane. Where a batch has fewer places than there are
 lanes, these take turns.
+
+A lane holds packed blocks as they are stored, and so has room for a longer chunk. It takes that chunk's
+*windows* in a new order, and each window's rows, so that decoding some of them touches few of its bytes.
 """
 
 import math
@@ -39,6 +42,10 @@ _LANE_ROWS = 8
 """The fewest rows in a lane, or a small split would have too few orders."""
 _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**16, 2**18
 """Larger chunks hide more of the cost of a request and of the Python around it, and take more memory."""
+_MOST_PACKED_BYTES, _MOST_PACKED_ROWS = 2**19, 2**16
+"""The same for a chunk of packed blocks, as it is stored."""
+_WINDOW_BYTES, _WINDOW_ROWS = 2**18, 2**12
+"""The most in a window, once it is decoded."""
 _CHUNKS_PER_LANE = 4
 """Between those sizes, a reader holds one part in this many of the split."""
 _MOST_BYTES = 2**27
@@ -61,6 +68,8 @@ class Chunk(NamedTuple):
     """The number of its first row in the split."""
     at: int
     """The position at which its lane comes to it."""
+    window: int
+    """The rows in each of its windows, which count from the start of the shard. With 0 it is all one."""
 
     @property
     def end(self) -> int:
@@ -79,11 +88,17 @@ class Chunks:
         # A cell takes memory in a reader even if it is missing, and so takes none in its shard.
         cells = sum(element_of(column.type).raw_size or _TEXT_CELL_BYTES for column in manifest.columns)
         row_bytes = [max((shard.plain_bytes or shard.bytes) // shard.rows, cells) for shard in shards]
+        self.stay_packed = all(piece.shard.block_rows and piece.rows == piece.shard.rows for piece in pieces)
+        """Whether lanes hold packed blocks. They do not if those have rows of unwanted sources too."""
+        self._windows = [_window_rows(size) * self.stay_packed for size in row_bytes]
+        if self.stay_packed:
+            row_bytes = [shard.bytes // shard.rows + 1 for shard in shards]
         total = sum(piece.rows * size for piece, size in zip(pieces, row_bytes, strict=True))
         self.row_bytes = total // rows
 
         record_rows = manifest.block_rows if layout_named(manifest.layout).in_blocks else 1
-        least = max(min(record_rows, rows // len(shards)) * self.row_bytes, _LEAST_CHUNK_BYTES)
+        records = [shard.block_rows or record_rows for shard in shards]
+        least = max(min(max(records), rows // len(shards)) * self.row_bytes, _LEAST_CHUNK_BYTES)
         room = shuffle_buffer * self.row_bytes if shuffle_buffer else _MOST_BYTES
         is_large = total > max(room, _MOST_LANES * _LEAST_CHUNK_BYTES)
         most = [_MOST_LANES, rows // _LANE_ROWS, room // least if is_large else _MOST_LANES]
@@ -91,11 +106,16 @@ class Chunks:
             most.append(max(len(shards) // 2, 32))  # starting within such a shard means unpacking it
         self.lanes = max(min(most), _FEWEST_LANES)
 
-        held = room if shuffle_buffer else min(total // _CHUNKS_PER_LANE, _MOST_LANES * _MOST_CHUNK_BYTES)
+        largest = (
+            min(_MOST_PACKED_BYTES, _MOST_PACKED_ROWS * self.row_bytes)
+            if self.stay_packed
+            else _MOST_CHUNK_BYTES
+        )
+        held = room if shuffle_buffer else min(total // _CHUNKS_PER_LANE, _MOST_LANES * largest)
         wanted = max(held // self.lanes, _LEAST_CHUNK_BYTES)
         self.sizes = [
-            min(_whole_reads(wanted // size, mark_rows(manifest, shard), record_rows), shard.rows)
-            for shard, size in zip(shards, row_bytes, strict=True)
+            min(_whole_reads(wanted // size, mark_rows(manifest, shard), record), shard.rows)
+            for shard, size, record in zip(shards, row_bytes, records, strict=True)
         ]
         """The rows in each shard's chunks, of which the last may have fewer."""
 
@@ -113,9 +133,14 @@ class Chunks:
             if self._seekable[owner]:
                 spans = [spans[place] for place in shuffler.order("chunks", at, len(spans)).tolist()]
             for first, end in spans:
-                chunk = Chunk(self._shards[owner], first, end, base + first, at)
+                chunk = Chunk(self._shards[owner], first, end, base + first, at, self._windows[owner])
                 if (at := chunk.end) > position:
                     yield chunk
+
+
+def _window_rows(row_bytes: int) -> int:
+    """Choose a power of two, so that a window seldom lies in two blocks."""
+    return min(1 << max(_WINDOW_BYTES // row_bytes, 1).bit_length() - 1, _WINDOW_ROWS)
 
 
 def _whole_reads(rows: int, mark: int, record: int) -> int:
@@ -132,7 +157,17 @@ class Shuffler:
 
     def rows_of(self, chunk: Chunk) -> Array:
         """Give the order in which a lane gives a chunk's rows."""
-        return self.order("rows", chunk.number, chunk.stop - chunk.start)
+        if not chunk.window:
+            return self.order("rows", chunk.number, chunk.stop - chunk.start)
+        return np.concatenate([order + (first - chunk.start) for first, order in self.windows_of(chunk)])
+
+    def windows_of(self, chunk: Chunk) -> Iterator[tuple[int, Array]]:
+        """Give a chunk's windows in their order: each one's first row in the shard, and its rows' order."""
+        start, size = chunk.start, chunk.window
+        edges = [start, *range(start - start % size + size, chunk.stop, size), chunk.stop]
+        for window in self.order("windows", chunk.number, len(edges) - 1).tolist():
+            first = edges[window]
+            yield first, self.order("rows", chunk.number + first - start, edges[window + 1] - first)
 
     def order(self, kind: str, position: int, count: int) -> Array:
         """Shuffle the numbers below `count`, for the things of one kind that start at a position.

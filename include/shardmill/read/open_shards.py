@@ -15,7 +15,8 @@ from shardmill.errors import FormatError, NotFoundError, ShardmillError, Shardmi
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.read.files import Files
 from shardmill.shards.compression import compressor_named
-from shardmill.shards.index import MARK, Marks, lacks_index, mark_rows
+from shardmill.shards.index import MARK, lacks_index, mark_rows
+from shardmill.shards.packed.records import ColumnIndex
 from shardmill.shards.seeking import Seeker, Unpacked, is_seekable
 from shardmill.shards.shard_format import ShardFormat, damaged
 
@@ -25,6 +26,9 @@ _WHOLE_AT_ONCE = 4
 """Shards that are copied or indexed at one time. Each holds a few of the store's largest reads in memory."""
 _PLACES = 1024
 """The places in compressed shards that are remembered, beyond a few for each: 40 MB in all."""
+
+Place = tuple[int, int]
+"""An offset in a shard, and the checksum of all the bytes before it."""
 
 
 class OpenShard:
@@ -42,12 +46,15 @@ class OpenShard:
         if self._seeker and mark_rows(manifest, shard) < shard.rows and is_seekable(manifest, shard):
             with suppress(OSError):  # there is no temporary folder
                 self._unpacked = Unpacked(compressor.unpack(files.stream(shard, self._uri)))
-        marks = self._marks(shards)
-        self.rows, self.offsets, self._checksums = (
+        index = self._index(shards)
+        self.columns = ColumnIndex(index) if shard.block_rows and shard.index else None
+        """Where the columns of a packed shard are, unless it is small enough to read whole."""
+        marks = self.columns.marks(shard) if self.columns else np.frombuffer(index, MARK)
+        self.rows, self.offsets, self.checksums = (
             np.ascontiguousarray(marks[name]) for name in MARK.names or ()
         )
         """For each of its marks: the rows before it, its offset, and the checksum of the bytes so far."""
-        self.header = self._checked(0, 0, 0) if self.offsets[0] else b""
+        self.header = self.between((0, 0), self._mark(0)) if self.offsets[0] else b""
 
     @property
     def lacks_copy(self) -> bool:
@@ -60,50 +67,53 @@ class OpenShard:
 
     def read(self, first: int, last: int) -> bytes:
         """Give the records between two marks, checked. After its `header`, they are like a small shard."""
-        return self._checked(int(self.offsets[first]), int(self._checksums[first]), last)
+        return self.between(self._mark(first), self._mark(last))
 
-    def _checked(self, start: int, crc32c: int, last: int) -> bytes:
-        """Read from an offset, before which the shard has this checksum, up to a mark."""
+    def between(self, first: Place, last: Place) -> bytes:
+        """Give the bytes between any two places, checked."""
         if self._files.cache:
             with suppress(FormatError):
-                return self._fetched(start, crc32c, last)
+                return self._fetched(first, last)
             self._uri = self._files.nearest(self.shard)  # which replaces a copy that has been damaged since
-        return self._fetched(start, crc32c, last)
+        return self._fetched(first, last)
 
-    def _fetched(self, start: int, crc32c: int, last: int) -> bytes:
-        stop = int(self.offsets[last])
+    def _mark(self, mark: int) -> Place:
+        return self.offsets.item(mark), self.checksums.item(mark)
+
+    def _fetched(self, first: Place, last: Place) -> bytes:
+        (start, crc32c), (stop, expected) = first, last
         if unpacked := self._unpacked:
             # After any failure the shard itself is read, which says what is wrong with it, if anything.
             with suppress(OSError, ShardmillError):
                 data = unpacked.read(start, stop)
-                if google_crc32c.extend(crc32c, data) == self._checksums.item(last):
+                if google_crc32c.extend(crc32c, data) == expected:
                     return data
             self._unpacked = None
         stored = partial(self._files.read_range, self.shard, self._uri)
         try:
             data = self._seeker.read(stored, start, stop) if self._seeker else stored(start, stop)
-            if (len(data), google_crc32c.extend(crc32c, data)) != (stop - start, self._checksums.item(last)):
+            if (len(data), google_crc32c.extend(crc32c, data)) != (stop - start, expected):
                 raise FormatError(f"its bytes from {start:,} to {stop:,} fail their checksum")
         except FormatError as error:
             raise damaged(self.shard, error) from None
         return data
 
-    def _marks(self, shards: "OpenShards") -> Marks:
+    def _index(self, shards: "OpenShards") -> bytes:
         shard = self.shard
         if shard.index:
             try:
-                return np.frombuffer(self._files.read(shard.index), MARK)
+                return self._files.read(shard.index)
             except (FormatError, NotFoundError):
-                marks = self._scanned(shards.format)
+                index = self._scanned(shards.format)
                 advice = "so its shard is read twice. `shardmill repair` makes it again."
                 warnings.warn(f"{shard.index.path} is lost or damaged, {advice}", ShardmillWarning, 1)
-                return marks
+                return index
         if self._seeker or lacks_index(shards.manifest, shard):
             return self._scanned(shards.format)
-        return np.array([(0, 0, 0), (shard.rows, shard.bytes, shard.crc32c)], MARK)
+        return np.array([(0, 0, 0), (shard.rows, shard.bytes, shard.crc32c)], MARK).tobytes()
 
-    def _scanned(self, format_: ShardFormat) -> Marks:
-        return format_.marks(self.shard, self._files.stream(self.shard, self._uri))
+    def _scanned(self, format_: ShardFormat) -> bytes:
+        return format_.index(self.shard, self._files.stream(self.shard, self._uri))
 
 
 class _Slot:

@@ -11,8 +11,9 @@ from shardmill.errors import NoSuchRowError, UsageError
 from shardmill.format.manifest import Shard
 from shardmill.read.arrays import Ragged
 from shardmill.read.decoded import Array, Decoded, collected, joined
+from shardmill.read.packed_rows import Span
 from shardmill.read.selection import Selection
-from shardmill.read.shard_reader import ShardReader, Span
+from shardmill.read.shard_reader import ShardReader
 from shardmill.read.shares import Share
 from shardmill.rows.rows import Rows
 from shardmill.spec.columns import is_list
@@ -29,11 +30,14 @@ class NumberedRows:
 
     def read(self, ranges: Sequence[range], threads: int = 1) -> Decoded:
         """Read some sorted ranges of rows, end to end. Those that touch are read together."""
+        return collected(self.reader.spans(self.spans(ranges), threads), sum(map(len, ranges)))
+
+    def spans(self, ranges: Sequence[range]) -> Iterator[Span]:
+        """Cut some sorted ranges of rows into reads."""
         edges: list[int] = []
         for rows in filter(None, ranges):
             edges[-1:] = [rows.stop] if edges[-1:] == [rows.start] else [*edges[-1:], rows.start, rows.stop]
-        spans = (span for ends in zip(edges[::2], edges[1::2], strict=True) for span in self._spans(*ends))
-        return collected(self.reader.spans(spans, threads), sum(map(len, ranges)))
+        return (span for ends in zip(edges[::2], edges[1::2], strict=True) for span in self._spans(*ends))
 
     def _spans(self, start: int, stop: int) -> Iterator[Span]:
         """Cut a range of rows into reads."""

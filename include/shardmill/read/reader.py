@@ -12,15 +12,21 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from shardmill.read.decoded import Decoded
-from shardmill.read.lane_buffers import LaneBuffers
+from shardmill.read.lane_buffers import LaneBuffers, PackedLanes
 from shardmill.read.lanes import Chunk, Chunks, Lanes, Shuffler
+from shardmill.read.packed_rows import PackedColumns
 from shardmill.read.random_access import NumberedRows
 from shardmill.read.schedule import Schedule
+from shardmill.storage import overlapped
 
 _STRETCH_ROWS, _STRETCH_BYTES = 2**16, 2**22
 """The most in a stretch of more than one step. The bytes keep it in the processor's cache."""
 _SLICED_FACTOR = 2
 """Text and lists cost some Python for each lane in each stretch, so they get this many times the bytes."""
+_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 2**18, 2**24
+"""Packed blocks cost some Python, and a pass over each dictionary, for each lane in each stretch."""
+_PACKED_WHOLE_BYTES = 2**28
+"""A worker fetches this many bytes of packed blocks at once, since its lanes would fetch many twice."""
 _READ_WHOLE_BYTES = 2**26
 """A worker whose rows take no more memory than this reads them all at once, in a few large requests."""
 _NUMBER_BYTES = 8
@@ -57,12 +63,17 @@ class Reader:
         lanes = self._chunks.lanes if self._options.shuffles else schedule.workers
         self._lanes = Lanes(lanes, rows.count, schedule.batch, (schedule.worker, schedule.workers))
         self._strata = self._lanes.strata
-        room = _STRETCH_BYTES * (_SLICED_FACTOR if self.arrays.sliced else 1)
-        self._steps_at_once = max(min(_STRETCH_ROWS, room // row_bytes) // self._lanes.rows_per_step, 1)
-        self._whole = sum(map(len, self._strata)) * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
-        if self._options.cache and self._options.shuffles and row_bytes < _SPARSE_FACTOR * stored:
+        self._packed = self._reader.packed if self._chunks.stay_packed else None
+        most, room = _STRETCH_ROWS, _STRETCH_BYTES * (_SLICED_FACTOR if self.arrays.sliced else 1)
+        if self._packed:
+            most, room = _PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES
+        self._steps_at_once = max(min(most, room // row_bytes) // self._lanes.rows_per_step, 1)
+        own_rows, cache = sum(map(len, self._strata)), self._options.cache
+        self._whole = own_rows * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
+        self._keeps_packed = cache or own_rows * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
+        if cache and self._options.shuffles and not self._packed and row_bytes < _SPARSE_FACTOR * stored:
             self._whole = True
-        elif self._options.cache:
+        elif cache and not (self._whole and self._options.shuffles):
             self._reader.keep_bytes()
 
     def fix_short_step(self) -> None:
@@ -112,8 +123,13 @@ class Reader:
             return
         fixed = cuts[-1] if self._fixes_short_step and cuts[-1].start == self.schedule.whole_steps else None
         if shuffled := cuts[:-1] if fixed else cuts:
-            read = self._from_memory if self._whole else self._from_chunks
-            yield from read(Shuffler(self._options.seed, epoch), shuffled, threads)
+            shuffler = Shuffler(self._options.seed, epoch)
+            if self._whole:
+                yield from self._from_memory(shuffler, shuffled, threads)
+            elif self._packed:
+                yield from self._from_packed(self._packed, shuffler, shuffled)
+            else:
+                yield from self._from_chunks(shuffler, shuffled, threads)
         if fixed:
             rows = self._rows.take(self._lanes.runs(fixed).places(self._lanes.positions(fixed.start)))
             yield Stretch(rows, len(rows))
@@ -156,6 +172,21 @@ class Reader:
         for steps, plan in zip(cuts, plans, strict=True):
             for lane, chunk in plan:
                 buffers.put(lane, chunk.at, next(fetched), shuffler.rows_of(chunk))
+            rows = buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
+            yield Stretch(rows, len(rows) // len(steps))
+
+    def _from_packed(self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range]) -> Iterator[Stretch]:
+        """Hold each lane's chunks as they are stored, and decode each stretch out of them."""
+        lanes, at_once = self._lanes, self._reader.requests_at_once
+        if self._keeps_packed and not packed.kept:
+            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)), at_once)
+        plans, ahead = tee(self._plans(shuffler, cuts))
+        spans = (chunk[:3] for plan in ahead for _, chunk in plan)
+        fetched = overlapped(packed.fetch, spans, 1 if self._keeps_packed else at_once)
+        buffers = PackedLanes(len(self._strata), self._reader)
+        for steps, plan in zip(cuts, plans, strict=True):
+            for lane, chunk in plan:
+                buffers.put(lane, chunk.at, next(fetched), shuffler.windows_of(chunk))
             rows = buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
             yield Stretch(rows, len(rows) // len(steps))
 

@@ -1,6 +1,7 @@
 """Decoding any rows of a shard, from only the records that hold them."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -13,22 +14,22 @@ from shardmill.read.arrays import Arrays
 from shardmill.read.decoded import Array, Decoded, emptied, joined
 from shardmill.read.open_shards import OpenShard, OpenShards
 from shardmill.read.origins import wanted_flags
+from shardmill.read.packed_rows import PackedColumns, Span
 from shardmill.read.selection import Selection
 from shardmill.read.shares import Share
 from shardmill.shards.index import mark_rows
 from shardmill.shards.layouts import layout_named
+from shardmill.shards.packed.unpacking import Unpacked, Unpacker
 from shardmill.shards.raw_blocks import BlockFinder, Matrix
 from shardmill.shards.shard_format import damaged, naming
 from shardmill.storage import overlapped, store_for
 
 _MOST_BYTES = 2**20
 """Neighbouring records are fetched together, about this many bytes at a time."""
+_PACKED_FACTOR = 3
+"""Packed rows are measured as they are once decoded, which is often this many times as large."""
 _REQUESTS = 4
 """Multiplies a bucket's usual number of requests in flight, as these are at most an eighth of the size."""
-
-
-Span = tuple[Shard, int, int]
-"""A shard's rows from one number up to another, counting only those of wanted sources."""
 
 
 class _Records(NamedTuple):
@@ -53,10 +54,27 @@ class ShardReader:
         self._row_bytes = self.arrays.row_bytes(0)
         self._kept: dict[tuple[str, int, int], bytes] | None = None
         self._in_blocks = layout_named(selection.manifest.layout).in_blocks
-        raw = self._in_blocks and not self.arrays.sliced
+        self.packed = (
+            PackedColumns(shards, selection.columns) if shards.manifest.compression == "packed" else None
+        )
+        raw = self._in_blocks and not self.packed and not self.arrays.sliced
         self._matrices = [Matrix(selection.manifest, grid.columns) for grid in self.arrays.grids if raw]
-        """They read a selection of nothing but numbers from blocks. Any other needs the codec."""
+        """They read a selection of nothing but numbers from plain blocks. Any other needs the codec."""
         self._finder = BlockFinder(self._matrices)
+
+    @cached_property
+    def unpacker(self) -> Unpacker:
+        """What makes `finished` rows of packed blocks."""
+        place = {column: place for place, column in enumerate(self._selection.columns)}
+        types = [self.shards.manifest.columns[column].type for column in self._selection.columns]
+        matrices = [[place[column] for column in grid.columns] for grid in self.arrays.grids]
+        return Unpacker(types, matrices, [place[column] for column in self.arrays.sliced])
+
+    def finished(self, unpacked: Unpacked) -> Decoded:
+        """Make what batches hold of rows that were unpacked."""
+        return self.arrays.finished(
+            unpacked.matrices(), unpacked.cells() if self.arrays.sliced else None, None
+        )
 
     @property
     def requests_at_once(self) -> int:
@@ -68,11 +86,13 @@ class ShardReader:
         """Say how many neighbouring rows of a shard to read together."""
         row_bytes = max((shard.plain_bytes or shard.bytes) // shard.rows, self._row_bytes)
         least = mark_rows(self.shards.manifest, shard)
-        return max(_MOST_BYTES // (row_bytes * least), 1) * least
+        return max(_MOST_BYTES * (_PACKED_FACTOR if self.packed else 1) // (row_bytes * least), 1) * least
 
     def keep_bytes(self) -> None:
         """Keep all bytes that are read from now on, to serve the same reads again."""
         self._kept = {}
+        if self.packed:
+            self.packed.keeps_all = True
 
     def places(self, shard: Shard, rows: Array) -> Array:
         """Find where some rows are in their shard. They are numbered among those of the wanted sources."""
@@ -97,6 +117,8 @@ class ShardReader:
 
     def picked(self, shard: Shard, places: Array) -> Decoded:
         """Read one of the `runs`. The result holds no other row's text."""
+        if self.packed:
+            return self._unpacked(self.packed, shard, places)
         start, stop = int(places[0]), int(places[-1]) + 1
         records = self._records(shard, start, stop)
         wanted = np.arange(records.rows)[records.wanted][places - start]
@@ -106,9 +128,20 @@ class ShardReader:
         """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
         shard, start, stop = span
         if not self._share.wanted(shard):
-            return self._records(shard, start, stop)
+            return (
+                self._unpacked(self.packed, shard, range(start, stop))
+                if self.packed
+                else self._records(*span)
+            )
         runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
         return joined([self.picked(shard, places) for places in runs])
+
+    def _unpacked(self, packed: PackedColumns, shard: Shard, rows: range | Array) -> Decoded:
+        unpacked = Unpacked(self.unpacker, len(rows))
+        for piece in packed.pieces(shard, rows):
+            with naming(shard):
+                unpacked.add(*piece)
+        return self.finished(unpacked)
 
     def _records(self, shard: Shard, start: int, stop: int) -> _Records:
         """Fetch the records that hold a shard's rows from `start` up to `stop`."""

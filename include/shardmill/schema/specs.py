@@ -74,6 +74,7 @@ def as_published(spec: Spec, published: Manifest | None) -> Spec:
     """Give the inherited settings that a spec leaves out the values of a published version.
 
     Another layout starts from its own defaults, since the published ones were chosen for the old layout.
+    So does `block_rows` where blocks become packed, or plain.
     """
     if published is None:
         return spec
@@ -81,7 +82,12 @@ def as_published(spec: Spec, published: Manifest | None) -> Spec:
     stated = spec.stated()
     output = stated.get("output", {})
     if output.get("layout", published.layout) == published.layout:
-        output = {k: v for k, v in inherited["output"].items() if k in Output.model_fields} | output
+        kept = {key: value for key, value in inherited["output"].items() if key in Output.model_fields}
+        if (output.get("compression", published.compression) == "packed") != (
+            published.compression == "packed"
+        ):
+            del kept["block_rows"]
+        output = kept | output
     return spec.inheriting(_validated(Spec, inherited | stated | {"output": output}, "The spec"))
 
 

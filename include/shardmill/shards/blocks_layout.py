@@ -4,6 +4,7 @@ Blocks are themselves `Rows`, one to a block, whose cells are bytes and lists of
 encoder and decoder write and read them, and what is left to do is to transpose.
 """
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -37,15 +38,61 @@ _LARGEST_RUN = LONGEST // 2
 """A record must fit in a slice, with room to spare for what raw sizes leave out."""
 
 
-class BlockCodec:
-    """The `Codec` of the `blocks` layout."""
+class BlockRecords(ABC):
+    """What the codecs of plain and of packed blocks share: a record is an Example of many rows."""
 
     layout = BLOCKS_LAYOUT
+    _features: Features
+
+    def __init__(self, columns: Sequence[Column], block_rows: int) -> None:
+        self._types, self._block_rows = [column.type for column in columns], block_rows
+
+    @property
+    def record_rows(self) -> int:
+        return self._block_rows
+
+    def sizes(self, rows: Rows) -> NDArray[np.int64]:
+        return raw_sizes(rows)
+
+    def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
+        pieces = self._pieces(rows, order, sizes)
+        out = next(pieces, np.empty(0, np.uint8))  # a lone piece can be huge, and is not copied
+        end, expected = len(out), int(sizes[order].sum())
+        for piece in pieces:
+            out = roomy(out, end, max(end + len(piece), expected))
+            out[end : end + len(piece)], end = piece, end + len(piece)
+        return as_bytes(out[:end].data.toreadonly())
+
+    def record_bounds(self, data: Bytes) -> Ints:
+        return record_bounds(data)
+
+    def whole_records(self, pieces: Iterable[bytes]) -> Iterator[Bytes]:
+        return whole_tfrecords(pieces)
+
+    @abstractmethod
+    def _pieces(self, rows: Rows, order: Ints, sizes: Ints) -> Iterator[Bytes]:
+        """Encode the rows numbered in `order`, a few records at a time."""
+
+    def _records(self, blocks: Rows) -> Bytes:
+        return encode(self._features, blocks, np.arange(len(blocks)), record_sizes(self._features, blocks))
+
+
+def check_block_size(rows: int, raw_size: int) -> None:
+    """Refuse rows that are too large to be one block."""
+    if raw_size > _LARGEST_RUN:
+        raise DataError(
+            f"{rows:,} rows take over 512 MiB. Lower output.block_rows, or use "
+            "output.layout rows for such data."
+        )
+
+
+class BlockCodec(BlockRecords):
+    """The `Codec` of plain blocks."""
 
     def __init__(
         self, columns: Sequence[Column], vectors: Mapping[str, Sequence[str]], block_rows: int
     ) -> None:
-        self._types, self._block_rows = [column.type for column in columns], block_rows
+        super().__init__(columns, block_rows)
         position = {column.name: place for place, column in enumerate(columns)}
         features = {ROWS: "int64"}
         self._vectors: list[Vector] = []
@@ -84,29 +131,9 @@ class BlockCodec:
                 sizes[int(places.values[0])] = element_of(type_).raw_size or 1
         return sizes
 
-    @property
-    def record_rows(self) -> int:
-        return self._block_rows
-
-    def sizes(self, rows: Rows) -> NDArray[np.int64]:
-        return raw_sizes(rows)
-
-    def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
-        pieces = self._pieces(rows, order, sizes)
-        out = next(pieces, np.empty(0, np.uint8))  # a lone piece can be huge, and is not copied
-        end, expected = len(out), int(sizes[order].sum())
-        for piece in pieces:
-            out = roomy(out, end, max(end + len(piece), expected))
-            out[end : end + len(piece)], end = piece, end + len(piece)
-        return as_bytes(out[:end].data.toreadonly())
-
     def _pieces(self, rows: Rows, order: Ints, sizes: Ints) -> Iterator[Bytes]:
         for run in runs(order, sizes, _BYTES_AT_ONCE, self._block_rows):
-            if sizes[run].sum() > _LARGEST_RUN:
-                raise DataError(
-                    f"{self._block_rows:,} rows take over 512 MiB. Lower output.block_rows, or use "
-                    "output.layout rows for such data."
-                )
+            check_block_size(self._block_rows, int(sizes[run].sum()))
             whole = len(run) - len(run) % self._block_rows
             for numbers in (run[:whole].reshape(-1, self._block_rows), run[None, whole:]):
                 if numbers.size:
@@ -123,14 +150,8 @@ class BlockCodec:
             total += int(stated.sum())
         return total
 
-    def record_bounds(self, data: Bytes) -> Ints:
-        return record_bounds(data)
-
     def traits(self, data: Bytes) -> dict[str, Any]:
         return {}
-
-    def whole_records(self, pieces: Iterable[bytes]) -> Iterator[Bytes]:
-        return whole_tfrecords(pieces)
 
     def decode(self, data: Bytes, columns: Sequence[int]) -> Iterator[Rows]:
         records = unframe(data)
@@ -147,9 +168,6 @@ class BlockCodec:
                 raise FormatError("a record is not a block")
             for alike in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(counts)) + 1):
                 yield self._unpack(blocks.take(alike), columns, targets)
-
-    def _records(self, blocks: Rows) -> Bytes:
-        return encode(self._features, blocks, np.arange(len(blocks)), record_sizes(self._features, blocks))
 
     def _pack(self, rows: Rows, numbers: NDArray[np.int64]) -> Rows:
         """Make one block of each line of row numbers."""

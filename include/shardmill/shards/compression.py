@@ -80,7 +80,8 @@ class Gzip:
         return zlib.decompressobj(16 + zlib.MAX_WBITS)  # with gzip's header. ISA-L's cannot be copied.
 
 
-COMPRESSORS: dict[str, Compressor] = {"none": Uncompressed(), "gzip": Gzip()}
+COMPRESSORS: dict[str, Compressor] = {"none": Uncompressed(), "gzip": Gzip(), "packed": Uncompressed()}
+"""Packed blocks are made by a codec of their own, and are then stored as they are."""
 
 
 def compressor_named(name: str) -> Compressor:

@@ -5,6 +5,8 @@ has the CRC32C of all the bytes before it. So the bytes between any two marks ca
 
     | header | rows 0 to 31 | rows 32 to 63 | rows 64 to 70 |
              ^              ^               ^               ^
+
+A packed shard's index also says where each column is: see `packed.records`.
 """
 
 from collections.abc import Iterable
@@ -27,13 +29,13 @@ Marks = NDArray[np.void]
 # The readers' order follows from these two, so they can never change.
 _LEAST_STRETCH = 2**14
 """Bytes from one mark to the next, on average. It keeps an index near a thousandth of its shard."""
-_READ_WHOLE = 2**15
+READ_WHOLE = 2**15
 """A shard of up to this many bytes costs less to read whole than its index would save."""
 
 
 def rows_per_mark(rows: int, plain_bytes: int, record_rows: int) -> int:
     """Choose the rows from one mark to the next. A shard that has no more than that needs no index."""
-    if plain_bytes <= _READ_WHOLE:
+    if plain_bytes <= READ_WHOLE:
         return rows
     step = record_rows
     while step * plain_bytes < _LEAST_STRETCH * rows:
@@ -43,6 +45,8 @@ def rows_per_mark(rows: int, plain_bytes: int, record_rows: int) -> int:
 
 def mark_rows(manifest: Manifest, shard: Shard) -> int:
     """Give the rows from one mark of a shard's index to the next: the fewest that can be read."""
+    if shard.block_rows:
+        return shard.block_rows if shard.index else shard.rows
     record_rows = manifest.block_rows if layout_named(manifest.layout).in_blocks else 1
     return rows_per_mark(shard.rows, shard.plain_bytes or shard.bytes, record_rows)
 

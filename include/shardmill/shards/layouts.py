@@ -30,14 +30,14 @@ class ShardLayout:
     """Whether each record has a checksum. If not, readers check a whole shard before they give a row."""
     holds_vectors: bool
     in_blocks: bool = False
-    """Whether a record holds `block_rows` rows as raw tensors, which `raw_blocks` can read."""
+    """Whether a record holds `block_rows` rows and not one."""
     least_element_bytes: Callable[[ElementType], int]
     """Gives a lower bound on the bytes that one element of a list takes in a shard."""
 
     @property
     def suffixes(self) -> tuple[str, ...]:
         """How the names of its shards can end, with each compression."""
-        return tuple(self.suffix + compressor.suffix for compressor in COMPRESSORS.values())
+        return tuple(dict.fromkeys(self.suffix + one.suffix for one in COMPRESSORS.values()))
 
 
 class Codec(Protocol):
@@ -102,6 +102,7 @@ CSV_LAYOUT = ShardLayout(
     least_element_bytes=lambda _element: 2,  # a character and a comma
 )
 LAYOUTS = {layout.name: layout for layout in (ROWS_LAYOUT, BLOCKS_LAYOUT, CSV_LAYOUT)}
+_PACKED_CODEC = "shardmill.shards.packed.codec:PackedCodec"
 
 SHARD_SUFFIXES = frozenset(suffix for layout in LAYOUTS.values() for suffix in layout.suffixes)
 """How the name of any shard ends, such as `.tfrecord.gz`."""
@@ -115,11 +116,16 @@ def layout_named(name: str) -> ShardLayout:
 
 
 def codec_for(
-    name: str, columns: Sequence[Column], vectors: Mapping[str, Sequence[str]], block_rows: int = BLOCK_ROWS
+    name: str,
+    columns: Sequence[Column],
+    vectors: Mapping[str, Sequence[str]],
+    block_rows: int = BLOCK_ROWS,
+    compression: str = "none",
 ) -> Codec:
     """Load a layout's codec, for these columns and vectors."""
     layout = layout_named(name)
     if vectors and not layout.holds_vectors:
         raise ValueError(f"The {name} layout cannot hold vectors.")
-    codec: Codec = resolve_name(layout.codec)(columns, vectors, block_rows)
+    kind = _PACKED_CODEC if compression == "packed" else layout.codec
+    codec: Codec = resolve_name(kind)(columns, vectors, block_rows)
     return codec

@@ -196,17 +196,17 @@ class Matrix:
 
 def _parsed(record: bytes, keys: set[bytes]) -> _Outline:
     """Parse a record's Example. `tfrecord.encode` has a picture of its bytes."""
-    at, last = _field(record, HEAD)
+    at, last = field_at(record, HEAD)
     rows, values, seen = 0, {}, [(0, at)]
     while at < last:
-        entry, (content, at) = at, _field(record, at)
-        key_start, start = _field(record, content)
+        entry, (content, at) = at, field_at(record, at)
+        key_start, start = field_at(record, content)
         if (key := record[key_start:start]) in keys:
-            start, stop = _field(record, _field(record, start)[0])
+            start, stop = field_at(record, field_at(record, start)[0])
             if start < stop:
-                start, stop = _field(record, start)
+                start, stop = field_at(record, start)
             if key == _ROWS:
-                rows, start = _varint(record, start)
+                rows, start = varint_at(record, start)
             values[key] = (start, stop)
         seen.append((entry, start))
     if not rows or last + TAIL != len(record):
@@ -214,15 +214,15 @@ def _parsed(record: bytes, keys: set[bytes]) -> _Outline:
     return _Outline(len(record), rows, values, seen, record)
 
 
-def _field(data: bytes, at: int) -> tuple[int, int]:
+def field_at(data: bytes | memoryview, at: int) -> tuple[int, int]:
     """Find where the content of the field at `at` starts and ends."""
     size, start = data[at + 1], at + 2
     if size >= 0x80:
-        size, start = _varint(data, at + 1)
+        size, start = varint_at(data, at + 1)
     return start, start + size
 
 
-def _varint(data: bytes, at: int) -> tuple[int, int]:
+def varint_at(data: bytes | memoryview, at: int) -> tuple[int, int]:
     """Read the varint at `at`. Also returns its end."""
     value = shift = 0
     while data[at] >= 0x80:

@@ -21,7 +21,7 @@ _MOST_FILES = 256
 
 def is_seekable(manifest: Manifest, shard: Shard) -> bool:
     """Say whether any part of a shard is as quick to reach as the next: it is plain, or is `Unpacked`."""
-    if not shard.plain_bytes:
+    if shard.block_rows or not shard.plain_bytes:
         return True
     whole = shard.plain_bytes * manifest.rows // shard.rows  # as if all rows were like its own
     return whole <= _MOST_UNPACKED and shard.rows * _MOST_FILES >= manifest.rows

@@ -13,8 +13,9 @@ from shardmill.format.recipe import Recipe
 from shardmill.kernels import Bytes, Ints, as_bytes
 from shardmill.rows.rows import Rows
 from shardmill.shards.compression import UNPACKED_AT_ONCE, compressor_named
-from shardmill.shards.index import Marks, marks_of
+from shardmill.shards.index import READ_WHOLE, marks_of
 from shardmill.shards.layouts import Codec, codec_for
+from shardmill.shards.packed.records import column_index
 
 READ_AT_ONCE = 4 * 2**20
 """The stored bytes that are decoded together. As rows they can take eight times as much."""
@@ -25,12 +26,15 @@ class ShardFormat:
 
     def __init__(self, codec: Codec, compression: str) -> None:
         self.codec, self._compressor = codec, compressor_named(compression)
+        self._is_packed = compression == "packed"
 
     @classmethod
     def of(cls, dataset: Manifest | Recipe) -> Self:
         """Make the format of a version's shards, or of those that a build will write."""
         output = dataset.output if isinstance(dataset, Recipe) else dataset
-        codec = codec_for(output.layout, dataset.columns, dataset.vectors, output.block_rows)
+        codec = codec_for(
+            output.layout, dataset.columns, dataset.vectors, output.block_rows, output.compression
+        )
         return cls(codec, output.compression)
 
     def write(
@@ -50,8 +54,14 @@ class ShardFormat:
         """
         data = self.codec.encode(rows, order, sizes)
         count, bounds = len(order), self._proven_bounds(data, len(order))
-        marks, traits = marks_of(self.codec, count, len(data), [(data, bounds)]), self.codec.traits(data)
-        crc32c, suffix = int(marks["crc32c"][-1]), self.codec.layout.suffix + self._compressor.suffix
+        traits, suffix = self.codec.traits(data), self.codec.layout.suffix + self._compressor.suffix
+        if self._is_packed:
+            traits["plain_bytes"] = int(sizes[order].sum())
+            (index, _, crc32c), needs_index = column_index([data]), len(data) > READ_WHOLE
+        else:
+            marks = marks_of(self.codec, count, len(data), [(data, bounds)])
+            index, crc32c = marks.tobytes(), int(marks["crc32c"][-1])
+            needs_index = len(marks) > 2  # or it would say only where the shard starts and ends
         if self._compressor.changes_bytes:
             traits["plain_bytes"] = len(data)
             data = self._proven_packing(data)
@@ -60,19 +70,23 @@ class ShardFormat:
         stem = f"samples/{name}-sample" if sample else f"shards/{name}-{split}"
         path = f"{stem}-{crc32c:08x}{suffix}"
         stored, files = {"path": path, "bytes": len(data), "crc32c": crc32c} | traits, {path: data.data}
-        if len(marks) > 2:  # or it would say only where the shard starts and ends
-            index = marks.tobytes()
+        if needs_index:
             checksum = google_crc32c.value(index)
             file = File(path=f"indexes/{name}-{checksum:08x}.idx", bytes=len(index), crc32c=checksum)
             stored["index"], files[file.path] = file, memoryview(index)
         return Shard(split=split, rows=count, sources=sources, **stored), files
 
-    def marks(self, shard: Shard, stored: Iterable[bytes]) -> Marks:
+    def index(self, shard: Shard, stored: Iterable[bytes]) -> bytes:
         """Work out the index of a shard whose bytes come in pieces, and check the shard on the way."""
         with naming(shard):
             runs = self.codec.whole_records(self._compressor.unpack(_checked(shard, stored)))
+            if self._is_packed:
+                index, rows, _ = column_index(runs)
+                if rows != shard.rows:
+                    raise FormatError(f"it does not hold {shard.rows:,} rows")
+                return index
             bounded = ((run, self.codec.record_bounds(run)) for run in runs)
-            return marks_of(self.codec, shard.rows, shard.plain_bytes or shard.bytes, bounded)
+            return marks_of(self.codec, shard.rows, shard.plain_bytes or shard.bytes, bounded).tobytes()
 
     def read(
         self, shard: Shard, stored: Iterable[bytes], columns: Sequence[int], stop: int | None = None

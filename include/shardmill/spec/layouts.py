@@ -7,12 +7,15 @@ from collections.abc import Iterable
 VECTOR_LAYOUTS = ("rows", "blocks")
 """The layouts that can hold vectors, for checking a spec. `shards.layouts` has all else about a layout."""
 
-BLOCK_ROWS = 256
-"""The default for `block_rows`. Every block but a shard's last has as many, so a reader can skip to a row."""
+BLOCK_ROWS, PACKED_BLOCK_ROWS = 256, 4096
+"""The defaults for `block_rows`. All blocks but a shard's last are as long, so a reader can skip to a row."""
+MOST_BLOCK_ROWS = 2**16
 
 # The keys of a block's features. All but ROWS are followed by a name, so no column's name can collide.
 # The `rows` layout also uses MISSING, for the gaps in a vector of integers.
 ROWS, VALUES, MISSING, LENGTHS = "rows", "values/", "missing/", "lengths/"
+PACKED_ROWS, PACKED = "packed_rows", "packed/"
+"""The keys of a packed block. They differ, so that a parser of plain blocks fails and reads no zeros."""
 LENGTH_TYPE, FLAG_TYPE = "<i4", "u1"
 """The NumPy dtypes in which a block stores the length of a list, and whether a value is missing."""
 

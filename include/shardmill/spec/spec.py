@@ -36,7 +36,7 @@ from shardmill.spec.effects import (
 )
 from shardmill.spec.gates import Gate
 from shardmill.spec.labels import LabelTable
-from shardmill.spec.layouts import BLOCK_ROWS, VECTOR_LAYOUTS
+from shardmill.spec.layouts import BLOCK_ROWS, MOST_BLOCK_ROWS, PACKED_BLOCK_ROWS, VECTOR_LAYOUTS
 from shardmill.spec.runners import LocalRunner, Runner
 from shardmill.spec.splits import SAMPLE, Period, Splits
 
@@ -50,7 +50,7 @@ LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 Layout = Literal["rows", "blocks", "csv"]
-Compression = Literal["none", "gzip"]
+Compression = Literal["none", "gzip", "packed"]
 LONGEST_DELIMITER = 8
 """In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
@@ -218,17 +218,26 @@ class BadRows(Setting):
 class Output(Setting):
     layout: Layout = "blocks"
     """`blocks`: many rows per Example. `rows`: one Example per row. `csv`: CSV shards."""
-    compression: Annotated[Compression, BeforeValidator(lambda value: value or "none")] = "none"
+    compression: Annotated[Compression, BeforeValidator(lambda value: value or "none")] = Field(
+        default_factory=lambda output: "packed" if output["layout"] == "blocks" else "none"
+    )
+    """By default `packed` for `blocks`, which is small and the fastest to read, and otherwise `none`."""
     shard_size: Annotated[Size, Field(le=2 * GiB)] = ByteSize(128 * MiB)
     """Uncompressed bytes per unit. A worker needs about five times this in memory, plus 300 MiB."""
     shuffle: bool = Field(default_factory=lambda output: output["layout"] != "blocks")
     """Mix rows from all over each source. By default `blocks` keep the files' order, as readers mix them."""
     seed: NonNegativeInt = 0
-    block_rows: int = Field(default=BLOCK_ROWS, ge=1, le=2**16)
-    """The rows in one Example of the `blocks` layout."""
+    block_rows: int = Field(
+        default_factory=lambda output: PACKED_BLOCK_ROWS if output["compression"] == "packed" else BLOCK_ROWS,
+        ge=1,
+        le=MOST_BLOCK_ROWS,
+    )
+    """The rows in one Example of `blocks`: by default 256, or if packed 4,096, and fewer of long rows."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
+        if self.compression == "packed" and self.layout != "blocks":
+            raise ValueError("compression: packed needs layout: blocks")
         if self.block_rows != BLOCK_ROWS and self.layout != "blocks":
             raise ValueError("block_rows needs layout: blocks")
         return self

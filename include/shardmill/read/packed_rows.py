@@ -1,0 +1,163 @@
+"""Some columns of packed shards: fetched with little else, and held packed until rows are asked for."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import count, pairwise, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.errors import FormatError
+from shardmill.format.manifest import Shard
+from shardmill.kernels import Bytes, as_bytes
+from shardmill.read.decoded import Array
+from shardmill.read.open_shards import OpenShard, OpenShards
+from shardmill.shards.index import mark_rows
+from shardmill.shards.packed.records import ColumnIndex, blocks_in, key_hash
+from shardmill.shards.packed.unpacking import Block
+from shardmill.shards.shard_format import naming
+from shardmill.spec.layouts import PACKED
+from shardmill.storage import overlapped, store_for
+
+_LOCAL_GAP, _REMOTE_GAP = 2**14, 2**16
+"""Wanted columns with no more bytes than this between them are fetched by one request."""
+_LARGE_READ = 2**22
+
+Span = tuple[Shard, int, int]
+"""A shard's rows from one number up to another, counting only those of wanted sources."""
+Piece = tuple[Block, Array, Array]
+"""A block, some of its rows, and their places among all the rows that are wanted."""
+
+
+class Fetched(NamedTuple):
+    """Some consecutive blocks of a shard."""
+
+    shard: Shard
+    start: int
+    """The number of their first row in the shard."""
+    blocks: list[Block]
+
+    def by_row(self) -> Iterator[tuple[tuple[str, int], Block]]:
+        """Give each block with the shard's path and its first row."""
+        return zip(
+            zip(repeat(self.shard.path), count(self.start, self.blocks[0].rows)), self.blocks, strict=False
+        )
+
+    def pieces(self, rows: range | Array) -> Iterator[Piece]:
+        """Say which of these rows of the shard, in any order, each block holds."""
+        size = self.blocks[0].rows
+        if isinstance(rows, range):
+            counted = np.arange(max(len(rows), size))
+            for base, block in zip(count(self.start, size), self.blocks):
+                if (start := max(rows.start, base)) < (stop := min(rows.stop, base + size)):
+                    yield (
+                        block,
+                        counted[start - base : stop - base],
+                        counted[start - rows.start : stop - rows.start],
+                    )
+            return
+        owners, within = np.divmod(rows - self.start, size)
+        order = owners.argsort(kind="stable")
+        bounds = owners[order].searchsorted(np.arange(len(self.blocks) + 1)).tolist()
+        for block, (first, stop) in zip(self.blocks, pairwise(bounds), strict=True):
+            if first < stop:
+                yield block, within[order[first:stop]], order[first:stop]
+
+
+class PackedColumns:
+    """Fetches the blocks of some columns. Any number of threads can use it."""
+
+    def __init__(self, shards: OpenShards, columns: Sequence[int]) -> None:
+        self._shards = shards
+        self._keys = [(PACKED + shards.manifest.columns[column].name).encode() for column in columns]
+        self._hashes = list(map(key_hash, self._keys))
+        self._gap = _REMOTE_GAP if store_for(shards.files.uri).is_remote else _LOCAL_GAP
+        self._places: dict[bytes, tuple[Array, Array]] = {}
+        self.kept: dict[tuple[str, int], Block] = {}
+        """The blocks that serve later fetches, by their shard's path and their first row."""
+        self.keeps_all = False
+        """Whether every block that is fetched is kept, and not only those that `keep` fetches."""
+
+    def pieces(self, shard: Shard, rows: range | Array) -> Iterator[Piece]:
+        """Fetch the blocks that hold a range of rows, or those with some sorted numbers."""
+        cuts = [0, len(rows)] if len(rows) else []
+        if not isinstance(rows, range):
+            cuts[1:1] = (
+                np.flatnonzero(np.diff(rows // mark_rows(self._shards.manifest, shard)) > 1) + 1
+            ).tolist()
+        for first, stop in pairwise(cuts):
+            fetched = self.fetch((shard, int(rows[first]), int(rows[stop - 1]) + 1))
+            for block, own, places in fetched.pieces(rows[first:stop]):
+                yield block, own, places + first if first else places
+
+    def fetch(self, span: Span) -> Fetched:
+        """Fetch and check the blocks that hold some rows of a shard."""
+        shard, start, stop = span
+        size = shard.block_rows or shard.rows
+        if self.kept:
+            firsts = range(start - start % size, stop, size)
+            with suppress(KeyError):
+                return Fetched(shard, firsts.start, [self.kept[shard.path, first] for first in firsts])
+        fetched = self._read(shard, start, stop, size)
+        if self.keeps_all:
+            self.kept.update(fetched.by_row())
+        return fetched
+
+    def _read(self, shard: Shard, start: int, stop: int, size: int) -> Fetched:
+        opened = self._shards.open(shard)
+        first, last = opened.marks_around(start, stop)
+        start, stop = opened.rows.item(first), opened.rows.item(last)
+        counts = [min(size, shard.rows - at) for at in range(start, stop, size)]
+        if opened.columns:
+            data, ends = self._indexed(opened, opened.columns, first, last)
+            return Fetched(shard, start, [Block(data, *pair) for pair in zip(ends, counts, strict=True)])
+        data = as_bytes(opened.read(first, last))
+        with naming(shard):
+            blocks = list(blocks_in(data, self._keys))
+            if [block.rows for block in blocks] != counts:
+                raise FormatError(f"it does not hold {shard.rows:,} rows")
+        return Fetched(shard, start, blocks)
+
+    def keep(self, spans: Iterable[Span], at_once: int) -> None:
+        """Fetch the blocks of some sorted spans in a few large requests, to serve later fetches."""
+        reads: list[Span] = []
+        for shard, start, stop in spans:
+            size = mark_rows(self._shards.manifest, shard)
+            for at in range(start - start % size, stop, size):
+                last, first, end = reads[-1] if reads else (None, 0, 0)
+                is_large = (at - first) * shard.bytes >= _LARGE_READ * shard.rows
+                if last is shard and (at < end or (at == end and not is_large)):
+                    reads[-1] = shard, first, min(at + size, shard.rows)
+                else:
+                    reads.append((shard, at, min(at + size, shard.rows)))
+        self.kept = dict(pair for one in overlapped(self.fetch, reads, at_once) for pair in one.by_row())
+
+    def _indexed(self, opened: OpenShard, index: ColumnIndex, first: int, last: int) -> tuple[Bytes, Array]:
+        """Fetch the columns of some blocks. Also says where each ends, as `[blocks, columns]`."""
+        features, places = self._features(index)
+        ends = np.zeros((last - first, len(features) + 1), np.int64)
+        if not len(features):
+            return as_bytes(b""), ends.take(places, axis=1)
+        # Cell `n` of these blocks lies from place `n` to place `n + 1`.
+        offsets = np.append(opened.offsets[first], index.sizes[first:last]).cumsum()
+        checksums = np.append(opened.checksums[first], index.checksums[first:last])
+        cells = (np.arange(last - first)[:, None] * len(index.keys) + features).ravel()
+        starts, stops = offsets[cells], offsets[cells + 1]
+        cuts = [0, *(np.flatnonzero(starts[1:] - stops[:-1] > self._gap) + 1).tolist(), len(cells)]
+        parts, size = [], 0
+        for begin, end in pairwise(cuts):
+            edges = cells.item(begin), cells.item(end - 1) + 1
+            parts.append(opened.between(*((offsets.item(edge), checksums.item(edge)) for edge in edges)))
+            stops[begin:end] += size - starts[begin]
+            size += len(parts[-1])
+        ends[:, :-1] = stops.reshape(last - first, -1)
+        return as_bytes(b"".join(parts)), ends.take(places, axis=1)
+
+    def _features(self, index: ColumnIndex) -> tuple[Array, Array]:
+        """Find a shard's wanted features, in order, and each column's place among those, or else -1."""
+        if (keys := index.keys.tobytes()) not in self._places:
+            stored = {key: feature for feature, key in enumerate(index.keys.tolist())}
+            own = np.array([stored.get(key, -1) for key in self._hashes], np.int64)
+            features = np.array(sorted({*own.tolist()} - {-1}), np.int64)
+            self._places[keys] = features, np.where(own < 0, -1, features.searchsorted(own))
+        return self._places[keys]

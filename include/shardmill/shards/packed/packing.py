@@ -1,0 +1,286 @@
+"""Packing the columns of one block, each in the smaller of two ways: as its values, or with a dictionary."""
+
+from typing import Annotated
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from shardmill.kernels import (
+    BoolGrid,
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBytes,
+    OutIntGrid,
+    OutInts,
+    append,
+    bits_float,
+    folded_product,
+    inline,
+    kernel,
+    leading_zeros,
+    load8,
+    load64,
+    outlined,
+    shift_right,
+    store64,
+)
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.rows.slots import same_bytes
+from shardmill.shards.packed.footer import FOOTER, LIST, NAN_IS_MISSING, SINGLE, TEXT, Footer, store_footer
+
+Slots = Annotated[NDArray[np.uint16], types.Array(types.uint16, 1, "C")]
+
+_LINES = _GAPS, _ENDS, _ELEMENTS, _KEYS, _CODES, _ENTRIES = range(6)
+"""The lines of the kernel's working memory."""
+_MOST_CODE_BITS = 15
+_SLOTS_PER_ENTRY = 4
+_MOST_LOOKED_UP = 2**22
+"""More elements than this get no dictionary, since their codes would take too much memory."""
+_TRIAL, _MOST_NEW_IN_TRIAL = 512, 480
+"""A dictionary is given up early if nearly all of the first elements differ."""
+_WIDEST_SHIFTED = 56
+"""A wider value might not lie within eight bytes, and so takes all 64 bits."""
+_ODD = -0x61C8864680B583EB
+_SIGN = -(2**63)
+
+
+def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tuple[Bytes, Ints]:
+    """Pack the rows with these numbers. Gives some bytes, and each column's slice of them.
+
+    `raw_size` is the sum of the rows' `raw_sizes`.
+    """
+    longest = len(numbers)
+    if len(listed := np.flatnonzero(forms & LIST)):
+        cells = np.ix_(numbers, listed)
+        longest = max(longest, int((length_of(rows.values[cells]) * rows.present[cells]).sum(axis=0).max()))
+    # Pages that stay untouched cost nothing.
+    work = np.empty((len(_LINES), longest + 1), np.int64)
+    out = np.empty(2 * raw_size + (9 * len(numbers) + 2 * FOOTER) * len(forms), np.uint8)
+    table, columns = np.empty(_SLOTS_PER_ENTRY << _MOST_CODE_BITS, np.uint16), np.empty_like(forms)
+    end = _pack(rows.values, rows.present, rows.text, rows.items, numbers, forms, work, table, out, columns)
+    return out[:end], columns
+
+
+@kernel
+def _pack(
+    values: IntGrid,
+    present: BoolGrid,
+    text: Bytes,
+    items: Ints,
+    numbers: Ints,
+    forms: Ints,
+    work: OutIntGrid,
+    table: Slots,
+    out: OutBytes,
+    columns: OutInts,
+) -> int:
+    rows, at = len(numbers), 0
+    gaps, ends = work[_GAPS, :rows], work[_ENDS, :rows]
+    for column in range(len(forms)):
+        form, start = forms[column], at
+        elements = ends if form & LIST else work[_ELEMENTS, :rows]
+        missing = _gather(values, present, numbers, column, form & NAN_IS_MISSING != 0, elements, gaps)
+        if form & LIST:
+            elements = work[_ELEMENTS, : _flatten(items, ends, work[_ELEMENTS])]
+        if form & TEXT:
+            count = _look_up_text(text, elements, work, table)
+            entries = work[_ENTRIES, 1 : count + 1] if count else elements
+            base, span, at = _put_text(text, entries, out, at)
+        else:
+            if 0 < missing < rows and not form & LIST:
+                _fill_gaps(elements, gaps)
+            if form & SINGLE:
+                _round_to_single(elements)
+            base, span = _range_of(elements)
+            count = _look_up(elements, _width(span), work, table)
+            entries = work[_ENTRIES, 1 : count + 1] if count else elements
+        footer = Footer(
+            base,
+            rows,
+            len(elements),
+            len(entries),
+            int(missing > 0),
+            _width(len(elements)) if form & LIST else 0,
+            _width(len(entries) - 1) if len(entries) < len(elements) else 0,
+            _width(span),
+        )
+        at = _put_bits(gaps, 0, footer.missing_bits, out, at)
+        at = _put_bits(ends, 0, footer.end_bits, out, at)
+        at = _put_bits(work[_CODES, : len(elements)], 1, footer.code_bits, out, at)
+        at = _put_bits(entries, 0 if form & TEXT else base, footer.value_bits, out, at)
+        store_footer(out, at, footer)
+        at += FOOTER
+        columns[column] = slice_at(start, at - start)
+    return at
+
+
+@inline
+def _gather(
+    values: IntGrid,
+    present: BoolGrid,
+    numbers: Ints,
+    column: int,
+    nan_is_missing: bool,
+    cells: OutInts,
+    gaps: OutInts,
+) -> int:
+    """Copy a column's cells, with 0 for each gap. Returns the number of gaps."""
+    missing = 0
+    for at in range(len(numbers)):
+        place = np.uint64(numbers[at]), np.uint64(column)
+        cell = values[place]
+        gap = int((not present[place]) | (nan_is_missing & np.isnan(bits_float(cell))))
+        cells[at], gaps[at] = cell & (gap - 1), gap
+        missing += gap
+    return missing
+
+
+@inline
+def _flatten(items: Ints, lists: OutInts, elements: OutInts) -> int:
+    """Lay some lists' elements end to end, and replace each list with where it ends."""
+    end = 0
+    for at in range(len(lists)):
+        start, length = start_of(lists[at]), length_of(lists[at])
+        for item in range(length):
+            elements[np.uint64(end + item)] = items[np.uint64(start + item)]
+        lists[at] = end = end + length
+    return end
+
+
+@inline
+def _fill_gaps(cells: OutInts, gaps: Ints) -> None:
+    """Give gaps the first value, so that they widen neither the range nor the dictionary."""
+    first = 0
+    while gaps[first]:
+        first += 1
+    value = cells[first]
+    for at in range(len(cells)):
+        cells[at] |= value & -gaps[at]
+
+
+@inline
+def _round_to_single(cells: OutInts) -> None:
+    for at in range(len(cells)):
+        cells[at] = np.float32(bits_float(cells[at])).view(np.uint32)
+
+
+@inline
+def _range_of(numbers: Ints) -> tuple[int, int]:
+    """Find the least number, and how far above it the greatest is, as 64 bits without a sign."""
+    low = high = numbers[0] if len(numbers) else 0
+    for at in range(len(numbers)):
+        low, high = min(low, numbers[at]), max(high, numbers[at])
+    return low, np.int64(np.uint64(high) - np.uint64(low))  # type: ignore[return-value]
+
+
+@inline
+def _width(greatest: int) -> int:
+    bits = 64 - leading_zeros(greatest)
+    return bits if bits <= _WIDEST_SHIFTED else 64
+
+
+@outlined
+def _look_up(keys: OutInts, bits: int, work: OutIntGrid, table: Slots) -> int:
+    """Make a dictionary of some keys that take `bits` each without one. Returns its size, or 0 for none.
+
+    Codes and entries count from 1 in the working memory, since 0 marks a free slot.
+    """
+    most = 0  # entries, with which a dictionary is still the smaller
+    for code_bits in range(1, min(bits, _MOST_CODE_BITS + 1)):
+        most = max(most, min(1 << code_bits, len(keys) * (bits - code_bits) // bits))
+    if not most or len(keys) > _MOST_LOOKED_UP:
+        return 0
+    slot_bits = _width(most * _SLOTS_PER_ENTRY - 1)
+    for slot in range(1 << slot_bits):
+        table[slot] = 0
+    codes, entries, count = work[_CODES], work[_ENTRIES], 0
+    for at in range(len(keys)):
+        # Entry 0 is the key itself, so one test, which seldom fails, serves for both a hit and a free slot.
+        entries[0] = key = keys[at]
+        slot = shift_right(key * _ODD, 64 - slot_bits)
+        while entries[table[np.uint64(slot)]] != key:
+            slot = (slot + 1) & ((1 << slot_bits) - 1)
+        code = np.int64(table[np.uint64(slot)])
+        is_new = int(code == 0)
+        count += is_new
+        codes[at] = table[np.uint64(slot)] = code = code | (count & -is_new)
+        entries[np.uint64(code)] = key
+        if count > most or (at == _TRIAL and count > _MOST_NEW_IN_TRIAL):
+            return 0
+    return count
+
+
+@inline
+def _look_up_text(text: Bytes, cells: OutInts, work: OutIntGrid, table: Slots) -> int:
+    """Make a dictionary of some slices of text, as `_look_up` does of numbers."""
+    if not 0 < len(cells) <= _MOST_LOOKED_UP:
+        return 0
+    keys, size = work[_KEYS, : len(cells)], 0
+    for at in range(len(cells)):
+        keys[at] = _key(text, start_of(cells[at]), length_of(cells[at]))
+        size += length_of(cells[at])
+    if not _look_up(keys, 8 * size // len(cells) + _width(size), work, table):
+        return 0
+    codes, entries, count = work[_CODES], work[_ENTRIES], 0
+    for at in range(len(cells)):
+        cell, code = cells[at], codes[at]
+        if code > count:
+            entries[code], count = cell, code
+        elif keys[at] < 0 and not _same_text(text, cell, entries[code]):
+            return 0
+    return count
+
+
+@inline
+def _key(text: Bytes, start: int, size: int) -> int:
+    """Give a short text itself as a number, and a longer one's hash as a negative number."""
+    if size >= 8:
+        key = size
+        for at in range(start, start + size - 8, 8):
+            key = folded_product(key ^ load64(text, at), _ODD)
+        return folded_product(key ^ load64(text, start + size - 8), _ODD) | _SIGN
+    key = size << 56
+    if start + 8 <= len(text):
+        return key | load64(text, start) & ((1 << 8 * size) - 1)
+    for at in range(size):
+        key |= load8(text, start + at) << 8 * at
+    return key
+
+
+@inline
+def _same_text(text: Bytes, one: int, other: int) -> bool:
+    size = length_of(one)
+    return size == length_of(other) and same_bytes(text, start_of(one), text, start_of(other), size)
+
+
+@inline
+def _put_text(text: Bytes, entries: OutInts, out: OutBytes, at: int) -> tuple[int, int, int]:
+    """Write some slices of text, and replace each with how many bytes beyond the shortest all so far have.
+
+    Returns the shortest length, the last of those sums, and the new end of `out`.
+    """
+    shortest, beyond = length_of(entries[0]) if len(entries) else 0, 0
+    for entry in range(len(entries)):
+        shortest = min(shortest, length_of(entries[entry]))
+    for entry in range(len(entries)):
+        size = length_of(entries[entry])
+        at = append(out, at, text, start_of(entries[entry]), size)
+        entries[entry] = beyond = beyond + size - shortest
+    return shortest, beyond, at
+
+
+@outlined
+def _put_bits(numbers: OutInts, base: int, width: int, out: OutBytes, at: int) -> int:
+    """Write how far each number is above a base, lowest bits first. Returns the new end."""
+    pending = bits = 0
+    for index in range(len(numbers) if width else 0):
+        pending |= np.int64(np.uint64(numbers[index]) - np.uint64(base)) << bits
+        bits += width
+        store64(out, at, pending)
+        at += bits >> 3
+        pending = 0 if width == 64 else shift_right(pending, bits & ~7)
+        bits &= 7
+    return at + (bits > 0)

@@ -1,0 +1,332 @@
+"""Decoding any rows of packed blocks, straight into their places in the arrays that are wanted.
+
+The kernels check every count, code and offset that they take from a block before they follow it. The one
+for numbers is small, since a first batch may have to wait for it to be compiled.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.errors import FormatError
+from shardmill.kernels import (
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBytes,
+    OutInts,
+    append,
+    float_bits,
+    inline,
+    kernel,
+    load64,
+    on_demand,
+    shift_right,
+    store8,
+    store32,
+    store64,
+)
+from shardmill.rows.buffer import roomy
+from shardmill.rows.recycler import fresh
+from shardmill.rows.rows import Rows
+from shardmill.rows.slices import LONGEST, slice_at
+from shardmill.rows.types import element_of, is_sliced
+from shardmill.shards.packed.footer import FOOTER, LIST, SINGLE, TEXT, Footer, form_of, load_footer
+
+Array = NDArray[Any]
+
+# The fields of a target. A column's value for place `p` goes to byte `START + p * WIDTH * SIZE` of the
+# output, and its flag to `FLAG + p * WIDTH`. SOURCE is its place in `Block.ends`.
+_FIELDS = _SOURCE, _FORM, _START, _FLAG, _WIDTH, _SIZE = range(6)
+_ALIGNMENT = 64
+_TILE = 256
+"""Rows whose output stays in the cache while their columns are decoded one by one."""
+_DAMAGED = -1
+
+
+class Block(NamedTuple):
+    """Some columns of a block, whose checksums have been checked."""
+
+    data: Bytes
+    ends: Ints
+    """Where in `data` each column ends, or 0 if its shard is older than it."""
+    rows: int
+
+
+class Unpacker:
+    """Knows where some columns go: numbers into matrices of their own type, and any others into `Rows`."""
+
+    def __init__(self, types: Sequence[str], matrices: Sequence[Sequence[int]], cells: Sequence[int]) -> None:
+        """`matrices` and `cells` list places in `types`, which describes the columns of every `Block`."""
+        self.cell_types = tuple(types[column] for column in cells)
+        self.shapes = [(len(one), np.dtype(element_of(types[one[0]]).dtype)) for one in matrices]
+        """The width and type of each matrix, and then of the cells if there are any."""
+        self.shapes += [(len(cells), np.dtype(np.int64))] if cells else []
+        targets, groups = [], []
+        for group, (columns, (width, dtype)) in enumerate(zip([*matrices, cells], self.shapes, strict=False)):
+            for place, column in enumerate(columns):
+                form = form_of(types[column])
+                targets.append((column, form, place * dtype.itemsize, place, width, dtype.itemsize))
+                groups.append(group)
+        self.targets = np.array(targets, np.int64).reshape(-1, len(_FIELDS))
+        self.groups = np.array(groups, np.int64)
+        self.is_sliced = np.array([is_sliced(types[target[_SOURCE]]) for target in targets], np.bool_)
+
+
+class Unpacked:
+    """Room for some rows, which `add` fills from any blocks in any order.
+
+    There is one spare place after them, for rows that are not wanted.
+    """
+
+    def __init__(self, unpacker: Unpacker, count: int, lend: Callable[[int], OutBytes] = fresh) -> None:
+        self._unpacker, self._count = unpacker, count
+        self._starts, self._first_flags = [0], [0]
+        for width, dtype in unpacker.shapes:
+            size = (count + 1) * width * dtype.itemsize
+            self._starts.append(self._starts[-1] + size + -size % _ALIGNMENT)
+            self._first_flags.append(self._first_flags[-1] + (count + 1) * width)
+        self._out, self._gaps = lend(self._starts[-1]), np.zeros(self._first_flags[-1], np.uint8)
+        targets = unpacker.targets.copy()
+        targets[:, _START] += np.take(self._starts, unpacker.groups)
+        targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
+        self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
+        self._has_gaps = False
+        self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
+        self._text_size = self._item_count = self._added = 0
+
+    def add(self, block: Block, rows: Ints, places: Ints) -> None:
+        """Decode these rows of a block into these places."""
+        common = (*block, rows, places, self._out, self._gaps)
+        found = _numbers(*common, self._numbers) if len(self._numbers) else 0
+        self._has_gaps |= found > 0
+        self._added += len(rows)
+        while len(self._sliced) and found != _DAMAGED:
+            heaps = (self._text, self._text_size, self._items, self._item_count)
+            found, items = _slices(*common, self._sliced, *heaps)
+            if 0 <= found <= len(self._text) and items <= len(self._items):
+                self._text_size, self._item_count = found, items
+                return
+            if max(found - self._text_size, items - self._item_count) > LONGEST:
+                found = _DAMAGED  # no block that is written holds so much
+            self._text = self._with_room(self._text, self._text_size, found)
+            self._items = self._with_room(self._items, self._item_count, items * (found != _DAMAGED))
+        if found == _DAMAGED:
+            raise FormatError("a block does not fit this dataset's columns")
+
+    def _with_room(self, heap: Array, used: int, needed: int) -> Array:
+        """Grow a heap, for what is needed so far and for as much in each row to come."""
+        if needed <= len(heap):
+            return heap
+        return roomy(
+            heap,
+            used,
+            needed + min(needed * max(self._count - self._added, 0) // self._added, 2**26) * 5 // 4,
+        )
+
+    def matrices(self) -> list[tuple[Array, Array | None]]:
+        """Give each matrix, with 0 in its gaps, and the flags of those if it has any."""
+        found = map(self._group, range(len(self._unpacker.shapes) - bool(self._unpacker.cell_types)))
+        return [(values, gaps if self._has_gaps and gaps.any() else None) for values, gaps in found]
+
+    def cells(self) -> Rows:
+        """Give the columns that were wanted as `Rows`."""
+        if not (types := self._unpacker.cell_types):
+            return Rows((), np.empty((self._count, 0), np.int64), np.empty((self._count, 0), np.bool_))
+        values, gaps = self._group(len(self._unpacker.shapes) - 1)
+        return Rows(types, values, ~gaps, self._text[: self._text_size], self._items[: self._item_count])
+
+    def _group(self, group: int) -> tuple[Array, Array]:
+        width, dtype = self._unpacker.shapes[group]
+        shape = (self._count, width)
+        values = np.ndarray(shape, dtype, self._out, self._starts[group])
+        return values, np.ndarray(shape, np.bool_, self._gaps, self._first_flags[group])
+
+
+class _Column(NamedTuple):
+    """Where the sections of a column start, in bits."""
+
+    missing: int
+    ends: int
+    codes: int
+    values: int
+
+
+@inline
+def _located(data: Bytes, end: int, rows: int) -> tuple[Footer, _Column]:
+    """Read a column's footer, and find its sections. If they cannot be, `missing` is negative."""
+    if not FOOTER <= end <= len(data):
+        return Footer(0, 0, 0, 0, 0, 0, 0, 0), _Column(-1, 0, 0, 0)
+    footer = load_footer(data, end - FOOTER)
+    values = 8 * (end - FOOTER) - _padded(footer.entries * footer.value_bits)
+    codes = values - _padded(footer.elements * footer.code_bits)
+    ends = codes - _padded(rows * footer.end_bits)
+    missing = ends - _padded(rows * footer.missing_bits)
+    is_sound = (footer.rows == rows) & (footer.missing_bits <= 1) & (footer.value_bits <= 64)
+    is_sound &= (footer.end_bits <= 32) & (footer.code_bits <= 32)
+    return footer, _Column(missing if is_sound else -1, ends, codes, values)
+
+
+@inline
+def _padded(bits: int) -> int:
+    return (bits + 7) & ~7
+
+
+@inline
+def _bits(data: Bytes, start: int, index: int, width: int) -> int:
+    """Read one of the bit-packed integers that start at this bit."""
+    bit = start + index * width
+    return (load64(data, bit >> 3) >> (bit & 7)) & (shift_right(-1, 64 - width) if width else 0)
+
+
+@inline
+def _cell(number: int, form: int) -> int:
+    """Make a cell of `Rows` from a stored number."""
+    return float_bits(np.uint32(number).view(np.float32)) if form & SINGLE else number  # type: ignore[arg-type]
+
+
+@on_demand
+@kernel
+def _numbers(
+    data: Bytes,
+    ends: Ints,
+    count: int,
+    rows: Ints,
+    places: Ints,
+    out: OutBytes,
+    gaps: OutBytes,
+    targets: IntGrid,
+) -> int:
+    """Decode columns of numbers. Returns 1 if one may have a gap, and otherwise 0 or `_DAMAGED`."""
+    found = 0
+    for first in range(0, len(rows), _TILE):
+        tile = range(np.uint64(first), np.uint64(min(first + _TILE, len(rows))))
+        for target in range(len(targets)):
+            end, form = ends[targets[target, _SOURCE]], targets[target, _FORM]
+            start, flag = targets[target, _START], targets[target, _FLAG]
+            width, size = targets[target, _WIDTH], targets[target, _SIZE]
+            missing = missing_bits = 0
+            if end:
+                footer, column = _located(data, end, count)
+                if column.missing < 0 or footer.elements != count:
+                    return _DAMAGED
+                missing, missing_bits = column.missing, footer.missing_bits
+                for at in tile:
+                    entry = rows[at]
+                    if footer.entries != count:
+                        entry = _bits(data, column.codes, entry, footer.code_bits)
+                        if entry >= footer.entries:
+                            return _DAMAGED
+                    number = footer.base + _bits(data, column.values, entry, footer.value_bits)
+                    _store(out, start + places[at] * (width * size), size, form, number)
+            if missing_bits or not end:
+                found = 1
+                for at in tile:
+                    if not end or _bits(data, missing, rows[at], 1):
+                        _store(out, start + places[at] * (width * size), size, form, 0)
+                        store8(gaps, flag + places[at] * width, 1)
+    return found
+
+
+@inline
+def _store(out: OutBytes, at: int, size: int, form: int, number: int) -> None:
+    if size == 4:
+        store32(out, at, number)
+    elif size == 8:
+        store64(out, at, _cell(number, form))
+    else:
+        store8(out, at, number & 1)
+
+
+@on_demand
+@kernel
+def _slices(
+    data: Bytes,
+    ends: Ints,
+    count: int,
+    rows: Ints,
+    places: Ints,
+    out: OutBytes,
+    gaps: OutBytes,
+    targets: IntGrid,
+    text: OutBytes,
+    text_size: int,
+    items: OutInts,
+    item_count: int,
+) -> tuple[int, int]:
+    """Decode columns of text and of lists. Returns how much of each heap is then in use, or `_DAMAGED`.
+
+    What does not fit in a heap is only counted.
+    """
+    for target in range(len(targets)):
+        end, form = ends[targets[target, _SOURCE]], targets[target, _FORM]
+        start, flag, width = targets[target, _START], targets[target, _FLAG], targets[target, _WIDTH]
+        if not end:
+            for place in places:
+                store64(out, start + 8 * place * width, 0)
+                store8(gaps, flag + place * width, 1)
+            continue
+        footer, column = _located(data, end, count)
+        if column.missing < 0 or not _is_whole(data, footer, column, form):
+            return _DAMAGED, 0
+        size = _text_end(data, footer, column, footer.entries) if form & TEXT else 0
+        origin = (column.missing >> 3) - size
+        if size < 0 or origin < 0:
+            return _DAMAGED, 0
+        for at in range(len(rows)):
+            row, place = rows[at], places[at] * width
+            first, stop = row, row + 1
+            if form & LIST:
+                first = _bits(data, column.ends, row - 1, footer.end_bits) if row else 0
+                stop = _bits(data, column.ends, row, footer.end_bits)
+                if not first <= stop <= footer.elements:
+                    return _DAMAGED, 0
+            cell = 0
+            for element in range(first, stop):
+                entry = element
+                if footer.entries != footer.elements:
+                    entry = _bits(data, column.codes, element, footer.code_bits)
+                    if entry >= footer.entries:
+                        return _DAMAGED, 0
+                if form & TEXT:
+                    begin, past = (
+                        _text_end(data, footer, column, entry),
+                        _text_end(data, footer, column, entry + 1),
+                    )
+                    if not 0 <= begin <= past <= size:
+                        return _DAMAGED, 0
+                    if text_size + past - begin <= len(text):
+                        append(text, text_size, data, origin + begin, past - begin)
+                    cell = slice_at(text_size, past - begin)
+                    text_size += past - begin
+                else:
+                    cell = _cell(footer.base + _bits(data, column.values, entry, footer.value_bits), form)
+                if form & LIST and item_count + element - first < len(items):
+                    items[np.uint64(item_count + element - first)] = cell
+            if form & LIST:
+                cell = slice_at(item_count, stop - first)
+                item_count += stop - first
+            store64(out, start + 8 * place, cell)
+            if footer.missing_bits:
+                store8(gaps, flag + place, _bits(data, column.missing, row, 1))
+    return text_size, item_count
+
+
+@inline
+def _is_whole(data: Bytes, footer: Footer, column: _Column, form: int) -> bool:
+    """Tell whether a column of text or lists has as many elements as its rows need."""
+    if form & TEXT and not (0 <= footer.base <= LONGEST and footer.value_bits <= 32):
+        return False
+    if form & LIST:
+        return _bits(data, column.ends, footer.rows - 1, footer.end_bits) == footer.elements <= LONGEST
+    return footer.elements == footer.rows
+
+
+@inline
+def _text_end(data: Bytes, footer: Footer, column: _Column, entries: int) -> int:
+    """Measure the text of a column's first few entries."""
+    return (
+        entries * footer.base + _bits(data, column.values, entries - 1, footer.value_bits) if entries else 0
+    )
