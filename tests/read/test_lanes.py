@@ -308,9 +308,10 @@ def classes(tmp_path_factory):
 @pytest.mark.usefixtures("in_chunks")
 def test_one_class_a_file_is_mixed_in_a_fraction_of_the_datasets_memory(classes, monkeypatch):
     # A thirtieth of the real sizes, so that this dataset stands for one of 1.5 GB.
-    monkeypatch.setattr(lanes, "_MOST_CHUNK_BYTES", lanes._MOST_CHUNK_BYTES // 30)
+    monkeypatch.setattr(lanes, "_MOST_PACKED_ROWS", lanes._MOST_PACKED_ROWS // 30)
     monkeypatch.setattr(lanes, "_LEAST_CHUNK_BYTES", 1)
-    monkeypatch.setattr(reading, "_STRETCH_BYTES", reading._STRETCH_BYTES // 30)
+    for name in ("_PACKED_STRETCH_ROWS", "_PACKED_WHOLE_BYTES", "_READ_WHOLE_BYTES"):
+        monkeypatch.setattr(reading, name, getattr(reading, name) // 30)
     batches = classes.batches(global_batch_size=6000, label="label")
 
     tracemalloc.start()
@@ -322,7 +323,7 @@ def test_one_class_a_file_is_mixed_in_a_fraction_of_the_datasets_memory(classes,
 
     assert len(distances) == 200
     assert distances.max() <= 0.2
-    assert peak < sum(shard.bytes for shard in classes.manifest.shards) / 4
+    assert peak < sum(shard.plain_bytes for shard in classes.manifest.shards) / 4
 
 
 @pytest.mark.parametrize("files", [1, 8])

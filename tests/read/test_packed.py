@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import shardmill
-from shardmill.errors import FormatError, SpecError
+from shardmill.errors import FormatError, ShardmillError, SpecError
 from shardmill.read import reader
 from shardmill.read.columns import read_columns
 from shardmill.read.files import Files
@@ -123,7 +123,7 @@ def test_plain_blocks_stay_until_packing_is_asked_for(tmp_path):
 
     assert converted("a.csv", {"compression": "none"}) == ("none", 256)
     assert converted("b.csv", {"layout": "blocks"}) == ("none", 256)
-    with pytest.raises(shardmill.ShardmillError, match=r"output\.compression"):
+    with pytest.raises(ShardmillError, match=r"output\.compression"):
         converted("b.csv", {"compression": "packed"})
     assert converted("b.csv", {"compression": "packed"}, rebuild=True) == ("packed", 4096)
     assert converted("c.csv", {}) == ("packed", 4096)

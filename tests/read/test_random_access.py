@@ -74,7 +74,7 @@ def test_only_the_needed_records_are_fetched_from_a_bucket_and_they_are_checked(
     sizes = [request.bytes for request in bucket.requests("read", "shards/") if request.bytes > 20]
     assert len(sizes) == 2
     assert max(sizes) < 2**15
-    assert shard.index.bytes < shard.bytes / 500
+    assert shard.index.bytes < (shard.plain_bytes or shard.bytes) / 500
     stored = bucket.get(f"{data.uri}/{shard.path}")
     bucket.put(f"{data.uri}/{shard.path}", stored.replace(b"xx", b"xy", 1))
     with pytest.raises(FormatError, match=f"{shard.path} is damaged"):

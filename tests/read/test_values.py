@@ -84,7 +84,7 @@ def test_missing_values_of_a_lone_column_keep_their_rows(tmp_path, read, layout)
     assert read(data, shuffle=False)[0]["id"].tolist() == [-1, 4, -1]
 
 
-@pytest.fixture(params=["rows", "blocks"])
+@pytest.fixture(params=["rows", "blocks", "packed"])
 def with_vectors(request, tmp_path):
     x, y, z = (Column(name=name, type="float32") for name in "xyz")
     stored = Stored(tmp_path, [ID], request.param).add([{"id": 0}])

@@ -30,6 +30,7 @@ class Footer(NamedTuple):
     base: int
     """What is added to each of the values. For text, the length of the shortest."""
     rows: int
+    """0 if none has a value, so that it reads alike if the column's type is only decided later."""
     elements: int
     """As many as the rows, unless these are lists."""
     entries: int

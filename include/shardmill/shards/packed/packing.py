@@ -83,6 +83,10 @@ def _pack(
         form, start = forms[column], at
         elements = ends if form & LIST else work[_ELEMENTS, :rows]
         missing = _gather(values, present, numbers, column, form & NAN_IS_MISSING != 0, elements, gaps)
+        if missing == rows:
+            store_footer(out, at, Footer(0, 0, 0, 0, 0, 0, 0, 0))
+            columns[column], at = slice_at(at, FOOTER), at + FOOTER
+            continue
         if form & LIST:
             elements = work[_ELEMENTS, : _flatten(items, ends, work[_ELEMENTS])]
         if form & TEXT:
@@ -90,7 +94,7 @@ def _pack(
             entries = work[_ENTRIES, 1 : count + 1] if count else elements
             base, span, at = _put_text(text, entries, out, at)
         else:
-            if 0 < missing < rows and not form & LIST:
+            if missing and not form & LIST:
                 _fill_gaps(elements, gaps)
             if form & SINGLE:
                 _round_to_single(elements)

@@ -53,8 +53,8 @@ def _parsed(view: memoryview, start: int) -> Record:
         if key == _ROWS:
             rows = varint_at(view, field_at(view, field_at(view, field_at(view, feature)[0])[0])[0])[0]
         else:
-            counts.add(_COUNT.unpack_from(view, at - FOOTER + ROWS_AT)[0] if at - feature > FOOTER else 0)
-    if not (0 < rows <= MOST_BLOCK_ROWS and counts <= {rows} and at + TAIL == end <= len(view)):
+            counts.add(_COUNT.unpack_from(view, at - FOOTER + ROWS_AT)[0] if at - feature > FOOTER else -1)
+    if not (0 < rows <= MOST_BLOCK_ROWS and counts <= {0, rows} and at + TAIL == end <= len(view)):
         raise FormatError("a record is not a packed block")
     return Record(rows, ends, end)
 

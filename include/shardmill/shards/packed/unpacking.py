@@ -21,6 +21,7 @@ from shardmill.kernels import (
     float_bits,
     inline,
     kernel,
+    load32,
     load64,
     on_demand,
     shift_right,
@@ -33,7 +34,7 @@ from shardmill.rows.recycler import fresh
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import LONGEST, slice_at
 from shardmill.rows.types import element_of, is_sliced
-from shardmill.shards.packed.footer import FOOTER, LIST, SINGLE, TEXT, Footer, form_of, load_footer
+from shardmill.shards.packed.footer import FOOTER, LIST, ROWS_AT, SINGLE, TEXT, Footer, form_of, load_footer
 
 Array = NDArray[Any]
 
@@ -155,6 +156,12 @@ class _Column(NamedTuple):
 
 
 @inline
+def _end_if_filled(data: Bytes, end: int) -> int:
+    """Give 0 in place of the end of a column that has no value."""
+    return 0 if FOOTER <= end <= len(data) and not load32(data, end - FOOTER + ROWS_AT) else end
+
+
+@inline
 def _located(data: Bytes, end: int, rows: int) -> tuple[Footer, _Column]:
     """Read a column's footer, and find its sections. If they cannot be, `missing` is negative."""
     if not FOOTER <= end <= len(data):
@@ -204,7 +211,7 @@ def _numbers(
     for first in range(0, len(rows), _TILE):
         tile = range(np.uint64(first), np.uint64(min(first + _TILE, len(rows))))
         for target in range(len(targets)):
-            end, form = ends[targets[target, _SOURCE]], targets[target, _FORM]
+            end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
             start, flag = targets[target, _START], targets[target, _FLAG]
             width, size = targets[target, _WIDTH], targets[target, _SIZE]
             missing = missing_bits = 0
@@ -261,7 +268,7 @@ def _slices(
     What does not fit in a heap is only counted.
     """
     for target in range(len(targets)):
-        end, form = ends[targets[target, _SOURCE]], targets[target, _FORM]
+        end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
         start, flag, width = targets[target, _START], targets[target, _FLAG], targets[target, _WIDTH]
         if not end:
             for place in places:
