@@ -27,7 +27,8 @@ def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> Non
             "discarded. Convert again to take the uploads as they are now.",
             CONVERT_AGAIN,
         )
-    indexed = [file for source in new for file in (*source.indexes, *indexed_files(build.folder, source))]
+    indexes = [index for source in new for index in source.indexes]
+    indexed = [*indexes, *indexed_files(build.folder, indexes)]
     settlement = build.settlement()
     of_ids = [f for one in settlement.recipe.vocabularies.values() for f in one.files()] if settlement else []
     for problem in damaged_among(build.folder, [*proven.shards, *proven.samples, *indexed, *of_ids]).values():
