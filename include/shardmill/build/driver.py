@@ -33,7 +33,7 @@ def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = 
     STAGES[0].load()  # so that its kernels are among the usual ones, and are compiled beside those of `plan`
     for attempt in range(1, ATTEMPTS + 1):
         with expecting(usual_kernels()):
-            build = plan(spec, request, in_one_process=True)
+            build = plan(spec, request, run_round, in_one_process=True)
         if build is None:
             break
         try:

@@ -1,12 +1,14 @@
 """Plan: pin the sources, settle their dialects, guess their types, and cut them into units."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill import __version__
-from shardmill.build.planning.admission import admit, with_checksum, without_copies
+from shardmill.build.planning.admission import MANY_FILES, Surveyor, admit, with_checksum, without_copies
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
+from shardmill.build.planning.spreading import FILES_PER_BUCKET, SURVEY, Files, taken_surveys
 from shardmill.build.planning.survey import Survey, kinds_among
 from shardmill.build.sense import Changes, Request, changes, destination
 from shardmill.catalog import label_tables, refusals, versions
@@ -14,15 +16,17 @@ from shardmill.catalog.build_states import basis_of
 from shardmill.catalog.builds import PLAN, Build
 from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.sources import changed
+from shardmill.documents import digest
 from shardmill.errors import DataError, SpecError
 from shardmill.format.cuts import Cut
 from shardmill.format.manifest import Manifest
 from shardmill.format.older import check_takes_uploads
 from shardmill.format.plans import Plan, Refusal, spec_digest
 from shardmill.format.recipe import Recipe
+from shardmill.format.sources import SourceFile
 from shardmill.messages import few
 from shardmill.remedies import REBUILD
-from shardmill.rounds.parts import deal, store_parts, worker_count
+from shardmill.rounds.parts import deal, store_parts, worker_count, worker_count_for
 from shardmill.schema import bools, text_columns
 from shardmill.schema.compatibility import check_like_published
 from shardmill.schema.formulas import typed, unsuitable
@@ -33,6 +37,9 @@ from shardmill.stats.gates import check_gates
 from shardmill.transforms.dedup.dependents import Dependents, claimants
 from shardmill.transforms.vocabulary.inheritance import inherited, with_vocabularies
 
+_SURVEY_COST = 3 * 2**20
+"""Surveying a file in a bucket takes about as long as converting this much."""
+
 
 @dataclass(frozen=True)
 class Draft:
@@ -42,16 +49,74 @@ class Draft:
     surveys: Sequence[Survey]
 
 
-def plan(spec: Spec, request: Request | None = None, *, in_one_process: bool = False) -> Build | None:
-    """Store a build, or return None if there is nothing to do."""
+def plan(
+    spec: Spec,
+    request: Request | None = None,
+    run_round: Callable[[Build, str], None] | None = None,
+    *,
+    in_one_process: bool = False,
+) -> Build | None:
+    """Store a build, or return None if there is nothing to do.
+
+    Very many files are first surveyed by the workers of `run_round`. Without that, `plan_survey` comes first.
+    """
     folder = destination(spec)
     published = versions.latest_for_writing(folder)
     versions.mend_latest(folder, published)
     for path in refusals.ended(folder):
         folder.delete(path)
     request = request or Request()
-    drafted = draft_of(spec, request, published, changes(spec, request, published))
+    found = changes(spec, request, published)
+    if run_round and (survey := _survey_build(spec, request, published, found, in_one_process)):
+        run_round(survey, SURVEY.name)
+    drafted = draft_of(spec, request, published, found)
     return store(drafted.plan, spec, published, in_one_process=in_one_process) if drafted else None
+
+
+def plan_survey(spec: Spec, request: Request) -> Build | None:
+    """Store the survey round, whose results `plan` will find. None unless there are very many files."""
+    published = versions.latest_for_writing(destination(spec))
+    return _survey_build(spec, request, published, changes(spec, request, published), in_one_process=False)
+
+
+def _survey_build(
+    spec: Spec, request: Request, published: Manifest | None, found: Changes, in_one_process: bool
+) -> Build | None:
+    files = _to_survey(found)
+    size, buckets = len(files) * _SURVEY_COST, math.ceil(len(files) / FILES_PER_BUCKET)
+    workers = worker_count_for(size, buckets, spec.output, request.runner or spec.runner, request.workers)
+    if len(files) < MANY_FILES or workers == 1:
+        return None
+    schema = _schema_for(spec, request, published, found)
+    if finds_partitions(schema.spec, published):
+        schema = schema.with_spec(with_partitions(schema.spec, request, files))
+    surveyor, spec = Surveyor(schema), schema.spec
+    first = [one for one in surveyor.survey_first(files).values() if isinstance(one, Survey)]
+    work = Files(
+        files=tuple(files),
+        expected=surveyor.expected,
+        resplit=request.resplit,
+        path_columns=spec.path_columns,
+        buckets=buckets,
+        bytes=size,
+    )
+    recipe = _first_recipe(Schema(Spec(output=spec.output), None), ())
+    planned = Plan(
+        release=__version__,
+        spec=spec.recorded(),
+        resolved=spec.resolved(),
+        base=published.version if published else 0,
+        basis=basis_of(published, [survey.table.file for survey in first], recipe),
+        rebuild=request.rebuild,
+        retypes=bool(schema.published and published and schema.published.columns != published.columns),
+        recipe=recipe,
+        cuts=tuple(survey.cut(spec.output, None) for survey in first),  # it is over once these are published
+        workers=workers,
+    )
+    build = Build(destination(spec), digest(planned.dump(), work.dump()), in_one_process)
+    _store_plan(build, SURVEY.name, planned, spec, published)
+    SURVEY.deal(build, work)
+    return build
 
 
 def store(planned: Plan, spec: Spec, published: Manifest | None, *, in_one_process: bool) -> Build:
@@ -59,11 +124,15 @@ def store(planned: Plan, spec: Spec, published: Manifest | None, *, in_one_proce
     folder = destination(spec)
     give_up_if_spoiled(folder, planned, planned.refused, len(planned.cuts))
     build = Build(folder, planned.digest(), in_one_process)
-    build.renew("convert")  # first, so that gc never takes the plan for an abandoned one
-    folder.create(build.path(PLAN), planned)
-    label_tables.store_for_build(build, spec, published)
+    _store_plan(build, "convert", planned, spec, published)
     store_parts(build, "convert", deal(planned, planned.recipe))
     return build
+
+
+def _store_plan(build: Build, step: str, planned: Plan, spec: Spec, published: Manifest | None) -> None:
+    build.renew(step)  # first, so that gc never takes the plan for an abandoned one
+    build.folder.create(build.path(PLAN), planned)
+    label_tables.store_for_build(build, spec, published)
 
 
 def draft(spec: Spec, request: Request, published: Manifest | None) -> Draft | None:
@@ -79,22 +148,18 @@ def draft_of(
     A plan that is to be stored needs `unpack`, which writes the copies of large packed files. Otherwise
     their sizes are only estimated.
     """
-    if published and (published.rows or published.dropped) and not request.rebuild:
-        uris, staying = {file.uri for file in (*found.new, *found.gone)}, {file.id for file in found.new}
-        leaving = {source.key for source in published.source_list.named(uris)} - staying
-        schema = Schema(spec, text_columns.unbound_again(published, leaving))
-    else:
-        schema = Schema(spec, None, replaced=published, resplit=request.resplit)
+    schema = _schema_for(spec, request, published, found)
     spec, binding = schema.spec, schema.published
     retypes = bool(binding and published and binding.columns != published.columns)
     if not found and (not binding or spec_digest(binding.spec) == spec_digest(spec.recorded())):
         return None
     dependents = Dependents(None if request.rebuild else published, found.new, found.gone)
     dropped = tuple(source.key for source in found.gone)
-    ruled_out, finds = {refusal.uri for refusal in found.refused}, finds_partitions(spec, published)
-    files = [file for file in found.new if file.uri not in ruled_out]
+    files, finds = _to_survey(found), finds_partitions(spec, published)
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
-    surveys, refused = admit(files, schema, dependents.to_survey(), destination(spec) if unpack else None)
+    folder = destination(spec) if unpack else None
+    surveyed = taken_surveys(folder, schema) if folder and len(files) >= MANY_FILES else {}
+    surveys, refused = admit(files, schema, dependents.to_survey(), folder, surveyed)
     surveys = list(map(with_checksum, surveys)) if unpack else surveys
     surveys, copies = without_copies(surveys, spec, published, dropped)
     spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
@@ -159,6 +224,19 @@ def draft_of(
         else (),
     )
     return Draft(planned, surveys)
+
+
+def _schema_for(spec: Spec, request: Request, published: Manifest | None, found: Changes) -> Schema:
+    if published and (published.rows or published.dropped) and not request.rebuild:
+        uris, staying = {file.uri for file in (*found.new, *found.gone)}, {file.id for file in found.new}
+        leaving = {source.key for source in published.source_list.named(uris)} - staying
+        published = text_columns.unbound_again(published, leaving)
+    return Schema.after(spec, published, rebuild=request.rebuild, resplit=request.resplit)
+
+
+def _to_survey(found: Changes) -> list[SourceFile]:
+    ruled_out = {refusal.uri for refusal in found.refused}
+    return [file for file in found.new if file.uri not in ruled_out]
 
 
 def _on_files_left_out(request: Request, found: Changes) -> Iterator[str]:

@@ -82,6 +82,8 @@ class Workers(Stage):
     """Whether its workers need most of the usual kernels, which are then compiled side by side."""
 
 
+SURVEY = Workers("survey", "shardmill.build.planning.spreading:SURVEY.work", "Sampling", loads_kernels=False)
+"""The round before `plan`, for a build of very many files."""
 STAGES: list[Step | Workers] = [
     Workers("convert", "shardmill.build.convert:work", "Converting"),
     Step(
@@ -140,4 +142,4 @@ STAGES: list[Step | Workers] = [
 
 def rounds() -> dict[str, Workers]:
     """Give the stages that workers do, in order and by name."""
-    return {stage.name: stage for stage in STAGES if isinstance(stage, Workers)}
+    return {stage.name: stage for stage in (SURVEY, *STAGES) if isinstance(stage, Workers)}

@@ -46,15 +46,20 @@ def workers_for(plan: Plan, size: int, most: int) -> int:
 
 
 def worker_count(cuts: Sequence[Cut], output: Output, runner: Runner, asked: int | None) -> int:
-    """Choose the number of workers: by default, as many as each get work worth their start-up."""
+    """Choose the number of workers that convert some sources."""
     work = sum(cut.table.bytes + _FILE_COST for cut in cuts)
+    return worker_count_for(work, sum(cut.units for cut in cuts), output, runner, asked)
+
+
+def worker_count_for(work: int, pieces: int, output: Output, runner: Runner, asked: int | None) -> int:
+    """Choose the number of workers: by default, as many as each get bytes of work worth their start-up."""
     if isinstance(runner, LocalRunner):
         worthwhile = min(usable_cores(), workers_in_memory(output), math.ceil(work / _WORTH_A_PROCESS))
     else:
         # An execution of Cloud Run cannot say how many of its tasks run at once.
         most = WORKERS_AT_ONCE if isinstance(runner, CloudRunRunner) else _MOST_CONTAINERS
         worthwhile = min(most, math.ceil(work / _WORTH_A_CONTAINER))
-    return min(asked or runner.workers or worthwhile, sum(cut.units for cut in cuts))
+    return min(asked or runner.workers or worthwhile, pieces)
 
 
 def deal(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts] | None = None) -> list[Part]:

@@ -77,6 +77,13 @@ class Schema:
         self.added: dict[str, Field] = {}
         """The columns that lookups and history add, with their `inputs` as the spec writes them."""
 
+    @classmethod
+    def after(cls, spec: Spec, newest: Manifest | None, *, rebuild: bool, resplit: bool) -> Self:
+        """Make the schema of a build that follows the newest version."""
+        if newest and (newest.rows or newest.dropped) and not rebuild:
+            return cls(spec, newest)
+        return cls(spec, None, replaced=newest, resplit=resplit)
+
     @property
     def new_names(self) -> list[str]:
         """The columns that settings and expressions can name, besides those of the sources."""

@@ -31,7 +31,9 @@ from shardmill.storage import overlapped, store_for
 
 Results = dict[SourceFile, Survey | DataError]
 """Each file's survey, or the reason to refuse it."""
-_FILES_AT_ONCE = 4
+MANY_FILES = 500
+"""Surveying so many takes seconds, and longer from a bucket, so workers share it."""
+_FILES_AT_ONCE, _FILES_FOR_NAMES = 4, 20
 _FIRST_FILES = 3
 """All the samples of so many files are parsed. They show what to expect of the others."""
 
@@ -41,16 +43,22 @@ class _UnreadableError(DataError):
 
 
 def admit(
-    files: Sequence[SourceFile], schema: Schema, again: Sequence[Source] = (), folder: Folder | None = None
+    files: Sequence[SourceFile],
+    schema: Schema,
+    again: Sequence[Source] = (),
+    folder: Folder | None = None,
+    surveyed: Mapping[SourceFile, Survey] | None = None,
 ) -> tuple[list[Survey], list[Refusal]]:
     """Survey the files, and refuse those that cannot be read or do not have the dataset's columns.
 
     `again` are published sources that come along. They are read in their own dialects, and may lack columns
     that were added since. Large packed files are unpacked into `folder`. Without one, they are only cut as if
-    they had been.
+    they had been. `surveyed` has what workers have found already.
     """
-    surveyor = _Surveyor(schema)
-    results = surveyor.survey_all(files)
+    surveyor = Surveyor(schema)
+    results = surveyor.survey_first(files) | dict(surveyed or {})
+    results |= surveyor.survey([file for file in files if file not in results])
+    results = surveyor.compare({file: results[file] for file in files})
     surveys = _surveys(results)
     if surveyor.spec_errors and not (surveys or schema.published):  # nothing shows that the spec can work
         raise surveyor.spec_errors[0]
@@ -94,25 +102,38 @@ def _errors(results: Results) -> dict[SourceFile, DataError]:
     return {file: result for file, result in results.items() if isinstance(result, DataError)}
 
 
-class _Surveyor:
+class Surveyor:
     """Surveys files side by side, but only one at a time whose head is large."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, expected: dict[str, int] | None = None) -> None:
         keep_freed_memory()
         self._schema, self._long_records = schema, RLock()
         self.spec_errors: list[SpecError] = []
-        self._expected: dict[str, int] = {}
+        self.expected = expected or {}
         """The kinds that the first files have, by column."""
         self._hints: dict[SourceFile, Hints] = {}
         self._own_schemas: dict[SourceFile, Schema] = {}
         self._copies: dict[SourceFile, tuple[Packing, tuple[str, ...]]] = {}
         """For each file that is unpacked: the packing that names its copy, and the notes on its members."""
 
-    def survey_all(self, files: Sequence[SourceFile]) -> Results:
-        """Survey each file alone, and then again wherever the others say more about it."""
-        first = self._each(files[:_FIRST_FILES], self._survey)
-        self._expected = kinds_among(_surveys(first))
-        return self.compare(first | self._each(files[_FIRST_FILES:], self._survey))
+    def survey_first(self, files: Sequence[SourceFile]) -> Results:
+        """Survey the first files, which show what to expect. Among very many, check names early."""
+        results = self.survey(files[:_FIRST_FILES])
+        self.expected = kinds_among(_surveys(results))
+        spec = self._schema.spec
+        may_differ = spec.rename or spec.drop or spec.allow.new_columns or spec.allow.absent_columns
+        if len(files) >= MANY_FILES and not may_differ:
+            rest = files[_FIRST_FILES:]
+            results |= self.survey(rest[:: -max(len(rest) // _FILES_FOR_NAMES, 1)])
+            surveys = [survey for survey in _surveys(results) if not survey.table.paths]
+            # If files from all over have the same columns, any file with others is going to be refused.
+            if len(surveys) == len(results) and len({survey.table.available for survey in surveys}) == 1:
+                _check_selectors(self._schema, surveys)
+        return results
+
+    def survey(self, files: Sequence[SourceFile]) -> Results:
+        """Survey each file alone."""
+        return self._each(files, self._survey)
 
     def compare(self, results: Results) -> Results:
         """Survey again each file about which the others say more."""
@@ -164,7 +185,7 @@ class _Surveyor:
 
             def sample(under: Schema) -> Samples:
                 before_growing = partial(held.enter_context, self._long_records)
-                return Samples(file, under, hints, packing, before_growing, self._expected)
+                return Samples(file, under, hints, packing, before_growing, self.expected)
 
             with advising(schema, sample):
                 survey = sample(schema).survey()
