@@ -23,6 +23,7 @@ NAMES = (
     "first_run",
     "reading",
     "feeding",
+    "tables",
     "accuracy",
     "latency",
     "memory",

@@ -19,13 +19,13 @@ from shardmill.errors import FormatError, ShardmillWarning, UsageError
 from shardmill.read import tables
 from shardmill.spec.columns import Column
 from tests.promises.recordings import GOLDEN
-from tests.read.stored import ID, LAYOUTS, Stored, awkward
+from tests.read.stored import ID, STORAGES, Stored, awkward
 from tests.support.commands import command
 from tests.support.datasets import in_order
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip"])
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_every_type_comes_back_from_compacted_and_older_shards(place, layout, compression, monkeypatch):
     data, rows = awkward(place, layout, compression)
     monkeypatch.setattr(tables, "BATCH_BYTES", 2000)
@@ -43,6 +43,19 @@ def test_every_type_comes_back_from_compacted_and_older_shards(place, layout, co
         {name: rows[n][name] for name in some.column_names} for n in [*range(20), 21, 24, 27]
     ]
     assert data.to_arrow(limit=0).schema == data.to_arrow().schema
+
+
+def test_packed_batches_are_cut_at_blocks_and_choose_the_rows_of_a_source(tmp_path, monkeypatch):
+    columns = [ID, Column(name="text", type="string"), Column(name="flag", type="bool")]
+    rows = [{"id": n, "text": str(n) * (n % 3) or None, "flag": n % 5 == 0} for n in range(1000)]
+    sources = ["b.csv" if n % 3 else "c.csv" for n in range(1000)]
+    data = Stored(tmp_path, columns, "packed").add(rows, sources).publish()
+    monkeypatch.setattr(tables, "BATCH_BYTES", 1)
+
+    assert [len(batch) for batch in data.arrow_stream(limit=600)] == [256, 256, 88]
+    data.to_arrow().validate(full=True)
+    assert data.to_arrow().to_pylist() == rows
+    assert data.to_arrow(sources="b.csv", limit=500).to_pylist() == [r for r in rows if r["id"] % 3][:500]
 
 
 @pytest.mark.parametrize("layout", ["rows", "blocks"])
@@ -122,18 +135,18 @@ QUERIES = {
 
 
 def test_a_query_reads_only_its_columns_and_gives_what_a_plain_table_gives(tmp_path, monkeypatch):
-    data, rows = awkward(tmp_path)
-    plain, read, batches = pa.Table.from_pylist(rows, pa.schema(data)), set(), tables.TableView.batches
+    data, rows = awkward(tmp_path, "packed")
+    plain, read, batches = pa.Table.from_pylist(rows, pa.schema(data)), set(), tables.TableView.__iter__
 
-    def noted(view, size):
+    def noted(view):
         read.update(view.names)
-        yield from batches(view, size)
+        yield from batches(view)
 
     def answer(t, query):
         read.clear()
         return duckdb.sql(query).fetchall()
 
-    monkeypatch.setattr(tables.TableView, "batches", noted)
+    monkeypatch.setattr(tables.TableView, "__iter__", noted)
     for query, columns in QUERIES.items():
         expected = answer(plain, query)
         for table in (data, data.arrow_stream(columns=sorted({"id", "int64", *columns}))):
@@ -158,7 +171,7 @@ def test_a_query_reads_only_its_columns_and_gives_what_a_plain_table_gives(tmp_p
     assert read == {"id", "bool"}
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_a_damaged_shard_fails_every_consumer_and_never_just_ends_the_stream(tmp_path, layout, monkeypatch):
     stored = Stored(tmp_path, layout=layout).numbered(50, 50)
     data, path = stored.publish(), tmp_path / stored.shards[1].path

@@ -11,17 +11,20 @@ from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
-from shardmill.format.manifest import Manifest
+from shardmill.format.manifest import Manifest, Shard
 from shardmill.read.arrow_interface import ArrowTable
 from shardmill.read.cautions import checked_share
+from shardmill.read.columns import ColumnArrays, read_columns
 from shardmill.read.files import Files
+from shardmill.read.open_shards import OpenShards
 from shardmill.read.options import Names, listed, whole_number
 from shardmill.read.origins import wanted_flags
 from shardmill.read.selection import columns_matching
 from shardmill.read.shares import Piece, cut
-from shardmill.rows.arrow import arrow_type, with_null_gaps
+from shardmill.rows.arrow import arrow_type, list_array, nans_as_nulls, to_arrow
 from shardmill.rows.buffer import RowBuffer
 from shardmill.rows.rows import Rows
+from shardmill.rows.types import element_of, is_sliced
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.storage import overlapped, store_for
 
@@ -29,9 +32,11 @@ if TYPE_CHECKING:
     import pandas
 
 BATCH_BYTES = 8 * 2**20
-"""The size of a record batch, as rows in memory. Each costs some calls per column, so it cannot be tiny."""
-_SHARDS_AHEAD = 4
-"""Shards whose first read is in flight, which hides a bucket's latency where shards are small."""
+"""The size of a record batch in memory. Each costs some calls per column, so it cannot be tiny."""
+_MOST_BATCH_ROWS = 2**17
+"""A few columns take a request for each block, and only those of different batches overlap."""
+_SHARDS_AHEAD, _BATCHES_AHEAD = 4, 16
+"""How many are being read, which hides a bucket's latency: the starts of shards, or packed batches."""
 
 
 class TableView(ArrowTable):
@@ -77,11 +82,8 @@ class TableView(ArrowTable):
         return f"<Arrow stream of {self.rows:,} rows and {len(self.columns):,} columns>"
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return self.batches(BATCH_BYTES)
-
-    def batches(self, size: int) -> Iterator[pa.RecordBatch]:
-        """Give the rows in batches of up to about this many bytes. A damaged shard raises a `FormatError`."""
-        return (record_batch(rows, self.schema) for rows in self._gathered(size))
+        """Give the rows in batches. A damaged shard raises a `FormatError`."""
+        return self._unpacked() if self._manifest.compression == "packed" else self._converted()
 
     def _record_batches(self, columns: Sequence[int] | None = None) -> pa.RecordBatchReader:
         return self.narrowed(columns).reader()
@@ -102,18 +104,43 @@ class TableView(ArrowTable):
         }
         return self.reader().read_all().to_pandas(types_mapper=nullable.get)
 
-    def _gathered(self, size: int) -> Iterator[Rows]:
-        """Give the rows in runs of about this many bytes. Each run is overwritten by the next."""
+    def _unpacked(self) -> Iterator[pa.RecordBatch]:
+        """Decode packed columns straight into Arrow's buffers. No other column is fetched."""
+        shards = OpenShards(self._files, self._manifest)
+
+        def batch(run: tuple[Shard, range | NDArray[np.int64]]) -> pa.RecordBatch:
+            found = read_columns(shards, run[0], self._places, run[1])
+            arrays = [_array(*pair, len(run[1])) for pair in zip(found, self.schema.types, strict=True)]
+            return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+        at_once = min(_BATCHES_AHEAD, store_for(self._files.uri).parallel_requests)
+        yield from overlapped(batch, self._runs(), at_once)
+
+    def _runs(self) -> Iterator[tuple[Shard, range | NDArray[np.int64]]]:
+        """Give the numbers of each batch's rows in their shard."""
+        types = [column.type for column in self.columns]
+        fixed = sum(element_of(type_).raw_size or 0 for type_ in types if not is_sliced(type_))
+        for shard, _, stop in cut(self._share.pieces, 0, self.rows):
+            wanted = wanted_flags(self._files, self._share, shard)
+            numbers = range(stop) if wanted is None else np.flatnonzero(wanted)[:stop]
+            whole = (shard.plain_bytes or shard.bytes) // shard.rows + 1
+            row_bytes = whole if any(map(is_sliced, types)) else fixed
+            block = shard.block_rows or shard.rows
+            step = max(min(BATCH_BYTES // row_bytes, _MOST_BATCH_ROWS) // block, 1) * block
+            yield from ((shard, numbers[at : at + step]) for at in range(0, stop, step))
+
+    def _converted(self) -> Iterator[pa.RecordBatch]:
+        """Gather decoded rows, and copy them column by column."""
         if not self.rows:
             return
-        buffer = RowBuffer(tuple(column.type for column in self.columns), 2 * size)
+        buffer = RowBuffer(tuple(column.type for column in self.columns), 2 * BATCH_BYTES)
         for rows in self.pieces():
             buffer.add(rows)
-            if buffer.size >= size:
-                yield buffer.rows
+            if buffer.size >= BATCH_BYTES:
+                yield _record_batch(buffer.rows, self.schema)
                 buffer.clear()
         if len(buffer):
-            yield buffer.rows
+            yield _record_batch(buffer.rows, self.schema)
 
     def pieces(self) -> Iterator[Rows]:
         """Give the rows as they are decoded. A damaged shard raises a `FormatError`."""
@@ -140,10 +167,22 @@ class TableView(ArrowTable):
         return chain(list(islice(stored, 1)), stored), wanted
 
 
-def record_batch(rows: Rows, schema: pa.Schema) -> pa.RecordBatch:
-    """Copy rows into an Arrow record batch."""
-    arrays = [with_null_gaps(rows, column) for column in range(len(rows.types))]
+def _record_batch(rows: Rows, schema: pa.Schema) -> pa.RecordBatch:
+    arrays = [nans_as_nulls(to_arrow(rows, column)) for column in range(len(rows.types))]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _array(column: ColumnArrays, type_: pa.DataType, rows: int) -> pa.Array:
+    """Make an array that shares a column's memory."""
+    values, missing, text_offsets, list_offsets = column
+    validity = None if missing is None else pa.py_buffer(~np.packbits(missing, bitorder="little"))
+    if list_offsets is not None:
+        elements = _array(ColumnArrays(values, None, text_offsets), type_.value_type, int(list_offsets[-1]))
+        return nans_as_nulls(list_array(elements, list_offsets, validity))
+    if values.dtype == np.bool_:
+        values = np.packbits(values, bitorder="little")
+    buffers = [values] if text_offsets is None else [text_offsets, values]
+    return pa.Array.from_buffers(type_, rows, [validity, *map(pa.py_buffer, buffers)])
 
 
 def _places(manifest: Manifest, columns: Names | None) -> list[int]:

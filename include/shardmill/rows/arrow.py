@@ -30,10 +30,9 @@ def to_arrow(rows: Rows, column: int) -> pa.Array:
     return list_array(flat_array(rows, column, values), offsets_of(values), validity)
 
 
-def with_null_gaps(rows: Rows, column: int) -> pa.Array:
-    """Convert one column as `to_arrow` does, and make nulls of the NaNs that are gaps in lists of floats."""
-    array = to_arrow(rows, column)
-    if not (is_list(rows.types[column]) and element_of(rows.types[column]).is_float):
+def nans_as_nulls(array: pa.Array) -> pa.Array:
+    """Make nulls of the NaNs that are gaps in lists of floats. Any other array stays as it is."""
+    if not (pa.types.is_large_list(array.type) and pa.types.is_floating(array.type.value_type)):
         return array
     flat = array.values
     numbers = pa.py_buffer(np.packbits(~np.isnan(_floats(flat)), bitorder="little"))

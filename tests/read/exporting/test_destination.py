@@ -20,6 +20,7 @@ WHOLE = ["_export.json", "eval/part-00000.csv", "train/part-00000.csv", "train/p
 @pytest.fixture
 def stored(tmp_path, monkeypatch):
     """Five train rows in two shards, which become two files, and one eval row from another source."""
+    monkeypatch.setattr("shardmill.read.tables.BATCH_BYTES", 1)
     monkeypatch.setattr(writer, "RUN_BYTES", 1)
     monkeypatch.setattr(writer, "FILE_BYTES", 1)
     stored = Stored(tmp_path / "in").numbered(3, 2).add([{"id": 9}], "b.csv", "eval")

@@ -20,7 +20,7 @@ from shardmill.read.exporting import writer
 from shardmill.read.exporting.csv_files import SpreadsheetFile
 from shardmill.spec.columns import Column
 from shardmill.storage import store_for
-from tests.read.stored import LAYOUTS, Stored, awkward
+from tests.read.stored import STORAGES, Stored, awkward
 from tests.support.commands import command
 from tests.support.datasets import convert, in_order, upload
 from tests.support.docs import snippets
@@ -28,6 +28,7 @@ from tests.support.docs import snippets
 
 @pytest.fixture
 def small_files(monkeypatch):
+    monkeypatch.setattr("shardmill.read.tables.BATCH_BYTES", 1)
     monkeypatch.setattr(writer, "RUN_BYTES", 1)
     monkeypatch.setattr(writer, "FILE_BYTES", 1)
 
@@ -38,7 +39,7 @@ def csv_records(path):
 
 
 @pytest.mark.usefixtures("small_files")
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_parquet_holds_every_type(place, layout):
     _, rows = awkward(place, layout, "gzip")
 
@@ -80,7 +81,7 @@ def test_csv_holds_every_type(tmp_path):
     assert found == rows
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", STORAGES)
 def test_tensorflow_alone_reads_tfrecord_whatever_the_layout(tmp_path, layout):
     import tensorflow as tf
 

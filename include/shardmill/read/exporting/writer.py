@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import google_crc32c
+import pyarrow as pa
 
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.documents import File
@@ -117,7 +118,7 @@ def _files(
 ) -> Iterator[tuple[memoryview, int]]:
     """Give each file's bytes and counted rows. A table with no rows gets one file, so that a glob matches."""
     file, held, most = kind(table, vectors), 0, kind.most_rows or table.rows
-    for rows in table.batches(RUN_BYTES):
+    for rows in _runs(table):
         while len(rows):
             if held and (held == most or file.size >= FILE_BYTES):
                 yield file.finish()
@@ -127,6 +128,18 @@ def _files(
             held += len(fitting)
             advance(len(fitting))
     yield file.finish()
+
+
+def _runs(table: TableView) -> Iterator[pa.RecordBatch]:
+    """Join a table's batches into runs of about `RUN_BYTES`."""
+    held, size = list[pa.RecordBatch](), 0
+    for batch in table:
+        held.append(batch)
+        if (size := size + batch.get_total_buffer_size()) >= RUN_BYTES:
+            yield pa.concat_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.concat_batches(held)
 
 
 def _check_stored(folder: Folder, parts: Sequence[Part]) -> None:
