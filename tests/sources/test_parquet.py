@@ -17,6 +17,9 @@ import pytest
 from pyarrow.parquet import encryption
 
 from shardmill.errors import DataError
+from shardmill.format.sources import SourceFile
+from shardmill.sources.parquet import chunks
+from shardmill.sources.parquet.file import ParquetSource
 from tests.support.advice import proposals
 from tests.support.builds import planned
 from tests.support.commands import command
@@ -324,6 +327,39 @@ def test_only_the_chosen_columns_are_downloaded(tmp_path, bucket):
         tmp_path, "gs://uploads/a", select=["n"], output={"layout": "blocks"}
     ).manifest.rows == len(noise)
     assert sum(one.bytes for one in bucket.requests("read", "uploads")) < len(content) / 4
+
+
+def noise(rows, columns):
+    return {f"x{n}": np.random.default_rng(n).random(rows) for n in range(columns)}
+
+
+@pytest.mark.parametrize("row_group_size", [500, 2000, 100_000])
+def test_a_bucket_gets_a_few_large_requests_whatever_the_row_groups(tmp_path, bucket, row_group_size):
+    columns = noise(100_000, 20)
+    bucket.put("gs://uploads/a", parquet(columns, row_group_size=row_group_size, use_dictionary=False))
+    dataset = convert(tmp_path, "gs://uploads/a", output={"layout": "blocks"})
+    assert dataset.column("x19") == columns["x19"].tolist()
+    assert len(bucket.requests("read", "uploads")) <= 16  # planning's among them
+
+
+@pytest.mark.parametrize("page_size", [2**12, 2**20])
+def test_a_row_group_past_the_budget_is_fetched_once_and_several_pieces_at_a_time(
+    bucket, monkeypatch, page_size
+):
+    monkeypatch.setattr(chunks, "HELD", 2**20)
+    columns = noise(60_000, 8) | {"few": np.arange(60_000) % 3}
+    content = parquet(columns, data_page_size=page_size, use_dictionary=["few", "x3"])
+    generation = bucket.put("gs://uploads/a", content)
+    source = ParquetSource(SourceFile(uri="gs://uploads/a", generation=generation, bytes=len(content)))
+    bucket.forget_requests()
+    waves, overlapped = [], chunks.overlapped
+    monkeypatch.setattr(chunks, "overlapped", lambda *given: waves.append(given[2]) or overlapped(*given))
+    batches = [arrays for _, arrays in source.batches(0, source.paths, source.chunks([0], source.paths))]
+    assert pa.concat_tables(pa.table(arrays, list(columns)) for arrays in batches) == pa.table(columns)
+    sizes = [request.bytes for request in bucket.requests()]
+    assert sum(sizes) < 1.1 * len(content)
+    assert max(sizes) < 2**20
+    assert len(waves) < len(sizes) / 3
 
 
 def test_a_huge_row_group_is_never_in_memory_whole(tmp_path):

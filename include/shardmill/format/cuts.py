@@ -36,7 +36,7 @@ class SourceTable(Document):
     end: int = 0
     """The records lie between these offsets. A stream's `end` is unknown."""
     row_groups: int | None = unless(None)
-    """In a format that stores rows in groups: their number. Each is a range, and offsets count rows."""
+    """In a format that stores rows in groups: their number. `range_size` counts them; offsets, rows."""
     first_line: int = 1
     head_crc32c: int = 0
     foot_crc32c: int = 0
@@ -92,7 +92,7 @@ class Cut(Document):
     @property
     def ranges(self) -> int:
         if self.table.row_groups is not None:
-            return self.table.row_groups
+            return -(-self.table.row_groups // self.range_size)
         return 1 if self.table.stream else -((self.table.begin - self.table.end) // self.range_size)
 
     def ranges_of(self, unit: int) -> range:

@@ -1,7 +1,7 @@
 """A pinned Parquet source, read in batches of bounded size."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any
@@ -12,17 +12,16 @@ import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.format.sources import SourceFile
-from shardmill.sources import pinned
+from shardmill.sources.parquet.chunks import LEAST_SLICE, Chunks
 from shardmill.sources.parquet.refusals import ENCRYPTED
-from shardmill.spec.spec import KiB, MiB
+from shardmill.spec.spec import MiB
+from shardmill.storage.base import Data
 
 Path = tuple[str, ...]
 """A column's name, and then those of the fields of its structs."""
 Batch = tuple[int, list[pa.Array]]
 """A number of rows, and their columns."""
 
-_ALL_BUFFERS, _LEAST_BUFFER = 64 * MiB, 16 * KiB
-"""Each column is read through a buffer of its own, so that a row group is never in memory whole."""
 _BATCH_BYTES, _BATCH_CELLS, _LEAST_ROWS = 8 * MiB, 2**18, 2048
 """A batch stays near a core's cache, unless it is so wide that the Python for each column would count."""
 _MOST_CELLS = 2**22
@@ -30,11 +29,11 @@ _FIRST_ROWS, _GROWTH = 16, 8
 _RANGE = ("start", "stop", "step")
 
 
-class _Ranges(io.RawIOBase):
-    """Reads just the bytes that Arrow asks for, from the pinned generation."""
+class _File(io.RawIOBase):
+    """A file for Arrow, whose bytes a function reads."""
 
-    def __init__(self, file: SourceFile) -> None:
-        self._file, self._position = file, 0
+    def __init__(self, size: int, read: Callable[[int, int], Data]) -> None:
+        self._size, self._read, self._position = size, read, 0
         self.footer_size = 0
         """As the file's last bytes state it, once those have been read."""
 
@@ -45,16 +44,23 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._file.bytes)[whence]
+        self._position = offset + (0, self._position, self._size)[whence]
         return self._position
 
-    def read(self, size: int = -1, /) -> bytes:
-        stop = self._file.bytes if size < 0 else self._position + size
-        data = pinned.read(self._file, self._position, stop)
+    def read(self, size: int = -1, /) -> Any:
+        data = self._read(self._position, self._size if size < 0 else self._position + size)
         self._position += len(data)
-        if self._position == self._file.bytes and len(data) >= 8:
+        if self._position == self._size and len(data) >= 8:
             self.footer_size = int.from_bytes(data[-8:-4], "little")
         return data
+
+
+class _WouldRead(Exception):
+    """Arrow has come as far as reading a row group's bytes."""
+
+
+def _stop_there(_start: int, _stop: int) -> Data:
+    raise _WouldRead
 
 
 @contextmanager
@@ -74,7 +80,7 @@ class ParquetSource:
         """Read the footer."""
         import pyarrow.parquet as pq
 
-        self._file, self._rows, ranges = file, _FIRST_ROWS, _Ranges(file)
+        self._file, self._rows, ranges = file, _FIRST_ROWS, _File(file.bytes, Chunks(file).read)
         with explaining_damage():
             footer = pq.ParquetFile(ranges, coerce_int96_timestamp_unit="us")
             self._metadata, schema = footer.metadata, footer.schema_arrow
@@ -101,31 +107,51 @@ class ParquetSource:
         """A named index that pandas has kept as a range in its metadata, and not as a column."""
         self.types |= {(name,): pa.int64() for name in self.index}
 
-    def batches(self, group: int, paths: Sequence[Path], scale: int = 1) -> Iterator[Batch]:
-        """Read some columns of a row group, in batches of `scale` times the usual number of cells.
+    def chunks(self, groups: Iterable[int], paths: Sequence[Path]) -> Chunks:
+        """Find the bytes of some columns of some row groups, and fetch none of them yet."""
+        stored, ranges = self._indexes(paths), []
+        with explaining_damage():
+            trial = self._reader(_stop_there)
+            for group in (one for one in groups if self.starts[one] < self.starts[one + 1]):
+                # Asking for a column's metadata aborts the process, unless Arrow has been able to read it.
+                with suppress(_WouldRead):
+                    next(trial.iter_batches(1, [group], stored, use_threads=False), None)
+                described = self._metadata.row_group(group)
+                ranges.append([self._extent(described.column(index)) for index in stored])
+        return Chunks(self._file, ranges)
+
+    def _extent(self, chunk: Any) -> range:
+        start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+        return range(max(start, 0), min(start + chunk.total_compressed_size, self._file.bytes))
+
+    def _indexes(self, paths: Sequence[Path]) -> list[int]:
+        """Number the file's columns. A name would not do, since one with a dot could be a struct's field."""
+        return [index for path in paths for index in self._stored.get(path, ())]
+
+    def _reader(self, read: Callable[[int, int], Data]) -> Any:
+        import pyarrow.parquet as pq
+
+        return pq.ParquetFile(
+            _File(self._file.bytes, read),
+            metadata=self._metadata,
+            buffer_size=LEAST_SLICE,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
+            page_checksum_verification=True,
+        ).reader
+
+    def batches(self, group: int, paths: Sequence[Path], chunks: Chunks, scale: int = 1) -> Iterator[Batch]:
+        """Read a row group's columns from their `chunks`, in batches of `scale` times the usual cells.
 
         The footer's sizes may be those of dictionary codes, so each batch's size follows from the last one's.
         """
-        import pyarrow.parquet as pq
-
-        stored = [index for path in paths for index in self._stored.get(path, ())]
-        start = self.starts[group]
+        stored, start = self._indexes(paths), self.starts[group]
         with explaining_damage():
-            reader = pq.ParquetFile(
-                _Ranges(self._file),
-                metadata=self._metadata,
-                buffer_size=min(max(_ALL_BUFFERS // max(len(stored), 1), _LEAST_BUFFER), pinned.PIECE),
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",  # in nanoseconds, the year 9999 would wrap around
-                page_checksum_verification=True,
-            ).reader
-            chunks, most = self._metadata.row_group(group), 0
-            rows = min(self._rows, _most_rows(chunks.num_rows, chunks.total_byte_size, len(stored), scale))
-            # By index, since a name with a dot could also be a field of a struct.
-            for batch in reader.iter_batches(rows, [group], column_indices=stored, use_threads=False):
-                if not most:  # asking for a column's metadata aborts the process, unless Arrow could read it
-                    size = sum(chunks.column(index).total_uncompressed_size for index in stored)
-                    most = _most_rows(chunks.num_rows, size, len(stored), scale)
+            reader, described = self._reader(chunks.read), self._metadata.row_group(group)
+            size = sum(described.column(index).total_uncompressed_size for index in stored)
+            most = _most_rows(described.num_rows, size, len(stored), scale)
+            rows = min(self._rows, most)
+            for batch in reader.iter_batches(rows, [group], stored, use_threads=False):
                 fitting = _BATCH_BYTES * batch.num_rows // max(batch.get_total_buffer_size(), 1)
                 self._rows = rows = max(min(fitting, _GROWTH * rows, most), 1)
                 reader.set_batch_size(rows)

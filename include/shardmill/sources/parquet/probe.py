@@ -79,7 +79,7 @@ class ParquetProbe:
 
     def _first_rows(self, group: int, paths: Sequence[Path]) -> Batch:
         kept, cells, size = list[Batch](), 0, 0
-        for count, arrays in self._source.batches(group, paths):
+        for count, arrays in self._source.batches(group, paths, self._source.chunks([group], paths)):
             kept.append((count, arrays))
             cells, size = cells + count * max(len(arrays), 1), size + sum(array.nbytes for array in arrays)
             if cells >= _LEAST_CELLS or size >= _LEAST_BYTES:

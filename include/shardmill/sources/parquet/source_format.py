@@ -1,7 +1,8 @@
-"""Parquet as a source format. A range is a row group, and offsets count rows."""
+"""Parquet as a source format. A range is one row group or several small ones, and offsets count rows."""
 
 import math
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -10,12 +11,18 @@ from shardmill.format.cuts import Cut, SourceTable, Starts
 from shardmill.format.recipe import Recipe
 from shardmill.format.sources import SourceFile
 from shardmill.sources.base import Hints, OpenSpan, ProbeContext
+from shardmill.sources.byte_ranges import RANGES_PER_UNIT
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.opening import Opened
+from shardmill.sources.parquet.chunks import Chunks
 from shardmill.sources.parquet.file import ParquetSource, explaining_damage
 from shardmill.sources.parquet.probe import ParquetProbe
 from shardmill.sources.parquet.reader import BatchReader
+from shardmill.sources.pinned import PIECE
 from shardmill.sources.records import Records, scans_at_once
+
+Fetched = tuple[range, Chunks | DataError]
+"""Some row groups, and their bytes or why those cannot be found."""
 
 
 class ParquetFormat:
@@ -44,13 +51,20 @@ class ParquetFormat:
         shuffle: bool,
         range_size: int | None,
     ) -> Cut:
-        """Give each unit as many whole row groups as fit in a shard, and at least one."""
-        groups = table.row_groups or 0
-        units = math.ceil(groups / max(unit_records * groups // table.end, 1)) if table.end else 0
-        return Cut(table=table, range_size=1, units=units, interleaved=shuffle)
+        """Give each unit the row groups that fit in a shard, and at least one. Small ones share a range."""
+        if not (groups := table.row_groups) or not table.end:
+            return Cut(table=table, range_size=1, units=0, interleaved=shuffle)
+        in_a_unit = min(max(int(unit_records * groups // table.end), 1), groups)
+        in_a_request = max(PIECE * groups // table.file.bytes, 1)
+        spread = min(RANGES_PER_UNIT, in_a_unit) if shuffle and in_a_unit < groups else 1
+        ranges_per_unit = max(spread, math.ceil(in_a_unit / in_a_request))
+        in_a_range = in_a_unit // ranges_per_unit
+        ranges = math.ceil(groups / in_a_range)
+        units = math.ceil(ranges / (in_a_unit // in_a_range)) if in_a_unit < groups else 1
+        return Cut(table=table, range_size=in_a_range, units=units, interleaved=shuffle)
 
     def range_reader(self, cut: Cut, recipe: Recipe) -> "RowGroupReader":
-        return RowGroupReader(cut.table, recipe)
+        return RowGroupReader(cut, recipe)
 
     def unproven(self, chain: SpanChain) -> str | None:
         if gap := chain.first_break():
@@ -63,35 +77,43 @@ class ParquetFormat:
 
 
 class RowGroupReader:
-    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
-        self._table, self._recipe = table, recipe
+    def __init__(self, cut: Cut, recipe: Recipe) -> None:
+        self._cut, self._recipe, self._opening = cut, recipe, threading.Lock()
 
     @cached_property
-    def _source(self) -> ParquetSource:
-        return ParquetSource(self._table.file)
+    def _opened(self) -> tuple[ParquetSource, BatchReader]:
+        source = ParquetSource(self._cut.table.file)
+        return source, BatchReader(self._cut.table, source.types, self._recipe)
 
-    @cached_property
-    def _reader(self) -> BatchReader:
-        return BatchReader(self._table, self._source.types, self._recipe)
+    def fetch(self, index: int, starts: Starts) -> Fetched:
+        """Download only the start of a range, since a row group can be far larger than memory."""
+        with self._opening:
+            source, reader = self._opened
+        groups = range(len(source.starts) - 1)[index * self._cut.range_size :][: self._cut.range_size]
+        try:
+            chunks = source.chunks(groups, reader.paths)
+        except DataError as damage:
+            return groups, damage
+        chunks.fetch(PIECE)
+        return groups, chunks
 
-    def fetch(self, index: int, starts: Starts) -> tuple[int]:
-        """Download nothing: a row group can be far larger than memory."""
-        return (index,)
-
-    def open(self, fetched: tuple[int]) -> OpenSpan | None:
-        (group,) = fetched
-        start, stop = self._source.starts[group : group + 2]
-        if start == stop:
+    def open(self, fetched: Fetched) -> OpenSpan | None:
+        (groups, chunks), (source, _) = fetched, self._opened
+        filled = [group for group in groups if source.starts[group] < source.starts[group + 1]]
+        if not filled:
             return None
-        span = OpenSpan(start)
-        span.records = self._records(group, start, stop)
+        span = OpenSpan(source.starts[groups.start])
+        span.records = (records for group in filled for records in self._records(group, chunks))
         return span
 
-    def _records(self, group: int, start: int, stop: int) -> Iterator[Records]:
-        offset = start
-        for count, arrays in self._source.batches(group, self._reader.paths, scans_at_once(self._recipe)):
+    def _records(self, group: int, chunks: Chunks | DataError) -> Iterator[Records]:
+        if isinstance(chunks, DataError):
+            raise chunks
+        source, reader = self._opened
+        offset, (start, stop) = source.starts[group], source.starts[group : group + 2]
+        for count, arrays in source.batches(group, reader.paths, chunks, scans_at_once(self._recipe)):
             with explaining_damage():
-                records = self._reader.read(count, arrays, offset)
+                records = reader.read(count, arrays, offset)
             yield records
             offset += count
         if offset != stop:
