@@ -20,6 +20,7 @@ from shardmill.sources.text.cells import (
     AS_INTEGER,
     AS_PLAIN_TEXT,
     AS_TEXT,
+    AS_TIME,
     USUAL_MARKERS,
     CellParser,
     CellRule,
@@ -133,4 +134,6 @@ def _target(field: Field, texts: Container[str]) -> int:
         return AS_PLAIN_TEXT
     if type_ == "bool" and field.binding == "declared":
         return AS_FLAG
-    return AS_TEXT if type_ == "string" else AS_FLOAT if type_.startswith("float") else AS_INTEGER
+    return {"string": AS_TEXT, "float32": AS_FLOAT, "float64": AS_FLOAT, "timestamp": AS_TIME}.get(
+        type_, AS_INTEGER
+    )

@@ -183,7 +183,7 @@ class Records:
     @property
     def cell_faults(self) -> NDArray[np.int64]:
         """The faults without those that rest on an expression."""
-        return np.where(self.faults < FROM_EXPRESSION, self.faults, 0)
+        return np.where(self.faults < FROM_EXPRESSION, self.faults, 0) if self.faults.any() else self.faults
 
     def cell(self, record: int, field: int, most: int = _SHOWN_BYTES) -> str:
         """Give as much of a cell's text as a message can show, without copying all of a long one."""

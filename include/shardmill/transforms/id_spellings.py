@@ -1,10 +1,13 @@
 """Finding cells such as `7.0` where ids are made of text, since `7` would get another id."""
 
+import weakref
+from collections.abc import Callable
+
 import numpy as np
 
 from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Recipe
-from shardmill.kernels import Bytes, IntGrid, Ints, OutFlagGrid, inline, kernel, load8, on_demand
+from shardmill.kernels import Bytes, IntGrid, Ints, OutFlagGrid, find, inline, kernel, load8, on_demand
 from shardmill.rows.slices import length_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.records import Records
@@ -19,13 +22,29 @@ class IdSpellings:
         fields = {index: field for index, field in enumerate(recipe.fields) if field.binding == "text"}
         self._columns = np.array(list(fields), np.int64)
         self._marks = np.array([ord(table.number_style(field)[0]) for field in fields.values()], np.int64)
+        self._without_points: Callable[[], Bytes | None] = lambda: None
+        """Gives the last text that had no decimal mark. Many runs of records share one text."""
 
     def apply(self, records: Records) -> None:
-        if len(self._columns):
+        if len(self._columns) and self._has_points(records.rows.text):
             _mark(records.rows.text, records.rows.values, self._columns, self._marks, records.kinds)
 
     def explain(self, records: Records, record: int) -> None:
         return None
+
+    def _has_points(self, text: Bytes) -> bool:
+        if text is self._without_points():
+            return False
+        if any(_holds(text, mark) for mark in set(self._marks.tolist())):
+            return True
+        self._without_points = weakref.ref(text)
+        return False
+
+
+@on_demand
+@kernel
+def _holds(text: Bytes, mark: int) -> bool:
+    return find(text, 0, (DOT, mark)) < len(text)
 
 
 @inline

@@ -60,7 +60,7 @@ class UnitWriter:
         self.rejects = 0
 
     def add_rejects(self, records: Records, collector: FindingsCollector) -> None:
-        for record in np.flatnonzero(records.rejected).tolist():
+        for record in np.flatnonzero(records.rejected).tolist() if records.faults.any() else ():
             self._reject_lines += collector.reject(records, record).dump() + b"\n"
         if len(self._reject_lines) > _REJECTS_PER_FILE:
             self._write_rejects()

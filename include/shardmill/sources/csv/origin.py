@@ -27,7 +27,7 @@ class CsvOrigin:
 
     @property
     def multiline_count(self) -> int:
-        return int(np.count_nonzero(self.scan.records[:, BREAKS]))
+        return 0 if self.scan.is_one_record_a_line else int(np.count_nonzero(self.scan.records[:, BREAKS]))
 
     def offsets(self) -> NDArray[np.int64]:
         return self.scan.records[:, START] - self.scan.start

@@ -152,6 +152,8 @@ class CsvRangeReader:
     def _fatal_record(self, scan: Scan) -> FatalRecordError | None:
         """Find a record that no budget may set aside, since it may have swallowed any number of others."""
         records, limit = scan.records, self._record_limit
+        if scan.stop - scan.start <= limit and scan.is_one_record_a_line:
+            return None
         long = records[:, END] - records[:, START] > limit
         for record in np.flatnonzero(long | ((records[:, FAULT] != 0) & (records[:, BREAKS] > 0))).tolist():
             raw = scan.raw(record)

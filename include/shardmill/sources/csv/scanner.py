@@ -106,6 +106,11 @@ class Scan:
     lines: int
     """The line breaks from `start` to `stop`. A record's `LINE` counts from `start` too."""
 
+    @property
+    def is_one_record_a_line(self) -> bool:
+        """Whether no line was left out, and no record spans lines."""
+        return self.lines == len(self.records)
+
     def raw(self, record: int) -> bytes:
         return self.data[self.records[record, START] : self.records[record, END]]
 
@@ -209,27 +214,32 @@ def _below_first(bits: int) -> int:
 
 
 @inline
-def _plain_cells(data: Bytes, at: int, syntax: Syntax, row: OutInts, width: int) -> tuple[int, int, int]:
-    """Take the cells that end at a delimiter before any byte that needs thought, a window at a time.
+def _plain_cells(
+    data: Bytes, at: int, syntax: Syntax, row: OutInts, width: int
+) -> tuple[int, int, int, bool]:
+    """Take the cells that end before any quote, escape or padding, a window at a time.
 
-    Returns where the next cell starts, the record's cells so far, and how many bytes these held.
+    Returns where it stopped, the record's cells so far, how many bytes these held, and whether the line has
+    ended. It stops at that end, or else at the start of the next cell.
     """
-    start, first = at, width
+    start, first, ended = at, width, False
     while width < len(row):
-        ends = matches(data, at, (syntax.delimiter,))
-        special = matches(data, at, (LF, CR, SPACE, TAB, syntax.quote, syntax.escape)) & ~ends
-        ends &= _below_first(special)
+        delimiters, line_ends = matches(data, at, (syntax.delimiter,)), matches(data, at, (LF, CR))
+        edges = delimiters | line_ends
+        padding = matches(data, at, (SPACE, TAB)) & (1 | edges << 1 | edges >> 1)
+        special = (matches(data, at, (syntax.quote, syntax.escape)) | padding) & ~delimiters
+        ends = edges & (_below_first(line_ends) << 1 | 1) & _below_first(special)
         if not ends or width + count_ones(ends) > len(row):
             break
-        base = at
+        base, ended = at, ends & line_ends != 0
         while ends:
             end = base + trailing_zeros(ends)
             row[np.uint64(width)] = slice_at(at, end - at)
             at, width = end + 1, width + 1
             ends = _without_first(ends)
-        if special:
+        if special | line_ends:
             break
-    return at, width, at - start - (width - first)
+    return at - ended, width, at - start - (width - first), ended
 
 
 @inline
@@ -292,8 +302,10 @@ def _scan(
             at = find(data, at, (LF, CR))
         else:
             while True:
-                at, width, size = _plain_cells(data, at, syntax, cells[count], width)
+                at, width, size, ended = _plain_cells(data, at, syntax, cells[count], width)
                 filled |= size
+                if ended:
+                    break
                 at = _skip_padding(data, at, syntax)
                 if _peek(data, at) == syntax.quote:
                     begin = at + 1

@@ -47,7 +47,7 @@ def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
     """Give the start and line of what follows each gap, if that could be words above a row with numbers."""
     records = scan.records
     empty = records[:, END] - records[:, START] == len(table.names) - 1
-    if scan.lines == len(records) and not empty.any():
+    if scan.is_one_record_a_line and not empty.any():
         return []
     # The scan's end stands for the record that follows it.
     starts, lines = np.append(records[:, START], scan.stop), np.append(records[:, LINE], scan.lines)

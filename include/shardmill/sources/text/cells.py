@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.kernels import (
+    Bools,
     Bytes,
     IntGrid,
     Ints,
@@ -23,13 +24,16 @@ from shardmill.kernels import (
     inline,
     kernel,
     load8,
+    load_flag,
     record_array,
+    shift_right,
     store8,
 )
 from shardmill.rows.rows import trimmed
 from shardmill.rows.slices import length_of, slices_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.text.dates import COMMA, DOT, SLASH, SPACE, read_date, read_word, word
+from shardmill.sources.text.iso_times import parse_iso_times
 from shardmill.sources.text.numbers import MINUS, PLUS, is_digit, read_number
 from shardmill.sources.text.short_numbers import parse_short_numbers
 
@@ -37,7 +41,7 @@ ALWAYS_MISSING = ("\\N",)
 USUAL_MARKERS = tuple("NA N/A n/a #N/A #NA <NA> NULL null Null None NaN nan NAN -nan NaT".split())  # noqa: SIM905
 
 # What to make of a cell. AS_TEXT still finds its kind; AS_PLAIN_TEXT only looks for markers.
-AS_INTEGER, AS_FLOAT, AS_TEXT, AS_PLAIN_TEXT, AS_FLAG = range(5)
+AS_INTEGER, AS_FLOAT, AS_TEXT, AS_PLAIN_TEXT, AS_FLAG, AS_TIME = range(6)
 _ONE = ord("1")
 _PAST_ASCII = 0x80
 _TYPESET_MINUS_END = "\N{MINUS SIGN}".encode()[-1]
@@ -76,7 +80,7 @@ class _Rule(NamedTuple):
     """This bit set and the next rule out almost every cell before any marker is compared with it."""
     marker_initials: int
     takes_short_cut: int
-    """Whether no marker looks like a number, so that `parse_short_numbers` cannot mistake one."""
+    """Whether no marker looks like a number, so that a short cut cannot mistake one."""
 
 
 _RULE = np.dtype([(name, np.int64) for name in _Rule._fields], align=True)
@@ -118,6 +122,9 @@ class CellParser:
         marker_fields = {pair: _add_markers(*pair, markers) for pair in distinct}
         self._marker_text = as_bytes(b"".join(markers))
         self._markers = slices_of(markers)
+        self._doubtful = np.arange(256) <= SPACE
+        """By a cell's first byte: whether it may be blank, or a marker."""
+        self._doubtful[[marker[0] for marker in markers if marker]] = True
         records = [
             _Rule(
                 position=rule.position,
@@ -148,12 +155,15 @@ class CellParser:
             if rule.position < 0:
                 values[:, columns], found[:, columns] = 0, kinds.MISSING
             elif rule.target == AS_PLAIN_TEXT:
-                _parse_plain_texts(*group, rule.marker_lengths, rule.marker_initials)
+                _parse_plain_texts(*group, self._doubtful, rule.marker_lengths)
+            elif rule.target == AS_TIME and rule.takes_short_cut:
+                parse_iso_times(*group)
             elif rule.target != AS_FLAG and rule.takes_short_cut:
                 parse_short_numbers(*group, rule.decimal, rule.target == AS_FLOAT, rule.target == AS_TEXT)
             else:
                 found[:, columns] = 0
-        if _parse(text, cells, self._rules, self._marker_text, self._markers, values, found):
+        unread = np.count_nonzero(found) < found.size
+        if unread and _parse(text, cells, self._rules, self._marker_text, self._markers, values, found):
             self._finish_long_floats(text, cells, values, found)
         return values, found
 
@@ -259,19 +269,21 @@ def _parse_plain_texts(
     columns: Ints,
     values: OutIntGrid,
     found: OutFlagGrid,
+    doubtful: Bools,
     lengths: int,
-    initials: int,
 ) -> None:
-    """Take the cells of some columns as they are, unless they have space around them or may be markers."""
+    """Take the cells of some columns as they are, unless they may be blank or markers."""
     for row in range(len(cells)):
         own_cells, own_values, own_kinds = cells[row], values[row], found[row]
         for i in range(len(columns)):
             cell, column = own_cells[np.uint64(positions[i])], np.uint64(columns[i])
             start, size, kind = start_of(cell), length_of(cell), 0
             if start < len(text):
-                first, last = load8(text, start), load8(text, start + size - (size > 0))
-                plain = (min(first, last) > SPACE) & (not _may_be_marker(size, first, lengths, initials))
-                kind = kinds.TEXT * plain if size else kinds.MISSING
+                first, filled = load8(text, start), shift_right(-size, 63)  # a comparison would be a branch
+                kind = kinds.MISSING + (kinds.TEXT - kinds.MISSING) * filled
+                if load_flag(doubtful, first) & filled:
+                    has_space = min(first, load8(text, start + size - 1)) <= SPACE
+                    kind *= not (has_space | (lengths >> _length_bit(size)) & 1)
             own_values[column], own_kinds[column] = cell, kind
 
 

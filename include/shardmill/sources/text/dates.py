@@ -17,7 +17,7 @@ _LETTER_BITS = 5  # a letter's low bits are its place in the alphabet, whatever 
 _LETTER_MASK = (1 << _LETTER_BITS) - 1
 _WORD_BITS = 12 * _LETTER_BITS  # as many letters as fit in an int64
 _MOST_DIGITS = 12  # of any field, so a second's fraction is read in picoseconds
-_MICROSECONDS = 10**6  # in a second
+MICROSECONDS = 10**6  # in a second
 _PICOSECONDS = 10**6  # in a microsecond
 _SECONDS_A_DAY = 86_400
 _DAYS_BEFORE_1970 = 719_468  # from 1 March of the year 0
@@ -83,14 +83,14 @@ def _separator(text: Bytes, at: int, end: int) -> tuple[int, int]:
 
 
 @inline
-def _is_date(year: int, month: int, day: int) -> bool:
+def is_date(year: int, month: int, day: int) -> bool:
     """Tell whether the Gregorian calendar has this day."""
     leap = year % 4 == 0 and (year % 100 != 0 or year % 400 == 0)
     return year > 0 and 1 <= month <= 12 and 1 <= day <= _DAYS_IN[month] - (month == 2 and not leap)
 
 
 @inline
-def _days_since_1970(year: int, month: int, day: int) -> int:
+def days_since_1970(year: int, month: int, day: int) -> int:
     """Count the days from 1 January 1970 to a date."""
     year -= month < 3  # with March first, a leap day is the last of its year
     day_of_year = (153 * ((month + 9) % 12) + 2) // 5 + day - 1  # every five months have 153 days
@@ -98,7 +98,7 @@ def _days_since_1970(year: int, month: int, day: int) -> int:
 
 
 @inline
-def _zone(text: Bytes, at: int, end: int) -> tuple[bool, int]:
+def read_zone(text: Bytes, at: int, end: int) -> tuple[bool, int]:
     """Read the rest of the cell: whether it is a zone or nothing, and its minutes east of UTC."""
     name, at = read_word(text, at + (_byte(text, at, end) == SPACE), end)
     if name and name != _Z and name != _UTC and name != _GMT:
@@ -132,10 +132,10 @@ def _time(text: Bytes, at: int, end: int) -> tuple[bool, int, bool]:
     half, after = read_word(text, at + (_byte(text, at, end) == SPACE), end)
     if half == _AM or half == _PM:
         hour, at = (hour % 12 + 12 * (half == _PM) if 1 <= hour <= 12 else 24), after
-    zoned, east = _zone(text, at, end)
+    zoned, east = read_zone(text, at, end)
     valid = zoned and minute_digits == second_digits == 2 and hour < 24 and minute < 60 and second < 60
     seconds = (hour * 60 + minute - east) * 60 + second
-    return valid, seconds * _MICROSECONDS + fraction // _PICOSECONDS, fraction % _PICOSECONDS != 0
+    return valid, seconds * MICROSECONDS + fraction // _PICOSECONDS, fraction % _PICOSECONDS != 0
 
 
 @inline
@@ -168,9 +168,9 @@ def read_date(text: Bytes, at: int, end: int, day_first: bool) -> tuple[int, int
         else:
             kind, day_first = (kinds.DAY_MONTH if a > 12 else kinds.MONTH_DAY), a > 12
         month, day = (b, a) if day_first else (a, b)
-    if not _is_date(year, month, day):
+    if not is_date(year, month, day):
         return 0, 0
-    midnight = _days_since_1970(year, month, day) * _SECONDS_A_DAY * _MICROSECONDS
+    midnight = days_since_1970(year, month, day) * _SECONDS_A_DAY * MICROSECONDS
     if at == end:
         return kind, midnight
     separator, after = _separator(text, at, end)

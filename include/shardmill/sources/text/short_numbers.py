@@ -55,7 +55,7 @@ def parse_short_numbers(
 
 
 @inline
-def _not_digits(word: np.uint64) -> np.uint64:
+def not_digits(word: np.uint64) -> np.uint64:
     """Set the top bit of the first byte that is above 9, and of none before it."""
     return (word | (word + _PAST_NINE)) & _TOP_BITS
 
@@ -78,6 +78,34 @@ def _value(digits: np.uint64) -> np.int32:
 
 
 @inline
+def leading_digits(word: np.uint64, most: int) -> tuple[int, int]:
+    """Count the digits that a word starts with, up to `most`, and read them as a fraction of eight places."""
+    digits = word ^ _ZEROS
+    places = min(trailing_zeros(not_digits(digits)) >> 3, most)  # type: ignore[arg-type]
+    return places, int(_value(digits & ~_moved_up(_ALL_BYTES, places)))
+
+
+@inline
+def _read_integer(first: np.uint64, second: np.uint64, size: int) -> tuple[int, int]:
+    """Read an integer of up to 15 digits, which a float64 holds too. Gives its kinds, or 0, and its value."""
+    negative = first & _BYTE == MINUS
+    if negative:
+        first, second = (first >> _U(8)) | (second << _U(56)), second >> _U(8)
+    low, high, digits = first ^ _ZEROS, second ^ _ZEROS, min(size - negative, _LONGEST)
+    # The last eight digits go into one word, and any before them into another.
+    leading = max(digits - 8, 0)
+    front = _moved_up(low, 8 - leading)
+    back = _moved_up(
+        low >> _U(4 * leading) >> _U(4 * leading) | _moved_up(high, 8 - leading), 8 + leading - digits
+    )
+    whole = int(_value(front)) * 10**8 + int(_value(back))
+    padded = (digits > 1) & (low & _BYTE == 0)
+    kind = kinds.INTEGER | kinds.CODE * padded | kinds.PAST_2_24 * (whole >= 2**24)
+    is_integer = (not_digits(front) | not_digits(back) == 0) & (digits > 0) & (digits < _LONGEST)
+    return kind * is_integer if size else kinds.MISSING, -whole if negative else whole
+
+
+@inline
 def _read_unsigned(first: np.uint64, second: np.uint64, size: int, decimal: int) -> tuple[int, int, float]:
     """Read a number with no sign from the two words that start with its `size` bytes.
 
@@ -85,7 +113,7 @@ def _read_unsigned(first: np.uint64, second: np.uint64, size: int, decimal: int)
     digits, or up to seven before the decimal mark and eight after it.
     """
     low, high = first ^ _ZEROS, second ^ _ZEROS
-    digits = min(trailing_zeros(_not_digits(low)) >> 3, size)  # type: ignore[arg-type]
+    digits = min(trailing_zeros(not_digits(low)) >> 3, size)  # type: ignore[arg-type]
     whole = _value(_moved_up(low, 8 - digits))
     padded = (digits > 1) & (low & _BYTE == 0)
     integer_kinds = kinds.INTEGER | kinds.CODE * padded | kinds.PAST_2_24 * (whole >= 2**24)
@@ -96,7 +124,7 @@ def _read_unsigned(first: np.uint64, second: np.uint64, size: int, decimal: int)
     fraction_digits = following & ~_moved_up(_ALL_BYTES, min(max(places, 0), 8))
     fraction = _value(fraction_digits)
     has_mark = (digits < 8) & ((first >> mark_bit) & _BYTE == _U(decimal))
-    is_float = has_mark & (places <= 8) & (_not_digits(fraction_digits) == 0) & (not padded)
+    is_float = has_mark & (places <= 8) & (not_digits(fraction_digits) == 0) & (not padded)
     significant = digits - (whole == 0) + 8 - (leading_zeros(fraction_digits) >> 3)  # type: ignore[arg-type]
     precise = (significant >= 8) & ((whole > 0) | (fraction >= EIGHT_DIGITS))
     float_kinds = kinds.FLOAT | kinds.NOT_INT64 * (fraction != 0) | kinds.PRECISE * precise
@@ -148,10 +176,15 @@ def _parse(
                 else:
                     firsts[at] = 0  # which is no number
                 at += _U(1)
-        for i in range(at):
+        unread = as_float | as_text
+        for i in range(_U(0) if unread else at):
+            read_kinds[i], read_values[i] = _read_integer(_U(firsts[i]), _U(seconds[i]), length_of(slices[i]))
+            unread |= (read_kinds[i] == 0) & (length_of(slices[i]) < _LONGEST)
+        for i in range(at if unread else _U(0)):
             kind, integer, real = _read(_U(firsts[i]), _U(seconds[i]), length_of(slices[i]), decimal)
-            read_values[i] = slices[i] if as_text else float_bits(real) if as_float else integer
-            read_kinds[i] = kind
+            if as_float | as_text | (read_kinds[i] == 0):
+                read_values[i] = slices[i] if as_text else float_bits(real) if as_float else integer
+                read_kinds[i] = kind
         at = _U(0)
         for row in rows:
             for column in columns:
