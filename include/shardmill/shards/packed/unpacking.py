@@ -24,6 +24,8 @@ from shardmill.kernels import (
     load32,
     load64,
     on_demand,
+    outlined,
+    prefetch,
     shift_right,
     store8,
     store32,
@@ -41,9 +43,13 @@ Array = NDArray[Any]
 # The fields of a target. A column's value for place `p` goes to byte `START + p * WIDTH * SIZE` of the
 # output, and its flag to `FLAG + p * WIDTH`. SOURCE is its place in `Block.ends`.
 _FIELDS = _SOURCE, _FORM, _START, _FLAG, _WIDTH, _SIZE = range(6)
-_ALIGNMENT = 64
-_TILE = 256
+_CACHE_LINE = 64
+_TILE = 512
 """Rows whose output stays in the cache while their columns are decoded one by one."""
+_AHEAD = 2
+"""Columns."""
+_SPARSEST = 16
+"""Prefetching pays if one row in this many is decoded."""
 _DAMAGED = -1
 
 
@@ -87,7 +93,7 @@ class Unpacked:
         self._starts, self._first_flags = [0], [0]
         for width, dtype in unpacker.shapes:
             size = (count + 1) * width * dtype.itemsize
-            self._starts.append(self._starts[-1] + size + -size % _ALIGNMENT)
+            self._starts.append(self._starts[-1] + size + -size % _CACHE_LINE)
             self._first_flags.append(self._first_flags[-1] + (count + 1) * width)
         self._out, self._gaps = lend(self._starts[-1]), np.zeros(self._first_flags[-1], np.uint8)
         targets = unpacker.targets.copy()
@@ -189,6 +195,46 @@ def _bits(data: Bytes, start: int, index: int, width: int) -> int:
 
 
 @inline
+def _span(rows: Ints) -> tuple[int, int]:
+    """Find the first of some rows and the one after the last, or no span if they are few for its length."""
+    low = high = rows[0] if len(rows) else 0
+    for at in range(len(rows)):
+        low, high = min(low, rows[at]), max(high, rows[at])
+    return (low, high + 1) if len(rows) * _SPARSEST > max(high - low, _TILE) else (0, 0)
+
+
+@outlined
+def _look_ahead(
+    data: Bytes, ends: Ints, count: int, targets: IntGrid, target: int, span: tuple[int, int]
+) -> None:
+    """Prefetch what the next few columns need for a span of rows.
+
+    A lane's block has long left the cache, and its rows come in no order that the processor could foresee.
+    """
+    low, high = span
+    for ahead in range(target + 2 * _AHEAD if target else 0, min(target + 2 * _AHEAD + 1, len(targets))):
+        prefetch(data, ends[targets[ahead, _SOURCE]] - FOOTER, 1)
+    for ahead in range(
+        target + _AHEAD if target else 0, min(target + _AHEAD + 1, len(targets)) if high else 0
+    ):
+        end = ends[targets[ahead, _SOURCE]]
+        footer, column = _located(data, end, count)
+        if column.missing < 0 or footer.elements != count:
+            continue
+        start, width = column.values, footer.value_bits
+        if footer.entries != count:
+            _prefetch_bits(data, start, 8 * end)
+            start, width = column.codes, footer.code_bits
+        _prefetch_bits(data, start + low * width, start + high * width)
+
+
+@inline
+def _prefetch_bits(data: Bytes, start: int, stop: int) -> None:
+    for line in range(start >> 3 & -_CACHE_LINE, (stop >> 3) + 1, _CACHE_LINE):
+        prefetch(data, line, 1)
+
+
+@inline
 def _cell(number: int, form: int) -> int:
     """Make a cell of `Rows` from a stored number."""
     return float_bits(np.uint32(number).view(np.float32)) if form & SINGLE else number  # type: ignore[arg-type]
@@ -209,8 +255,10 @@ def _numbers(
     """Decode columns of numbers. Returns 1 if one may have a gap, and otherwise 0 or `_DAMAGED`."""
     found = 0
     for first in range(0, len(rows), _TILE):
-        tile = range(np.uint64(first), np.uint64(min(first + _TILE, len(rows))))
+        tile, own = rows[first : first + _TILE], places[first : first + _TILE]
+        span = _span(tile)
         for target in range(len(targets)):
+            _look_ahead(data, ends, count, targets, target, span)
             end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
             start, flag = targets[target, _START], targets[target, _FLAG]
             width, size = targets[target, _WIDTH], targets[target, _SIZE]
@@ -219,22 +267,51 @@ def _numbers(
                 footer, column = _located(data, end, count)
                 if column.missing < 0 or footer.elements != count:
                     return _DAMAGED
+                # The common sizes are constants here, so that each gets a loop with no test of it.
+                if size == 4:
+                    is_sound = _fill(data, footer, column, tile, own, out, start, width, 4, 0)
+                elif size == 8 and not form:
+                    is_sound = _fill(data, footer, column, tile, own, out, start, width, 8, 0)
+                else:
+                    is_sound = _fill(data, footer, column, tile, own, out, start, width, size, form)
+                if not is_sound:
+                    return _DAMAGED
                 missing, missing_bits = column.missing, footer.missing_bits
-                for at in tile:
-                    entry = rows[at]
-                    if footer.entries != count:
-                        entry = _bits(data, column.codes, entry, footer.code_bits)
-                        if entry >= footer.entries:
-                            return _DAMAGED
-                    number = footer.base + _bits(data, column.values, entry, footer.value_bits)
-                    _store(out, start + places[at] * (width * size), size, form, number)
             if missing_bits or not end:
                 found = 1
-                for at in tile:
-                    if not end or _bits(data, missing, rows[at], 1):
-                        _store(out, start + places[at] * (width * size), size, form, 0)
-                        store8(gaps, flag + places[at] * width, 1)
+                for at in range(len(tile)):
+                    if not end or _bits(data, missing, tile[at], 1):
+                        _store(out, start + own[at] * (width * size), size, form, 0)
+                        store8(gaps, flag + own[at] * width, 1)
     return found
+
+
+@inline
+def _fill(
+    data: Bytes,
+    footer: Footer,
+    column: _Column,
+    rows: Ints,
+    places: Ints,
+    out: OutBytes,
+    start: int,
+    width: int,
+    size: int,
+    form: int,
+) -> bool:
+    """Decode some rows of a column of numbers. Returns whether all their codes are in its dictionary."""
+    if footer.entries == footer.elements:
+        for at in range(len(rows)):
+            number = footer.base + _bits(data, column.values, rows[at], footer.value_bits)
+            _store(out, start + places[at] * (width * size), size, form, number)
+        return True
+    for at in range(len(rows)):
+        entry = _bits(data, column.codes, rows[at], footer.code_bits)
+        if entry >= footer.entries:
+            return False
+        number = footer.base + _bits(data, column.values, entry, footer.value_bits)
+        _store(out, start + places[at] * (width * size), size, form, number)
+    return True
 
 
 @inline
@@ -267,7 +344,9 @@ def _slices(
 
     What does not fit in a heap is only counted.
     """
+    span = _span(rows)
     for target in range(len(targets)):
+        _look_ahead(data, ends, count, targets, target, span)
         end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
         start, flag, width = targets[target, _START], targets[target, _FLAG], targets[target, _WIDTH]
         if not end:
