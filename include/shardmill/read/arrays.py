@@ -14,6 +14,7 @@ from shardmill.rows.lists import elements
 from shardmill.rows.rows import Rows, gather, relocate, text_at
 from shardmill.rows.slices import length_of, offsets_of, slices_of, start_of
 from shardmill.rows.types import element_of
+from shardmill.shards.packed.dictionary import distinct_texts
 from shardmill.spec.columns import is_list
 
 # Cells are handled all at once, through copies and indexes several times their size. From this many
@@ -163,8 +164,8 @@ class Arrays:
         if self.selection.masks:
             masks |= zip(self.texts, np.ascontiguousarray(sliced.present.T[places]), strict=True)
         if places and not for_tensorflow:
-            cells = (sliced.values * sliced.present).take(places, axis=1)
-            texts = _texts(sliced, cells.T.ravel()).reshape(cells.T.shape)  # so that each column is a view
+            entries, codes = distinct_texts(sliced, np.array(places))  # since an object is dear to make
+            texts = _texts(sliced, entries).take(codes)
             for name, place, column in zip(self.texts, places, texts, strict=True):
                 values[name] = column
                 if self._sliced_treatments[place].fill:

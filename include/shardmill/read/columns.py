@@ -50,7 +50,7 @@ def _unpacker(type_: str) -> Unpacker:
 
 def _arrays(type_: str, unpacked: Unpacked) -> ColumnArrays:
     if not is_sliced(type_):
-        ((values, gaps),) = unpacked.matrices()
+        ((values, gaps),) = unpacked.matrices([True])
         return ColumnArrays(values.ravel(), None if gaps is None else gaps.ravel())
     rows, element = unpacked.cells(), element_of(type_)
     missing, offsets = None if rows.present.all() else ~rows.present.ravel(), offsets_of(rows.values.ravel())

@@ -82,7 +82,7 @@ class LaneBuffers:
         return passed
 
 
-class _Window(NamedTuple):
+class _Part(NamedTuple):
     position: int
     fetched: Fetched
     block: Block | None
@@ -95,19 +95,19 @@ class PackedLanes:
     """Holds each lane's blocks as they are stored, and decodes a row once, straight into its batch."""
 
     def __init__(self, lanes: int, reader: ShardReader) -> None:
-        self._queues: list[deque[_Window]] = [deque() for _ in range(lanes)]
+        self._queues: list[deque[_Part]] = [deque() for _ in range(lanes)]
         self._reader, self._memory = reader, Recycler()
 
-    def put(self, lane: int, position: int, fetched: Fetched, windows: Iterable[tuple[int, Array]]) -> None:
-        """Add the windows of a chunk to a lane, as the rows from a position on."""
+    def put(self, lane: int, position: int, fetched: Fetched, parts: Iterable[tuple[int, Array]]) -> None:
+        """Add the parts of a chunk to a lane, as the rows from a position on."""
         size = fetched.blocks[0].rows
-        for first, order in windows:
+        for first, order in parts:
             block, within = divmod(first - fetched.start, size)
             if within + len(order) <= size:
-                window = _Window(position, fetched, fetched.blocks[block], order + within)
+                part = _Part(position, fetched, fetched.blocks[block], order + within if within else order)
             else:
-                window = _Window(position, fetched, None, order + first)
-            self._queues[lane].append(window)
+                part = _Part(position, fetched, None, order + first)
+            self._queues[lane].append(part)
             position += len(order)
 
     def take(self, starts: Array, stops: Array, runs: Runs) -> Decoded:

@@ -15,7 +15,7 @@ new order, so a reader holds about one chunk for each lane. Where a batch has fe
 lanes, these take turns.
 
 A lane holds packed blocks as they are stored, and so has room for a longer chunk. It takes that chunk's
-*windows* in a new order, and each window's rows, so that decoding some of them touches few of its bytes.
+blocks in a new order, and shuffles each a *window* at a time, so that the next few rows lie in few bytes.
 """
 
 import math
@@ -69,7 +69,7 @@ class Chunk(NamedTuple):
     at: int
     """The position at which its lane comes to it."""
     window: int
-    """The rows in each of its windows, which count from the start of the shard. With 0 it is all one."""
+    """The rows in a window. With 0 it has none, and is shuffled whole."""
 
     @property
     def end(self) -> int:
@@ -139,7 +139,7 @@ class Chunks:
 
 
 def _window_rows(row_bytes: int) -> int:
-    """Choose a power of two, so that a window seldom lies in two blocks."""
+    """Choose a power of two, so that windows divide a block."""
     return min(1 << max(_WINDOW_BYTES // row_bytes, 1).bit_length() - 1, _WINDOW_ROWS)
 
 
@@ -159,24 +159,30 @@ class Shuffler:
         """Give the order in which a lane gives a chunk's rows."""
         if not chunk.window:
             return self.order("rows", chunk.number, chunk.stop - chunk.start)
-        return np.concatenate([order + (first - chunk.start) for first, order in self.windows_of(chunk)])
+        return np.concatenate([order + (first - chunk.start) for first, order in self.parts_of(chunk)])
 
-    def windows_of(self, chunk: Chunk) -> Iterator[tuple[int, Array]]:
-        """Give a chunk's windows in their order: each one's first row in the shard, and its rows' order."""
-        start, size = chunk.start, chunk.window
+    def parts_of(self, chunk: Chunk) -> Iterator[tuple[int, Array]]:
+        """Give a chunk's blocks in their order: each one's first row in the shard, and its rows' order.
+
+        Blocks that are shorter than a window are taken several at a time.
+        """
+        start, size = chunk.start, max(chunk.window, chunk.shard.block_rows or 0)
         edges = [start, *range(start - start % size + size, chunk.stop, size), chunk.stop]
-        for window in self.order("windows", chunk.number, len(edges) - 1).tolist():
-            first = edges[window]
-            yield first, self.order("rows", chunk.number + first - start, edges[window + 1] - first)
+        for part in self.order("blocks", chunk.number, len(edges) - 1).tolist():
+            first = edges[part]
+            yield (
+                first,
+                self.order("rows", chunk.number + first - start, edges[part + 1] - first, chunk.window),
+            )
 
-    def order(self, kind: str, position: int, count: int) -> Array:
+    def order(self, kind: str, position: int, count: int, window: int = 0) -> Array:
         """Shuffle the numbers below `count`, for the things of one kind that start at a position.
 
         Shuffling anew for each chunk would take a tenth of a reader's time. So an epoch has one random
         cycle of each length, and every use of it starts at a random place.
         """
         start = _hashed(self._key, kind, position) % count if count > 1 else 0
-        return _cycle(self._key, count)[start : start + count]
+        return _cycle(self._key, count, window)[start : start + count]
 
 
 def _hashed(*parts: object) -> int:
@@ -184,20 +190,21 @@ def _hashed(*parts: object) -> int:
 
 
 @lru_cache(_CYCLES_KEPT)
-def _cycle(key: int, count: int) -> Array:
+def _cycle(key: int, count: int, window: int) -> Array:
     """Give the numbers below `count` in a random order, and then again.
 
     Each stratum has chunks of odd lengths at its ends. Thinning a longer order costs less than a new one.
     """
-    longer = _permutation(key, 2 ** (count - 1).bit_length())
+    longer = _permutation(key, 2 ** (count - 1).bit_length(), window)
     order = longer[longer < count]
     return np.concatenate([order, order])
 
 
 @lru_cache(_CYCLES_KEPT)
-def _permutation(key: int, count: int) -> Array:
+def _permutation(key: int, count: int, window: int) -> Array:
     """Shuffle with `RandomState`, which does so alike in every release of NumPy. `Generator` may not."""
-    return np.random.RandomState(np.random.PCG64([key, count])).permutation(count)
+    order = np.random.RandomState(np.random.PCG64([key, count])).permutation(count)
+    return order[(order // window).argsort(kind="stable")] if window else order
 
 
 class Runs(NamedTuple):

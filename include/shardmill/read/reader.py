@@ -23,7 +23,7 @@ _STRETCH_ROWS, _STRETCH_BYTES = 2**16, 2**22
 """The most in a stretch of more than one step. The bytes keep it in the processor's cache."""
 _SLICED_FACTOR = 2
 """Text and lists cost some Python for each lane in each stretch, so they get this many times the bytes."""
-_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 2**18, 2**24
+_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 2**18, 2**25
 """Packed blocks cost some Python, and a pass over each dictionary, for each lane in each stretch."""
 _PACKED_WHOLE_BYTES = 2**28
 """A worker fetches this many bytes of packed blocks at once, since its lanes would fetch many twice."""
@@ -64,9 +64,10 @@ class Reader:
         self._lanes = Lanes(lanes, rows.count, schedule.batch, (schedule.worker, schedule.workers))
         self._strata = self._lanes.strata
         self._packed = self._reader.packed if self._chunks.stay_packed else None
-        most, room = _STRETCH_ROWS, _STRETCH_BYTES * (_SLICED_FACTOR if self.arrays.sliced else 1)
-        if self._packed:
-            most, room = _PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES
+        most, room = (
+            (_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES) if self._packed else (_STRETCH_ROWS, _STRETCH_BYTES)
+        )
+        room *= _SLICED_FACTOR if self.arrays.sliced else 1
         self._steps_at_once = max(min(most, room // row_bytes) // self._lanes.rows_per_step, 1)
         own_rows, cache = sum(map(len, self._strata)), self._options.cache
         self._whole = own_rows * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
@@ -186,7 +187,7 @@ class Reader:
         buffers = PackedLanes(len(self._strata), self._reader)
         for steps, plan in zip(cuts, plans, strict=True):
             for lane, chunk in plan:
-                buffers.put(lane, chunk.at, next(fetched), shuffler.windows_of(chunk))
+                buffers.put(lane, chunk.at, next(fetched), shuffler.parts_of(chunk))
             rows = buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
             yield Stretch(rows, len(rows) // len(steps))
 

@@ -72,9 +72,10 @@ class ShardReader:
 
     def finished(self, unpacked: Unpacked) -> Decoded:
         """Make what batches hold of rows that were unpacked."""
-        return self.arrays.finished(
-            unpacked.matrices(), unpacked.cells() if self.arrays.sliced else None, None
+        stored = unpacked.matrices(
+            [self._selection.masks or one.finisher.needs_gaps for one in self.arrays.grids]
         )
+        return self.arrays.finished(stored, unpacked.cells() if self.arrays.sliced else None, None)
 
     @property
     def requests_at_once(self) -> int:

@@ -1,10 +1,6 @@
 """Packing the columns of one block, each in the smaller of two ways: as its values, or with a dictionary."""
 
-from typing import Annotated
-
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
 from shardmill.kernels import (
     BoolGrid,
@@ -16,35 +12,31 @@ from shardmill.kernels import (
     OutInts,
     append,
     bits_float,
-    folded_product,
     inline,
     kernel,
     leading_zeros,
-    load8,
-    load64,
     outlined,
     shift_right,
     store64,
 )
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import length_of, slice_at, start_of
-from shardmill.rows.slots import same_bytes
+from shardmill.shards.packed.dictionary import (
+    CODES,
+    ELEMENTS,
+    ENTRIES,
+    LINES,
+    Slots,
+    look_up,
+    look_up_text,
+    new_table,
+)
 from shardmill.shards.packed.footer import FOOTER, LIST, NAN_IS_MISSING, SINGLE, TEXT, Footer, store_footer
 
-Slots = Annotated[NDArray[np.uint16], types.Array(types.uint16, 1, "C")]
-
-_LINES = _GAPS, _ENDS, _ELEMENTS, _KEYS, _CODES, _ENTRIES = range(6)
-"""The lines of the kernel's working memory."""
-_MOST_CODE_BITS = 15
-_SLOTS_PER_ENTRY = 4
-_MOST_LOOKED_UP = 2**22
-"""More elements than this get no dictionary, since their codes would take too much memory."""
-_TRIAL, _MOST_NEW_IN_TRIAL = 512, 480
-"""A dictionary is given up early if nearly all of the first elements differ."""
+_GAPS, _ENDS = len(LINES), len(LINES) + 1
+"""Two more lines of working memory."""
 _WIDEST_SHIFTED = 56
 """A wider value might not lie within eight bytes, and so takes all 64 bits."""
-_ODD = -0x61C8864680B583EB
-_SIGN = -(2**63)
 
 
 def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tuple[Bytes, Ints]:
@@ -57,9 +49,9 @@ def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tup
         cells = np.ix_(numbers, listed)
         longest = max(longest, int((length_of(rows.values[cells]) * rows.present[cells]).sum(axis=0).max()))
     # Pages that stay untouched cost nothing.
-    work = np.empty((len(_LINES), longest + 1), np.int64)
+    work = np.empty((_ENDS + 1, longest + 1), np.int64)
     out = np.empty(2 * raw_size + (9 * len(numbers) + 2 * FOOTER) * len(forms), np.uint8)
-    table, columns = np.empty(_SLOTS_PER_ENTRY << _MOST_CODE_BITS, np.uint16), np.empty_like(forms)
+    table, columns = new_table(), np.empty_like(forms)
     end = _pack(rows.values, rows.present, rows.text, rows.items, numbers, forms, work, table, out, columns)
     return out[:end], columns
 
@@ -81,17 +73,17 @@ def _pack(
     gaps, ends = work[_GAPS, :rows], work[_ENDS, :rows]
     for column in range(len(forms)):
         form, start = forms[column], at
-        elements = ends if form & LIST else work[_ELEMENTS, :rows]
+        elements = ends if form & LIST else work[ELEMENTS, :rows]
         missing = _gather(values, present, numbers, column, form & NAN_IS_MISSING != 0, elements, gaps)
         if missing == rows:
             store_footer(out, at, Footer(0, 0, 0, 0, 0, 0, 0, 0))
             columns[column], at = slice_at(at, FOOTER), at + FOOTER
             continue
         if form & LIST:
-            elements = work[_ELEMENTS, : _flatten(items, ends, work[_ELEMENTS])]
+            elements = work[ELEMENTS, : _flatten(items, ends, work[ELEMENTS])]
         if form & TEXT:
-            count = _look_up_text(text, elements, work, table)
-            entries = work[_ENTRIES, 1 : count + 1] if count else elements
+            count = look_up_text(text, elements, work, table)
+            entries = work[ENTRIES, 1 : count + 1] if count else elements
             base, span, at = _put_text(text, entries, out, at)
         else:
             if missing and not form & LIST:
@@ -99,8 +91,8 @@ def _pack(
             if form & SINGLE:
                 _round_to_single(elements)
             base, span = _range_of(elements)
-            count = _look_up(elements, _width(span), work, table)
-            entries = work[_ENTRIES, 1 : count + 1] if count else elements
+            count = look_up(elements, _width(span), work, table)
+            entries = work[ENTRIES, 1 : count + 1] if count else elements
         footer = Footer(
             base,
             rows,
@@ -113,7 +105,7 @@ def _pack(
         )
         at = _put_bits(gaps, 0, footer.missing_bits, out, at)
         at = _put_bits(ends, 0, footer.end_bits, out, at)
-        at = _put_bits(work[_CODES, : len(elements)], 1, footer.code_bits, out, at)
+        at = _put_bits(work[CODES, : len(elements)], 1, footer.code_bits, out, at)
         at = _put_bits(entries, 0 if form & TEXT else base, footer.value_bits, out, at)
         store_footer(out, at, footer)
         at += FOOTER
@@ -184,80 +176,6 @@ def _range_of(numbers: Ints) -> tuple[int, int]:
 def _width(greatest: int) -> int:
     bits = 64 - leading_zeros(greatest)
     return bits if bits <= _WIDEST_SHIFTED else 64
-
-
-@outlined
-def _look_up(keys: OutInts, bits: int, work: OutIntGrid, table: Slots) -> int:
-    """Make a dictionary of some keys that take `bits` each without one. Returns its size, or 0 for none.
-
-    Codes and entries count from 1 in the working memory, since 0 marks a free slot.
-    """
-    most = 0  # entries, with which a dictionary is still the smaller
-    for code_bits in range(1, min(bits, _MOST_CODE_BITS + 1)):
-        most = max(most, min(1 << code_bits, len(keys) * (bits - code_bits) // bits))
-    if not most or len(keys) > _MOST_LOOKED_UP:
-        return 0
-    slot_bits = _width(most * _SLOTS_PER_ENTRY - 1)
-    for slot in range(1 << slot_bits):
-        table[slot] = 0
-    codes, entries, count = work[_CODES], work[_ENTRIES], 0
-    for at in range(len(keys)):
-        # Entry 0 is the key itself, so one test, which seldom fails, serves for both a hit and a free slot.
-        entries[0] = key = keys[at]
-        slot = shift_right(key * _ODD, 64 - slot_bits)
-        while entries[table[np.uint64(slot)]] != key:
-            slot = (slot + 1) & ((1 << slot_bits) - 1)
-        code = np.int64(table[np.uint64(slot)])
-        is_new = int(code == 0)
-        count += is_new
-        codes[at] = table[np.uint64(slot)] = code = code | (count & -is_new)
-        entries[np.uint64(code)] = key
-        if count > most or (at == _TRIAL and count > _MOST_NEW_IN_TRIAL):
-            return 0
-    return count
-
-
-@inline
-def _look_up_text(text: Bytes, cells: OutInts, work: OutIntGrid, table: Slots) -> int:
-    """Make a dictionary of some slices of text, as `_look_up` does of numbers."""
-    if not 0 < len(cells) <= _MOST_LOOKED_UP:
-        return 0
-    keys, size = work[_KEYS, : len(cells)], 0
-    for at in range(len(cells)):
-        keys[at] = _key(text, start_of(cells[at]), length_of(cells[at]))
-        size += length_of(cells[at])
-    if not _look_up(keys, 8 * size // len(cells) + _width(size), work, table):
-        return 0
-    codes, entries, count = work[_CODES], work[_ENTRIES], 0
-    for at in range(len(cells)):
-        cell, code = cells[at], codes[at]
-        if code > count:
-            entries[code], count = cell, code
-        elif keys[at] < 0 and not _same_text(text, cell, entries[code]):
-            return 0
-    return count
-
-
-@inline
-def _key(text: Bytes, start: int, size: int) -> int:
-    """Give a short text itself as a number, and a longer one's hash as a negative number."""
-    if size >= 8:
-        key = size
-        for at in range(start, start + size - 8, 8):
-            key = folded_product(key ^ load64(text, at), _ODD)
-        return folded_product(key ^ load64(text, start + size - 8), _ODD) | _SIGN
-    key = size << 56
-    if start + 8 <= len(text):
-        return key | load64(text, start) & ((1 << 8 * size) - 1)
-    for at in range(size):
-        key |= load8(text, start + at) << 8 * at
-    return key
-
-
-@inline
-def _same_text(text: Bytes, one: int, other: int) -> bool:
-    size = length_of(one)
-    return size == length_of(other) and same_bytes(text, start_of(one), text, start_of(other), size)
 
 
 @inline

@@ -50,6 +50,7 @@ _AHEAD = 2
 """Columns."""
 _SPARSEST = 16
 """Prefetching pays if one row in this many is decoded."""
+_MOST_TEXT_AHEAD = 2**14
 _DAMAGED = -1
 
 
@@ -133,10 +134,13 @@ class Unpacked:
             needed + min(needed * max(self._count - self._added, 0) // self._added, 2**26) * 5 // 4,
         )
 
-    def matrices(self) -> list[tuple[Array, Array | None]]:
-        """Give each matrix, with 0 in its gaps, and the flags of those if it has any."""
-        found = map(self._group, range(len(self._unpacker.shapes) - bool(self._unpacker.cell_types)))
-        return [(values, gaps if self._has_gaps and gaps.any() else None) for values, gaps in found]
+    def matrices(self, flagged: Sequence[bool]) -> list[tuple[Array, Array | None]]:
+        """Give each matrix, with 0 in its gaps. One that is `flagged` and has gaps comes with flags."""
+        found = zip(map(self._group, range(len(flagged))), flagged, strict=True)
+        return [
+            (values, gaps if flags and self._has_gaps and gaps.any() else None)
+            for (values, gaps), flags in found
+        ]
 
     def cells(self) -> Rows:
         """Give the columns that were wanted as `Rows`."""
@@ -221,6 +225,16 @@ def _look_ahead(
         footer, column = _located(data, end, count)
         if column.missing < 0 or footer.elements != count:
             continue
+        if targets[ahead, _FORM] & TEXT:
+            size = _text_end(data, footer, column, footer.entries)
+            first, stop = (
+                (0, size) if footer.entries != count else (size * low // count, size * high // count)
+            )
+            if 0 <= first <= stop < first + _MOST_TEXT_AHEAD:
+                _prefetch_bits(data, column.missing + 8 * (first - size), column.missing + 8 * (stop - size))
+        _prefetch_bits(
+            data, column.missing + low * footer.missing_bits, column.missing + high * footer.missing_bits
+        )
         start, width = column.values, footer.value_bits
         if footer.entries != count:
             _prefetch_bits(data, start, 8 * end)
@@ -358,46 +372,61 @@ def _slices(
         if column.missing < 0 or not _is_whole(data, footer, column, form):
             return _DAMAGED, 0
         size = _text_end(data, footer, column, footer.entries) if form & TEXT else 0
-        origin = (column.missing >> 3) - size
-        if size < 0 or origin < 0:
+        if not 0 <= size <= column.missing >> 3:
             return _DAMAGED, 0
-        for at in range(len(rows)):
-            row, place = rows[at], places[at] * width
-            first, stop = row, row + 1
-            if form & LIST:
-                first = _bits(data, column.ends, row - 1, footer.end_bits) if row else 0
-                stop = _bits(data, column.ends, row, footer.end_bits)
-                if not first <= stop <= footer.elements:
-                    return _DAMAGED, 0
-            cell = 0
+        for at in range(len(rows) if footer.missing_bits else 0):
+            store8(gaps, flag + places[at] * width, _bits(data, column.missing, rows[at], 1))
+        for at in range(0 if form & LIST else len(rows)):
+            length = _copy_text(data, footer, column, rows[at], size, text, text_size)
+            if length < 0:
+                return _DAMAGED, 0
+            store64(out, start + 8 * places[at] * width, slice_at(text_size, length))
+            text_size += length
+        for at in range(len(rows) if form & LIST else 0):
+            first = _bits(data, column.ends, rows[at] - 1, footer.end_bits) if rows[at] else 0
+            stop = _bits(data, column.ends, rows[at], footer.end_bits)
+            if not first <= stop <= footer.elements:
+                return _DAMAGED, 0
+            store64(out, start + 8 * places[at] * width, slice_at(item_count, stop - first))
             for element in range(first, stop):
-                entry = element
-                if footer.entries != footer.elements:
-                    entry = _bits(data, column.codes, element, footer.code_bits)
+                if form & TEXT:
+                    length = _copy_text(data, footer, column, element, size, text, text_size)
+                    if length < 0:
+                        return _DAMAGED, 0
+                    cell = slice_at(text_size, length)
+                    text_size += length
+                else:
+                    entry = _entry(data, footer, column, element)
                     if entry >= footer.entries:
                         return _DAMAGED, 0
-                if form & TEXT:
-                    begin, past = (
-                        _text_end(data, footer, column, entry),
-                        _text_end(data, footer, column, entry + 1),
-                    )
-                    if not 0 <= begin <= past <= size:
-                        return _DAMAGED, 0
-                    if text_size + past - begin <= len(text):
-                        append(text, text_size, data, origin + begin, past - begin)
-                    cell = slice_at(text_size, past - begin)
-                    text_size += past - begin
-                else:
                     cell = _cell(footer.base + _bits(data, column.values, entry, footer.value_bits), form)
-                if form & LIST and item_count + element - first < len(items):
-                    items[np.uint64(item_count + element - first)] = cell
-            if form & LIST:
-                cell = slice_at(item_count, stop - first)
-                item_count += stop - first
-            store64(out, start + 8 * place, cell)
-            if footer.missing_bits:
-                store8(gaps, flag + place, _bits(data, column.missing, row, 1))
+                if item_count < len(items):
+                    items[np.uint64(item_count)] = cell
+                item_count += 1
     return text_size, item_count
+
+
+@inline
+def _entry(data: Bytes, footer: Footer, column: _Column, element: int) -> int:
+    if footer.entries == footer.elements:
+        return element
+    return _bits(data, column.codes, element, footer.code_bits)
+
+
+@inline
+def _copy_text(
+    data: Bytes, footer: Footer, column: _Column, element: int, size: int, text: OutBytes, at: int
+) -> int:
+    """Copy one element of `size` bytes of text, if it fits. Returns its length, or `_DAMAGED`."""
+    entry = _entry(data, footer, column, element)
+    if entry >= footer.entries:
+        return _DAMAGED
+    start, stop = _text_end(data, footer, column, entry), _text_end(data, footer, column, entry + 1)
+    if not 0 <= start <= stop <= size:
+        return _DAMAGED
+    if at + stop - start <= len(text):
+        append(text, at, data, (column.missing >> 3) - size + start, stop - start)
+    return stop - start
 
 
 @inline
@@ -413,6 +442,6 @@ def _is_whole(data: Bytes, footer: Footer, column: _Column, form: int) -> bool:
 @inline
 def _text_end(data: Bytes, footer: Footer, column: _Column, entries: int) -> int:
     """Measure the text of a column's first few entries."""
-    return (
-        entries * footer.base + _bits(data, column.values, entries - 1, footer.value_bits) if entries else 0
-    )
+    # With no branch, since nothing foretells which elements are the first entry.
+    beyond = _bits(data, column.values, max(entries - 1, 0), footer.value_bits) & -int(entries > 0)
+    return entries * footer.base + beyond
