@@ -3,6 +3,8 @@ BIN := .venv/bin
 UV_VERSION := 0.13.15
 # PyTorch and torchdata are only for tests, and come through pip so that a configured CPU build is preferred.
 TORCH := torch==2.13.0 torchdata==0.11.0 lightning==2.6.6 accelerate==1.16.0
+TOOLS := etcd kubernetes-server=1.34 kubernetes-client=1.34 docker-compose postgresql \
+	minio-server seaweedfs=4.18 garage=2.2
 
 .PHONY: setup tools demo up lint test test-cloud test-install bench docs requirements
 
@@ -19,8 +21,9 @@ setup: .venv/.installed
 # What only tests need. Without micromamba, the tests that need its programs are skipped.
 tools: setup
 	@$(BIN)/pip install --quiet $(TORCH)
-	@test -d .tools || ! command -v micromamba >/dev/null || micromamba create --quiet --yes --prefix "$(CURDIR)/.tools" \
-		--channel conda-forge etcd kubernetes-server=1.34 kubernetes-client=1.34 docker-compose postgresql
+	@! command -v micromamba >/dev/null || grep -qsxF "$(TOOLS)" .tools/.installed || { \
+		micromamba $(if $(wildcard .tools/conda-meta),install,create) --quiet --yes --prefix "$(CURDIR)/.tools" \
+			--channel conda-forge $(TOOLS) && echo "$(TOOLS)" > .tools/.installed; }
 
 demo: setup
 	@$(BIN)/python examples/demo.py $(if $(CSV),--csv "$$CSV")

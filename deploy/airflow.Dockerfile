@@ -8,7 +8,8 @@ COPY include/shardmill build/include/shardmill
 # TensorFlow is only for the example training DAG, and the emulator only for the `bucket` service.
 RUN pip install uv==0.13.15 \
     && uv pip install --system --no-cache --compile-bytecode --constraint build/requirements.txt \
-        "./build[airflow,tensorflow]" apache-airflow-providers-postgres gcp-storage-emulator \
+        "./build[airflow,s3,tensorflow]" apache-airflow-providers-amazon apache-airflow-providers-postgres \
+        gcp-storage-emulator \
     && rm -r build
 
 # A new volume takes its owner from the folder that it is mounted on.

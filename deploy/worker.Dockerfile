@@ -20,7 +20,7 @@ WORKDIR /build
 COPY pyproject.toml requirements.txt README.md LICENSE /build/
 COPY include/shardmill /build/include/shardmill
 RUN python3 -m venv --without-pip /opt/shardmill
-RUN uv pip install --python /opt/shardmill --compile-bytecode --link-mode copy --constraint requirements.txt .
+RUN uv pip install --python /opt/shardmill --compile-bytecode --link-mode copy --constraint requirements.txt ".[s3]"
 RUN shardmill compile
 
 FROM base

@@ -62,6 +62,10 @@ class UsageError(PermanentError):
     exit_status = 2
 
 
+class UnsafeStoreError(StorageError, PermanentError):
+    """A server does not obey conditional writes, without which no commit is safe."""
+
+
 class NoSuchRowError(UsageError, IndexError):
     """A row was asked for by a number that no row has."""
 

@@ -29,7 +29,7 @@ BROKEN = {
     "empty.yaml": ("", "needs both source and destination"),
     "cron.yaml": ("{source: a, destination: cron, schedule: often}", "'often' is not cron"),
     "twin.yaml": ("{source: a, destination: demo}", "already that of demo.yaml"),
-    "scheme.yaml": ("{source: a, destination: 's3://b/c'}", "s3://b/c"),
+    "scheme.yaml": ("{source: a, destination: 'az://b/c'}", "az://b/c"),
     "bucket.yaml": ("{source: a, destination: 'gs://[b/c'}", "bucket.yaml"),
     "demo.yml": ("{source: a, destination: other}", "demo.yml: rename"),
     "convert.yaml": ("{source: a, destination: convert}", "convert.yaml: rename"),

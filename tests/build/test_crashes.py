@@ -25,6 +25,7 @@ from tests.support.builds import assert_whole, numbers, proven
 from tests.support.datasets import Converted, convert, shardmill, upload
 from tests.support.faults import crashing
 from tests.support.machine import program, wait_for
+from tests.support.s3 import on_s3_too
 
 SETTINGS = {"output": {"shard_size": 600}, "bad_rows": {"max": 1}}
 
@@ -36,6 +37,7 @@ def finished_shards(folder):
     return {shard.path for receipt in receipts for shard in receipt.output.shards}
 
 
+@on_s3_too
 def test_a_crash_before_or_after_any_write_of_a_build(tmp_path, place):
     old, new = upload(tmp_path, numbers(0, 3)), upload(tmp_path, numbers(3, 20) + "bad\n")
     for moment in count():

@@ -23,12 +23,14 @@ from tests.support.builds import assert_whole, numbers, proven
 from tests.support.datasets import Converted, convert, upload
 from tests.support.faults import intercepted
 from tests.support.machine import ROOT
+from tests.support.s3 import on_s3_too
 
 
 def race(sources, place):
     subprocess.run([sys.executable, "-m", "tests.support.racers", place, *sources], cwd=ROOT, check=True)
 
 
+@on_s3_too
 def test_eight_processes_with_different_files_lose_none(tmp_path, place):
     race([upload(tmp_path, numbers(n, n + 10)) for n in range(0, 80, 10)], place)
     dataset = Converted.at(place)
@@ -36,6 +38,7 @@ def test_eight_processes_with_different_files_lose_none(tmp_path, place):
     assert dataset.folder.get("latest.json", Manifest) == dataset.manifest
 
 
+@on_s3_too
 def test_eight_processes_with_the_same_file_add_it_once(tmp_path, place):
     race([upload(tmp_path, numbers(0, 10))] * 8, place)
     dataset = Converted.at(place)
@@ -43,6 +46,7 @@ def test_eight_processes_with_the_same_file_add_it_once(tmp_path, place):
     verify(dataset.folder, deep=True)
 
 
+@on_s3_too
 def test_a_worker_that_wakes_after_publication_changes_nothing(tmp_path, place):
     build = proven(upload(tmp_path, numbers(0, 10)), place)
     manifest, folder = publish(build).manifest, build.folder

@@ -100,7 +100,7 @@ def test_history_from_the_command_line(run, tmp_path):
         ("convert --to d", 2, "Name a SOURCE"),
         ("convert a.csv --to d --range-size 0", 2, "not a size"),
         ("convert a.csv --to d --spec none.yaml", 2, "There is no spec"),
-        ("convert s3://b/a.csv --to d", 2, "neither a local path nor a gs://"),
+        ("convert az://b/a.csv --to d", 2, "neither a local path nor a gs://"),
         ("convert a.csv --to d --spec typo.yaml", 65, "Did you mean select?"),
         (
             "convert a.csv --to d --spec int.yaml",

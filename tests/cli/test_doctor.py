@@ -41,7 +41,7 @@ def failures(told):
 def test_a_sound_setup_passes_and_nothing_is_left(tmp_path, doctor):
     upload(tmp_path, numbers(0, 3))
     told = doctor(source="uploads/*.csv", destination="datasets/deep/d")
-    assert [line[:2] for line in told.splitlines()[:-1]] == ["ok"] * 15
+    assert [line[:2] for line in told.splitlines()[:-1]] == ["ok"] * 17
     assert sorted(path.name for path in tmp_path.iterdir()) == ["spec.yaml", "uploads"]
 
 

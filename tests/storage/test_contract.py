@@ -2,6 +2,7 @@
 
 SHARDMILL_TEST_GCS_ENDPOINT adds an emulator of your choice, or the real service with your own
 credentials if it is https://storage.googleapis.com. SHARDMILL_TEST_GCS_BUCKET names a bucket there.
+SHARDMILL_TEST_S3_BUCKET adds a bucket that boto3's own settings lead to.
 Beyond loopback, pytest also needs --force-enable-socket.
 """
 
@@ -21,13 +22,18 @@ from gcp_storage_emulator.server import create_server
 
 from examples.local_airflow import free_port
 from shardmill.errors import NotFoundError, SourceChangedError
-from shardmill.storage import Store, store_for
+from shardmill.storage import Store, s3_objects, store_for, with_checksums
 from tests.support.bucket import serve
+from tests.support.s3 import SOUND
 
 pytestmark = pytest.mark.cloud
 
 ENDPOINT = os.environ.get("SHARDMILL_TEST_GCS_ENDPOINT")
-KINDS = ["local", "strict", "versioned", "emulator", *(["endpoint"] if ENDPOINT else [])]
+OWN_S3 = os.environ.get("SHARDMILL_TEST_S3_BUCKET")
+KINDS = ["local", "strict", "versioned", "emulator", *SOUND]
+KINDS += ["endpoint"] * bool(ENDPOINT) + ["own_s3"] * bool(OWN_S3)
+LARGE = 17 * 2**20
+"""Too much for one request, in any bucket."""
 
 
 @dataclass
@@ -73,12 +79,27 @@ def endpoint(_folder):
     real = ENDPOINT.rstrip("/") == "https://storage.googleapis.com"
     with mock.patch.dict(os.environ, {} if real else {"STORAGE_EMULATOR_HOST": ENDPOINT}):
         yield root
-        for entry in store_for(root).list(f"{root}/"):
-            store_for(root).delete(entry.uri)
+        empty(root)
+
+
+@contextmanager
+def own_s3(_folder):
+    yield (root := f"s3://{OWN_S3}/{uuid.uuid4().hex}")
+    empty(root)
+
+
+def empty(root):
+    for entry in store_for(root).list(f"{root}/"):
+        store_for(root).delete(entry.uri)
 
 
 @pytest.fixture(params=KINDS)
-def place(request, tmp_path):
+def place(request, tmp_path, s3_server, monkeypatch):
+    monkeypatch.setattr(s3_objects, "_PAGE", 3)
+    if request.param in SOUND:
+        root = f"{s3_server(request.param).new_bucket()}/here"
+        yield Place(request.param, store_for(root), root)
+        return
     with globals()[request.param](tmp_path) as root:
         yield Place(request.param, store_for(root), root)
 
@@ -91,7 +112,7 @@ def exact(place, request):
     return place
 
 
-@pytest.mark.parametrize("size", [0, 1, 1000, 9 * 2**20])
+@pytest.mark.parametrize("size", [0, 1, 1000, LARGE])
 def test_bytes_come_back_as_written(place, size):
     data = random.Random(size).randbytes(size)
     place.store.put(place / "a/b.bin", data)
@@ -125,6 +146,9 @@ def test_what_is_absent_is_told_apart(place):
     assert list(place.store.list(place / "nothing/")) == []
     with pytest.raises(NotFoundError, match="nothing does not exist"):
         place.store.read(place / "nothing")
+    if place.store.is_remote and place.kind != "emulator":
+        with pytest.raises(NotFoundError):
+            place.store.read(place / "folder")
 
 
 def test_a_listing_is_whole_and_in_order(place):
@@ -132,7 +156,7 @@ def test_a_listing_is_whole_and_in_order(place):
     for name in reversed(names):
         place.store.put(place / name, name.encode())
     listed = list(place.store.list(place / ""))
-    assert listed == [place.store.stat(place / name) for name in names]
+    assert with_checksums(listed) == [place.store.stat(place / name) for name in names]
     assert [entry.uri for entry in place.store.list(place / "a")] == [place / name for name in names[:4]]
     assert [entry.uri for entry in place.store.list(place / "a/")] == [place / name for name in names[1:3]]
     shallow = place.store.list(place / "a", deep=False)
@@ -140,7 +164,7 @@ def test_a_listing_is_whole_and_in_order(place):
 
 
 def test_names_are_taken_literally(place):
-    names = sorted(["with space.csv", "50%25.csv", "a+b&c=d.csv", "what?#.csv", "día=1/[x].csv"])
+    names = sorted(["with space.csv", "50%25.csv", "a+b&c=d.csv", "what?#.csv", "día=1/[x].csv", "~*<'>.csv"])
     for name in names:
         assert place.store.create(place / name, name.encode())
     assert [place.store.read(entry.uri).decode() for entry in place.store.list(place / "")] == names
@@ -187,7 +211,7 @@ def test_a_pinned_read_of_a_deleted_file_is_a_change_or_gives_its_bytes(place):
     assert_old_or_changed(place, generation)
 
 
-@pytest.mark.parametrize("size", [5, 9 * 2**20])
+@pytest.mark.parametrize("size", [5, LARGE])
 def test_create_keeps_what_is_there(exact, size):
     assert exact.store.create(exact / "a", b"a" * size)
     assert exact.store.create(exact / "a", b"a" * size)

@@ -8,14 +8,14 @@ from google.oauth2.credentials import Credentials
 
 from shardmill.errors import NotFoundError, StorageError
 from shardmill.storage import store_for
-from shardmill.storage.gcs import use_client
+from shardmill.storage.identity import use_identity
 from tests.support.bucket import serve
 
 pytestmark = pytest.mark.cloud
 
 
 def holding(token):
-    return lambda: Client(project=None, credentials=Credentials(token))
+    return lambda _scheme: Client(project=None, credentials=Credentials(token))
 
 
 def look(name):
@@ -27,7 +27,7 @@ def tokens(bucket):
 
 
 def test_a_supplied_client_holds_inside_its_block_and_in_threads_started_there(bucket):
-    with use_client(holding("t")), ThreadPoolExecutor(1) as pool:
+    with use_identity(holding("t")), ThreadPoolExecutor(1) as pool:
         look("inside")
         pool.submit(look, "thread").result()
     look("after")
@@ -36,17 +36,17 @@ def test_a_supplied_client_holds_inside_its_block_and_in_threads_started_there(b
 
 def test_a_client_is_made_once_and_only_when_a_bucket_is_used(bucket, tmp_path):
     made = []
-    with use_client(lambda: made.append(1) or holding("t")()):
+    with use_identity(lambda scheme: made.append(scheme) or holding("t")(scheme)):
         store_for(str(tmp_path)).stat(str(tmp_path / "a"))
         assert made == []
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(look, range(8)))
-    assert made == [1]
+    assert made == ["gs"]
 
 
 def test_concurrent_triggers_each_keep_their_own_client(bucket):
     async def trigger(name, both):
-        with use_client(holding(name)):
+        with use_identity(holding(name)):
             await both.wait()
             await asyncio.to_thread(look, name)
             await both.wait()
@@ -60,14 +60,14 @@ def test_concurrent_triggers_each_keep_their_own_client(bucket):
 
 
 def test_a_thread_never_guesses_between_two_identities(bucket):
-    with use_client(holding("a")), use_client(holding("b")), ThreadPoolExecutor(1) as pool:
+    with use_identity(holding("a")), use_identity(holding("b")), ThreadPoolExecutor(1) as pool:
         assert "inherited none" in str(pool.submit(look, "x").exception())
 
 
 def test_a_refused_token_is_explained_and_not_shown(bucket):
     bucket.configure(token="right")
     with (
-        use_client(holding("wrong-secret")),
+        use_identity(holding("wrong-secret")),
         pytest.raises(StorageError, match="Airflow connection") as caught,
     ):
         look("x")
@@ -77,7 +77,7 @@ def test_a_refused_token_is_explained_and_not_shown(bucket):
 def refreshing(bucket):
     bucket.configure(token="right")
     secrets = {"refresh_token": "r", "client_id": "i", "client_secret": "s"}
-    return lambda: Client(
+    return lambda _scheme: Client(
         project=None, credentials=Credentials(None, token_uri=bucket.token_uri(), **secrets)
     )
 
@@ -86,14 +86,14 @@ def refreshing(bucket):
 def test_a_token_that_cannot_be_had_for_a_while_is_waited_for(bucket, fault, times):
     """google-auth tries three times itself, and then raises a `RefreshError`."""
     bucket.fail(fault, "token", times=times)
-    with use_client(refreshing(bucket)):
+    with use_identity(refreshing(bucket)):
         look("x")
     assert tokens(bucket)["x"] == "Bearer right"
 
 
 def test_a_download_gets_a_token_and_a_new_one_when_that_is_refused(bucket):
     bucket.put("gs://data/x", b"abc")
-    with use_client(refreshing(bucket)):
+    with use_identity(refreshing(bucket)):
         assert store_for("gs://data").read("gs://data/x", 1, 2) == b"b"
         bucket.configure(token="newer")
         assert store_for("gs://data").read("gs://data/x") == b"abc"
@@ -103,7 +103,7 @@ def test_a_download_gets_a_token_and_a_new_one_when_that_is_refused(bucket):
 
 def test_a_revoked_login_fails_at_once(bucket):
     bucket.fail(400, "token", times=None)
-    with use_client(refreshing(bucket)), pytest.raises(StorageError, match="no usable Google credentials"):
+    with use_identity(refreshing(bucket)), pytest.raises(StorageError, match="no usable Google credentials"):
         look("x")
     assert len(bucket.requests()) == 1
 
@@ -114,14 +114,14 @@ def test_a_new_pod_waits_for_its_identity(bucket, monkeypatch):
     refused.__cause__ = TransportError("the metadata server is not ready")
     failures = [DefaultCredentialsError("none"), refused]
 
-    def client():
+    def client(scheme):
         if failures:
             raise failures.pop(0)
-        return holding("t")()
+        return holding("t")(scheme)
 
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.delenv("GOOGLE_APPLICATION_CREDENTIALS", raising=False)
-    with use_client(client):
+    with use_identity(client):
         look("x")
     assert tokens(bucket) == {"x": "Bearer t"}
 
@@ -139,7 +139,7 @@ def test_proxy_variables_are_obeyed(bucket, monkeypatch, bypassed):
         monkeypatch.setenv("http_proxy", proxy.endpoint())
         monkeypatch.setenv("no_proxy", "127.0.0.1" if bypassed else "elsewhere")
         options = {"api_endpoint": bucket.endpoint()}
-        with use_client(lambda: Client(project=None, client_options=options)):
+        with use_identity(lambda _scheme: Client(project=None, client_options=options)):
             look("x")
             with pytest.raises(NotFoundError):
                 store_for("gs://data").read("gs://data/x", 1, 2)

@@ -32,6 +32,7 @@ class Containers:
     def start(self, index, command, env):
         script = self.scripts[index].pop(0) if self.scripts[index] else self.otherwise or 'exec "$@"'
         inherited = ("NO_GCE_CHECK", "GCE_METADATA_HOST", "GCE_METADATA_IP", "NUMBA_CACHE_DIR", "PYTHONPATH")
+        inherited += ("AWS_EC2_METADATA_DISABLED",)
         image = {
             **{name: os.environ[name] for name in inherited if name in os.environ},
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),

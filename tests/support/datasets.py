@@ -71,7 +71,7 @@ def convert(tmp_path, sources, *, request=None, **settings):
 
     def is_text(source):
         return isinstance(source, bytes) or (
-            isinstance(source, str) and not source.startswith(("/", "gs://"))
+            isinstance(source, str) and not source.startswith(("/", "gs://", "s3://"))
         )
 
     listed = sources if isinstance(sources, list | tuple) else [sources]

@@ -53,7 +53,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
             """Keeps the build's uploads out of the dataset."""
             from shardmill.maintenance.discard import discard
 
-            with step_context(spec.google_connection):
+            with step_context(spec.connections):
                 manifest = discard(_chosen(spec, answer, DISCARD), by=answer["by"], run=this_run())
             lines = [*manifest.notes, f"Version {manifest.version} records that {answer['by']} decided so."]
             log_lines(lines)
@@ -64,7 +64,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
             """Finds the approved build, or plans its files again if its ids or keys have been overtaken."""
             from shardmill.build.approval import to_approve
 
-            with step_context(spec.google_connection):
+            with step_context(spec.connections):
                 return to_approve(_chosen(spec, answer, APPROVE)).uri
 
         answer = DecisionOperator(
@@ -75,7 +75,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         if spec.has_vocabularies or spec.unique_key:
             build_and_publish(build, spec, outlet, inlets)
         else:
-            publish_and_report(build, spec.google_connection, outlet, inlets)
+            publish_and_report(build, spec.connections, outlet, inlets)
     return dag
 
 

@@ -87,5 +87,5 @@ def upload_assets(entry: ConfiguredSpec, spec: Spec) -> list[Asset]:
 
 
 def location_uri(location: str) -> str:
-    """Spell a path or a `gs://` location as lineage tools expect it."""
+    """Spell a path or a bucket's location as lineage tools expect it."""
     return ("file://" if location.startswith("/") else "") + quote(location, "/:*=", errors="replace")

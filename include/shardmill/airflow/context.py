@@ -2,31 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from airflow.sdk import get_current_context
-from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from shardmill.airflow.connections import Connections, connected
 from shardmill.catalog.builds import BuildOverError
 from shardmill.catalog.refusals import CORRECT_THE_FILE, RefusedError
-from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError, SpecError
-from shardmill.extras import naming_missing_extra
+from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError
 from shardmill.format.manifest import AirflowRun
-from shardmill.storage.gcs import use_client
 
-Connection = str | Callable[[], str]
-"""The id of a connection, or a function that finds it while a task runs."""
+FindConnections = Connections | Callable[[], Connections]
+"""A spec's connections, or a function that finds them while a task runs."""
 
 
 @contextmanager
-def step_context(google_connection: Connection) -> Iterator[None]:
-    """Reach `gs://` through this connection, and fail without retries where a retry cannot help.
-
-    The connection is looked up on first use, so a local dataset needs none.
-    """
+def step_context(connections: FindConnections) -> Iterator[None]:
+    """Reach buckets through these connections, and fail without retries where a retry cannot help."""
     try:
-        name = google_connection() if callable(google_connection) else google_connection
-        with use_client(lambda: storage_client(name)):
+        with connected(connections() if callable(connections) else connections):
             yield
     except BuildOverError as error:
         raise AirflowSkipException(str(error)) from None
@@ -43,17 +37,3 @@ def this_run() -> AirflowRun:
     """Name the running DAG and its run, for a manifest to record."""
     context = get_current_context()
     return AirflowRun(dag_id=context["ti"].dag_id, run_id=context["run_id"])
-
-
-def storage_client(connection: str) -> Any:
-    """Make a Cloud Storage client from a connection. The hook's own methods cannot pin a generation."""
-    with naming_missing_extra():
-        from airflow.providers.google.cloud.hooks.gcs import GCSHook
-
-    try:
-        return GCSHook(gcp_conn_id=connection).get_conn()
-    except AirflowNotFoundException:
-        raise SpecError(
-            f"Airflow has no connection {connection!r}. Add one of type Google Cloud (left empty, it uses "
-            "the machine's own identity), or name another in the spec's google_connection."
-        ) from None

@@ -55,7 +55,7 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
         def plan() -> str:
             """Pins the files, settles how to read them, and cuts them into ranges."""
             form = get_current_context()["params"]
-            with step_context(lambda: _chosen().google_connection):
+            with step_context(lambda: _chosen().connections):
                 source, spec = _location(form, "source"), _spec(form)
                 build = plan_as_asked(spec, Request(named=(source,)))
                 if build is None:
@@ -73,9 +73,11 @@ def _form() -> dict[str, Param]:
     }
     return {
         # The UI does not check a pattern, and shows the server's refusal raw. So `plan` checks these two.
-        "source": Param(type="string", title="Source", description="A file, folder or glob: /path or gs://."),
+        "source": Param(
+            type="string", title="Source", description="A file, folder or glob: /path, gs:// or s3://."
+        ),
         "destination": Param(
-            type="string", title="Destination", description="The dataset's folder: /path or gs://."
+            type="string", title="Destination", description="The dataset's folder: /path, gs:// or s3://."
         ),
         "spec": Param(
             None,
@@ -139,7 +141,8 @@ def _location(form: Mapping[str, Any], field: str) -> str:
     location = str(form[field]).strip()
     if not re.match(URI_PATTERN, location):
         raise UsageError(
-            f"{field.title()} is {quoted(location)}. Enter a full path that starts with /, or a gs:// URI."
+            f"{field.title()} is {quoted(location)}. Enter a full path that starts with /, or a gs:// or "
+            "s3:// URI."
         )
     return location
 

@@ -111,7 +111,7 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
         @task
         def plan() -> str:
             """Pins the new files, settles how to read them, and cuts them into ranges."""
-            with step_context(spec.google_connection):
+            with step_context(spec.connections):
                 return planned(plan_as_asked(spec, Request()))
 
         sense = UploadSensor(task_id="sense", spec=spec, inlets=uploads, doc_md=UploadSensor.__doc__)

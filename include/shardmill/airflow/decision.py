@@ -46,14 +46,14 @@ class DecisionOperator(HITLOperator):
         self.spec = spec
 
     def execute(self, context: Context) -> None:
-        with step_context(self.spec.google_connection):
+        with step_context(self.spec.connections):
             waiting = self._still_asked(context)
             self.subject, self.body = question(self.name, waiting)
         super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, str]:
         if event.get("error_type") == "timeout":
-            with step_context(self.spec.google_connection):
+            with step_context(self.spec.connections):
                 age = time.time() - self._still_asked(context).block.first
             seconds = min(max(age * _WAIT_PER_SECOND_OF_AGE, _SHORTEST_WAIT), _LONGEST_WAIT)
             raise TaskAwaitingInput(method_name="execute_complete", timeout=timedelta(seconds=seconds))

@@ -58,7 +58,7 @@ def _add_task(entry: ConfiguredSpec) -> None:
             raise AirflowSkipException("Another dataset was asked for.")
         if (spec := entry.spec) is None:
             raise AirflowFailException(entry.error)
-        with step_context(spec.google_connection):
+        with step_context(spec.connections):
             examine(spec, partial(run_on_runner, spec), lambda finding: log.info("%s", finding))
 
     check()

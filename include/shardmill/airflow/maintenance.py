@@ -169,7 +169,7 @@ def _collect(folder: Folder, params: Mapping[str, Any], *, dry_run: bool) -> Non
 @contextmanager
 def _dataset(spec: Spec) -> Iterator[tuple[Folder, dict[str, Any]]]:
     """Give a task the dataset's folder and the run's Params. Skips it if there is no version yet."""
-    with step_context(spec.google_connection):
+    with step_context(spec.connections):
         folder = Folder(str(spec.destination))
         if not newest_number(folder):
             raise AirflowSkipException(f"{folder.uri} has no version yet.")

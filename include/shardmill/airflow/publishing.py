@@ -8,7 +8,7 @@ from airflow.sdk import Asset, AssetAlias, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from shardmill.airflow.assets import Announcement, location_uri
-from shardmill.airflow.context import Connection, step_context, this_run
+from shardmill.airflow.context import FindConnections, step_context, this_run
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.requests import approves
 from shardmill.airflow.task_log import add_to_note, log_lines
@@ -22,20 +22,20 @@ _FILES_FOR_LINEAGE = 100
 
 
 def publish_and_report(
-    build: Any, connection: Connection, outlet: Asset | AssetAlias, inlets: Sequence[Asset]
+    build: Any, connections: FindConnections, outlet: Asset | AssetAlias, inlets: Sequence[Asset]
 ) -> Any:
     """Add the tasks `publish` and `report_refusals`, and give the second."""
 
     @task(inlets=list(inlets), outlets=[outlet], multiple_outputs=False)
     def publish(build: str) -> dict[str, Any]:
         """Checks the gates, commits the version, and announces it with an Asset event."""
-        with step_context(connection):
+        with step_context(connections):
             return _publish(Build.at(build), outlet)
 
     @task
     def report_refusals(published: Any) -> None:
         """Fails the run if a file was refused. A failed task emits no event, so this is not `publish`."""
-        with step_context(connection):
+        with step_context(connections):
             _conclude(Build.at(published["build"]))
 
     return report_refusals(publish(build))

@@ -49,7 +49,7 @@ def _report(context: Context, name: str, spec: Spec, notifiers: Sequence[Notifie
     failed = [task_id for task_id, state in states.items() if state == "failed"]
     lines = [f"{task_id} failed. Its log ends with the reason." for task_id in failed]
     try:
-        with step_context(spec.google_connection):
+        with step_context(spec.connections):
             current = problems(spec)
             new = unreported(spec, current)
     except (AirflowFailException, ShardmillError):
@@ -58,7 +58,7 @@ def _report(context: Context, name: str, spec: Spec, notifiers: Sequence[Notifie
         current, new = [], []  # the task that failed has most likely said the same
     if lines := [*lines, *(f"{NEEDS_A_PERSON} {problem.title}" for problem in current[:_PROBLEMS_SHOWN])]:
         add_to_note(lines, context)
-    with step_context(spec.google_connection):
+    with step_context(spec.connections):
         errors = [error for problem in new for error in _tell(context, name, spec, problem, notifiers)]
     if errors:
         raise errors[0]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from shardmill.airflow.connections import Connections
 from shardmill.airflow.runners.job_trigger import JobTrigger
 from shardmill.airflow.runners.table import operator_for
 
@@ -12,11 +13,9 @@ class RoundTrigger(JobTrigger):
     def __init__(
         self,
         runner: dict[str, Any],
-        google_connection: str,
+        connections: Connections,
         job: str,
         round_uri: str,
         backup: str | None = None,
     ) -> None:
-        super().__init__(
-            operator_for(runner["kind"]).connect, runner, google_connection, job, round_uri, backup
-        )
+        super().__init__(operator_for(runner["kind"]).connect, runner, connections, job, round_uri, backup)

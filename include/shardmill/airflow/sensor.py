@@ -45,7 +45,7 @@ class UploadSensor(BaseOperator):
 
     def look(self, context: Context, deadline: float, event: Any = None) -> dict[str, int]:
         """List the uploads, and succeed, fail, skip or wait again. Airflow's database holds this name."""
-        with step_context(self.spec.google_connection):
+        with step_context(self.spec.connections):
             changes = sense(self.spec)
             if changes or spec_change(self.spec).makes_version:
                 self.log.info("%s", describe(changes))
@@ -91,5 +91,5 @@ class UploadTrigger(BaseTrigger):
 
 def _may_have_work(spec: Spec) -> bool:
     """Tell whether there is an upload, or whether a waiting run should now report one as overdue."""
-    with step_context(spec.google_connection):
+    with step_context(spec.connections):
         return bool(sense(spec) or (spec.sense.expect_every and unreported(spec, problems(spec))))

@@ -8,7 +8,7 @@ from typing import Any, cast
 from airflow.sdk import Asset, AssetAlias, Context, TriggerRule, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from shardmill.airflow.context import Connection, step_context
+from shardmill.airflow.context import FindConnections, step_context
 from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.requests import approves
 from shardmill.airflow.runners.chosen import ChosenRoundOperator
@@ -28,21 +28,21 @@ def build_and_publish(
 ) -> Any:
     """Add the tasks from a planned build to a version, and give the last.
 
-    They use the spec's runner and connection. A stage has a task only if the spec may need it, or if the spec
-    is a function that chooses one while a task runs.
+    They use the spec's runner and connections. A stage has a task only if the spec may need it, or if the
+    spec is a function that chooses one while a task runs.
     """
-    connection = _connection(spec)
+    connections = _connections(spec)
     last_round = None
     for stage in STAGES:
         if not (callable(spec) or stage.when.of_spec(spec)):
             continue
         added = (
-            _step(stage, build, connection) if isinstance(stage, Step) else _round(stage.name, build, spec)
+            _step(stage, build, connections) if isinstance(stage, Step) else _round(stage.name, build, spec)
         )
         if last_round:  # it hands on no URI, so nothing else makes the next task wait for it
             last_round >> added
         build, last_round = (added, None) if isinstance(stage, Step) else (build, added)
-    return publish_and_report(build, connection, outlet, inlets)
+    return publish_and_report(build, connections, outlet, inlets)
 
 
 def planned(build: Build | None) -> str:
@@ -53,12 +53,12 @@ def planned(build: Build | None) -> str:
     return build.uri
 
 
-def _step(stage: Step, build: Any, connection: Connection) -> Any:
+def _step(stage: Step, build: Any, connections: FindConnections) -> Any:
     """Add the task that runs one step."""
 
     @task(task_id=stage.name, doc_md=stage.description, trigger_rule=_AFTER_ROUND)
     def step(build: str) -> str:
-        with step_context(connection):
+        with step_context(connections):
             if not _approving(get_current_context(), build):
                 stage.run(Build.open_at(build))
         return build
@@ -66,13 +66,13 @@ def _step(stage: Step, build: Any, connection: Connection) -> Any:
     return step(build)
 
 
-def _connection(spec: Spec | Callable[[], Spec]) -> Connection:
-    return (lambda: spec().google_connection) if callable(spec) else spec.google_connection
+def _connections(spec: Spec | Callable[[], Spec]) -> FindConnections:
+    return (lambda: spec().connections) if callable(spec) else spec.connections
 
 
 def _round(name: str, build: Any, spec: Spec | Callable[[], Spec]) -> Any:
     """Add the task that runs one round's workers, on the spec's runner."""
-    skip = partial(_skip_if_approving, _connection(spec))
+    skip = partial(_skip_if_approving, _connections(spec))
     shared = {
         "task_id": name,
         "build": build,
@@ -83,9 +83,7 @@ def _round(name: str, build: Any, spec: Spec | Callable[[], Spec]) -> Any:
     if callable(spec):
         return ChosenRoundOperator(chosen=spec, doc_md=ChosenRoundOperator.__doc__, **shared)
     operator = operator_for(spec.runner.kind)
-    return operator(
-        runner=spec.runner, google_connection=spec.google_connection, doc_md=operator.__doc__, **shared
-    )
+    return operator(runner=spec.runner, connections=spec.connections, doc_md=operator.__doc__, **shared)
 
 
 def _approving(context: Context, uri: str) -> bool:
@@ -96,7 +94,7 @@ def _approving(context: Context, uri: str) -> bool:
     return not build.plan.recipe.counting or bool(build.folder.store.stat(build.folder / build.path(PROOF)))
 
 
-def _skip_if_approving(connection: Connection, context: Context) -> None:
-    with step_context(connection):
+def _skip_if_approving(connections: FindConnections, context: Context) -> None:
+    with step_context(connections):
         if _approving(context, cast(Any, context["task"]).build):
             raise AirflowSkipException("The approved build is already converted.")

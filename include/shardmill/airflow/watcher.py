@@ -94,7 +94,7 @@ class UploadWatcher(BaseEventTrigger):
             runs = self._count_runs()
             if self._count_runs("queued", "running"):
                 return None
-            with step_context(spec.google_connection):
+            with step_context(spec.connections):
                 work = work_of(spec)
             self._failed_polls = 0
             return work if self._count_runs() == runs else None

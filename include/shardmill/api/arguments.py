@@ -10,7 +10,7 @@ from shardmill.errors import UsageError
 from shardmill.spec.spec import Size
 
 Location = str | Path
-"""A local path, or a `gs://` URI."""
+"""A local path, or a `gs://` or `s3://` URI."""
 
 
 def source_names(source: Location | Iterable[Location]) -> tuple[str, ...]:

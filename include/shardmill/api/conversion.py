@@ -53,9 +53,9 @@ def convert(
     needs no `__main__` guard, and may have threads or TensorFlow.
 
     Args:
-        source: A file, folder or glob, local or `gs://`, or a list of them. They are converted now, whatever
-            the spec's `sense` says. By default, whatever is new in the spec's `source`.
-        to: The dataset's folder, local or `gs://`. By default, the spec's `destination`.
+        source: A file, folder or glob, local or in a bucket, or a list of them. They are converted now,
+            whatever the spec's `sense` says. By default, whatever is new in the spec's `source`.
+        to: The dataset's folder, local, `gs://` or `s3://`. By default, the spec's `destination`.
         spec: A spec's settings as a dict, or the path or URI of its YAML file. Relative paths start from
             the current folder in a dict, and from its own folder in a file. It replaces the dataset's
             published spec whole, gates included. By default that spec is kept.
@@ -115,7 +115,7 @@ def approve(dataset: Location, build: str | None = None) -> VersionInfo | None:
     were overridden are logged as warnings.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         build: The id in the gate's message. By default, the last build that was blocked before this call.
 
     Raises:

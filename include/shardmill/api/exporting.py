@@ -26,8 +26,8 @@ def export(
     A local export appears whole or not at all. On a bucket it is whole once `_export.json` is there.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
-        to: A folder that is empty or does not exist, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
+        to: A folder that is empty or does not exist, local, `gs://` or `s3://`.
         format: `parquet`, `tfrecord` or `csv`.
         version: A number or a tag. By default, the newest.
         split: A split's name, or a list. By default, all splits.

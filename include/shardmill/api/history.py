@@ -15,7 +15,7 @@ def versions(dataset: Location) -> list[VersionInfo]:
     """List a dataset's versions, newest first. Expired versions and damaged manifests are left out.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
 
     Raises:
         UsageError: There is no version.
@@ -30,7 +30,7 @@ def tag(dataset: Location, name: str, version: int | str | None = None) -> Versi
     """Name a version, and return it. The name works wherever a number does, and `gc` keeps the version.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         name: Up to 64 letters, digits and `._-`, but not a number or `latest`. A tag that exists is moved.
         version: A number or a tag. By default, the newest.
 
@@ -45,7 +45,7 @@ def untag(dataset: Location, name: str) -> None:
     """Remove a tag. Its version stays until `gc` expires it.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         name: The tag.
 
     Raises:
@@ -60,7 +60,7 @@ def rollback(dataset: Location, version: int | str) -> VersionInfo:
     The files that this takes out stay out, until they are overwritten or converted with `retake`.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         version: The number or tag of the version to go back to.
 
     Raises:
@@ -78,7 +78,7 @@ def remove(dataset: Location, source: Location | Iterable[Location]) -> VersionI
     If the newest version is already this removal, as when an interrupted call is repeated, that is returned.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         source: The path or URI of a published source, a glob of them, or a list of those. Unlike in
             `convert`, a glob's `*` also matches `/`, and so the files of folders below.
 

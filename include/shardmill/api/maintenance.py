@@ -22,7 +22,7 @@ def verify(dataset: Location, version: int | str | None = None, *, deep: bool = 
     """Check a version's files and the dataset's metadata, and return the version if nothing is damaged.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         version: A number or a tag. By default, the newest.
         deep: Also read every record.
 
@@ -41,7 +41,7 @@ def repair(dataset: Location, *, deep: bool = False, dry_run: bool = False) -> l
     Returns the repairs, or an empty list if nothing was wrong. Each fault is also logged as a warning.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         deep: Also read every record.
         dry_run: Find what would be repaired, and change nothing.
 
@@ -87,7 +87,7 @@ def compact(dataset: Location) -> VersionInfo | None:
     or None if there is nothing to merge.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
 
     Raises:
         ConflictError: Another version replaced some of those shards meanwhile. Call it again.
@@ -104,7 +104,7 @@ def gc(dataset: Location, *, keep: int, grace: float | None = None, dry_run: boo
     Tagged versions and whatever a running build needs always stay.
 
     Args:
-        dataset: The dataset's folder, local or `gs://`.
+        dataset: The dataset's folder, local, `gs://` or `s3://`.
         keep: How many of the newest versions stay. At least 1.
         grace: All that was written or current within this many seconds stays. By default, a day.
         dry_run: Find what would go, and change nothing.

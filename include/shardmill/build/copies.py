@@ -59,7 +59,8 @@ def copies_among(
         if partition_values(file.uri) != partition_values(of.uri):
             return False
         if of.crc32c is None and changed([of]):
-            return file.generation == of.generation  # as a file that was moved has
+            # A file that was moved keeps its generation, but for any time of upload in it.
+            return file.generation.partition("@")[0] == of.generation.partition("@")[0]
         return checksum(file) == checksum(of)
 
     for file in files.values():

@@ -28,7 +28,7 @@ from shardmill.sources.reruns import rerun_folders, reruns
 from shardmill.sources.table_logs import in_logged_tables
 from shardmill.spec.runners import Runner
 from shardmill.spec.spec import Spec
-from shardmill.storage import Entry, absolute, with_checksums
+from shardmill.storage import Entry, absolute, with_source_checksums
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def sense(spec: Spec) -> Changes:
 def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
     """Pin the files that a build must convert, with their checksums, and find those it must leave out."""
     entries, misnamed = _listed(spec, request)
-    found = _despite(misnamed, _compare(spec, request, published, entries, with_checksums), spec)
+    found = _despite(misnamed, _compare(spec, request, published, entries, with_source_checksums), spec)
     unseen = set(found.unseen)
     reasons = in_logged_tables([file.uri for file in found.new if file.uri in unseen])
     refused = [

@@ -76,7 +76,7 @@ def settle(build: Build) -> None:
 def _notes(source: _Source, recipe: Recipe) -> Iterator[str]:
     uri = source.chain.table.file.uri
     if source.chain.table.file.crc32c is None and store_for(uri).keeps_checksums:
-        yield f"{uri}: its bucket gave no checksum, so the bytes that were read could not be checked."
+        yield f"{uri}: its bucket gave no checksum that could be used, so its bytes could not be checked."
     if not recipe.rejects_rest_on_types:  # otherwise their number is known only after `reconvert`
         yield from on_rejects(source.chain)
     yield from remarks(source.chain, source.findings, recipe.fields)

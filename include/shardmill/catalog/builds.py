@@ -100,6 +100,10 @@ class Build:
             return plan
         raise self._gone()
 
+    def locations(self) -> list[str]:
+        """List where its workers read and write: its own folder, and its sources."""
+        return [self.uri, *(cut.table.file.uri for cut in self.plan.cuts)]
+
     def find_plan(self) -> Plan | None:
         """Read the plan. None if it is gone, or if another release stored it in another form."""
         with suppress(FormatError):

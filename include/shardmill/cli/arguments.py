@@ -51,7 +51,9 @@ def not_empty(option: typer.CallbackParam, value: str | None) -> str | None:
     return value
 
 
-Dataset = Annotated[str, typer.Argument(help="The dataset's folder, local or gs://.", metavar="DATASET")]
+Dataset = Annotated[
+    str, typer.Argument(help="The dataset's folder, local, gs:// or s3://.", metavar="DATASET")
+]
 Version = Annotated[
     str | None, typer.Option(help="A version's number or tag. By default, the newest.", metavar="V")
 ]

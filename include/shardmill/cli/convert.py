@@ -13,7 +13,7 @@ commands = typer.Typer()
 Sources = Annotated[
     list[str] | None,
     typer.Argument(
-        help="Files, folders or globs, local or gs://. By default, the spec's.", metavar="SOURCE..."
+        help="Files, folders or globs, local, gs:// or s3://. By default, the spec's.", metavar="SOURCE..."
     ),
 ]
 To = Annotated[

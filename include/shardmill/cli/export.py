@@ -27,7 +27,7 @@ _PROGRESS_LINES = 20
 @commands.command()
 def export(
     dataset: Dataset,
-    to: Annotated[str, typer.Option(metavar="FOLDER", help="A new or empty folder, local or gs://.")],
+    to: Annotated[str, typer.Option(metavar="FOLDER", help="A new or empty folder, local, gs:// or s3://.")],
     format_: Annotated[
         str, typer.Option("--format", metavar="NAME", help="parquet, tfrecord or csv.")
     ] = "parquet",

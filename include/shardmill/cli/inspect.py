@@ -16,7 +16,8 @@ def inspect(
     source: Annotated[
         str | None,
         typer.Argument(
-            help="A file, local or gs://. By default, the first in the spec's source.", metavar="SOURCE"
+            help="A file, local, gs:// or s3://. By default, the first in the spec's source.",
+            metavar="SOURCE",
         ),
     ] = None,
     spec_file: SpecFile = None,

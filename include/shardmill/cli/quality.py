@@ -86,7 +86,7 @@ def approve(
 def report(
     dataset: Dataset,
     to: Annotated[
-        str, typer.Option(metavar="FILE", help="A file or a folder, local or gs://.")
+        str, typer.Option(metavar="FILE", help="A file or a folder, local, gs:// or s3://.")
     ] = "report.html",
     version: Version = None,
 ) -> None:
@@ -101,7 +101,9 @@ def report(
 @commands.command()
 def export_metadata(
     dataset: Dataset,
-    to: Annotated[str, typer.Option(metavar="FOLDER", help="Where to write them, local or gs://.")] = ".",
+    to: Annotated[
+        str, typer.Option(metavar="FOLDER", help="Where to write them, local, gs:// or s3://.")
+    ] = ".",
     version: Version = None,
 ) -> None:
     """Write schema.pbtxt and statistics.pbtxt, for TensorFlow Data Validation and TFX.

@@ -20,7 +20,7 @@ class SourceFile(Document):
 
     uri: str
     generation: str
-    """A bucket object's generation; for a local file, its size and modification time."""
+    """An object's generation, or in S3 its ETag and time; a local file's size and modification time."""
     bytes: int
     crc32c: int | None = None
 

@@ -606,7 +606,7 @@ def load(
     """Open one version of a dataset for reading.
 
     Args:
-        uri: The dataset's folder, local or `gs://`.
+        uri: The dataset's folder, local, `gs://` or `s3://`.
         version: A number or a tag. By default, the newest.
         cache_dir: A local folder. Each shard is copied there when it is first read, and is checked whenever
             it is opened. Any number of processes can share it.
@@ -633,7 +633,7 @@ def wait_for_version(
     The versions that gc, compaction and a discard make do not count, since their rows are the same.
 
     Args:
-        uri: The dataset's folder, local or `gs://`. It need not exist yet.
+        uri: The dataset's folder, local, `gs://` or `s3://`. It need not exist yet.
         after: The number of the last version that is not new. By default any version will do.
         timeout: The most seconds to wait. By default there is no limit.
         interval: Seconds between checks.

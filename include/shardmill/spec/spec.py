@@ -299,9 +299,9 @@ class Spec(Setting):
     """A shardmill dataset."""
 
     source: AffectsOperation[ForSensing[Annotated[Texts, AfterValidator(_usable_locations)]]] = ()
-    """Files, folders or globs, local or `gs://`."""
+    """Files, folders or globs, local, `gs://` or `s3://`."""
     destination: AffectsOperation[Annotated[str | None, AfterValidator(_usable_locations)]] = None
-    """The dataset's folder, local or `gs://`."""
+    """The dataset's folder, local, `gs://` or `s3://`."""
     schedule: AffectsOperation[ForSensing[str | None]] = ON_UPLOAD
     """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
     mode: AffectsInput[Literal["append", "replace"]] = "append"
@@ -360,6 +360,8 @@ class Spec(Setting):
     runner: AffectsOperation[Runner] = LocalRunner()
     google_connection: AffectsOperation[str] = "google_cloud_default"
     """The Airflow connection that tasks use for Cloud Storage, Pub/Sub and Cloud Run."""
+    aws_connection: AffectsOperation[str] = "aws_default"
+    """The Airflow connection that tasks use for S3. If the default is absent, boto3's own settings."""
 
     @model_validator(mode="before")
     @classmethod
@@ -457,6 +459,11 @@ class Spec(Setting):
             if isinstance(rule.labels, LabelTable):
                 settings["columns"][key]["labels"] = rule.labels
         return settings
+
+    @property
+    def connections(self) -> dict[str, str]:
+        """Name the Airflow connection for each scheme."""
+        return {"gs": self.google_connection, "s3": self.aws_connection}
 
     def recorded(self) -> dict[str, Any]:
         """Give the spec as a plan or a manifest holds it: only what was set."""

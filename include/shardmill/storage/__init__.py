@@ -1,7 +1,16 @@
-"""Local folders and Cloud Storage buckets behind one small interface."""
+"""Local folders, Cloud Storage and S3 behind one small interface."""
 
 from shardmill.storage.base import Entry, Store
-from shardmill.storage.overlap import overlapped, with_checksums
+from shardmill.storage.overlap import overlapped, with_checksums, with_source_checksums
 from shardmill.storage.schemes import URI_PATTERN, absolute, store_for
 
-__all__ = ["URI_PATTERN", "Entry", "Store", "absolute", "overlapped", "store_for", "with_checksums"]
+__all__ = [
+    "URI_PATTERN",
+    "Entry",
+    "Store",
+    "absolute",
+    "overlapped",
+    "store_for",
+    "with_checksums",
+    "with_source_checksums",
+]

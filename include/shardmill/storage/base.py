@@ -1,10 +1,18 @@
 """The few things that shardmill asks of a place that holds files."""
 
+import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
+
+import google_crc32c
 
 Data = bytes | memoryview
+
+
+def spelled_crc32c(data: Data) -> str:
+    """Give the CRC32C as buckets spell it."""
+    return base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,8 +22,12 @@ class Entry:
     uri: str
     size: int
     generation: str
+    """Differs for each upload of a name, and has no order. Any `@` and what follows tell only the time."""
     modified: float
-    """When its bytes were written, in seconds since 1970. A change of metadata does not move it."""
+    """When its bytes were written, in seconds since 1970. A change of metadata does not move it.
+
+    S3 gives whole seconds.
+    """
     crc32c: int | None = None
     """None where the store keeps no checksum, or where a listing leaves it out: see `with_checksums`."""
 
@@ -82,3 +94,11 @@ class Store(Protocol):
 
     def delete(self, uri: str) -> None:
         """Delete the file if it exists."""
+
+
+@runtime_checkable
+class HasOtherChecksums(Protocol):
+    """A store in which another program's file may have some other checksum than a CRC32C."""
+
+    def translate_checksum(self, entry: Entry) -> int | None:
+        """Read a file, and give the CRC32C of bytes that have that other checksum. None if it has none."""

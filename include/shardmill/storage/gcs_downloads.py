@@ -1,25 +1,18 @@
 """Fetches an object's stored bytes with a client's identity, for a fraction of the client's CPU time."""
 
-import base64
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote
 
-import google_crc32c
 from google.api_core.exceptions import from_http_status
 from google.cloud.storage.exceptions import DataCorruption
 
-from shardmill.storage.base import Data
+from shardmill.storage.base import spelled_crc32c
 from shardmill.storage.http import AlteredDownload, Host, Reply
 
 _REFRESHES = 2  # as in Google's client, since a new token can be refused too
-
-
-def checksum(data: Data) -> str:
-    """Give the CRC32C as the service spells it."""
-    return base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
 
 
 @dataclass(frozen=True)
@@ -51,7 +44,7 @@ class Downloads:
         if stored == "gzip" and served != "gzip":
             raise AlteredDownload
         hashes = reply.headers.get("x-goog-hash", "")
-        if stop is None and "crc32c=" in hashes and f"crc32c={checksum(reply.content)}" not in hashes:
+        if stop is None and "crc32c=" in hashes and f"crc32c={spelled_crc32c(reply.content)}" not in hashes:
             raise DataCorruption(None)
         return reply.content
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from google.api_core.exceptions import from_http_response
 
-from shardmill.storage.base import Data
-from shardmill.storage.gcs_downloads import checksum
+from shardmill.storage.base import Data, spelled_crc32c
 from shardmill.storage.gcs_internals import session_of
 
 _ONE_REQUEST = 8 * 2**20
@@ -28,7 +27,7 @@ class Upload:
 
     def __init__(self, data: Data, timeout: float) -> None:
         self._data, self._timeout = memoryview(data).cast("B"), timeout
-        self.checksum = checksum(self._data)
+        self.checksum = spelled_crc32c(self._data)
         self._tried = False
         self._session: str | None = None
         self._kept = 0

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from shardmill.errors import UsageError
-from shardmill.storage import gcs
+from shardmill.storage import gcs, s3
 from shardmill.storage.base import Store
 from shardmill.storage.local import LocalStore
 
-_REMOTE_STORES: dict[str, Callable[[], Store]] = {"gs": gcs.shared_store}
+_REMOTE_STORES: dict[str, Callable[[], Store]] = {"gs": gcs.open_store, "s3": s3.open_store}
 """From the scheme of `SCHEME://BUCKET/NAME` to what opens its store. A location with none is a local path."""
 
 URI_PATTERN = f"^(/|{'|'.join(f'{scheme}://' for scheme in _REMOTE_STORES)}|file:///)"

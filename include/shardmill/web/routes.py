@@ -10,7 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
-from shardmill.airflow.context import storage_client
+from shardmill.airflow.connections import connected
 from shardmill.airflow.links import APPROVAL, VIEW, airflow_url, page_path
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs
 from shardmill.catalog.folder import Folder
@@ -18,7 +18,6 @@ from shardmill.catalog.versions import latest, resolve
 from shardmill.errors import ShardmillError, SpecError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.storage import overlapped
-from shardmill.storage.gcs import use_client
 from shardmill.web.dataset_view import Choice, attempt, dataset_view
 from shardmill.web.render import render, trends_of
 from shardmill.web.sample import sample_rows
@@ -112,7 +111,7 @@ def _opened(entry: ConfiguredSpec) -> Iterator[Folder]:
     spec = entry.spec
     if spec is None or spec.destination is None:
         raise SpecError(str(entry.error))
-    with use_client(lambda: storage_client(spec.google_connection)):
+    with connected(spec.connections):
         yield Folder(spec.destination)
 
 

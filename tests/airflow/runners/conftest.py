@@ -14,6 +14,7 @@ from shardmill.build.sense import Request
 from shardmill.catalog.builds import Build
 from shardmill.format.parts import Round
 from shardmill.schema.specs import parse_spec
+from shardmill.spec.spec import Spec
 from tests.support import cloud_run, kubernetes
 
 SOURCE = "gs://uploads/trips.csv"
@@ -69,7 +70,7 @@ class Rounds:
             build=self.build.uri,
             round_name=round_name,
             runner=runner,
-            google_connection="google_cloud_default",
+            connections=Spec().connections,
         )
 
     def start(self, **settings):

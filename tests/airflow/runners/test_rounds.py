@@ -163,6 +163,6 @@ def test_a_connection_that_does_not_exist_is_named(rounds):
     rounds.plan(1)
     operator = rounds.operator(**{"connection": "nowhere"} if rounds.runner["kind"] == "kubernetes" else {})
     if rounds.runner["kind"] == "cloud_run":
-        operator.google_connection = "nowhere"
+        operator.connections["gs"] = "nowhere"
     with pytest.raises(AirflowFailException, match="'nowhere'"):
         operator.execute({})

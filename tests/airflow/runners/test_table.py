@@ -17,4 +17,4 @@ def test_an_unknown_kind_raises_for_a_task_and_for_a_stored_trigger():
     with pytest.raises(SpecError, match=r'no runner "batch"\. The runners are local, kubernetes, cloud_run'):
         operator_for("batch")
     with pytest.raises(SpecError, match='no runner "batch"'):
-        RoundTrigger({"kind": "batch"}, "google_cloud_default", "a-job", "a-round")
+        RoundTrigger({"kind": "batch"}, {}, "a-job", "a-round")

@@ -1,5 +1,6 @@
 """The dataset DAG under real Airflow, with real workers that read from and write to the loopback bucket."""
 
+import json
 import re
 import shutil
 import sqlite3
@@ -40,15 +41,26 @@ class Cloud:
     bucket: object
     services: dict
     local_rows: dict
+    s3_root: str
 
 
-def rows_of(name):
-    dataset = Converted.at(f"gs://datasets/{name}")
+def rows_of(name, root="gs://datasets"):
+    dataset = Converted.at(f"{root}/{name}")
     return {split: sorted(dataset.rows(split), key=lambda row: row["id"]) for split in SPEC["splits"]}
 
 
+def add_s3_spec(airflow, server, runner):
+    """Only Airflow's connection names the server. The pods' keys are in a file, as a mounted Secret's are."""
+    root, keys = server.new_bucket(), airflow.home / "keys"
+    server.put(f"{root}/trips.csv", CSV.encode())
+    keys.write_text(f"[default]\naws_access_key_id={server.key}\naws_secret_access_key={server.secret}\n")
+    runner = {**runner, "workers": 2, "env": {"AWS_SHARED_CREDENTIALS_FILE": keys}}
+    airflow.add_spec("s3", **SPEC | {"source": f"{root}/*.csv"}, destination=f"{root}/d", runner=runner)
+    return root
+
+
 @pytest.fixture(scope="module")
-def cloud(tmp_path_factory, control_plane, admin_api, runners):
+def cloud(tmp_path_factory, control_plane, admin_api, runners, s3_servers):
     with serve() as bucket:
         bucket.put(SPEC["source"], CSV.encode())
         numbered = "".join(f"{n or 'n'},{line}\n" for n, line in enumerate(users("abcbcc").splitlines()))
@@ -59,6 +71,7 @@ def cloud(tmp_path_factory, control_plane, admin_api, runners):
         env = {
             "AIRFLOW_CONN_KUBERNETES_DEFAULT": control_plane.connection(),
             "AIRFLOW_CONN_GOOGLE_CLOUD_DEFAULT": admin_api.connection(),
+            "AIRFLOW_CONN_AWS_DEFAULT": s3_servers("minio").connection(),
         }
         airflow = Airflow(tmp_path_factory.mktemp("airflow"), env=env)
         for name in ("datasets", "convert", "doctor"):
@@ -70,11 +83,13 @@ def cloud(tmp_path_factory, control_plane, admin_api, runners):
                 airflow.add_spec(name, **SPEC, destination=f"gs://datasets/{name}", runner=runner)
             counted = {"destination": f"gs://datasets/ids_{kind}", "columns": {"user": {"vocabulary": {}}}}
             airflow.add_spec(f"ids_{kind}", source=USERS, unique=["n"], **counted, runner=runner)
+        s3_root = add_s3_spec(airflow, s3_servers("minio"), runners["kubernetes"])
         airflow.preload(
             "shardmill.airflow.runners.kubernetes_jobs", "shardmill.airflow.runners.cloud_run_jobs"
         )
         with airflow:
-            yield Cloud(airflow, bucket, {"kubernetes": control_plane, "cloud_run": admin_api}, local_rows)
+            services = {"kubernetes": control_plane, "cloud_run": admin_api}
+            yield Cloud(airflow, bucket, services, local_rows, s3_root)
 
 
 @pytest.fixture(autouse=True)
@@ -135,6 +150,18 @@ def test_the_doctors_dag_uses_the_specs_connection_and_runner(cloud):
     assert {name for name, state in run.states().items() if state != "skipped"} == {"cloud_run"}
     assert "Worker: delete" in run.log("cloud_run")
     assert (len(cloud.services["cloud_run"].containers.started), cloud.bucket.uris()) == (1, before)
+
+
+def test_s3_gives_the_same_rows_and_its_secret_stays_in_the_connection(cloud, s3_server):
+    server, run = s3_server("minio"), cloud.airflow.trigger("shardmill_s3")
+    assert run.wait() == "success", run.logs()
+    assert rows_of("d", cloud.s3_root) == cloud.local_rows
+    cluster = cloud.services["kubernetes"]
+    assert len(cluster.containers.started) == 2
+    kept = [server.get(f"{cloud.s3_root}/{key}") for key in server.keys(f"{cloud.s3_root}/d/")]
+    kept += [json.dumps(cluster.jobs()).encode(), (cloud.airflow.home / "airflow.db").read_bytes()]
+    kept += [log.read_bytes() for log in cloud.airflow.home.rglob("*.log")]
+    assert not any(server.secret.encode() in content for content in kept)
 
 
 def test_cloud_run_gives_the_same_rows(cloud):

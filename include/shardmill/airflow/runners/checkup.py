@@ -1,14 +1,17 @@
 """Running the doctor's worker on a spec's runner."""
 
+import os
 import time
 
+from shardmill.airflow.connections import with_store_settings
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.table import operator_for
 from shardmill.errors import WorkerError
-from shardmill.maintenance.doctor.examination import WORKER_NEEDS
+from shardmill.maintenance.doctor.examination import worker_needs
 from shardmill.maintenance.doctor.worker import PATIENCE_SECONDS, Checkup, check_up, run_here
 from shardmill.spec.runners import KubernetesRunner, LocalRunner
 from shardmill.spec.spec import Spec
+from shardmill.storage import s3
 
 _PAUSE_SECONDS = 1
 _SETTINGS = {
@@ -19,21 +22,22 @@ _SETTINGS = {
 
 def run_on_runner(spec: Spec, uri: str, checkup: Checkup) -> None:
     """Run it as the spec's DAG would run a worker, wait for it, and remove its job."""
-    runner = spec.runner
+    runner, locations = spec.runner, [uri, *spec.source]
     if isinstance(runner, LocalRunner):
         if runner.workers == 1:  # which runs inside its task
             check_up(uri)
         else:
+            os.environ.update(s3.environment(locations, with_keys=True))
             run_here(uri, checkup)
         return
     patience = PATIENCE_SECONDS
     if isinstance(runner, KubernetesRunner):
         runner, patience = runner.but(retries=0), min(patience, runner.start_timeout)
-    service = operator_for(runner.kind).connect(runner, spec.google_connection)
+    service = operator_for(runner.kind).connect(with_store_settings(runner, locations), spec.connections)
     job = service.start(uri, checkup)
     try:
         if trouble := _trouble(service, job, patience):
-            raise WorkerError(f"{trouble} {_SETTINGS[runner.kind]} {WORKER_NEEDS}")
+            raise WorkerError(f"{trouble} {_SETTINGS[runner.kind]} {worker_needs(uri)}")
     finally:
         service.stop(job)
 

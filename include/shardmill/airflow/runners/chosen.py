@@ -39,6 +39,6 @@ class ChosenRoundOperator(BaseOperator):
             build=self.build,
             round_name=self.round_name,
             runner=spec.runner,
-            google_connection=spec.google_connection,
+            connections=spec.connections,
         )
         return self._running

@@ -6,6 +6,7 @@ from typing import Any
 
 from airflow.sdk import Context
 
+from shardmill.airflow.connections import with_store_settings
 from shardmill.airflow.context import step_context
 from shardmill.airflow.runners.job_trigger import JobTrigger
 from shardmill.airflow.runners.jobs import PERMANENT_STATUSES, Exit, Jobs
@@ -34,11 +35,11 @@ class JobOperator(RoundOperator):
 
     @cached_property
     def _service(self) -> Jobs:
-        return self.connect(self.runner, self.google_connection)
+        return self.connect(self.runner, self.connections)
 
     def run_workers(self, build: Build, work: Round) -> None:
         with build.step(self.round_name, starts_round=True):
-            job = self._service.start(build.round_uri(self.round_name), work)
+            job = self._start(build, build.round_uri(self.round_name), work)
         self.log.info("%s runs %d workers on %d units.", job, work.workers, work.units)
         self._wait(build, job)
 
@@ -47,7 +48,7 @@ class JobOperator(RoundOperator):
 
         Only this task's own look decides, so a triggerer that cannot see the job does no harm.
         """
-        with step_context(self.google_connection):
+        with step_context(self.connections):
             build = Build.at(self.build)
             supervision = Supervision(self._service, self.runner, build, build.round_uri(self.round_name))
             verdict = supervision.poll(job, backup)
@@ -64,6 +65,10 @@ class JobOperator(RoundOperator):
         self._killed = True
         self._stop(self._jobs)
 
+    def _start(self, build: Build, round_uri: str, work: Round) -> str:
+        runner = with_store_settings(self.runner, build.locations())
+        return self.connect(runner, self.connections).start(round_uri, work)
+
     def _stop(self, jobs: Sequence[str]) -> None:
         for job in jobs:
             self._service.stop(job)
@@ -74,7 +79,7 @@ class JobOperator(RoundOperator):
             self.on_kill()
             raise WorkerError(f"The task was killed, so {job} was stopped.")
         runner, round_uri = self.runner.model_dump(mode="json"), build.round_uri(self.round_name)
-        trigger = JobTrigger(self.connect, runner, self.google_connection, job, round_uri, backup)
+        trigger = JobTrigger(self.connect, runner, self.connections, job, round_uri, backup)
         kwargs = {"job": job, "backup": backup} if backup else {"job": job}
         self.defer(trigger=trigger, method_name="conclude", kwargs=kwargs)
 
@@ -84,7 +89,7 @@ class JobOperator(RoundOperator):
         work = work.but(workers=len(indexes), indexes=indexes)
         path = build.path(f"backups/{digest(work.dump())}.json")
         build.folder.create(path, work)
-        backup = self._service.start(build.folder / path, work)
+        backup = self._start(build, build.folder / path, work)
         self.log.info("%s does the parts of the workers that lag: %s.", backup, few([*map(str, indexes)], 10))
         return backup
 
@@ -114,5 +119,5 @@ class JobOperator(RoundOperator):
         if len(exits) > _EXITS_SHOWN:
             lines.append(f"{len(exits) - _EXITS_SHOWN} more workers failed.")
         if exits and not told and not build.folder.store.is_remote:
-            lines.append(f"Workers can reach {build.folder.uri} only if it is mounted there. Use gs:// URIs.")
+            lines.append(f"Workers can reach {build.folder.uri} only if it is mounted there. Use a bucket.")
         return lines

@@ -9,13 +9,12 @@ from typing import Any
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 from pydantic import TypeAdapter
 
-from shardmill.airflow.context import storage_client
+from shardmill.airflow.connections import Connections, connected
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
 from shardmill.airflow.runners.supervision import Supervision, Verdict
 from shardmill.catalog.builds import Build
 from shardmill.errors import ShardmillError
 from shardmill.spec.runners import Runner
-from shardmill.storage.gcs import use_client
 
 _STORED_AS = "shardmill.airflow.rounds.RoundTrigger"
 """The subclass that a triggerer loads. A function cannot be stored, so it finds `connect` in the table."""
@@ -39,9 +38,9 @@ class JobTrigger(BaseTrigger):
 
     def __init__(
         self,
-        connect: Callable[[Any, str], Jobs],
+        connect: Callable[[Any, Connections], Jobs],
         runner: dict[str, Any],
-        google_connection: str,
+        connections: Connections,
         job: str,
         round_uri: str,
         backup: str | None = None,
@@ -49,13 +48,13 @@ class JobTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self._connect = connect
         self.runner = runner
-        self.google_connection = google_connection
+        self.connections = connections
         self.job = job
         self.round_uri = round_uri
         self.backup = backup
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        arguments = {"runner": self.runner, "google_connection": self.google_connection, "job": self.job}
+        arguments = {"runner": self.runner, "connections": self.connections, "job": self.job}
         return _STORED_AS, arguments | {"round_uri": self.round_uri, "backup": self.backup}
 
     @cached_property
@@ -64,11 +63,11 @@ class JobTrigger(BaseTrigger):
 
     @cached_property
     def _service(self) -> Jobs:
-        return self._connect(self._runner, self.google_connection)
+        return self._connect(self._runner, self.connections)
 
     @cached_property
     def _supervision(self) -> Supervision:
-        with use_client(lambda: storage_client(self.google_connection)):  # the build's folder keeps it
+        with connected(self.connections):  # the build's folder keeps it
             build = Build.at(self.round_uri)
         return Supervision(self._service, self._runner, build, self.round_uri)
 

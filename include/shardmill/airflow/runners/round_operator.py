@@ -5,6 +5,7 @@ from typing import Any
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from shardmill.airflow.connections import Connections
 from shardmill.airflow.context import step_context
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.catalog.builds import Build
@@ -19,16 +20,16 @@ class RoundOperator(BaseOperator):
     template_fields = ("build",)
 
     def __init__(
-        self, *, build: Any, round_name: str, runner: Runner, google_connection: str, **kwargs: Any
+        self, *, build: Any, round_name: str, runner: Runner, connections: Connections, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.build = build
         self.round_name = round_name
         self.runner = runner
-        self.google_connection = google_connection
+        self.connections = connections
 
     def execute(self, context: Context) -> None:
-        with step_context(self.google_connection):
+        with step_context(self.connections):
             build = Build.open_at(self.build)
             if (work := build.round(self.round_name)) is None:
                 raise AirflowSkipException("This build has no such work.")
@@ -39,7 +40,7 @@ class RoundOperator(BaseOperator):
         raise NotImplementedError
 
     @staticmethod
-    def connect(runner: Any, google_connection: str) -> Jobs:
+    def connect(runner: Any, connections: Connections) -> Jobs:
         """Make a client for the runner's service. Raises for a runner that has none.
 
         Import the client's library in here: it is slow to import, and parsing a DAG does not need it.

@@ -1,5 +1,8 @@
 """The operator of each runner, and the one table from a spec's `runner.kind` to it."""
 
+import os
+
+from shardmill.airflow.connections import Connections
 from shardmill.airflow.runners.job_operator import JobOperator
 from shardmill.airflow.runners.jobs import Jobs
 from shardmill.airflow.runners.round_operator import RoundOperator
@@ -9,6 +12,7 @@ from shardmill.extras import naming_missing_extra
 from shardmill.format.parts import Round
 from shardmill.messages import quoted
 from shardmill.spec.runners import CloudRunRunner, KubernetesRunner
+from shardmill.storage import s3
 
 
 class LocalRoundOperator(RoundOperator):
@@ -18,6 +22,7 @@ class LocalRoundOperator(RoundOperator):
         from shardmill.build.workers.local import run_locally
 
         self.log.info("Running %d workers on %d units.", work.workers, work.units)
+        os.environ.update(s3.environment(build.locations(), with_keys=True))  # each task has its own process
         run_locally(build, self.round_name)
 
 
@@ -27,7 +32,7 @@ class KubernetesRoundOperator(JobOperator):
     ui_color = "#dce7fb"
 
     @staticmethod
-    def connect(runner: KubernetesRunner, google_connection: str) -> Jobs:
+    def connect(runner: KubernetesRunner, connections: Connections) -> Jobs:
         with naming_missing_extra():
             from shardmill.airflow.runners.kubernetes_jobs import KubernetesJobs
 
@@ -40,11 +45,11 @@ class CloudRunRoundOperator(JobOperator):
     ui_color = "#e3f2e6"
 
     @staticmethod
-    def connect(runner: CloudRunRunner, google_connection: str) -> Jobs:
+    def connect(runner: CloudRunRunner, connections: Connections) -> Jobs:
         with naming_missing_extra():
             from shardmill.airflow.runners.cloud_run_jobs import CloudRunJobs
 
-        return CloudRunJobs(runner, google_connection)
+        return CloudRunJobs(runner, connections["gs"])
 
 
 RUNNERS: dict[str, type[RoundOperator]] = {

@@ -58,12 +58,14 @@ def estimate(plan: Plan, surveys: Sequence[Survey]) -> Estimate:
 
 @dataclass(frozen=True)
 class Load:
-    """What all the workers that run at once ask of Cloud Storage in a second."""
+    """What all the workers that run at once ask of buckets in a second."""
 
     at_once: int
     reads: float
     writes: float
     gigabits: float
+    has_quotas: bool
+    """Whether a bucket is in Cloud Storage. Those of S3's protocol differ from server to server."""
 
 
 def load_of(plan: Plan, estimate: Estimate, spec: Spec) -> Load:
@@ -73,11 +75,13 @@ def load_of(plan: Plan, estimate: Estimate, spec: Spec) -> Load:
     remote = sum(cut.table.file.bytes for cut in plan.cuts if store_for(cut.table.file.uri).is_remote)
     writes_remotely = store_for(spec.destination).is_remote if spec.destination else bool(remote)
     passes = 1 + plan.deduplicates + plan.fits
+    locations = [spec.destination or "", *(cut.table.file.uri for cut in plan.cuts)]
     return Load(
         at_once,
         reads=estimate.reads / seconds if remote else 0,
         writes=estimate.writes / seconds if writes_remotely else 0,
         gigabits=passes * remote * 8 / 1e9 / seconds,
+        has_quotas=any(uri.startswith("gs://") for uri in locations),
     )
 
 
@@ -88,7 +92,7 @@ def quota_warnings(load: Load, spec: Spec) -> Iterator[str]:
         (load.reads, BUCKET_READS, "reads a second", "a new bucket takes"),
         (load.writes, BUCKET_WRITES, "writes a second", "a new bucket takes"),
         (load.gigabits, REGION_GIGABITS, "Gbit/s of downloads", "a region allows"),
-    ]
+    ] * load.has_quotas
     if isinstance(spec.runner, CloudRunRunner):
         quotas.append((load.at_once, CLOUD_RUN_TASKS, "tasks at once", "Cloud Run often allows"))
     for wanted, quota, what, whose in quotas:

@@ -1,7 +1,11 @@
 """The doctor's checks of the sources and the destination. A worker repeats some under its own identity."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -11,15 +15,20 @@ from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
 from shardmill.documents import Document
-from shardmill.errors import ShardmillError
+from shardmill.errors import ShardmillError, StorageError, UnsafeStoreError
 from shardmill.format.sources import SourceFile
 from shardmill.messages import count, escaped
 from shardmill.sources.listing import matching
 from shardmill.spec.spec import Spec
-from shardmill.storage import store_for
+from shardmill.storage import Store, overlapped, store_for
 
 _READ_BYTES = 4096
-_OTHER_STORE = "Builds would not be safe there. Set destination to Cloud Storage itself, or to a local disk."
+_OTHER_STORE = "Builds would not be safe there. Set destination to Cloud Storage or S3 itself, or to a disk."
+_RACERS, _RACES = 4, 4
+_RIGHTS = {
+    "gs": ("roles/storage.objectViewer", "roles/storage.objectUser"),
+    "s3": ("s3:ListBucket and s3:GetObject", "s3:ListBucket, s3:GetObject, s3:PutObject and s3:DeleteObject"),
+}
 
 
 class Finding(Document):
@@ -95,9 +104,9 @@ def check_writing(build: Build, name: str) -> Iterator[Finding]:
         return f"A file was written in {folder.uri}."
 
     def checksum() -> str:
-        entry = store.stat(uri)
-        if entry is None or path not in folder.list(path) or store.read(uri) != data:
-            raise _Unsound(f"The file that was written is not listed, or has other bytes. {_OTHER_STORE}")
+        entry, listed = store.stat(uri), folder.list(path).get(path)
+        if not (entry and listed) or listed.generation != entry.generation or store.read(uri) != data:
+            raise _Unsound(f"The file is not listed as it was written, or has other bytes. {_OTHER_STORE}")
         if not store.keeps_checksums:
             return "The file came back whole. A folder keeps no checksums, so files are read to check them."
         if entry.crc32c != google_crc32c.value(data):
@@ -108,6 +117,11 @@ def check_writing(build: Build, name: str) -> Iterator[Finding]:
         if store.create(uri, b"second") or store.read(uri) != data:
             raise _Unsound(f"A write that must only create a file replaced one. {_OTHER_STORE}")
         return "A second write of the same name was refused, so two commits cannot collide."
+
+    def race() -> str:
+        uris = [f"{uri.removesuffix('.json')}{number}.json" for number in range(_RACES)]
+        list(overlapped(partial(_race, store), uris, _RACES))
+        return f"Of {_RACERS} writers that created one file at once, one won each time."
 
     def replace() -> str:
         store.update(uri, lambda _: b"replaced")
@@ -121,29 +135,55 @@ def check_writing(build: Build, name: str) -> Iterator[Finding]:
             raise _Unsound(f"A file that was deleted is still there. {_OTHER_STORE}")
         return "The file was deleted."
 
-    steps = {"Checksum": checksum, "Create only": create_again, "Replace": replace, "Delete": delete}
+    steps = {
+        "Checksum": checksum,
+        "Create only": create_again,
+        "Race": race,
+        "Replace": replace,
+        "Delete": delete,
+    }
     yield (created := _tried("Write", create, _to_write(folder)))
     if created.state == "ok":
         yield from (_tried(check, step, _to_write(folder)) for check, step in steps.items())
 
 
+def _race(store: Store, uri: str) -> None:
+    """Raise unless just one of several writers creates a file. Some servers fail only at that."""
+    start, contents = threading.Barrier(_RACERS), [os.urandom(_READ_BYTES) for _ in range(_RACERS)]
+
+    def wins(content: bytes) -> bool:
+        start.wait()
+        return store.create(uri, content)
+
+    try:
+        winners = list(compress(contents, overlapped(wins, contents, _RACERS)))
+        if winners != [store.read(uri)]:
+            raise _Unsound(f"{len(winners)} of {_RACERS} writers created one file at once. {_OTHER_STORE}")
+    finally:
+        with suppress(StorageError):  # deleting has a check of its own
+            store.delete(uri)
+
+
 def _tried(check: str, step: Callable[[], str], advice: str) -> Finding:
     try:
         return Finding(check=check, message=step())
-    except _Unsound as error:
+    except (_Unsound, UnsafeStoreError) as error:
         return Finding.failed(check, str(error))
     except ShardmillError as error:
         return Finding.failed(check, f"{error} {advice}")
 
 
+def rights_for(uri: str) -> tuple[str, str]:
+    """Name what must be granted to read sources in this location's store, and to keep a dataset there."""
+    return _RIGHTS.get(uri.partition("://")[0], ("the right to read", "the right to write"))
+
+
 def _to_read(uri: str) -> str:
-    remedy = (
-        "grant roles/storage.objectViewer on its bucket" if store_for(uri).is_remote else "allow reading it"
-    )
+    remedy = f"grant {rights_for(uri)[0]} on its bucket" if store_for(uri).is_remote else "allow reading it"
     return f"Correct source, or {remedy}."
 
 
 def _to_write(folder: Folder) -> str:
     if folder.store.is_remote:
-        return "Correct destination, or grant roles/storage.objectUser on its bucket."
+        return f"Correct destination, or grant {rights_for(folder.uri)[1]} on its bucket."
     return "Correct destination: it needs a folder that can be written to, with hard links and file locks."

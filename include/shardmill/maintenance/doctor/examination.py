@@ -19,6 +19,7 @@ from shardmill.maintenance.doctor.checks import (
     check_reading,
     check_writing,
     find_sources,
+    rights_for,
 )
 from shardmill.maintenance.doctor.worker import (
     CHECKUP,
@@ -31,15 +32,19 @@ from shardmill.maintenance.doctor.worker import (
 from shardmill.messages import count
 from shardmill.spec.spec import Spec
 from shardmill.storage import store_for
-from shardmill.storage.gcs import in_a_hurry
+from shardmill.storage.identity import in_a_hurry
 
 RunWorker = Callable[[str, Checkup], None]
 """Runs `shardmill worker` on this URI to its end. Raises with the reason if it fails or does not start."""
 
-WORKER_NEEDS = (
-    "A worker needs an image of this release, and for its own service account roles/storage.objectViewer on "
-    "the sources and roles/storage.objectUser on the dataset."
-)
+
+def worker_needs(dataset: str) -> str:
+    """Say what a worker needs for a dataset at or above this URI."""
+    to_read, to_write = rights_for(dataset)
+    return (
+        f"A worker needs an image of this release, and for its own service account {to_read} on the sources "
+        f"and {to_write} on the dataset."
+    )
 
 
 def examine(spec: Spec, run_worker: RunWorker, report: Callable[[Finding], None]) -> None:
@@ -63,7 +68,7 @@ def _findings(spec: Spec, run_worker: RunWorker) -> Iterator[Finding]:
     folder = Folder(spec.destination)
     yield check_dataset(folder)
     if spec.runner.kind != "local" and not (folder.store.is_remote and all(map(_is_remote, spec.source))):
-        mounts = "Workers reach a local path only if it is mounted there. Use gs:// URIs, or runner.volumes."
+        mounts = "Workers reach a local path only if it is mounted there. Use a bucket, or runner.volumes."
         yield Finding(check="Paths", state="warning", message=mounts)
     build = Build(folder, secrets.token_hex(12))
     innermost = Path(build.uri, "doctor")
@@ -93,7 +98,7 @@ def _of_a_worker(build: Build, checkup: Checkup, run_worker: RunWorker) -> Itera
         found = folder.find(build.path(FINDINGS), WorkerFindings)
     if found is None:
         yield Finding.failed(
-            "Worker", trouble or f"It ended, but stored nothing in {folder.uri}. {WORKER_NEEDS}"
+            "Worker", trouble or f"It ended, but stored nothing in {folder.uri}. {worker_needs(folder.uri)}"
         )
         return
     if trouble:

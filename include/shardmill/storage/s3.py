@@ -1,0 +1,30 @@
+"""Opening S3. boto3 is optional and slow to import, so it is loaded on first use."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from shardmill.errors import UsageError
+from shardmill.storage.identity import lazy_client, time_limits
+
+if TYPE_CHECKING:
+    from shardmill.storage.s3_objects import S3Store
+
+_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SECRET_ACCESS_KEY")
+
+
+def open_store() -> "S3Store":
+    try:
+        from shardmill.storage.s3_client import Client
+        from shardmill.storage.s3_objects import S3Store
+    except ModuleNotFoundError as error:
+        if error.name not in ("boto3", "botocore"):
+            raise
+        advice = 'Install shardmill with its s3 extra: pip install "shardmill[s3]"'
+        raise UsageError(f"An s3:// location needs boto3. {advice}") from None
+    return S3Store(lazy_client("s3", Client, _VARIABLES), **time_limits())
+
+
+def environment(locations: Iterable[str], *, with_keys: bool) -> dict[str, str]:
+    """Give the variables with which a worker reaches S3 as this process does, if a location is there."""
+    uri = next((uri for uri in locations if uri.startswith("s3://")), None)
+    return open_store().environment(uri, with_keys) if uri else {}

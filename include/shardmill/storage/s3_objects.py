@@ -1,0 +1,246 @@
+"""Objects in S3, or in a server that speaks its protocol. A URI is `s3://BUCKET/KEY`."""
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from functools import partial
+from http import HTTPStatus
+from typing import Any, TypeVar
+
+import google_crc32c
+
+from shardmill.errors import NotFoundError, SourceChangedError, StorageError, UnsafeStoreError
+from shardmill.storage.base import Data, Entry
+from shardmill.storage.http import Reply
+from shardmill.storage.retries import Contended, retried
+from shardmill.storage.s3_checksums import crc32c_in, etag_in, translated
+from shardmill.storage.s3_client import SILENCE, Client
+from shardmill.storage.s3_errors import Damaged, explained, ignoring, share_of_patience
+from shardmill.storage.s3_uploads import Upload
+
+T = TypeVar("T")
+
+_ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
+_WRITER = "shardmill-write"  # the metadata key by which `update` knows its own write
+_PAGE = 1000
+_obedient: set[tuple[str, str]] = set()
+"""The endpoints and buckets that this process has seen to obey the conditions of a write."""
+
+
+@dataclass
+class S3Store:
+    """The `Store` for S3, which tries again after a failure that may pass.
+
+    A generation is `ETAG@SECOND`. The ETag pins reads, with or without versioning. The time tells apart two
+    uploads of the same bytes. It is cut to whole seconds, since only a listing gives more.
+    """
+
+    client: Callable[[], Client]
+    patience: float = 180
+    """Seconds for which an operation that fails in a passing way is tried again, from its last progress."""
+    silence: float = SILENCE
+    is_remote: bool = True
+    has_folders: bool = False
+    read_size: int = 2**23
+    parallel_requests: int = 16
+    writes_appear_whole: bool = True
+    keeps_checksums: bool = True
+
+    def resolve(self, uri: str) -> str:
+        return uri
+
+    def stat(self, uri: str) -> Entry | None:
+        headers = self._retried("read", uri, lambda: self._head(uri))
+        return _described(uri, headers) if headers else None
+
+    def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
+        bucket, start = _split(prefix)
+        options = {"Bucket": bucket, "Prefix": start, "MaxKeys": _PAGE} | ({} if deep else {"Delimiter": "/"})
+
+        def next_page() -> Any:
+            page = self.client().api.list_objects_v2(**options)
+            if "IsTruncated" not in page:
+                raise ConnectionError("The reply is empty.")
+            return page
+
+        found = set()
+        while True:
+            page = self._retried("list", prefix, next_page)
+            found |= {
+                _entry(f"s3://{bucket}/{item['Key']}", item["Size"], item["ETag"], item["LastModified"])
+                for item in page.get("Contents", ())
+                if not item["Key"].endswith("/")  # a console's stand-in for a folder
+            }
+            found |= {
+                Entry.of_folder(f"s3://{bucket}/{one['Prefix']}") for one in page.get("CommonPrefixes", ())
+            }
+            if not page["IsTruncated"]:
+                break
+            options["ContinuationToken"] = page["NextContinuationToken"]
+        yield from sorted(found, key=lambda entry: entry.uri)  # SeaweedFS goes folder by folder
+
+    def read(self, uri: str, start: int = 0, stop: int | None = None, generation: str | None = None) -> bytes:
+        etag = generation.rpartition("@")[0] if generation else None
+        if reply := self._retried("read", uri, lambda: self._download(uri, etag, start, stop)):
+            return reply.content
+        if generation is None:
+            raise NotFoundError(f"{uri} does not exist.")
+        raise SourceChangedError(f"{uri} changed while it was being read. Run again to take it as it is now.")
+
+    def translate_checksum(self, entry: Entry) -> int | None:
+        def read(start: int, stop: int) -> bytes:
+            return self.read(entry.uri, start, stop, entry.generation)
+
+        def first_part_size() -> int:
+            bucket, key = _split(entry.uri)
+            with ignoring(HTTPStatus.BAD_REQUEST, _ABSENT, HTTPStatus.NOT_IMPLEMENTED):
+                part = self.client().api.get_object(Bucket=bucket, Key=key, PartNumber=1)
+                part["Body"].close()  # to a HEAD, SeaweedFS would give the size of the whole
+                return int(part["ContentLength"])
+            return entry.size
+
+        def attempt() -> int | None:
+            headers = self._head(entry.uri)
+            if headers and _described(entry.uri, headers).generation == entry.generation:
+                return translated(headers, read, first_part_size)
+            return None
+
+        return self._retried("read", entry.uri, attempt)
+
+    def create(self, uri: str, data: Data) -> bool:
+        def attempt() -> bool:
+            with ignoring(_OTHER):
+                upload.attempt(IfNoneMatch="*")
+                return True
+            # What is there may be from an earlier attempt whose reply was lost.
+            if headers := self._head(uri):
+                if crc32c_in(headers) not in (None, google_crc32c.value(data)):
+                    return False
+                if there := self._download(uri):
+                    return there.content == bytes(data)
+            raise Contended
+
+        with self._upload(uri, data) as upload:
+            return self._retried("write", uri, attempt, upload.kept)
+
+    def put(self, uri: str, data: Data) -> None:
+        with self._upload(uri, data) as upload:
+            self._retried("write", uri, upload.attempt, upload.kept)
+
+    def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
+        mark = uuid.uuid4().hex
+
+        def attempt() -> None:
+            there = self._download(uri)
+            if there and there.headers.get(f"x-amz-meta-{_WRITER}") == mark:  # an earlier reply was lost
+                return None
+            data = change(there.content if there else None)
+            if data is None:
+                return None
+            if there and not self._head(uri):  # MinIO lets If-Match pass where there is no object
+                raise Contended
+            condition = {"IfMatch": there.headers["etag"]} if there else {"IfNoneMatch": "*"}
+            with (
+                self._upload(uri, data, {_WRITER: mark}) as upload,
+                ignoring(_OTHER, *([_ABSENT] if there else [])),
+            ):
+                return retried(
+                    partial(upload.attempt, **condition), share_of_patience, self.patience, upload.kept
+                )
+            raise Contended
+
+        self._retried("write", uri, attempt)
+
+    def delete(self, uri: str) -> None:
+        bucket, key = _split(uri)
+
+        def attempt() -> None:
+            with ignoring(_ABSENT):
+                self.client().api.delete_object(Bucket=bucket, Key=key)
+
+        self._retried("delete", uri, attempt)
+
+    def environment(self, uri: str, with_keys: bool) -> dict[str, str]:
+        return self._retried("read", uri, lambda: self.client().environment(with_keys))
+
+    def _head(self, uri: str) -> Mapping[str, str] | None:
+        bucket, key = _split(uri)
+        if key and not key.endswith("/"):
+            with ignoring(_ABSENT):
+                reply = self.client().api.head_object(Bucket=bucket, Key=key, ChecksumMode="ENABLED")
+                return dict(reply["ResponseMetadata"]["HTTPHeaders"])
+        return None
+
+    def _download(
+        self, uri: str, etag: str | None = None, start: int = 0, stop: int | None = None
+    ) -> Reply | None:
+        """Fetch a range once. None if there is no such object, or it has another ETag."""
+        with ignoring(_ABSENT, _OTHER):
+            reply = self.client().download(*_split(uri), etag, start, stop, self.silence)
+            # SeaweedFS serves a folder as an empty object with an empty ETag.
+            if "etag" in reply.headers and (
+                reply.headers["etag"] == '""' or etag not in (None, etag_in(reply.headers))
+            ):
+                return None
+            is_whole = not start and stop is None
+            if is_whole and crc32c_in(reply.headers) not in (None, google_crc32c.value(reply.content)):
+                raise Damaged
+            return reply
+        return None
+
+    def _upload(self, uri: str, data: Data, metadata: dict[str, str] | None = None) -> Upload:
+        """Prepare a write. Before the first to a bucket, make sure that commits would be safe there."""
+        client, (bucket, key) = self._retried("write", uri, self.client), _split(uri)
+        if (place := (client.api.meta.endpoint_url, bucket)) not in _obedient:
+            self._check_conditions(client, uri)
+            _obedient.add(place)
+        return Upload(client, bucket, key, data, metadata or {})
+
+    def _check_conditions(self, client: Client, uri: str) -> None:
+        """Raise unless two writes that should fail do. gc deletes their object if this is killed."""
+        probe = f"{uri.rpartition('/')[0]}/.shardmill-{uuid.uuid4().hex}.tmp"
+        upload = Upload(client, *_split(probe), b"probe", {})
+
+        def is_refused(**condition: str) -> bool:
+            with ignoring(_OTHER):
+                with ignoring(HTTPStatus.NOT_IMPLEMENTED):
+                    upload.attempt(**condition)
+                return False
+            return True
+
+        self._retried("write", uri, upload.attempt)
+        try:
+            for condition in ({"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}):
+                if not self._retried("write", uri, partial(is_refused, **condition)):
+                    raise UnsafeStoreError(
+                        f"Cannot write {uri}: the server at {client.api.meta.endpoint_url} does not obey "
+                        "conditional writes, so two builds could overwrite each other's version. It can hold "
+                        "sources. Write to Amazon S3, MinIO, SeaweedFS 4.18 or later, or another store."
+                    )
+        finally:
+            with suppress(StorageError):
+                self.delete(probe)
+
+    def _retried(
+        self, verb: str, uri: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
+    ) -> T:
+        with explained(verb, uri):
+            return retried(attempt, share_of_patience, self.patience, progress)
+
+
+def _split(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+def _entry(uri: str, size: int, etag: str, written: datetime, crc32c: int | None = None) -> Entry:
+    second = int(written.timestamp())
+    return Entry(uri, size, "@".join([etag.strip('"'), str(second)]), second, crc32c)
+
+
+def _described(uri: str, headers: Mapping[str, str]) -> Entry:
+    written = parsedate_to_datetime(headers["last-modified"])
+    return _entry(uri, int(headers["content-length"]), headers["etag"], written, crc32c_in(headers))

@@ -1,0 +1,78 @@
+"""Whose identity reaches S3 under Airflow, and what workers are told of it."""
+
+import os
+import sys
+from unittest import mock
+
+import pytest
+from airflow.sdk.exceptions import AirflowFailException
+
+from shardmill.airflow.connections import with_store_settings
+from shardmill.airflow.context import step_context
+from shardmill.airflow.runners.table import LocalRoundOperator
+from shardmill.build.plan import plan
+from shardmill.build.sense import Request
+from shardmill.schema.specs import parse_spec
+from shardmill.spec.spec import Spec
+from shardmill.storage import store_for
+from tests.support.builds import numbers
+from tests.support.s3 import REGION
+
+pytestmark = pytest.mark.cloud
+
+
+@pytest.fixture
+def server(s3_server, monkeypatch):
+    """The connection `lake` leads to it. The machine's own settings have it too, but with wrong keys."""
+    server = s3_server("minio")
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", server.connection())
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "the machine's")
+    with mock.patch.dict(os.environ):
+        yield server
+
+
+def test_local_workers_take_the_identity_of_the_connection(server, tmp_path):
+    root = server.new_bucket()
+    for name, start in {"a": 0, "b": 5}.items():
+        server.put(f"{root}/{name}.csv", numbers(start, start + 5).encode())
+    places = {"source": f"{root}/*.csv", "destination": str(tmp_path / "d")}
+    spec = parse_spec({**places, "aws_connection": "lake", "runner": {"workers": 2}})
+    with step_context(spec.connections):
+        build = plan(spec, Request())
+    assert build.round("convert").workers == 2
+    shared = {"build": build.uri, "runner": spec.runner, "connections": spec.connections}
+    LocalRoundOperator(task_id="convert", round_name="convert", **shared).execute({})
+    assert len(build.folder.list("shards/")) >= 2
+
+
+def test_pods_are_told_the_endpoint_and_the_region_unless_the_spec_tells_them(server):
+    def env_of_pods(location, **env):
+        spec = parse_spec(
+            {"aws_connection": "lake", "runner": {"kind": "kubernetes", "image": "i", "env": env}}
+        )
+        with step_context(spec.connections):
+            return with_store_settings(spec.runner, ["/d", location]).env
+
+    assert env_of_pods("gs://b/a") == {}
+    assert env_of_pods("s3://b/a") == {"AWS_ENDPOINT_URL_S3": server.endpoint, "AWS_DEFAULT_REGION": REGION}
+    own = {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "AWS_DEFAULT_REGION": "other"}
+    assert env_of_pods("s3://b/a", **own) == own
+
+
+def look(uri, **settings):
+    with step_context(Spec(**settings).connections):
+        return store_for(uri).stat(uri)
+
+
+def test_only_the_default_connection_may_be_absent(s3_server):
+    server = s3_server("minio")
+    server.put(uri := f"{server.new_bucket()}/a", b"x")
+    assert look(uri).size == 1
+    with pytest.raises(AirflowFailException, match=r"no connection 'typo'.* aws_connection"):
+        look(uri, aws_connection="typo")
+
+
+def test_the_missing_provider_is_named(server, monkeypatch):
+    monkeypatch.setitem(sys.modules, "airflow.providers.amazon.aws.hooks.base_aws", None)
+    with pytest.raises(AirflowFailException, match="pip install apache-airflow-providers-amazon"):
+        look("s3://b/a", aws_connection="lake")

@@ -1,0 +1,394 @@
+"""What is particular to S3, on real servers. Faults are put in between boto3 and the server."""
+
+import base64
+import hashlib
+import io
+import json
+import multiprocessing
+import random
+import sys
+import time
+import zlib
+from unittest import mock
+
+import google_crc32c
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from botocore.awsrequest import AWSResponse
+from botocore.exceptions import ConnectionClosedError
+from urllib3 import HTTPResponse
+
+import shardmill
+from shardmill.catalog.folder import Folder
+from shardmill.errors import DataError, ProofError, StorageError, UnsafeStoreError, UsageError
+from shardmill.maintenance.verify import verify
+from shardmill.storage import overlap, s3_objects, s3_uploads, store_for, with_source_checksums
+from shardmill.storage.http import Host
+from tests.support.builds import assert_whole, numbers
+from tests.support.commands import command
+from tests.support.datasets import convert
+from tests.support.machine import wait_for
+from tests.support.s3 import SOUND, located
+
+pytestmark = pytest.mark.cloud
+on_each_server = pytest.mark.parametrize("server", SOUND, indirect=True)
+
+PART = 5 * 2**20
+"""The least that S3 takes."""
+TWO_PARTS = random.Random(0).randbytes(PART + 9)
+UNCHECKED = "gave no checksum that could be used"
+
+
+@pytest.fixture
+def server(request, s3_server, monkeypatch):
+    monkeypatch.setattr(s3_uploads, "PART", PART)
+    return s3_server(getattr(request, "param", "minio"))
+
+
+@pytest.fixture
+def root(server):
+    """A bucket that has been written to, so that a test's faults meet only its own writes."""
+    root = server.new_bucket()
+    store_for(root).put(f"{root}/first", b"")
+    return root
+
+
+@pytest.fixture
+def once(root):
+    """Has a function called at the next such event of the store's client. Each must have been called."""
+    events, waiting, handlers = store_for(root).client().api.meta.events, [], []
+
+    def once(event, act):
+        def handler(**details):
+            if handler in waiting:
+                waiting.remove(handler)
+                return act(**details)
+            return None
+
+        waiting.append(handler)
+        handlers.append((event, handler))
+        events.register(event, handler)
+
+    yield once
+    for event, handler in handlers:
+        events.unregister(event, handler)
+    assert not waiting
+
+
+def answer(status, code):
+    body = f"<Error><Code>{code}</Code></Error>".encode()
+    return lambda request, **_: AWSResponse(
+        request.url, status, {}, HTTPResponse(io.BytesIO(body), preload_content=False)
+    )
+
+
+def lose_reply(**_):
+    raise ConnectionClosedError(endpoint_url="")
+
+
+def unfinished_uploads(server, uri):
+    bucket, key = located(uri).values()
+    return server.client.list_multipart_uploads(Bucket=bucket, Prefix=key).get("Uploads", [])
+
+
+@pytest.mark.parametrize(
+    ("data", "event", "fault"),
+    [
+        (b"x", "before-send.s3.PutObject", answer(409, "ConditionalRequestConflict")),
+        (b"x", "before-send.s3.PutObject", answer(503, "SlowDown")),
+        (b"x", "after-call.s3.PutObject", lose_reply),
+        (TWO_PARTS, "after-call.s3.UploadPart", lose_reply),
+        (TWO_PARTS, "before-send.s3.CompleteMultipartUpload", answer(409, "ConditionalRequestConflict")),
+        (TWO_PARTS, "after-call.s3.CompleteMultipartUpload", lose_reply),
+    ],
+    ids=range(6),
+)
+def test_a_create_outlasts_a_conflict_and_knows_its_own_write(server, root, once, data, event, fault):
+    once(event, fault)
+    assert store_for(root).create(f"{root}/a", data)
+    assert server.get(f"{root}/a") == data
+    assert unfinished_uploads(server, f"{root}/a") == []
+
+
+def test_a_create_that_loses_after_a_conflict_says_so_and_leaves_no_parts(server, root, once):
+    def rival_wins(**details):
+        server.put(f"{root}/a", b"theirs")
+        return answer(409, "ConditionalRequestConflict")(**details)
+
+    once("before-send.s3.CompleteMultipartUpload", rival_wins)
+    assert not store_for(root).create(f"{root}/a", TWO_PARTS)
+    assert (server.get(f"{root}/a"), unfinished_uploads(server, f"{root}/a")) == (b"theirs", [])
+
+
+def test_an_update_whose_reply_is_lost_is_made_once(server, root, once):
+    once("after-call.s3.PutObject", lose_reply)
+    store_for(root).update(f"{root}/first", lambda old: old + b"+")
+    assert server.get(f"{root}/first") == b"+"
+
+
+@on_each_server
+def test_an_update_does_not_bring_back_what_was_deleted_meanwhile(server, root):
+    def change(old):
+        server.client.delete_object(**located(f"{root}/first"))
+        return b"new" if old is None else b"stale"
+
+    store_for(root).update(f"{root}/first", change)
+    assert server.get(f"{root}/first") == b"new"
+
+
+@on_each_server
+def test_bytes_that_are_damaged_on_the_way_up_are_sent_again(server, root, once):
+    once("before-parameter-build.s3.PutObject", lambda params, **_: params.update(Body=b"wrong"))
+    store_for(root).put(f"{root}/a", b"right")
+    assert server.get(f"{root}/a") == b"right"
+
+
+@pytest.fixture
+def garble(monkeypatch):
+    """Turns each 7 into an 8 in the downloads of a name, or in so many of them."""
+    get = Host.get
+
+    def garble(name, times=10**6):
+        turns = iter(range(times))
+
+        def garbled(host, target, *others):
+            reply = get(host, target, *others)
+            if target.endswith(name) and next(turns, None) is not None:
+                return reply._replace(content=reply.content.replace(b"7", b"8"))
+            return reply
+
+        monkeypatch.setattr(Host, "get", garbled)
+
+    return garble
+
+
+@on_each_server
+def test_a_whole_object_that_is_damaged_on_the_way_down_is_fetched_again(root, garble):
+    store_for(root).put(f"{root}/a", b"7")
+    garble("/a", times=1)
+    assert store_for(root).read(f"{root}/a") == b"7"
+
+
+def spelled(number):
+    return base64.b64encode(number.to_bytes(4)).decode()
+
+
+def put_in_parts(server, uri, parts, checksum=None):
+    """Upload as boto3's `upload_file` does, with a checksum of the parts' checksums or with none."""
+    client, name = server.client, f"Checksum{checksum}"
+    begun = client.create_multipart_upload(
+        **located(uri), **{"ChecksumAlgorithm": checksum} if checksum else {}
+    )
+    session, sent = {**located(uri), "UploadId": begun["UploadId"]}, []
+    for number, part in enumerate(parts, 1):
+        function = zlib.crc32 if checksum == "CRC32" else google_crc32c.value
+        stated = {"PartNumber": number} | ({name: spelled(function(part))} if checksum else {})
+        sent.append({"ETag": client.upload_part(**session, **stated, Body=part)["ETag"], **stated})
+    client.complete_multipart_upload(**session, MultipartUpload={"Parts": sent})
+
+
+def checksum_found(uri):
+    (entry,) = with_source_checksums(list(store_for(uri).list(uri)))
+    return entry.crc32c
+
+
+@on_each_server
+@pytest.mark.parametrize("checksum", [None, "CRC32", "CRC32C"])
+def test_the_checksums_of_parts_lead_to_the_crc32c_of_the_whole(server, root, checksum):
+    put_in_parts(server, f"{root}/a", [TWO_PARTS[:PART], TWO_PARTS[PART:]], checksum)
+    assert checksum_found(f"{root}/a") == google_crc32c.value(TWO_PARTS)
+
+
+def test_parts_of_several_sizes_give_no_checksum(server, root):
+    put_in_parts(server, f"{root}/a", [TWO_PARTS[:PART], TWO_PARTS, b"x"], "CRC32")
+    assert checksum_found(f"{root}/a") is None
+
+
+CSV = numbers(0, 10).encode()
+STATED = {
+    "md5": {},
+    "crc32": {"ChecksumCRC32": spelled(zlib.crc32(CSV))},
+    "crc32c": {"ChecksumCRC32C": spelled(google_crc32c.value(CSV))},
+    "sha256": {"ChecksumSHA256": base64.b64encode(hashlib.sha256(CSV).digest()).decode()},
+}
+
+
+@pytest.mark.parametrize("kind", STATED)
+def test_a_source_is_proven_by_the_checksum_that_it_has(tmp_path, server, root, garble, kind):
+    server.put(f"{root}/a.csv", CSV, **STATED[kind])
+    assert UNCHECKED not in convert(tmp_path, f"{root}/a.csv").notes
+    pinned = with_source_checksums([store_for(root).stat(f"{root}/a.csv")])
+    garble("/a.csv")
+    with (
+        mock.patch("shardmill.build.sense.with_source_checksums", return_value=pinned),
+        pytest.raises(ProofError, match="do not have its checksum"),
+    ):
+        convert(tmp_path / "again", f"{root}/a.csv")
+
+
+def test_damaged_bytes_never_lend_a_source_their_checksum(server, root, garble):
+    server.put(f"{root}/crc32", CSV, **STATED["crc32"])
+    server.put(f"{root}/md5", CSV)
+    garble("/crc32", times=1)
+    assert checksum_found(f"{root}/crc32") == google_crc32c.value(CSV)
+    garble("/md5")
+    assert checksum_found(f"{root}/md5") is None
+
+
+def test_sources_that_are_too_much_to_read_twice_get_a_note(tmp_path, server, root, monkeypatch):
+    monkeypatch.setattr(overlap, "_MOST_TRANSLATED", len(CSV))
+    server.put(f"{root}/small.csv", CSV)
+    server.put(f"{root}/large.csv", numbers(10, 30).encode())
+    notes = convert(tmp_path, [f"{root}/small.csv", f"{root}/large.csv"]).notes
+    assert f"large.csv: its bucket {UNCHECKED}" in notes
+    assert "small.csv" not in notes
+
+
+def in_the_next_second():
+    second = int(time.time())
+    wait_for(lambda: time.time() > second + 1.05, "the clock", every=0.05)
+
+
+@on_each_server
+def test_uploads_are_told_apart_by_their_bytes_and_by_their_time(server, root):
+    spec = {"source": f"{root}/in/*.csv", "destination": f"{root}/d", "sense": {"marker": "_DONE"}}
+    for name, content in {"in/": b"", "in/a.csv": numbers(0, 2).encode(), "in/_DONE": b""}.items():
+        server.put(f"{root}/{name}", content)
+    shardmill.convert(spec=spec)
+    for name, content in {"in/a.csv": numbers(2, 4).encode(), "in/_DONE": b""}.items():  # of the same size
+        server.put(f"{root}/{name}", content)
+    shardmill.convert(spec=spec)
+    assert_whole(f"{root}/d", [2, 3])
+    server.put(f"{root}/in/b.csv", numbers(4, 5).encode())
+    shardmill.convert(f"{root}/in/b.csv", spec=spec)
+    shardmill.remove(f"{root}/d", f"{root}/in/a.csv")
+    shardmill.convert(spec=spec)
+    assert_whole(f"{root}/d", [4])
+    in_the_next_second()
+    for name, content in {"in/a.csv": numbers(2, 4).encode(), "in/_DONE": b""}.items():
+        server.put(f"{root}/{name}", content)
+    shardmill.convert(spec=spec)
+    assert_whole(f"{root}/d", [2, 3, 4])
+
+
+def test_a_moved_file_with_no_checksum_is_known_as_a_copy(tmp_path, server, root, monkeypatch):
+    monkeypatch.setattr(overlap, "_MOST_TRANSLATED", 0)
+    pq.write_table(pa.table({"n": [1, 2]}), file := io.BytesIO())
+    server.put(f"{root}/a.parquet", file.getvalue())
+    convert(tmp_path, f"{root}/a.parquet")
+    in_the_next_second()
+    server.client.copy_object(**located(f"{root}/b.parquet"), CopySource=located(f"{root}/a.parquet"))
+    server.client.delete_object(**located(f"{root}/a.parquet"))
+    with pytest.raises(DataError, match=r"b\.parquet is a copy of"):
+        convert(tmp_path, f"{root}/b.parquet")
+
+
+@on_each_server
+def test_a_dataset_lives_its_whole_life_there_with_sources_in_other_stores(tmp_path, server, root, bucket):
+    dataset = f"{root}/d"
+    bucket.put("gs://uploads/a.csv", numbers(0, 500).encode())
+    server.put(
+        f"{root}/b c+d.csv", zlib.compress(numbers(500, 900).encode(), wbits=31), ContentEncoding="gzip"
+    )
+    convert(tmp_path, ["gs://uploads/a.csv", f"{root}/b c+d.csv", numbers(900, 1000)], destination=dataset)
+    shardmill.compact(dataset)
+    shardmill.tag(dataset, "kept")
+    shardmill.gc(dataset, keep=1, grace=0)
+    verify(Folder(dataset), deep=True)
+    data = shardmill.load(dataset, version="kept")
+    batches = data.batches(batch_size=64, columns=["n"], epochs=1)
+    assert sorted(np.concatenate([batch["n"] for batch in batches])) == list(range(1000))
+    assert sorted(data.to_arrow()["n"].to_pylist()) == list(range(1000))
+    shardmill.export(dataset, to=f"{root}/out", format="parquet")
+    (part,) = server.keys(f"{root}/out/train/")
+    assert sorted(pq.read_table(io.BytesIO(server.get(f"{root}/{part}")))["n"].to_pylist()) == list(
+        range(1000)
+    )
+    assert not [key for key in server.keys(f"{root}/") if key.endswith(".tmp")]
+
+
+def test_a_forked_process_has_connections_of_its_own(root):
+    store = store_for(root)
+    store.put(f"{root}/a", b"0123456789")
+    parents = store.client()
+
+    def read_on():
+        assert all(store.read(f"{root}/a", at % 10, at % 10 + 1) == b"%d" % (at % 10) for at in range(100))
+
+    def child():
+        assert store.client() is not parents
+        read_on()
+
+    read_on()
+    (process := multiprocessing.get_context("fork").Process(target=child)).start()
+    read_on()
+    process.join()
+    assert process.exitcode == 0
+
+
+@pytest.fixture
+def spec_file(tmp_path, server):
+    root = server.new_bucket()
+    server.put(f"{root}/a.csv", CSV)
+    (path := tmp_path / "spec.yaml").write_text(
+        json.dumps({"source": f"{root}/a.csv", "destination": f"{root}/d"})
+    )
+    yield path
+    assert server.keys(f"{root}/") == ["a.csv"]
+
+
+@on_each_server
+def test_the_doctor_passes_a_sound_server(spec_file):
+    assert "ok       Worker: race: Of 4 writers" in command("doctor", spec_file)
+
+
+@pytest.mark.parametrize("server", ["garage"], indirect=True)
+def test_a_server_that_ignores_conditions_is_given_no_data_but_can_hold_sources(tmp_path, spec_file):
+    spec = json.loads(spec_file.read_text())
+    assert "FAILED   Write: " in command("doctor", spec_file, status=65)
+    assert "does not obey conditional writes" in command("convert", "--spec", spec_file, status=65)
+    dataset = convert(tmp_path, spec["source"])
+    assert_whole(dataset.uri, list(range(10)))
+    with pytest.raises(UnsafeStoreError):
+        shardmill.export(dataset.uri, to=spec["destination"], format="parquet")
+
+
+@pytest.mark.parametrize("server", ["garage"], indirect=True)
+def test_the_doctors_race_finds_what_single_writes_would_not(spec_file, monkeypatch):
+    monkeypatch.setattr(s3_objects.S3Store, "_check_conditions", lambda *_: None)
+    monkeypatch.setattr(s3_objects, "_obedient", set())
+    monkeypatch.setattr("shardmill.cli.doctor._run_worker", lambda *_: None)
+    assert "FAILED   Race: 4 of 4 writers" in command("doctor", spec_file, status=65)
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "Check the keys"),
+        ({"AWS_SECRET_ACCESS_KEY": "", "AWS_ACCESS_KEY_ID": ""}, "Set AWS_PROFILE"),
+        ({"AWS_PROFILE": "absent"}, "ProfileNotFound"),
+    ],
+)
+def test_a_wrong_identity_is_explained_at_once_and_not_shown(root, monkeypatch, variables, advice):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    store = store_for(root)
+    for act in (store.stat, store.read, lambda uri: store.put(uri, b""), lambda uri: list(store.list(uri))):
+        with pytest.raises(StorageError, match=advice) as caught:
+            act(f"{root}/first")
+        assert "wrong-secret" not in str(caught.value)
+        assert "retries" not in str(caught.value)
+
+
+def test_a_missing_bucket_is_named(tmp_path, server):
+    with pytest.raises(StorageError, match="Check the bucket's name"):
+        convert(tmp_path, numbers(0, 1), destination="s3://no-such-bucket/d")
+
+
+def test_the_missing_extra_is_named(monkeypatch):
+    monkeypatch.delitem(sys.modules, "shardmill.storage.s3_client")
+    monkeypatch.setitem(sys.modules, "boto3", None)
+    with pytest.raises(UsageError, match=r'pip install "shardmill\[s3\]"'):
+        shardmill.load("s3://datasets/d")
