@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from itertools import chain
 
 from shardmill.build.sense import Changes, destination, sense
 from shardmill.catalog.versions import newest_number
@@ -30,7 +31,7 @@ def work_of(spec: Spec) -> Work:
     new_problems = unreported(spec, current)
     keys, reasons = [problem.cause for problem in new_problems], [one.title for one in new_problems[:3]]
     if (found or spec_change(spec).makes_version) and not _already_blocked(spec, found):
-        files = sorted(file.id for file in (*found.new, *found.gone))
+        files = sorted(file.id for file in (*found.new, *found.gone, *chain(*found.tables.values())))
         keys.append(digest(newest_number(destination(spec)), json.dumps(spec.recorded()), *files))
         reasons.append(describe(found))
     stuck = not new_problems and any(problem.kind == "rebuild" for problem in current)
@@ -41,7 +42,8 @@ def describe(found: Changes) -> str:
     if not found:
         return "The spec has changed."
     gone = f", and {count(len(found.gone), 'file')} gone" if found.gone else ""
-    return f"{count(len(found.new), 'file')} new or changed{gone}."
+    tables = f" Changed lookup tables: {', '.join(found.tables)}." if found.tables else ""
+    return f"{count(len(found.new), 'file')} new or changed{gone}.{tables}"
 
 
 def _already_blocked(spec: Spec, found: Changes) -> bool:
@@ -51,6 +53,7 @@ def _already_blocked(spec: Spec, found: Changes) -> bool:
         waiting.was_judged_under(spec)
         and new <= {file.id for file in waiting.files}
         and bool(found or not waiting.files)
+        and all(files == waiting.build.plan.lookups[name].sources for name, files in found.tables.items())
         and gone == set(waiting.build.plan.dropped)
         for waiting in waiting_builds(destination(spec))
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from shardmill.api.notes import notes_on_version
 from shardmill.api.results import version_info
-from shardmill.api.wording import reading, type_counts, version_totals
+from shardmill.api.wording import lookup_table, reading, type_counts, version_totals
 from shardmill.catalog.folder import Folder
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
@@ -30,6 +30,7 @@ def summary_lines(folder: Folder, manifest: Manifest) -> Iterator[str]:
     yield f"  Columns  {type_counts(manifest.columns)}{': ' if names else ''}{names}"
     yield from _missing(manifest)
     yield from _vocabularies(manifest)
+    yield from (f"  Lookup   {name}: {lookup_table(table)}" for name, table in manifest.lookups.items())
     if len(manifest.splitting.splits) > 1:
         yield f"  Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}"
     for one in dict.fromkeys(

@@ -8,8 +8,9 @@ from typing import Any
 from rich.filesize import decimal
 
 from shardmill.api.results import VersionInfo
+from shardmill.format.lookups import LookupTable
 from shardmill.format.sources import Dialect
-from shardmill.messages import by_reason, count
+from shardmill.messages import by_reason, count, few
 from shardmill.spec.columns import Column
 
 
@@ -53,3 +54,9 @@ def reading(format_: str, dialect: Dialect) -> str:
     if format_ != "csv":
         return f"format: {format_}"
     return ", ".join(f"{name}: {value}" for name, value in dialect_settings(dialect).items())
+
+
+def lookup_table(table: LookupTable) -> str:
+    """Describe one state of a lookup's table."""
+    files = few([file.uri for file in table.sources], 2)
+    return f"table {table.short_digest}, {count(table.rows, 'row')} from {files}"

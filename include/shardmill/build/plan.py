@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from shardmill import __version__
+from shardmill.build.lookup_tables import tables_for
 from shardmill.build.planning.admission import MANY_FILES, Surveyor, admit, with_checksum, without_copies
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
 from shardmill.build.planning.spreading import FILES_PER_BUCKET, SURVEY, Files, taken_surveys
@@ -23,12 +24,12 @@ from shardmill.format.manifest import Manifest
 from shardmill.format.older import check_takes_uploads
 from shardmill.format.plans import Plan, Refusal, spec_digest
 from shardmill.format.recipe import Recipe
-from shardmill.format.sources import SourceFile
+from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import REBUILD
 from shardmill.rounds.parts import deal, store_parts, worker_count, worker_count_for
 from shardmill.schema import bools, text_columns
-from shardmill.schema.compatibility import check_like_published
+from shardmill.schema.compatibility import check_like_published, check_same_lookups
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
@@ -87,7 +88,7 @@ def _survey_build(
     workers = worker_count_for(size, buckets, spec.output, request.runner or spec.runner, request.workers)
     if len(files) < MANY_FILES or workers == 1:
         return None
-    schema = _schema_for(spec, request, published, found)
+    schema, _ = _schema_for(spec, request, published, found)
     if finds_partitions(schema.spec, published):
         schema = schema.with_spec(with_partitions(schema.spec, request, files))
     surveyor, spec = Surveyor(schema), schema.spec
@@ -110,6 +111,7 @@ def _survey_build(
         rebuild=request.rebuild,
         retypes=bool(schema.published and published and schema.published.columns != published.columns),
         recipe=recipe,
+        lookups=dict(schema.tables),
         cuts=tuple(survey.cut(spec.output, None) for survey in first),  # it is over once these are published
         workers=workers,
     )
@@ -148,11 +150,11 @@ def draft_of(
     A plan that is to be stored needs `unpack`, which writes the copies of large packed files. Otherwise
     their sizes are only estimated.
     """
-    schema = _schema_for(spec, request, published, found)
-    spec, binding = schema.spec, schema.published
-    retypes = bool(binding and published and binding.columns != published.columns)
+    binding = _binding(request, published, found)
     if not found and (not binding or spec_digest(binding.spec) == spec_digest(spec.recorded())):
         return None
+    schema, on_tables = _schema_for(spec, request, published, found, store=unpack)
+    spec, retypes = schema.spec, bool(binding and published and binding.columns != published.columns)
     dependents = Dependents(None if request.rebuild else published, found.new, found.gone)
     dropped = tuple(source.key for source in found.gone)
     files, finds = _to_survey(found), finds_partitions(spec, published)
@@ -181,8 +183,8 @@ def draft_of(
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
-    if published and spec.downsample and not request.rebuild:
-        cuts = _thinned_as_before(cuts, published)
+    if published and (spec.downsample or spec.lookups) and not request.rebuild:
+        cuts = _as_before(cuts, published, spec)
     base, known = published.version if published else 0, {}
     if published and not request.new_vocabulary:
         known = inherited(published, spec, recipe, keeps_rows=binding is not None)
@@ -205,6 +207,7 @@ def draft_of(
         new_vocabulary=request.new_vocabulary,
         retypes=retypes,
         recipe=recipe,
+        lookups=dict(schema.tables),
         cuts=cuts,
         workers=worker_count(cuts, spec.output, request.runner or spec.runner, request.workers),
         max_rejects=None if most_rejects is None else max([most_rejects, *again.values()]),
@@ -215,7 +218,11 @@ def draft_of(
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),
         refused=tuple(refused),
-        notes=(*_on_files_left_out(request, found), *(note for survey in surveys for note in survey.notes)),
+        notes=(
+            *_on_files_left_out(request, found),
+            *on_tables,
+            *(note for survey in surveys for note in survey.notes),
+        ),
         diagnoses={
             name: diagnosis for survey in reversed(surveys) for name, diagnosis in survey.diagnoses.items()
         },
@@ -226,12 +233,24 @@ def draft_of(
     return Draft(planned, surveys)
 
 
-def _schema_for(spec: Spec, request: Request, published: Manifest | None, found: Changes) -> Schema:
-    if published and (published.rows or published.dropped) and not request.rebuild:
-        uris, staying = {file.uri for file in (*found.new, *found.gone)}, {file.id for file in found.new}
-        leaving = {source.key for source in published.source_list.named(uris)} - staying
-        published = text_columns.unbound_again(published, leaving)
-    return Schema.after(spec, published, rebuild=request.rebuild, resplit=request.resplit)
+def _binding(request: Request, published: Manifest | None, found: Changes) -> Manifest | None:
+    """Give the version that a build must agree with. There is none before any good row, or in a rebuild."""
+    if not (published and (published.rows or published.dropped)) or request.rebuild:
+        return None
+    uris, staying = {file.uri for file in (*found.new, *found.gone)}, {file.id for file in found.new}
+    leaving = {source.key for source in published.source_list.named(uris)} - staying
+    return text_columns.unbound_again(published, leaving)
+
+
+def _schema_for(
+    spec: Spec, request: Request, published: Manifest | None, found: Changes, *, store: bool = True
+) -> tuple[Schema, list[str]]:
+    """Make a build's schema, which reads the lookup tables that are new. Also gives the notes on those."""
+    if binding := _binding(request, published, found):
+        check_same_lookups(binding, spec)
+    tables, notes = tables_for(spec, found.tables, published, keeps_columns=bool(binding), store=store)
+    newest = binding or published
+    return Schema.after(spec, newest, tables, rebuild=request.rebuild, resplit=request.resplit), notes
 
 
 def _to_survey(found: Changes) -> list[SourceFile]:
@@ -246,13 +265,16 @@ def _on_files_left_out(request: Request, found: Changes) -> Iterator[str]:
         yield f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."
 
 
-def _thinned_as_before(cuts: Sequence[Cut], published: Manifest) -> tuple[Cut, ...]:
-    """Have `downsample` keep the same rows of each published source that is converted again."""
-    sources = published.source_list.named([cut.table.file.uri for cut in cuts])
-    alike = {source.key for source in sources if not source.thinned_by_place}
-    return tuple(
-        cut.but(table=cut.table.but(thins_equal_rows_alike=cut.table.file.id in alike)) for cut in cuts
-    )
+def _as_before(cuts: Sequence[Cut], published: Manifest, spec: Spec) -> tuple[Cut, ...]:
+    """Give each published source that is converted again its own lookup tables, and thin it as it was."""
+    sources = {one.key: one for one in published.source_list.named([cut.table.file.uri for cut in cuts])}
+
+    def again(cut: Cut, source: Source) -> Cut:
+        alike = bool(spec.downsample) and not source.thinned_by_place
+        tables = {name: joined.table for name, joined in source.lookups.items()}
+        return cut.but(table=cut.table.but(thins_equal_rows_alike=alike, lookups=tables))
+
+    return tuple(again(cut, sources[key]) if (key := cut.table.file.id) in sources else cut for cut in cuts)
 
 
 def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:

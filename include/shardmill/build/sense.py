@@ -1,9 +1,10 @@
 """Sense: compare the listing with the newest version. The listing is the truth."""
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import chain
 
 from shardmill.catalog import idle, versions
 from shardmill.catalog.folder import Folder
@@ -75,11 +76,13 @@ class Changes:
     refused: tuple[Refusal, ...] = ()
     """For those of `new` that their folder rules out."""
 
+    tables: Mapping[str, tuple[SourceFile, ...]] = field(default_factory=dict)
+    """The files of each lookup whose table must be read, since it is new or has changed."""
     misnamed: tuple[str, ...] = ()
     """What to say of each file that is left out because no document can hold its name."""
 
     def __bool__(self) -> bool:
-        return bool(self.new or self.gone)
+        return bool(self.new or self.gone or self.tables)
 
 
 def destination(spec: Spec) -> Folder:
@@ -94,8 +97,9 @@ def sense(spec: Spec) -> Changes:
     This is polled. So it asks for no checksum that is not listed, and reads no manifest if the listing is
     one that is known to hold nothing.
     """
-    folder, (entries, misnamed) = destination(spec), _listed(spec, Request())
-    listing = idle.listing_sum((entry.uri, entry.generation) for entry in entries)
+    folder, tables = destination(spec), _listed_tables(spec)
+    entries, misnamed = _listed(spec, Request(), tables)
+    listing = idle.listing_sum((entry.uri, entry.generation) for entry in chain(entries, *tables.values()))
     known, is_timed = None if misnamed else idle.recalled(folder), bool(spec.sense.expect_every)
     if known and (known.listing, known.mode) == (listing, spec.mode) and (known.arrival or not is_timed):
         uris = set(known.waiting)
@@ -105,6 +109,7 @@ def sense(spec: Spec) -> Changes:
     published = versions.latest(folder)
     versions.mend_latest(folder, published)
     found = _despite(misnamed, _compare(spec, Request(), published, entries, list), spec)
+    found = _with_tables(found, spec, Request(), published, tables, list)
     # A file that a link leads to can wait under a name that is not listed, which a note could not follow.
     if published and not (found or found.deleting) and {one.uri for one in entries}.issuperset(found.unseen):
         guards = versions.guards_of(folder, published)
@@ -123,8 +128,10 @@ def sense(spec: Spec) -> Changes:
 
 def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
     """Pin the files that a build must convert, with their checksums, and find those it must leave out."""
-    entries, misnamed = _listed(spec, request)
+    tables = _listed_tables(spec)
+    entries, misnamed = _listed(spec, request, tables)
     found = _despite(misnamed, _compare(spec, request, published, entries, with_source_checksums), spec)
+    found = _with_tables(found, spec, request, published, tables, with_source_checksums)
     unseen = set(found.unseen)
     reasons = in_logged_tables([file.uri for file in found.new if file.uri in unseen])
     refused = [
@@ -180,6 +187,53 @@ def _compare(
     if request.rebuild:
         found = _without_doubles(_with_published(found, sources, request), sources, names)
     return found
+
+
+def _listed_tables(spec: Spec) -> dict[str, list[Entry]]:
+    """List the files of each lookup's table."""
+    destination_ = spec.destination and absolute(spec.destination)
+    return {
+        name: list(
+            {entry.uri: entry for one in lookup.source for entry in matching(one, destination_)}.values()
+        )
+        for name, lookup in spec.lookups.items()
+    }
+
+
+def _with_tables(
+    found: Changes,
+    spec: Spec,
+    request: Request,
+    published: Manifest | None,
+    listed: Mapping[str, Sequence[Entry]],
+    complete_entries: Callable[[Sequence[Entry]], list[Entry]],
+) -> Changes:
+    """Add the lookup tables that must be read. While one is being written, the uploads wait for it.
+
+    A published table stays if its files are gone, or if all that is new of them was rolled back.
+    """
+    if not (listed and (published or found)):
+        return found
+    exclusions = published.excluded if published and not request.retake else ()
+    excluded, tables = {(one.uri, one.generation) for one in exclusions}, {}
+    unmarked = spec.but(sense=spec.sense.but(marker=None))
+    for name, entries in listed.items():
+        before = published.lookups.get(name) if published else None
+        known = {(file.uri, file.generation) for file in before.sources} if before else set()
+        fresh = [entry for entry in entries if (entry.uri, entry.generation) not in known]
+        if before and fresh and all((entry.uri, entry.generation) in excluded for entry in fresh):
+            found = replace(found, held_back=(*found.held_back, *(entry.uri for entry in fresh)))
+            continue
+        has_shrunk = 0 < len(entries) < len(known) and not (published and published.rolled_back)
+        if not (fresh or has_shrunk or request.rebuild):
+            continue
+        if unfinished := _uris_left(fresh, _complete(unmarked, request, fresh)):
+            unseen = (*found.unseen, *unfinished)
+            return Changes(
+                held_back=found.held_back, unfinished=(*found.unfinished, *unfinished), unseen=unseen
+            )
+        tables[name] = tuple(map(_pinned, complete_entries(entries)))
+    return replace(found, tables=tables)
 
 
 def _complete(spec: Spec, request: Request, entries: Sequence[Entry]) -> list[Entry]:
@@ -256,8 +310,13 @@ def _despite(misnamed: Sequence[str], found: Changes, spec: Spec) -> Changes:
     return replace(found, misnamed=tuple(misnamed))
 
 
-def _listed(spec: Spec, request: Request) -> tuple[list[Entry], list[str]]:
-    """List the sources' files. Also says what is wrong with each whose name cannot be stored."""
+def _listed(
+    spec: Spec, request: Request, tables: Mapping[str, Sequence[Entry]]
+) -> tuple[list[Entry], list[str]]:
+    """List the sources' files. Also says what is wrong with each whose name cannot be stored.
+
+    A lookup's file is no upload, unless a source names just that file, or is the lookup's own.
+    """
     if not (request.named or spec.source or request.rebuild):
         raise SpecError("There is no source: name one, or set source in the spec.")
     listed, misnamed = [], []
@@ -265,6 +324,9 @@ def _listed(spec: Spec, request: Request) -> tuple[list[Entry], list[str]]:
         if not pattern:  # as from an unset variable, which must not mean the current folder
             raise UsageError("The name of a source is empty.")
         entries = matching(absolute(pattern), spec.destination and absolute(spec.destination))
+        for name in (name for name in tables if absolute(pattern) not in spec.lookups[name].source):
+            of_table = {entry.uri for entry in tables[name]} - {absolute(pattern)}
+            entries = [entry for entry in entries if entry.uri not in of_table]
         if request.named and not entries:
             raise UsageError(f"There is no file at {pattern}.")
         for entry in entries:

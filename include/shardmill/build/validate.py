@@ -12,8 +12,9 @@ from shardmill.format.claims import Claims
 from shardmill.format.cuts import Cut
 from shardmill.format.receipts import PooledStatistics, Proven, RejectIndex, Settlement
 from shardmill.format.recipe import Recipe
-from shardmill.format.sources import Source
+from shardmill.format.sources import Joined, Source
 from shardmill.format.vocabularies import IdCounts, SlicedIndex
+from shardmill.remedies import Remedy
 from shardmill.rounds.proof import Fault, discard
 from shardmill.rounds.reports import Reported, ReportedUnit, gather
 from shardmill.schema.formulas import typed
@@ -35,6 +36,7 @@ def validate(build: Build) -> None:
     units = [unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)]
     discard(build, [*_damaged(build, units), *(fault for pair in pairs for fault in _unproven(*pair))])
     discard(build, list(_wrongly_dropped(settlement, reported)))
+    _check_tables(build)
     _check_evidence(build, settlement.recipe, pairs)
     statistics, pools = _statistics(build, pairs)
     proven = Proven(
@@ -69,6 +71,17 @@ def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:
         elif build.folder.store.keeps_checksums and entries[file.path].crc32c is None:  # noqa: SIM102
             if not all_whole(build.folder, [file]):  # the bucket withholds its checksum, so it is read
                 yield f"{file.path} has the wrong checksum", [unit]
+
+
+def _check_tables(build: Build) -> None:
+    files = {table.file.path: table.file for table in build.plan.lookups.values()}
+    entries = build.folder.entries(files)
+    for path, file in files.items():
+        if problem := mismatch(file, entries.get(path)):
+            raise ProofError(
+                f"Nothing was published: {path} {problem}. Repair the dataset, and convert again.",
+                Remedy("repair", build.folder.uri),
+            )
 
 
 def _unproven(cut: Cut, source: Reported) -> Iterator[Fault]:
@@ -146,7 +159,11 @@ def _source(
             files=tuple(f for output in outputs for f in output.rejects), first_lines=chain.first_lines()
         )
         rejects = build.folder.add_file("rejects", file.id, index.dump(), ".json")
-    dropped = reported.evidence.findings().dropped
+    findings = reported.evidence.findings()
+    dropped, tables = (
+        findings.dropped,
+        {name: one.file for name, one in build.plan.lookups.items()} | cut.table.lookups,
+    )
     counted = tuple(one for unit in reported.units for one in unit.output.counts)
     return Source(
         **dict(file.but(crc32c=format_of(cut.table).checksum(chain))),
@@ -154,6 +171,7 @@ def _source(
         rows=chain.records - chain.rejects - sum(dropped.values()),
         dropped=dropped,
         claims=claims,
+        lookups={name: Joined(**dict(own), table=tables[name]) for name, own in findings.lookups.items()},
         rejected_rows=chain.rejects,
         records=chain.records,
         ranges=cut.ranges,

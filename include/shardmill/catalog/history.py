@@ -47,11 +47,11 @@ class Difference:
     def between(cls, old: Manifest, new: Manifest) -> Self:
         shared = {page.path for page in old.source_list.pages if page in new.source_list.pages}
         was, now = (list(one.source_list.outside(shared)) for one in (old, new))
-        old_keys, new_keys = ({source.key for source in sources} for sources in (was, now))
+        old_keys, new_keys = (set(map(_as_joined, sources)) for sources in (was, now))
         before, after = ({column.name: column for column in one.columns} for one in (old, new))
         return cls(
-            added=[source for source in now if source.key not in old_keys],
-            removed=[source for source in was if source.key not in new_keys],
+            added=[source for source in now if _as_joined(source) not in old_keys],
+            removed=[source for source in was if _as_joined(source) not in new_keys],
             columns=[
                 (before.get(name), after.get(name))
                 for name in before | after
@@ -59,6 +59,11 @@ class Difference:
             ],
             settings=[key for key in old.spec | new.spec if old.spec.get(key) != new.spec.get(key)],
         )
+
+
+def _as_joined(source: Source) -> tuple[str, ...]:
+    """Identify a source's rows, which a rebuild may have joined with other tables."""
+    return source.key, *(joined.digest for joined in source.lookups.values())
 
 
 def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest:
@@ -100,11 +105,11 @@ def rollback(folder: Folder, version: int | str) -> Manifest:
         if previous.expiry.covers(target.version):
             raise UsageError(f"Version {target.version} of {folder.uri} has expired.")
         _check_shards(folder, target, previous)
-        restored = set(target.source_list.taken())
+        restored = set(_files_taken(target))
         excluded = [one for one in previous.excluded if (one.uri, one.generation) not in restored]
         excluded += [
             Exclusion(uri=uri, generation=generation, reason="rolled back")
-            for uri, generation in previous.source_list.taken()
+            for uri, generation in _files_taken(previous)
             if (uri, generation) not in restored
         ]
         stamp = versions.stamp(previous, "rollback") | {"notes": (f"The rows of version {target.version}.",)}
@@ -114,6 +119,12 @@ def rollback(folder: Folder, version: int | str) -> Manifest:
     manifest = versions.commit(folder, change, newest=_newest_or_stand_in)
     assert manifest
     return manifest
+
+
+def _files_taken(manifest: Manifest) -> list[tuple[str, str]]:
+    """List the URIs and generations of a version's sources, and of its lookup tables' files."""
+    of_tables = ((file.uri, file.generation) for table in manifest.lookups.values() for file in table.sources)
+    return list(dict.fromkeys((*manifest.source_list.taken(), *of_tables)))
 
 
 def _newest_vocabularies(folder: Folder, target: Manifest, newest: Manifest) -> dict[str, Vocabulary]:
@@ -144,7 +155,8 @@ def _check_shards(folder: Folder, target: Manifest, newest: Manifest) -> None:
     for file in target.side_files():
         folder.side_files.stored_bytes(file)
     current = {shard.path for shard in (*newest.shards, *newest.samples)}
-    returning = [shard for shard in (*target.shards, *target.samples) if shard.path not in current]
+    files = (*target.shards, *target.samples, *(table.file for table in target.lookups.values()))
+    returning = [file for file in files if file.path not in current]
     entries = folder.entries([shard.path for shard in returning])
     for shard in returning:
         if problem := mismatch(shard, entries.get(shard.path)):

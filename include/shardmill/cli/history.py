@@ -46,6 +46,7 @@ def diff(
     new: Annotated[str | None, _version("[NEW]", "By default, the newest.")] = None,
 ) -> None:
     """Show what changed between two versions."""
+    from shardmill.api.wording import lookup_table
     from shardmill.catalog.folder import Folder
     from shardmill.catalog.history import Difference
     from shardmill.catalog.versions import resolve
@@ -59,7 +60,13 @@ def diff(
     )
     for sign, sources in (("-", changes.removed), ("+", changes.added)):
         for source in sources:
-            say(f"{sign} source {source.uri} ({count(source.rows, 'row')})")
+            tables = "".join(f", {name} table {one.short_digest}" for name, one in source.lookups.items())
+            say(f"{sign} source {source.uri} ({count(source.rows, 'row')}{tables})")
+    for name in before.lookups | after.lookups:
+        states = before.lookups.get(name), after.lookups.get(name)
+        for sign, table in zip("-+", states, strict=True):
+            if table and len({one and one.digest for one in states}) > 1:
+                say(f"{sign} lookup {name}: {lookup_table(table)}")
     for pair in changes.columns:
         for sign, column in zip("-+", pair, strict=True):
             if column:

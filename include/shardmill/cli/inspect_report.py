@@ -13,6 +13,8 @@ import yaml
 
 from shardmill.advice.ambiguities import advising
 from shardmill.api import wording
+from shardmill.build.lookup_tables import tables_for
+from shardmill.build.planning.admission import check_inputs
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
 from shardmill.build.planning.survey import Samples
 from shardmill.build.sense import Request, changes
@@ -52,8 +54,10 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
         raise DataError(f"{found.unfinished[0]} is part of an export that is not finished. Name that file.")
     file = found.new[0]
     spec = with_partitions(spec, request, [file]) if finds_partitions(spec, None) else spec
-    with _advising(file, spec):
-        samples = Samples(file, Schema(spec, None))
+    tables, on_tables = tables_for(spec, found.tables, None, keeps_columns=False, store=False)
+    schema = Schema(spec, None, tables=tables)
+    with _advising(file, schema):
+        samples = Samples(file, schema)
     say(f"{file.uri}, {wording.size(file.bytes)}")
     if not samples.stored:
         say("It is empty." if not samples.table.names else "select and drop leave no column.")
@@ -61,7 +65,8 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
     say(f"Read as  {wording.reading(samples.table.format, samples.table.dialect)}\n")
     recipe = samples.recipe
     if not spec.allow.absent_columns:
-        check_names(spec, samples.table.available)
+        check_names(spec, [*samples.table.available, *schema.added])
+        check_inputs(schema, samples.table.available)
     for error, _ in unsuitable(recipe) if samples.records else ():
         raise error
     first = (
@@ -77,14 +82,17 @@ def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: b
         ),
     )
     say("")
-    for warning in _warnings(samples, spec):
+    for warning in (*on_tables, *_warnings(samples, schema)):
         say(f"Note: {warning}")
     proposal, locations = propose(samples, spec), [absolute(source) for source in sources]
     if proposal.keys:
         say(f"Under keys, since as features they would give the label away: {', '.join(proposal.keys)}")
         spec = with_settings(spec, {"keys": [*spec.keys, *proposal.keys]})
     roles_of(
-        spec, recipe.but(vectors=Schema(spec, None).recipe(samples.stored, samples.table.available).vectors)
+        spec,
+        recipe.but(
+            vectors=Schema(spec, None, tables=tables).recipe(samples.stored, samples.table.available).vectors
+        ),
     )
     for line in _packed(proposal, spec) if fast else ():
         say(line)
@@ -101,14 +109,14 @@ def _brief(value: object) -> str:
     return clipped(json.dumps(value, ensure_ascii=False), _WIDTH)
 
 
-def _advising(file: SourceFile, spec: Spec) -> AbstractContextManager[None]:
-    return advising(Schema(spec, None), partial(Samples, file))
+def _advising(file: SourceFile, schema: Schema) -> AbstractContextManager[None]:
+    return advising(schema, partial(Samples, file))
 
 
-def _warnings(samples: Samples, spec: Spec) -> Iterator[str]:
+def _warnings(samples: Samples, schema: Schema) -> Iterator[str]:
     yield from samples.notes
     try:
-        with _advising(samples.table.file, spec):
+        with _advising(samples.table.file, schema):
             samples.judge()
     except DataError as error:
         yield f"converting would stop: {error}"
@@ -119,6 +127,11 @@ def _warnings(samples: Samples, spec: Spec) -> Iterator[str]:
         )
         if rejects := bad_rows(certain(samples.head[1])):
             yield f"bad rows near the top, which converting would set aside: {rejects:,}."
+    yield from (
+        f"near the top, lookups.{name} {own.described}."
+        for name, own in samples.head[1].lookups.items()
+        if own.unmatched
+    )
     yield from remarks(*samples.head, samples.recipe.fields)
     yield from on_text_columns([samples.head], samples.recipe.fields, samples.diagnoses)
     yield from rounding(samples.recipe.fields, samples.kinds, samples.recipe.vectors)

@@ -1,5 +1,6 @@
 """`cat`, `rejects` and `show`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -19,6 +20,8 @@ from shardmill.remedies import with_remedies
 
 if TYPE_CHECKING:
     from shardmill.catalog.folder import Folder
+    from shardmill.format.manifest import Manifest
+    from shardmill.format.sources import Source
 
 commands = typer.Typer()
 _SOURCES_SHOWN = 20
@@ -105,10 +108,30 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
     )
     if len(sources) < len(manifest.source_list):
         say(f"… and {len(manifest.source_list) - len(sources):,} older sources, which --json lists.")
+    if manifest.lookups:
+        _print_lookups(manifest, sources)
     for note in manifest.notes:
         say(f"Note: {note}")
     if version is None:
         _print_unpublished(folder)
+
+
+def _print_lookups(manifest: "Manifest", sources: Sequence["Source"]) -> None:
+    """Print the tables that new rows get, and those that some sources' rows got."""
+    from shardmill.api.wording import lookup_table
+    from shardmill.cli.display import say, table
+
+    say("")
+    for name, own in manifest.lookups.items():
+        say(f"Lookup   {name}: {lookup_table(own)}")
+    table(
+        ("source", "lookup", "table", "unmatched", "such as"),
+        (
+            (source.uri, name, joined.short_digest, joined.unmatched, ", ".join(joined.examples))
+            for source in sources
+            for name, joined in source.lookups.items()
+        ),
+    )
 
 
 def _print_unpublished(folder: "Folder") -> None:

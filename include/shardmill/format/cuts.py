@@ -1,6 +1,6 @@
 """Where a source's records are, and how it is cut into ranges and units."""
 
-from shardmill.documents import Document, unless
+from shardmill.documents import Document, File, unless
 from shardmill.format.recipe import Field
 from shardmill.format.sources import Dialect, Packing, SourceFile, Unpacked
 
@@ -51,6 +51,8 @@ class SourceTable(Document):
     """Whether nothing so far rules out that a database escaped its text, as in `\\t`."""
     thins_equal_rows_alike: bool = unless(False)
     """Whether `downsample` must go by the cells alone, as it did when format 2 published this source."""
+    lookups: dict[str, File] = unless({})
+    """If it is converted again: the lookup tables that it was published with, in place of the recipe's."""
 
     @property
     def stream(self) -> bool:

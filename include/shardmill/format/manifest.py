@@ -19,6 +19,7 @@ from pydantic import (
 from shardmill.documents import CHECKSUM, Document, File, digest, is_altered, unless
 from shardmill.errors import FormatError
 from shardmill.format.claims import KeyFloats
+from shardmill.format.lookups import LookupTable
 from shardmill.format.older_specs import digested_settings, resolved_from_spec
 from shardmill.format.roles import Figures, Roles
 from shardmill.format.side_files import FoldedSources, ShardSources, SideFile
@@ -123,6 +124,8 @@ class Manifest(HoldsSpec):
     """How the cells are read that expressions or ids are made from, where `columns` does not say it."""
     added: tuple[str, ...] = unless(())
     """The columns, stored or not, that lookups and history add."""
+    lookups: dict[str, LookupTable] = unless({})
+    """The tables for new uploads and for serving. Each source names those that its own rows got."""
     vocabularies: dict[str, Vocabulary] = unless({})
     """By column. One stays here when its column goes, so that its ids are the same if that comes back."""
     source_columns: tuple[str, ...] = ()
@@ -257,8 +260,11 @@ class Manifest(HoldsSpec):
         yield from (copy for file in self.side_files() for copy in file.copies())
         for shard in (*self.shards, *self.samples):
             yield from shard.files()
+        tables = {table.file.path: table.file for table in self.lookups.values()}
         for source in self.read_sources() if sources is None else sources:
             yield from filter(None, (*source.indexes, source.statistics))
+            tables |= {joined.table.path: joined.table for joined in source.lookups.values()}
+        yield from tables.values()
         yield from filter(None, [self.statistics, self.merged])
         yield from self.label_tables.values()
         for vocabulary in self.vocabularies.values():

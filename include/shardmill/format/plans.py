@@ -8,6 +8,7 @@ from shardmill.documents import Document, File, digest, unless
 from shardmill.errors import ShardmillError
 from shardmill.format.claims import Claimant
 from shardmill.format.cuts import Cut
+from shardmill.format.lookups import LookupTable
 from shardmill.format.older_specs import resolved_from_spec
 from shardmill.format.parts import PROTOCOL
 from shardmill.format.recipe import Recipe
@@ -74,6 +75,8 @@ class Basis(Document):
     """The ids of the sources that have the URI of one of the build's files."""
     excluded: tuple[str, ...]
     """The ids of those of the build's files that were excluded."""
+    tables: tuple[str, ...] = unless(())
+    """The digests of the lookup tables."""
 
 
 class Plan(HoldsSpec):
@@ -94,6 +97,7 @@ class Plan(HoldsSpec):
     """Whether it replaces every published source, and so may give a published column another type."""
     recipe: Recipe
     """Its inferred types are a first guess."""
+    lookups: dict[str, LookupTable] = unless({})
     cuts: tuple[Cut, ...]
     workers: int
     max_rejects: int | None = 0

@@ -9,7 +9,7 @@ from shardmill.format.cuts import Starts
 from shardmill.format.manifest import Shard
 from shardmill.format.plans import Refusal
 from shardmill.format.recipe import Recipe
-from shardmill.format.sources import Source
+from shardmill.format.sources import Matches, Source
 from shardmill.format.vocabularies import IdCounts, SlicedFile
 
 UNFINISHED = -1
@@ -74,6 +74,7 @@ class Findings(Document):
     causes: dict[str, Cause] = {}
     dropped: dict[str, int] = unless({})
     """Good rows that were left out, by reason."""
+    lookups: dict[str, Matches] = unless({})
     multiline_records: int = 0
     empty_rows: int = 0
     warning: str = unless("")

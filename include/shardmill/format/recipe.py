@@ -6,6 +6,7 @@ from typing import Literal
 
 from shardmill.documents import Document, digest, unless
 from shardmill.format.claims import Uniqueness
+from shardmill.format.lookups import Lookup
 from shardmill.format.vocabularies import Vocabulary
 from shardmill.spec.columns import FOR_READERS, Column, ColumnSpec, ColumnType, VocabularySpec, is_list
 from shardmill.spec.spec import DownsampleSpec, Made, Output
@@ -136,6 +137,7 @@ class Recipe(Document):
     counting: bool = unless(False)
     """Whether workers write no shards, but only the keys and the values that the vocabularies lack."""
     if_missing: dict[str, Literal["drop", "reject"]] = unless({})
+    lookups: tuple[Lookup, ...] = unless(())
     conditions: dict[str, Formula] = unless({})
     """`where` and `downsample.where`, by those names."""
     unique: Uniqueness | None = unless(None)
@@ -146,11 +148,16 @@ class Recipe(Document):
     def key(self) -> str:
         """Hash it without what only readers use, so that a change to that keeps finished work.
 
-        A vocabulary counts by its digest, and not by the names of its files.
+        A vocabulary or a lookup table counts by its digest, and not by the names of its files.
         """
         fields = {"__all__": {"column": {"default"}, "rule": FOR_READERS}}
         vocabularies = {"__all__": {"origin", "values", "index"}}
-        return digest(self.model_dump_json(exclude={"fields": fields, "vocabularies": vocabularies}))
+        left_out = {
+            "fields": fields,
+            "vocabularies": vocabularies,
+            "lookups": {"__all__": {"folder", "file"}},
+        }
+        return digest(self.model_dump_json(exclude=left_out), *(lookup.digest for lookup in self.lookups))
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -180,6 +187,17 @@ class Recipe(Document):
         for name in found:  # it grows
             found += [one for one in dict.fromkeys(fields[name].inputs) if one not in found]
         return found
+
+    @property
+    def lookups_in_use(self) -> list[Lookup]:
+        """The lookups that add any of its fields."""
+        added = {field.column.name for field in self.fields if field.added} if self.lookups else set()
+        return [lookup for lookup in self.lookups if not added.isdisjoint(lookup.taken)]
+
+    @property
+    def before_lookups(self) -> list[str]:
+        """The fields that the lookups go by, and all that those are made from."""
+        return self.with_inputs(name for lookup in self.lookups_in_use for name in lookup.by)
 
     @property
     def hashes_whole_rows(self) -> bool:

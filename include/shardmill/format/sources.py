@@ -9,10 +9,18 @@ from shardmill.format.vocabularies import IdCounts
 
 _FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
 DROPPED_BY = "dropped by "
+MOST_EXAMPLES = 3
+SHOWN_DIGITS = 8
+"""People are shown so much of a lookup table's digest."""
 
 
 def source_id(uri: str, generation: str) -> str:
     return digest(uri, generation)[:16]
+
+
+def table_digest(file: File) -> str:
+    """Give the digest of a stored lookup table, with which its file's name starts."""
+    return file.path.rpartition("/")[2].partition("-")[0]
 
 
 class SourceFile(Document):
@@ -94,6 +102,40 @@ class CsvColumns(Document):
     names: tuple[str, ...]
 
 
+class Matches(Document):
+    """What one lookup found for some rows."""
+
+    rows: int = 0
+    """Those that were looked up. Some may then have been dropped."""
+    unmatched: int = 0
+    examples: tuple[str, ...] = unless(())
+    """A few of the keys that found nothing."""
+
+    @property
+    def described(self) -> str:
+        """Finish a sentence that starts with the lookup."""
+        examples = f" (such as {', '.join(self.examples)})" if self.examples else ""
+        return f"finds nothing for {self.unmatched:,} of {self.rows:,} rows{examples}"
+
+    def plus(self, rows: int, unmatched: int, examples: tuple[str, ...]) -> "Matches":
+        examples = tuple(sorted({*self.examples, *examples}))[:MOST_EXAMPLES] if examples else self.examples
+        return Matches(rows=self.rows + rows, unmatched=self.unmatched + unmatched, examples=examples)
+
+
+class Joined(Matches):
+    """The table that a source's rows were joined with, and what they found."""
+
+    table: File
+
+    @property
+    def digest(self) -> str:
+        return table_digest(self.table)
+
+    @property
+    def short_digest(self) -> str:
+        return self.digest[:SHOWN_DIGITS]
+
+
 class Source(SourceFile):
     """A source that a version holds, with the proof that nothing of it was lost."""
 
@@ -127,6 +169,7 @@ class Source(SourceFile):
     """A `SlicedIndex`."""
     claims: Claims | None = unless(None)
     """If it was converted with `unique`, or with a gate on that."""
+    lookups: dict[str, Joined] = unless({})
     thinned_by_place: bool = unless(False)
     """Whether `downsample` gave each row its own chance."""
 

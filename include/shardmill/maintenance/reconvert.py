@@ -94,6 +94,7 @@ def _with_settings_of(then: Manifest, newest: Manifest, dialect: Dialect) -> Man
         columns=then.columns,
         inputs=then.inputs,
         added=then.added,
+        lookups=then.lookups,
         vectors=then.vectors,
         label_tables=then.label_tables,
     )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 
+from shardmill.build.lookup_tables import read_again
 from shardmill.build.workers.local import run_locally
 from shardmill.catalog import version_statistics, versions
 from shardmill.catalog.builds import Build, leased
@@ -29,6 +30,7 @@ from shardmill.shards.shard_format import ShardFormat
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary
 
 _NOTHING = Proven(sources=(), shards=(), samples=())
+_TO_REBUILD_WITH = {"vocabularies": "new vocabularies", "lookups": "the lookup tables as they are now"}
 
 
 def repair(
@@ -130,6 +132,14 @@ class _Damage:
             if not dry_run:
                 self._index_again(shard)
             yield Fault(problem, "The index is made again from its shard.", mend=lambda: None)
+        for name, table in self._manifest.lookups.items():
+            if table.file.path in self._problems and (data := read_again(self._folder, self._manifest, name)):
+                if not dry_run:
+                    self._folder.store.put(self._folder / table.file.path, data)
+                problem = self._problems.pop(table.file.path)
+                yield Fault(
+                    problem, f"The table of lookups.{name} is read again from its files.", mend=lambda: None
+                )
         beyond = self._beyond_repair()
         mendable = [path for path in self._problems if path not in beyond]
         version = self._manifest.version + 1
@@ -192,11 +202,7 @@ class _Damage:
         if any(shard.path in beyond for shard in self._manifest.shards):
             beyond |= dict.fromkeys(self._statistics, "It can be taken again once every shard is whole.")
         for path in self._problems.keys() - {*self._needs, *self._statistics, *self._merged, *self._indexes}:
-            way = (
-                "new vocabularies"
-                if path.startswith("vocabularies/")
-                else "a spec that names the table's CSV file"
-            )
+            way = _TO_REBUILD_WITH.get(path.partition("/")[0], "a spec that names the table's CSV file")
             beyond[path] = f"Restore it from a backup, or rebuild the dataset with {way}."
         return beyond
 

@@ -22,10 +22,10 @@ from shardmill.storage.local import UNFINISHED_WRITE
 _SHARD_ENDINGS = "|".join(map(re.escape, sorted(SHARD_SUFFIXES, reverse=True)))
 # Only names that shardmill gives are ever deleted. The group is the id of the file's owner.
 DATA = re.compile(
-    r"(?:shards|samples|rejects|statistics|origins|indexes|labels|counts|keys|parsed|sources|vocabularies)/"
+    r"(?:shards|samples|rejects|statistics|origins|indexes|labels|lookups|counts|keys|parsed|sources|vocabularies)/"
     r"([0-9a-f]{16,24})-[0-9a-f]{12}-(?:[\w-]+-)?"
     rf"[0-9a-f]{{8}}(?:{_SHARD_ENDINGS}|(?:\.copy)?\.json\.gz"
-    r"|\.jsonl?|\.u32|\.idx|\.counts|\.keys|\.parsed|\.offsets|\.arrow|\.index)"
+    r"|\.jsonl?|\.u32|\.idx|\.counts|\.keys|\.parsed|\.offsets|\.arrow|\.table|\.index)"
 )
 LEASE = re.compile(r"leases/([0-9a-f]{16,24})\.json")
 # A build's files go by their shape, so those of any stage are found, whichever release it belongs to.
@@ -83,10 +83,12 @@ def owner(path: str, *patterns: re.Pattern[str]) -> str | None:
 
 
 def sources_of(build: Build) -> list[str]:
-    """List the owners of the files that a build uses: its sources, large label tables and vocabularies."""
+    """List the owners of the files that a build uses: its sources, tables and vocabularies."""
     if (plan := build.find_plan()) is None:
         return []
-    makers = (owner(file.path, DATA) for one in plan.recipe.vocabularies.values() for file in one.files())
+    files = [file for one in plan.recipe.vocabularies.values() for file in one.files()]
+    files += [table.file for table in plan.lookups.values()]
+    makers = (owner(file.path, DATA) for file in files)
     return [*(cut.table.file.id for cut in plan.cuts), *references(plan.spec).values(), *filter(None, makers)]
 
 

@@ -343,6 +343,22 @@ class Dataset(ArrowTable):
         vocabulary = self._manifest.vocabularies[names[column]]
         return VocabularyValues(StoredVocabulary(Folder(self.uri), vocabulary))
 
+    def lookup(self, name: str) -> "pyarrow.Table":
+        """Give a lookup's table as this version serves with it, such as the features of all items.
+
+        Its columns have the dataset's names, expressions and ids: the key as in `by`, and the others as
+        `NAME_column`. A key that the dataset stores as ids is also given as it is, as `NAME_key`.
+
+        Raises:
+            UsageError: There is no such lookup.
+        """
+        from shardmill.read.lookups import lookup_as_arrow
+
+        if name not in self._manifest.lookups:
+            hint = suggestion(str(name), self._manifest.lookups, repr)
+            raise UsageError(f"Version {self.version} has no lookup {name!r}.{hint}")
+        return lookup_as_arrow(Folder(self.uri), self._manifest, name)
+
     def parse_csv(
         self,
         text: str | bytes,

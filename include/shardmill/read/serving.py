@@ -23,7 +23,7 @@ from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
 from shardmill.schema.specs import parse_spec
 from shardmill.sources.csv.reader import first_line, unique_names
-from shardmill.spec.spec import CsvSpec
+from shardmill.spec.spec import CsvSpec, Spec
 from shardmill.spec.splits import Splitting
 
 _MOST_PARSERS = 64
@@ -36,14 +36,20 @@ Way = tuple[str, Dialect]
 """A way of writing rows: a format and a dialect."""
 
 
+def published_recipe(folder: Folder, manifest: Manifest) -> tuple[Spec, Recipe]:
+    """Give the spec and the recipe by which a version would convert one more row."""
+    spec = parse_spec(manifest.spec, "The published spec", folder=folder)
+    schema = Schema(spec.but(destination=folder.uri), manifest)  # the dataset may have been moved
+    recipe = schema.recipe((), manifest.source_columns)
+    return schema.spec, typed(recipe, [0] * len(recipe.fields))
+
+
 class Server:
     """Parses rows for one version. Several threads can use it at once."""
 
     def __init__(self, folder: Folder, manifest: Manifest) -> None:
         self._manifest, self._held = manifest, HeldValues(folder, manifest)
-        schema = Schema(parse_spec(manifest.spec, "The published spec", folder=folder), manifest)
-        recipe = schema.recipe((), manifest.source_columns)
-        self._spec, self._recipe = schema.spec, typed(recipe, [0] * len(recipe.fields))
+        self._spec, self._recipe = published_recipe(folder, manifest)
         self._known = {*manifest.source_columns, *(column.name for column in manifest.columns)}
         self._known.update(*(one.names for one in manifest.csv_columns))
         self._finder = ColumnFinder((), self._spec, self._known)

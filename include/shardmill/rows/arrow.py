@@ -79,6 +79,13 @@ class Heaps:
         self._items = [np.empty(0, np.int64) if items is None else items]
         self.text_size, self._item_count = len(self._texts[0]), len(self._items[0])
 
+    @classmethod
+    def after(cls, text_size: int, item_count: int) -> "Heaps":
+        """Make empty heaps that go on from others of these sizes, which are held elsewhere."""
+        heaps = cls()
+        heaps.text_size, heaps._item_count = text_size, item_count
+        return heaps
+
     @property
     def text(self) -> Bytes:
         return joined_heap(self._texts)

@@ -1,6 +1,6 @@
 """Checking that a new source and a changed spec fit the data that is already published."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from pydantic_core import to_json
@@ -23,6 +23,7 @@ _REBUILD = "Rebuild the dataset to make a new version from all sources."
 # Some changes of these leave the published rows as they are, so each has a comparison of its own below.
 _COMPARED_APART = {
     "columns",
+    "lookups",
     "derive",
     "unique",
     "select",
@@ -77,6 +78,23 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
         *_row_filters(published, old, new, recipe),
         *_columns(published, old, recipe),
     )
+    _refuse_any(changes)
+    _check_keys_known(published, recipe)
+
+
+def check_same_lookups(published: Manifest, spec: Spec) -> None:
+    """Refuse lookups that would give other values than the published ones, from the same tables."""
+    old, new = published.settings.lookups, spec.lookups
+    _refuse_any([("lookups", sorted(old), sorted(new))])
+    for name, lookup in new.items():
+        before, setting = old[name], f"lookups.{name}"
+        _refuse_any(_plain(before, lookup, (), f"{setting}."))
+        for key in before.columns | lookup.columns:
+            rules = [one.columns.get(key, ColumnSpec()) for one in (before, lookup)]
+            _refuse_any(_values(f"{setting}.columns.{key}", *rules))
+
+
+def _refuse_any(changes: Iterable[Change]) -> None:
     for setting, before, after in changes:
         if before != after:
             raise SpecError(
@@ -84,7 +102,6 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
                 f"The published data was written with the old setting. {_REBUILD}",
                 REBUILD,
             )
-    _check_keys_known(published, recipe)
 
 
 def _check_keys_known(published: Manifest, recipe: Recipe) -> None:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from shardmill.errors import DataError
 from shardmill.format.receipts import UNFINISHED, Cause, CellExample, Findings, Reject, Span
 from shardmill.format.recipe import Field
+from shardmill.format.sources import MOST_EXAMPLES, Matches
 from shardmill.kernels import FlagGrid, Ints, OutIntGrid, kernel
 from shardmill.sources import kinds
 from shardmill.sources.base import FatalRecordError
-from shardmill.sources.records import FROM_EXPRESSION, NO_SPLIT, Records
+from shardmill.sources.records import FROM_EXPRESSION, NO_SPLIT, LookedUp, Records
 from shardmill.transforms.pipeline import Transforms
 
 _MAKE_TEXT = kinds.VALUE & ~kinds.NUMBER | kinds.CODE | kinds.PAST_2_53
@@ -39,6 +40,7 @@ class FindingsCollector:
         self._causes: dict[str, Cause] = {}
         self._warning = ""
         self._dropped = Counter[str]()
+        self._matches: dict[str, Matches] = {}
 
     def advance(self, records: Records) -> None:
         """Move past records that were observed, once nothing more is asked about where they stand."""
@@ -64,6 +66,8 @@ class FindingsCollector:
         fresh[undecided & plain] &= ~(kinds.TEXT | kinds.CODE)
         for field in np.flatnonzero(fresh).tolist():
             self._keep_examples(records, field, int(fresh[field]))
+        for name, looked_up in records.looked_up.items():
+            self._count_matches(name, looked_up)
         if records.faults.any():
             self._dropped += records.dropped
             self._count_causes(records)
@@ -71,7 +75,7 @@ class FindingsCollector:
     def reject(self, records: Records, record: int) -> Reject:
         text = records.origin.text(record)
         return Reject(
-            **self._place(records, record), reason=self._transforms.explain(records, record).reason, text=text
+            **self.place(records, record), reason=self._transforms.explain(records, record).reason, text=text
         )
 
     def span(self, crc32c: int) -> Span:
@@ -87,6 +91,7 @@ class FindingsCollector:
             examples=tuple(self._examples),
             causes=self._causes,
             dropped=dict(sorted(self._dropped.items())),
+            lookups=self._matches,
             multiline_records=self._multiline,
             empty_rows=self._empty,
             warning=self._warning,
@@ -102,7 +107,7 @@ class FindingsCollector:
             )
         return self.span(0)._replace(stop=UNFINISHED), self.findings(fatal)
 
-    def _place(self, records: Records, record: int) -> dict[str, int]:
+    def place(self, records: Records, record: int) -> dict[str, int]:
         offset, line = records.origin.place(record)
         return {
             "offset": self.offset + offset,
@@ -116,8 +121,14 @@ class FindingsCollector:
             record = int(np.argmax(found & kind))
             text = records.cell(record, field)[:_EXAMPLE_LENGTH]
             self._examples.append(
-                CellExample(**self._place(records, record), field=field, kind=kind, text=text)
+                CellExample(**self.place(records, record), field=field, kind=kind, text=text)
             )
+
+    def _count_matches(self, name: str, looked_up: LookedUp) -> None:
+        known = self._matches.get(name) or Matches()
+        few = looked_up.unmatched[: MOST_EXAMPLES * (len(known.examples) < MOST_EXAMPLES)].tolist()
+        examples = tuple(map(looked_up.key, few))
+        self._matches[name] = known.plus(looked_up.rows, len(looked_up.unmatched), examples)
 
     def _count_causes(self, records: Records) -> None:
         bad = np.flatnonzero(records.rejected)

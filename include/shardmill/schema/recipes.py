@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from shardmill.catalog.folder import Folder
 from shardmill.errors import SpecError
 from shardmill.format import older
+from shardmill.format.lookups import LookupTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Field, Formula, Recipe
 from shardmill.format.sources import Dialect
@@ -19,6 +20,7 @@ from shardmill.rows.types import element_of
 from shardmill.schema import bools
 from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
 from shardmill.schema.globs import ColumnNames
+from shardmill.schema.lookups import looked_up_fields, with_lookups
 from shardmill.schema.row_filters import (
     NameTakenError,
     check_added_names,
@@ -54,11 +56,13 @@ class Schema:
         *,
         replaced: Manifest | None = None,
         resplit: bool = False,
+        tables: Mapping[str, LookupTable] | None = None,
     ) -> None:
         """Start from `published`, which binds the build. It is None before any good row, and in a rebuild.
 
         There `replaced` is the newest version instead, whose rows must stay in their splits unless
-        `resplit` is set, and whose numbers must not turn into text.
+        `resplit` is set, and whose numbers must not turn into text. The lookups' `tables` are by default the
+        published ones.
         """
         earlier, folder = published or replaced, Folder(spec.destination) if spec.destination else None
         self.spec, self.published = as_published(spec, earlier), published
@@ -74,15 +78,24 @@ class Schema:
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
-        self.added: dict[str, Field] = {}
+        self.tables = tables or (published.lookups if published else {})
+        self.added = looked_up_fields(spec, self.tables)
         """The columns that lookups and history add, with their `inputs` as the spec writes them."""
 
     @classmethod
-    def after(cls, spec: Spec, newest: Manifest | None, *, rebuild: bool, resplit: bool) -> Self:
+    def after(
+        cls,
+        spec: Spec,
+        newest: Manifest | None,
+        tables: Mapping[str, LookupTable],
+        *,
+        rebuild: bool,
+        resplit: bool,
+    ) -> Self:
         """Make the schema of a build that follows the newest version."""
         if newest and (newest.rows or newest.dropped) and not rebuild:
-            return cls(spec, newest)
-        return cls(spec, None, replaced=newest, resplit=resplit)
+            return cls(spec, newest, tables=tables)
+        return cls(spec, None, replaced=newest, resplit=resplit, tables=tables)
 
     @property
     def new_names(self) -> list[str]:
@@ -149,7 +162,8 @@ class Schema:
         )
         fields = self._fields(names, recipe, everything, rules, implied)
         made = made_fields(spec, {*everything.all, *(field.column.name for field in fields)})
-        return self.with_bools(recipe.but(fields=(*fields[: len(names)], *made, *fields[len(names) :])), {})
+        recipe = recipe.but(fields=(*fields[: len(names)], *made, *fields[len(names) :]))
+        return self.with_bools(with_lookups(recipe, spec, self.tables, everything), {})
 
     def with_bools(self, recipe: Recipe, sampled: Mapping[str, bools.Spelling]) -> Recipe:
         """Settle how bools are spelled: as published, or else as a label table or the samples have them."""

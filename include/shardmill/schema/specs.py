@@ -60,6 +60,11 @@ def parse_spec(
         complete["source"] = [absolute(source, base) for source in spec.source]
     if spec.destination:
         complete["destination"] = absolute(spec.destination, base)
+    if spec.lookups:
+        complete["lookups"] = {
+            name: {**settings["lookups"][name], "source": [absolute(one, base) for one in lookup.source]}
+            for name, lookup in spec.lookups.items()
+        }
     for name, rule in spec.columns.items():
         if isinstance(rule.labels, str | LabelTable):
             table = _label_table(absolute(rule.labels, base)) if isinstance(rule.labels, str) else rule.labels
@@ -110,10 +115,17 @@ def _nested(settings: Mapping[str, Any]) -> Mapping[str, Any]:
     dotted = [key for key in settings if str(key).partition(".")[0] in Spec.model_fields and "." in key]
     nested = {key: value for key, value in settings.items() if key not in dotted}
     for key in dotted:
-        section, _, rest = key.partition(".")
-        path = rest.rsplit(".", 1) if section == "columns" else [rest]  # a column's name may have dots
-        nested = _with_value(nested, [section, *path], settings[key])
+        nested = _with_value(nested, _path_of(key), settings[key])
     return nested
+
+
+def _path_of(key: str) -> list[str]:
+    """Split a dotted key. A column's name may have dots of its own."""
+    section, _, rest = key.partition(".")
+    if section == "lookups" and "." in rest:
+        name, _, own = rest.partition(".")
+        return [section, name, *_path_of(own)]
+    return [section, *(rest.rsplit(".", 1) if section == "columns" else [rest])] if rest else [section]
 
 
 def _with_value(section: Any, path: Sequence[str], value: Any) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from shardmill.format.receipts import Cause, CellExample, Findings, Reject
+from shardmill.format.sources import Matches
 
 
 class FindingsMerger:
@@ -16,6 +17,7 @@ class FindingsMerger:
         self._dates, self._dropped = Counter[int](), Counter[str]()
         self._examples: dict[tuple[int, int], CellExample] = {}
         self._causes: dict[str, Cause] = {}
+        self._matches: dict[str, Matches] = {}
         self._fatal: Reject | None = None
         self._multiline = self._empty = 0
         self._warning = ""
@@ -38,6 +40,10 @@ class FindingsMerger:
             known = self._causes.get(name, cause.but(count=0))
             earlier = min(known, cause, key=lambda one: one.first.offset)
             self._causes[name] = earlier.but(count=known.count + cause.count)
+        for name, own in part.lookups.items():
+            self._matches[name] = self._matches.get(name, Matches()).plus(
+                own.rows, own.unmatched, own.examples
+            )
         if part.fatal and (not self._fatal or part.fatal.offset < self._fatal.offset):
             self._fatal = part.fatal
         self._multiline += part.multiline_records
@@ -54,6 +60,7 @@ class FindingsMerger:
             examples=tuple(self._examples.values()),
             causes=self._causes,
             dropped=dict(sorted(self._dropped.items())),
+            lookups=self._matches,
             multiline_records=self._multiline,
             empty_rows=self._empty,
             warning=self._warning,

@@ -104,6 +104,16 @@ class _PartOfOrigin:
         return "" if self._first else self._whole.warning()
 
 
+class LookedUp(NamedTuple):
+    """What one lookup found for some records."""
+
+    rows: int
+    """How many were good, and so were looked up."""
+    unmatched: NDArray[np.int64]
+    key: Callable[[int], str]
+    """Writes a record's key for a message."""
+
+
 def _shifted(of_record: Callable[[int], T], first: int, record: int) -> T:
     return of_record(first + record)
 
@@ -142,6 +152,8 @@ class Records:
     """Whether `downsample` drops it if that holds."""
     list_sizes: Mapping[int, NDArray[np.int32]] = field(default_factory=dict)
     """By field: the `SIZES` and `PRECISE` of lists' stored elements, which count in place of their text's."""
+    looked_up: dict[str, LookedUp] = field(default_factory=dict)
+    """By the name of each lookup."""
 
     def piece(self, first: int, stop: int) -> "Records":
         """Copy a run of records whose expressions are still to come."""

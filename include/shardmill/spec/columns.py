@@ -205,6 +205,19 @@ class ColumnSpec(Setting):
 
 FOR_READERS = set(settings_with(ColumnSpec, Effect.READING))
 """The settings of a column that only readers apply, and so no digest of stored values holds."""
+FOR_CELLS = {
+    "type",
+    "format",
+    "missing",
+    "decimal",
+    "labels",
+    "other",
+    "scale",
+    "offset",
+    "length",
+    "separator",
+}
+"""The settings of a column that say how its cells are read."""
 
 
 def for_stored_values(rules: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from shardmill.spec.columns import Scalar, microseconds
 
 Action = Literal["block", "warn"]
 Share = Annotated[float, Field(ge=0, le=1)]
-UPLOAD_CHECKS = ("max_dropped", "unique")
+UPLOAD_CHECKS = ("max_dropped", "max_unmatched", "unique")
 ROW_CHECKS = ("min_rows", "max_row_change", *UPLOAD_CHECKS)
 VOCABULARY_CHECKS = ("max_unknown", "max_vocabulary", "max_vocabulary_growth")
 COLUMN_CHECKS = ("max_missing", "min", "max", "allowed", "max_drift", *VOCABULARY_CHECKS)
@@ -33,6 +33,10 @@ class Gate(Setting):
     """How far the row count may move, up or down, as a share of the previous version's."""
     max_dropped: Share | None = None
     """The largest share of an upload's records that `if_missing`, `where` and `unique` may drop."""
+    max_unmatched: Share | None = None
+    """The largest share of an upload's rows for which a lookup may find nothing."""
+    lookup: str | None = None
+    """The lookup that `max_unmatched` applies to. By default, each."""
     unique: Annotated[tuple[str, ...], BeforeValidator(_listed, str | list[str])] | None = Field(
         default=None, min_length=1
     )
@@ -66,6 +70,8 @@ class Gate(Setting):
         of_rows, of_column = self.checks(ROW_CHECKS), self.checks(COLUMN_CHECKS)
         if not of_rows and not of_column:
             raise ValueError(f"a gate needs one of {', '.join(ROW_CHECKS + COLUMN_CHECKS)}")
+        if self.lookup and self.max_unmatched is None:
+            raise ValueError("lookup needs max_unmatched")
         if of_column and self.column is None:
             raise ValueError(f'{of_column[0]} needs a column; "*" means every one')
         if of_rows and self.column is not None:

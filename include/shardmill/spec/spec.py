@@ -21,8 +21,8 @@ from pydantic import (
 )
 
 from shardmill.documents import Document, Setting
-from shardmill.spec.columns import ColumnSpec
-from shardmill.spec.durations import Duration
+from shardmill.spec.columns import FOR_CELLS, ColumnSpec
+from shardmill.spec.durations import Delay, Duration
 from shardmill.spec.effects import (
     AffectsInput,
     AffectsOperation,
@@ -215,6 +215,76 @@ class BadRows(Setting):
         return by_share if self.absolute is None else min(by_share, self.absolute)
 
 
+class AsOf(Setting):
+    """For a table that changes with time: a row gets its key's newest entry that is not in its future."""
+
+    time: str
+    """The table's column that says from when an entry holds."""
+    by: str | None = None
+    """The column with a row's own time. By default, the one that is named as `time`."""
+    delay: Delay = 0
+    """How long an entry takes to become known: seconds, or such as `90m`, `6h` or `1d`."""
+    within: Delay | None = None
+    """How long an entry can be used once it is known. By default, until the next."""
+
+
+class LookupSpec(Setting):
+    """A table from which each row gets the columns of the one entry with its key."""
+
+    source: AffectsInput[Annotated[Texts, Field(min_length=1), AfterValidator(_usable_locations)]]
+    """Files, folders or globs, which together are the table."""
+    key: AffectsValues[Texts] = ()
+    """The table's columns that tell its entries apart."""
+    by: AffectsValues[Texts | None] = None
+    """The dataset's columns that hold the key, if they have other names."""
+    take: AffectsValues[Annotated[Texts, Field(min_length=1)] | None] = None
+    """The columns to add, each as `NAME_column`. By default, all but the key and the time."""
+    as_of: AffectsValues[AsOf | None] = None
+    format: AffectsInput[SourceFormatName | None] = None
+    csv: AffectsInput[CsvSpec] = CsvSpec()
+    jsonl: AffectsInput[JsonLinesSpec] = JsonLinesSpec()
+    zip_members: AffectsInput[Texts] = ()
+    columns: AffectsInput[ColumnRules] = {}
+    """How the table's cells are read, by its own column names."""
+    bad_rows: AffectsInput[BadRows] = BadRows()
+
+    @model_validator(mode="after")
+    def _agree(self) -> Self:
+        if "" in self.source:  # as from an unset variable, which must not mean the current folder
+            raise ValueError("the name of its source is empty")
+        if not self.compared:
+            raise ValueError("it needs a key: the table's columns that tell its entries apart")
+        if len(set(self.compared)) < len(self.compared):
+            raise ValueError("a column stands twice in its key and as_of.time")
+        if self.by is not None and len(self.by) != len(self.key):
+            raise ValueError("by must name as many columns as key")
+        for name, rule in self.columns.items():
+            misplaced = rule.model_fields_set - FOR_CELLS
+            if misplaced := misplaced | (set() if isinstance(rule.labels, dict | None) else {"labels"}):
+                raise ValueError(
+                    f"columns.{name}.{min(misplaced)} belongs under the dataset's own columns, where a "
+                    f"lookup called NAME adds NAME_{name}"
+                )
+        return self
+
+    @property
+    def compared(self) -> tuple[str, ...]:
+        """The table's columns that rows are compared with: the key, and then any time."""
+        return (*self.key, self.as_of.time) if self.as_of else self.key
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The dataset's columns that are compared with those."""
+        key = self.by or self.key
+        return (*key, self.as_of.by or self.as_of.time) if self.as_of else key
+
+
+Lookups = Annotated[
+    dict[Annotated[str, Field(min_length=1)], LookupSpec],
+    BeforeValidator(_none_is_no_entries, dict[str, LookupSpec] | None),
+]
+
+
 class Output(Setting):
     layout: Layout = "blocks"
     """`blocks`: many rows per Example. `rows`: one Example per row. `csv`: CSV shards."""
@@ -293,6 +363,8 @@ class Limits(Setting):
     """How many more new columns JSON Lines may have than its fullest sampled line has keys."""
     unpacked_size: Size | None = None
     """The most that a source may unpack to. For zip and Zstandard it is 200 times the size, or 256MiB."""
+    lookup_size: Annotated[Size, Field(le=8 * GiB)] = ByteSize(4 * GiB)
+    """The most that a lookup's table may take as it is stored, and so as each machine maps it."""
 
 
 class Spec(Setting):
@@ -323,6 +395,8 @@ class Spec(Setting):
     """The column that weighs each row. Readers then give `(features, label, weight)`."""
     keys: AffectsReading[Texts] = ()
     """Columns that are no features, and that come back beside predictions."""
+    lookups: AffectsValues[Lookups] = {}
+    """Tables from which each row gets more columns, by a key and perhaps as of a time."""
     derive: AffectsValues[Expressions] = {}
     """New columns, each made by a DuckDB SQL expression. They come last, and take `columns` settings."""
     where: AffectsValues[str | None] = None
@@ -393,6 +467,9 @@ class Spec(Setting):
             raise ValueError(f"downsample.weight cannot be {self.downsample.weight}, which lineage adds")
         if any(gate.unique and set(gate.unique) != set(self.unique_key) for gate in self.gates):
             raise ValueError("a dataset has one unique key, so unique and its gates must name the same")
+        for name in (gate.lookup for gate in self.gates if gate.max_unmatched is not None):
+            if not self.lookups or (name and name not in self.lookups):
+                raise ValueError(f"a gate has max_unmatched, but there is no lookup {name or 'to judge'}")
         if self.vectors and self.output.layout not in VECTOR_LAYOUTS:
             raise ValueError("vectors need output.layout rows or blocks")
         return self

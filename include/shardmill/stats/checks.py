@@ -51,6 +51,8 @@ def judge_uploads(gate: Gate, check: str, uploads: Sequence[Source]) -> Finding:
         return True, f"There are no new rows for {check} to judge."
     if check == "unique":
         return _unique(few([_quoted(name) for name in gate.unique or ()], _VALUES_NAMED), uploads)
+    if check == "max_unmatched":
+        return _unmatched(gate.lookup, getattr(gate, check), uploads)
 
     def dropped(source: Source) -> int:
         return sum(rows for reason, rows in source.dropped.items() if reason != "downsample")
@@ -61,6 +63,20 @@ def judge_uploads(gate: Gate, check: str, uploads: Sequence[Source]) -> Finding:
         share <= limit,
         f"{found} of {worst.uri} were dropped, a share of {_beside(share, limit)}; max_dropped is {limit}.",
     )
+
+
+def _unmatched(lookup: str | None, limit: float, uploads: Sequence[Source]) -> Finding:
+    shares = [
+        (joined.unmatched / joined.rows, source.uri, name, joined)
+        for source in uploads
+        for name, joined in source.lookups.items()
+        if joined.rows and lookup in (None, name)
+    ]
+    if not shares:
+        return True, "There are no new rows for max_unmatched to judge."
+    share, uri, name, joined = max(shares, key=lambda one: one[0])
+    found = f"{uri}: lookups.{name} {joined.described}, a share of {_beside(share, limit)}"
+    return share <= limit, f"{found}; max_unmatched is {limit}."
 
 
 def _unique(key: str, uploads: Sequence[Source]) -> Finding:

@@ -19,6 +19,7 @@ from shardmill.transforms.downsample import Downsample
 from shardmill.transforms.from_text import FromText
 from shardmill.transforms.id_spellings import IdSpellings
 from shardmill.transforms.lineage import Lineage
+from shardmill.transforms.lookups.transform import Lookups
 from shardmill.transforms.scale import Scale
 from shardmill.transforms.splits.transform import Split, SplitByResults
 from shardmill.transforms.sql import growth
@@ -49,6 +50,7 @@ TRANSFORMS: tuple[type[Transform], ...] = (
     TypeCheck,
     FromText,
     IdSpellings,
+    Lookups,
     IfMissing,
     Where,
     Split,
@@ -86,7 +88,7 @@ class Transforms:
     ) -> None:
         self._pieces = Pieces(recipe)
         self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
-        first_query = TRANSFORMS.index(Where)
+        first_query = TRANSFORMS.index(Lookups)
         self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
         self._unique, self._downsample = Unique(table, recipe, keys), Downsample(table, recipe)
         self._last = (self._unique, self._downsample, Lineage(table, recipe))

@@ -224,6 +224,12 @@ def check_spec_names(schema: Schema, columns: Sequence[str]) -> None:
     names = ColumnNames([*columns, *schema.new_names], schema.spec)
     names.check_all_used(schema.published_spec if schema.published else None)
     check_names(schema.spec, [*columns, *schema.added])
+    check_inputs(schema, columns)
+
+
+def check_inputs(schema: Schema, columns: Sequence[str]) -> None:
+    """Raise if an added column is made from one that is neither among these nor new."""
+    names = ColumnNames([*columns, *schema.new_names], schema.spec)
     for addition in (field.added for field in schema.added.values() if field.added):
         for name in (name for name in addition.inputs if names.own_name(name) not in names.all):
             raise SpecError(

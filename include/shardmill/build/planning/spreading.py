@@ -81,7 +81,7 @@ def _schema_of(build: Build, share: Files) -> Schema:
     spec = parse_spec(plan.spec | {"destination": build.folder.uri}, folder=build.folder)
     if published and plan.retypes:
         published = text_columns.unbound_again(published, {one.key for one in published.read_sources()})
-    schema = Schema.after(spec, published, rebuild=plan.rebuild, resplit=share.resplit)
+    schema = Schema.after(spec, published, plan.lookups, rebuild=plan.rebuild, resplit=share.resplit)
     return schema.with_spec(schema.spec.with_defaults(path_columns=share.path_columns))
 
 
@@ -89,6 +89,7 @@ def _digest_of(schema: Schema) -> str:
     """Hash what a survey rests on, besides its file."""
     spec, published = schema.spec, schema.published
     binding = published and (published.version, published.columns)
+    tables = [table.digest for table in schema.tables.values()]
     return digest(
-        __version__, spec_digest(spec.recorded()), repr((spec.resolved(), spec.path_columns, binding))
+        __version__, spec_digest(spec.recorded()), repr((spec.resolved(), spec.path_columns, binding, tables))
     )

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from shardmill.build.publishing.matches import check_matches, on_unmatched, tables_after
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.history import history
@@ -56,7 +57,8 @@ class NextVersion:
             self._kept(previous, new) if previous else Manifest(**stamp, **self.shape, sources=(), shards=())
         )
         manifest = self._extended(kept.but(**stamp, **self.shape), previous, new)
-        manifest = with_label_tables(self._build, manifest)
+        manifest = with_label_tables(self._build, manifest).but(lookups=tables_after(self._plan, previous))
+        check_matches(self._plan, kept, new)
         manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
@@ -121,6 +123,7 @@ class NextVersion:
         if manifest.rows and (empty := [name for name, rows in manifest.split_rows().items() if not rows]):
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self._settlement.notes
+        yield from on_unmatched(self._plan, new)
         yield from _on_dropped(previous if not self._plan.rebuild else None, new)
         if (listed := len(manifest.source_list)) > MOST_UNFOLDED and not manifest.settings.fold_history:
             yield (

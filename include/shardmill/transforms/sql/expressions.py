@@ -134,11 +134,13 @@ class Derivations(Expressions):
     """Derives columns, each from those before it."""
 
     def __init__(self, table: SourceTable, recipe: Recipe, only: Container[str] | None = None) -> None:
-        """`only` has the names of those to derive here, where others must come earlier or later."""
+        """`only` has the names of those to derive here. By default, all that no lookup has needed earlier."""
+        early = recipe.before_lookups
         self._derived = {
             index: field.derive
             for index, field in enumerate(recipe.fields)
-            if field.derive and (only is None or field.column.name in only)
+            if field.derive
+            and (field.column.name not in early if only is None else field.column.name in only)
         }
         super().__init__(table, recipe)
 

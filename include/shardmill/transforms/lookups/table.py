@@ -1,0 +1,193 @@
+"""A stored lookup table, mapped into memory, and finding rows in it."""
+
+from collections.abc import Sequence
+from threading import Lock
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.mapped import mapped
+from shardmill.documents import Document, File
+from shardmill.format.sources import table_digest
+from shardmill.kernels import (
+    BoolGrid,
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBoolGrid,
+    OutIntGrid,
+    OutInts,
+    kernel,
+    on_demand,
+    prefetch,
+)
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.lists import elements
+from shardmill.rows.rows import Rows, relocate
+from shardmill.rows.slices import offsets_of
+from shardmill.rows.slots import AHEAD, PLACE, same_hash
+from shardmill.rows.types import element_of, is_sliced
+from shardmill.spec.columns import Column, is_list
+from shardmill.transforms.lookups.keys import hashed
+
+NO_ROW = -1
+WORD = 8
+
+
+class Sections(NamedTuple):
+    """The arrays of a table's file, in their order, as bytes."""
+
+    values: Bytes
+    present: Bytes
+    text: Bytes
+    items: Bytes
+    """These four are its `Rows`."""
+    hashes: Bytes
+    """Two words for each row's key."""
+    slots: Bytes
+    """A hash table, whose slots hold 1 plus the first row of a key."""
+    bounds: Bytes
+    """With `as_of`, by a key's first row: where its entries start in `timeline`. They end at the next."""
+    timeline: Bytes
+    """With `as_of`: each row's time and number, sorted by key and time."""
+
+
+class Footer(Document):
+    """Ends a table's file, but for a word that holds its length."""
+
+    columns: tuple[Column, ...]
+    """The key's, then any time, and then the others."""
+    key_parts: int
+    has_time: bool
+    sizes: tuple[int, ...]
+    """The bytes of each of the `Sections`, which are padded to whole words."""
+
+
+class Table:
+    def __init__(self, data: Bytes) -> None:
+        size = int.from_bytes(data[-WORD:].tobytes(), "little")
+        self.data, self.footer = data, Footer.model_validate_json(data[-WORD - size : -WORD].tobytes())
+        starts = np.cumsum([0, *(size + -size % WORD for size in self.footer.sizes)]).tolist()
+        own = Sections(*(data[at : at + size] for at, size in zip(starts, self.footer.sizes, strict=False)))
+        self.names = [column.name for column in self.footer.columns]
+        self.rows = rows_of(self.footer.columns, own.values, own.present, own.text, own.items)
+        self.key_types = self.rows.types[: self.footer.key_parts + self.footer.has_time]
+        """The types of the key, and then of any time."""
+        self._slots, self._bounds = own.slots.view(np.int64), own.bounds.view(np.int64)
+        self._hashes, self._timeline = (
+            one.view(np.int64).reshape(-1, 2) for one in (own.hashes, own.timeline)
+        )
+
+    def find(self, key: Rows, delay: int, within: int | None) -> Ints:
+        """Give the table's row for each key, which has the `key_types`, or else `NO_ROW`."""
+        found = np.empty(len(key), np.int64)
+        _find_keys(hashed(key, self.footer.key_parts), key.present, self._hashes, self._slots, found)
+        if self.footer.has_time:
+            _find_times(
+                key.values, self._bounds, self._timeline, delay, -1 if within is None else within, found
+            )
+        return found
+
+    def copy(self, found: Ints, columns: Ints, rows: Rows, places: Ints) -> None:
+        """Copy cells of the rows that were found into other rows. Text and lists still refer to the table."""
+        _copy_cells(found, self.rows.values, self.rows.present, columns, places, rows.values, rows.present)
+
+
+def rows_of(columns: Sequence[Column], values: Bytes, present: Bytes, text: Bytes, items: Bytes) -> Rows:
+    """View the first four `Sections` as rows."""
+    grids = (one.reshape(-1, len(columns)) for one in (values.view(np.int64), present.view(np.bool_)))
+    return Rows(
+        tuple(column.type for column in columns), next(grids), next(grids), text, items.view(np.int64)
+    )
+
+
+def detach(rows: Rows, places: Sequence[int], origin: Rows, heaps: Heaps) -> None:
+    """Copy the text and lists of some columns from the heaps of `origin` to others, and point at those."""
+    for place in (place for place in places if is_sliced(rows.types[place])):
+        type_, cells = rows.types[place], rows.values[:, place] * rows.present[:, place]
+        own = elements(origin.items, cells) if is_list(type_) else cells
+        if element_of(type_).is_text:
+            heaps.add_text(relocate(origin.text, own, heaps.text_size))
+        rows.values[:, place] = heaps.add_lists(own, offsets_of(cells)) if is_list(type_) else own
+
+
+_open = WeakValueDictionary[str, Table]()
+_newest: dict[str, Table] = {}
+"""By the lookup's name: the table that was used last. It stays open, since the next source will need it."""
+_opening = Lock()
+
+
+def opened(name: str, folder: str, file: File, data: Bytes | None = None) -> Table:
+    """Map a lookup's table, unless this process has done so. `data` is the content of one that is new."""
+    with _opening:
+        table = _open.get(digest := table_digest(file))
+        if table is None:
+            table = _open[digest] = Table(mapped(Folder(folder), file) if data is None else data)
+        _newest[name] = table
+    return table
+
+
+@on_demand
+@kernel
+def _find_keys(hashes: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
+    last, final = len(slots) - 1, len(hashes) - 1
+    for i in range(len(hashes)):
+        if i + AHEAD <= final:  # a large table misses the cache twice for each key
+            prefetch(slots, WORD * (hashes[i + AHEAD, 1] & last), 0)
+            prefetch(known, 2 * WORD * ((slots[hashes[i + AHEAD // 2, 1] & last] & PLACE) - 1), 0)
+        whole = True
+        for part in range(present.shape[1]):
+            whole &= present[i, part]
+        at, result = hashes[i, 1] & last, NO_ROW
+        while whole and slots[at]:
+            row = (slots[at] & PLACE) - 1
+            if (
+                same_hash(slots[at], hashes[i, 0])
+                and known[row, 0] == hashes[i, 0]
+                and known[row, 1] == hashes[i, 1]
+            ):
+                result = row
+                break
+            at = (at + 1) & last
+        found[i] = result
+
+
+@on_demand
+@kernel
+def _find_times(
+    key: IntGrid, bounds: Ints, timeline: IntGrid, delay: int, within: int, found: OutInts
+) -> None:
+    """Replace each key's first row with its newest in the period. A negative `within` is no limit."""
+    for i in range(len(found)):
+        if found[i] == NO_ROW:
+            continue
+        latest, first = key[i, key.shape[1] - 1] - delay, bounds[found[i]]
+        low, high = first, bounds[found[i] + 1]
+        while low < high:
+            middle = (low + high) // 2
+            if timeline[middle, 0] <= latest:
+                low = middle + 1
+            else:
+                high = middle
+        in_time = low > first and (within < 0 or timeline[low - 1, 0] >= latest - within)
+        found[i] = timeline[low - 1, 1] if in_time else NO_ROW
+
+
+@on_demand
+@kernel
+def _copy_cells(
+    found: Ints,
+    values: IntGrid,
+    present: BoolGrid,
+    columns: Ints,
+    places: Ints,
+    out: OutIntGrid,
+    filled: OutBoolGrid,
+) -> None:
+    for i in range(len(found)):
+        row = np.uint64(max(found[i], 0))
+        for one in range(len(columns)):
+            column, place = np.uint64(columns[one]), np.uint64(places[one])
+            out[i, place], filled[i, place] = values[row, column], present[row, column] & (found[i] != NO_ROW)

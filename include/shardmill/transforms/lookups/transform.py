@@ -1,0 +1,73 @@
+"""The transform that joins each row with its row of every lookup table."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from shardmill.format.cuts import SourceTable
+from shardmill.format.lookups import Lookup
+from shardmill.format.recipe import Recipe
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.types import element_of, is_sliced
+from shardmill.sources.records import LookedUp, Records
+from shardmill.transforms.lookups.keys import converted, shown
+from shardmill.transforms.lookups.table import NO_ROW, detach, opened
+from shardmill.transforms.sql.expressions import Derivations
+
+
+class Lookups:
+    """Does the lookups in the spec's order. Before each, it derives the columns that its key needs."""
+
+    def __init__(self, table: SourceTable, recipe: Recipe) -> None:
+        self._steps: list[Callable[[Records], None]] = []
+        derived = {field.column.name for field in recipe.fields if field.derive}
+        for lookup in recipe.lookups_in_use:
+            if first := derived.intersection(recipe.with_inputs(lookup.by)):
+                self._steps.append(Derivations(table, recipe, first).apply)
+                derived -= first
+            own = lookup.but(file=table.lookups.get(lookup.name, lookup.file))
+            self._steps.append(_Join(own, recipe).apply)
+
+    def apply(self, records: Records) -> None:
+        for step in self._steps:
+            step(records)
+
+    def explain(self, records: Records, record: int) -> None:
+        """The faults of its expressions are explained by `records.failures`."""
+
+
+class _Join:
+    def __init__(self, lookup: Lookup, recipe: Recipe) -> None:
+        self._lookup, self._table = lookup, opened(lookup.name, lookup.folder, lookup.file)
+        places = {field.column.name: place for place, field in enumerate(recipe.fields)}
+        self._by = [places[name] for name in lookup.by]
+        taken = {
+            places[name]: self._table.names.index(own) for name, own in lookup.taken.items() if name in places
+        }
+        self._places, self._columns = np.array(list(taken)), np.array(list(taken.values()))
+        self._sliced = [place for place in taken if is_sliced(recipe.fields[place].column.type)]
+        self._to_floats = [
+            place
+            for place, column in taken.items()
+            if element_of(recipe.fields[place].column.type).is_float
+            if not element_of(self._table.rows.types[column]).is_float
+        ]
+        """Integers and bools that are in a vector of floats."""
+
+    def apply(self, records: Records) -> None:
+        rows, table, lookup = records.rows, self._table, self._lookup
+        good = records.faults == 0
+        own = rows.select(self._by)
+        own.present[~good] = False  # a bad record's cells can hold anything
+        found = table.find(converted(own, table.key_types), lookup.delay, lookup.within)
+        table.copy(found, self._columns, rows, self._places)
+        for place in self._to_floats:
+            rows.values[:, place] = rows.values[:, place].astype(np.float64).view(np.int64)
+        if self._sliced:
+            heaps = Heaps(rows.text, rows.items)
+            detach(rows, self._sliced, table.rows, heaps)
+            records.rows = replace(rows, text=heaps.text, items=heaps.items)
+        unmatched = np.flatnonzero((found == NO_ROW) & good)
+        records.looked_up[lookup.name] = LookedUp(int(np.count_nonzero(good)), unmatched, partial(shown, own))

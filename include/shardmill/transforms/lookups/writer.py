@@ -1,0 +1,138 @@
+"""Writing a lookup table's file. Its rows and its index go through temporary files, not memory."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.catalog.mapped import map_whole
+from shardmill.kernels import Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand, prefetch
+from shardmill.rows.arrow import Heaps
+from shardmill.rows.rows import Rows
+from shardmill.rows.slots import AHEAD, PLACE, same_hash, slots_for
+from shardmill.spec.columns import Column
+from shardmill.transforms.lookups.keys import converted, hashed, shown
+from shardmill.transforms.lookups.table import WORD, Footer, Sections, detach, rows_of
+
+_AT_ONCE = 2**20
+
+
+class RepeatedKeyError(Exception):
+    """Two rows have one key, or with `as_of` one key and time."""
+
+    def __init__(self, key: str, first: int, second: int) -> None:
+        self.key, self.rows = key, (first, second)
+
+
+class TableWriter(ExitStack):
+    """Takes rows whose first columns are the key, and then any time."""
+
+    def __init__(self, columns: Sequence[Column], key_parts: int, *, has_time: bool) -> None:
+        super().__init__()
+        self._footer = Footer(columns=tuple(columns), key_parts=key_parts, has_time=has_time, sizes=())
+        self._compared = list(range(key_parts + has_time))
+        self._files = {
+            name: self._temporary() for name in ("values", "present", "text", "items", "hashes", "times")
+        }
+        self.rows = 0
+
+    @property
+    def size(self) -> int:
+        """About the bytes of the file, if no more rows came."""
+        return sum(file.tell() for file in self._files.values()) + WORD * slots_for(self.rows)
+
+    def add(self, rows: Rows, good: NDArray[np.bool_]) -> Ints:
+        """Add those of the good rows that have a whole key, and give their indexes."""
+        key = rows.select(self._compared)
+        key.present[~good] = False  # a bad record's cells can hold anything
+        key = converted(key, key.types)
+        kept = np.flatnonzero(key.present.all(axis=1))
+        key, own, files = key.take(kept), rows.take(kept), self._files
+        own.values[:] *= own.present  # so that equal tables have equal bytes
+        heaps = Heaps.after(files["text"].tell(), files["items"].tell() // WORD)
+        detach(own, range(len(own.types)), rows, heaps)
+        arrays = {"values": own.values, "present": own.present, "text": heaps.text, "items": heaps.items}
+        arrays["hashes"] = hashed(key, self._footer.key_parts)
+        if self._footer.has_time:
+            arrays["times"] = key.values[:, -1]
+        for name, array in arrays.items():
+            files[name].write(array.tobytes())
+        self.rows += len(kept)
+        return kept
+
+    def finish(self) -> Bytes:
+        """Index the rows, and give the file's content. Raises a `RepeatedKeyError` for the first repeat."""
+        written = {name: map_whole(file) for name, file in self._files.items()}
+        times = written.pop("times").view(np.int64)
+        slots, firsts = self._words(slots_for(self.rows)), self._words(self.rows)
+        repeat = _enter(written["hashes"].view(np.int64).reshape(-1, 2), slots, firsts)
+        repeated = (int(firsts[repeat]), repeat) if repeat else None
+        bounds = timeline = np.empty(0, np.int64)
+        if self._footer.has_time:
+            bounds, timeline = self._words(self.rows + 1), self._words(2 * self.rows)
+            np.cumsum(np.bincount(firsts, minlength=self.rows), out=bounds[1:])
+            entries = timeline.reshape(-1, 2)
+            repeat = _list_by_time(np.lexsort((times, firsts)), firsts, times, entries)
+            repeated = (int(entries[repeat - 1, 1]), int(entries[repeat, 1])) if repeat else None
+        if repeated:
+            rows = rows_of(self._footer.columns, *(written[name] for name in Sections._fields[:4]))
+            raise RepeatedKeyError(shown(rows.take(np.array(repeated)).select(self._compared), 0), *repeated)
+        index = {"slots": slots, "bounds": bounds, "timeline": timeline}
+        return self._joined(Sections(**written, **{name: one.view(np.uint8) for name, one in index.items()}))
+
+    def _joined(self, sections: Sections) -> Bytes:
+        file, footer = self._temporary(), self._footer.but(sizes=tuple(map(len, sections))).dump()
+        for section in sections:
+            file.write(section.data)
+            file.write(bytes(-len(section) % WORD))
+        file.write(footer + len(footer).to_bytes(WORD, "little"))
+        return map_whole(file)
+
+    def _temporary(self) -> IO[bytes]:
+        return self.enter_context(TemporaryFile())
+
+    def _words(self, count: int) -> NDArray[np.int64]:
+        """Make an array of zeros that is mapped from a file. It is written, so a full disk raises here."""
+        file = self._temporary()
+        for start in range(0, count, _AT_ONCE):
+            file.write(bytes(WORD * min(_AT_ONCE, count - start)))
+        return np.asarray(np.memmap(file, np.int64, "r+", shape=count))
+
+
+@on_demand
+@kernel
+def _enter(hashes: IntGrid, slots: OutInts, firsts: OutInts) -> int:
+    """Enter each key, and give each row the first with its key. Returns the first repeat, or 0."""
+    last, repeat = len(slots) - 1, 0
+    for i in range(len(hashes)):
+        prefetch(slots, WORD * (hashes[min(i + AHEAD, len(hashes) - 1), 1] & last), 0)
+        at = hashes[i, 1] & last
+        while slots[at]:
+            row = (slots[at] & PLACE) - 1
+            if (
+                same_hash(slots[at], hashes[i, 0])
+                and hashes[row, 0] == hashes[i, 0]
+                and hashes[row, 1] == hashes[i, 1]
+            ):
+                repeat = repeat or i
+                break
+            at = (at + 1) & last
+        slots[at] = slots[at] or (hashes[i, 0] & ~PLACE) | (i + 1)
+        firsts[i] = (slots[at] & PLACE) - 1
+    return repeat
+
+
+@on_demand
+@kernel
+def _list_by_time(order: Ints, firsts: Ints, times: Ints, timeline: OutIntGrid) -> int:
+    """List rows in an order. Returns the first entry that has the key and time of the one before, or 0."""
+    repeat = 0
+    for i in range(len(order)):
+        row = order[i]
+        timeline[i, 0], timeline[i, 1] = times[row], row
+        if i and not repeat and times[row] == timeline[i - 1, 0] and firsts[row] == firsts[order[i - 1]]:
+            repeat = i
+    return repeat
