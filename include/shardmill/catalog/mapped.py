@@ -2,7 +2,6 @@
 
 import mmap
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import google_crc32c
@@ -14,6 +13,7 @@ from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.remedies import Remedy
 from shardmill.storage import overlapped
+from shardmill.storage.temporary import temporary_file
 
 _DOWNLOADED_AT_ONCE, _DOWNLOADS = 8 * 2**20, 8
 
@@ -22,7 +22,7 @@ def mapped(folder: Folder, file: File) -> NDArray[np.uint8]:
     """Map a stored file, and check it. A bucket's is copied into a temporary file first."""
     uri, store = folder / file.path, folder.store
     try:
-        with TemporaryFile() if store.is_remote else Path(uri).open("rb") as local:
+        with temporary_file() if store.is_remote else Path(uri).open("rb") as local:
             starts = range(0, file.bytes if store.is_remote else 0, _DOWNLOADED_AT_ONCE)
             for piece in overlapped(
                 lambda at: store.read(uri, at, at + _DOWNLOADED_AT_ONCE), starts, _DOWNLOADS

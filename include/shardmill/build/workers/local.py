@@ -10,7 +10,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from tempfile import TemporaryFile
 from typing import IO
 
 from shardmill.build.stages import rounds
@@ -21,6 +20,7 @@ from shardmill.errors import PermanentError, ShardmillError, WorkerError
 from shardmill.format.parts import Round
 from shardmill.kernels import prepare, usual_kernels
 from shardmill.rounds.parts import workers_in_memory
+from shardmill.storage.temporary import temporary_file
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class _Pool:
     def fill(self, start: Start) -> None:
         while self._waiting and len(self._running) < self._at_once:
             index, resources = self._waiting.popleft(), self._stack.enter_context(ExitStack())
-            errors = resources.enter_context(TemporaryFile("w+"))  # noqa: SIM115
+            errors = resources.enter_context(temporary_file("w+"))
             poll = resources.enter_context(start(self._uri, index, errors.fileno()))
             self._running.append(_Worker(index, poll, errors, resources))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.kernels import Ints
 from shardmill.rows.arrow import strings
+from shardmill.storage.temporary import temporary_folder
 from shardmill.transforms.sql.connection import SETTINGS
 from shardmill.transforms.vocabulary.dictionary import Values
 
@@ -55,8 +55,9 @@ def _through_files(candidates: Iterator[pa.RecordBatch], type_: str, most: int) 
         except Exception as error:  # noqa: BLE001  DuckDB would turn it into an error of its own
             failures.append(error)
 
-    with TemporaryDirectory() as spill:
-        settings = SETTINGS | {"memory_limit": _MEMORY, "temp_directory": spill}
+    with temporary_folder() as spill:
+        limit = {"memory_limit": _MEMORY} if spill else {}
+        settings = SETTINGS | limit | {"temp_directory": spill or ""}
         with duckdb.connect(config=settings) as database:
             table = database.from_arrow(pa.RecordBatchReader.from_batches(_SCHEMA, batches()))
             order = "count DESC, value" + ("::BIGINT" if type_ == "int64" else "")

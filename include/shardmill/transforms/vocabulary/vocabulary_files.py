@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -17,6 +16,7 @@ from shardmill.format.vocabularies import Vocabulary
 from shardmill.kernels import Bytes, Ints
 from shardmill.rows.slots import slots_for
 from shardmill.spec.columns import FIRST_ID
+from shardmill.storage.temporary import temporary_file
 from shardmill.transforms.vocabulary.dictionary import Values
 from shardmill.transforms.vocabulary.lookup import EMPTY, Lookup, fill_index
 
@@ -50,7 +50,7 @@ class StoredVocabulary:
         """Store the vocabulary with more values at its end. It goes through temporary files, not memory."""
         text, offsets = _arrays(self.texts[: self.vocabulary.size])
         with ExitStack() as stack:
-            all_text, all_offsets, stored = (stack.enter_context(TemporaryFile()) for _ in range(3))
+            all_text, all_offsets, stored = (stack.enter_context(temporary_file()) for _ in range(3))
             all_text.write(text[: offsets[-1]].data)
             all_offsets.write(offsets.data)
             for values in added:
@@ -73,7 +73,7 @@ class StoredVocabulary:
         return self.vocabulary.but(index=self._new_index(owner, self.texts))
 
     def _new_index(self, owner: str, texts: pa.Array) -> File:
-        with TemporaryFile() as file:
+        with temporary_file() as file:
             slots = np.memmap(file, np.int64, "w+", shape=slots_for(len(texts)))
         fill_index(*_arrays(texts), np.asarray(slots))
         return self._folder.add_file("vocabularies", owner, slots.view(np.uint8).data, ".index")
