@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pytest
+from backports import zstd
 
 from shardmill import remove
 from shardmill.build.publish import publish
@@ -15,7 +16,7 @@ from shardmill.build.workers.local import run_locally
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError
 from shardmill.maintenance.gc import collect
-from shardmill.sources.packing import copies
+from shardmill.sources.packing import compressions, copies
 from tests.support.advice import proposals
 from tests.support.builds import converted, numbers, planned
 from tests.support.datasets import Converted, convert, in_order, shardmill, upload
@@ -139,6 +140,17 @@ def test_zstandard_in_several_frames(tmp_path):
     skipped = b"\x50\x2a\x4d\x18\x04\0\0\0abcd"
     frames = (skipped + PACKERS["zstd"](part) for part in (TEXT[:1001], TEXT[1001:]))
     assert in_order(tmp_path, b"".join(frames)).column("n") == list(range(20_000))
+
+
+@pytest.mark.parametrize("bits", [28, 31])
+def test_zstandard_with_a_long_window_is_read_if_the_memory_holds_it(tmp_path, monkeypatch, bits):
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: bits})
+    packed = packer.compress(TEXT) + packer.flush()  # as from a pipe, so the size is not known
+    monkeypatch.setattr(compressions, "usable_memory", lambda: 2 ** (bits + 1) - 1)
+    with pytest.raises(DataError, match=r"window of over .* MiB.*without zstd's option --long"):
+        in_order(tmp_path / "small", packed)
+    monkeypatch.setattr(compressions, "usable_memory", lambda: 2 ** (bits + 1))
+    assert in_order(tmp_path / "large", packed).column("n") == list(range(20_000))
 
 
 @pytest.mark.parametrize("name", PACKERS)

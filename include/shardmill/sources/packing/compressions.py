@@ -10,17 +10,28 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Literal, NamedTuple, cast
 
-import pyarrow as pa
+from backports import zstd
 from isal import igzip, isal_zlib
 
 from shardmill.errors import DataError
 from shardmill.format.sources import Packing
+from shardmill.machine import usable_memory
 from shardmill.messages import quoted
 from shardmill.sources.packing.stored import Stored
+from shardmill.spec.spec import MiB
 
 _ENCRYPTED = 0x1
 """The flag of an encrypted zip member."""
-_DAMAGE = (EOFError, OSError, ValueError, isal_zlib.error, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE = (
+    EOFError,
+    OSError,
+    ValueError,
+    isal_zlib.error,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    zstd.ZstdError,
+)
 """What the libraries raise for bad bytes. A failed read of the store is none of these."""
 
 
@@ -46,7 +57,13 @@ def _gzip(stored: Stored, _packing: Packing) -> Iterator[Member]:
 
 
 def _zstd(stored: Stored, _packing: Packing) -> Iterator[Member]:
-    yield Member("", pa.CompressedInputStream(pa.PythonFile(stored, "r"), "zstd"))
+    options: dict[int, int] = {zstd.DecompressionParameter.window_log_max: _zstd_window_bits()}
+    yield Member("", cast(IO[bytes], zstd.ZstdFile(stored, options=options)))
+
+
+def _zstd_window_bits() -> int:
+    """Allow the largest window that `zstd --long` has, as far as half of the memory holds it."""
+    return min((usable_memory() // 2).bit_length() - 1, 31)
 
 
 def _zip(stored: Stored, packing: Packing) -> Iterator[Member]:
@@ -106,5 +123,11 @@ def explaining_damage(packing: Packing) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        if isinstance(error, zstd.ZstdError) and "too much memory" in str(error):
+            most = 2 ** _zstd_window_bits() // MiB
+            raise DataError(
+                f"it is packed with a Zstandard window of over {most:,} MiB, which is too much for this "
+                "machine's memory. Pack it again without zstd's option --long."
+            ) from None
         title = COMPRESSIONS[packing.compression].title if packing.compression else "stored"
         raise DataError(f"its {title} data is damaged or cut short ({error}). Upload it again.") from None
