@@ -8,6 +8,9 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
+# The newest Python that pyproject.toml admits.
+newest=3.$(($(sed -n 's/^requires-python = .*<3\.\([0-9]*\)".*/\1/p' "$checkout/pyproject.toml") - 1))
+
 unset PYTHONPATH PYTHONDONTWRITEBYTECODE NUMBA_CACHE_DIR
 export NO_GCE_CHECK=true GCE_METADATA_HOST=127.0.0.1:9 GCE_METADATA_IP=127.0.0.1:9 TF_CPP_MIN_LOG_LEVEL=2
 # pyenv's shims answer only for the version that is selected.
@@ -55,7 +58,7 @@ END
 
 case_wheel() { unpinned 3.11 "$wheel"; }
 
-case_git() { unpinned 3.12 "git+file://$checkout"; }
+case_git() { unpinned "$newest" "git+file://$checkout"; }
 
 case_lowest() {
   echo "The lowest versions that pyproject.toml admits"

@@ -1,9 +1,28 @@
+import re
 import tomllib
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.support.machine import ROOT
+
+
+def test_the_readme_claims_the_pythons_that_pyproject_admits():
+    admitted = SpecifierSet(
+        tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"]
+    )
+    oldest, *_, newest = admitted.filter(f"3.{minor}" for minor in range(100))
+    assert f"Python {oldest} to {newest}" in (ROOT / "README.md").read_text()
+
+
+def test_every_provider_that_is_imported_is_declared():
+    code = "".join(path.read_text() for path in (ROOT / "include/shardmill").rglob("*.py"))
+    used = set(re.findall(r"from airflow\.providers\.([a-z]+)", code))
+    assert "standard" in used
+    assert used <= set(
+        re.findall(r'"apache-airflow-providers-([a-z]+)', (ROOT / "pyproject.toml").read_text())
+    )
 
 
 def test_requirements_txt_pins_everything_that_pyproject_asks_for():
