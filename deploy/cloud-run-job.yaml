@@ -1,5 +1,5 @@
-# Fill in PROJECT and REGION, then: gcloud run jobs replace deploy/cloud-run-job.yaml --region REGION
-# Each execution sets its own arguments, task count and timeout.
+# Fill in IMAGE and PROJECT, then: gcloud run jobs replace deploy/cloud-run-job.yaml --region REGION
+# Each execution sets its own arguments, task count and timeout. All its tasks run at once.
 apiVersion: run.googleapis.com/v1
 kind: Job
 metadata:
@@ -7,13 +7,12 @@ metadata:
 spec:
   template:
     spec:
-      parallelism: 64  # as many workers as a new bucket can serve
       template:
         spec:
           serviceAccountName: shardmill-worker@PROJECT.iam.gserviceaccount.com
           maxRetries: 3
           containers:
-            - image: REGION-docker.pkg.dev/PROJECT/shardmill/worker:latest
+            - image: IMAGE
               command: [shardmill]
               args: [--help]
               resources:

@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shardmill.errors import NotFoundError, SourceChangedError, StorageError
+from shardmill.errors import NotFoundError, SourceChangedError, StorageError, UsageError
 from shardmill.storage.base import Data, Entry
 
 UNFINISHED_WRITE = re.compile(r"/\.shardmill-[0-9a-f]{32}\.tmp$")
 """What a killed process can leave behind."""
+_UNSUPPORTED = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK)
 _PAGE = 4096  # a direct write must be whole pages
 _LEAST_DIRECT_WRITE = 2**20  # a smaller file costs the page cache too little to be worth a second write
 
@@ -76,29 +77,32 @@ class LocalStore:
                 raise (_changed(uri) if generation else NotFoundError(f"{uri} does not exist.")) from None
 
     def create(self, uri: str, data: Data) -> bool:
-        with _written(uri, data) as temporary:
-            try:
-                os.link(temporary, uri)
-            except FileExistsError:
-                return self.read(uri) == bytes(data)
-            return True
+        return _linked(uri, data) or self.read(uri) == bytes(data)
 
     def put(self, uri: str, data: Data) -> None:
         with _written(uri, data) as temporary:
             temporary.replace(uri)
 
     def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        import fcntl  # only here, since Windows lacks it and readers import this module
-
-        with _explained("write", uri), _opened_folder(Path(uri).parent) as folder:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            data = change(self.read(uri) if self.stat(uri) else None)
-            if data is not None:
-                self.put(uri, data)
+        while True:
+            with _explained("write", uri), _locked(uri) as exists:
+                data = change(self.read(uri) if exists else None)
+                if data is not None and exists:
+                    self.put(uri, data)
+                if data is None or exists or _linked(uri, data):
+                    return
 
     def delete(self, uri: str) -> None:
         with _explained("delete", uri):
             Path(uri).unlink(missing_ok=True)
+
+
+def _linked(uri: str, data: Data) -> bool:
+    """Write a file only if there is none, and tell whether that was so."""
+    with _written(uri, data) as temporary, suppress(FileExistsError), _needing("hard links", uri):
+        os.link(temporary, uri)
+        return True
+    return False
 
 
 def _changed(uri: str) -> SourceChangedError:
@@ -149,11 +153,65 @@ def _explained(verb: str, uri: str) -> Iterator[None]:
 
 
 @contextmanager
+def _needing(feature: str, uri: str) -> Iterator[None]:
+    """Refuse a file system that lacks a feature without which two writers could undo each other's work."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        raise UsageError(
+            f"Cannot write {uri}: its file system has no {feature}, which a dataset needs. Keep the dataset "
+            "on another disk. If this is a mounted bucket, as with gcsfuse, give its own URI instead."
+        ) from None
+
+
+def _share_like(path: Path, folder: int, rights: int) -> None:
+    """Give the group some rights, whatever the umask, if the folder is set up for several writers."""
+    shared = stat.S_ISGID | stat.S_IWGRP
+    if os.fstat(folder).st_mode & shared == shared:
+        with suppress(PermissionError):  # another user has made it
+            path.chmod(path.stat().st_mode | rights)
+
+
+@contextmanager
+def _locked(uri: str) -> Iterator[bool]:
+    """Lock the file that has this name, and tell whether there is one.
+
+    NFS shares between machines only the lock of a file that is open for writing, and not that of a folder.
+    """
+    import fcntl  # only here, since Windows lacks it and readers import this module
+
+    while file := _opened_to_lock(uri):
+        with file:
+            try:
+                with _needing("locks", uri):
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                with _opened_folder(Path(uri).parent):  # which makes NFS look its names up again
+                    is_current = os.path.samestat(os.fstat(file.fileno()), Path(uri).stat())
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ESTALE):
+                    raise
+                is_current = False
+            if is_current:  # or whoever had the lock has replaced it
+                yield True
+                return
+    yield False
+
+
+def _opened_to_lock(uri: str) -> io.FileIO | None:
+    with _unless_absent():
+        return io.FileIO(uri, "r+" if os.access(uri, os.W_OK) else "r")
+    return None
+
+
+@contextmanager
 def _opened_folder(path: Path) -> Iterator[int]:
     """Open a descriptor of the folder, which is made durably if need be."""
     if not path.is_dir():
         with _opened_folder(path.parent) as parent:
             path.mkdir(exist_ok=True)
+            _share_like(path, parent, stat.S_IRWXG | stat.S_ISGID)
             os.fsync(parent)
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -169,6 +227,7 @@ def _written(uri: str, data: Data) -> Iterator[Path]:
     with _explained("write", uri), _opened_folder(temporary.parent) as folder:
         try:
             with temporary.open("xb") as file:
+                _share_like(temporary, folder, stat.S_IRGRP | stat.S_IWGRP)
                 file.seek(_write_directly(temporary, data))
                 file.write(memoryview(data)[file.tell() :])
                 file.flush()

@@ -40,7 +40,7 @@ def test_the_pods_are_as_the_spec_says(rounds):
     assert [job["spec"][key] for key in ("completionMode", "completions", "parallelism")] == ["Indexed", 5, 2]
     assert worker["image"] == "registry.example/worker:1"
     assert worker["resources"] == {"requests": {"cpu": "2", "memory": "3Gi"}, "limits": {"memory": "3Gi"}}
-    assert (worker["volumeMounts"], spec["volumes"][0]["secret"]["secretName"]) == ([mount], "google-key")
+    assert (worker["volumeMounts"][0], spec["volumes"][0]["secret"]["secretName"]) == (mount, "google-key")
     assert (spec["serviceAccountName"], spec["nodeSelector"]) == ("shardmill-worker", {"pool": "batch"})
     assert toleration in spec["tolerations"]
     assert pod["metadata"]["labels"]["team"] == "ml"

@@ -1,15 +1,18 @@
 """The Kubernetes manifest of the Indexed Job that runs a round."""
 
+from pathlib import Path
 from typing import Any
 
 from shardmill.airflow.runners.jobs import PERMANENT_STATUSES, Work
 from shardmill.documents import digest
 from shardmill.spec.runners import KubernetesRunner
+from shardmill.storage import store_for
 
 _KEPT_SECONDS = 24 * 3600
 """How long a finished Job stays. Its pods hold the workers' logs."""
 WORKER_USER = 65532
-"""The id of the user in the worker image."""
+"""The id of the user in the worker image, and of its group."""
+_TEMPORARY = {"name": "shardmill-temporary", "mountPath": "/tmp"}
 
 
 def job_manifest(runner: KubernetesRunner, round_uri: str, work: Work) -> dict[str, Any]:
@@ -56,6 +59,10 @@ def job_manifest(runner: KubernetesRunner, round_uri: str, work: Work) -> dict[s
 
 def _pod(runner: KubernetesRunner, round_uri: str) -> dict[str, Any]:
     """Describe a worker's pod. It meets the `restricted` Pod Security Standard."""
+    volumes, mounts = list(runner.volumes), list(runner.volume_mounts)
+    if not any(Path(mount.get("mountPath", "")) == Path(_TEMPORARY["mountPath"]) for mount in mounts):
+        volumes.append({"name": _TEMPORARY["name"], "emptyDir": {}})
+        mounts.append(_TEMPORARY)
     worker = {
         "name": "worker",
         "image": runner.image,
@@ -63,10 +70,14 @@ def _pod(runner: KubernetesRunner, round_uri: str) -> dict[str, Any]:
         "args": ["worker", _literal(round_uri)],
         "env": [{"name": name, "value": _literal(value)} for name, value in runner.env.items()],
         "resources": runner.resources,
-        "volumeMounts": list(runner.volume_mounts),
+        "volumeMounts": mounts,
         # The end of the log lands in the pod's status, so Airflow needs no right to read logs.
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
     }
     return {
         "restartPolicy": "Never",
@@ -75,14 +86,25 @@ def _pod(runner: KubernetesRunner, round_uri: str) -> dict[str, Any]:
         "enableServiceLinks": False,
         "nodeSelector": runner.node_selector,
         "tolerations": list(runner.tolerations),
-        "volumes": list(runner.volumes),
+        "volumes": volumes,
         "securityContext": {
             "runAsNonRoot": True,
-            "runAsUser": WORKER_USER,
+            **_identity(round_uri),
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [worker],
     }
+
+
+def _identity(round_uri: str) -> dict[str, int]:
+    """Choose the pods' user and group. In a shared folder they are those of Airflow's files.
+
+    Root is not allowed, so its folder must be open to its group.
+    """
+    if store_for(round_uri).is_remote:
+        return {"runAsUser": WORKER_USER, "runAsGroup": WORKER_USER}
+    written = Path(round_uri).stat()
+    return {"runAsUser": written.st_uid or WORKER_USER, "runAsGroup": written.st_gid}
 
 
 def _literal(text: str) -> str:
