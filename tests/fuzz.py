@@ -8,6 +8,7 @@ import json
 import random
 import sys
 import tempfile
+from contextlib import suppress
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from shardmill.errors import FormatError, PermanentError
 from shardmill.kernels import as_bytes
 from shardmill.rows.slices import length_of, start_of
 from shardmill.shards.layouts import codec_for
+from shardmill.shards.packed.arrays import column_array
 from shardmill.shards.packed.records import blocks_in
 from shardmill.shards.packed.unpacking import Block, Unpacked, Unpacker
 from shardmill.spec.columns import Column
@@ -158,8 +160,13 @@ def fuzz_packed(rounds, seed):
             data[at] = rng.choice([0, 1, 64, 255, rng.randrange(256), data[at] ^ 1])
         if rng.random() < 0.1:
             ends[rng.randrange(len(ends))] = rng.randrange(-9, len(data) + 9)
+        data = as_bytes(bytes(data))
+        for type_, end in zip(TYPES, ends, strict=True):
+            with suppress(FormatError):
+                array = column_array(type_, data, np.array([end, end]), np.array([count, count]))
+                array.validate()
+                assert len(array) == 2 * count
         try:
-            data = as_bytes(bytes(data))
             # With an index nothing is parsed, so the kernels alone must notice.
             for block in blocks_in(data, keys) if rng.random() < 0.3 else [Block(data, ends, count)]:
                 unpacked = Unpacked(unpacker, block.rows)

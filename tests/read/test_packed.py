@@ -1,6 +1,5 @@
 """Reading packed blocks: only what is asked for, all of it checked, and the same rows by every path."""
 
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +8,7 @@ import pytest
 import shardmill
 from shardmill.errors import FormatError, ShardmillError, SpecError
 from shardmill.read import reader
-from shardmill.read.columns import read_columns
-from shardmill.read.files import Files
-from shardmill.read.open_shards import OpenShards
 from shardmill.storage.local import LocalStore
-from tests.read.stored import awkward
 from tests.support.datasets import upload
 
 ROWS, WIDTH = 20_000, 12
@@ -35,14 +30,19 @@ def data(source, tmp_path):
 @pytest.fixture
 def reads(monkeypatch):
     """The size of every read of a shard."""
-    sizes, real = [], LocalStore.read
+    sizes, real, real_ranges = [], LocalStore.read, LocalStore.read_ranges
 
     def read(self, uri, *arguments):
         found = real(self, uri, *arguments)
         sizes.extend([len(found)] * uri.endswith(".tfrecord"))
         return found
 
+    def read_ranges(self, uri, ranges):
+        sizes.extend(stop - start for start, stop in ranges)
+        return real_ranges(self, uri, ranges)
+
     monkeypatch.setattr(LocalStore, "read", read)
+    monkeypatch.setattr(LocalStore, "read_ranges", read_ranges)
     return sizes
 
 
@@ -52,7 +52,8 @@ def column(data, name, **options):
 
 def test_one_column_is_fetched_alone_and_all_together(data, reads):
     assert column(data, "c3", shuffle=False).tolist() == VALUES[:, 3].tolist()
-    assert sum(reads) < 5.1 * ROWS
+    assert data.to_arrow(columns="c4")["c4"].to_pylist() == VALUES[:, 4].tolist()
+    assert 2 * 5 * ROWS < sum(reads) < 2 * 5.1 * ROWS
 
     reads.clear()
     list(data.batches(shuffle=True))
@@ -68,6 +69,8 @@ def test_damage_is_found_in_the_columns_that_are_read(data):
     assert column(data, "c9", shuffle=False).tolist() == VALUES[:, 9].tolist()
     with pytest.raises(FormatError, match=f"{path.name} is damaged"):
         column(data, "c3", shuffle=False)
+    with pytest.raises(FormatError, match=f"{path.name} is damaged"):
+        data.to_arrow(columns="c3")
 
 
 @pytest.mark.parametrize("block_rows", [100, 4096])
@@ -84,34 +87,6 @@ def test_lanes_give_the_same_batches_however_much_they_hold(source, tmp_path, mo
     monkeypatch.setattr(reader, "_PACKED_WHOLE_BYTES", 0)
     assert batches() == decoded
     assert sorted(np.concatenate(decoded).tolist()) == sorted(VALUES[:, 1].tolist())
-
-
-@pytest.mark.parametrize("rows", [range(4000, 9000), np.array([0, 5, 8191, 8192, 19_999]), range(0)])
-def test_columns_of_chosen_rows(data, rows):
-    found = read_columns(OpenShards(Files(data.uri), data.manifest), data.manifest.shards[0], [7, 2], rows)
-
-    assert [one.values.tolist() for one in found] == VALUES[list(rows)][:, [7, 2]].T.tolist()
-
-
-def test_columns_of_text_and_lists_come_with_their_offsets(tmp_path):
-    data, records = awkward(tmp_path, "packed")
-    names = ["string", "list<float32>", "list<string>"]
-    places = [[one.name for one in data.columns].index(name) for name in names]
-
-    def cut(values, offsets):
-        return values if offsets is None else [values[a:b] for a, b in pairwise(offsets)]
-
-    for shard, first in zip(data.manifest.shards, (0, 20, 60), strict=True):
-        found = read_columns(OpenShards(Files(data.uri), data.manifest), shard, places, range(3, 20))
-        for name, (values, missing, texts, lists) in zip(names, found, strict=True):
-            elements = (
-                values.tolist() if texts is None else [one.tobytes().decode() for one in cut(values, texts)]
-            )
-            cells = [
-                None if missing is not None and missing[n] else one
-                for n, one in enumerate(cut(elements, lists))
-            ]
-            assert cells == [record[name] for record in records[first + 3 : first + 20]]
 
 
 def test_plain_blocks_stay_until_packing_is_asked_for(tmp_path):

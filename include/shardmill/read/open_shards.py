@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections import OrderedDict
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -19,6 +20,8 @@ from shardmill.shards.index import MARK, lacks_index, mark_rows
 from shardmill.shards.packed.records import ColumnIndex
 from shardmill.shards.seeking import Seeker, Unpacked, is_seekable
 from shardmill.shards.shard_format import ShardFormat, damaged
+from shardmill.storage import store_for
+from shardmill.storage.local import LocalStore
 
 _MOST_OPEN = 512
 """Twice the lanes of a reader, each of which is in one shard at a time."""
@@ -76,6 +79,18 @@ class OpenShard:
                 return self._fetched(first, last)
             self._uri = self._files.nearest(self.shard)  # which replaces a copy that has been damaged since
         return self._fetched(first, last)
+
+    def between_each(self, pairs: Sequence[tuple[Place, Place]]) -> Sequence[bytes]:
+        """Give the bytes between each of several pairs of places, checked."""
+        if len(pairs) > 1 and isinstance(store := store_for(self._uri), LocalStore):
+            if self._files.cache and not self.lacks_copy:
+                self._files.cache.touch(self._uri)
+            with suppress(ShardmillError):  # `between` mends a copy, or says what is wrong
+                parts = store.read_ranges(self._uri, [(first[0], last[0]) for first, last in pairs])
+                found = map(google_crc32c.extend, [first[1] for first, _ in pairs], parts)
+                if list(found) == [last[1] for _, last in pairs]:
+                    return parts
+        return [self.between(*pair) for pair in pairs]
 
     def _mark(self, mark: int) -> Place:
         return self.offsets.item(mark), self.checksums.item(mark)

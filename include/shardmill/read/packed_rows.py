@@ -139,18 +139,19 @@ class PackedColumns:
         if not len(features):
             return as_bytes(b""), ends.take(places, axis=1)
         # Cell `n` of these blocks lies from place `n` to place `n + 1`.
-        offsets = np.append(opened.offsets[first], index.sizes[first:last]).cumsum()
-        checksums = np.append(opened.checksums[first], index.checksums[first:last])
+        offsets = np.concatenate(
+            [opened.offsets[first : first + 1], index.sizes[first:last].ravel()]
+        ).cumsum()
+        checksums = np.concatenate([opened.checksums[first : first + 1], index.checksums[first:last].ravel()])
         cells = (np.arange(last - first)[:, None] * len(index.keys) + features).ravel()
-        starts, stops = offsets[cells], offsets[cells + 1]
-        cuts = [0, *(np.flatnonzero(starts[1:] - stops[:-1] > self._gap) + 1).tolist(), len(cells)]
-        parts, size = [], 0
-        for begin, end in pairwise(cuts):
-            edges = cells.item(begin), cells.item(end - 1) + 1
-            parts.append(opened.between(*((offsets.item(edge), checksums.item(edge)) for edge in edges)))
-            stops[begin:end] += size - starts[begin]
-            size += len(parts[-1])
-        ends[:, :-1] = stops.reshape(last - first, -1)
+        gaps = offsets[cells]
+        gaps[1:] -= offsets[cells[:-1] + 1]
+        opens = gaps > self._gap  # whether a cell starts a request
+        opens[0] = True
+        edges = np.sort(np.concatenate([cells[opens], cells[:-1][opens[1:]] + 1, cells[-1:] + 1]))
+        bounds = list(zip(offsets[edges].tolist(), checksums[edges].tolist(), strict=True))
+        parts = opened.between_each(list(zip(bounds[::2], bounds[1::2], strict=True)))
+        ends[:, :-1] = (offsets[cells + 1] - (gaps * opens).cumsum()).reshape(last - first, -1)
         return as_bytes(b"".join(parts)), ends.take(places, axis=1)
 
     def _features(self, index: ColumnIndex) -> tuple[Array, Array]:

@@ -11,21 +11,22 @@ from numpy.typing import NDArray
 
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
-from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.manifest import Manifest
 from shardmill.read.arrow_interface import ArrowTable
 from shardmill.read.cautions import checked_share
-from shardmill.read.columns import ColumnArrays, read_columns
 from shardmill.read.files import Files
 from shardmill.read.open_shards import OpenShards
 from shardmill.read.options import Names, listed, whole_number
 from shardmill.read.origins import wanted_flags
+from shardmill.read.packed_rows import PackedColumns, Span
 from shardmill.read.selection import columns_matching
 from shardmill.read.shares import Piece, cut
-from shardmill.rows.arrow import arrow_type, list_array, nans_as_nulls, to_arrow
+from shardmill.rows.arrow import arrow_type, bitmap, nans_as_nulls, to_arrow
 from shardmill.rows.buffer import RowBuffer
 from shardmill.rows.rows import Rows
 from shardmill.rows.types import element_of, is_sliced
-from shardmill.shards.shard_format import ShardFormat
+from shardmill.shards.packed.arrays import column_array
+from shardmill.shards.shard_format import ShardFormat, naming
 from shardmill.storage import overlapped, store_for
 
 if TYPE_CHECKING:
@@ -33,10 +34,13 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 8 * 2**20
 """The size of a record batch in memory. Each costs some calls per column, so it cannot be tiny."""
-_MOST_BATCH_ROWS = 2**17
-"""A few columns take a request for each block, and only those of different batches overlap."""
+_MOST_REMOTE_ROWS = 2**17
+"""In a batch. A few columns take a request for each block, and only those of different batches overlap."""
 _SHARDS_AHEAD, _BATCHES_AHEAD = 4, 16
 """How many are being read, which hides a bucket's latency: the starts of shards, or packed batches."""
+
+Flags = NDArray[np.bool_] | None
+"""Which rows are of the chosen sources. None if all are."""
 
 
 class TableView(ArrowTable):
@@ -106,28 +110,41 @@ class TableView(ArrowTable):
 
     def _unpacked(self) -> Iterator[pa.RecordBatch]:
         """Decode packed columns straight into Arrow's buffers. No other column is fetched."""
-        shards = OpenShards(self._files, self._manifest)
+        packed = PackedColumns(OpenShards(self._files, self._manifest), self._places)
 
-        def batch(run: tuple[Shard, range | NDArray[np.int64]]) -> pa.RecordBatch:
-            found = read_columns(shards, run[0], self._places, run[1])
-            arrays = [_array(*pair, len(run[1])) for pair in zip(found, self.schema.types, strict=True)]
-            return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+        def batch(run: tuple[Span, Flags]) -> pa.RecordBatch:
+            (shard, start, stop), wanted = run
+            _, first, blocks = packed.fetch((shard, start, stop))
+            ends = np.array([block.ends for block in blocks]).T.copy()
+            counts = np.array([block.rows for block in blocks])
+            with naming(shard):
+                arrays = [
+                    column_array(column.type, blocks[0].data, own, counts)
+                    for column, own in zip(self.columns, ends, strict=True)
+                ]
+            rows = pa.RecordBatch.from_arrays(arrays, schema=self.schema)[start - first : stop - first]
+            if wanted is None:
+                return rows
+            return rows.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bitmap(wanted)]))
 
         at_once = min(_BATCHES_AHEAD, store_for(self._files.uri).parallel_requests)
         yield from overlapped(batch, self._runs(), at_once)
 
-    def _runs(self) -> Iterator[tuple[Shard, range | NDArray[np.int64]]]:
-        """Give the numbers of each batch's rows in their shard."""
+    def _runs(self) -> Iterator[tuple[Span, Flags]]:
+        """Cut the shards into runs of blocks, one for each batch."""
         types = [column.type for column in self.columns]
         fixed = sum(element_of(type_).raw_size or 0 for type_ in types if not is_sliced(type_))
-        for shard, _, stop in cut(self._share.pieces, 0, self.rows):
-            wanted = wanted_flags(self._files, self._share, shard)
-            numbers = range(stop) if wanted is None else np.flatnonzero(wanted)[:stop]
+        most = _MOST_REMOTE_ROWS if store_for(self._files.uri).is_remote else self._manifest.rows
+        for piece in cut(self._share.pieces, 0, self.rows):
+            shard, (stop, wanted) = piece.shard, self._wanted(piece)
             whole = (shard.plain_bytes or shard.bytes) // shard.rows + 1
             row_bytes = whole if any(map(is_sliced, types)) else fixed
             block = shard.block_rows or shard.rows
-            step = max(min(BATCH_BYTES // row_bytes, _MOST_BATCH_ROWS) // block, 1) * block
-            yield from ((shard, numbers[at : at + step]) for at in range(0, stop, step))
+            step = max(min(BATCH_BYTES // row_bytes, most) // block, 1) * block
+            for at in range(0, stop, step):
+                own = None if wanted is None else wanted[at : at + step]
+                if own is None or own.any():
+                    yield (shard, at, min(at + step, stop)), own
 
     def _converted(self) -> Iterator[pa.RecordBatch]:
         """Gather decoded rows, and copy them column by column."""
@@ -150,39 +167,32 @@ class TableView(ArrowTable):
         order = np.searchsorted(stored_places, self._places).tolist()
         pieces = list(cut(self._share.pieces, 0, self.rows))
         at_once = min(_SHARDS_AHEAD, store_for(self._files.uri).parallel_requests)
-        for piece, (stored, wanted) in zip(pieces, overlapped(self._open, pieces, at_once), strict=True):
-            at, stop = 0, piece.stop if wanted is None else len(wanted)
+        for piece, (stored, stop, wanted) in zip(
+            pieces, overlapped(self._open, pieces, at_once), strict=True
+        ):
+            at = 0
             for found in format_.read(piece.shard, stored, stored_places, stop):
                 rows = found if wanted is None else found.take(wanted[at : at + len(found)])
                 at += len(found)
                 if len(rows):
                     yield rows if stored_places == self._places else rows.select(order)
 
-    def _open(self, piece: Piece) -> tuple[Iterator[bytes], NDArray[np.bool_] | None]:
-        """Start to read a shard. If it mixes in other sources, flag the piece's rows, up to its last."""
-        shard = piece.shard
-        if (wanted := wanted_flags(self._files, self._share, shard)) is not None:
-            wanted = wanted[: np.flatnonzero(wanted)[piece.stop - 1] + 1]
-        stored = self._files.stream(shard, self._files.locate(shard))
-        return chain(list(islice(stored, 1)), stored), wanted
+    def _open(self, piece: Piece) -> tuple[Iterator[bytes], int, Flags]:
+        """Start to read a shard."""
+        stored = self._files.stream(piece.shard, self._files.locate(piece.shard))
+        return chain(list(islice(stored, 1)), stored), *self._wanted(piece)
+
+    def _wanted(self, piece: Piece) -> tuple[int, Flags]:
+        """Count a shard's rows up to the piece's last, and flag those that are the piece's."""
+        if (wanted := wanted_flags(self._files, self._share, piece.shard)) is None:
+            return piece.stop, None
+        stop = int(np.flatnonzero(wanted)[piece.stop - 1]) + 1
+        return stop, wanted[:stop]
 
 
 def _record_batch(rows: Rows, schema: pa.Schema) -> pa.RecordBatch:
     arrays = [nans_as_nulls(to_arrow(rows, column)) for column in range(len(rows.types))]
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _array(column: ColumnArrays, type_: pa.DataType, rows: int) -> pa.Array:
-    """Make an array that shares a column's memory."""
-    values, missing, text_offsets, list_offsets = column
-    validity = None if missing is None else pa.py_buffer(~np.packbits(missing, bitorder="little"))
-    if list_offsets is not None:
-        elements = _array(ColumnArrays(values, None, text_offsets), type_.value_type, int(list_offsets[-1]))
-        return nans_as_nulls(list_array(elements, list_offsets, validity))
-    if values.dtype == np.bool_:
-        values = np.packbits(values, bitorder="little")
-    buffers = [values] if text_offsets is None else [text_offsets, values]
-    return pa.Array.from_buffers(type_, rows, [validity, *map(pa.py_buffer, buffers)])
 
 
 def _places(manifest: Manifest, columns: Names | None) -> list[int]:

@@ -24,7 +24,7 @@ def to_arrow(rows: Rows, column: int) -> pa.Array:
     """Convert one column, with nulls where it is missing."""
     type_, present = rows.types[column], rows.present[:, column]
     values = np.where(present, rows.values[:, column], 0)
-    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
+    validity = bitmap(present)
     if not is_list(type_):
         return _scalars(type_, values, rows.text, validity)
     return list_array(flat_array(rows, column, values), offsets_of(values), validity)
@@ -35,7 +35,7 @@ def nans_as_nulls(array: pa.Array) -> pa.Array:
     if not (pa.types.is_large_list(array.type) and pa.types.is_floating(array.type.value_type)):
         return array
     flat = array.values
-    numbers = pa.py_buffer(np.packbits(~np.isnan(_floats(flat)), bitorder="little"))
+    numbers = bitmap(~np.isnan(_floats(flat)))
     gapped = pa.Array.from_buffers(flat.type, len(flat), [numbers, flat.buffers()[1]])
     return list_array(gapped, _offsets(array), array.buffers()[0])
 
@@ -51,9 +51,14 @@ def list_array(flat: pa.Array, offsets: NDArray[np.int64], validity: pa.Buffer |
     return pa.Array.from_buffers(pa.large_list(flat.type), len(offsets) - 1, buffers, children=[flat])
 
 
-def strings(text: Bytes, packed: NDArray[np.int64]) -> pa.Array:
+def strings(text: Bytes, packed: NDArray[np.int64], validity: pa.Buffer | None = None) -> pa.Array:
     """Copy slices of text into an array of strings."""
-    return _scalars("string", packed, text, None)
+    return _scalars("string", packed, text, validity)
+
+
+def bitmap(flags: NDArray[np.bool_] | NDArray[np.integer]) -> pa.Buffer:
+    """Pack flags as Arrow holds bools and validity."""
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def from_arrow(arrays: Sequence[pa.Array], types: Sequence[str], heaps: "Heaps | None" = None) -> Rows:

@@ -6,7 +6,7 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -75,6 +75,11 @@ class LocalStore:
                     return data
             except (FileNotFoundError, NotADirectoryError):
                 raise (_changed(uri) if generation else NotFoundError(f"{uri} does not exist.")) from None
+
+    def read_ranges(self, uri: str, ranges: Iterable[tuple[int, int]]) -> Sequence[bytes]:
+        """Read several ranges of one file, which is opened once: that costs more than a small read."""
+        with _explained("read", uri), io.FileIO(uri) as file:
+            return [os.pread(file.fileno(), stop - start, start) for start, stop in ranges]
 
     def create(self, uri: str, data: Data) -> bool:
         return _linked(uri, data) or self.read(uri) == bytes(data)
