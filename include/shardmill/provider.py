@@ -8,7 +8,7 @@ from shardmill import __version__
 def get_provider_info() -> dict[str, Any]:
     """Describe the provider. The page comes from the entry point `airflow.plugins`."""
     specs_folder = {
-        "description": "The folder of dataset specs. A relative path starts from the folder above the DAGs.",
+        "description": "The folder of dataset specs. A relative path starts above, or in, the DAGs' bundle.",
         "version_added": "0.1.0",
         "type": "string",
         "example": "/opt/airflow/include/datasets",

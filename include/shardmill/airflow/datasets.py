@@ -29,6 +29,7 @@ tried again until it or the spec changes. Clearing any task is safe: a finished 
 announced again.
 """
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -43,7 +44,7 @@ from shardmill.airflow.links import APPROVAL, DatasetPageLink
 from shardmill.airflow.reporting import Notifier, report_problems_after
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.sensor import UploadSensor
-from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
+from shardmill.airflow.specs import BROKEN, ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import build_and_publish, planned
 from shardmill.build.sense import Request
@@ -115,6 +116,7 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
                 return planned(plan_as_asked(spec, Request()))
 
         sense = UploadSensor(task_id="sense", spec=spec, inlets=uploads, doc_md=UploadSensor.__doc__)
+        sense.doc_json = json.dumps(spec.recorded())  # for an API server that has no folder of specs
         last = build_and_publish(sense >> plan(), spec, Asset(str(spec.destination)), uploads)
         report_problems_after(last, entry.name, spec, notifiers)
     return dag
@@ -131,7 +133,7 @@ def _broken_dag(entry: ConfiguredSpec, defaults: dict[str, Any]) -> DAG:
         start_date=_LONG_AGO,
         catchup=False,
         default_args=defaults,
-        tags=["shardmill", "broken spec"],
+        tags=["shardmill", BROKEN],
     ) as dag:
 
         @task

@@ -1,6 +1,7 @@
 """The folder of specs that this Airflow serves."""
 
 import re
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,10 @@ from shardmill.spec.spec import ON_UPLOAD, Spec
 
 RESERVED = ("convert", "maintenance")
 """These names' DAG ids belong to shardmill's own DAGs."""
+BROKEN = "broken spec"
+"""The tag of a broken spec's DAG."""
+_DAG_FILE = "unusual_prefix_"
+"""How Airflow starts the name of a DAG file's module."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +35,21 @@ class ConfiguredSpec:
 
 
 def specs_folder() -> Path:
-    """Find the specs: in `[shardmill] specs_folder`, or else in include/datasets beside the DAGs."""
+    """Find the specs: beside or in the running DAG file's bundle, or else beside `dags_folder`."""
+    folder = Path(conf.get("shardmill", "specs_folder", fallback="") or "include/datasets").expanduser()
     dags = Path(conf.get_mandatory_value("core", "dags_folder")).expanduser()
-    return (
-        dags.parent
-        / Path(conf.get("shardmill", "specs_folder", fallback="") or "include/datasets").expanduser()
-    )
+    places = (base / folder for bundle in _bundles() for base in (bundle.parent, bundle))
+    return next(filter(Path.is_dir, places), dags.parent / folder)
+
+
+def _bundles() -> list[Path]:
+    """Give the folders that may be the bundle of the DAG file that this process is running, nearest first.
+
+    Airflow tells a DAG file nothing of its bundle, but puts that on Python's path.
+    """
+    names = [name for name in sys.modules.copy() if name.startswith(_DAG_FILE)]
+    file = sys.modules[names[-1]].__file__ if names else None
+    return [folder for folder in Path(file).parents if str(folder) in sys.path] if file else []
 
 
 def configured_specs() -> list[ConfiguredSpec]:

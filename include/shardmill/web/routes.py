@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from shardmill.airflow.connections import connected
 from shardmill.airflow.links import APPROVAL, VIEW, airflow_url, page_path
-from shardmill.airflow.specs import ConfiguredSpec, configured_specs
+from shardmill.airflow.specs import ConfiguredSpec
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest, resolve
 from shardmill.errors import ShardmillError, SpecError, UsageError
@@ -21,6 +21,7 @@ from shardmill.storage import overlapped
 from shardmill.web.dataset_view import Choice, attempt, dataset_view
 from shardmill.web.render import render, trends_of
 from shardmill.web.sample import sample_rows
+from shardmill.web.specs import served_specs
 from shardmill.web.status import DatasetStatus, status
 
 # Airflow does not guard a plugin's routes, and FastAPI's own /docs would escape this guard too.
@@ -37,7 +38,7 @@ def _check_access(dag_id: str, request: Request, user: GetUserDep) -> None:
 
 def _configured(name: str, request: Request, user: GetUserDep) -> ConfiguredSpec:
     _check_access(f"shardmill_{name}", request, user)  # first, so that a refusal says nothing of what exists
-    for entry in configured_specs():
+    for entry in served_specs():
         if entry.name == name:
             return entry
     raise HTTPException(404, f'No spec configures a dataset called "{name}".')
@@ -59,7 +60,7 @@ def datasets(request: Request, user: GetUserDep) -> HTMLResponse:
         with _opened(entry) as folder:
             return latest(folder), status(folder, entry.spec)
 
-    entries = [entry for entry in configured_specs() if readable(entry)]
+    entries = [entry for entry in served_specs() if readable(entry)]
     found = overlapped(lambda entry: attempt(lambda: find(entry)), entries, _DATASETS_AT_ONCE)
     return _page("datasets.html", datasets=list(zip(entries, found, strict=True)))
 
