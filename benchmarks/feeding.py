@@ -1,4 +1,7 @@
-"""How fast the readers give click rows: beside Parquet and other loaders, as text, and from a bucket."""
+"""How fast the readers give click rows: beside Parquet and other loaders, as text, and from a bucket.
+
+It also measures how small packed blocks are.
+"""
 
 import json
 import os
@@ -10,22 +13,27 @@ from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
+import duckdb
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import shardmill
-from benchmarks import click_logs
+from benchmarks import click_logs, click_peers, event_logs
 from benchmarks.clicks import DAYS, HERE, ROWS_PER_DAY, printed
 from benchmarks.targets import at_least, at_most
+from shardmill.storage import store_for
 from tests.support.bucket import serve
+from tests.support.certificates import write_certificate
 
 TORCH = "torch==2.13.0"
 LOADERS = {
+    "vortex": ("Vortex", "vortex-data==0.97.0"),
     "lancedb": ("LanceDB", "lancedb==0.42.1"),
     "litdata": ("LitData", "litdata==0.2.78"),
     "mosaic": ("Mosaic Streaming", "mosaicml-streaming==0.13.0"),
 }
-WAYS = {"numpy": ("batches", 4), "torch": ("torch_loader", 4), "tensorflow": ("tf_dataset", 2)}
+WAYS = {"numpy": ("batches", 4), "torch": ("torch_loader", 4), "tensorflow": ("tf_dataset", 3)}
 """Each reader's name, and how many times as fast as the Parquet reader it should be."""
 PEER, TEXT_PEER = "Parquet, by pyarrow", "`decode_csv` on the raw file"
 ROUNDS, LATENCY, CLASSES = 3, 0.05, 100
@@ -76,6 +84,7 @@ def numbers(folder: Path, python: Path) -> dict[str, dict]:
         PEER: lambda: {"rate": float(printed("click_peers.py", "read", parquet))},
     }
     others = {name: partial(loader, python, key, parquet) for key, (name, _) in LOADERS.items()}
+    contenders["Vortex"] = others.pop("Vortex")
     return best_of(contenders) | best_of(others, 1)  # these are too far behind for noise to matter
 
 
@@ -87,18 +96,49 @@ def text(folder: Path) -> dict[str, dict]:
     return best_of(readers(folder / "text", "numpy", "tensorflow") | peer)
 
 
-def from_bucket(dataset: Path) -> dict[str, float]:
-    with serve(process=True) as bucket:
-        for path in filter(Path.is_file, dataset.rglob("*")):
-            bucket.put(f"gs://datasets/clicks/{path.relative_to(dataset)}", path.read_bytes())
+def fetched_whole(uri: str) -> dict:
+    """The Parquet reader, after one request by our own client."""
+    began = time.process_time()
+    rows = click_peers.read(pa.BufferReader(store_for(uri).read(uri)))
+    return {"rate": rows / (time.process_time() - began)}
 
-        def measure(latency: float) -> dict:
+
+def from_bucket(folder: Path) -> dict[str, float]:
+    """Rows per CPU second beside the peer's, and rows a second by the clock without latency and with it."""
+    with serve(process=True, certificate=write_certificate(folder / "bucket.pem")) as bucket:
+        for path in filter(Path.is_file, [folder / "clicks.parquet", *(folder / "hashed").rglob("*")]):
+            bucket.put(f"gs://datasets/{path.relative_to(folder)}", path.read_bytes())
+        own = partial(task, "numpy", "gs://datasets/hashed")
+        found = best_of({"own": own, "peer": partial(fetched_whole, "gs://datasets/clicks.parquet")})
+
+        def by_clock(latency: float) -> dict:
             bucket.configure(latency=latency)
-            cost = task("numpy", "gs://datasets/clicks", 2)
+            cost = own(4)
             return {"rate": cost["rows"] / cost["seconds"]}
 
-        pair = best_of({"near": partial(measure, 0), "far": partial(measure, LATENCY)})
-    return {name: one["rate"] for name, one in pair.items()}
+        found |= best_of({"near": partial(by_clock, 0), "far": partial(by_clock, LATENCY)})
+    return {name: one["rate"] for name, one in found.items()}
+
+
+def bytes_a_row(folder: Path) -> dict[str, dict]:
+    """With default settings, beside DuckDB's Parquet."""
+    event_logs.write(folder / "events", 5)
+    ids = np.random.default_rng(0).integers(100_000, size=(50_000, 50)).tolist()
+    (folder / "ids.jsonl").write_text("".join(f'{{"ids": {row}}}\n' for row in ids))
+    for name, source in (("events", "events/events/*.csv"), ("ids", "ids.jsonl")):
+        shardmill.convert(folder / source, to=folder / f"packed-{name}", workers=1)
+        duckdb.sql(f"COPY (FROM '{folder / source}') TO '{folder / name}.parquet'")
+
+    def sizes(dataset: str, parquet: str) -> dict:
+        manifest = shardmill.load(folder / dataset).manifest
+        own = sum(file.bytes for shard in manifest.shards for file in shard.files())
+        return {"own": own / manifest.rows, "peer": (folder / parquet).stat().st_size / manifest.rows}
+
+    return {
+        "Click rows": sizes("hashed", "clicks.parquet"),
+        "Events": sizes("packed-events", "events.parquet"),
+        "Lists of 50 ids below 100,000": sizes("packed-ids", "ids.parquet"),
+    }
 
 
 def first_batch_seconds(folder: Path) -> float:
@@ -112,8 +152,10 @@ def first_batch_seconds(folder: Path) -> float:
 def mixing(folder: Path) -> dict:
     """One class in each file, and a dataset of many times the reader's memory."""
     (files := folder / "classes").mkdir(parents=True)
+    noise = np.random.default_rng(0).integers(2**48, size=(4096, 20))  # which packs to no less
+    lines = [f",{','.join(map(str, row))}\n" for row in noise.tolist()]
     for label in range(CLASSES):
-        (files / f"{label}.csv").write_text(f"{label}{',0' * 20}\n" * 180_000)
+        (files / f"{label}.csv").write_text("".join(f"{label}{line}" for line in lines) * 20)
     spec = {"csv": {"names": ["label", "x{1..20}"]}, "output": {"layout": "blocks"}, "statistics": False}
     spec["vectors"] = {"x": {"columns": ["x*"], "type": "int64"}}
     shardmill.convert(files, to=folder / "by-class", spec=spec, workers=1)
@@ -122,15 +164,20 @@ def mixing(folder: Path) -> dict:
 
 def targets(figures: dict) -> list[dict]:
     found, rates, texts = [], figures["numbers"], figures["text"]
+    bucket, sizes = figures["bucket"], figures["sizes"]
     for way, (_, least) in WAYS.items():
         name = title(way)
         found.append(at_least(f"{name}, against Parquet", rates[name]["rate"] / rates[PEER]["rate"], least))
         if name in texts:
             ratio = texts[name]["rate"] / texts[TEXT_PEER]["rate"]
-            found.append(at_least(f"{name}, text against `decode_csv`", ratio, 1))
+            found.append(at_least(f"{name}, text against `decode_csv`", ratio, 2))
     return [
         *found,
-        at_least("50 ms of latency against none", figures["bucket"]["far"] / figures["bucket"]["near"], 0.8),
+        at_least("From a bucket, against Parquet fetched whole", bucket["own"] / bucket["peer"], 2.5),
+        at_least("50 ms of latency against none", bucket["far"] / bucket["near"], 0.8),
+        at_most("Bytes a click row", sizes["Click rows"]["own"], 64),
+        at_most("Size of the events against Parquet", sizes["Events"]["own"] / sizes["Events"]["peer"], 1),
+        at_most("Bytes a list of 50 ids", sizes["Lists of 50 ids below 100,000"]["own"], 120),
         at_most("Seconds to the first batch, with nothing compiled", figures["first_batch"], 3),
         at_most("Label distance of the worst batch", figures["mixing"]["worst"], 0.2),
     ]
@@ -145,7 +192,8 @@ def run(scratch: Path) -> dict:
         "rounds": ROUNDS,
         "numbers": numbers(folder, loaders_python(scratch)),
         "text": text(folder),
-        "bucket": from_bucket(folder / "hashed"),
+        "bucket": from_bucket(folder),
+        "sizes": bytes_a_row(folder),
         "mixing": mixing(folder),
         "first_batch": min(first_batch_seconds(folder) for _ in range(ROUNDS)),
     }

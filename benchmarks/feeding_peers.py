@@ -19,23 +19,42 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from torch.utils.data import DataLoader
 
-BATCH = 8192
+BATCH, ROW_GROUP = 8192, 122_880
 CLUMP = 256
 """LanceDB keeps this many rows together. Shuffling single rows is many times slower."""
 SINGLE_ROWS = 8 * BATCH
 """The loaders that hand over one row at a time get only this many."""
 
 
-def matrices(parquet: str) -> dict[str, np.ndarray]:
-    table = pq.read_table(parquet)
+def matrices(table: pa.Table) -> dict[str, np.ndarray]:
     table = {name: table[name].to_numpy() for name in table.column_names}
     dense, ids = (np.column_stack([table[name] for name in table if name[0] == first]) for first in "IC")
     return {"dense": dense, "ids": ids, "label": table["label"].astype(np.int64)}
 
 
 def single_rows(parquet: str) -> Iterable[dict]:
-    dense, ids, labels = (matrix[:SINGLE_ROWS] for matrix in matrices(parquet).values())
+    dense, ids, labels = (matrix[:SINGLE_ROWS] for matrix in matrices(pq.read_table(parquet)).values())
     return ({"dense": a, "ids": b, "label": int(c)} for a, b, c in zip(dense, ids, labels, strict=True))
+
+
+def vortex(parquet: str, folder: Path):
+    """It shuffles as the Parquet reader does: runs as long as DuckDB's row groups, and their rows."""
+    import vortex
+
+    if not folder.exists():
+        vortex.io.write(pq.read_table(parquet), str(folder))
+
+    def batches():
+        scan, random = vortex.open(str(folder)).to_repeated_scan(), np.random.default_rng(0)
+        rows = pq.read_metadata(parquet).num_rows
+        for first in random.permutation(range(0, rows, ROW_GROUP)).tolist():
+            table = scan.execute(row_range=(first, min(first + ROW_GROUP, rows))).read_all().to_arrow_table()
+            arrays = matrices(table)
+            order = random.permutation(len(table))
+            for start in range(0, len(order), BATCH):
+                yield {name: array[order[start : start + BATCH]] for name, array in arrays.items()}
+
+    return batches
 
 
 def lancedb(parquet: str, folder: Path):
@@ -46,7 +65,7 @@ def lancedb(parquet: str, folder: Path):
     if not folder.exists():
         columns = {
             name: pa.FixedSizeListArray.from_arrays(one.ravel(), one.shape[1]) if one.ndim > 1 else one
-            for name, one in matrices(parquet).items()
+            for name, one in matrices(pq.read_table(parquet)).items()
         }
         lancedb.connect(folder).create_table("clicks", pa.table(columns))
 
@@ -88,7 +107,9 @@ def mosaic(parquet: str, folder: Path):
 
 if __name__ == "__main__":
     name, parquet, folder = sys.argv[1:]
-    read = {"lancedb": lancedb, "litdata": litdata, "mosaic": mosaic}[name](parquet, Path(folder))
+    read = {"vortex": vortex, "lancedb": lancedb, "litdata": litdata, "mosaic": mosaic}[name](
+        parquet, Path(folder)
+    )
     began = time.process_time()
     rows = sum(len(batch["label"]) for batch in read())
     print(json.dumps({"rows": rows, "cpu_seconds": time.process_time() - began}))

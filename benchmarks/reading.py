@@ -85,6 +85,7 @@ def ways_to_read(source, scratch):
         "vectors": {"select": [*FEATURES, "label"], "output": {"layout": "rows"}, **vector},
         "blocks": {"output": {"layout": "blocks"}},
         "blocks with a vector": {"output": {"layout": "blocks"}, **vector},
+        "plain blocks with a vector": {"output": {"layout": "blocks", "compression": "none"}, **vector},
         "blocks with gzip": {"output": {"layout": "blocks", "compression": "gzip"}},
         "csv": {"output": {"layout": "csv"}},
     }

@@ -1,6 +1,7 @@
 """A shard's index says where its rows are, and lives and dies with it."""
 
 import gzip
+import hashlib
 import struct
 
 import google_crc32c
@@ -37,6 +38,20 @@ def test_an_index_is_as_the_format_says(tmp_path, layout, compression):
     assert len(marks) > 3
     assert marks == [(row, starts[row], google_crc32c.value(plain[: starts[row]])) for row, *_ in marks]
     assert (marks[0][0], marks[-1][0]) == (0, 6000)
+
+
+def test_the_index_of_packed_blocks_is_as_the_format_says(tmp_path):
+    (shard,) = in_order(tmp_path, numbered(0)).manifest.shards
+    stored, index = ((tmp_path / "dataset" / file.path).read_bytes() for file in (shard, shard.index))
+    keys, end = [b"packed_rows", b"packed/id", b"packed/t"], 0
+
+    assert index[:32] == struct.pack("<Q", 3) + b"".join(
+        hashlib.blake2s(k, digest_size=8).digest() for k in keys
+    )
+    for key, (size, crc32c) in zip(keys * 2, struct.iter_unpack("<II", index[32:]), strict=True):
+        assert key in stored[end : end + size][:50]
+        assert crc32c == google_crc32c.value(stored[: (end := end + size)])
+    assert end == len(stored) - 4
 
 
 def test_indexes_follow_their_shards_through_a_datasets_life(tmp_path):

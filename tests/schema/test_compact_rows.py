@@ -64,7 +64,7 @@ def test_block_rows_holds_through_compaction_and_needs_a_rebuild_to_change(tmp_p
     dataset = Converted.at(uri)
     records = tf.data.TFRecordDataset(f"{uri}/{dataset.manifest.shards[0].path}")
     sizes = [
-        tf.train.Example.FromString(one.numpy()).features.feature["rows"].int64_list.value[0]
+        tf.train.Example.FromString(one.numpy()).features.feature["packed_rows"].int64_list.value[0]
         for one in records
     ]
     assert sizes == [1000, 1000, 100]
