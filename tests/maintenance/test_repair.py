@@ -63,7 +63,7 @@ def lived_in(tmp_path_factory):
     command("tag", uri, "prod")
     command("compact", uri)
     command("gc", uri, "--keep", 1, "--grace", 0)
-    convert(root, "n,v\n" + "".join(f"{n % 7},{'long text ' * 40}{n}\n" for n in range(3000)), **SETTINGS)
+    convert(root, "n,v\n" + "".join(f"{n % 7},{'long text ' * 420}{n}\n" for n in range(300)), **SETTINGS)
     with pytest.raises(DataError):
         convert(root, "n,v\nword,x\n", **SETTINGS)
     with pytest.raises(GateError):

@@ -11,8 +11,8 @@ from shardmill.read.features import Finisher, Treatment, refusal
 from shardmill.read.selection import Selection
 from shardmill.rows.buffer import MEMORY_PER_CELL
 from shardmill.rows.lists import elements
-from shardmill.rows.rows import Rows, gather, relocate, text_at
-from shardmill.rows.slices import length_of, offsets_of, slices_of, start_of
+from shardmill.rows.rows import Rows, gather, text_at
+from shardmill.rows.slices import length_of, offsets_of, start_of
 from shardmill.rows.types import element_of
 from shardmill.shards.packed.dictionary import distinct_texts
 from shardmill.spec.columns import is_list
@@ -154,7 +154,7 @@ class Arrays:
         """Give the values of every feature and label, and if masks are wanted, those.
 
         Every batch of every framework is made of what this gives. `for_tensorflow` leaves lists unpadded,
-        with the masks of their elements, and the values of text columns for `text_slices` to give.
+        with the masks of their elements, and the values of text columns for `TextSlices` to give.
         """
         values = self._by_name(rows.grids[: len(self.grids)])
         masks = self._by_name(rows.grids[len(self.grids) :]) if self.selection.masks else {}
@@ -180,15 +180,6 @@ class Arrays:
             else:
                 values[name], masks[name] = self._padded(sliced, lists, place)
         return values, masks
-
-    def text_slices(self, rows: Rows) -> tuple[bytes, Array]:
-        """Give some text, and the values of the text columns as `[rows, columns]` slices of it."""
-        places = list(self.texts.values())
-        defaults = [self.padding(place)[0] for place in places]
-        present = rows.present.take(places, axis=1)
-        cells = rows.values.take(places, axis=1) * present
-        text = relocate(rows.text, cells.reshape(-1), 0)
-        return b"".join([text.data, *defaults]), np.where(present, cells, slices_of(defaults, len(text)))
 
     def _by_name(self, matrices: list[Array]) -> dict[str, Any]:
         named: dict[str, Any] = {}

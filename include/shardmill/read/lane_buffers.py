@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.errors import FormatError
+from shardmill.format.manifest import Shard
 from shardmill.read.decoded import Array, Decoded, compacted, joined_rows
 from shardmill.read.lanes import Runs
-from shardmill.read.packed_rows import Fetched
+from shardmill.read.packed_rows import Fetched, Piece
 from shardmill.read.shard_reader import ShardReader
 from shardmill.rows.recycler import Recycler
 from shardmill.rows.rows import Rows
@@ -91,6 +92,13 @@ class _Part(NamedTuple):
     """Its rows in their order, by their numbers in that block, or else in the shard."""
 
 
+class Passed(NamedTuple):
+    """The rows of a stretch, before they are decoded."""
+
+    room: Unpacked
+    pieces: list[tuple[Shard, Piece]]
+
+
 class PackedLanes:
     """Holds each lane's blocks as they are stored, and decodes a row once, straight into its batch."""
 
@@ -110,30 +118,37 @@ class PackedLanes:
             self._queues[lane].append(part)
             position += len(order)
 
-    def take(self, starts: Array, stops: Array, runs: Runs) -> Decoded:
+    def take(self, starts: Array, stops: Array, runs: Runs) -> Passed:
         """Move every lane on from its start to its stop, and pick some runs of the rows that they pass."""
         ends = np.cumsum(stops - starts)
         picks = runs.places(ends - (stops - starts))
         # A lane that is shared with another worker passes that one's rows too. They go to a spare place.
         places = np.full(ends[-1], len(picks))
         places[picks] = np.arange(len(picks))
-        unpacked = Unpacked(self._reader.unpacker, len(picks), self._memory.lend)
+        pieces: list[tuple[Shard, Piece]] = []
         for queue, start, stop, end in zip(
-            self._queues, starts.tolist(), stops.tolist(), ends.tolist(), strict=True
+            self._queues, *(one.tolist() for one in (starts, stops, ends)), strict=True
         ):
             while start < stop:
                 position, fetched, block, rows = queue[0]
                 if position + len(rows) <= stop:
                     queue.popleft()
-                rows = rows[start - position : stop - position]
-                own = places[end - stop + start :][: len(rows)]
-                try:
-                    if block:
-                        unpacked.add(block, rows, own)
-                    else:
-                        for block, some, at in fetched.pieces(rows):
-                            unpacked.add(block, some, own[at])
-                except FormatError as error:
-                    raise damaged(fetched.shard, error) from None
+                rows, first = rows[start - position : stop - position], end - (stop - start)
+                own = places[first : first + len(rows)]
+                if block:
+                    pieces.append((fetched.shard, (block, rows, own)))
+                else:
+                    pieces += [
+                        (fetched.shard, (one, some, own[at])) for one, some, at in fetched.pieces(rows)
+                    ]
                 start += len(rows)
-        return self._reader.finished(unpacked)
+        return Passed(Unpacked(self._reader.unpacker, len(picks), self._memory.lend), pieces)
+
+    def decoded(self, passed: Passed) -> Decoded:
+        """Decode what `take` gave. Any number of threads can."""
+        for shard, piece in passed.pieces:
+            try:
+                passed.room.add(*piece)
+            except FormatError as error:
+                raise damaged(shard, error) from None
+        return self._reader.finished(passed.room)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from shardmill.read.decoded import Decoded
-from shardmill.read.lane_buffers import LaneBuffers, PackedLanes
+from shardmill.read.lane_buffers import LaneBuffers, PackedLanes, Passed
 from shardmill.read.lanes import Chunk, Chunks, Lanes, Shuffler
 from shardmill.read.packed_rows import PackedColumns
 from shardmill.read.random_access import NumberedRows
@@ -52,6 +52,8 @@ class Reader:
         self._rows, self._reader, self.arrays = rows, rows.reader, rows.reader.arrays
         self._cached: Decoded | None = None
         self._fixes_short_step = False
+        self.steps_at_once = 1
+        """The most in a stretch."""
         if not schedule.epoch_steps:
             return
         shards = [piece.shard for piece in schedule.share.pieces]
@@ -68,7 +70,7 @@ class Reader:
             (_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES) if self._packed else (_STRETCH_ROWS, _STRETCH_BYTES)
         )
         room *= _SLICED_FACTOR if self.arrays.sliced else 1
-        self._steps_at_once = max(min(most, room // row_bytes) // self._lanes.rows_per_step, 1)
+        self.steps_at_once = max(min(most, room // row_bytes) // self._lanes.rows_per_step, 1)
         own_rows, cache = sum(map(len, self._strata)), self._options.cache
         self._whole = own_rows * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
         self._keeps_packed = cache or own_rows * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
@@ -109,7 +111,7 @@ class Reader:
         whole, holds_back = self.schedule.whole_steps, self.schedule.holds_back
         start = min(first, whole - holds_back)
         last = [whole - 1, whole] if holds_back else range(whole, self.schedule.epoch_steps + 1)
-        cuts = [range(*ends) for ends in pairwise(chain(range(start, last[0], self._steps_at_once), last))]
+        cuts = [range(*ends) for ends in pairwise(chain(range(start, last[0], self.steps_at_once), last))]
         for steps, stretch in zip(cuts, self._read(epoch, cuts, threads), strict=True):
             if holds_back and steps.stop == whole:
                 if first < whole:
@@ -128,7 +130,7 @@ class Reader:
             if self._whole:
                 yield from self._from_memory(shuffler, shuffled, threads)
             elif self._packed:
-                yield from self._from_packed(self._packed, shuffler, shuffled)
+                yield from self._from_packed(self._packed, shuffler, shuffled, threads)
             else:
                 yield from self._from_chunks(shuffler, shuffled, threads)
         if fixed:
@@ -167,7 +169,7 @@ class Reader:
         plans, ahead = tee(self._plans(shuffler, cuts))
         fetched = self._reader.spans((chunk[:3] for plan in ahead for _, chunk in plan), threads)
         capacity = min(
-            max(self._chunks.sizes) + lanes.most_given(self._steps_at_once), max(map(len, self._strata))
+            max(self._chunks.sizes) + lanes.most_given(self.steps_at_once), max(map(len, self._strata))
         )
         buffers = LaneBuffers(lanes.positions(0), capacity, lanes.unit)
         for steps, plan in zip(cuts, plans, strict=True):
@@ -176,7 +178,9 @@ class Reader:
             rows = buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
             yield Stretch(rows, len(rows) // len(steps))
 
-    def _from_packed(self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range]) -> Iterator[Stretch]:
+    def _from_packed(
+        self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range], threads: int
+    ) -> Iterator[Stretch]:
         """Hold each lane's chunks as they are stored, and decode each stretch out of them."""
         lanes, at_once = self._lanes, self._reader.requests_at_once
         if self._keeps_packed and not packed.kept:
@@ -185,10 +189,15 @@ class Reader:
         spans = (chunk[:3] for plan in ahead for _, chunk in plan)
         fetched = overlapped(packed.fetch, spans, 1 if self._keeps_packed else at_once)
         buffers = PackedLanes(len(self._strata), self._reader)
-        for steps, plan in zip(cuts, plans, strict=True):
+
+        def passed(steps: range, plan: list[tuple[int, Chunk]]) -> Passed:
             for lane, chunk in plan:
                 buffers.put(lane, chunk.at, next(fetched), shuffler.parts_of(chunk))
-            rows = buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
+            return buffers.take(lanes.positions(steps.start), lanes.positions(steps.stop), lanes.runs(steps))
+
+        for steps, rows in zip(
+            cuts, overlapped(buffers.decoded, map(passed, cuts, plans), threads), strict=True
+        ):
             yield Stretch(rows, len(rows) // len(steps))
 
     def _plans(self, shuffler: Shuffler, cuts: list[range]) -> Iterator[list[tuple[int, Chunk]]]:

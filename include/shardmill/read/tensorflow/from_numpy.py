@@ -1,6 +1,7 @@
 """A reader's batches as a `tf.data.Dataset`.
 
 A call into Python costs as much as a small batch does, so each hands over all the batches of a stretch.
+Batches with many texts go one at a time, since taking a stack apart copies each.
 """
 
 from collections.abc import Iterator
@@ -17,10 +18,11 @@ from shardmill.read.options import Options
 from shardmill.read.reader import Reader, Stretch
 from shardmill.read.tensorflow.generators import as_written, generated
 from shardmill.read.tensorflow.python_calls import Data, Tensor
+from shardmill.read.tensorflow.text_slices import TextSlices
 from shardmill.rows.buffer import size_in_buffer
-from shardmill.rows.slices import length_of, start_of
 
 _BATCHES_AHEAD = 8
+_MANY_TEXTS = 2**16
 _STACK_BYTES = 2**20
 """Text is copied several times on its way into batches, which costs least within the processor's cache."""
 
@@ -32,21 +34,24 @@ def tf_dataset(reader: Reader) -> Data:
         reader.arrays, schedule.batch // schedule.workers if options.drop_remainder else None
     )
 
+    singly = not handover.lists and len(reader.arrays.texts) * schedule.batch >= _MANY_TEXTS * schedule.workers
     if ranks.tensorflow_divides(options):
         reader.fix_short_step()
 
     def stacks(loop: int) -> Iterator[tuple[Any, ...]]:
-        for stretch in reader.stretches(loop, options.start_step):
-            yield from handover.stacks(stretch)
+        return handover.stacks(reader.stretches(loop, options.start_step), singly)
 
-    batches = generated(stacks, handover.signature(), handover.unpacked).unbatch()
+    if singly:
+        batches = generated(stacks, handover.signature(), handover.only_batch)
+    else:
+        batches = generated(stacks, handover.signature(), handover.unpacked).unbatch()
     if handover.lists:
         batches = batches.map(as_written(handover.padded))
     batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
     settings, policy = tf.data.Options(), tf.data.experimental.AutoShardPolicy
     # tf.distribute has no files to divide, and must not divide a worker's part again.
     settings.experimental_distribute.auto_shard_policy = policy.DATA if schedule.workers == 1 else policy.OFF
-    batches = batches.with_options(settings).prefetch(_BATCHES_AHEAD)
+    batches = batches.with_options(settings).prefetch(max(_BATCHES_AHEAD, reader.steps_at_once))
     if options.device:
         batches = batches.apply(tf.data.experimental.prefetch_to_device(options.device, _BATCHES_AHEAD))
     if schedule.workers > 1:
@@ -93,13 +98,15 @@ class _Handover:
             specs += [tf.TensorSpec([], tf.string), *[tf.TensorSpec([texts, None, self._size], tf.int64)] * 2]
         return tuple(specs)
 
-    def stacks(self, stretch: Stretch) -> Iterator[tuple[Any, ...]]:
-        """Give a stretch as one stack, or if it has much text as several."""
-        rows, size = stretch
-        heap = 0 if rows.sliced is None else size_in_buffer(rows.sliced)
-        step = max(len(rows) // size // (heap // _STACK_BYTES + 1), 1) * size
-        for start in range(0, len(rows), step):
-            yield self._stack(rows.take(slice(start, start + step)), size)
+    def stacks(self, stretches: Iterator[Stretch], singly: bool) -> Iterator[tuple[Any, ...]]:
+        """Give each stretch as one stack, or if it has much text as several."""
+        places = list(self._arrays.texts.values())
+        texts = TextSlices(places, [self._arrays.padding(place)[0] for place in places])
+        for rows, size in stretches:
+            heap = 0 if singly or rows.sliced is None else size_in_buffer(rows.sliced)
+            step = size if singly else max(len(rows) // size // (heap // _STACK_BYTES + 1), 1) * size
+            for start in range(0, len(rows), step):
+                yield self._stack(rows.take(slice(start, start + step)), size, texts)
 
     def unpacked(self, *stack: Tensor) -> Any:
         """Give a stack's values and masks by name. Without lists, they are arranged as batches already."""
@@ -118,6 +125,10 @@ class _Handover:
             ):
                 values[name] = tf.strings.substr(text, start, length)
         return (values, masks) if self.lists else self._selection.batch(values, masks)
+
+    def only_batch(self, *stack: Tensor) -> Any:
+        """Give the batch in a stack of one, which has no lists."""
+        return tf.nest.map_structure(lambda tensor: tf.squeeze(tensor, 0), self.unpacked(*stack))
 
     def padded(self, values: dict[str, Tensor], masks: dict[str, Tensor]) -> Any:
         """Pad one batch's lists to their `length` or else to the longest, and arrange it as readers do."""
@@ -138,7 +149,7 @@ class _Handover:
         feature = self._selection.features[name]
         return [None, self._size, *[len(feature.columns)] * feature.vector]
 
-    def _stack(self, rows: Decoded, size: int) -> tuple[Any, ...]:
+    def _stack(self, rows: Decoded, size: int, texts: TextSlices) -> tuple[Any, ...]:
         values, masks = self._arrays.features(rows, for_tensorflow=True)
         dense = [*(values[name] for name in self._numbers), *(masks[name] for name in self._masks)]
         stack = [one.reshape(-1, size, *one.shape[1:]) for one in dense]
@@ -147,6 +158,5 @@ class _Handover:
             stack += [masks[name]] if self._masks_lists else []
         if rows.sliced is None or not self._arrays.texts:
             return tuple(stack)
-        text, cells = self._arrays.text_slices(rows.sliced)
-        cells = np.ascontiguousarray(cells.T).reshape(len(self._arrays.texts), -1, size)
-        return (*stack, text, start_of(cells), length_of(cells))
+        text, *slices = texts.of(rows.sliced)
+        return (*stack, text, *(one.reshape(len(one), -1, size) for one in slices))
