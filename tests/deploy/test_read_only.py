@@ -36,11 +36,13 @@ def words():
     return [dataset.vocabulary("word")[id_] for id_ in dataset.to_arrow()["word"].to_pylist()]
 
 
-def test_real_workers_fit_a_vocabulary(bucket, tmp_path):
+def test_real_workers_fit_a_vocabulary_and_join_a_table(bucket, tmp_path):
     jail = ["unshare", "--map-root-user", "--mount", "sh", "-c", READ_ONLY, "sh"]
     if sys.platform != "linux" or subprocess.run([*jail, "true"], capture_output=True).returncode:
         pytest.skip("This machine gives a process no mounts of its own.")
-    (spec := tmp_path / "spec.yaml").write_text(json.dumps(SPEC))
+    bucket.put("gs://tables/names.csv", b"n,name\n1,one\n")
+    lookups = {"of": {"source": "gs://tables/names.csv", "key": ["n"]}}
+    (spec := tmp_path / "spec.yaml").write_text(json.dumps(SPEC | {"lookups": lookups}))
     upload(bucket, "a", "x", "y")
     upload(bucket, "b", "y", "z")
     command = [Path(sys.executable).with_name("shardmill"), "convert", "gs://uploads/*.csv", "--spec", spec]
@@ -50,6 +52,7 @@ def test_real_workers_fit_a_vocabulary(bucket, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert words() == ["x", "y", "y", "z"]
+    assert shardmill.load("gs://sets/a").to_arrow()["of_name"].to_pylist() == ["one"] * 4
 
 
 @pytest.fixture

@@ -98,8 +98,9 @@ class _Conversion:
 
     def _adopt(self, paths: dict[int, str]) -> dict[int, UnitOutput]:
         folder, outputs = self._bench.folder, {}
-        at_once = min(_ADOPTED_AT_ONCE, folder.store.parallel_requests)
-        for receipt in overlapped(lambda p: adopted(folder, f"{p}.json", Receipt), paths.values(), at_once):
+        for receipt in folder.overlapped(
+            lambda p: adopted(folder, f"{p}.json", Receipt), paths.values(), most=_ADOPTED_AT_ONCE
+        ):
             if receipt:
                 self._advance(1, self._task.cut.unit_bytes())
                 outputs[receipt.output.unit] = receipt.output

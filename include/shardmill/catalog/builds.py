@@ -27,7 +27,7 @@ from shardmill.format.plans import Plan
 from shardmill.format.receipts import Settlement
 from shardmill.remedies import Remedy
 from shardmill.spec.gates import GateResult
-from shardmill.storage import absolute, overlapped
+from shardmill.storage import absolute
 
 D = TypeVar("D", bound=Document)
 
@@ -132,13 +132,13 @@ class Build:
         """Delete the unpacked copies of the build's sources, once it needs them no more."""
         for table in (cut.table for cut in self.plan.cuts if cut.table.unpacked):
             copies = self.folder.list(f"unpacked/{table.file.id}-")
-            list(overlapped(self.folder.delete, copies, self.folder.store.parallel_requests))
+            list(self.folder.overlapped(self.folder.delete, copies))
 
     def delete_parsed(self) -> None:
         """Delete the rows that first passes have kept of the build's sources."""
         sources = {cut.table.file.id for cut in self.plan.cuts}
         own = [path for path in self.folder.list("parsed/") if re.split("[/-]", path)[1] in sources]
-        list(overlapped(self.folder.delete, own, self.folder.store.parallel_requests))
+        list(self.folder.overlapped(self.folder.delete, own))
 
     def round(self, name: str) -> Round | None:
         """Read the work for workers in this round. None if there is none."""

@@ -13,7 +13,7 @@ from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.receipts import Index
-from shardmill.storage import Entry, overlapped
+from shardmill.storage import Entry
 
 
 def miscounts(manifest: Manifest) -> Iterator[str]:
@@ -41,8 +41,10 @@ def damaged_files(folder: Folder, manifest: Manifest, *, deep: bool = False) -> 
 def damaged_among(folder: Folder, files: Sequence[File], decode_as: Manifest | None = None) -> dict[str, str]:
     """Check some files against their sizes and checksums. Where the store keeps none, they are read."""
     entries = folder.entries([file.path for file in files])
-    at_once = min(2, folder.store.parallel_requests)  # each reads far ahead
-    faults = overlapped(lambda file: _fault(folder, file, entries.get(file.path), decode_as), files, at_once)
+    # Two at once, since each reads far ahead.
+    faults = folder.overlapped(
+        lambda file: _fault(folder, file, entries.get(file.path), decode_as), files, most=2
+    )
     return {file.path: fault for file, fault in zip(files, faults, strict=True) if fault}
 
 

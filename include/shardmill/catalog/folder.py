@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ from shardmill.spec.labels import LabelEntries
 from shardmill.storage import Entry, absolute, overlapped, store_for, with_checksums
 
 D = TypeVar("D", bound=Document)
+T = TypeVar("T")
+R = TypeVar("R")
 IDLE, DELETED = "idle.json", "deleted.json"
 _WORK = ("builds/", "receipts/", "leases/", "refused/", "unpacked/", IDLE, DELETED)
 """A build writes these documents again if they are absent, so a damaged one counts as absent too."""
@@ -63,8 +66,12 @@ class Folder:
                 return None
             raise
 
+    def overlapped(self, call: Callable[[T], R], items: Iterable[T], most: int = sys.maxsize) -> Iterator[R]:
+        """Map a call that makes requests here over items, in order, as many at once as suit the store."""
+        return overlapped(call, items, min(self.store.parallel_requests, most))
+
     def find_each(self, paths: Iterable[str], kind: type[D]) -> Iterator[D | None]:
-        return overlapped(lambda path: self.find(path, kind), paths, self.store.parallel_requests)
+        return self.overlapped(lambda path: self.find(path, kind), paths)
 
     def create(self, path: str, document: Document) -> bool:
         """Store a document unless the path is taken. True if the path now holds this one."""
@@ -89,7 +96,7 @@ class Folder:
             listed = {path: entry for folder in folders for path, entry in self.list(f"{folder}/").items()}
             wanted = {path: listed[path] for path in paths if path in listed}
             return dict(zip(wanted, with_checksums([*wanted.values()]), strict=True))
-        found = overlapped(lambda path: self.store.stat(self / path), paths, self.store.parallel_requests)
+        found = self.overlapped(lambda path: self.store.stat(self / path), paths)
         return {path: entry for path, entry in zip(paths, found, strict=True) if entry}
 
     def add_file(self, folder: str, owner: str, data: bytes | memoryview, suffix: str) -> File:

@@ -17,7 +17,6 @@ from shardmill.format.receipts import Settlement
 from shardmill.format.sources import Source
 from shardmill.format.vocabularies import Vocabulary
 from shardmill.spec.columns import Column
-from shardmill.storage import overlapped
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +27,8 @@ def history(folder: Folder) -> Iterator[Manifest]:
     numbers = (
         n for n in range(newest, 0, -1) if not versions.is_tombstone(listed.get(versions.version_path(n)))
     )
-    at_once = min(4, folder.store.parallel_requests)
-    return filter(None, overlapped(lambda number: versions.find_readable(folder, number), numbers, at_once))
+    found = folder.overlapped(lambda number: versions.find_readable(folder, number), numbers, most=4)
+    return filter(None, found)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.recipe import Recipe
 from shardmill.rows.rows import Rows
 from shardmill.shards.shard_format import READ_AT_ONCE, ShardFormat
-from shardmill.storage import overlapped
 
 _MOST_READS_AHEAD = 16
 """Enough to hide a bucket's latency, and 64 MiB at most."""
@@ -66,7 +65,7 @@ def pieces_of(folder: Folder, files: Sequence[File]) -> Iterator[Iterator[bytes]
             raise _missing(folder, file) from None
 
     wanted = ((file, start) for file in files for start in starts(file))
-    pieces = overlapped(read, wanted, min(_MOST_READS_AHEAD, folder.store.parallel_requests))
+    pieces = folder.overlapped(read, wanted, most=_MOST_READS_AHEAD)
     return (islice(pieces, len(starts(file))) for file in files)
 
 

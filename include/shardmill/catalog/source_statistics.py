@@ -22,7 +22,6 @@ from shardmill.rows.rows import Rows
 from shardmill.spec.spec import MiB
 from shardmill.stats.collect import summarise
 from shardmill.stats.merge import Merger
-from shardmill.storage import overlapped
 
 _SHARD_BYTES_PER_BYTE = 20
 """A source's file may add 5% to its shards. Past that, reading the shards again costs little more."""
@@ -103,8 +102,8 @@ def joined(folder: Folder, source: str, files: Sequence[File | None]) -> File | 
     """Merge the files of a source's tasks into one. None unless every task has a whole one."""
     if len(files) <= 1:
         return files[0] if files else None
-    merger, at_once = Merger(), min(FILES_AT_ONCE, folder.store.parallel_requests)
-    for statistics in overlapped(lambda file: read(folder, file), files, at_once):
+    merger = Merger()
+    for statistics in folder.overlapped(lambda file: read(folder, file), files, most=FILES_AT_ONCE):
         if statistics is None:
             return None
         merger.add(statistics)

@@ -8,7 +8,7 @@ from shardmill.catalog.folder import DELETED, Folder
 from shardmill.documents import Document
 from shardmill.errors import StorageError
 from shardmill.format.side_files import key_sum
-from shardmill.storage import Entry, overlapped, store_for
+from shardmill.storage import Entry, overlapped, requests_at_once, store_for
 
 
 class Pinned(Protocol):
@@ -31,7 +31,7 @@ def as_they_are(files: Sequence[Pinned]) -> Iterator[Entry | None]:
         entry = store_for(file.uri).stat(file.uri)
         return entry if entry and entry.generation == file.generation else None
 
-    return overlapped(stat, files, store_for(files[0].uri).parallel_requests if files else 1)
+    return overlapped(stat, files, requests_at_once(file.uri for file in files))
 
 
 def changed(files: Sequence[P]) -> list[P]:

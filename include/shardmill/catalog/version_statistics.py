@@ -23,7 +23,6 @@ from shardmill.format.sources import Source
 from shardmill.format.statistics import Statistics
 from shardmill.stats.figures import figures_of
 from shardmill.stats.merge import Merger, merge
-from shardmill.storage import overlapped
 
 
 def of_version(folder: Folder, manifest: Manifest) -> Statistics | None:
@@ -65,8 +64,9 @@ def of_sources(
         if source.statistics
     ]
     usable = [*own, *(pool for pool in pools if keys.issuperset(pool.sources))]
-    at_once = min(FILES_AT_ONCE, folder.store.parallel_requests)
-    found = overlapped(lambda pool: source_statistics.read(folder, pool.file), usable, at_once)
+    found = folder.overlapped(
+        lambda pool: source_statistics.read(folder, pool.file), usable, most=FILES_AT_ONCE
+    )
     merger = Merger()
     for pool, statistics in zip(usable, found, strict=True):
         if statistics:
@@ -86,7 +86,7 @@ def with_statistics(build: Build, manifest: Manifest, kept: Manifest, uploads: S
         """Tell whether a source's statistics were lost, as they can be while a blocked build waits."""
         return source.statistics is not None and not all_whole(folder, [source.statistics])
 
-    if lost := {one.key for one in compress(new, overlapped(is_lost, new, folder.store.parallel_requests))}:
+    if lost := {one.key for one in compress(new, folder.overlapped(is_lost, new))}:
         sources = (one.but(statistics=None) if one.key in lost else one for one in manifest.read_sources())
         manifest = manifest.but(sources=tuple(sources))
     manifest = manifest.but(statistics=None, figures=None)

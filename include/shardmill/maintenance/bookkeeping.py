@@ -20,7 +20,6 @@ from shardmill.format.manifest import Manifest, NewerFormatError, Tags
 from shardmill.format.plans import Refusal
 from shardmill.maintenance.sweep import BUILD, LEASE, RECEIPT, owner
 from shardmill.remedies import Remedy
-from shardmill.storage import overlapped
 
 
 @dataclass(frozen=True)
@@ -161,8 +160,9 @@ def _older_manifests(folder: Folder, newest: int) -> Iterator[Fault]:
     numbers = [
         number for number in range(1, newest) if number in tagged or version_path(number) not in buried
     ]
-    at_once = min(4, folder.store.parallel_requests)
-    reads = overlapped(lambda number: _Read.of(folder, version_path(number), Manifest), numbers, at_once)
+    reads = folder.overlapped(
+        lambda number: _Read.of(folder, version_path(number), Manifest), numbers, most=4
+    )
     for number, read in zip(numbers, reads, strict=True):
         if read.manifest(number) or (read.data == TOMBSTONE and number not in tagged):
             continue
@@ -195,8 +195,7 @@ def _work_files(folder: Folder, with_builds: bool) -> Iterator[Fault]:
     kinds |= {path: Refusal for path in folder.list("refused/") if path.endswith(".json")}
     for prefix in ("builds/", "receipts/") if with_builds else ():
         kinds |= {path: Document for path in folder.list(prefix) if owner(path, BUILD, RECEIPT)}
-    at_once = min(4, folder.store.parallel_requests)
-    for read in overlapped(lambda path: _Read.of(folder, path, kinds[path]), kinds, at_once):
+    for read in folder.overlapped(lambda path: _Read.of(folder, path, kinds[path]), kinds, most=4):
         if read.data is not None and read.document is None:
             remedy = "It is deleted, and a build that needs it will write it again."
             yield Fault(read.problem, remedy, partial(folder.delete, read.path))

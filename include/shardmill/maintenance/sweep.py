@@ -16,7 +16,7 @@ from shardmill.format.manifest import Manifest
 from shardmill.format.receipts import Index
 from shardmill.shards.layouts import SHARD_SUFFIXES
 from shardmill.spec.labels import references
-from shardmill.storage import Entry, overlapped
+from shardmill.storage import Entry
 from shardmill.storage.local import UNFINISHED_WRITE
 
 _SHARD_ENDINGS = "|".join(map(re.escape, sorted(SHARD_SUFFIXES, reverse=True)))
@@ -56,7 +56,7 @@ def sweep(
     def delete(paths: Iterable[str]) -> None:
         sizes = {path: listed[path].size for path in paths}
         swept.files |= sizes
-        list(overlapped(folder.delete, () if dry_run else sizes, folder.store.parallel_requests))
+        list(folder.overlapped(folder.delete, () if dry_run else sizes))
 
     delete(path for path in refusals.ended(folder) if path in listed)
     held = _held(folder, listed)
@@ -128,8 +128,7 @@ def _needed(
         if number not in expired
     ]
     kept = [number for number in kept if not versions.is_tombstone(listed.get(versions.version_path(number)))]
-    at_once = min(4, folder.store.parallel_requests)
-    manifests = overlapped(lambda number: versions.find_readable(folder, number), kept, at_once)
+    manifests = folder.overlapped(lambda number: versions.find_readable(folder, number), kept, most=4)
     for number, manifest in zip(kept, manifests, strict=True):
         if manifest and _add_needed(folder, listed, manifest, needed):
             continue

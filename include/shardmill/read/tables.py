@@ -27,7 +27,7 @@ from shardmill.rows.rows import Rows
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.shards.packed.arrays import column_array
 from shardmill.shards.shard_format import ShardFormat, naming
-from shardmill.storage import overlapped, store_for
+from shardmill.storage import overlapped, requests_at_once, store_for
 
 if TYPE_CHECKING:
     import pandas
@@ -127,7 +127,7 @@ class TableView(ArrowTable):
                 return rows
             return rows.filter(pa.Array.from_buffers(pa.bool_(), len(rows), [None, bitmap(wanted)]))
 
-        at_once = min(_BATCHES_AHEAD, store_for(self._files.uri).parallel_requests)
+        at_once = requests_at_once([self._files.uri], _BATCHES_AHEAD)
         yield from overlapped(batch, self._runs(), at_once)
 
     def _runs(self) -> Iterator[tuple[Span, Flags]]:
@@ -166,7 +166,7 @@ class TableView(ArrowTable):
         format_, stored_places = ShardFormat.of(self._manifest), sorted(self._places)
         order = np.searchsorted(stored_places, self._places).tolist()
         pieces = list(cut(self._share.pieces, 0, self.rows))
-        at_once = min(_SHARDS_AHEAD, store_for(self._files.uri).parallel_requests)
+        at_once = requests_at_once([self._files.uri], _SHARDS_AHEAD)
         for piece, (stored, stop, wanted) in zip(
             pieces, overlapped(self._open, pieces, at_once), strict=True
         ):

@@ -14,7 +14,6 @@ from shardmill.format.recipe import Recipe
 from shardmill.machine import usable_cores, usable_memory
 from shardmill.spec.runners import WORKERS_AT_ONCE, CloudRunRunner, LocalRunner, Runner
 from shardmill.spec.spec import GiB, MiB, Output
-from shardmill.storage import overlapped
 
 Advance = Callable[[int, int], None]
 """Told of more units and more bytes that a worker has done."""
@@ -106,7 +105,7 @@ def store_round(build: Build, name: str, parts: Sequence[Document], sizes: Seque
     def store_part(index: int) -> None:
         store(build.worker_path(name, "parts", index), parts[index])
 
-    list(overlapped(store_part, range(len(parts)), folder.store.parallel_requests))
+    list(folder.overlapped(store_part, range(len(parts))))
     summary = Round(
         name=name, workers=len(parts), units=units, bytes=sum(sizes), largest_part_bytes=max(sizes)
     )

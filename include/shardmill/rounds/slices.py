@@ -12,7 +12,6 @@ from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.vocabularies import SlicedFile, SlicedIndex
 from shardmill.kernels import Bytes, IntGrid, Ints, as_bytes
 from shardmill.remedies import Remedy
-from shardmill.storage import overlapped
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -50,7 +49,7 @@ def read_ahead(
     folder: Folder, read: Callable[[T], U], files: Sequence[T], most: int
 ) -> Iterator[tuple[T, U]]:
     """Give each file with what is read of it, while up to `most` are being read."""
-    return zip(files, overlapped(read, files, min(most, folder.store.parallel_requests)), strict=True)
+    return zip(files, folder.overlapped(read, files, most=most), strict=True)
 
 
 def slices_for(size: int) -> int:
@@ -93,9 +92,7 @@ def read_checked(folder: Folder, file: SlicedFile, slices: range) -> Bytes:
 def published_files(folder: Folder, indexes: Sequence[File]) -> list[tuple[SlicedFile, ...]]:
     """List the files of counts or keys that each of some published sources' indexes names."""
     try:
-        read = overlapped(
-            lambda file: folder.read_document(file, SlicedIndex), indexes, folder.store.parallel_requests
-        )
+        read = folder.overlapped(lambda file: folder.read_document(file, SlicedIndex), indexes)
         return [index.files for index in read]
     except (FormatError, NotFoundError) as error:
         raise FormatError(

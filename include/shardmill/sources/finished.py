@@ -8,7 +8,7 @@ from functools import cache
 
 from shardmill.sources.partitions import export_folders, export_of, is_partition, part_number
 from shardmill.spec.spec import Sensing
-from shardmill.storage import Entry, overlapped, store_for
+from shardmill.storage import Entry, overlapped, requests_at_once, store_for
 
 SPARK_MARKER = "_SUCCESS"
 _WORK_FOLDERS = ("_temporary", ".spark-staging-")
@@ -33,7 +33,7 @@ def with_a_job_at_work(uris: Sequence[str]) -> set[str]:
         return any(entry.is_folder for listing in listings for entry in listing)
 
     folders = list({folder for uri in uris for folder in export_folders(uri)})
-    answers = overlapped(has_work_folder, folders, store_for(uris[0]).parallel_requests if uris else 1)
+    answers = overlapped(has_work_folder, folders, requests_at_once(uris))
     busy = {folder for folder, answer in zip(folders, answers, strict=True) if answer}
     return {uri for uri in uris if not busy.isdisjoint(export_folders(uri))}
 

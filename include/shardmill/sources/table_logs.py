@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from shardmill.errors import StorageError
-from shardmill.storage import overlapped, store_for
+from shardmill.storage import overlapped, requests_at_once, store_for
 
 
 class _Log(NamedTuple):
@@ -29,7 +29,7 @@ def in_logged_tables(uris: Sequence[str]) -> dict[str, str]:
     """Give the reason to refuse each file that lies in such a table, however deep."""
     above = {uri: list(_folders_above(store_for(uri).resolve(uri))) for uri in uris}
     folders = list({folder for some in above.values() for folder in some})
-    found = overlapped(_reason, folders, store_for(uris[0]).parallel_requests if uris else 1)
+    found = overlapped(_reason, folders, requests_at_once(uris))
     reasons = {folder: reason for folder, reason in zip(folders, found, strict=True) if reason}
     return {uri: reasons[folder] for uri in uris for folder in above[uri] if folder in reasons}
 

@@ -80,7 +80,11 @@ def lazy_client(scheme: str, make: Callable[[Any], C], variables: Sequence[str])
         raise RuntimeError("Several identities are in use, and this thread inherited none of them.")
     if identities:
         return partial(identities[0].client, scheme, make)
-    return lambda: _of_the_machine(*map(os.environ.get, variables)).client(scheme, make)
+    return partial(_client_of_the_machine, scheme, make, variables)
+
+
+def _client_of_the_machine(scheme: str, make: Callable[[Any], Any], variables: Sequence[str]) -> Any:
+    return _of_the_machine(*map(os.environ.get, variables)).client(scheme, make)
 
 
 @cache

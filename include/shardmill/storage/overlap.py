@@ -1,5 +1,6 @@
 """Keeping several requests in flight, to hide a store's latency."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,6 +34,12 @@ def overlapped(call: Callable[[T], R], items: Iterable[T], at_once: int) -> Iter
             yield running.popleft().result()
 
 
+def requests_at_once(uris: Iterable[str], most: int = sys.maxsize) -> int:
+    """Choose `at_once` for requests about some files: as many as suit the first one's store, up to `most`."""
+    first = next(iter(uris), None)
+    return max(min(store_for(first).parallel_requests, most), 1) if first else 1
+
+
 def with_checksums(entries: Sequence[Entry]) -> list[Entry]:
     """Fill in the checksums that a listing left out, with one request for each.
 
@@ -42,10 +49,7 @@ def with_checksums(entries: Sequence[Entry]) -> list[Entry]:
     lacking = [
         entry.uri for entry in entries if entry.crc32c is None and store_for(entry.uri).keeps_checksums
     ]
-    if not lacking:
-        return list(entries)
-    at_once = store_for(lacking[0]).parallel_requests
-    asked = overlapped(lambda uri: store_for(uri).stat(uri), lacking, at_once)
+    asked = overlapped(lambda uri: store_for(uri).stat(uri), lacking, requests_at_once(lacking))
     found = {(entry.uri, entry.generation): entry for entry in asked if entry}
     return [found.get((entry.uri, entry.generation), entry) for entry in entries]
 

@@ -10,7 +10,6 @@ from shardmill.catalog.history import Difference
 from shardmill.catalog.tags import tags as read_tags
 from shardmill.format.manifest import Manifest
 from shardmill.messages import clipped, few, short_names
-from shardmill.storage import overlapped
 
 # As much as keeps a version's changes to a line or two.
 _NAMES_SHOWN = 3
@@ -49,7 +48,7 @@ class History:
         return self._read[number]
 
     def find_each(self, numbers: Iterable[int]) -> Iterator[Manifest | None]:
-        return overlapped(self.find, numbers, self._folder.store.parallel_requests)
+        return self._folder.overlapped(self.find, numbers)
 
     def already_read(self) -> list[Manifest]:
         return [manifest for manifest in self._read.values() if manifest]

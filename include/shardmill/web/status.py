@@ -20,7 +20,6 @@ from shardmill.format.manifest import Manifest
 from shardmill.format.parts import Progress, Round
 from shardmill.maintenance.problems import Problem, problems
 from shardmill.spec.spec import Spec
-from shardmill.storage import overlapped
 
 _QUIET_SECONDS = 900
 """A killed build cannot say so. After this long without a sign of it, the page says that it is quiet."""
@@ -154,4 +153,4 @@ def past_builds(folder: Folder, manifests: Iterable[Manifest]) -> list[PastBuild
         )
 
     newest = sorted(times, key=times.__getitem__, reverse=True)[:_SHOWN]
-    return list(filter(None, overlapped(describe, newest, folder.store.parallel_requests)))
+    return list(filter(None, folder.overlapped(describe, newest)))

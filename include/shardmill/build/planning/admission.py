@@ -27,7 +27,7 @@ from shardmill.schema.row_filters import NameTakenError
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
 from shardmill.spec.spec import BadRows, Spec
-from shardmill.storage import overlapped, store_for
+from shardmill.storage import overlapped, requests_at_once
 
 Results = dict[SourceFile, Survey | DataError]
 """Each file's survey, or the reason to refuse it."""
@@ -206,7 +206,7 @@ class Surveyor:
                     raise
                 return _UnreadableError(f"{error} It is taken once this user may read it.")
 
-        at_once = min(_FILES_AT_ONCE, store_for(files[0].uri).parallel_requests) if files else 1
+        at_once = requests_at_once((file.uri for file in files), _FILES_AT_ONCE)
         return dict(zip(files, overlapped(one, files, at_once), strict=True))
 
 

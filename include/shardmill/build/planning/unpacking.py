@@ -11,7 +11,6 @@ from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import Packing, Unpacked
 from shardmill.sources.packing import copies
 from shardmill.spec.spec import Output
-from shardmill.storage import overlapped
 
 _MANY_FILES = 8
 """Among more large files than these, each gets a worker. The planner could unpack only a few at a time."""
@@ -44,7 +43,7 @@ def unpack(folder: Folder, table: SourceTable) -> Packing:
         try:
             unpacked, checksums = copies.write(table.file, packing, folder / path)
         except DataError:  # no build will ever name these pieces
-            list(overlapped(folder.delete, folder.list(path), folder.store.parallel_requests))
+            list(folder.overlapped(folder.delete, folder.list(path)))
             raise
         index = _Index(unpacked=unpacked, checksums=tuple(checksums))
         folder.put(f"{path}.json", index)

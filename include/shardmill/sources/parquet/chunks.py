@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardmill.format.sources import SourceFile
 from shardmill.sources import pinned
 from shardmill.spec.spec import KiB, MiB
-from shardmill.storage import overlapped, store_for
+from shardmill.storage import overlapped, requests_at_once
 
 HELD = 64 * MiB
 """About the most that is held at once, so that a large row group is never in memory whole."""
@@ -44,7 +44,7 @@ class Chunks:
             if size >= most:
                 break
             chosen[request], size = None, size + request.stop - request.start
-        at_once = min(store_for(self._file.uri).parallel_requests, max(len(chosen), 1))
+        at_once = requests_at_once([self._file.uri], len(chosen))
         fetched = overlapped(lambda one: pinned.read(self._file, one.start, one.stop), chosen, at_once)
         for request, data in zip(chosen, fetched, strict=True):
             self._held[request] = data

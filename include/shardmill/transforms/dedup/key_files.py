@@ -14,7 +14,6 @@ from shardmill.format.claims import Duplicates
 from shardmill.format.vocabularies import SlicedFile
 from shardmill.kernels import Bools, Bytes, IntGrid, Ints
 from shardmill.rounds.slices import read_records, write_records
-from shardmill.storage import overlapped
 
 _FIELDS = HIGH, LOW, OFFSET = range(3)
 BYTES_PER_KEY = 8 * len(_FIELDS)
@@ -47,7 +46,7 @@ class UnitKeys:
         self._source, self._count = source, 0
         self._waiting: list[IntGrid] = []
         self._files: list[SlicedFile] = []
-        read = overlapped(self._offsets, duplicates, self._folder.store.parallel_requests)
+        read = self._folder.overlapped(self._offsets, duplicates)
         # The last is past every record, so that each search finds a place.
         self._duplicates = np.sort(np.concatenate([*read, [np.iinfo(np.int64).max]]))
 

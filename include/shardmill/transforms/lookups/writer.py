@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -14,6 +13,7 @@ from shardmill.rows.arrow import Heaps
 from shardmill.rows.rows import Rows
 from shardmill.rows.slots import AHEAD, PLACE, same_hash, slots_for
 from shardmill.spec.columns import Column
+from shardmill.storage.temporary import temporary_file
 from shardmill.transforms.lookups.keys import converted, hashed, shown
 from shardmill.transforms.lookups.table import WORD, Footer, Sections, detach, rows_of
 
@@ -92,7 +92,7 @@ class TableWriter(ExitStack):
         return map_whole(file)
 
     def _temporary(self) -> IO[bytes]:
-        return self.enter_context(TemporaryFile())
+        return self.enter_context(temporary_file())
 
     def _words(self, count: int) -> NDArray[np.int64]:
         """Make an array of zeros that is mapped from a file. It is written, so a full disk raises here."""
