@@ -42,11 +42,3 @@ def _numbers(group: Path, names: list[str]) -> list[int]:
     except OSError:
         return []
     return list(map(int, words)) if all(word.isdecimal() for word in words) else []
-
-
-def keep_freed_memory() -> None:
-    """Have the allocator reuse the few MB that each file needs, since fresh pages cost more than parsing.
-
-    glibc keeps freed memory up to twice the largest block that it has handed back. This one is never touched.
-    """
-    bytes(16 * 2**20)

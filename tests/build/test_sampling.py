@@ -33,9 +33,9 @@ def parsed(monkeypatch):
     return sizes
 
 
-def test_only_the_first_files_are_parsed_whole(tmp_path, parsed):
+def test_only_the_first_file_is_parsed_whole(tmp_path, parsed):
     planned(days(tmp_path), tmp_path / "dataset")
-    assert parsed.count(4 * ROWS) == 3 * 2  # to find the types, and then under them
+    assert parsed.count(4 * ROWS) == 2  # to find the types, and then under them
 
 
 def test_once_the_types_are_published_a_file_is_parsed_once(tmp_path, parsed):
@@ -70,4 +70,4 @@ def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
 
 def test_dates_whose_order_rests_on_evidence_are_all_sampled(tmp_path, parsed):
     planned(days(tmp_path, when="31/01/2026"), tmp_path / "dataset")
-    assert parsed.count(4 * ROWS) == 3 * 2 + 2
+    assert parsed.count(4 * ROWS) == 2 + 4

@@ -12,6 +12,14 @@ def fresh(size: int) -> NDArray[np.uint8]:
     return np.empty(size, np.uint8)
 
 
+def keep_freed_memory() -> None:
+    """Have the allocator reuse the few MB that each file needs, and not hand them back to the system.
+
+    glibc keeps freed memory up to twice the largest block that it has handed back. This one is never touched.
+    """
+    fresh(16 * 2**20)
+
+
 class Recycler:
     """Lends buffers that start on a page, and takes each back once nothing refers to it."""
 

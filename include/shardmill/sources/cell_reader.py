@@ -24,6 +24,7 @@ from shardmill.sources.text.cells import (
     USUAL_MARKERS,
     CellParser,
     CellRule,
+    parser_for,
 )
 from shardmill.spec.columns import DAY_FIRST, spellings_of
 
@@ -47,7 +48,7 @@ class CellReader:
         self._texts, self._whole_numbers_alike = set(table.texts), recipe.whole_numbers_alike
         rules = [self._cell_rule(field, at) for field, at in zip(fields, self.positions, strict=True)]
         self._parsed = [index for index in range(len(fields)) if index not in left_out]
-        self._parser = CellParser([rules[index] for index in self._parsed])
+        self._parser = parser_for(tuple(rules[index] for index in self._parsed))
         scaled = [rule for rule, field in zip(rules, fields, strict=True) if field.rule.scaled]
         self._float_parser = (
             CellParser([rule._replace(target=AS_FLOAT) for rule in scaled]) if scaled else None

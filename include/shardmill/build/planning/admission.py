@@ -17,8 +17,8 @@ from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal
 from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
-from shardmill.machine import keep_freed_memory
 from shardmill.messages import quoted
+from shardmill.rows.recycler import keep_freed_memory
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names
 from shardmill.schema.globs import ColumnNames
@@ -35,7 +35,7 @@ MANY_FILES = 500
 """Surveying so many takes seconds, and longer from a bucket, so workers share it."""
 _FILES_AT_ONCE, _FILES_FOR_NAMES = 4, 20
 _FIRST_FILES = 3
-"""All the samples of so many files are parsed. They show what to expect of the others."""
+"""So many files show what to expect of the others."""
 
 
 class _UnreadableError(DataError):
@@ -118,8 +118,10 @@ class Surveyor:
 
     def survey_first(self, files: Sequence[SourceFile]) -> Results:
         """Survey the first files, which show what to expect. Among very many, check names early."""
-        results = self.survey(files[:_FIRST_FILES])
-        self.expected = kinds_among(_surveys(results))
+        results: Results = {}
+        for file in files[:_FIRST_FILES]:
+            results |= self.survey([file])
+            self.expected = kinds_among(_surveys(results))
         spec = self._schema.spec
         may_differ = spec.rename or spec.drop or spec.allow.new_columns or spec.allow.absent_columns
         if len(files) >= MANY_FILES and not may_differ:

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from dataclasses import field as with_default
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -132,6 +132,16 @@ class _Parsed:
     transforms: Transforms
     first: list[Records]
     later: list[Records]
+
+
+@lru_cache(maxsize=4)
+def _recipe_for(
+    schema: Schema, stored: tuple[str, ...], available: tuple[str, ...], seen: tuple[int, ...] | None = None
+) -> Recipe:
+    """Make a recipe, with types if kinds are given. Most files of a build lead to the same."""
+    if seen is None:
+        return schema.recipe(stored, available)
+    return typed(_recipe_for(schema, stored, available), seen)
 
 
 class Samples:
@@ -324,7 +334,7 @@ class Samples:
 
     @cached_property
     def _untyped(self) -> Recipe:
-        return self._schema.recipe(self.stored, self.table.available)
+        return _recipe_for(self._schema, self.stored, self.table.available)
 
     @property
     def _transforms(self) -> Transforms:
@@ -334,14 +344,15 @@ class Samples:
     def _settled(self) -> tuple[list[int], _Parsed]:
         """The kinds of each field's cells, and the samples under the types that those lead to."""
         fields = self._untyped.fields
-        parsed = self._parse(typed(self._untyped, [self._expected_kinds(field) for field in fields]))
+        with_types = partial(_recipe_for, self._schema, self.stored, self.table.available)
+        parsed = self._parse(with_types(tuple(map(self._expected_kinds, fields))))
         seen = np.zeros(len(fields), np.int64)
         declared = np.array([field.binding == "declared" for field in fields])
         for records in (*parsed.first, *parsed.later):
             seen |= kinds_seen(records)
             if records.faults.any():  # a declared timestamp's rows look bad until it has an order from here
                 seen |= np.bitwise_or.reduce(records.kinds, axis=0) & kinds.DATES * declared
-        if (recipe := typed(self._untyped, seen.tolist())) != parsed.recipe:
+        if (recipe := with_types(tuple(seen.tolist()))) != parsed.recipe:
             del parsed
             parsed = self._parse(recipe)
         return seen.tolist(), parsed

@@ -10,7 +10,7 @@ from shardmill.catalog.builds import Build
 from shardmill.errors import FormatError, NotFoundError, ShardmillError, StorageError, UsageError, WorkerError
 from shardmill.format.parts import PROTOCOL, Failure, Round
 from shardmill.kernels import expecting, usual_kernels
-from shardmill.machine import keep_freed_memory
+from shardmill.rows.recycler import keep_freed_memory
 from shardmill.storage import absolute
 
 

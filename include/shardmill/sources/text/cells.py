@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -187,6 +188,12 @@ class CellParser:
             pa.large_string(), len(long), [None, pa.py_buffer(offsets), pa.py_buffer(plain)]
         )
         values[rows, columns] = np.frombuffer(spelled.cast(pa.float64()).buffers()[1], np.int64, len(long))
+
+
+@lru_cache(maxsize=8)
+def parser_for(rules: tuple[CellRule, ...]) -> CellParser:
+    """Give a parser that is shared, since most files of a build have the same rules."""
+    return CellParser(rules)
 
 
 @kernel

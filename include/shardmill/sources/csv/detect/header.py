@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
-from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of, start_of
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
@@ -166,18 +165,17 @@ class FirstRecords:
         return bool(remarks or (gap and (narrow or lone)) or (lone and (evidence.odd_texts or full)))
 
     def _cells(self, record: int) -> list[bytes]:
-        cells = self._scan.cells[record, :_MOST_COLUMNS].tolist()
-        return [text_at(self._scan.text, cell, _LONGEST_CELL).strip() for cell in cells]
+        return self._texts(self._scan.cells[record, :_MOST_COLUMNS])
 
-    @cached_property
-    def _texts(self) -> list[list[bytes]]:
-        """The `_cells` of every record."""
-        cells, text = self._scan.cells[:, :_MOST_COLUMNS], self._scan.text.data
-        starts = start_of(cells)
+    def _column(self, records: Sequence[int], at: int) -> list[bytes]:
+        return self._texts(self._scan.cells[records, at]) if records else []
+
+    def _texts(self, cells: NDArray[np.int64]) -> list[bytes]:
+        text, starts = self._scan.text.data, start_of(cells)
         ends = starts + np.minimum(length_of(cells), _LONGEST_CELL)
         return [
-            [text[start:end].tobytes().strip() for start, end in zip(*row, strict=True)]
-            for row in zip(starts.tolist(), ends.tolist(), strict=True)
+            text[start:end].tobytes().strip()
+            for start, end in zip(starts.tolist(), ends.tolist(), strict=True)
         ]
 
     @cached_property
@@ -186,16 +184,20 @@ class FirstRecords:
 
     def _evidence(self, record: int) -> HeaderEvidence:
         """Compare a record with those below it. A few repeats of it, as in joined files, are ignored."""
-        faults, texts = self._records[:, FAULT].tolist(), self._texts
+        faults, cells = self._records[:, FAULT].tolist(), self._cells(record)
         below = [i for i in range(record + 1, len(faults)) if faults[i] in (0, TOO_MANY_CELLS)]
-        unlike = [i for i in below if texts[i] != texts[record]]
-        if self._width > 1 and len(below) - len(unlike) <= max(1, len(below) // _ROWS_PER_REPEAT):
-            below = unlike
-        chosen = [record, *below]
-        columns = zip(*(texts[i] for i in chosen), strict=True)
-        found = self._kinds[chosen, :_MOST_COLUMNS].T.tolist()
-        pairs = zip(columns, found, strict=True)
-        return HeaderEvidence.of([ColumnSample(own[0], seen[0], own[1:], seen[1:]) for own, seen in pairs])
+        repeats = below
+        for at, cell in enumerate(cells):
+            repeats = [i for i, own in zip(repeats, self._column(repeats, at), strict=True) if own == cell]
+        if self._width > 1 and len(repeats) <= max(1, len(below) // _ROWS_PER_REPEAT):
+            below = [i for i in below if i not in repeats]
+        found = self._kinds[[record, *below], :_MOST_COLUMNS].T.tolist()
+        return HeaderEvidence.of(
+            [
+                ColumnSample(cell, seen[0], seen[1:], partial(self._column, below, at))
+                for at, (cell, seen) in enumerate(zip(cells, found, strict=True))
+            ]
+        )
 
 
 def _is_numbering(cells: Sequence[bytes]) -> bool:

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 from shardmill.sources import kinds
 
@@ -33,22 +34,28 @@ _ROWS_CHECKED_FOR_NUMBERING = 5
 """If rows are evenly spaced too, the first few show it."""
 
 
-class ColumnSample(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class ColumnSample:
     """One column: the record's cell, and the cells below it. Each comes with its kind."""
 
     cell: bytes
     kind: int
-    below: Sequence[bytes]
     kinds_below: Sequence[int]
+    read_below: Callable[[], Sequence[bytes]]
+
+    @cached_property
+    def below(self) -> Sequence[bytes]:
+        """Most columns of numbers are judged by their kinds alone."""
+        return self.read_below()
 
     def count(self, kind: int) -> int:
         """Count the cells below that are of any of these kinds."""
         return sum(self.kinds_below.count(one) for one in set(self.kinds_below) if one & kind)
 
-    @property
+    @cached_property
     def typed(self) -> bool:
         """Whether the column holds numbers, dates or bools."""
-        if not self.below:
+        if not self.kinds_below:
             return bool(self.kind & kinds.NUMBER)
         return self.count(_TYPED_VALUE) > _TYPED_PER_TEXT * self.count(kinds.TEXT)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from shardmill.format.sources import Dialect
 from shardmill.kernels import as_bytes
 from shardmill.sources import kinds
 from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan
-from shardmill.sources.text.cells import ALWAYS_MISSING, CellParser, CellRule
+from shardmill.sources.text.cells import ALWAYS_MISSING, CellRule, parser_for
 from shardmill.spec.spec import CsvSpec
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
@@ -35,13 +35,10 @@ _STYLES = (_Style(".", ""), _Style(",", ""), _Style(".", ","), _Style(",", "."))
 
 def cell_kinds(scan: Scan, dialect: Dialect) -> NDArray[np.int32]:
     """Find the kinds of a scan's cells, by record and column."""
-    parser = _parser(dialect.decimal, dialect.thousands, dialect.missing)
-    return parser.parse(scan.text, scan.cells.reshape(-1, 1))[1].reshape(scan.cells.shape)
-
-
-@lru_cache
-def _parser(decimal: str, thousands: str, missing: tuple[str, ...]) -> CellParser:
-    return CellParser([CellRule(0, decimal=decimal, thousands=thousands, missing=ALWAYS_MISSING + missing)])
+    rule = CellRule(
+        0, decimal=dialect.decimal, thousands=dialect.thousands, missing=ALWAYS_MISSING + dialect.missing
+    )
+    return parser_for((rule,)).parse(scan.text, scan.cells.reshape(-1, 1))[1].reshape(scan.cells.shape)
 
 
 def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known: Dialect | None) -> Dialect:
