@@ -18,6 +18,7 @@ NAMES = (
     "converting",
     "formats",
     "clicks",
+    "events",
     "choosing",
     "scaling",
     "first_run",

@@ -2,12 +2,16 @@
 
 import pytest
 
+from shardmill.build.planning.survey import Samples
+from shardmill.build.sense import Request, changes
 from shardmill.errors import DataError
+from shardmill.schema.recipes import Schema
 from shardmill.sources.text.cells import CellParser
+from shardmill.spec.spec import Spec
 from tests.support.builds import planned
 from tests.support.datasets import Converted, convert, upload
 
-ROWS, MIDDLE = 6000, 3000
+ROWS, MIDDLE = 8000, 4000
 
 
 def days(tmp_path, middle=None, last=None, when="2026-01-31"):
@@ -54,6 +58,19 @@ def test_a_cell_in_the_middle_of_a_later_file_decides_its_style_and_the_type(tmp
     done = convert(tmp_path, days(tmp_path, middle=f"-1,2026-01-31,{cell},0"))
     assert done.types["amount"] == type_
     assert [row["amount"] for row in done.rows() if row["id"] == -1] == [value]
+
+
+@pytest.mark.parametrize(
+    "cell", ['"1,007"', "1.007.000", '"two\nlines"', r"C:\\data", '"a\\"b"', "1 234.5", "x"]
+)
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_a_brief_probe_finds_the_same_dialect(tmp_path, cell, delimiter):
+    path = days(tmp_path, middle="-1,2026-01-31,CELL,0") / "day_4.csv"
+    path.write_text(path.read_text().replace(",", delimiter).replace("CELL", cell))
+    (file,) = changes(Spec(), Request(named=(str(path),)), None).new
+    whole, brief = (Samples(file, Schema(Spec(), None), brief=brief) for brief in (False, True))
+    assert brief.table == whole.table
+    assert sum(len(records.faults) for records in brief.records) < 0.7 * ROWS
 
 
 @pytest.mark.parametrize("row", ["-1,2026-01-31,many,0", "-1,2026-01-31,1,0,0"])

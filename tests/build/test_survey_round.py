@@ -30,7 +30,9 @@ def few_are_many(monkeypatch):
 def sampled(monkeypatch):
     """The files that were probed, in order."""
     files, samples = [], admission.Samples
-    monkeypatch.setattr(admission, "Samples", lambda file, *more: files.append(file) or samples(file, *more))
+    monkeypatch.setattr(
+        admission, "Samples", lambda file, *more, **how: files.append(file) or samples(file, *more, **how)
+    )
     return files
 
 

@@ -42,6 +42,8 @@ class ProbeContext:
     """The file's packing, once that has an unpacked copy."""
     before_growing: Callable[[], object] | None = None
     """Called before the probe takes more memory than usual, as very long records need."""
+    brief: bool = False
+    """Whether a few records will do, the first and the last among them. The dialect must be the same."""
     earlier: Source | None = None
     """How a Parquet or JSON Lines file was read before, if it is converted again and must give the same."""
 
@@ -59,8 +61,9 @@ class Probe(Protocol):
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         """Read records from all over the rest. There are none if the head is all of the file."""
 
-    def abridged(self) -> "Probe | None":
-        """Give a probe with far fewer records, the first and the last among them. None if there is none."""
+    @property
+    def is_brief(self) -> bool:
+        """Whether it has far fewer records than it would without `ProbeContext.brief`."""
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         """Say what the owner should know about how the file is read. The caller adds its name."""

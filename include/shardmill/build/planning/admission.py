@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from threading import RLock
@@ -185,12 +185,16 @@ class Surveyor:
         schema, hints = self._own_schemas.get(file, self._schema), self._hints.get(file, Hints())
         with ExitStack() as held:
 
-            def sample(under: Schema) -> Samples:
+            def sample(under: Schema, *, brief: bool = False) -> Samples:
                 before_growing = partial(held.enter_context, self._long_records)
-                return Samples(file, under, hints, packing, before_growing, self.expected)
+                return Samples(file, under, hints, packing, before_growing, self.expected, brief=brief)
 
+            survey = None
+            with suppress(DataError):  # all the samples give better advice
+                if self.expected and (few := sample(schema, brief=True)).suffice():
+                    survey = few.survey()
             with advising(schema, sample):
-                survey = sample(schema).survey()
+                survey = survey or sample(schema).survey()
         return replace(survey, notes=(*notes, *survey.notes))
 
     def _each(self, files: Sequence[SourceFile], survey: Callable[[SourceFile], Survey]) -> Results:

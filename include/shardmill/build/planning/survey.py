@@ -1,8 +1,7 @@
 """Samples one source, to find its columns, guess their types, and choose how to cut it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from copy import copy
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from dataclasses import field as with_default
 from functools import cached_property, lru_cache, partial
@@ -155,15 +154,17 @@ class Samples:
         packing: Packing | None = None,
         before_growing: Callable[[], object] | None = None,
         expected: Mapping[str, int] | None = None,
+        *,
+        brief: bool = False,
     ) -> None:
-        """Probe the file. `ProbeContext` explains `hints`, `packing` and `before_growing`.
+        """Probe the file. `ProbeContext` explains most of the arguments.
 
         `expected` has the `kinds` of the build's first files, by column. Where they lead to the same types,
         the samples are parsed only once.
         """
         self._schema, self._expected, spec = schema, expected or {}, schema.spec
         with about(file):
-            context = ProbeContext(spec, schema.published, hints or Hints(), packing, before_growing)
+            context = ProbeContext(spec, schema.published, hints or Hints(), packing, before_growing, brief)
             opened, self._probe = probe(file, context)
             self.table = shaped(self._probe.table, spec)
         self._text_size, self._packing_notes = (
@@ -175,28 +176,7 @@ class Samples:
         self.stored = tuple(name for name in kept if name not in self._indexes)
 
     def survey(self) -> Survey:
-        """Sum the samples up. Raises a `DataError` if they already show that the source will be refused.
-
-        If a few of them look like the build's first files, the others are left for converting to judge.
-        """
-        if self._expected and self.stored and (abridged := self._probe.abridged()):
-            few = copy(self)
-            few._probe = abridged
-            with suppress(DataError):  # all the samples give better advice
-                if few._is_as_expected():
-                    return few._summed_up()
-        return self._summed_up()
-
-    def _is_as_expected(self) -> bool:
-        """Tell whether no row is bad, no type is new, and no date needs an order of day and month."""
-        for field, seen in zip(self.recipe.fields, self.kinds, strict=True):
-            expected = self._expected.get(field.column.name, 0)
-            retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
-            if retypes or field.column.format or (expected | seen) & kinds.DATES & ~kinds.DATE:
-                return False
-        return not any(records.rejected.any() for records in self.records)
-
-    def _summed_up(self) -> Survey:
+        """Sum the samples up. Raises a `DataError` if they already show that the source will be refused."""
         if not self.records:
             return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
         self.judge()
@@ -223,6 +203,20 @@ class Samples:
             )
             return replace(survey, notes=(*survey.notes, note))
         return survey
+
+    def suffice(self) -> bool:
+        """Tell whether more samples could add nothing that converting will not find.
+
+        Brief ones do if no row is bad, no type is new, and no date needs an order of day and month.
+        """
+        if not (self._probe.is_brief and self.stored):
+            return True
+        for field, seen in zip(self.recipe.fields, self.kinds, strict=True):
+            expected = self._expected.get(field.column.name, 0)
+            retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
+            if retypes or field.column.format or (expected | seen) & kinds.DATES & ~kinds.DATE:
+                return False
+        return not any(records.rejected.any() for records in self.records)
 
     def judge(self) -> None:
         """Raise if the samples already show that the source cannot be published."""

@@ -1,7 +1,7 @@
 """Finding out how a source is read and where its records lie, and taking samples of them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import google_crc32c
 import numpy as np
@@ -15,7 +15,7 @@ from shardmill.sources import pinned
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
-from shardmill.sources.csv.detect.number_style import sniff_numbers
+from shardmill.sources.csv.detect.number_style import has_plain_cells, sniff_numbers
 from shardmill.sources.csv.detect.preamble import (
     Preamble,
     Precedent,
@@ -25,7 +25,7 @@ from shardmill.sources.csv.detect.preamble import (
 )
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
-from shardmill.sources.csv.scanner import BREAKS, FAULT, LINE, START, Scan, Scanner, Syntax
+from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
 from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
@@ -39,36 +39,30 @@ _SAMPLE_BYTES_PER_COLUMN = 32
 _HEAD_CELLS, _SAMPLE_CELLS = 2**21, 2**16
 """A cell for each byte of a usual head and sample. A short row has all its cells, however few its bytes."""
 _LEAST_RECORDS = 2
-_ABRIDGED_CELLS, _LEAST_ABRIDGED, _SAMPLES_PER_KEPT = 2**12, 100, 6
-"""An abridged probe keeps so many cells, or at least so many records, of the head and of some samples."""
+_BRIEF_CELLS, _SAMPLES_PER_BRIEF = 2**13, 6
+"""A brief probe has so many cells of the head, and one in so many samples."""
+
+
+Scans = tuple[Scan, ...]
 
 
 @dataclass(frozen=True)
 class CsvProbe:
     table: SourceTable
-    head_scans: tuple[Scan, ...] = ()
-    sample_scans: tuple[Scan, ...] = ()
+    head_scans: Scans = ()
+    sample_scans: Scans = ()
     """Their starts are guessed."""
     titles: tuple[str, ...] = ()
     footers: tuple[str, ...] = ()
     """The lines that are skipped. A stream's last ones are not known before it is read."""
     remarks: tuple[str, ...] = ()
+    is_brief: bool = False
 
     def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return _read(self.head_scans, table, recipe)
 
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return _read(self.sample_scans, table, recipe)
-
-    def abridged(self) -> "CsvProbe | None":
-        """Keep the first records and a few samples, unless there are few anyway, or a record is bad."""
-        scans = self.head_scans + self.sample_scans
-        most = max(_ABRIDGED_CELLS // len(self.table.names), _LEAST_ABRIDGED)
-        if not scans or len(scans[0].records) < 4 * most or any(one.records[:, FAULT].any() for one in scans):
-            return None
-        spread = self.sample_scans[::-_SAMPLES_PER_KEPT][::-1] or scans[-1:]
-        later = tuple(_part(scan, max(len(scan.records) - most, 0), len(scan.records)) for scan in spread)
-        return replace(self, head_scans=(_part(scans[0], 0, most),), sample_scans=later)
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         table, dialect = self.table, self.table.dialect
@@ -86,25 +80,23 @@ class CsvProbe:
             yield f"lines skipped at its end, as csv.skip_footer asks: {dialect.skip_footer:,}."
 
 
-def _part(scan: Scan, first: int, stop: int) -> Scan:
-    """Give a run of a scan's records as a scan."""
-    start, above = scan.records[first, [START, LINE]].tolist() if first else (scan.start, 0)
-    is_last = stop == len(scan.records)
-    end, lines = (scan.stop, scan.lines) if is_last else scan.records[stop, [START, LINE]].tolist()
-    records = scan.records[first:stop].copy()
-    records[:, LINE] -= above
-    return Scan(scan.data, scan.text, scan.cells[first:stop], records, start, end, lines - above)
-
-
 def _read(scans: Sequence[Scan], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
     if scans:
         yield from map(RecordReader(table, recipe).read, scans)
 
 
 def probe(
-    opened: Opened, spec: Spec, precedent: Precedent, before_growing: Callable[[], object] | None = None
+    opened: Opened,
+    spec: Spec,
+    precedent: Precedent,
+    before_growing: Callable[[], object] | None = None,
+    *,
+    brief: bool = False,
 ) -> CsvProbe:
-    """Settle a file's dialect and sample it. The caller puts the file's name before any `DataError`."""
+    """Settle a file's dialect and sample it. The caller puts the file's name before any `DataError`.
+
+    A `brief` probe scans only its few records, if the bytes show that no others could change the dialect.
+    """
     head, footer = read_head(opened, stated_dialect(spec), spec.limits.record_size, before_growing)
     content = opened.content
     file, top = content.file, Preamble(head, spec, precedent)
@@ -118,11 +110,14 @@ def probe(
     if not table.stream:
         above, below = google_crc32c.value(head.data[: top.size]), google_crc32c.value(footer)
         table = table.but(end=content.size - len(footer), head_crc32c=above, foot_crc32c=below)
-    syntax, first = Syntax.of(top.dialect, len(top.names)), _head_scans(head, top)
     if len(top.names) > 1 and None in (spec.csv.skip_rows, spec.csv.header_rows):
         table = table.but(may_have_second_table=True)
+    text = _Text(table, head)
+    few = text.few_scans() if brief else None
+    is_plain = few and has_plain_cells(text.pieces(), spec.csv, top.dialect, precedent.numbers)
+    first, samples = few if few and is_plain else text.all_scans()
+    if table.may_have_second_table:
         _check_one_table(first, table)
-    samples = _samples(table, _used(head, first, syntax), syntax)
     if scans := first + samples:
         table = table.but(
             dialect=sniff_numbers(scans, spec.csv, top.dialect, precedent.numbers),
@@ -130,7 +125,9 @@ def probe(
             may_have_sequences=_may_have_sequences(head, top.dialect, spec.csv),
         )
     footers = tuple(shown_lines(footer, spec.csv.encoding))
-    return CsvProbe(table, first, samples, tuple(top.titles), footers, tuple(top.notes))
+    return CsvProbe(
+        table, *(few or (first, samples)), tuple(top.titles), footers, tuple(top.notes), bool(few)
+    )
 
 
 def _check_one_table(scans: Sequence[Scan], table: SourceTable) -> None:
@@ -141,11 +138,6 @@ def _check_one_table(scans: Sequence[Scan], table: SourceTable) -> None:
         lines += scan.lines
 
 
-def _head_scans(head: Head, top: Preamble) -> tuple[Scan, ...]:
-    syntax = Syntax.of(top.dialect, len(top.names))
-    return _scans(Scanner(head.data, syntax, final=head.final, start=top.size), syntax, _HEAD_CELLS)
-
-
 def _may_have_sequences(head: Head, dialect: Dialect, spec: CsvSpec) -> bool:
     """Tell whether the spec and the head leave that open, so that only the rest of the file can show it."""
     if spec.escape_sequences is not None or spec.escape not in (None, "\\"):
@@ -154,41 +146,71 @@ def _may_have_sequences(head: Head, dialect: Dialect, spec: CsvSpec) -> bool:
     return not (signs.sequences or head.final) if dialect.escape_sequences else not signs.foreign
 
 
-def _most_records(syntax: Syntax, cells: int) -> int:
-    return max(cells // syntax.width, _LEAST_RECORDS)
+class _Text:
+    """The bytes that are sampled: a source's head, and pieces from all over the rest."""
 
+    def __init__(self, table: SourceTable, head: Head) -> None:
+        self._table, self._head, self._syntax = table, head, Syntax.of(table.dialect, len(table.names))
+        self._size = max(_SAMPLE_SIZE, _SAMPLE_BYTES_PER_COLUMN * len(table.names))
+        self._samples: dict[int, list[Head]] = {}
 
-def _scans(scanner: Scanner, syntax: Syntax, cells: int) -> tuple[Scan, ...]:
-    """Scan until the bytes end, or the records have this many cells."""
-    scans, left = [], _most_records(syntax, cells)
-    while left and (scan := scanner.next(most=min(left, syntax.records_per_scan))).stop > scan.start:
-        scans.append(scan)
-        left -= len(scan.records)
-    return tuple(scans)
+    def pieces(self) -> list[tuple[bytes, int]]:
+        """Give all the bytes, in pieces that each come with the offset of their first row."""
+        return [(self._head.data, self._table.begin), *((one.data, 0) for one in self._after(self._head))]
 
+    def all_scans(self) -> tuple[Scans, Scans]:
+        """Scan the head and the samples. Where the head has too many cells, samples stand in for the rest."""
+        first = self._scans(self._head, self._table.begin, _HEAD_CELLS)
+        is_full = sum(len(scan.records) for scan in first) == self._most_records(_HEAD_CELLS)
+        return first, self._guessed(self._after(self._head.first(first[-1].stop) if is_full else self._head))
 
-def _used(head: Head, scans: tuple[Scan, ...], syntax: Syntax) -> Head:
-    """Cut the head off where its scans reached their limit. Samples stand in for the rest."""
-    full = sum(len(scan.records) for scan in scans) == _most_records(syntax, _HEAD_CELLS)
-    return head.first(scans[-1].stop) if full else head
-
-
-def _samples(table: SourceTable, head: Head, syntax: Syntax) -> tuple[Scan, ...]:
-    if head.final or table.stream:
-        return ()
-    size, first = max(_SAMPLE_SIZE, _SAMPLE_BYTES_PER_COLUMN * len(table.names)), len(head.data)
-    last = max(table.end - size, first)
-    origins = np.unique(np.linspace(first, last, min(_SAMPLES, 2 + (last - first) // size), dtype=np.int64))
-
-    content = Content.of(table)
-
-    def sample(origin: int) -> tuple[Scan, ...]:
-        data, final = (
-            content.read(origin, min(origin + size, table.end)),
-            origin + size >= table.end,
+    def few_scans(self) -> tuple[Scans, Scans] | None:
+        """Scan the first records, and some samples up to the last. None if that would save little."""
+        head, begin = self._head, self._table.begin
+        if len(head.data) < begin + 2 * self._size:
+            return None
+        spread = self._after(head)[::-_SAMPLES_PER_BRIEF][::-1] or [head.after(len(head.data) - self._size)]
+        first, later = (
+            self._scans(head.first(begin + 2 * self._size), begin, _BRIEF_CELLS),
+            self._guessed(spread),
         )
-        start = guess_start(data, len(data) - 1, syntax, multiline=True, final=final)
-        return _scans(Scanner(data, syntax, final=final, start=start), syntax, _SAMPLE_CELLS) if start else ()
+        return (first, later) if first and later else None
 
-    found = overlapped(sample, origins.tolist(), content.parallel_requests)
-    return tuple(scan for scans in found for scan in scans)
+    def _after(self, head: Head) -> list[Head]:
+        """Read the samples that follow a head."""
+        table, size, first = self._table, self._size, len(head.data)
+        if head.final or table.stream:
+            return []
+        if first not in self._samples:
+            last, content = max(table.end - size, first), Content.of(table)
+            count = min(_SAMPLES, 2 + (last - first) // size)
+
+            def sample(origin: int) -> Head:
+                return Head(content.read(origin, min(origin + size, table.end)), origin + size >= table.end)
+
+            origins = np.unique(np.linspace(first, last, count, dtype=np.int64)).tolist()
+            self._samples[first] = list(overlapped(sample, origins, content.parallel_requests))
+        return self._samples[first]
+
+    def _guessed(self, samples: Sequence[Head]) -> Scans:
+        """Scan samples from where their first records seem to start."""
+        scans: Scans = ()
+        for one in samples:
+            start = guess_start(one.data, len(one.data) - 1, self._syntax, multiline=True, final=one.final)
+            scans += self._scans(one, start, _SAMPLE_CELLS) if start else ()
+        return scans
+
+    def _scans(self, text: Head, start: int, cells: int) -> Scans:
+        """Scan until the bytes end, or the records have this many cells."""
+        scanner, most = (
+            Scanner(text.data, self._syntax, final=text.final, start=start),
+            self._syntax.records_per_scan,
+        )
+        scans, left = [], self._most_records(cells)
+        while left and (scan := scanner.next(most=min(left, most))).stop > scan.start:
+            scans.append(scan)
+            left -= len(scan.records)
+        return tuple(scans)
+
+    def _most_records(self, cells: int) -> int:
+        return max(cells // self._syntax.width, _LEAST_RECORDS)

@@ -24,7 +24,7 @@ class CsvFormat:
         return True
 
     def probe(self, opened: Opened, context: ProbeContext) -> CsvProbe:
-        return probe(opened, context.spec, _precedent(context), context.before_growing)
+        return probe(opened, context.spec, _precedent(context), context.before_growing, brief=context.brief)
 
     def hints(
         self, tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], context: ProbeContext

@@ -50,8 +50,9 @@ class JsonLinesProbe:
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return map(LineReader(table, recipe).read, self.later)
 
-    def abridged(self) -> None:
-        return None
+    @property
+    def is_brief(self) -> bool:
+        return False
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         if self.absent:

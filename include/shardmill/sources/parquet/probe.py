@@ -60,8 +60,9 @@ class ParquetProbe:
     def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
         return self._read(self._groups[1:], table, recipe)
 
-    def abridged(self) -> None:
-        return None
+    @property
+    def is_brief(self) -> bool:
+        return False
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         for name, reason in self._unread.items():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
-from shardmill.kernels import as_bytes
+from shardmill.kernels import Bytes, as_bytes
 from shardmill.sources import kinds
 from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellRule, parser_for
@@ -93,9 +93,8 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
             Candidate("a thousands separator", {"csv.decimal": ","}),
             topic="the dot",
         )
-    spaced = (
-        _spaced_style(scans, known) if spec.thousands is None and (known or not first.thousands) else None
-    )
+    may_be_spaced = spec.thousands is None and (known or not first.thousands)
+    spaced = _spaced_style(scans[0].data, scans[0].start, known) if may_be_spaced else None
     if (
         spaced
         and spec.decimal in (None, spaced.decimal)
@@ -105,12 +104,31 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
     return dialect.but(**first._asdict())
 
 
+def has_plain_cells(
+    pieces: Sequence[tuple[bytes, int]], spec: CsvSpec, dialect: Dialect, known: Dialect | None
+) -> bool:
+    """Tell from the bytes alone that no cell is quoted or escaped, and none could decide the style.
+
+    Each piece counts from its offset. The head is the first.
+    """
+    stated = spec.decimal == "," or spec.thousands == "." or (known and known.decimal == ",")
+    if stated or dialect.delimiter == ";" or _spaced_style(*pieces[0], known):
+        return False
+    marks = "".join({dialect.quote, dialect.escape, "\\", ","} - {dialect.delimiter}).encode()
+    if any(data.find(mark, start) >= 0 for data, start in pieces for mark in marks):
+        return False
+    return not any(_has_dot_groups(as_bytes(data)[start:]) for data, start in pieces)
+
+
 def _may_be_separated(scan: Scan, dialect: Dialect) -> bool:
-    """Tell whether some cell has a comma, or dots as in 1.234.567. If none has, no cell need be parsed."""
+    """Tell whether some cell has a comma, or groups between dots. If none has, no cell need be parsed."""
     data = as_bytes(scan.data)[scan.start : scan.stop]
     between_cells = (scan.records[:, WIDTH].sum() - len(scan.records)) * dialect.delimiter.count(",")
-    if np.count_nonzero(data == ord(",")) > between_cells:
-        return True
+    return bool(np.count_nonzero(data == ord(",")) > between_cells) or _has_dot_groups(data)
+
+
+def _has_dot_groups(data: Bytes) -> bool:
+    """Tell whether three digits stand between dots, as in 1.234.567."""
     dots = data == ord(".")
     if not (pairs := dots[:-4] & dots[4:]).any():
         return False
@@ -125,9 +143,8 @@ def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
     return bool(known and known.decimal == "," and (known.thousands != "." or dialect.delimiter == ","))
 
 
-def _spaced_style(scans: Sequence[Scan], known: Dialect | None) -> _Style | None:
+def _spaced_style(data: bytes, start: int, known: Dialect | None) -> _Style | None:
     """Find a sign of numbers such as `1 249,50`."""
-    data, start = scans[0].data, scans[0].start
     signs = (pattern.search(data, start, start + _SEARCHED_BYTES) for pattern in _SPACED_FRACTIONS)
     if sign := min(filter(None, signs), key=re.Match.start, default=None):
         return _Style(sign[1].decode(), " ")
