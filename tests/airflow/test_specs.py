@@ -78,8 +78,9 @@ def test_each_broken_spec_has_a_dag_that_gives_its_reason(parsed):
 )
 def test_the_steps_are_tasks_and_the_runner_runs_the_rounds(parsed, name, operator):
     tasks = parsed["dags"][f"shardmill_{name}"]["tasks"]
+    survey = "" if operator == "LocalRoundOperator" else "plan_survey survey "
     assert " ".join(tasks) == (
-        "sense plan convert reconcile rescan settle reconvert validate publish "
+        f"sense {survey}plan convert reconcile rescan settle reconvert validate publish "
         "report_refusals report_problems"
     )
     assert {tasks[round_name] for round_name in ("convert", "rescan", "reconvert")} == {operator}

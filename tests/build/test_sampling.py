@@ -80,6 +80,11 @@ def test_a_bad_row_in_the_middle_of_a_later_file_refuses_only_that_file(tmp_path
     assert Converted.at(tmp_path / "dataset").manifest.rows == 4 * ROWS
 
 
+def test_a_second_table_in_the_middle_of_a_later_file_refuses_it(tmp_path):
+    with pytest.raises(DataError, match=r"day_4\.csv, .*a second table starts here"):
+        convert(tmp_path, days(tmp_path, middle="\nkey,day,price,class"), bad_rows={"max": 10})
+
+
 def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
     done = convert(tmp_path, days(tmp_path, last="Total,,9,"), columns={"id": {"type": "string"}})
     assert 'day_4.csv: its last row starts with "Total"' in done.notes

@@ -4,7 +4,7 @@ import pytest
 
 import shardmill
 from shardmill.build import driver, plan
-from shardmill.build.planning import admission, spreading
+from shardmill.build.planning import admission
 from shardmill.build.sense import Request
 from shardmill.build.workers.worker import work
 from shardmill.catalog import versions
@@ -21,8 +21,7 @@ FILES = 30
 def few_are_many(monkeypatch):
     for module in (plan, admission):
         monkeypatch.setattr(module, "MANY_FILES", FILES)
-    for module in (plan, spreading):
-        monkeypatch.setattr(module, "FILES_PER_BUCKET", 4)
+    monkeypatch.setattr(plan, "_FILES_PER_BUCKET", 4)
     monkeypatch.setattr(admission, "_FILES_FOR_NAMES", 2)
 
 

@@ -21,7 +21,7 @@ from shardmill.airflow.context import step_context
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.specs import configured_specs, spec_named
 from shardmill.airflow.task_log import task_defaults
-from shardmill.airflow.tasks import build_and_publish, planned
+from shardmill.airflow.tasks import AFTER_ROUND, build_and_publish, planned, survey_before
 from shardmill.build.sense import Request, destination
 from shardmill.catalog.versions import latest
 from shardmill.errors import UsageError
@@ -51,18 +51,19 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
         tags=["shardmill"],
     ) as dag:
 
-        @task
+        @task(trigger_rule=AFTER_ROUND)
         def plan() -> str:
             """Pins the files, settles how to read them, and cuts them into ranges."""
-            form = get_current_context()["params"]
             with step_context(lambda: _chosen().connections):
-                source, spec = _location(form, "source"), _spec(form)
-                build = plan_as_asked(spec, Request(named=(source,)))
+                spec, request = _asked()
+                build = plan_as_asked(spec, request)
                 if build is None:
                     _check_nothing_changed(spec)
                 return planned(build)
 
-        build_and_publish(plan(), _chosen, AssetAlias("shardmill_convert"))
+        build = plan()
+        survey_before(build, _chosen, _asked)
+        build_and_publish(build, _chosen, AssetAlias("shardmill_convert"))
     return dag
 
 
@@ -134,6 +135,12 @@ def _chosen() -> Spec:
     """Give the spec that the form names, or one of defaults. Only this decides where workers run."""
     name = get_current_context()["params"].get("spec")
     return spec_named(name) if name else Spec()
+
+
+def _asked() -> tuple[Spec, Request]:
+    form = get_current_context()["params"]
+    request = Request(named=(_location(form, "source"),))
+    return _spec(form), request
 
 
 def _location(form: Mapping[str, Any], field: str) -> str:

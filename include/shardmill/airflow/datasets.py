@@ -46,7 +46,7 @@ from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.sensor import UploadSensor
 from shardmill.airflow.specs import BROKEN, ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.task_log import task_defaults
-from shardmill.airflow.tasks import build_and_publish, planned
+from shardmill.airflow.tasks import AFTER_ROUND, build_and_publish, planned, survey_before
 from shardmill.build.sense import Request
 from shardmill.errors import UsageError
 from shardmill.spec.spec import ON_UPLOAD, Spec
@@ -109,7 +109,7 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
         tags=["shardmill"],
     ) as dag:
 
-        @task
+        @task(trigger_rule=AFTER_ROUND)
         def plan() -> str:
             """Pins the new files, settles how to read them, and cuts them into ranges."""
             with step_context(spec.connections):
@@ -117,7 +117,9 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
 
         sense = UploadSensor(task_id="sense", spec=spec, inlets=uploads, doc_md=UploadSensor.__doc__)
         sense.doc_json = json.dumps(spec.recorded())  # for an API server that has no folder of specs
-        last = build_and_publish(sense >> plan(), spec, Asset(str(spec.destination)), uploads)
+        build = plan()
+        sense >> survey_before(build, spec, lambda: (spec, Request()))
+        last = build_and_publish(build, spec, Asset(str(spec.destination)), uploads)
         report_problems_after(last, entry.name, spec, notifiers)
     return dag
 

@@ -53,24 +53,39 @@ def plan_as_asked(spec: Spec, request: Request) -> Build | None:
     """Plan a build as the run's Params ask, or find the blocked one that the run approves."""
     from shardmill.build.approval import to_approve
     from shardmill.build.plan import plan
+    from shardmill.build.workers.local import run_locally
 
     context = get_current_context()
-    ticked = {name: bool(context["params"].get(name)) for name in _SWITCHES}
+    ticked = [title for name, (title, _) in _SWITCHES.items() if context["params"].get(name)]
     build_id = (context["params"].get("build") or "").strip()
-    if ticked.pop("approve"):
-        if others := [_SWITCHES[name][0] for name in ticked if ticked[name]]:
+    if context["params"].get("approve"):
+        if ticked[1:]:
             raise UsageError(
-                f"Approve publishes a build as it was blocked, so it cannot be combined with {others[0]}. "
+                f"Approve publishes a build as it was blocked, so it cannot be combined with {ticked[0]}. "
                 "Nothing was done. Trigger a run for each."
             )
         # Planning again could take in a later upload, which nobody has seen or approved. So could the
         # build that is blocked now, since this run may have waited behind another.
         triggered_at = context["dag_run"].run_after.timestamp()
         return to_approve(blocked_build(destination(spec), build_id, triggered_at))
-    ticked["rebuild"] |= ticked["resplit"] or ticked["new_vocabulary"]
     if build_id:
         raise UsageError("Build to approve does nothing unless Approve is ticked. Nothing was done.")
+    return plan(spec, _as_asked(request), run_locally if spec.runner.kind == "local" else None)
+
+
+def survey_as_asked(spec: Spec, request: Request) -> Build | None:
+    """Store the survey round that the run's build needs, unless `plan_as_asked` runs that itself."""
+    from shardmill.build.plan import plan_survey
+
+    if spec.runner.kind == "local" or approves(get_current_context()):
+        return None
+    return plan_survey(spec, _as_asked(request))
+
+
+def _as_asked(request: Request) -> Request:
+    params = get_current_context()["params"]
+    ticked: dict[str, Any] = {name: bool(params.get(name)) for name in _SWITCHES if name != "approve"}
+    ticked["rebuild"] |= ticked["resplit"] or ticked["new_vocabulary"]
     if ticked["drop_missing"] and not ticked["rebuild"]:
         raise UsageError("Drop missing sources does nothing unless Rebuild is ticked. Nothing was done.")
-    asked: dict[str, Any] = ticked
-    return plan(spec, replace(request, **asked))
+    return replace(request, **ticked)

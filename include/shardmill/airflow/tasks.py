@@ -2,24 +2,26 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, cast
 
 from airflow.sdk import Asset, AssetAlias, Context, TriggerRule, get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardmill.airflow.context import FindConnections, step_context
 from shardmill.airflow.publishing import publish_and_report
-from shardmill.airflow.requests import approves
+from shardmill.airflow.requests import approves, survey_as_asked
 from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
-from shardmill.build.stages import STAGES, Step
+from shardmill.build.sense import Request
+from shardmill.build.stages import STAGES, SURVEY, Step
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
 
-_AFTER_ROUND = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
+AFTER_ROUND = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 """A round with no work is skipped. What follows it runs if the step before the round did."""
 
 
@@ -45,6 +47,30 @@ def build_and_publish(
     return publish_and_report(build, connections, outlet, inlets)
 
 
+def survey_before(
+    plan: Any, spec: Spec | Callable[[], Spec], asked: Callable[[], tuple[Spec, Request]]
+) -> Any:
+    """Add the survey round before a `plan` task, and give the first task of them all.
+
+    The local runner needs no tasks for it, since `plan` starts those workers. `asked` says what a run builds.
+    """
+    if not callable(spec) and spec.runner.kind == "local":
+        return plan
+
+    @task
+    def plan_survey() -> str:
+        """Deals very many files to workers, which sample them for `plan`."""
+        with suppress(AirflowFailException), step_context(_connections(spec)):  # `plan` reports it
+            if build := survey_as_asked(*asked()):
+                return build.uri
+        return ""
+
+    first = plan_survey()
+    first >> plan
+    _round(SURVEY.name, first, spec) >> plan
+    return first
+
+
 def planned(build: Build | None) -> str:
     """End a `plan` task: return the build's URI, or skip the run if there is no build."""
     if build is None:
@@ -56,7 +82,7 @@ def planned(build: Build | None) -> str:
 def _step(stage: Step, build: Any, connections: FindConnections) -> Any:
     """Add the task that runs one step."""
 
-    @task(task_id=stage.name, doc_md=stage.description, trigger_rule=_AFTER_ROUND)
+    @task(task_id=stage.name, doc_md=stage.description, trigger_rule=AFTER_ROUND)
     def step(build: str) -> str:
         with step_context(connections):
             if not _approving(get_current_context(), build):
@@ -72,13 +98,13 @@ def _connections(spec: Spec | Callable[[], Spec]) -> FindConnections:
 
 def _round(name: str, build: Any, spec: Spec | Callable[[], Spec]) -> Any:
     """Add the task that runs one round's workers, on the spec's runner."""
-    skip = partial(_skip_if_approving, _connections(spec))
+    skip = partial(_skip_if_needless, _connections(spec))
     shared = {
         "task_id": name,
         "build": build,
         "round_name": name,
         "pre_execute": skip,
-        "trigger_rule": _AFTER_ROUND,
+        "trigger_rule": AFTER_ROUND,
     }
     if callable(spec):
         return ChosenRoundOperator(chosen=spec, doc_md=ChosenRoundOperator.__doc__, **shared)
@@ -94,7 +120,9 @@ def _approving(context: Context, uri: str) -> bool:
     return not build.plan.recipe.counting or bool(build.folder.store.stat(build.folder / build.path(PROOF)))
 
 
-def _skip_if_approving(connections: FindConnections, context: Context) -> None:
+def _skip_if_needless(connections: FindConnections, context: Context) -> None:
+    if not (build := cast(Any, context["task"]).build):
+        raise AirflowSkipException("There are too few files for workers to sample.")
     with step_context(connections):
-        if _approving(context, cast(Any, context["task"]).build):
+        if _approving(context, build):
             raise AirflowSkipException("The approved build is already converted.")

@@ -9,7 +9,7 @@ from shardmill import __version__
 from shardmill.build.lookup_tables import tables_for
 from shardmill.build.planning.admission import MANY_FILES, Surveyor, admit, with_checksum, without_copies
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
-from shardmill.build.planning.spreading import FILES_PER_BUCKET, SURVEY, Files, taken_surveys
+from shardmill.build.planning.spreading import SURVEY, Files, taken_surveys
 from shardmill.build.planning.survey import Survey, kinds_among
 from shardmill.build.sense import Changes, Request, changes, destination
 from shardmill.catalog import label_tables, refusals, versions
@@ -38,6 +38,7 @@ from shardmill.stats.gates import check_gates
 from shardmill.transforms.dedup.dependents import Dependents, claimants
 from shardmill.transforms.vocabulary.inheritance import inherited, with_vocabularies
 
+_FILES_PER_BUCKET = 50
 _SURVEY_COST = 3 * 2**20
 """Surveying a file in a bucket takes about as long as converting this much."""
 
@@ -84,7 +85,7 @@ def _survey_build(
     spec: Spec, request: Request, published: Manifest | None, found: Changes, in_one_process: bool
 ) -> Build | None:
     files = _to_survey(found)
-    size, buckets = len(files) * _SURVEY_COST, math.ceil(len(files) / FILES_PER_BUCKET)
+    size, buckets = len(files) * _SURVEY_COST, math.ceil(len(files) / _FILES_PER_BUCKET)
     workers = worker_count_for(size, buckets, spec.output, request.runner or spec.runner, request.workers)
     if len(files) < MANY_FILES or workers == 1:
         return None

@@ -23,11 +23,9 @@ from shardmill.schema import text_columns
 from shardmill.schema.recipes import Schema
 from shardmill.schema.specs import parse_spec
 
-FILES_PER_BUCKET = 50
-
 
 class Files(Share):
-    """Some runs of a build's files. Each run is a bucket."""
+    """A build's files, which are dealt to the buckets in turn."""
 
     files: tuple[SourceFile, ...]
     expected: dict[str, int]
@@ -52,7 +50,7 @@ class _Sampler:
         self._surveyor, self._found = Surveyor(self._schema, share.expected), list[Survey]()
 
     def reduce(self, bucket: int) -> None:
-        files = self._share.files[bucket * FILES_PER_BUCKET :][:FILES_PER_BUCKET]
+        files = self._share.files[bucket :: self._share.buckets]
         with suppress(PermanentError):
             self._found += (one for one in self._surveyor.survey(files).values() if isinstance(one, Survey))
 

@@ -34,7 +34,9 @@ def tf_dataset(reader: Reader) -> Data:
         reader.arrays, schedule.batch // schedule.workers if options.drop_remainder else None
     )
 
-    singly = not handover.lists and len(reader.arrays.texts) * schedule.batch >= _MANY_TEXTS * schedule.workers
+    singly = (
+        not handover.lists and len(reader.arrays.texts) * schedule.batch >= _MANY_TEXTS * schedule.workers
+    )
     if ranks.tensorflow_divides(options):
         reader.fix_short_step()
 
