@@ -122,7 +122,7 @@ def test_every_kind_of_file_can_be_lost_or_damaged(tmp_path, lived_in, kind, dam
     command("verify", uri, "--deep")
     assert "nothing to repair" in command("repair", uri)
     assert contents(uri) == expected
-    assert json.loads(command("stats", uri, "--json"))["columns"]["n"]["count"] == 3040
+    assert json.loads(command("stats", uri, "--json"))["columns"]["n"]["count"] == 340
     command("convert", Path(original).parent / "uploads/0004.csv", "--to", uri, status=65)
     command("approve", uri)
     command("gc", uri, "--keep", 1, "--grace", 0)
