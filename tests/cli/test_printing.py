@@ -16,7 +16,7 @@ from shardmill.cli import app
 from shardmill.rows.arrow import arrow_type
 from shardmill.schema.specs import load_spec
 from shardmill.spec.columns import Column
-from tests.read.stored import TYPES, made_up
+from tests.read.stored import TYPES, Stored, made_up
 from tests.support.datasets import Converted, convert, upload
 
 COUNTED = pa.proxy_memory_pool(pa.default_memory_pool())
@@ -42,6 +42,28 @@ def test_numbers_that_json_lacks_are_strings_and_missing_is_null(tmp_path):
         {"x": None, "xs": [2]},
     ]
     assert strict_json(run("show", uri, "--json"))["columns"][0]["default"] == "NaN"
+
+
+def test_cat_writes_times_small_floats_and_any_text_as_json_that_cannot_steer_a_terminal(tmp_path):
+    texts = ["plain", 'a "b" \\ é😀', "\x1b[2J\x7f\x9b\u202e\u2028\t", None]
+    times = [0, 1_500, 2**63 - 1, None]
+    columns = [Column(name=name, type=name) for name in ("string", "timestamp", "float32")]
+    records = [
+        {"string": s, "timestamp": t, "float32": x}
+        for s, t, x in zip(texts, times, [0.1, 2.0, 1e-7, 1e10], strict=True)
+    ]
+    Stored(tmp_path, columns, "packed").add(records[:2]).add(records[2:]).publish()
+
+    lines = run("cat", tmp_path).splitlines()
+
+    assert lines[0] == '{"string": "plain", "timestamp": "1970-01-01T00:00:00Z", "float32": 0.1}'
+    assert lines[1].endswith('é😀", "timestamp": "1970-01-01T00:00:00.001500Z", "float32": 2.0}')
+    assert lines[2].isascii() and lines[2].isprintable()
+    assert [list(strict_json(line).values()) for line in lines[2:]] == [
+        [texts[2], "294247-01-10T04:00:54.775807Z", 1e-7],
+        [None, None, 1e10],
+    ]
+    assert strict_json(lines[1])["string"] == texts[1]
 
 
 def test_convert_says_which_columns_have_missing_values(tmp_path):

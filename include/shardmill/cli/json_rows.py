@@ -11,7 +11,7 @@ from shardmill.cli.display import as_json
 from shardmill.messages import escaped
 from shardmill.rows.texts import end_to_end, joined, json_arrays, json_strings, number_texts, time_texts
 
-BYTES_AT_ONCE = 2**21
+BYTES_AT_ONCE = 2**23
 """The most bytes of rows to print at once. On their way to JSON they take up to 20 times as much."""
 
 Piece = bytes | memoryview

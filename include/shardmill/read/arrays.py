@@ -44,8 +44,9 @@ class Grid(NamedTuple):
 class Arrays:
     """Turns rows with a selection's `columns` into batches. Columns of one type are handled together."""
 
-    def __init__(self, selection: Selection) -> None:
-        self.selection, self._columns = selection, selection.manifest.columns
+    def __init__(self, selection: Selection, *, decode: bool = False) -> None:
+        """With `decode`, text is `str` and not `bytes`."""
+        self.selection, self._columns, self._decode = selection, selection.manifest.columns, decode
         self._place = {column: place for place, column in enumerate(selection.columns)}
         self.grids: list[Grid] = []
         """What `Decoded.grids` holds. With masks, those of all follow in the same order."""
@@ -165,7 +166,7 @@ class Arrays:
             masks |= zip(self.texts, np.ascontiguousarray(sliced.present.T[places]), strict=True)
         if places and not for_tensorflow:
             entries, codes = distinct_texts(sliced, np.array(places))  # since an object is dear to make
-            texts = _texts(sliced, entries).take(codes)
+            texts = _texts(sliced, entries, self._decode).take(codes)
             for name, place, column in zip(self.texts, places, texts, strict=True):
                 values[name] = column
                 if self._sliced_treatments[place].fill:
@@ -217,7 +218,7 @@ class Arrays:
     def _elements(self, rows: Rows, cells: Array, place: int) -> tuple[Array, Array | bool]:
         """Convert the elements of a column's lists to what batches hold. Also says which are no gaps."""
         if not (finisher := self._list_finishers.get(place)):
-            return _texts(rows, cells.ravel()).reshape(cells.shape), True
+            return _texts(rows, cells.ravel(), self._decode).reshape(cells.shape), True
         values = _numbers(cells, finisher.stored)
         if finisher.stored.kind != "f" or not self._sliced_treatments[place].may_have_gaps:
             return finisher.finish(values, None), True
@@ -231,7 +232,8 @@ class Arrays:
         """
         treatment, finisher = self._sliced_treatments[place], self._list_finishers.get(place)
         if not finisher:
-            return np.array([str(treatment.padding).encode()], object)
+            text = str(treatment.padding)
+            return np.array([text if self._decode else text.encode()], object)
         if treatment.column.length:
             return finisher.finish(np.zeros(1, finisher.stored), np.ones(1, np.bool_))
         return np.array([treatment.padding], finisher.dtype)
@@ -241,13 +243,14 @@ def _numbers(cells: Array, dtype: np.dtype[Any]) -> Array:
     return (cells.view(np.float64) if dtype.kind == "f" else cells).astype(dtype)
 
 
-def _texts(rows: Rows, cells: Array) -> Array:
-    """Make a `bytes` object of each slice of text."""
+def _texts(rows: Rows, cells: Array, decode: bool) -> Array:
+    """Make a `bytes` object of each slice of text, or with `decode` a `str`."""
     if length_of(cells).sum() >= _LONG_CELL * len(cells):
-        return np.fromiter((text_at(rows.text, cell) for cell in cells.tolist()), object, len(cells))
+        each = (text_at(rows.text, cell) for cell in cells.tolist())
+        return np.fromiter(map(bytes.decode, each) if decode else each, object, len(cells))
     import pyarrow as pa  # only here, since it would delay the first batch of a table of numbers
 
     joined, offsets = gather(rows.text, cells)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(joined)]
-    texts = pa.Array.from_buffers(pa.large_binary(), len(cells), buffers)
+    texts = pa.Array.from_buffers(pa.large_string() if decode else pa.large_binary(), len(cells), buffers)
     return np.asarray(texts.to_numpy(zero_copy_only=False, writable=True))

@@ -391,11 +391,11 @@ class Dataset(ArrowTable):
         Raises:
             DataError: A cell does not fit its column, or the text can be read in two ways.
         """
-        batch = self._served(
+        return self._served(
             lambda places: self._server.parse_text(text, places, header, csv, allow_absent),
             Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
+            decode,
         )
-        return _decoded(batch) if decode else batch
 
     def parse_records(
         self,
@@ -427,11 +427,11 @@ class Dataset(ArrowTable):
         Raises:
             DataError: A key is absent, a value does not fit its column, or an expression fails on it.
         """
-        batch = self._served(
+        return self._served(
             lambda places: self._server.parse_records(records, places, csv, allow_absent),
             Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
+            decode,
         )
-        return _decoded(batch) if decode else batch
 
     def to_arrow(
         self,
@@ -552,16 +552,20 @@ class Dataset(ArrowTable):
         """Leave out the server, which would take whole vocabularies along."""
         return {name: value for name, value in vars(self).items() if name != "_server"}
 
-    def _served(self, parse: "Callable[[Sequence[int]], Rows]", options: Options) -> dict[str, Any]:
+    def _served(
+        self, parse: "Callable[[Sequence[int]], Rows]", options: Options, decode: bool
+    ) -> dict[str, Any]:
         from shardmill.read.arrays import Arrays
 
         names = [
             one if one is None or one is FROM_SPEC else listed(one)
             for one in (options.columns, options.label)
         ]
-        call = repr((names, dict(options.defaults or {}), options.impute, options.masks))
+        call = repr((names, dict(options.defaults or {}), options.impute, options.masks, decode))
         if not (arrays := self._served_arrays.get(call)):
-            arrays = Arrays(Selection(self._manifest, options, self._figures, features_only=True))
+            arrays = Arrays(
+                Selection(self._manifest, options, self._figures, features_only=True), decode=decode
+            )
             if len(self._served_arrays) < _MOST_SERVED:
                 self._served_arrays[call] = arrays
         rows = parse(arrays.selection.columns)
@@ -669,10 +673,3 @@ def wait_for_version(
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"{folder.uri} got no version after {after} within {timeout:g} seconds.")
         time.sleep(min(interval, left))
-
-
-def _decoded(batch: dict[str, Any]) -> dict[str, Any]:
-    import numpy as np
-
-    decode = np.frompyfunc(bytes.decode, 1, 1)
-    return {name: decode(values) if values.dtype == object else values for name, values in batch.items()}

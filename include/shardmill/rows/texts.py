@@ -22,7 +22,9 @@ def text_array(texts: Iterable[str]) -> pa.Array:
 
 
 def text_scalar(text: str) -> pa.Scalar:
-    return text_array([text])[0]
+    data = text.encode()
+    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(TEXT, 1, buffers)[0]
 
 
 def joined(*parts: pa.Array | str, separator: str = "", missing: str | None = None) -> pa.Array:
