@@ -58,7 +58,8 @@ def test_cat_writes_times_small_floats_and_any_text_as_json_that_cannot_steer_a_
 
     assert lines[0] == '{"string": "plain", "timestamp": "1970-01-01T00:00:00Z", "float32": 0.1}'
     assert lines[1].endswith('é😀", "timestamp": "1970-01-01T00:00:00.001500Z", "float32": 2.0}')
-    assert lines[2].isascii() and lines[2].isprintable()
+    assert lines[2].isascii()
+    assert lines[2].isprintable()
     assert [list(strict_json(line).values()) for line in lines[2:]] == [
         [texts[2], "294247-01-10T04:00:54.775807Z", 1e-7],
         [None, None, 1e10],
