@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ _PANDAS_MISSING = ("NAType", "NaTType")
 """Known by their names, so that pandas need not be imported."""
 _ABSENT = object()
 
-Values = Sequence[Any] | pa.Array
+Values: TypeAlias = Sequence[Any] | pa.Array
 """One column of a request."""
 
 
@@ -140,8 +140,8 @@ def _inside(parent: Any, key: str) -> Any:
 
 def _length(column: Any) -> int | None:
     """Count the values of an array. None for anything else."""
-    is_array = isinstance(column, list | tuple | pa.Array | pa.ChunkedArray) or getattr(column, "shape", ())
-    return len(column) if is_array else None
+    shape = getattr(column, "shape", ())
+    return len(column) if shape or isinstance(column, list | tuple | pa.Array | pa.ChunkedArray) else None
 
 
 def _frame_column(frame: Any, own: Counter[Any], keys: Sequence[str]) -> Values | None:
