@@ -48,20 +48,31 @@ class ShardFormat:
         sources: dict[str, int],
         sample: bool = False,
     ) -> tuple[Shard, dict[str, memoryview]]:
-        """Encode the rows numbered in `order`. Returns the shard, and by path the bytes to store for it.
+        """Encode the rows numbered in `order`. Returns the shard, and by path the bytes to store for it."""
+        data, raw_size = self.codec.encode(rows, order, sizes), int(sizes[order].sum())
+        return self.seal(data, len(order), raw_size, name=name, split=split, sources=sources, sample=sample)[
+            :2
+        ]
+
+    def seal(
+        self,
+        data: Bytes,
+        count: int,
+        raw_size: int,
+        *,
+        name: str,
+        split: str,
+        sources: dict[str, int],
+        sample: bool = False,
+    ) -> tuple[Shard, dict[str, memoryview], bytes]:
+        """Do as `write` does, for rows that are encoded. Also gives the index, which may not be stored.
 
         Every shard is made here, so this is where its rows are counted in the encoded bytes.
         """
-        data = self.codec.encode(rows, order, sizes)
-        count, bounds = len(order), self._proven_bounds(data, len(order))
+        index, crc32c, needs_index = self._proven_index(data, count)
         traits, suffix = self.codec.traits(data), self.codec.layout.suffix + self._compressor.suffix
         if self._is_packed:
-            traits["plain_bytes"] = int(sizes[order].sum())
-            (index, _, crc32c), needs_index = column_index([data]), len(data) > READ_WHOLE
-        else:
-            marks = marks_of(self.codec, count, len(data), [(data, bounds)])
-            index, crc32c = marks.tobytes(), int(marks["crc32c"][-1])
-            needs_index = len(marks) > 2  # or it would say only where the shard starts and ends
+            traits["plain_bytes"] = raw_size
         if self._compressor.changes_bytes:
             traits["plain_bytes"] = len(data)
             data = self._proven_packing(data)
@@ -74,7 +85,7 @@ class ShardFormat:
             checksum = google_crc32c.value(index)
             file = File(path=f"indexes/{name}-{checksum:08x}.idx", bytes=len(index), crc32c=checksum)
             stored["index"], files[file.path] = file, memoryview(index)
-        return Shard(split=split, rows=count, sources=sources, **stored), files
+        return Shard(split=split, rows=count, sources=sources, **stored), files, index
 
     def index(self, shard: Shard, stored: Iterable[bytes]) -> bytes:
         """Work out the index of a shard whose bytes come in pieces, and check the shard on the way."""
@@ -111,18 +122,27 @@ class ShardFormat:
             if at != shard.rows:
                 raise FormatError(f"it holds {at:,} rows, not {shard.rows:,}")
 
-    def _proven_bounds(self, data: Bytes, expected: int) -> Ints:
-        """Find a new shard's records in its bytes, and check that they hold as many rows as were encoded."""
+    def _proven_index(self, data: Bytes, expected: int) -> tuple[bytes, int, bool]:
+        """Index a new shard from its bytes, and check that they hold as many rows as were encoded.
+
+        Also gives its checksum, and whether a reader needs the index.
+        """
         try:
             bounds = self.codec.record_bounds(data)
             if bounds[-1:].tolist() != [len(data)]:
                 raise FormatError("its last record is cut short")
-            count = self.codec.count(data) if self.codec.layout.in_blocks else len(bounds) - 1
+            if self._is_packed:
+                index, count, crc32c = column_index([data])
+            else:
+                count = self.codec.count(data) if self.codec.layout.in_blocks else len(bounds) - 1
         except FormatError as error:
             raise _unproven(f"a new shard cannot be read back ({error})") from None
         if count != expected:
             raise _unproven(f"{expected:,} rows were encoded as a shard that holds {count:,}")
-        return bounds
+        if self._is_packed:
+            return index, crc32c, len(data) > READ_WHOLE
+        marks = marks_of(self.codec, count, len(data), [(data, bounds)])
+        return marks.tobytes(), int(marks["crc32c"][-1]), len(marks) > 2  # or they are only its two ends
 
     def _proven_packing(self, plain: Bytes) -> Bytes:
         """Compress a shard, and check that unpacking it gives back the bytes whose rows were counted."""

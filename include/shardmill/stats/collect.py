@@ -1,15 +1,16 @@
 """The statistics of one shard's rows, taken while they are still in memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.format.statistics import Moments, SplitStatistics, Statistics, Tally
-from shardmill.kernels import Bytes, Ints
+from shardmill.kernels import Ints
 from shardmill.rows.arrow import strings
+from shardmill.rows.counted import Counted
 from shardmill.rows.lists import elements, in_runs
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import length_of
@@ -37,12 +38,26 @@ def summarise(columns: Sequence[Column], rows: Rows, chosen: Ints, split: str) -
     """
     if not len(chosen):
         return Statistics()
+    ones = np.ones(len(chosen), np.int64)
     tallies = {
-        column.name: _tally(column.type, present, hashes, rows)
+        column.name: _tally(
+            column.type, Counted(present, ones[: len(present)], rows.text, len(present)), hashes, rows
+        )
         for column, cells, hashes in _by_column(columns, rows, chosen)
         if len(present := _without_missing_ids(column, cells))
     }
     return Statistics(splits={split: SplitStatistics(rows=len(chosen), columns=tallies)})
+
+
+def summarise_counted(
+    columns: Sequence[Column], counted: Iterable[Iterable[Counted]], rows: int, split: str
+) -> Statistics:
+    """Take the statistics of some rows from the values of each column, which may come in several runs."""
+    tallies = {}
+    for column, runs in zip(columns, counted, strict=True):
+        if own := [_of_values(column.type, run) for run in runs]:
+            tallies[column.name] = merged_tally(own)
+    return Statistics(splits={split: SplitStatistics(rows=rows, columns=tallies)})
 
 
 def _without_missing_ids(column: Column, cells: Words) -> Words:
@@ -66,103 +81,103 @@ def _by_column(columns: Sequence[Column], rows: Rows, chosen: Ints) -> Iterator[
             yield group[line], cells[line, :count], hashes[line, :count]
 
 
-def _tally(type_: ColumnType, cells: Words, hashes: Words, rows: Rows) -> Tally:
+def _tally(type_: ColumnType, cells: Counted, hashes: Words, rows: Rows) -> Tally:
     if not is_list(type_):
-        return _of_values(type_, cells, hashes, rows.text).but(count=len(cells))
-    lengths = length_of(cells)
-    tally = merged_tally(_of_lists(type_, run, rows) for run in in_runs(cells)[0])
-    return tally.but(count=len(cells), lengths=(int(lengths.min()), int(lengths.max())))
+        return _of_values(type_, cells, hashes)
+    lengths, runs = length_of(cells.cells), (elements(rows.items, run) for run in in_runs(cells.cells)[0])
+    tally = merged_tally(_of_values(type_, Counted(run, np.ones_like(run), rows.text, 0)) for run in runs)
+    return tally.but(count=cells.rows, lengths=(int(lengths.min()), int(lengths.max())))
 
 
-def _of_lists(type_: ColumnType, lists: Words, rows: Rows) -> Tally:
-    values = elements(rows.items, lists)
-    hashes = np.empty_like(values)
-    if element_of(type_).is_text:
-        kernels.hash_texts(values, rows.text, hashes)
-    return _of_values(type_, values, hashes, rows.text)
+def _of_values(type_: ColumnType, values: Counted, hashes: Words | None = None) -> Tally:
+    element, total, found = element_of(type_), int(values.weights.sum()), {}
+    if total and element.is_text:
+        if hashes is None:
+            kernels.hash_texts(values.cells, values.text, hashes := np.empty_like(values.cells))
+        found = _of_texts(element, values, total, hashes)
+    elif total:
+        found = _of_numbers(element, values.cells, values.weights, total)
+    return Tally(type=type_, count=values.rows, values=total, lengths=values.lengths, **found)
 
 
-def _of_values(type_: ColumnType, values: Words, hashes: Words, text: Bytes) -> Tally:
-    """Tally some values. The rows that hold them are for the caller to count."""
-    element, found = element_of(type_), {}
-    if len(values):
-        found = _of_texts(element, values, hashes, text) if element.is_text else _of_numbers(element, values)
-    return Tally(type=type_, count=0, values=len(values), **found)
-
-
-def _of_texts(element: ElementType, cells: Ints, keys: Ints, text: Bytes) -> dict[str, Any]:
+def _of_texts(element: ElementType, values: Counted, total: int, keys: Ints) -> dict[str, Any]:
     """Find the fields of a `Tally` for slices of text, whose hashes are `keys`."""
-    places, counts, error = _count(keys, _sorted_sample(keys), element)
-    registers = _registers(keys if error else keys[places])
-    kept, dropped = shortlist(element.name, counts, length_of(cells[places]), error)
-    listed = dict(zip(strings(text, cells[places[kept]]).to_pylist(), counts[kept].tolist(), strict=True))
+    places, counts, error = _count(
+        keys, values.weights, total, _sorted_sample(keys, values.weights, total), element
+    )
+    registers, cells = _registers(keys if error else keys[places]), values.cells[places]
+    kept, dropped = shortlist(element.name, counts, length_of(cells), error)
+    listed = dict(zip(strings(values.text, cells[kept]).to_pylist(), counts[kept].tolist(), strict=True))
     return {"registers": registers, "counts": listed, "count_error": max(error, dropped)}
 
 
-def _of_numbers(element: ElementType, keys: Words) -> dict[str, Any]:
+def _of_numbers(element: ElementType, keys: Words, weights: Ints, total: int) -> dict[str, Any]:
     """Find the fields of a `Tally` for cells that are not text. Floats are rounded in place."""
     numbers: NDArray[Any] = keys
     if element.is_float:
         kernels.round_floats(keys, element.is_single_precision)
         numbers = keys.view(np.float64)
-    ordered = _sorted_sample(numbers)
-    places, counts, error = _count(keys, ordered.view(np.int64), element)
+    ordered = _sorted_sample(numbers, weights, total)
+    places, counts, error = _count(keys, weights, total, ordered.view(np.int64), element)
     found = {"registers": _registers(keys if error else keys[places]), "count_error": error}
     if len(places):
         kept, dropped = shortlist(element.name, counts, np.zeros_like(counts), error)
         listed = zip(map(repr, numbers[places[kept]].tolist()), counts[kept].tolist(), strict=True)
         found |= {"counts": dict(listed), "count_error": max(error, dropped)}
-    return found | _spread(numbers, ordered)
+    if not error:
+        numbers, weights = numbers[places], counts
+    return found | _spread(numbers, weights, total, ordered)
 
 
-def _spread(numbers: NDArray[Any], ordered: NDArray[Any]) -> dict[str, Any]:
+def _spread(numbers: NDArray[Any], weights: Ints, total: int, ordered: NDArray[Any]) -> dict[str, Any]:
     """Find the extremes, moments and quantiles. `ordered` is a sorted sample of the numbers.
 
     The extremes take infinities in, so that a range gate sees them. The rest is of finite numbers.
     """
-    whole = len(ordered) == len(numbers)
+    whole = len(ordered) == total
     low, high = (
         (ordered[0].item(), ordered[-1].item()) if whole else (numbers.min().item(), numbers.max().item())
     )
     if math.isfinite(low) and math.isfinite(high):
-        moments = _moments(numbers, ordered[len(ordered) // 2].item(), max(-low, high))
-        return {
-            "min": low,
-            "max": high,
-            "moments": moments,
-            "quantiles": quantile_sketch(ordered, len(numbers)),
-        }
-    finite, known = numbers[np.isfinite(numbers)], numbers[~np.isnan(numbers)]
-    found = _spread(finite, _sorted_sample(finite)) if len(finite) else {}
-    found["nans"] = len(numbers) - len(known)
+        moments = _moments(numbers, weights, total, ordered[len(ordered) // 2].item(), max(-low, high))
+        return {"min": low, "max": high, "moments": moments, "quantiles": quantile_sketch(ordered, total)}
+    is_finite, is_nan, found = np.isfinite(numbers), np.isnan(numbers), {}
+    if is_finite.any():
+        finite = numbers[is_finite], weights[is_finite], int(weights[is_finite].sum())
+        found = _spread(*finite, _sorted_sample(*finite))
+    found["nans"], known = int(weights[is_nan].sum()), numbers[~is_nan]
     return found | ({"min": known.min().item(), "max": known.max().item()} if len(known) else {})
 
 
-def _moments(numbers: NDArray[Any], median: float, largest: float) -> Moments:
+def _moments(numbers: NDArray[Any], weights: Ints, count: int, median: float, largest: float) -> Moments:
     """Find the mean and the standard deviation.
 
     One pass is stable here, because a median lies within a standard deviation of the mean.
     """
     if isinstance(median, int):
         origin, centre, scale = median, 0.0, 1.0
-        total, squares = kernels.int_sums(numbers, median)
+        total, squares = kernels.int_sums(numbers, weights, median, largest < 2**62)
     else:  # scaled, so that the squares of huge or tiny numbers stay in range
         origin, centre, scale = 0, median, 2.0 ** -max(math.frexp(largest)[1], -1000)
-        total, squares = kernels.float_sums(numbers.view(np.int64), median, scale)
-    shift = total / len(numbers)
-    std = math.sqrt(max(squares / len(numbers) - shift * shift, 0)) / scale
-    return Moments(count=len(numbers), origin=origin, offset=(centre * scale + shift) / scale, std=std)
+        total, squares = kernels.float_sums(numbers.view(np.int64), weights, median, scale)
+    shift = total / count
+    std = math.sqrt(max(squares / count - shift * shift, 0)) / scale
+    return Moments(count=count, origin=origin, offset=(centre * scale + shift) / scale, std=std)
 
 
-def _sorted_sample(values: NDArray[Any]) -> NDArray[Any]:
-    if len(values) > SAMPLE_SIZE:
-        places = np.empty(SAMPLE_SIZE, np.int64)
-        kernels.sample(values.view(np.int64), places)
-        values = values.take(places)
-    return np.sort(values)
+def _sorted_sample(values: NDArray[Any], weights: Ints, total: int) -> NDArray[Any]:
+    if total > SAMPLE_SIZE:
+        picked = np.empty(SAMPLE_SIZE, values.dtype)
+        kernels.sample(values.view(np.int64), weights, total, picked.view(np.int64))
+    else:
+        picked = values.repeat(weights)
+    picked.sort()
+    return picked
 
 
-def _count(keys: Ints, ordered: Ints, element: ElementType) -> tuple[Ints, Ints, int]:
+def _count(
+    keys: Ints, weights: Ints, total: int, ordered: Ints, element: ElementType
+) -> tuple[Ints, Ints, int]:
     """Count some keys exactly. Returns a place where each occurs, the counts, and a bound on any other.
 
     The sample says whether all may fit. Either way, whatever is common in it is sure to be counted.
@@ -172,15 +187,15 @@ def _count(keys: Ints, ordered: Ints, element: ElementType) -> tuple[Ints, Ints,
     room = min(len(keys), limit) if distinct <= limit else 0
     if element.is_text:  # room past the limit: its commonest values are a vocabulary even when not all
         room = min(len(keys), 2 * limit)
-    bound = _COMMON if len(ordered) == len(keys) else _UNLUCKY * _COMMON * len(keys) // len(ordered) + 1
+    bound = _COMMON if len(ordered) == total else _UNLUCKY * _COMMON * total // len(ordered) + 1
     if not found + room:
-        return keys[:0], keys[:0], min(bound, len(keys) - distinct + 1)
+        return keys[:0], keys[:0], min(bound, total - distinct + 1)
     # A power of two, and under half full. For many keys it is emptier, so that they seldom probe twice.
     slots = max(2 << (found + room).bit_length(), min(1 << (len(keys) // 16).bit_length(), _CACHED_SLOTS))
     table = np.zeros((slots, len(kernels.SLOT_FIELDS)), np.int64)
-    uncounted = kernels.count(keys, wanted[:found], room, table)
+    uncounted = kernels.count(keys, weights, wanted[:found], room, table)
     used = table.take(np.flatnonzero(table[:, kernels.COUNT] > 0), axis=0)  # faster than indexing
-    return used[:, kernels.WHERE] - 1, used[:, kernels.COUNT], min(bound, uncounted)
+    return used[:, kernels.WHERE] - 1, used[:, kernels.COUNT].copy(), min(bound, uncounted)
 
 
 def _registers(keys: Ints) -> bytes:

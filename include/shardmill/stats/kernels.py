@@ -137,13 +137,17 @@ def hash_texts(cells: Ints, text: Bytes, keys: OutInts) -> None:
 
 
 @kernel
-def sample(keys: Ints, places: OutInts) -> None:
-    """Pick one place at random in each of as many equal stretches, so no period in the rows can bias it."""
-    stretch = len(keys) / len(places)
-    seed = _mix(keys[0] ^ _mix(keys[-1] + len(keys)))
-    for index in range(len(places)):
+def sample(keys: Ints, weights: Ints, total: int, picked: OutInts) -> None:
+    """Pick one key at random in each of as many equal stretches, so no period in the rows can bias it."""
+    stretch = total / len(picked)
+    seed, at, passed = _mix(keys[0] ^ _mix(keys[-1] + total)), np.uint64(0), weights[0]
+    for index in range(len(picked)):
         share = shift_right(_mix(seed + index), 64 - _SHARE_BITS) / (1 << _SHARE_BITS)
-        places[index] = int((index + share) * stretch)
+        place = int((index + share) * stretch)
+        while passed <= place and total > len(keys):
+            at += np.uint64(1)
+            passed += weights[at]
+        picked[index] = keys[at if total > len(keys) else np.uint64(place)]
 
 
 @kernel
@@ -159,22 +163,27 @@ def register(keys: Ints, registers: OutBytes) -> None:
 
 
 @kernel
-def float_sums(keys: Ints, centre: float, scale: float) -> tuple[float, float]:
+def float_sums(keys: Ints, weights: Ints, centre: float, scale: float) -> tuple[float, float]:
     """Sum `(value - centre) * scale`, and its square."""
     total = squares = 0.0
-    for key in keys:
-        distance = bits_float(key) * scale - centre * scale
-        total, squares = total + distance, squares + distance * distance
+    for at in range(len(keys)):
+        distance = bits_float(keys[at]) * scale - centre * scale
+        total, squares = total + weights[at] * distance, squares + weights[at] * distance * distance
     return total, squares
 
 
 @kernel
-def int_sums(keys: Ints, centre: int) -> tuple[float, float]:
-    """Sum `value - centre`, and its square. Halving first keeps the subtraction in range."""
+def int_sums(keys: Ints, weights: Ints, centre: int, are_near: bool) -> tuple[float, float]:
+    """Sum `value - centre`, and its square. Unless all are near, halving first keeps that within range."""
     total = squares = 0.0
-    for key in keys:
-        distance = 2.0 * ((key >> 1) - (centre >> 1)) + ((key & 1) - (centre & 1))
-        total, squares = total + distance, squares + distance * distance
+    for at in range(len(keys)):
+        key = keys[at]
+        distance = (
+            float(key - centre)
+            if are_near
+            else 2.0 * ((key >> 1) - (centre >> 1)) + ((key & 1) - (centre & 1))
+        )
+        total, squares = total + weights[at] * distance, squares + weights[at] * distance * distance
     return total, squares
 
 
@@ -203,7 +212,7 @@ def _slot(table: OutIntGrid, key: int) -> int:
 
 
 @kernel
-def count(keys: Ints, wanted: Ints, room: int, table: OutIntGrid) -> int:
+def count(keys: Ints, weights: Ints, wanted: Ints, room: int, table: OutIntGrid) -> int:
     """Count the wanted keys, and the first `room` others. Returns how many values went uncounted."""
     for key in wanted:
         slot = _slot(table, key)
@@ -216,6 +225,6 @@ def count(keys: Ints, wanted: Ints, room: int, table: OutIntGrid) -> int:
         counted = (not free) | (room > 0)
         room -= free & counted
         table[slot, KEY], table[slot, WHERE] = keys[at], (at + 1) * counted
-        table[slot, COUNT] += counted
-        uncounted += not counted
+        table[slot, COUNT] += weights[at] * counted
+        uncounted += weights[at] * (not counted)
     return uncounted

@@ -12,13 +12,18 @@ from shardmill.format.cuts import Cut
 from shardmill.format.manifest import Shard
 from shardmill.format.recipe import Recipe
 from shardmill.format.statistics import Statistics
+from shardmill.kernels import Bytes
 from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, RowBuffer
+from shardmill.rows.recycler import Recycler
 from shardmill.rows.rows import Rows
 from shardmill.schema.findings import FindingsCollector
+from shardmill.shards.packed.codec import PackedCodec
+from shardmill.shards.packed.counting import counted_columns
+from shardmill.shards.packed.stream import BlockStream
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.sources.records import Records
 from shardmill.spec.spec import MiB
-from shardmill.stats.collect import summarise
+from shardmill.stats.collect import summarise, summarise_counted
 from shardmill.transforms.dedup.key_files import UnitKeys
 from shardmill.transforms.splits.assignment import sampled
 from shardmill.transforms.vocabulary.dataset_vocabularies import CountingVocabularies
@@ -40,16 +45,22 @@ class Workbench:
         self.vocabularies, self.keys = CountingVocabularies(folder, recipe), UnitKeys(folder)
         self.memory = max(int(recipe.output.shard_size * MEMORY_PER_OUTPUT * _SLACK), 16 * MiB)
         self.buffer = RowBuffer(tuple(column.type for column in self.columns), self.memory + 8 * MiB)
+        codec, self.recycler = self.format.codec, Recycler()
+        self.packer = codec if isinstance(codec, PackedCodec) and not recipe.output.shuffle else None
+        """With this, rows are packed as they come, and skip the buffer."""
 
 
 class UnitWriter:
     def __init__(self, bench: Workbench, cut: Cut, unit: int) -> None:
         self._bench, self._file, output = bench, cut.table.file, bench.recipe.output
         self._limit = int(output.shard_size * (1 if cut.table.stream else _SLACK))
+        self._splits = sorted(bench.recipe.splitting.splits)
         self._random = np.random.default_rng([output.seed, unit])
         self._sample_seed = int(digest(output.seed, self._file.uri), 16)
         self._marks: list[NDArray[np.int64]] = []
         """For the rows in the buffer: their sizes, their splits, and whether they are sampled."""
+        self._streams: dict[tuple[int, bool], BlockStream] = {}
+        """In place of the buffer: by split, and by whether it is of the sample."""
         self._size = 0
         self._reject_lines = bytearray()
         bench.buffer.clear()
@@ -90,54 +101,73 @@ class UnitWriter:
             last = int(np.searchsorted(ends, before + self._limit - self._size, "right"))
             last = max(last, first + (not self._size))  # a row larger than a shard gets one to itself
             if last > first:
-                buffer.add(rows.take(slice(first, last)))
-                self._marks.append(marks[:, first:last])
+                self._hold(rows.take(slice(first, last)), marks[:, first:last])
                 self._size += int(ends[last - 1]) - before
-            if last < len(rows) or buffer.size + MEMORY_PER_ROW * len(buffer) > self._bench.memory:
+            is_full = buffer.size + MEMORY_PER_ROW * len(buffer) > self._bench.memory
+            if last < len(rows) or is_full or any(stream.is_outgrown for stream in self._streams.values()):
                 self._empty_buffer()
             first = max(first, last)
 
+    def _hold(self, rows: Rows, marks: NDArray[np.int64]) -> None:
+        bench, (sizes, splits, in_sample) = self._bench, marks
+        if not bench.packer:
+            bench.buffer.add(rows)
+            self._marks.append(marks)
+            return
+        for index in range(len(self._splits)):
+            chosen = np.flatnonzero(splits == index) if len(self._splits) > 1 else np.arange(len(rows))
+            sample = chosen[in_sample[chosen] != 0] if bench.recipe.sample else chosen[:0]
+            for key, own in (((index, False), chosen), ((index, True), sample)):
+                if len(own) and key not in self._streams:
+                    self._streams[key] = BlockStream(bench.packer, rows.types, sizes[own].mean())
+                if len(own):
+                    self._streams[key].add(rows, own, sizes)
+
     def _empty_buffer(self) -> None:
+        self._size = 0
         if self._marks:
-            marks, self._marks, self._size = np.ascontiguousarray(np.hstack(self._marks)), [], 0
+            marks, self._marks = np.ascontiguousarray(np.hstack(self._marks)), []
             self._write_shards(self._bench.buffer.rows, marks)
             self._bench.buffer.clear()
+        if self._streams:
+            self._write_streams()
 
     def _write_shards(self, rows: Rows, marks: NDArray[np.int64]) -> None:
         bench, (sizes, splits, in_sample) = self._bench, marks
         order = self._random.permutation(len(rows)) if bench.recipe.output.shuffle else np.arange(len(rows))
         bench.uploader.make_room(self._limit)  # so that at most two units' shards are in memory
-        for index, split in enumerate(sorted(bench.recipe.splitting.splits)):
+        for index, split in enumerate(self._splits):
             chosen = order[splits[order] == index]
-            self.shards += self._write(rows, chosen, sizes, split)
-            self.samples += self._write(rows, chosen[in_sample[chosen] != 0], sizes, split, sample=True)
+            for own, sample in ((chosen, False), (chosen[in_sample[chosen] != 0], True)):
+                if len(own):
+                    data = bench.format.codec.encode(rows, own, sizes)
+                    self._store(data, len(own), int(sizes[own].sum()), split, sample=sample)
+                    del data
             if bench.recipe.statistics and len(chosen):
                 self.statistics.append(summarise(bench.columns, rows, np.flatnonzero(splits == index), split))
 
-    def _write(
-        self,
-        rows: Rows,
-        chosen: NDArray[np.int64],
-        sizes: NDArray[np.int64],
-        split: str,
-        *,
-        sample: bool = False,
-    ) -> list[Shard]:
-        if not len(chosen):
-            return []
+    def _write_streams(self) -> None:
+        bench, streams, self._streams = self._bench, self._streams, {}
+        bench.uploader.make_room(self._limit)
+        for (number, sample), stream in sorted(streams.items()):
+            data, split = stream.finish(bench.recycler), self._splits[number]
+            shard, index = self._store(data, stream.rows, stream.raw_size, split, sample=sample)
+            if bench.recipe.statistics and not sample:
+                counted = counted_columns(shard, data, index, bench.columns)
+                self.statistics.append(summarise_counted(bench.columns, counted, shard.rows, split))
+
+    def _store(
+        self, data: Bytes, rows: int, raw_size: int, split: str, *, sample: bool
+    ) -> tuple[Shard, bytes]:
+        """Start storing encoded rows. Gives their shard, and its index."""
         folder, source = self._bench.folder, self._file.id
-        shard, files = self._bench.format.write(
-            rows,
-            chosen,
-            sizes,
-            name=fresh_name(source),
-            split=split,
-            sources={source: len(chosen)},
-            sample=sample,
+        shard, files, index = self._bench.format.seal(
+            data, rows, raw_size, name=fresh_name(source), split=split, sources={source: rows}, sample=sample
         )
-        for path, data in files.items():
-            self._bench.uploader.start(partial(folder.store.create, folder / path, data), len(data))
-        return [shard]
+        for path, content in files.items():
+            self._bench.uploader.start(partial(folder.store.create, folder / path, content), len(content))
+        (self.samples if sample else self.shards).append(shard)
+        return shard, index
 
     def _write_rejects(self) -> None:
         if self._reject_lines:

@@ -156,7 +156,7 @@ class Unpacked:
         return values, np.ndarray(shape, np.bool_, self._gaps, self._first_flags[group])
 
 
-class _Column(NamedTuple):
+class Sections(NamedTuple):
     """Where the sections of a column start, in bits."""
 
     missing: int
@@ -166,16 +166,16 @@ class _Column(NamedTuple):
 
 
 @inline
-def _end_if_filled(data: Bytes, end: int) -> int:
+def end_if_filled(data: Bytes, end: int) -> int:
     """Give 0 in place of the end of a column that has no value."""
     return 0 if FOOTER <= end <= len(data) and not load32(data, end - FOOTER + ROWS_AT) else end
 
 
 @inline
-def _located(data: Bytes, end: int, rows: int) -> tuple[Footer, _Column]:
+def located(data: Bytes, end: int, rows: int) -> tuple[Footer, Sections]:
     """Read a column's footer, and find its sections. If they cannot be, `missing` is negative."""
     if not FOOTER <= end <= len(data):
-        return Footer(0, 0, 0, 0, 0, 0, 0, 0), _Column(-1, 0, 0, 0)
+        return Footer(0, 0, 0, 0, 0, 0, 0, 0), Sections(-1, 0, 0, 0)
     footer = load_footer(data, end - FOOTER)
     values = 8 * (end - FOOTER) - _padded(footer.entries * footer.value_bits)
     codes = values - _padded(footer.elements * footer.code_bits)
@@ -183,7 +183,7 @@ def _located(data: Bytes, end: int, rows: int) -> tuple[Footer, _Column]:
     missing = ends - _padded(rows * footer.missing_bits)
     is_sound = (footer.rows == rows) & (footer.missing_bits <= 1) & (footer.value_bits <= 64)
     is_sound &= (footer.end_bits <= 32) & (footer.code_bits <= 32)
-    return footer, _Column(missing if is_sound else -1, ends, codes, values)
+    return footer, Sections(missing if is_sound else -1, ends, codes, values)
 
 
 @inline
@@ -192,7 +192,7 @@ def _padded(bits: int) -> int:
 
 
 @inline
-def _bits(data: Bytes, start: int, index: int, width: int) -> int:
+def bits_at(data: Bytes, start: int, index: int, width: int) -> int:
     """Read one of the bit-packed integers that start at this bit."""
     bit = start + index * width
     return (load64(data, bit >> 3) >> (bit & 7)) & (shift_right(-1, 64 - width) if width else 0)
@@ -222,11 +222,11 @@ def _look_ahead(
         target + _AHEAD if target else 0, min(target + _AHEAD + 1, len(targets)) if high else 0
     ):
         end = ends[targets[ahead, _SOURCE]]
-        footer, column = _located(data, end, count)
+        footer, column = located(data, end, count)
         if column.missing < 0 or footer.elements != count:
             continue
         if targets[ahead, _FORM] & TEXT:
-            size = _text_end(data, footer, column, footer.entries)
+            size = text_end(data, footer, column, footer.entries)
             first, stop = (
                 (0, size) if footer.entries != count else (size * low // count, size * high // count)
             )
@@ -249,7 +249,7 @@ def _prefetch_bits(data: Bytes, start: int, stop: int) -> None:
 
 
 @inline
-def _cell(number: int, form: int) -> int:
+def cell_of(number: int, form: int) -> int:
     """Make a cell of `Rows` from a stored number."""
     return float_bits(np.uint32(number).view(np.float32)) if form & SINGLE else number  # type: ignore[arg-type]
 
@@ -273,12 +273,12 @@ def _numbers(
         span = _span(tile)
         for target in range(len(targets)):
             _look_ahead(data, ends, count, targets, target, span)
-            end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
+            end, form = end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
             start, flag = targets[target, _START], targets[target, _FLAG]
             width, size = targets[target, _WIDTH], targets[target, _SIZE]
             missing = missing_bits = 0
             if end:
-                footer, column = _located(data, end, count)
+                footer, column = located(data, end, count)
                 if column.missing < 0 or footer.elements != count:
                     return _DAMAGED
                 # The common sizes are constants here, so that each gets a loop with no test of it.
@@ -294,7 +294,7 @@ def _numbers(
             if missing_bits or not end:
                 found = 1
                 for at in range(len(tile)):
-                    if not end or _bits(data, missing, tile[at], 1):
+                    if not end or bits_at(data, missing, tile[at], 1):
                         _store(out, start + own[at] * (width * size), size, form, 0)
                         store8(gaps, flag + own[at] * width, 1)
     return found
@@ -304,7 +304,7 @@ def _numbers(
 def _fill(
     data: Bytes,
     footer: Footer,
-    column: _Column,
+    column: Sections,
     rows: Ints,
     places: Ints,
     out: OutBytes,
@@ -316,14 +316,14 @@ def _fill(
     """Decode some rows of a column of numbers. Returns whether all their codes are in its dictionary."""
     if footer.entries == footer.elements:
         for at in range(len(rows)):
-            number = footer.base + _bits(data, column.values, rows[at], footer.value_bits)
+            number = footer.base + bits_at(data, column.values, rows[at], footer.value_bits)
             _store(out, start + places[at] * (width * size), size, form, number)
         return True
     for at in range(len(rows)):
-        entry = _bits(data, column.codes, rows[at], footer.code_bits)
+        entry = bits_at(data, column.codes, rows[at], footer.code_bits)
         if entry >= footer.entries:
             return False
-        number = footer.base + _bits(data, column.values, entry, footer.value_bits)
+        number = footer.base + bits_at(data, column.values, entry, footer.value_bits)
         _store(out, start + places[at] * (width * size), size, form, number)
     return True
 
@@ -333,7 +333,7 @@ def _store(out: OutBytes, at: int, size: int, form: int, number: int) -> None:
     if size == 4:
         store32(out, at, number)
     elif size == 8:
-        store64(out, at, _cell(number, form))
+        store64(out, at, cell_of(number, form))
     else:
         store8(out, at, number & 1)
 
@@ -361,21 +361,21 @@ def _slices(
     span = _span(rows)
     for target in range(len(targets)):
         _look_ahead(data, ends, count, targets, target, span)
-        end, form = _end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
+        end, form = end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
         start, flag, width = targets[target, _START], targets[target, _FLAG], targets[target, _WIDTH]
         if not end:
             for place in places:
                 store64(out, start + 8 * place * width, 0)
                 store8(gaps, flag + place * width, 1)
             continue
-        footer, column = _located(data, end, count)
+        footer, column = located(data, end, count)
         if column.missing < 0 or not _is_whole(data, footer, column, form):
             return _DAMAGED, 0
-        size = _text_end(data, footer, column, footer.entries) if form & TEXT else 0
+        size = text_end(data, footer, column, footer.entries) if form & TEXT else 0
         if not 0 <= size <= column.missing >> 3:
             return _DAMAGED, 0
         for at in range(len(rows) if footer.missing_bits else 0):
-            store8(gaps, flag + places[at] * width, _bits(data, column.missing, rows[at], 1))
+            store8(gaps, flag + places[at] * width, bits_at(data, column.missing, rows[at], 1))
         for at in range(0 if form & LIST else len(rows)):
             length = _copy_text(data, footer, column, rows[at], size, text, text_size)
             if length < 0:
@@ -383,8 +383,8 @@ def _slices(
             store64(out, start + 8 * places[at] * width, slice_at(text_size, length))
             text_size += length
         for at in range(len(rows) if form & LIST else 0):
-            first = _bits(data, column.ends, rows[at] - 1, footer.end_bits) if rows[at] else 0
-            stop = _bits(data, column.ends, rows[at], footer.end_bits)
+            first = bits_at(data, column.ends, rows[at] - 1, footer.end_bits) if rows[at] else 0
+            stop = bits_at(data, column.ends, rows[at], footer.end_bits)
             if not first <= stop <= footer.elements:
                 return _DAMAGED, 0
             store64(out, start + 8 * places[at] * width, slice_at(item_count, stop - first))
@@ -399,7 +399,7 @@ def _slices(
                     entry = _entry(data, footer, column, element)
                     if entry >= footer.entries:
                         return _DAMAGED, 0
-                    cell = _cell(footer.base + _bits(data, column.values, entry, footer.value_bits), form)
+                    cell = cell_of(footer.base + bits_at(data, column.values, entry, footer.value_bits), form)
                 if item_count < len(items):
                     items[np.uint64(item_count)] = cell
                 item_count += 1
@@ -407,21 +407,21 @@ def _slices(
 
 
 @inline
-def _entry(data: Bytes, footer: Footer, column: _Column, element: int) -> int:
+def _entry(data: Bytes, footer: Footer, column: Sections, element: int) -> int:
     if footer.entries == footer.elements:
         return element
-    return _bits(data, column.codes, element, footer.code_bits)
+    return bits_at(data, column.codes, element, footer.code_bits)
 
 
 @inline
 def _copy_text(
-    data: Bytes, footer: Footer, column: _Column, element: int, size: int, text: OutBytes, at: int
+    data: Bytes, footer: Footer, column: Sections, element: int, size: int, text: OutBytes, at: int
 ) -> int:
     """Copy one element of `size` bytes of text, if it fits. Returns its length, or `_DAMAGED`."""
     entry = _entry(data, footer, column, element)
     if entry >= footer.entries:
         return _DAMAGED
-    start, stop = _text_end(data, footer, column, entry), _text_end(data, footer, column, entry + 1)
+    start, stop = text_end(data, footer, column, entry), text_end(data, footer, column, entry + 1)
     if not 0 <= start <= stop <= size:
         return _DAMAGED
     if at + stop - start <= len(text):
@@ -430,18 +430,18 @@ def _copy_text(
 
 
 @inline
-def _is_whole(data: Bytes, footer: Footer, column: _Column, form: int) -> bool:
+def _is_whole(data: Bytes, footer: Footer, column: Sections, form: int) -> bool:
     """Tell whether a column of text or lists has as many elements as its rows need."""
     if form & TEXT and not (0 <= footer.base <= LONGEST and footer.value_bits <= 32):
         return False
     if form & LIST:
-        return _bits(data, column.ends, footer.rows - 1, footer.end_bits) == footer.elements <= LONGEST
+        return bits_at(data, column.ends, footer.rows - 1, footer.end_bits) == footer.elements <= LONGEST
     return footer.elements == footer.rows
 
 
 @inline
-def _text_end(data: Bytes, footer: Footer, column: _Column, entries: int) -> int:
+def text_end(data: Bytes, footer: Footer, column: Sections, entries: int) -> int:
     """Measure the text of a column's first few entries."""
     # With no branch, since nothing foretells which elements are the first entry.
-    beyond = _bits(data, column.values, max(entries - 1, 0), footer.value_bits) & -int(entries > 0)
+    beyond = bits_at(data, column.values, max(entries - 1, 0), footer.value_bits) & -int(entries > 0)
     return entries * footer.base + beyond

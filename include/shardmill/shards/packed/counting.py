@@ -1,0 +1,129 @@
+"""The values of a packed shard, for its statistics. A value that a block's dictionary has comes only once.
+
+It is for a shard that this process has just made, so nothing is checked.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from shardmill.format.manifest import Shard
+from shardmill.kernels import Bytes, Ints, OutInts, inline, kernel
+from shardmill.rows.counted import Counted
+from shardmill.rows.lists import ELEMENTS_AT_ONCE
+from shardmill.rows.slices import slice_at
+from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
+from shardmill.shards.packed.records import ColumnIndex, key_hash
+from shardmill.shards.packed.unpacking import Sections, bits_at, cell_of, end_if_filled, located, text_end
+from shardmill.spec.columns import Column, is_list
+from shardmill.spec.layouts import PACKED
+
+_FIGURES = _LISTED, _ROWS, _SHORTEST, _LONGEST = range(4)
+
+
+def counted_columns(
+    shard: Shard, data: Bytes, index: bytes, columns: Sequence[Column]
+) -> Iterator[Iterator[Counted]]:
+    """Give each column's values: all at once, or those of lists in runs. Each run overwrites the last."""
+    found = ColumnIndex(index)
+    ends = found.sizes.cumsum(dtype=np.int64).reshape(found.sizes.shape)
+    places = {key: place for place, key in enumerate(found.keys.tolist())}
+    rows = np.diff(found.marks(shard)["row"]).astype(np.int64)
+    scratch = np.empty((2, shard.rows + 1), np.int64)
+    for column in columns:
+        own = ends[:, places[key_hash((PACKED + column.name).encode())]].copy()
+        yield _runs(column, data, own, rows, scratch)
+
+
+def _runs(column: Column, data: Bytes, ends: Ints, rows: Ints, scratch: OutInts) -> Iterator[Counted]:
+    listed, form = is_list(column.type), form_of(column.type)
+    scratch = np.empty((2, ELEMENTS_AT_ONCE), np.int64) if listed else scratch
+    while len(ends):
+        figures, (cells, weights) = np.array([0, 0, 2**62, 0]), scratch
+        done = _count(data, ends, rows, form, column.holds_ids and not listed, cells, weights, figures)
+        ends, rows, (count, present, shortest, longest) = ends[done:], rows[done:], figures.tolist()
+        if not done:
+            scratch = np.empty((2, 2 * len(cells)), np.int64)
+        elif present:
+            yield Counted(
+                cells[:count], weights[:count], data, present, (shortest, longest) if listed else None
+            )
+
+
+@kernel
+def _count(
+    data: Bytes,
+    ends: Ints,
+    rows: Ints,
+    form: int,
+    zero_is_missing: bool,
+    cells: OutInts,
+    weights: OutInts,
+    figures: OutInts,
+) -> int:
+    """List the values of a column that ends at these places, for as many blocks as fit. Returns how many."""
+    count = np.uint64(0)
+    for block in range(len(ends)):
+        if not end_if_filled(data, ends[block]):
+            continue
+        footer, sections = located(data, ends[block], rows[block])
+        if np.int64(count) + footer.entries >= len(cells):
+            return block
+        gap_bits = 0 if form & LIST else footer.missing_bits
+        # Numbers of so few bits that some must repeat are their own codes.
+        is_narrow = (
+            not form & TEXT
+            and footer.entries == footer.elements
+            and footer.entries >> min(footer.value_bits, 62) > 0
+        )
+        own = weights[count:][: 1 << footer.value_bits if is_narrow else footer.entries]
+        if is_narrow:
+            _weigh(data, sections.values, footer.value_bits, footer.elements, sections.missing, gap_bits, own)
+        elif footer.entries < footer.elements:
+            _weigh(data, sections.codes, footer.code_bits, footer.elements, sections.missing, gap_bits, own)
+        else:
+            for entry in range(len(own)):
+                own[entry] = 1 - bits_at(data, sections.missing, entry, gap_bits)
+        start, total = (sections.missing >> 3) - text_end(data, footer, sections, footer.entries), 0
+        origin = start
+        for entry in range(len(own)):
+            if form & TEXT:
+                stop = origin + text_end(data, footer, sections, entry + 1)
+                cell, start = slice_at(start, stop - start), stop
+            else:
+                above = entry if is_narrow else bits_at(data, sections.values, entry, footer.value_bits)
+                cell = cell_of(footer.base + above, form)
+            weight = own[entry] * ((cell != 0) | (not zero_is_missing))
+            cells[count], weights[count] = cell, weight
+            count, total = count + np.uint64(weight != 0), total + weight
+        figures[_LISTED] = count
+        figures[_ROWS] += _measure_lists(data, footer, sections, figures) if form & LIST else total
+    return len(ends)
+
+
+@inline
+def _weigh(
+    data: Bytes, codes: int, bits: int, count: int, gaps: int, gap_bits: int, weights: OutInts
+) -> None:
+    """Count how often each code occurs outside the gaps."""
+    weights[:] = 0
+    if gap_bits:
+        for at in range(count):
+            weights[np.uint64(bits_at(data, codes, at, bits))] += 1 - bits_at(data, gaps, at, 1)
+    else:
+        for at in range(count):
+            weights[np.uint64(bits_at(data, codes, at, bits))] += 1
+
+
+@inline
+def _measure_lists(data: Bytes, footer: Footer, sections: Sections, figures: OutInts) -> int:
+    """Note the shortest and the longest of a block's lists, and count those that are not missing."""
+    present = start = 0
+    for row in range(footer.rows):
+        stop = bits_at(data, sections.ends, row, footer.end_bits)
+        if not bits_at(data, sections.missing, row, footer.missing_bits):
+            figures[_SHORTEST] = min(figures[_SHORTEST], stop - start)
+            figures[_LONGEST] = max(figures[_LONGEST], stop - start)
+            present += 1
+        start = stop
+    return present
