@@ -13,6 +13,7 @@ from shardmill.maintenance.remove import remove
 from shardmill.maintenance.verify import verify
 from shardmill.shards.blocks_layout import BlockCodec
 from shardmill.shards.csv_layout import CsvCodec
+from shardmill.shards.packed.codec import PackedCodec
 from shardmill.shards.rows_layout import ExampleCodec
 from shardmill.shards.transpose import Packer
 from tests.support.builds import converted, numbers, planned
@@ -58,7 +59,7 @@ def test_a_faulty_encoder_publishes_nothing(tmp_path, layout, change, compressio
 def test_a_sample_is_counted_too(tmp_path, monkeypatch, layout):
     sabotage(monkeypatch, layout, SABOTAGES["drop"], below=100)
     with pytest.raises(ProofError, match="rows were encoded"):
-        convert(tmp_path, numbers(0, 100), sample=0.3, output={"layout": layout})
+        convert(tmp_path, numbers(0, 100), sample=0.3, output={"layout": layout, "compression": "none"})
 
 
 @pytest.mark.parametrize("layout", CODECS)
@@ -66,7 +67,20 @@ def test_a_shard_that_is_cut_short_is_not_published(tmp_path, monkeypatch, layou
     encode = CODECS[layout].encode
     monkeypatch.setattr(CODECS[layout], "encode", lambda *arguments: encode(*arguments)[:-1])
     with pytest.raises(ProofError, match="cut short"):
-        convert(tmp_path, numbers(0, 100), output={"layout": layout})
+        convert(tmp_path, numbers(0, 100), output={"layout": layout, "compression": "none"})
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("change", SABOTAGES)
+def test_a_faulty_packer_publishes_nothing(tmp_path, monkeypatch, change, shuffle):
+    record = PackedCodec.record
+    monkeypatch.setattr(
+        PackedCodec,
+        "record",
+        lambda self, rows, own, size: record(self, rows, SABOTAGES[change](own), 2 * size),
+    )
+    with pytest.raises(ProofError, match="100 rows were encoded"):
+        convert(tmp_path, numbers(0, 100), output={"shuffle": shuffle})
 
 
 def test_a_block_must_hold_the_rows_that_it_states(tmp_path, monkeypatch):
@@ -78,7 +92,7 @@ def test_a_block_must_hold_the_rows_that_it_states(tmp_path, monkeypatch):
 
     monkeypatch.setattr(Packer, "__init__", one_short)
     with pytest.raises(ProofError, match="does not hold the rows that it states"):
-        convert(tmp_path, numbers(0, 100), output={"layout": "blocks"})
+        convert(tmp_path, numbers(0, 100), output={"layout": "blocks", "compression": "none"})
 
 
 def test_a_compressor_that_loses_a_row_publishes_nothing(tmp_path, monkeypatch):

@@ -140,8 +140,7 @@ class _Conversion:
         bench, table = self._bench, self._task.cut.table
         writer, keeper, results, rejects = self._begin(unit), None, [], 0
         if bench.recipe.counting and path == self._first_paths.get(unit, path):
-            coder = bench.vocabularies.kept
-            keeper = ParsedWriter(bench.folder, bench.recipe, bench.uploader, table.file.id, coder)
+            keeper = ParsedWriter(bench, table.file.id)
 
         def hopeless(more: int) -> bool:
             return self._max_rejects is not None and rejects + more > self._max_rejects

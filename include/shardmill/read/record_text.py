@@ -23,12 +23,13 @@ from shardmill.format.statistics import Statistics
 from shardmill.kernels import Ints, as_bytes
 from shardmill.messages import quoted
 from shardmill.read.record_columns import is_missing
-from shardmill.rows.farmhash import hashed_ids
+from shardmill.rows.farmhash import put_hashed_ids
 from shardmill.rows.slices import slices_of
 from shardmill.sources.parquet.types import form_of, spelled
 from shardmill.sources.text.cells import ALWAYS_MISSING
 from shardmill.spec.columns import BOOL_WORDS, UNKNOWN_ID, is_list
 from shardmill.transforms.vocabulary.dataset_vocabularies import DatasetVocabularies
+from shardmill.transforms.vocabulary.dictionary import Cells
 
 _LARGEST_DECIMAL = 10**76
 """In Parquet. A float is exact only up to 2**53."""
@@ -53,7 +54,8 @@ class HeldValues:
         if field.output.vocabulary:
             return bool(self.vocabularies.stored[name].lookup.ids(heap, cells)[0] > UNKNOWN_ID)
         if field.output.hash:
-            text = str(hashed_ids(heap, cells[None], np.array([field.output.hash]))[0, 0])
+            put_hashed_ids(*Cells.of(heap, cells), np.array([field.output.hash]))
+            text = str(cells[0])
         tallies = (split.columns.get(name) for split in self._statistics.splits.values())
         return any(tally and text in tally.counts for tally in tallies)
 

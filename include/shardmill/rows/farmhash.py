@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from shardmill.kernels import (
     Bytes,
-    IntGrid,
     Ints,
     OutBoolGrid,
     OutIntGrid,
@@ -17,31 +16,34 @@ from shardmill.kernels import (
     inline,
     kernel,
     load8,
-    load32,
     load64,
-    load_flag,
     on_demand,
     outlined,
 )
 from shardmill.rows.slices import length_of, start_of
+from shardmill.rows.tiles import gather_cells, scatter_cells
 
 _K0, _K1, _K2 = uint64(0xC3A5C85C97CB3127), uint64(0xB492B66FBE98F273), uint64(0x9AE16A3B2F90404F)
 _SEED, _ZERO = uint64(81), uint64(0)
 _CHUNK = 64
+_AT_ONCE = 256  # cells: few enough to stay in the fastest cache
+_BYTE, _HALF = uint64(0xFF), uint64(0xFFFFFFFF)
 
 Pair = tuple[uint64, uint64]
 
 
-def hashed_ids(text: Bytes, cells: IntGrid, sizes: Ints) -> IntGrid:
-    """Hash each line's slices of text into its number of ids, of which 0 is for the empty text."""
-    ids = cells.T.copy()
-    put_hashed_ids(text, ids, np.ones(ids.shape, np.bool_), np.arange(len(sizes)), sizes)
-    return ids.T
+def put_hashed_ids(text: Bytes, cells: OutIntGrid, present: OutBoolGrid, places: Ints, sizes: Ints) -> None:
+    """Replace the slices of text in some columns with their ids, of which 0 is for the empty text.
+
+    Each column has its own number of ids.
+    """
+    scratch = np.empty((5, max(_AT_ONCE, len(places))), np.int64)
+    _put_ids(text, cells, present, places, sizes, scratch)
 
 
 def farm_hashes(text: Bytes, cells: Ints) -> NDArray[np.int64]:
     hashes = np.empty(len(cells), np.int64)
-    _hash_all(text, cells, hashes)
+    _hash_all(text, cells, hashes, np.empty((2, _AT_ONCE), np.int64))
     return hashes
 
 
@@ -66,18 +68,19 @@ def _finish(first: uint64, second: uint64, factor: uint64) -> uint64:
 
 
 @inline
-def _up_to_16(text: Bytes, at: int, size: int) -> uint64:
-    factor = _K2 + uint64(2 * size)
-    if size >= 8:
-        head, tail = _word(text, at) + _K2, _word(text, at + size - 8)
-        return _finish(_rotate(tail, 37) * factor + head, (_rotate(head, 25) + tail) * factor, factor)
-    if size >= 4:
-        return _finish(uint64(size + (load32(text, at) << 3)), uint64(load32(text, at + size - 4)), factor)
-    if size:
-        front = uint64(load8(text, at) + (load8(text, at + (size >> 1)) << 8))
-        back = uint64(size + (load8(text, at + size - 1) << 2))
-        return _fold(front * _K2 ^ back * _K0) * _K2
-    return _K2
+def _up_to_16(head: uint64, tail: uint64, size: int) -> uint64:
+    """Hash a text from its first eight bytes and, if it has as many, its last eight.
+
+    It has no branch and no load, so that the compiler turns a loop over it into vector instructions.
+    """
+    factor, start = _K2 + uint64(2 * size), head + _K2
+    first = _rotate(tail, 37) * factor + start if size >= 8 else uint64(size) + ((head & _HALF) << uint64(3))
+    last_four = head >> uint64(8 * (size - 4) & 63) & _HALF
+    second = (_rotate(start, 25) + tail) * factor if size >= 8 else last_four
+    front = (head & _BYTE) + ((head >> uint64(8 * (size >> 1) & 63) & _BYTE) << uint64(8))
+    back = uint64(size) + ((head >> uint64(8 * (size - 1) & 63) & _BYTE) << uint64(2))
+    shortest = _fold(front * _K2 ^ back * _K0) * _K2 if size else _K2
+    return _finish(first, second, factor) if size >= 4 else shortest
 
 
 @inline
@@ -116,7 +119,7 @@ def _absorb_chunk(
 
 
 @outlined
-def _past_16(text: Bytes, at: int, size: int) -> uint64:
+def past_16(text: Bytes, at: int, size: int) -> uint64:
     """Past 64 bytes, take in whole chunks, and then the last 64 bytes, which may overlap them."""
     if size <= _CHUNK:
         return _up_to_64(text, at, size)
@@ -131,27 +134,63 @@ def _past_16(text: Bytes, at: int, size: int) -> uint64:
 
 
 @inline
-def hash_slice(text: Bytes, cell: int) -> int:
-    """Hash a slice of text."""
-    at, size = start_of(cell), length_of(cell)
-    return np.int64(_up_to_16(text, at, size) if size <= 16 else _past_16(text, at, size))  # type: ignore[return-value]
+def first_word(text: Bytes, at: int) -> int:
+    """Read eight bytes, or as many as the text has left."""
+    if at + 8 <= len(text):
+        return load64(text, at)
+    word = 0
+    for byte in range(len(text) - at):
+        word |= load8(text, at + byte) << (8 * byte)
+    return word
 
 
-@on_demand
-@kernel
-def _hash_all(text: Bytes, cells: Ints, hashes: OutInts) -> None:
+@inline
+def _hash_some(text: Bytes, cells: Ints, hashes: OutInts, heads: OutInts, tails: OutInts) -> None:
+    longest = 0
     for i in range(len(cells)):
-        hashes[i] = hash_slice(text, cells[i])
+        at, size = start_of(cells[i]), length_of(cells[i])
+        heads[i], tails[i] = first_word(text, at), first_word(text, at + max(size - 8, 0))
+        longest = max(longest, size)
+    for i in range(len(cells)):
+        hashes[i] = _up_to_16(uint64(heads[i]), uint64(tails[i]), length_of(cells[i]))
+    for i in range(len(cells) if longest > 16 else 0):
+        if length_of(cells[i]) > 16:
+            hashes[i] = past_16(text, start_of(cells[i]), length_of(cells[i]))
+
+
+@inline
+def _remainder(value: uint64, divisor: uint64) -> uint64:
+    """Give `value % divisor` by vector instructions, which cannot divide integers.
+
+    The inverse is a little too small, so no quotient is too large. The first is short by under 2^16, and the
+    second by at most 1.
+    """
+    inverse = (1 - 2.0**-50) / np.float64(divisor)
+    value -= uint64(np.float64(value) * inverse) * divisor
+    value -= uint64(np.float64(value) * inverse) * divisor
+    return value - divisor if value >= divisor else value
 
 
 @on_demand
 @kernel
-def put_hashed_ids(text: Bytes, cells: OutIntGrid, present: OutBoolGrid, places: Ints, sizes: Ints) -> None:
-    """Replace the slices of text in some columns with their ids. Each column has its own number of ids."""
-    for row in range(len(cells)):
-        own, here = cells[row], present[row]
-        for i in range(len(places)):
-            place = uint64(places[i])
-            cell = own[place] * load_flag(here, place)
-            bucket = uint64(hash_slice(text, cell)) % uint64(sizes[i] - 1)
-            own[place], here[place] = 1 + np.int64(bucket) if length_of(cell) else 0, True
+def _hash_all(text: Bytes, cells: Ints, hashes: OutInts, scratch: OutIntGrid) -> None:
+    for start in range(0, len(cells), _AT_ONCE):
+        _hash_some(text, cells[start : start + _AT_ONCE], hashes[start:], scratch[0], scratch[1])
+
+
+@on_demand
+@kernel
+def _put_ids(
+    text: Bytes, cells: OutIntGrid, present: OutBoolGrid, places: Ints, sizes: Ints, scratch: OutIntGrid
+) -> None:
+    slices, hashes, buckets, step = scratch[2], scratch[3], scratch[4], scratch.shape[1] // len(places)
+    for i in range(step * len(places)):
+        buckets[i] = sizes[i % len(places)] - 1
+    for start in range(0, len(cells), step):
+        rows = range(start, min(start + step, len(cells)))
+        count = gather_cells(cells, present, rows, places, slices)
+        _hash_some(text, slices[:count], hashes, scratch[0], scratch[1])
+        for i in range(count):
+            bucket = np.int64(_remainder(uint64(hashes[i]), uint64(buckets[i])))
+            hashes[i] = 1 + bucket if length_of(slices[i]) else 0
+        scatter_cells(hashes, rows, places, cells, present)

@@ -219,5 +219,9 @@ def scans_at_once(recipe: Recipe) -> int:
     """Say how many times the usual number of records a format should yield at once.
 
     A query to DuckDB costs as much as converting the usual number does. That outweighs staying in the cache.
+    An `expr` of one integer seldom needs a query, since its results are remembered.
     """
-    return 8 if recipe.has_formulas else 1
+    types = {field.column.name: field.column.type for field in recipe.fields}
+    formulas = (formula for field in recipe.fields for formula in field.formulas)
+    inputs = [[types[name] for name in formula.names.values()] for formula in formulas]
+    return 8 if recipe.conditions or any(own != ["int64"] for own in inputs) else 2 if inputs else 1

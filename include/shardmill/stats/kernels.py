@@ -203,11 +203,11 @@ def runs(ordered: Ints, least: int, common: OutInts) -> tuple[int, int]:
 
 
 @inline
-def _slot(table: OutIntGrid, key: int) -> int:
+def _slot(table: OutIntGrid, key: int) -> np.uint64:
     """Find the key's slot, or else the next free one. The number of slots is a power of two."""
-    slot = folded_product(key, _ODD) & (len(table) - 1)
+    slot = np.uint64(folded_product(key, _ODD) & (len(table) - 1))
     while (table[slot, KEY] != key) & (table[slot, WHERE] != 0):
-        slot = (slot + 1) & (len(table) - 1)
+        slot = (slot + np.uint64(1)) & np.uint64(len(table) - 1)
     return slot
 
 
@@ -220,11 +220,10 @@ def count(keys: Ints, weights: Ints, wanted: Ints, room: int, table: OutIntGrid)
     uncounted = 0
     for at in range(len(keys)):
         slot = _slot(table, keys[at])
-        free = table[slot, WHERE] == 0
-        # With no branch, since among many values nothing foretells which are counted.
-        counted = (not free) | (room > 0)
-        room -= free & counted
-        table[slot, KEY], table[slot, WHERE] = keys[at], (at + 1) * counted
-        table[slot, COUNT] += weights[at] * counted
-        uncounted += weights[at] * (not counted)
+        if table[slot, WHERE] or room:
+            room -= table[slot, WHERE] == 0
+            table[slot, KEY], table[slot, WHERE] = keys[at], at + 1
+            table[slot, COUNT] += weights[at]
+        else:
+            uncounted += weights[at]
     return uncounted

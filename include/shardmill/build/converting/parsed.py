@@ -11,11 +11,10 @@ from functools import partial
 
 import numpy as np
 
-from shardmill.build.converting.uploader import Uploader
+from shardmill.build.converting.writer import Workbench
 from shardmill.catalog.folder import Folder
 from shardmill.documents import Document
 from shardmill.format.receipts import Parsed
-from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import SlicedFile
 from shardmill.kernels import Bytes, Ints, as_bytes
 from shardmill.rounds.slices import read_ahead, read_checked, store_slices
@@ -29,7 +28,7 @@ from shardmill.transforms.pipeline import late_fields
 from shardmill.transforms.vocabulary.dataset_vocabularies import Coder
 from shardmill.transforms.vocabulary.dictionary import Values
 
-BYTES_PER_SLICE, BYTES_PER_FILE = 4 * MiB, 32 * MiB
+BYTES_PER_SLICE, BYTES_PER_FILE = 4 * MiB, 16 * MiB
 """Each is at least this large, but for a unit's last."""
 _READ_AT_ONCE = 6
 
@@ -51,9 +50,10 @@ class _Batch(Document):
 class ParsedWriter:
     """Keeps the good rows of one unit."""
 
-    def __init__(self, folder: Folder, recipe: Recipe, uploader: Uploader, source: str, coder: Coder) -> None:
-        self._store, self._uploader = partial(store_slices, folder, "parsed", source), uploader
-        self.coder, late = coder, late_fields(recipe)
+    def __init__(self, bench: Workbench, source: str) -> None:
+        self._store = partial(store_slices, bench.folder, "parsed", source)
+        self._uploader, self._recycler, self.coder = bench.uploader, bench.recycler, bench.vocabularies.kept
+        recipe, late = bench.recipe, late_fields(bench.recipe)
         finished = {i: field for i, field in enumerate(recipe.fields) if field.column.name not in late}
         self._unwanted = [index for index, field in finished.items() if not field.stored]
         self._singles = np.zeros(len(recipe.fields), np.bool_)
@@ -119,7 +119,8 @@ class ParsedWriter:
         if not self._arrays:
             return
         self._uploader.make_room(BYTES_PER_FILE)
-        data, ends = np.concatenate(self._arrays), sorted({*self._ends, self._size})
+        data = np.concatenate(self._arrays, out=self._recycler.lend(self._size))
+        ends = sorted({*self._ends, self._size})
         data.flags.writeable = False
         self._arrays, self._size, self._ends = [], 0, []
         self._files.append(self._uploader.start(partial(self._store, data, ends), len(data)))

@@ -13,7 +13,7 @@ from shardmill.format.manifest import Shard
 from shardmill.format.recipe import Recipe
 from shardmill.format.statistics import Statistics
 from shardmill.kernels import Bytes
-from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, RowBuffer
+from shardmill.rows.buffer import MEMORY_PER_CELL, MEMORY_PER_OUTPUT, MEMORY_PER_ROW, RowBuffer
 from shardmill.rows.recycler import Recycler
 from shardmill.rows.rows import Rows
 from shardmill.schema.findings import FindingsCollector
@@ -61,7 +61,7 @@ class UnitWriter:
         """For the rows in the buffer: their sizes, their splits, and whether they are sampled."""
         self._streams: dict[tuple[int, bool], BlockStream] = {}
         """In place of the buffer: by split, and by whether it is of the sample."""
-        self._size = 0
+        self._size = self._rows = 0
         self._reject_lines = bytearray()
         bench.buffer.clear()
         self.shards: list[Shard] = []
@@ -102,8 +102,9 @@ class UnitWriter:
             last = max(last, first + (not self._size))  # a row larger than a shard gets one to itself
             if last > first:
                 self._hold(rows.take(slice(first, last)), marks[:, first:last])
-                self._size += int(ends[last - 1]) - before
-            is_full = buffer.size + MEMORY_PER_ROW * len(buffer) > self._bench.memory
+                self._size, self._rows = self._size + int(ends[last - 1]) - before, self._rows + last - first
+            cells_size = max(buffer.size, MEMORY_PER_CELL * len(rows.types) * self._rows)
+            is_full = cells_size + MEMORY_PER_ROW * self._rows > self._bench.memory
             if last < len(rows) or is_full or any(stream.is_outgrown for stream in self._streams.values()):
                 self._empty_buffer()
             first = max(first, last)
@@ -124,7 +125,7 @@ class UnitWriter:
                     self._streams[key].add(rows, own, sizes)
 
     def _empty_buffer(self) -> None:
-        self._size = 0
+        self._size = self._rows = 0
         if self._marks:
             marks, self._marks = np.ascontiguousarray(np.hstack(self._marks)), []
             self._write_shards(self._bench.buffer.rows, marks)

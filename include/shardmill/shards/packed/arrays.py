@@ -28,7 +28,7 @@ from shardmill.rows.arrow import arrow_type, bitmap, list_array, nans_as_nulls, 
 from shardmill.rows.slices import LONGEST, slice_at
 from shardmill.rows.types import element_of
 from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
-from shardmill.shards.packed.unpacking import _bits, _Column, _end_if_filled, _is_whole, _located, _text_end
+from shardmill.shards.packed.unpacking import Sections, bits_at, end_if_filled, is_whole, located, text_end
 from shardmill.spec.columns import element_type
 
 _DAMAGED = -1
@@ -75,8 +75,8 @@ def _decode(
     """
     row = count = 0
     for block in range(len(ends)):
-        end, rows = _end_if_filled(data, ends[block]), counts[block]
-        footer, column = _located(data, end, rows)
+        end, rows = end_if_filled(data, ends[block]), counts[block]
+        footer, column = located(data, end, rows)
         if not end:
             for at in range(row, row + rows):
                 store8(gaps, at, 1)
@@ -86,16 +86,12 @@ def _decode(
                     _store(out, at, size, 0)
             row, count = row + rows, count + (0 if form & LIST else rows)
             continue
-        if (
-            column.missing < 0
-            or footer.entries > footer.elements
-            or not _is_whole(data, footer, column, form)
-        ):
+        if column.missing < 0 or footer.entries > footer.elements or not is_whole(data, footer, column, form):
             return _DAMAGED
         for byte in range((rows + 7) >> 3 if footer.missing_bits else 0):
             store64(gaps, row + 8 * byte, _as_bytes(load8(data, (column.missing >> 3) + byte)))
         for at in range(rows if form & LIST else 0):
-            offsets[row + at + 1] = count + _bits(data, column.ends, at, footer.end_bits)
+            offsets[row + at + 1] = count + bits_at(data, column.ends, at, footer.end_bits)
             if offsets[row + at + 1] < offsets[row + at]:
                 return _DAMAGED
         fits = count + footer.elements <= len(entries)
@@ -115,7 +111,7 @@ def _as_bytes(bits: int) -> int:
 def _read_elements(
     data: Bytes,
     footer: Footer,
-    column: _Column,
+    column: Sections,
     form: int,
     entries: OutInts,
     out: OutBytes,
@@ -132,7 +128,7 @@ def _read_elements(
         return True
     else:
         for at in range(footer.entries):
-            entries[np.uint64(at)] = footer.base + _bits(data, column.values, at, footer.value_bits)
+            entries[np.uint64(at)] = footer.base + bits_at(data, column.values, at, footer.value_bits)
     if is_plain:
         for at in range(count):
             _store(out, first + at, size, entries[np.uint64(at)])
@@ -150,12 +146,12 @@ def _read_elements(
 
 
 @inline
-def _find_texts(data: Bytes, footer: Footer, column: _Column, entries: OutInts) -> bool:
+def _find_texts(data: Bytes, footer: Footer, column: Sections, entries: OutInts) -> bool:
     """Make a slice of each entry. Returns whether all lie within the column."""
-    size = _text_end(data, footer, column, footer.entries)
+    size = text_end(data, footer, column, footer.entries)
     origin, begin, shortest = (column.missing >> 3) - size, 0, 0
     for at in range(footer.entries):
-        past = _text_end(data, footer, column, at + 1)
+        past = text_end(data, footer, column, at + 1)
         entries[np.uint64(at)] = slice_at(origin + begin, past - begin)
         begin, shortest = past, min(shortest, past - begin)
     return origin >= 0 and shortest == 0 and size <= LONGEST
@@ -173,7 +169,7 @@ def _unpack(
             number = word >> (at * width & 7) & mask
             _store(out, first + 8 * group + at, size, base + number)
     for at in range(count & ~7, count):
-        _store(out, first + at, size, base + _bits(data, start, at, width))
+        _store(out, first + at, size, base + bits_at(data, start, at, width))
 
 
 @inline

@@ -369,7 +369,7 @@ def _slices(
                 store8(gaps, flag + place * width, 1)
             continue
         footer, column = located(data, end, count)
-        if column.missing < 0 or not _is_whole(data, footer, column, form):
+        if column.missing < 0 or not is_whole(data, footer, column, form):
             return _DAMAGED, 0
         size = text_end(data, footer, column, footer.entries) if form & TEXT else 0
         if not 0 <= size <= column.missing >> 3:
@@ -430,7 +430,7 @@ def _copy_text(
 
 
 @inline
-def _is_whole(data: Bytes, footer: Footer, column: Sections, form: int) -> bool:
+def is_whole(data: Bytes, footer: Footer, column: Sections, form: int) -> bool:
     """Tell whether a column of text or lists has as many elements as its rows need."""
     if form & TEXT and not (0 <= footer.base <= LONGEST and footer.value_bits <= 32):
         return False

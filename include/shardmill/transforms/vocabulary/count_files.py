@@ -25,6 +25,7 @@ from shardmill.kernels import (
 )
 from shardmill.rounds.slices import buckets_of, read_checked, slices_for, store_slices
 from shardmill.rows.farmhash import farm_hashes
+from shardmill.rows.recycler import Recycler
 from shardmill.rows.slices import length_of, slice_at, start_of
 from shardmill.transforms.vocabulary.dictionary import Values
 
@@ -47,7 +48,7 @@ def write_slices(
     folder: Folder, owner: str, values: Values, counts: Ints, names: Sequence[str], places: Ints, slices: int
 ) -> SlicedFile:
     """Store counts, each in the slice that `places` gives it."""
-    data, ends = np.empty(_size_of(values), np.uint8), np.zeros(slices, np.int64)
+    data, ends = Recycler().lend(_size_of(values)), np.zeros(slices, np.int64)
     _lay_out(*values, counts, places, ends, data)
     data.flags.writeable = False
     return store_slices(folder, "counts", owner, data, ends.tolist()).but(columns=tuple(names))

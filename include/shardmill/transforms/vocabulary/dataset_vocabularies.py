@@ -8,7 +8,17 @@ from shardmill.catalog.folder import Folder
 from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import IdCounts, SlicedFile
-from shardmill.kernels import BoolGrid, Ints, OutIntGrid, OutInts, kernel, on_demand
+from shardmill.kernels import (
+    BoolGrid,
+    Ints,
+    OutIntGrid,
+    OutInts,
+    kernel,
+    load_flag,
+    on_demand,
+    prefetch,
+    shift_right,
+)
 from shardmill.rows.buffer import roomy
 from shardmill.spec.columns import MISSING_ID, UNKNOWN_ID
 from shardmill.transforms.vocabulary.count_files import write_by_hash
@@ -17,6 +27,8 @@ from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary, i
 
 _BYTES_PER_FILE = 48 * 2**20
 """The size at which a dictionary's counts are written out. It then takes about four times this in memory."""
+_TILE = 16
+"""Rows that stay in the cache while their columns are visited one by one."""
 
 
 class DatasetVocabularies:
@@ -75,9 +87,9 @@ class Coder:
         numbers, rules = {name: number for number, name in enumerate(stored)}, recipe.vocabulary_rules
         self._numbers = np.array([numbers[column.vocabulary_name] for column in columns], np.int64)
         splits = sorted(recipe.splitting.splits)
-        fitted = [[split in rules[one.vocabulary_name].splits for one in columns] for split in splits]
+        fitted = [[split in rules[one.vocabulary_name].splits for split in splits] for one in columns]
         self._fitted = np.array(fitted, np.bool_)
-        """By split and column: whether its values are counted."""
+        """By column and split: whether its values are counted."""
         self._outcomes = np.empty(0, np.int64)
         """By code: its id, or, if it has none, the complement of its count, which is negative."""
         self.begin_unit("")
@@ -94,16 +106,14 @@ class Coder:
             self.write()
 
     def put_codes(self, columns: Sequence[str], cells: Cells) -> None:
-        self._dictionary.put_codes(cells, self._numbers[[self._lines[column] for column in columns]][None])
+        self._dictionary.put_codes(cells, self._numbers[[self._lines[column] for column in columns]])
 
     def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
         """Replace codes with ids, and count those that get none. A row whose split is -1 is left out."""
         self._look_up_new_values()
-        lines, tallies = [self._lines[column] for column in columns], np.zeros((2, len(columns)), np.int64)
-        _put_ids(
-            cells.values, cells.places, splits, self._fitted.take(lines, axis=1), self._outcomes, tallies
-        )
-        self.tallies[lines] += tallies.T
+        lines, tallies = [self._lines[column] for column in columns], np.zeros((len(columns), 2), np.int64)
+        _put_ids(cells.values, cells.places, splits, self._fitted[lines], self._outcomes, tallies)
+        self.tallies[lines] += tallies
 
     def new_values(self) -> tuple[int, Values]:
         """Give the values that have come since the last call, and the code of the first of them."""
@@ -140,14 +150,19 @@ class Coder:
 def _put_ids(
     cells: OutIntGrid, places: Ints, splits: Ints, fitted: BoolGrid, outcomes: OutInts, tallies: OutIntGrid
 ) -> None:
-    values, unknowns = tallies[0], tallies[1]
-    for row in range(len(cells)):
-        own, counted = cells[row], fitted[max(splits[row], 0)]
-        for i in range(len(places) if splits[row] >= 0 else 0):
-            code = np.uint64(own[np.uint64(places[i])])
-            outcome = outcomes[code]
-            unknown = outcome < 0
-            outcomes[code] = outcome - (unknown & counted[i])
-            own[np.uint64(places[i])] = UNKNOWN_ID if unknown else outcome
-            values[i] += outcome != MISSING_ID
-            unknowns[i] += unknown
+    for start in range(0, len(cells), _TILE):
+        for ahead in range(start + _TILE, min(start + 2 * _TILE, len(cells))):
+            for column in places:
+                prefetch(outcomes, 8 * cells[ahead, np.uint64(column)], 0)
+        for i in range(len(places)):
+            place, values, unknowns = np.uint64(places[i]), 0, 0
+            for row in range(np.uint64(start), np.uint64(min(start + _TILE, len(cells)))):
+                if splits[row] >= 0:
+                    code = np.uint64(cells[row, place])
+                    outcome = outcomes[code]
+                    unknown = shift_right(outcome, 63)
+                    outcomes[code] = outcome - (unknown & load_flag(fitted[i], splits[row]))
+                    cells[row, place] = max(outcome, 0) + UNKNOWN_ID * unknown
+                    values, unknowns = values + (outcome != MISSING_ID), unknowns + unknown
+            tallies[i, 0] += values
+            tallies[i, 1] += unknowns

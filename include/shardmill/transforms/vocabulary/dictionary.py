@@ -25,22 +25,21 @@ from shardmill.kernels import (
     inline,
     kernel,
     leading_zeros,
-    load8,
     load64,
-    load_flag,
     on_demand,
     prefetch,
     shift_right,
 )
 from shardmill.rows.buffer import roomy
-from shardmill.rows.farmhash import hash_slice
+from shardmill.rows.farmhash import first_word, past_16
 from shardmill.rows.slices import length_of, slice_at, start_of
 from shardmill.rows.slots import PLACE, same_bytes
+from shardmill.rows.tiles import gather_cells, scatter_cells
 
 _KEY, _MARK = range(2)
 _SHORT, _LENGTH_BITS = 8, 4
 _LEAST_ROOM = 2**10
-_CELLS_AT_ONCE = 128
+_CELLS_AT_ONCE = 256
 """The slots of so many cells are prefetched before the first is read."""
 _BYTES_PER_VALUE = 16
 _ODD, _OTHER_ODD = -0x61C8864680B583EB, -0x40A7B892E31B1A47
@@ -99,9 +98,12 @@ class Dictionary:
             self._slots[:] = 0
         self._count = self._end = 0
 
-    def put_codes(self, cells: Cells, numbers: IntGrid) -> None:
-        """Replace cells with their codes. `numbers` has their vocabularies': one line, or one a row."""
-        row, scratch = 0, np.empty((4, max(_CELLS_AT_ONCE, len(cells.places))), np.int64)
+    def put_codes(self, cells: Cells, numbers: Ints) -> None:
+        """Replace cells with their codes. `numbers` has the vocabulary of each column, or of each cell."""
+        width = len(cells.places)
+        row, scratch = 0, np.empty((4, max(_CELLS_AT_ONCE // width, 1) * width), np.int64)
+        if len(numbers) == width:
+            numbers = np.tile(numbers, scratch.shape[1] // width)
         while True:
             stored = (self._slots, self._text, self._slices, self._numbers, self._count, self._end)
             row, self._count, self._end, text_size = _put_codes(*cells, numbers, row, *stored, scratch)
@@ -134,21 +136,18 @@ def _is_crowded(values: int, slots: int) -> bool:
 @inline
 def _key(text: Bytes, cell: int) -> int:
     start, length = start_of(cell), length_of(cell)
+    if length > 2 * _SHORT:
+        return np.int64(past_16(text, start, length))  # type: ignore[return-value]
     if length > _SHORT:
-        return hash_slice(text, cell)
-    if start + _SHORT <= len(text):  # shifted in two steps, since 64 bits is no valid shift
-        return load64(text, start) & ~(-1 << 4 * length << 4 * length)
-    key = 0
-    for byte in range(length):
-        key |= load8(text, start + byte) << (8 * byte)
-    return key
+        return folded_product(load64(text, start) ^ _ODD, load64(text, start + length - _SHORT) ^ _OTHER_ODD)
+    return first_word(text, start) & ~(-1 << 4 * length << 4 * length)  # 64 bits is no valid shift
 
 
 @inline
-def _home(key: int, tag: int, slots: int) -> int:
+def _home(key: int, tag: int, shift: int) -> int:
     """Find where probing starts. It goes by a hash's high bits, so a larger table is filled in order."""
-    mixed = folded_product(key + tag * _OTHER_ODD, _ODD) * _OTHER_ODD
-    return shift_right(mixed, leading_zeros(slots) + 1)
+    mixed = (key + tag * _OTHER_ODD) * _ODD
+    return shift_right((mixed ^ shift_right(mixed, 32)) * _OTHER_ODD, shift)
 
 
 @inline
@@ -173,7 +172,7 @@ def _find(
 def _enter(old: IntGrid, slots: OutIntGrid) -> None:
     for i in range(len(old)):
         if old[i, _MARK]:
-            at = _home(old[i, _KEY], old[i, _MARK] >> 32, len(slots))
+            at = _home(old[i, _KEY], old[i, _MARK] >> 32, leading_zeros(len(slots)) + 1)
             while slots[at, _MARK]:
                 at = (at + 1) & (len(slots) - 1)
             slots[at, _KEY], slots[at, _MARK] = old[i, _KEY], old[i, _MARK]
@@ -186,7 +185,7 @@ def _put_codes(
     cells: OutIntGrid,
     present: OutBoolGrid,
     places: Ints,
-    numbers: IntGrid,
+    numbers: Ints,
     first_row: int,
     slots: OutIntGrid,
     own_text: OutBytes,
@@ -201,33 +200,28 @@ def _put_codes(
     Gives the row at which it stopped, the new `count` and `end`, and the bytes of text in the next rows.
     """
     slices, keys, tags, homes = scratch[0], scratch[1], scratch[2], scratch[3]
-    step = len(keys) // len(places)
+    step, shift = len(keys) // len(places), leading_zeros(len(slots)) + 1
     for start in range(first_row, len(cells), step):
-        rows, at, size = range(start, min(start + step, len(cells))), np.uint64(0), 0
-        for row in rows:
-            own, here, line = cells[row], present[row], numbers[min(row, len(numbers) - 1)]
-            for i in range(len(places)):
-                cell = own[np.uint64(places[i])] * load_flag(here, np.uint64(places[i]))
-                key, tag = _key(text, cell), (line[i] << _LENGTH_BITS) + min(length_of(cell), _SHORT + 1) + 1
-                home = _home(key, tag, len(slots))
-                prefetch(slots, 16 * home, 0)
-                slices[at], keys[at], tags[at], homes[at] = cell, key, tag, home
-                at, size = at + np.uint64(1), size + length_of(cell)
+        rows = range(start, min(start + step, len(cells)))
+        gathered, size = gather_cells(cells, present, rows, places, slices), 0
+        of_cells = numbers[start * len(places) if len(numbers) > len(keys) else 0 :]
+        for i in range(gathered):
+            length = length_of(slices[i])
+            keys[i] = key = _key(text, slices[i])
+            tags[i] = tag = (of_cells[i] << _LENGTH_BITS) + min(length, _SHORT + 1) + 1
+            homes[i] = home = _home(key, tag, shift)
+            prefetch(slots, 16 * home, 0)
+            size += length
         most = count + len(keys)
         if _is_crowded(most, len(slots)) or most > len(own_slices) or end + size > len(own_text):
             return start, count, end, size
-        for j in range(at):
-            cell, key, tag = slices[j], keys[j], tags[j]
-            slot = _find(text, cell, key, tag, homes[j], slots, own_text, own_slices)
+        for i in range(gathered):
+            cell, key, tag = slices[i], keys[i], tags[i]
+            slot = _find(text, cell, key, tag, homes[i], slots, own_text, own_slices)
             if not slots[slot, _MARK]:
                 slots[slot, _KEY], slots[slot, _MARK] = key, tag << 32 | count
                 own_slices[count], own_numbers[count] = slice_at(end, length_of(cell)), tag >> _LENGTH_BITS
                 count, end = count + 1, append(own_text, end, text, start_of(cell), length_of(cell))
-            keys[j] = slots[slot, _MARK] & PLACE
-        at = np.uint64(0)
-        for row in rows:
-            own, here = cells[row], present[row]
-            for place in places:
-                own[np.uint64(place)], here[np.uint64(place)] = keys[at], True
-                at += np.uint64(1)
+            keys[i] = slots[slot, _MARK] & PLACE
+        scatter_cells(keys, rows, places, cells, present)
     return len(cells), count, end, 0

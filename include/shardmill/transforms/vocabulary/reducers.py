@@ -122,7 +122,7 @@ class Merger:
 
     def _add(self, values: Values, counts: Ints) -> None:
         before, codes = len(self._dictionary), values.slices
-        self._dictionary.put_codes(Cells.of(values.text, codes), values.numbers.reshape(-1, 1))
+        self._dictionary.put_codes(Cells.of(values.text, codes), values.numbers)
         self._counts = roomy(self._counts, before, len(self._dictionary))
         self._counts[before : len(self._dictionary)] = 0
         np.add.at(self._counts, codes, counts)

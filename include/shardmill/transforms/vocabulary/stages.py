@@ -28,7 +28,7 @@ from shardmill.transforms.vocabulary.reducers import (
     open_vocabularies,
 )
 
-_BYTES_PER_BUCKET = 32 * MiB
+_BYTES_PER_BUCKET = 8 * MiB
 """The bytes of counts that one bucket should have, so that its table stays near the processor's caches."""
 
 
