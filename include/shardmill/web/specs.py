@@ -16,21 +16,22 @@ from shardmill.spec.spec import Spec
 def served_specs() -> list[ConfiguredSpec]:
     """List the specs in this server's folder, and any others as their DAGs record them, in order of name."""
     entries = configured_specs()
-    others = select(DagModel.dag_id).where(
+    others = select(DagModel.dag_id, DagModel.fileloc).where(
         DagModel.tags.any(name="shardmill"),
         DagModel.is_stale.is_(False),
         DagModel.dag_id.not_in([entry.dag_id for entry in entries]),
     )
     with create_session() as session:
-        dag_ids = session.scalars(others).all()
-    return sorted([*entries, *filter(None, map(_recorded, dag_ids))], key=lambda entry: entry.name)
+        dags = session.execute(others).all()
+    recorded = (_recorded(dag_id, Path(file or "")) for dag_id, file in dags)
+    return sorted([*entries, *filter(None, recorded)], key=lambda entry: entry.name)
 
 
-def _recorded(dag_id: str) -> ConfiguredSpec | None:
+def _recorded(dag_id: str, path: Path) -> ConfiguredSpec | None:
     """Read the spec that a DAG was made from. None if it is no dataset's DAG."""
     if (dag := SerializedDagModel.get_dag(dag_id)) is None:
         return None
-    name, path = dag_id.removeprefix("shardmill_"), Path(dag.fileloc)
+    name = dag_id.removeprefix("shardmill_")
     if BROKEN in dag.tags:
         return ConfiguredSpec(name, dag_id, path, error=dag.description)
     if not (recorded := dag.has_task("sense") and dag.get_task("sense").doc_json):
