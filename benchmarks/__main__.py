@@ -20,6 +20,7 @@ NAMES = (
     "clicks",
     "events",
     "choosing",
+    "lookups",
     "scaling",
     "first_run",
     "reading",

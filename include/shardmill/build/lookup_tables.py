@@ -48,7 +48,7 @@ from shardmill.transforms.lookups.table import opened
 from shardmill.transforms.lookups.writer import RepeatedKeyError, TableWriter
 from shardmill.transforms.pipeline import Transforms
 
-_BYTES_PER_KEY, _BYTES_PER_CELL = 28, 9
+_BYTES_PER_KEY, _BYTES_PER_CELL = 12, 9
 """The least that a row takes in a stored table."""
 
 

@@ -36,6 +36,8 @@ class TypeCheck:
 
 def _refused_kinds(field: Field) -> int:
     """Give the kinds of cell that make a bad row. A column that is scaled must at least hold numbers."""
+    if not field.from_source:
+        return 0
     if field.binding == "declared" and not field.from_text:
         return kinds.impossible(field.column)
     return kinds.VALUE & ~kinds.NUMBER if field.rule.scaled else 0

@@ -1,5 +1,6 @@
 """The dataset DAG under real Airflow, with real workers that read from and write to the loopback bucket."""
 
+import io
 import json
 import re
 import shutil
@@ -7,6 +8,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
@@ -25,6 +27,7 @@ pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("runners")]
 
 SECRET = "hush-4f9a"
 USERS = "gs://uploads/users.csv"
+AGES = "user,age\nc,30\na,41\nz,52\n"
 ROWS = 3000
 CSV = "id,fare,note\n" + "".join(f'{n},{n % 90}.5,"line {n}\n{n},0.5,next"\n' for n in range(ROWS))
 SPEC = {
@@ -65,6 +68,7 @@ def cloud(tmp_path_factory, control_plane, admin_api, runners, s3_servers):
         bucket.put(SPEC["source"], CSV.encode())
         numbered = "".join(f"{n or 'n'},{line}\n" for n, line in enumerate(users("abcbcc").splitlines()))
         bucket.put(USERS, (numbered + numbered.splitlines(keepends=True)[1] * 5).encode())
+        bucket.put("gs://uploads/ages.csv", AGES.encode())
         driver.run(parse_spec({**SPEC, "destination": "gs://datasets/local"}), Request())
         local_rows = rows_of("local")
         assert sum(map(len, local_rows.values())) == ROWS
@@ -82,6 +86,7 @@ def cloud(tmp_path_factory, control_plane, admin_api, runners, s3_servers):
             for name in (kind, "marked", "formed") if kind == "kubernetes" else (kind,):
                 airflow.add_spec(name, **SPEC, destination=f"gs://datasets/{name}", runner=runner)
             counted = {"destination": f"gs://datasets/ids_{kind}", "columns": {"user": {"vocabulary": {}}}}
+            counted["lookups"] = {"own": {"source": "gs://uploads/ages.csv", "key": ["user"]}}
             airflow.add_spec(f"ids_{kind}", source=USERS, unique=["n"], **counted, runner=runner)
         s3_root = add_s3_spec(airflow, s3_servers("minio"), runners["kubernetes"])
         airflow.preload(
@@ -169,7 +174,7 @@ def test_cloud_run_gives_the_same_rows(cloud):
 
 
 @pytest.mark.parametrize("kind", ["kubernetes", "cloud_run"])
-def test_workers_find_duplicates_and_fit_a_vocabulary(cloud, kind):
+def test_workers_look_up_find_duplicates_and_fit_a_vocabulary(cloud, kind):
     run = cloud.airflow.trigger(f"shardmill_ids_{kind}")
     assert run.wait() == "success", run.logs()
     rounds = [one.args[-1].rpartition("/")[2] for one in cloud.services[kind].containers.started]
@@ -178,6 +183,10 @@ def test_workers_find_duplicates_and_fit_a_vocabulary(cloud, kind):
     ]
     assert values_of(f"gs://datasets/ids_{kind}") == ["c", "b", "a"]
     assert_ids_mean_their_values(f"gs://datasets/ids_{kind}")
+    tables = (pd.read_csv(io.BytesIO(cloud.bucket.get(uri))) for uri in (USERS, "gs://uploads/ages.csv"))
+    expected = pd.merge(*tables, how="left").drop_duplicates().set_index("n")["age"].dropna().to_dict()
+    rows = Converted.at(f"gs://datasets/ids_{kind}").rows()
+    assert {row["n"]: row["own_age"] for row in rows if row["own_age"]} == expected
 
 
 def hand_over(airflow):

@@ -1,4 +1,4 @@
-"""Comparing keys by value. A row's key is converted to the types of the table's key, and then hashed."""
+"""Comparing keys by value. A row's key is converted to the types of the table's key, and then to words."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -33,11 +33,17 @@ def converted(key: Rows, types: Sequence[str]) -> Rows:
     return Rows(tuple(types), values, present, heaps.text)
 
 
-def hashed(key: Rows, parts: int) -> IntGrid:
-    """Hash the first few columns. Any that follows is a time."""
+def is_its_own_word(types: Sequence[str]) -> bool:
+    """Tell whether a key of these types is one integer, bool or time, and so needs no hashing."""
+    return len(types) == 1 and not (element_of(types[0]).is_text or element_of(types[0]).is_float)
+
+
+def words_of(key: Rows, parts: int) -> IntGrid:
+    """Give what stands for each key, which is the first few columns: its one cell, or two words of hash."""
     if not parts:
         return np.zeros((len(key), 2), np.int64)
-    return row_hashes(key if parts == len(key.types) else key.select(list(range(parts))))
+    own = key if parts == len(key.types) else key.select(list(range(parts)))
+    return own.values if is_its_own_word(own.types) else row_hashes(own)
 
 
 def shown(key: Rows, row: int) -> str:

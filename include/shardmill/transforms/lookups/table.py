@@ -19,9 +19,12 @@ from shardmill.kernels import (
     OutBoolGrid,
     OutIntGrid,
     OutInts,
+    inline,
     kernel,
+    leading_zeros,
     on_demand,
     prefetch,
+    shift_right,
 )
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.lists import elements
@@ -30,10 +33,12 @@ from shardmill.rows.slices import offsets_of
 from shardmill.rows.slots import AHEAD, PLACE, same_hash
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.spec.columns import Column, is_list
-from shardmill.transforms.lookups.keys import hashed
+from shardmill.transforms.lookups.keys import words_of
 
 NO_ROW = -1
 WORD = 8
+_GOLDEN = -0x61C8864680B583EB
+"""2^64 over the golden ratio."""
 
 
 class Sections(NamedTuple):
@@ -45,7 +50,7 @@ class Sections(NamedTuple):
     items: Bytes
     """These four are its `Rows`."""
     hashes: Bytes
-    """Two words for each row's key."""
+    """Two words for each row's key, unless that is its own word."""
     slots: Bytes
     """A hash table, whose slots hold 1 plus the first row of a key."""
     bounds: Bytes
@@ -76,14 +81,14 @@ class Table:
         self.key_types = self.rows.types[: self.footer.key_parts + self.footer.has_time]
         """The types of the key, and then of any time."""
         self._slots, self._bounds = own.slots.view(np.int64), own.bounds.view(np.int64)
-        self._hashes, self._timeline = (
-            one.view(np.int64).reshape(-1, 2) for one in (own.hashes, own.timeline)
-        )
+        self._timeline = own.timeline.view(np.int64).reshape(-1, 2)
+        self._known = own.hashes.view(np.int64).reshape(-1, 2) if len(own.hashes) else self.rows.values
+        """Each row of this starts with the words of its key."""
 
     def find(self, key: Rows, delay: int, within: int | None) -> Ints:
         """Give the table's row for each key, which has the `key_types`, or else `NO_ROW`."""
         found = np.empty(len(key), np.int64)
-        _find_keys(hashed(key, self.footer.key_parts), key.present, self._hashes, self._slots, found)
+        _find_keys(words_of(key, self.footer.key_parts), key.present, self._known, self._slots, found)
         if self.footer.has_time:
             _find_times(
                 key.values, self._bounds, self._timeline, delay, -1 if within is None else within, found
@@ -129,29 +134,47 @@ def opened(name: str, folder: str, file: File, data: Bytes | None = None) -> Tab
     return table
 
 
+@inline
+def home_of(word: int, slots: int) -> int:
+    """Give the slot at which a key starts probing. Consecutive integers seldom share one."""
+    return shift_right(word * _GOLDEN, leading_zeros(slots - 1))
+
+
+@inline
+def tag_of(word: int) -> int:
+    """Give the high bits of a key's slot."""
+    return (word * _GOLDEN) << 32
+
+
+@inline
+def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints) -> int:
+    """Find the slot that has a key, or else the free one where it belongs."""
+    word, last = words[i, 0], words.shape[1] - 1
+    at = home_of(word, len(slots))
+    while slots[at]:
+        row = (slots[at] & PLACE) - 1
+        if (
+            same_hash(slots[at], tag_of(word))
+            and known[row, 0] == word
+            and known[row, last] == words[i, last]
+        ):
+            break
+        at = (at + 1) & (len(slots) - 1)
+    return at
+
+
 @on_demand
 @kernel
-def _find_keys(hashes: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
-    last, final = len(slots) - 1, len(hashes) - 1
-    for i in range(len(hashes)):
-        if i + AHEAD <= final:  # a large table misses the cache twice for each key
-            prefetch(slots, WORD * (hashes[i + AHEAD, 1] & last), 0)
-            prefetch(known, 2 * WORD * ((slots[hashes[i + AHEAD // 2, 1] & last] & PLACE) - 1), 0)
+def _find_keys(words: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
+    for i in range(len(words)):
+        if i + AHEAD < len(words):  # a large table misses the cache twice for each key
+            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots)), 0)
+            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots))] & PLACE) - 1
+            prefetch(known, WORD * known.shape[1] * row, 0)
         whole = True
         for part in range(present.shape[1]):
             whole &= present[i, part]
-        at, result = hashes[i, 1] & last, NO_ROW
-        while whole and slots[at]:
-            row = (slots[at] & PLACE) - 1
-            if (
-                same_hash(slots[at], hashes[i, 0])
-                and known[row, 0] == hashes[i, 0]
-                and known[row, 1] == hashes[i, 1]
-            ):
-                result = row
-                break
-            at = (at + 1) & last
-        found[i] = result
+        found[i] = (slots[slot_for(words, i, known, slots)] & PLACE) - 1 if whole else NO_ROW
 
 
 @on_demand
@@ -187,7 +210,13 @@ def _copy_cells(
     filled: OutBoolGrid,
 ) -> None:
     for i in range(len(found)):
-        row = np.uint64(max(found[i], 0))
+        ahead = found[min(i + AHEAD, len(found) - 1)]
+        prefetch(values, WORD * values.shape[1] * ahead, 0)
+        prefetch(present, values.shape[1] * ahead, 0)
+        at, row = np.uint64(i), np.uint64(max(found[i], 0))
         for one in range(len(columns)):
             column, place = np.uint64(columns[one]), np.uint64(places[one])
-            out[i, place], filled[i, place] = values[row, column], present[row, column] & (found[i] != NO_ROW)
+            out[at, place], filled[at, place] = (
+                values[row, column],
+                present[row, column] & (found[i] != NO_ROW),
+            )

@@ -60,7 +60,7 @@ class _Join:
         rows, table, lookup = records.rows, self._table, self._lookup
         good = records.faults == 0
         own = rows.select(self._by)
-        own.present[~good] = False  # a bad record's cells can hold anything
+        own.present[:] &= good[:, None]  # a bad record's cells can hold anything
         found = table.find(converted(own, table.key_types), lookup.delay, lookup.within)
         table.copy(found, self._columns, rows, self._places)
         for place in self._to_floats:

@@ -11,11 +11,20 @@ from shardmill.catalog.mapped import map_whole
 from shardmill.kernels import Bytes, IntGrid, Ints, OutIntGrid, OutInts, kernel, on_demand, prefetch
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.rows import Rows
-from shardmill.rows.slots import AHEAD, PLACE, same_hash, slots_for
+from shardmill.rows.slots import AHEAD, PLACE, slots_for
 from shardmill.spec.columns import Column
 from shardmill.storage.temporary import temporary_file
-from shardmill.transforms.lookups.keys import converted, hashed, shown
-from shardmill.transforms.lookups.table import WORD, Footer, Sections, detach, rows_of
+from shardmill.transforms.lookups.keys import converted, is_its_own_word, shown, words_of
+from shardmill.transforms.lookups.table import (
+    WORD,
+    Footer,
+    Sections,
+    detach,
+    home_of,
+    rows_of,
+    slot_for,
+    tag_of,
+)
 
 _AT_ONCE = 2**20
 
@@ -55,7 +64,7 @@ class TableWriter(ExitStack):
         heaps = Heaps.after(files["text"].tell(), files["items"].tell() // WORD)
         detach(own, range(len(own.types)), rows, heaps)
         arrays = {"values": own.values, "present": own.present, "text": heaps.text, "items": heaps.items}
-        arrays["hashes"] = hashed(key, self._footer.key_parts)
+        arrays["hashes"] = words_of(key, self._footer.key_parts)
         if self._footer.has_time:
             arrays["times"] = key.values[:, -1]
         for name, array in arrays.items():
@@ -68,7 +77,9 @@ class TableWriter(ExitStack):
         written = {name: map_whole(file) for name, file in self._files.items()}
         times = written.pop("times").view(np.int64)
         slots, firsts = self._words(slots_for(self.rows)), self._words(self.rows)
-        repeat = _enter(written["hashes"].view(np.int64).reshape(-1, 2), slots, firsts)
+        repeat = _enter(written["hashes"].view(np.int64).reshape(self.rows, -1), slots, firsts)
+        if is_its_own_word([column.type for column in self._footer.columns[: self._footer.key_parts]]):
+            written["hashes"] = written["hashes"][:0]  # the rows have them
         repeated = (int(firsts[repeat]), repeat) if repeat else None
         bounds = timeline = np.empty(0, np.int64)
         if self._footer.has_time:
@@ -104,23 +115,16 @@ class TableWriter(ExitStack):
 
 @on_demand
 @kernel
-def _enter(hashes: IntGrid, slots: OutInts, firsts: OutInts) -> int:
+def _enter(words: IntGrid, slots: OutInts, firsts: OutInts) -> int:
     """Enter each key, and give each row the first with its key. Returns the first repeat, or 0."""
-    last, repeat = len(slots) - 1, 0
-    for i in range(len(hashes)):
-        prefetch(slots, WORD * (hashes[min(i + AHEAD, len(hashes) - 1), 1] & last), 0)
-        at = hashes[i, 1] & last
-        while slots[at]:
-            row = (slots[at] & PLACE) - 1
-            if (
-                same_hash(slots[at], hashes[i, 0])
-                and hashes[row, 0] == hashes[i, 0]
-                and hashes[row, 1] == hashes[i, 1]
-            ):
-                repeat = repeat or i
-                break
-            at = (at + 1) & last
-        slots[at] = slots[at] or (hashes[i, 0] & ~PLACE) | (i + 1)
+    repeat = 0
+    for i in range(len(words)):
+        prefetch(slots, WORD * home_of(words[min(i + AHEAD, len(words) - 1), 0], len(slots)), 0)
+        at = slot_for(words, i, words, slots)
+        if not slots[at]:
+            slots[at] = tag_of(words[i, 0]) | (i + 1)
+        elif not repeat:
+            repeat = i
         firsts[i] = (slots[at] & PLACE) - 1
     return repeat
 
