@@ -21,7 +21,7 @@ from shardmill.storage import overlapped, store_for
 
 _LOCAL_GAP, _REMOTE_GAP = 2**14, 2**16
 """Wanted columns with no more bytes than this between them are fetched by one request."""
-_LARGE_READ = 2**22
+_LARGE_READ, _KEPT_TOGETHER = 2**21, 2**25
 
 Span = tuple[Shard, int, int]
 """A shard's rows from one number up to another, counting only those of wanted sources."""
@@ -118,7 +118,7 @@ class PackedColumns:
                 raise FormatError(f"it does not hold {shard.rows:,} rows")
         return Fetched(shard, start, blocks)
 
-    def keep(self, spans: Iterable[Span], at_once: int) -> None:
+    def keep(self, spans: Iterable[Span]) -> None:
         """Fetch the blocks of some sorted spans in a few large requests, to serve later fetches."""
         reads: list[Span] = []
         for shard, start, stop in spans:
@@ -130,7 +130,16 @@ class PackedColumns:
                     reads[-1] = shard, first, min(at + size, shard.rows)
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
-        self.kept = dict(pair for one in overlapped(self.fetch, reads, at_once) for pair in one.by_row())
+        kept, room = {}, np.empty(0, np.uint8)
+        for shard, start, blocks in overlapped(self.fetch, reads, store_for(self._shards.files.uri).parallel_requests):
+            # The first touch of a request's small pages costs more than a copy into an array's large ones.
+            size = len(blocks[0].data)
+            room = room if size <= len(room) else np.empty(max(size, _KEPT_TOGETHER), np.uint8)
+            data, room = room[:size], room[size:]
+            data[:] = blocks[0].data
+            data.flags.writeable = False
+            kept.update(Fetched(shard, start, [Block(data, *block[1:]) for block in blocks]).by_row())
+        self.kept = kept
 
     def _indexed(self, opened: OpenShard, index: ColumnIndex, first: int, last: int) -> tuple[Bytes, Array]:
         """Fetch the columns of some blocks. Also says where each ends, as `[blocks, columns]`."""

@@ -184,7 +184,7 @@ class Reader:
         """Hold each lane's chunks as they are stored, and decode each stretch out of them."""
         lanes, at_once = self._lanes, self._reader.requests_at_once
         if self._keeps_packed and not packed.kept:
-            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)), at_once)
+            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)))
         plans, ahead = tee(self._plans(shuffler, cuts))
         spans = (chunk[:3] for plan in ahead for _, chunk in plan)
         fetched = overlapped(packed.fetch, spans, 1 if self._keeps_packed else at_once)
