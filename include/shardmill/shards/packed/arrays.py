@@ -28,7 +28,7 @@ from shardmill.rows.arrow import arrow_type, bitmap, list_array, nans_as_nulls, 
 from shardmill.rows.slices import LONGEST, slice_at
 from shardmill.rows.types import element_of
 from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
-from shardmill.shards.packed.unpacking import Sections, bits_at, end_if_filled, is_whole, located, text_end
+from shardmill.shards.packed.sections import Sections, bits_at, end_if_filled, is_whole, located, text_end
 from shardmill.spec.columns import element_type
 
 _DAMAGED = -1

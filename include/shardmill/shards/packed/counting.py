@@ -14,7 +14,7 @@ from shardmill.rows.lists import ELEMENTS_AT_ONCE
 from shardmill.rows.slices import slice_at
 from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
 from shardmill.shards.packed.records import ColumnIndex, key_hash
-from shardmill.shards.packed.unpacking import Sections, bits_at, cell_of, end_if_filled, located, text_end
+from shardmill.shards.packed.sections import Sections, bits_at, cell_of, end_if_filled, located, text_end
 from shardmill.spec.columns import Column, is_list
 from shardmill.spec.layouts import PACKED
 

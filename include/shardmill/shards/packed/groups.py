@@ -1,4 +1,4 @@
-"""Unpacking consecutive integers of up to 32 bits. Every eight of them take whole bytes, and are a *group*."""
+"""Unpacking consecutive integers of up to 32 bits. Every eight take whole bytes, and are a *group*."""
 
 from collections.abc import Callable
 from typing import Any, cast

@@ -18,15 +18,12 @@ from shardmill.kernels import (
     OutBytes,
     OutInts,
     append,
-    float_bits,
     inline,
     kernel,
     load32,
-    load64,
     on_demand,
     outlined,
     prefetch,
-    shift_right,
     store8,
     store32,
     store64,
@@ -36,7 +33,17 @@ from shardmill.rows.recycler import fresh
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import LONGEST, slice_at
 from shardmill.rows.types import element_of, is_sliced
-from shardmill.shards.packed.footer import FOOTER, LIST, ROWS_AT, SINGLE, TEXT, Footer, form_of, load_footer
+from shardmill.shards.packed.footer import FOOTER, LIST, TEXT, Footer, form_of
+from shardmill.shards.packed.groups import GROUP_BYTES, OVERRUN, WIDEST, unpack_groups
+from shardmill.shards.packed.sections import (
+    Sections,
+    bits_at,
+    cell_of,
+    end_if_filled,
+    is_whole,
+    located,
+    text_end,
+)
 
 Array = NDArray[Any]
 
@@ -44,12 +51,17 @@ Array = NDArray[Any]
 # output, and its flag to `FLAG + p * WIDTH`. SOURCE is its place in `Block.ends`.
 _FIELDS = _SOURCE, _FORM, _START, _FLAG, _WIDTH, _SIZE = range(6)
 _CACHE_LINE = 64
-_TILE = 512
+_TILE = 1024
 """Rows whose output stays in the cache while their columns are decoded one by one."""
 _AHEAD = 2
 """Columns."""
 _SPARSEST = 16
-"""Prefetching pays if one row in this many is decoded."""
+"""Prefetching and unpacking a whole span of rows pay if one in this many is wanted."""
+_MOST_UNPACKED = _SPARSEST * _TILE
+_DICTIONARY_AT = 4 * _MOST_UNPACKED + 2 * GROUP_BYTES
+"""Working memory has room for a span, and then for as many entries."""
+_LEAST_SPAN = 256
+"""What a dictionary costs, as rows of a span."""
 _MOST_TEXT_AHEAD = 2**14
 _DAMAGED = -1
 
@@ -101,14 +113,14 @@ class Unpacked:
         targets[:, _START] += np.take(self._starts, unpacker.groups)
         targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
         self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
-        self._has_gaps = False
+        self._has_gaps, self._work = False, np.empty(2 * _DICTIONARY_AT, np.uint8)
         self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
         self._text_size = self._item_count = self._added = 0
 
     def add(self, block: Block, rows: Ints, places: Ints) -> None:
         """Decode these rows of a block into these places."""
         common = (*block, rows, places, self._out, self._gaps)
-        found = _numbers(*common, self._numbers) if len(self._numbers) else 0
+        found = _numbers(*common, self._numbers, self._work) if len(self._numbers) else 0
         self._has_gaps |= found > 0
         self._added += len(rows)
         while len(self._sliced) and found != _DAMAGED:
@@ -156,55 +168,13 @@ class Unpacked:
         return values, np.ndarray(shape, np.bool_, self._gaps, self._first_flags[group])
 
 
-class Sections(NamedTuple):
-    """Where the sections of a column start, in bits."""
-
-    missing: int
-    ends: int
-    codes: int
-    values: int
-
-
-@inline
-def end_if_filled(data: Bytes, end: int) -> int:
-    """Give 0 in place of the end of a column that has no value."""
-    return 0 if FOOTER <= end <= len(data) and not load32(data, end - FOOTER + ROWS_AT) else end
-
-
-@inline
-def located(data: Bytes, end: int, rows: int) -> tuple[Footer, Sections]:
-    """Read a column's footer, and find its sections. If they cannot be, `missing` is negative."""
-    if not FOOTER <= end <= len(data):
-        return Footer(0, 0, 0, 0, 0, 0, 0, 0), Sections(-1, 0, 0, 0)
-    footer = load_footer(data, end - FOOTER)
-    values = 8 * (end - FOOTER) - _padded(footer.entries * footer.value_bits)
-    codes = values - _padded(footer.elements * footer.code_bits)
-    ends = codes - _padded(rows * footer.end_bits)
-    missing = ends - _padded(rows * footer.missing_bits)
-    is_sound = (footer.rows == rows) & (footer.missing_bits <= 1) & (footer.value_bits <= 64)
-    is_sound &= (footer.end_bits <= 32) & (footer.code_bits <= 32)
-    return footer, Sections(missing if is_sound else -1, ends, codes, values)
-
-
-@inline
-def _padded(bits: int) -> int:
-    return (bits + 7) & ~7
-
-
-@inline
-def bits_at(data: Bytes, start: int, index: int, width: int) -> int:
-    """Read one of the bit-packed integers that start at this bit."""
-    bit = start + index * width
-    return (load64(data, bit >> 3) >> (bit & 7)) & (shift_right(-1, 64 - width) if width else 0)
-
-
 @inline
 def _span(rows: Ints) -> tuple[int, int]:
     """Find the first of some rows and the one after the last, or no span if they are few for its length."""
     low = high = rows[0] if len(rows) else 0
     for at in range(len(rows)):
         low, high = min(low, rows[at]), max(high, rows[at])
-    return (low, high + 1) if len(rows) * _SPARSEST > max(high - low, _TILE) else (0, 0)
+    return (low, high + 1) if len(rows) * _SPARSEST > max(high - low, _LEAST_SPAN) else (0, 0)
 
 
 @outlined
@@ -248,12 +218,6 @@ def _prefetch_bits(data: Bytes, start: int, stop: int) -> None:
         prefetch(data, line, 1)
 
 
-@inline
-def cell_of(number: int, form: int) -> int:
-    """Make a cell of `Rows` from a stored number."""
-    return float_bits(np.uint32(number).view(np.float32)) if form & SINGLE else number  # type: ignore[arg-type]
-
-
 @on_demand
 @kernel
 def _numbers(
@@ -265,6 +229,7 @@ def _numbers(
     out: OutBytes,
     gaps: OutBytes,
     targets: IntGrid,
+    work: OutBytes,
 ) -> int:
     """Decode columns of numbers. Returns 1 if one may have a gap, and otherwise 0 or `_DAMAGED`."""
     found = 0
@@ -281,13 +246,17 @@ def _numbers(
                 footer, column = located(data, end, count)
                 if column.missing < 0 or footer.elements != count:
                     return _DAMAGED
-                # The common sizes are constants here, so that each gets a loop with no test of it.
-                if size == 4:
-                    is_sound = _fill(data, footer, column, tile, own, out, start, width, 4, 0)
-                elif size == 8 and not form:
-                    is_sound = _fill(data, footer, column, tile, own, out, start, width, 8, 0)
-                else:
+                # The sizes are constants here, so that each gets a loop with no test of it.
+                if (
+                    size < 4
+                    or (size == 8 and form)
+                    or not _unpack_span(data, end, footer, column, span, work)
+                ):
                     is_sound = _fill(data, footer, column, tile, own, out, start, width, size, form)
+                elif size == 4:
+                    is_sound = _pick(work, span[0], footer, tile, own, out, start, width, 4)
+                else:
+                    is_sound = _pick(work, span[0], footer, tile, own, out, start, width, 8)
                 if not is_sound:
                     return _DAMAGED
                 missing, missing_bits = column.missing, footer.missing_bits
@@ -314,17 +283,58 @@ def _fill(
     form: int,
 ) -> bool:
     """Decode some rows of a column of numbers. Returns whether all their codes are in its dictionary."""
-    if footer.entries == footer.elements:
-        for at in range(len(rows)):
-            number = footer.base + bits_at(data, column.values, rows[at], footer.value_bits)
-            _store(out, start + places[at] * (width * size), size, form, number)
-        return True
     for at in range(len(rows)):
-        entry = bits_at(data, column.codes, rows[at], footer.code_bits)
+        entry = _entry(data, footer, column, rows[at])
         if entry >= footer.entries:
             return False
         number = footer.base + bits_at(data, column.values, entry, footer.value_bits)
         _store(out, start + places[at] * (width * size), size, form, number)
+    return True
+
+
+@inline
+def _unpack_span(
+    data: Bytes, end: int, footer: Footer, column: Sections, span: tuple[int, int], work: OutBytes
+) -> bool:
+    """Unpack a span of a column's rows, and any dictionary, if that can be done and pays. Says if it was."""
+    low, high = span
+    if not high or footer.value_bits > WIDEST or end - FOOTER + OVERRUN > len(data):
+        return False
+    start, width = column.values, footer.value_bits
+    if footer.entries != footer.elements:
+        if footer.entries > _MOST_UNPACKED:
+            return False
+        unpack_groups(data, start >> 3, width, 0, footer.entries, work, _DICTIONARY_AT)
+        start, width = column.codes, footer.code_bits
+    unpack_groups(data, start >> 3, width, low, high, work, GROUP_BYTES)
+    return True
+
+
+@inline
+def _pick(
+    work: OutBytes,
+    low: int,
+    footer: Footer,
+    rows: Ints,
+    places: Ints,
+    out: OutBytes,
+    start: int,
+    width: int,
+    size: int,
+) -> bool:
+    """Do as `_fill` does, with a span from the row `low` that `_unpack_span` has unpacked."""
+    origin = GROUP_BYTES - 4 * low
+    if footer.entries == footer.elements:
+        for at in range(len(rows)):
+            number = footer.base + load32(work, origin + 4 * rows[at])
+            _store(out, start + places[at] * (width * size), size, 0, number)
+        return True
+    for at in range(len(rows)):
+        entry = load32(work, origin + 4 * rows[at])
+        if entry >= footer.entries:
+            return False
+        number = footer.base + load32(work, _DICTIONARY_AT + 4 * entry)
+        _store(out, start + places[at] * (width * size), size, 0, number)
     return True
 
 
@@ -427,21 +437,3 @@ def _copy_text(
     if at + stop - start <= len(text):
         append(text, at, data, (column.missing >> 3) - size + start, stop - start)
     return stop - start
-
-
-@inline
-def is_whole(data: Bytes, footer: Footer, column: Sections, form: int) -> bool:
-    """Tell whether a column of text or lists has as many elements as its rows need."""
-    if form & TEXT and not (0 <= footer.base <= LONGEST and footer.value_bits <= 32):
-        return False
-    if form & LIST:
-        return bits_at(data, column.ends, footer.rows - 1, footer.end_bits) == footer.elements <= LONGEST
-    return footer.elements == footer.rows
-
-
-@inline
-def text_end(data: Bytes, footer: Footer, column: Sections, entries: int) -> int:
-    """Measure the text of a column's first few entries."""
-    # With no branch, since nothing foretells which elements are the first entry.
-    beyond = bits_at(data, column.values, max(entries - 1, 0), footer.value_bits) & -int(entries > 0)
-    return entries * footer.base + beyond
