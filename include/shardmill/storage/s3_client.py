@@ -1,7 +1,7 @@
 """boto3's client for S3, and downloads that take a tenth of its CPU time.
 
 boto3 finds a bucket's address and signs each object's request. The request itself goes through `http.py`.
-All that we use of botocore's private parts is in `_host`, which every test that reads from S3 runs.
+botocore's private parts are used only in `_sign` and `_host`, which every test that reads from S3 runs.
 """
 
 import re
@@ -95,26 +95,21 @@ class Client:
             except ClientError:
                 if bucket not in self._routes:
                     raise
-        is_whole = not start and stop is None
-        target, headers = self._signed(bucket, key, etag, is_whole, time.time() // _SIGNED_FOR)
+        target = f"/{quote(key)}"
+        signed = self._signed(bucket, target, not start and stop is None, time.time() // _SIGNED_FOR)
+        headers = {**signed, "Accept-Encoding": "identity"} | ({"If-Match": f'"{etag}"'} if etag else {})
         reply = self._routes[bucket].host.get(target, headers, timeout, start, stop)
         if reply.status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
             raise _refusal(reply)
         return reply
 
-    def _sign(
-        self, bucket: str, key: str, etag: str | None, is_whole: bool, _period: float
-    ) -> tuple[str, dict[str, str]]:
-        """Give the target and the headers of a request. They leave out its range, which needs no signing."""
-        route, headers = self._routes[bucket], {"Accept-Encoding": "identity"}
-        if etag:
-            headers["If-Match"] = f'"{etag}"'
-        if is_whole:
-            headers["x-amz-checksum-mode"] = "ENABLED"
-        request = AWSRequest("GET", f"{route.url}/{quote(key)}", headers)
+    def _sign(self, bucket: str, target: str, is_whole: bool, _period: float) -> dict[str, str]:
+        """Give the headers that authorize downloads. Those that are not Amazon's own need no signing."""
+        route = self._routes[bucket]
+        request = AWSRequest("GET", route.url + target, {"x-amz-checksum-mode": "ENABLED"} if is_whole else {})
         request.context = dict(route.context)
-        self.api.meta.events.emit("request-created.s3.GetObject", request=request, operation_name="GetObject")
-        return f"/{quote(key)}", dict(request.headers.items())
+        self.api._request_signer.sign("GetObject", request)
+        return dict(request.headers.items())
 
     def _note_route(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
         bucket, key = (context["input_params"][name] for name in ("Bucket", "Key"))
