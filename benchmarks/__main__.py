@@ -28,6 +28,7 @@ NAMES = (
     "tables",
     "accuracy",
     "latency",
+    "stores",
     "memory",
     "quotas",
     "scale",

@@ -16,6 +16,7 @@ from shardmill.schema.specs import parse_spec
 from shardmill.spec.spec import Spec
 from shardmill.storage import store_for
 from tests.support.builds import numbers
+from tests.support.datasets import upload
 from tests.support.s3 import REGION
 
 pytestmark = pytest.mark.cloud
@@ -70,6 +71,15 @@ def test_only_the_default_connection_may_be_absent(s3_server):
     assert look(uri).size == 1
     with pytest.raises(AirflowFailException, match=r"no connection 'typo'.* aws_connection"):
         look(uri, aws_connection="typo")
+
+
+def test_a_task_does_not_retry_on_a_server_that_ignores_conditions(s3_server, tmp_path):
+    server = s3_server("garage")
+    root = server.new_bucket()
+    spec = parse_spec({"source": str(upload(tmp_path, numbers(0, 2))), "destination": f"{root}/d"})
+    with pytest.raises(AirflowFailException, match="conditional writes"), step_context(spec.connections):
+        plan(spec, Request(named=spec.source))
+    assert server.keys(f"{root}/") == []
 
 
 def test_the_missing_provider_is_named(server, monkeypatch):

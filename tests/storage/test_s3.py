@@ -26,6 +26,7 @@ from shardmill.errors import DataError, ProofError, StorageError, UnsafeStoreErr
 from shardmill.maintenance.verify import verify
 from shardmill.storage import overlap, s3_objects, s3_uploads, store_for, with_source_checksums
 from shardmill.storage.http import Host
+from shardmill.storage.identity import use_identity
 from tests.support.builds import assert_whole, numbers
 from tests.support.commands import command
 from tests.support.datasets import convert
@@ -309,6 +310,21 @@ def test_a_dataset_lives_its_whole_life_there_with_sources_in_other_stores(tmp_p
     assert not [key for key in server.keys(f"{root}/") if key.endswith(".tmp")]
 
 
+def test_the_frameworks_readers_read_from_it(tmp_path, root, torch):
+    data = shardmill.load(convert(tmp_path, numbers(0, 300), destination=f"{root}/d").uri)
+    options = {"batch_size": 32, "columns": ["n"], "shuffle": True}
+    for batches in (data.torch_loader(**options, num_workers=2), data.tf_dataset(**options)):
+        assert sorted(np.concatenate([batch["n"].numpy() for batch in batches])) == list(range(300))
+
+
+def test_a_bucket_in_another_region_than_the_settings_say_is_followed_there(root, monkeypatch):
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    with use_identity(lambda _scheme: None):  # a new client
+        store = store_for(root)
+        assert store.read(f"{root}/first") == b""
+        assert store.create(f"{root}/second", b"x")
+
+
 def test_a_forked_process_has_connections_of_its_own(root):
     store = store_for(root)
     store.put(f"{root}/a", b"0123456789")
@@ -357,8 +373,7 @@ def test_a_server_that_ignores_conditions_is_given_no_data_but_can_hold_sources(
 
 @pytest.mark.parametrize("server", ["garage"], indirect=True)
 def test_the_doctors_race_finds_what_single_writes_would_not(spec_file, monkeypatch):
-    monkeypatch.setattr(s3_objects.S3Store, "_check_conditions", lambda *_: None)
-    monkeypatch.setattr(s3_objects, "_obedient", set())
+    monkeypatch.setattr(s3_objects.S3Store, "_try_out", lambda *_: True)
     monkeypatch.setattr("shardmill.cli.doctor._run_worker", lambda *_: None)
     assert "FAILED   Race: 4 of 4 writers" in command("doctor", spec_file, status=65)
 

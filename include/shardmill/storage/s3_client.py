@@ -63,15 +63,14 @@ class Client:
         except ValueError as error:
             raise UsageError(f"The settings of S3 cannot be used: {error}") from None
         self.api.meta.events.register("after-call.s3.HeadObject", self._note_route)
-        self.checks_crc32c: set[str] = set()
-        """The buckets that have been seen to check an upload's CRC32C, and to keep it."""
         self._login = login
         self._routes: dict[str, _Route] = {}
         self._signed = lru_cache(_SIGNATURES_KEPT)(self._sign)
 
     def environment(self, with_keys: bool) -> dict[str, str]:
         """Give the variables that lead another process to this server, and if asked, to this identity."""
-        found = {"AWS_DEFAULT_REGION": self.api.meta.region_name}
+        region = self._login.session.region_name
+        found = {"AWS_DEFAULT_REGION": region} if region else {}
         if not _USUAL_ENDPOINT.fullmatch(self.api.meta.endpoint_url):
             found["AWS_ENDPOINT_URL_S3"] = self.api.meta.endpoint_url
         if with_keys and isinstance(self._login.verify, str):
@@ -86,16 +85,16 @@ class Client:
         return found
 
     def download(
-        self, bucket: str, key: str, etag: str | None, start: int, stop: int | None, timeout: float
+        self, place: dict[str, str], etag: str | None, start: int, stop: int | None, timeout: float
     ) -> Reply:
         """Fetch a range of an object, provided that it has this ETag. A refusal raises as in boto3."""
+        bucket, target = place["Bucket"], f"/{quote(place['Key'])}"
         if bucket not in self._routes:
             try:
-                self.api.head_object(Bucket=bucket, Key=key)
+                self.api.head_object(**place)
             except ClientError:
                 if bucket not in self._routes:
                     raise
-        target = f"/{quote(key)}"
         signed = self._signed(bucket, target, not start and stop is None, time.time() // _SIGNED_FOR)
         headers = {**signed, "Accept-Encoding": "identity"} | ({"If-Match": f'"{etag}"'} if etag else {})
         reply = self._routes[bucket].host.get(target, headers, timeout, start, stop)
@@ -106,7 +105,9 @@ class Client:
     def _sign(self, bucket: str, target: str, is_whole: bool, _period: float) -> dict[str, str]:
         """Give the headers that authorize downloads. Those that are not Amazon's own need no signing."""
         route = self._routes[bucket]
-        request = AWSRequest("GET", route.url + target, {"x-amz-checksum-mode": "ENABLED"} if is_whole else {})
+        request = AWSRequest(
+            "GET", route.url + target, {"x-amz-checksum-mode": "ENABLED"} if is_whole else {}
+        )
         request.context = dict(route.context)
         self.api._request_signer.sign("GetObject", request)
         return dict(request.headers.items())

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import google_crc32c
 
 from shardmill.errors import NotFoundError, SourceChangedError, StorageError, UnsafeStoreError
-from shardmill.storage.base import Data, Entry
+from shardmill.storage.base import Data, Entry, spelled_crc32c
 from shardmill.storage.http import Reply
 from shardmill.storage.retries import Contended, retried
 from shardmill.storage.s3_checksums import crc32c_in, etag_in, translated
@@ -26,8 +26,8 @@ T = TypeVar("T")
 _ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
 _WRITER = "shardmill-write"  # the metadata key by which `update` knows its own write
 _PAGE = 1000
-_obedient: set[tuple[str, str]] = set()
-"""The endpoints and buckets that this process has seen to obey the conditions of a write."""
+_keeps_crc32c: dict[tuple[str, str], bool] = {}
+"""By endpoint and bucket, for those that this process has seen to obey the conditions of a write."""
 
 
 @dataclass
@@ -57,7 +57,7 @@ class S3Store:
         return _described(uri, headers) if headers else None
 
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
-        bucket, start = _split(prefix)
+        bucket, start = _place(prefix).values()
         options = {"Bucket": bucket, "Prefix": start, "MaxKeys": _PAGE} | ({} if deep else {"Delimiter": "/"})
 
         def next_page() -> Any:
@@ -95,9 +95,8 @@ class S3Store:
             return self.read(entry.uri, start, stop, entry.generation)
 
         def first_part_size() -> int:
-            bucket, key = _split(entry.uri)
             with ignoring(HTTPStatus.BAD_REQUEST, _ABSENT, HTTPStatus.NOT_IMPLEMENTED):
-                part = self.client().api.get_object(Bucket=bucket, Key=key, PartNumber=1)
+                part = self.client().api.get_object(**_place(entry.uri), PartNumber=1)
                 part["Body"].close()  # to a HEAD, SeaweedFS would give the size of the whole
                 return int(part["ContentLength"])
             return entry.size
@@ -155,11 +154,9 @@ class S3Store:
         self._retried("write", uri, attempt)
 
     def delete(self, uri: str) -> None:
-        bucket, key = _split(uri)
-
         def attempt() -> None:
             with ignoring(_ABSENT):
-                self.client().api.delete_object(Bucket=bucket, Key=key)
+                self.client().api.delete_object(**_place(uri))
 
         self._retried("delete", uri, attempt)
 
@@ -167,10 +164,9 @@ class S3Store:
         return self._retried("read", uri, lambda: self.client().environment(with_keys))
 
     def _head(self, uri: str) -> Mapping[str, str] | None:
-        bucket, key = _split(uri)
-        if key and not key.endswith("/"):
+        if _place(uri)["Key"] and not uri.endswith("/"):
             with ignoring(_ABSENT):
-                reply = self.client().api.head_object(Bucket=bucket, Key=key, ChecksumMode="ENABLED")
+                reply = self.client().api.head_object(**_place(uri), ChecksumMode="ENABLED")
                 return dict(reply["ResponseMetadata"]["HTTPHeaders"])
         return None
 
@@ -179,11 +175,10 @@ class S3Store:
     ) -> Reply | None:
         """Fetch a range once. None if there is no such object, or it has another ETag."""
         with ignoring(_ABSENT, _OTHER):
-            reply = self.client().download(*_split(uri), etag, start, stop, self.silence)
-            # SeaweedFS serves a folder as an empty object with an empty ETag.
-            if "etag" in reply.headers and (
-                reply.headers["etag"] == '""' or etag not in (None, etag_in(reply.headers))
-            ):
+            reply = self.client().download(_place(uri), etag, start, stop, self.silence)
+            if reply.headers.get("etag") == '""':  # as SeaweedFS serves a folder
+                return None
+            if etag and etag_in(reply.headers) not in (etag, ""):  # the server has ignored If-Match
                 return None
             is_whole = not start and stop is None
             if is_whole and crc32c_in(reply.headers) not in (None, google_crc32c.value(reply.content)):
@@ -193,36 +188,42 @@ class S3Store:
 
     def _upload(self, uri: str, data: Data, metadata: dict[str, str] | None = None) -> Upload:
         """Prepare a write. Before the first to a bucket, make sure that commits would be safe there."""
-        client, (bucket, key) = self._retried("write", uri, self.client), _split(uri)
-        if (place := (client.api.meta.endpoint_url, bucket)) not in _obedient:
-            self._check_conditions(client, uri)
-            _obedient.add(place)
-        return Upload(client, bucket, key, data, metadata or {})
+        api = self._retried("write", uri, self.client).api
+        if (bucket := (api.meta.endpoint_url, _place(uri)["Bucket"])) not in _keeps_crc32c:
+            _keeps_crc32c[bucket] = self._try_out(api, uri)
+        return Upload(api, _place(uri), data, metadata or {}, _keeps_crc32c[bucket])
 
-    def _check_conditions(self, client: Client, uri: str) -> None:
-        """Raise unless two writes that should fail do. gc deletes their object if this is killed."""
+    def _try_out(self, api: Any, uri: str) -> bool:
+        """Raise unless two writes that should fail do, and tell whether the server keeps a CRC32C.
+
+        They go to an object beside the URI, under a name that gc deletes if this process is killed.
+        """
         probe = f"{uri.rpartition('/')[0]}/.shardmill-{uuid.uuid4().hex}.tmp"
-        upload = Upload(client, *_split(probe), b"probe", {})
+        write = partial(
+            api.put_object, **_place(probe), Body=b"probe", ChecksumCRC32C=spelled_crc32c(b"probe")
+        )
 
-        def is_refused(**condition: str) -> bool:
+        def is_refused(condition: dict[str, str]) -> bool:
             with ignoring(_OTHER):
                 with ignoring(HTTPStatus.NOT_IMPLEMENTED):
-                    upload.attempt(**condition)
+                    write(**condition)
                 return False
             return True
 
-        self._retried("write", uri, upload.attempt)
+        reply = self._retried("write", uri, write)
         try:
-            for condition in ({"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}):
-                if not self._retried("write", uri, partial(is_refused, **condition)):
-                    raise UnsafeStoreError(
-                        f"Cannot write {uri}: the server at {client.api.meta.endpoint_url} does not obey "
-                        "conditional writes, so two builds could overwrite each other's version. It can hold "
-                        "sources. Write to Amazon S3, MinIO, SeaweedFS 4.18 or later, or another store."
-                    )
+            conditions = {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}
+            is_safe = self._retried("write", uri, lambda: all(map(is_refused, conditions)))
         finally:
             with suppress(StorageError):
                 self.delete(probe)
+        if not is_safe:
+            raise UnsafeStoreError(
+                f"Cannot write {uri}: the server at {api.meta.endpoint_url} does not obey conditional "
+                "writes, so two builds could overwrite each other's version. It can hold sources. Write to "
+                "Amazon S3, MinIO, SeaweedFS 4.18 or later, Cloud Storage or a disk."
+            )
+        return "ChecksumCRC32C" in reply
 
     def _retried(
         self, verb: str, uri: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
@@ -231,9 +232,10 @@ class S3Store:
             return retried(attempt, share_of_patience, self.patience, progress)
 
 
-def _split(uri: str) -> tuple[str, str]:
+def _place(uri: str) -> dict[str, str]:
+    """Name an object as boto3's calls do."""
     bucket, _, key = uri.removeprefix("s3://").partition("/")
-    return bucket, key
+    return {"Bucket": bucket, "Key": key}
 
 
 def _entry(uri: str, size: int, etag: str, written: datetime, crc32c: int | None = None) -> Entry:
