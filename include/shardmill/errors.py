@@ -63,7 +63,7 @@ class UsageError(PermanentError):
 
 
 class UnsafeStoreError(StorageError, PermanentError):
-    """A server does not obey conditional writes, without which no commit is safe."""
+    """A server does not obey conditional writes, or does not list what is written, so no commit is safe."""
 
 
 class NoSuchRowError(UsageError, IndexError):

@@ -310,6 +310,15 @@ def test_a_dataset_lives_its_whole_life_there_with_sources_in_other_stores(tmp_p
     assert not [key for key in server.keys(f"{root}/") if key.endswith(".tmp")]
 
 
+def test_a_lookup_table_can_be_there(tmp_path, server, root):
+    server.put(f"{root}/names.csv", b"n,name\n0,zero\n1,one\n")
+    lookups = {"of": {"source": f"{root}/names.csv", "key": ["n"]}}
+    dataset = convert(tmp_path, numbers(0, 3), destination=f"{root}/d", lookups=lookups)
+    assert {row["n"]: row["of_name"] for row in dataset.rows()} == {0: "zero", 1: "one", 2: None}
+    served = shardmill.load(dataset.uri).parse_records([{"n": 1, "v": "x"}], columns=["of_name"])
+    assert list(served["of_name"]) in (["one"], [b"one"])
+
+
 def test_the_frameworks_readers_read_from_it(tmp_path, root, torch):
     data = shardmill.load(convert(tmp_path, numbers(0, 300), destination=f"{root}/d").uri)
     options = {"batch_size": 32, "columns": ["n"], "shuffle": True}
@@ -395,6 +404,14 @@ def test_a_wrong_identity_is_explained_at_once_and_not_shown(root, monkeypatch, 
             act(f"{root}/first")
         assert "wrong-secret" not in str(caught.value)
         assert "retries" not in str(caught.value)
+
+
+@on_each_server
+def test_a_folder_that_the_server_would_list_under_another_name_is_refused(tmp_path, server):
+    root = server.new_bucket()
+    with pytest.raises(UnsafeStoreError, match="has no // in it"):
+        convert(tmp_path, numbers(0, 1), destination=f"{root}//d")
+    assert server.keys(f"{root}/") == []
 
 
 def test_a_missing_bucket_is_named(tmp_path, server):

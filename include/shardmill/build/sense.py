@@ -126,12 +126,16 @@ def sense(spec: Spec) -> Changes:
     return found
 
 
-def changes(spec: Spec, request: Request, published: Manifest | None) -> Changes:
-    """Pin the files that a build must convert, with their checksums, and find those it must leave out."""
+def changes(spec: Spec, request: Request, published: Manifest | None, *, to_prove: bool = True) -> Changes:
+    """Pin the files that a build must convert, and find those it must leave out.
+
+    Only files `to_prove` get checksums, since finding one can take a reading of the file.
+    """
+    completed = with_source_checksums if to_prove else list
     tables = _listed_tables(spec)
     entries, misnamed = _listed(spec, request, tables)
-    found = _despite(misnamed, _compare(spec, request, published, entries, with_source_checksums), spec)
-    found = _with_tables(found, spec, request, published, tables, with_source_checksums)
+    found = _despite(misnamed, _compare(spec, request, published, entries, completed), spec)
+    found = _with_tables(found, spec, request, published, tables, completed)
     unseen = set(found.unseen)
     reasons = in_logged_tables([file.uri for file in found.new if file.uri in unseen])
     refused = [

@@ -47,7 +47,7 @@ _PLAIN_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_<>]*")
 def report(sources: tuple[str, ...], spec: Spec, target: Path | None, *, fast: bool) -> None:
     """Describe the first file that the sources name, and print a spec for it or write one to `target`."""
     request = Request(named=sources)
-    found = changes(spec, request, None)
+    found = changes(spec, request, None, to_prove=False)
     if found.refused:
         raise refusal_error(found.refused)
     if not found.new:

@@ -194,9 +194,10 @@ class S3Store:
         return Upload(api, _place(uri), data, metadata or {}, _keeps_crc32c[bucket])
 
     def _try_out(self, api: Any, uri: str) -> bool:
-        """Raise unless two writes that should fail do, and tell whether the server keeps a CRC32C.
+        """Try writes on an object beside the URI, and tell whether the server keeps its CRC32C.
 
-        They go to an object beside the URI, under a name that gc deletes if this process is killed.
+        It raises unless two writes that should fail do, and the object is listed. If this process is
+        killed first, gc deletes the object.
         """
         probe = f"{uri.rpartition('/')[0]}/.shardmill-{uuid.uuid4().hex}.tmp"
         write = partial(
@@ -214,6 +215,7 @@ class S3Store:
         try:
             conditions = {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}
             is_safe = self._retried("write", uri, lambda: all(map(is_refused, conditions)))
+            is_listed = any(entry.uri == probe for entry in self.list(probe))
         finally:
             with suppress(StorageError):
                 self.delete(probe)
@@ -222,6 +224,11 @@ class S3Store:
                 f"Cannot write {uri}: the server at {api.meta.endpoint_url} does not obey conditional "
                 "writes, so two builds could overwrite each other's version. It can hold sources. Write to "
                 "Amazon S3, MinIO, SeaweedFS 4.18 or later, Cloud Storage or a disk."
+            )
+        if not is_listed:
+            raise UnsafeStoreError(
+                f"Cannot write {uri}: the server does not list it under that name. Choose a folder that "
+                "has no // in it."
             )
         return "ChecksumCRC32C" in reply
 

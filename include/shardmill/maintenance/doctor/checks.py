@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -19,7 +19,6 @@ from shardmill.errors import ShardmillError, StorageError, UnsafeStoreError
 from shardmill.format.sources import SourceFile
 from shardmill.messages import count, escaped
 from shardmill.sources.listing import matching
-from shardmill.spec.spec import Spec
 from shardmill.storage import Store, overlapped, store_for
 
 _READ_BYTES = 4096
@@ -50,13 +49,12 @@ class _Unsound(ShardmillError):
     """The store did what was asked, but not as a `Store` must."""
 
 
-def find_sources(spec: Spec) -> tuple[list[Finding], list[SourceFile]]:
-    """List each of the spec's sources. Also gives the newest file of each, to read."""
-    findings = [] if spec.source else [Finding.failed("List", "The spec has no source. Set source.")]
-    files = []
-    for pattern in spec.source:
+def find_sources(patterns: Iterable[str], destination: str | None) -> tuple[list[Finding], list[SourceFile]]:
+    """List each of these sources. Also gives the newest file of each, to read."""
+    findings, files = [], []
+    for pattern in patterns:
         try:
-            entries = matching(pattern, spec.destination)
+            entries = matching(pattern, destination)
         except ShardmillError as error:
             findings.append(Finding.failed("List", f"{error} {_to_read(pattern)}"))
             continue

@@ -59,9 +59,13 @@ def examine(spec: Spec, run_worker: RunWorker, report: Callable[[Finding], None]
 
 
 def _findings(spec: Spec, run_worker: RunWorker) -> Iterator[Finding]:
-    listings, files = find_sources(spec)
-    yield from listings
-    yield from map(check_reading, files)
+    if not spec.source:
+        yield Finding.failed("List", "The spec has no source. Set source.")
+    listings, files = find_sources(spec.source, spec.destination)
+    patterns = [pattern for lookup in spec.lookups.values() for pattern in lookup.source]
+    table_listings, tables = find_sources(patterns, spec.destination)  # which no worker reads
+    yield from (*listings, *table_listings)
+    yield from map(check_reading, (*files, *tables))
     if spec.destination is None:
         yield Finding.failed("Destination", "The spec has none. Set destination.")
         return
