@@ -85,9 +85,10 @@ def test_surveys_under_another_spec_are_not_used(tmp_path):
     assert not any(cut.table.dialect.header for cut in plan.plan(spec).plan.cuts)
 
 
-def test_a_wrong_name_in_the_spec_fails_before_any_worker_starts(tmp_path, sampled):
-    with pytest.raises(SpecError, match='names "nn", but there is no such column'):
-        driver.run(uploads(tmp_path, columns={"nn": {"type": "int64"}}), Request(workers=2))
+@pytest.mark.parametrize("wrong", [{"columns": {"nn": {"type": "int64"}}}, {"label": "nn"}])
+def test_a_wrong_name_in_the_spec_fails_before_any_worker_starts(tmp_path, sampled, wrong):
+    with pytest.raises(SpecError, match='names "nn", but'):
+        driver.run(uploads(tmp_path, **wrong), Request(workers=2))
     assert len(sampled) <= 7
     assert not (tmp_path / "dataset/builds").exists()
 

@@ -42,11 +42,11 @@ def convert(build: Build, part: Part, advance: Advance) -> None:
     if adopted(folder, path, Report):
         advance(sum(len(task.units) for task in part.tasks), part.bytes)
         return
-    statistics, recipe_key = PartStatistics(folder), part.recipe.key()
+    statistics, recipe_key = PartStatistics(folder, part), part.recipe.key()
     with Uploader(folder.store.parallel_requests) as uploader:
         bench = Workbench(folder, part.recipe, uploader)
         reports = tuple(
-            _Conversion(bench, part, task, advance).run(recipe_key, statistics) for task in part.tasks
+            _Conversion(bench, part, task, advance, statistics).run(recipe_key) for task in part.tasks
         )
     folder.create(path, Report(tasks=reports, pool=statistics.finish()))
 
@@ -69,7 +69,9 @@ class _Progress:
 class _Conversion:
     """The units of one task."""
 
-    def __init__(self, bench: Workbench, part: Part, task: Task, advance: Advance) -> None:
+    def __init__(
+        self, bench: Workbench, part: Part, task: Task, advance: Advance, of_part: PartStatistics
+    ) -> None:
         self._bench, self._task, self._max_rejects, self._advance = bench, task, part.max_rejects, advance
         self._transforms = Transforms(task.cut.table, bench.recipe, bench.vocabularies, bench.keys)
         self._spans = SpanConverter(task.cut, bench.recipe, self._transforms)
@@ -77,9 +79,10 @@ class _Conversion:
             _receipt_paths(task.but(duplicates={}), part.first_pass) if part.first_pass else {}
         )
         """In a later pass: where the first has its receipts."""
-        self._statistics, self._gave_up = Merger(), False
+        self._of_part, self._statistics, self._gave_up = of_part, Merger(), False
+        self._is_deferred = task.cut.table.file.id in of_part.deferred
 
-    def run(self, recipe_key: str, statistics: PartStatistics) -> TaskReport:
+    def run(self, recipe_key: str) -> TaskReport:
         """Adopt the units that are done, convert the others, and hand on the statistics of them all."""
         bench, cut, paths = self._bench, self._task.cut, _receipt_paths(self._task, recipe_key)
         earlier = self._adopt(paths)
@@ -89,11 +92,16 @@ class _Conversion:
         # A source that gave up is refused, or else converted again.
         if not bench.recipe.statistics or bench.recipe.counting or self._gave_up:
             return report
+        if self._is_deferred:
+            self._of_part.defer(report.source, (shard for output in outputs for shard in output.shards))
+            return report
         shards = [shard for output in earlier.values() for shard in output.shards]
         for some in of_shards(bench.folder, bench.recipe, shards, {report.source}):
             self._statistics.add(some)
         size = sum(shard.bytes for output in outputs for shard in output.shards)
-        file = statistics.add(report.source, self._statistics.result(), size, whole=len(outputs) == cut.units)
+        file = self._of_part.add(
+            report.source, self._statistics.result(), size, whole=len(outputs) == cut.units
+        )
         return report.but(statistics=file)
 
     def _adopt(self, paths: dict[int, str]) -> dict[int, UnitOutput]:
@@ -133,7 +141,7 @@ class _Conversion:
         source = self._task.cut.table.file.id
         self._bench.vocabularies.begin_unit(source)
         self._bench.keys.begin_unit(source, self._task.duplicates.get(unit, ()))
-        return UnitWriter(self._bench, self._task.cut, unit)
+        return UnitWriter(self._bench, self._task.cut, unit, summarises=not self._is_deferred)
 
     def _convert(self, unit: int, path: str, fetches: Iterator[object], progress: _Progress) -> Receipt:
         """Do a unit from its source."""

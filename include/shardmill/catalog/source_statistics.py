@@ -5,7 +5,7 @@ other sources into one pool. So a worker stores the statistics of each row once,
 the source in hand and of the pool.
 """
 
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from shardmill.catalog.scan import scan
 from shardmill.documents import File
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.manifest import Manifest, Shard
+from shardmill.format.parts import Part
 from shardmill.format.receipts import PooledStatistics
 from shardmill.format.recipe import Recipe
 from shardmill.format.statistics import Statistics
@@ -27,6 +28,8 @@ _SHARD_BYTES_PER_BYTE = 20
 """A source's file may add 5% to its shards. Past that, reading the shards again costs little more."""
 FILES_AT_ONCE = 4
 """Few are read ahead, since the statistics of a wide table take tens of MB as objects."""
+_TINY_COLUMN, _MANY_SOURCES = 8192, 8
+"""With fewer bytes to a column, a source's own summary costs more than reading its shards again."""
 _SUMMARISED_AT_ONCE = 64 * MiB
 """Each summary has a cost per column, so the rows of small shards are gathered until they take this much."""
 
@@ -74,9 +77,20 @@ def read(folder: Folder, file: File | None) -> Statistics | None:
 class PartStatistics:
     """Stores the statistics of one worker's tasks as it finishes them."""
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._pool = folder, Merger()
+    def __init__(self, folder: Folder, part: Part) -> None:
+        self._folder, self._recipe, self._pool = folder, part.recipe, Merger()
         self._pooled: list[str] = []
+        most = _TINY_COLUMN * len(part.recipe.fields)
+        tiny = {
+            one.cut.table.file.id for one in part.tasks if one.cut.units == 1 and one.cut.table.bytes < most
+        }
+        self.deferred = tiny if len(tiny) >= _MANY_SOURCES else set()
+        """The sources that are summarised together at the end, from their shards."""
+        self._deferred_shards: list[Shard] = []
+
+    def defer(self, source: str, shards: Iterable[Shard]) -> None:
+        self._pooled.append(source)
+        self._deferred_shards += shards
 
     def add(self, source: str, statistics: Statistics, shard_bytes: int, *, whole: bool) -> File | None:
         """Store a task's statistics, or pool them and return None.
@@ -94,6 +108,8 @@ class PartStatistics:
         """Store the pool. One of its sources owns the file, so gc keeps it as long as it keeps the shards."""
         if not self._pooled:
             return None
+        for some in of_shards(self._folder, self._recipe, self._deferred_shards, self.deferred):
+            self._pool.add(some)
         file = store(self._folder, self._pooled[0], self._pool.result().dump())
         return PooledStatistics(sources=tuple(self._pooled), file=file)
 

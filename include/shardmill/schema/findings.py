@@ -57,9 +57,10 @@ class FindingsCollector:
         seen, numbers, others = self._totals
         undecided = self._watched == _MAKE_TEXT
         dated = undecided & (seen & kinds.DATES != 0)
-        if dated.any():
-            own = records.kinds[:, dated][faults == 0]
-            self._dates[dated] += np.count_nonzero(own & kinds.DATES, axis=0)
+        for field in np.flatnonzero(dated).tolist():
+            self._dates[field] += np.count_nonzero(
+                (records.kinds[:, field] & kinds.DATES != 0) & (faults == 0)
+            )
         fresh = seen & ~known & (self._watched | kinds.NUMBER * dated)
         # A column that is plainly text needs no example of its text.
         plain = others - self._dates > np.maximum(numbers + self._dates, PLAINLY_TEXT)

@@ -47,7 +47,8 @@ def unproven(chain: SpanChain) -> str | None:
     if gap := chain.first_break():
         how = "leave a gap" if gap[0] < gap[1] else "overlap"
         return f"the ranges of {file.uri} {how} between bytes {min(gap)} and {max(gap)}"
-    if (chain.table.unpacked or file).crc32c not in (None, _checksum_of_spans(chain)):
+    stored = (chain.table.unpacked or file).crc32c
+    if stored is not None and stored != _checksum_of_spans(chain):
         return f"the bytes that were read from {file.uri} do not have its checksum"
     return None
 

@@ -51,7 +51,8 @@ class Workbench:
 
 
 class UnitWriter:
-    def __init__(self, bench: Workbench, cut: Cut, unit: int) -> None:
+    def __init__(self, bench: Workbench, cut: Cut, unit: int, *, summarises: bool) -> None:
+        self._summarises = summarises and bench.recipe.statistics
         self._bench, self._file, output = bench, cut.table.file, bench.recipe.output
         self._limit = int(output.shard_size * (1 if cut.table.stream else _SLACK))
         self._splits = sorted(bench.recipe.splitting.splits)
@@ -144,7 +145,7 @@ class UnitWriter:
                     data = bench.format.codec.encode(rows, own, sizes)
                     self._store(data, len(own), int(sizes[own].sum()), split, sample=sample)
                     del data
-            if bench.recipe.statistics and len(chosen):
+            if self._summarises and len(chosen):
                 self.statistics.append(summarise(bench.columns, rows, np.flatnonzero(splits == index), split))
 
     def _write_streams(self) -> None:
@@ -153,7 +154,7 @@ class UnitWriter:
         for (number, sample), stream in sorted(streams.items()):
             data, split = stream.finish(bench.recycler), self._splits[number]
             shard, index = self._store(data, stream.rows, stream.raw_size, split, sample=sample)
-            if bench.recipe.statistics and not sample:
+            if self._summarises and not sample:
                 counted = counted_columns(shard, data, index, bench.columns)
                 self.statistics.append(summarise_counted(bench.columns, counted, shard.rows, split))
 

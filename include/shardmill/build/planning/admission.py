@@ -20,9 +20,10 @@ from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
 from shardmill.messages import quoted
 from shardmill.rows.recycler import keep_freed_memory
 from shardmill.schema.compatibility import check_columns
-from shardmill.schema.formulas import check_names
+from shardmill.schema.formulas import check_names, typed
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
+from shardmill.schema.roles import roles_of
 from shardmill.schema.row_filters import NameTakenError
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
@@ -131,6 +132,7 @@ class Surveyor:
             # If files from all over have the same columns, any file with others is going to be refused.
             if len(surveys) == len(results) and len({survey.table.available for survey in surveys}) == 1:
                 _check_selectors(self._schema, surveys)
+                _check_roles(self._schema, surveys)
         return results
 
     def survey(self, files: Sequence[SourceFile]) -> Results:
@@ -223,6 +225,14 @@ def _check_selectors(schema: Schema, surveys: Sequence[Survey]) -> None:
         available += [*published.source_columns, *published.read_columns()]
     if available:
         check_spec_names(schema, list(dict.fromkeys(available)))
+
+
+def _check_roles(schema: Schema, alike: Sequence[Survey]) -> None:
+    """Refuse a label, weight or key that suits no column, unless a column has yet to show its type."""
+    recipe, seen = schema.recipe(alike[0].stored, alike[0].table.available), kinds_among(alike)
+    recipe = typed(recipe, [seen.get(field.column.name, 0) for field in recipe.fields])
+    if all(column.bound for column in recipe.columns):
+        roles_of(schema.spec, recipe)
 
 
 def check_spec_names(schema: Schema, columns: Sequence[str]) -> None:
