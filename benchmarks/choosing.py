@@ -26,9 +26,7 @@ def many_keys(scratch: Path) -> dict:
         (folder / name).mkdir(parents=True)
         for day, (start, stop) in enumerate([(0, keys // 2), (keys * 9 // 20, keys)]):
             pyarrow.csv.write_csv(pa.table({"id": np.arange(start, stop)}), folder / name / f"{day}.csv")
-    cost = converted(
-        {"unique": ["id"], "output": {"layout": "blocks"}}, folder / "small", folder / "large", scratch
-    )
+    cost = converted({"unique": ["id"]}, folder / "small", folder / "large", scratch)
     assert cost["rows"] == KEYS
     return cost
 

@@ -3,12 +3,14 @@
     python click_peers.py duckdb|polars hash|vocabulary LOGS_DIR OUT.parquet
     python click_peers.py read OUT.parquet
 
-The first prints CPU seconds, and the second rows per CPU second. Imports are left out.
+The first prints CPU seconds, and the second rows per CPU second. Imports are left out. Rows are stored in
+the files' order, and shuffled when they are read.
 """
 
 import os
 import sys
 import time
+from typing import BinaryIO
 
 os.environ["POLARS_MAX_THREADS"] = "1"
 
@@ -37,7 +39,7 @@ def with_duckdb(job: str, logs: str, out: str) -> None:
             db.sql(f"CREATE TABLE v{name} AS {ranked}")
         ids = [f"coalesce(v{name}.id, 0)::INT {name}" for name in IDS]
         rows = "t " + " ".join(f"LEFT JOIN v{name} ON t.{name} = v{name}.v" for name in IDS)
-    db.sql(f"COPY (SELECT label, {', '.join(dense + ids)} FROM {rows} ORDER BY random()) TO '{out}'")
+    db.sql(f"COPY (SELECT label, {', '.join(dense + ids)} FROM {rows}) TO '{out}'")
 
 
 def with_polars(job: str, logs: str, out: str) -> None:
@@ -54,10 +56,10 @@ def with_polars(job: str, logs: str, out: str) -> None:
             joined = table.select(name).join(listed, on=name, how="left", maintain_order="left")
             ids.append(joined["id"].fill_null(0).alias(name))
         table = table.select("label", dense, *ids)
-    table.sample(fraction=1, shuffle=True).write_parquet(out, compression="snappy")
+    table.write_parquet(out, compression="snappy")
 
 
-def read(path: str) -> int:
+def read(path: str | BinaryIO) -> int:
     file, random, rows = pq.ParquetFile(path), np.random.default_rng(0), 0
     for group in random.permutation(file.num_row_groups):
         table = file.read_row_group(group, use_threads=False)

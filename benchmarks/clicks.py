@@ -19,7 +19,7 @@ from benchmarks.targets import at_least, at_most
 HERE = Path(__file__).parent
 PEERS = {"duckdb": "DuckDB", "polars": "Polars"}
 DAYS, ROWS_PER_DAY, ROUNDS = 4, 500_000, 3
-LEAST_RATIO = {"hash": 1.25, "vocabulary": 1}
+JOBS, LEAST_RATIO = ("hash", "vocabulary"), 1.5
 DISTINCT = 20_000_000
 MOST_GROWTH = 12
 """Ten times the rows may take this many times the CPU: linear, with room for a noisy machine."""
@@ -78,7 +78,7 @@ def large_vocabulary(scratch: Path) -> dict:
             for start in range(0, values, 10**6):
                 ids = click_logs.scrambled(np.arange(start, min(start + 10**6, values)), 0)
                 writer.write_table(pa.table({"user": click_logs.spelled(ids, np.zeros(len(ids), bool))}))
-    spec = {"csv": {"header": True}, "columns": {"user": {"vocabulary": {}}}, "output": {"layout": "blocks"}}
+    spec = {"csv": {"header": True}, "columns": {"user": {"vocabulary": {}}}}
     cost = converted(spec, folder / "small", folder / "large", scratch)
     assert cost["values"] == DISTINCT
     return cost
@@ -90,14 +90,14 @@ def run(scratch: Path) -> dict:
     click_logs.write(logs, DAYS, ROWS_PER_DAY)
     click_logs.write(longer, DAYS, 10 * ROWS_PER_DAY)
     jobs, tenfold, targets = {}, {}, []
-    for job, least in LEAST_RATIO.items():
+    for job in JOBS:
         jobs[job] = found = side_by_side(job, warm_up, logs, scratch)
         own, peer = found["shardmill"], min(found[name]["cpu_seconds"] for name in PEERS.values())
         serving = serving_milliseconds(scratch / "clicks/measured")
         tenfold[job] = more = converted(click_logs.SPECS[job], warm_up, longer, scratch)
         targets += [
-            at_least(f"`{job}`: speed against the faster peer", peer / own["cpu_seconds"], least),
-            at_most(f"`{job}`: bytes a row", own["bytes_per_row"], 170),
+            at_least(f"`{job}`: speed against the faster peer", peer / own["cpu_seconds"], LEAST_RATIO),
+            at_most(f"`{job}`: bytes a row", own["bytes_per_row"], 64),
             at_most(
                 f"`{job}`: CPU time at ten times the rows",
                 more["cpu_seconds"] / own["cpu_seconds"],

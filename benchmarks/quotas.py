@@ -9,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks import inputs
-from benchmarks.inputs import in_rows
 from benchmarks.latency import timed
 from benchmarks.simulation import Synthetic
 from benchmarks.targets import at_most
@@ -30,9 +29,7 @@ SHARES = {"Its share of a new bucket": 1 / WORKERS_AT_ONCE, "A tenth of that": 0
 
 def _build(bucket, share: float, rows: int) -> dict:
     bucket.configure(reads_a_second=BUCKET_READS * share, writes_a_second=BUCKET_WRITES * share)
-    spec = parse_spec(
-        in_rows({"source": SOURCE, "destination": f"gs://datasets/{share}", "runner": {"workers": 1}})
-    )
+    spec = parse_spec({"source": SOURCE, "destination": f"gs://datasets/{share}", "runner": {"workers": 1}})
     build = plan(spec, Request())
     bucket.forget_requests()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

@@ -30,7 +30,6 @@ SPEC = {
     "source": SOURCE,
     "destination": DATASET,
     "runner": {"kind": "kubernetes", "image": "worker"},
-    "output": {"layout": "rows"},
 }
 LIMITS = {
     "cpu_minutes": ("CPU minutes outside the workers", 5),
@@ -78,6 +77,9 @@ def run(scratch: Path, terabytes: float = 5) -> dict:
             "terabytes": terabytes,
             "ranges": build.plan.cuts[0].ranges,
             "units": build.plan.cuts[0].units,
+            "output_terabytes": round(
+                sum(shard.bytes for shard in versions.resolve(Folder(DATASET)).shards) / 1e12, 2
+            ),
             "workers": build.plan.workers,
             "cpu_minutes": round(usage["publish"][0] / 60, 2),
             "peak_gib": round(usage["publish"][1], 2),

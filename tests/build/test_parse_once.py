@@ -63,7 +63,6 @@ def events(count):
 @pytest.fixture
 def small_files(monkeypatch):
     monkeypatch.setattr(parsed, "BYTES_PER_SLICE", 3000)
-    monkeypatch.setattr(parsed, "BYTES_PER_FILE", 10_000)
     monkeypatch.setattr(dataset_vocabularies, "_BYTES_PER_FILE", 1500)
 
 

@@ -21,8 +21,8 @@ def plan(bucket, tmp_path):
     rows = "".join(f"{n},{n / 7},{n % 5},{'word ' * 20}\n" for n in range(10_000)).encode()
     bucket.synthesize("gs://uploads/a.csv", b"a,b,c,d\n", rows, 5 * 10**12 // len(rows))
 
-    def plan(runner):
-        spec = {"source": "gs://uploads/a.csv", "destination": "gs://datasets/a", "runner": runner}
+    def plan(runner, **settings):
+        spec = {"source": "gs://uploads/a.csv", "destination": "gs://datasets/a", "runner": runner} | settings
         (tmp_path / "spec.yaml").write_text(json.dumps(spec))
         return command("plan", "--spec", tmp_path / "spec.yaml")
 
@@ -35,6 +35,13 @@ def test_the_defaults_meet_no_quota(plan, runner, workers):
     assert f"Workers   {workers}\n" in told
     assert "Warning" not in told
     assert 5e12 / int(re.search(r"Ranges +([\d,]+)", told)[1].replace(",", "")) > 3.5e6
+
+
+def test_plan_says_how_much_room_the_parsed_rows_take(plan):
+    assert "Temporary" not in plan(PODS)
+    told = plan(PODS, unique=["a"])
+    assert 4 < float(re.search(r"Temporary about ([\d.]+) TB", told)[1]) < 6
+    assert "Warning" not in told
 
 
 def test_plan_names_each_quota_and_a_setting_that_keeps_within_it(plan):

@@ -200,6 +200,9 @@ class _Conversion:
         if left:
             return None
         writer.finish()
+        if not bench.recipe.counting:  # if the worker dies before the receipt is stored, the source stands in
+            for file in first.parsed.files:
+                bench.uploader.start(partial(bench.folder.delete, file.path), 0)
         findings = first.findings.but(dropped=dict(sorted(dropped.items())))
         output = self._end(unit, path, writer, first.spans, findings)
         return Receipt(

@@ -50,7 +50,9 @@ def print_plan(plan: Plan, estimate: Estimate, spec: Spec) -> None:
         f"Workers   {plan.workers:,}" + (f", {load.at_once:,} at once" if load.at_once < plan.workers else "")
     )
     say(f"Rows      about {estimate.rows:,}")
-    say(f"Output    about {size(estimate.output_bytes)} uncompressed, in {count(estimate.shards, 'shard')}")
+    say(f"Output    about {size(estimate.output_bytes)} before packing, in {count(estimate.shards, 'shard')}")
+    if estimate.parsed_bytes:
+        say(f"Temporary about {size(estimate.parsed_bytes)} of parsed rows, until the shards are written")
     say(f"Requests  about {estimate.reads:,} reads and {estimate.writes:,} writes")
     if load.at_once > 1 and (load.reads or load.writes):
         say(f"Rates     about {load.reads:,.0f} reads and {load.writes:,.0f} writes a second")

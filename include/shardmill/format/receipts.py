@@ -13,6 +13,8 @@ from shardmill.format.sources import Matches, Source
 from shardmill.format.vocabularies import IdCounts, SlicedFile
 
 UNFINISHED = -1
+BYTES_PER_SLICE, BYTES_PER_FILE = 2**22, 2**25
+"""About how much of `Parsed` rows one request to a bucket reads, and how much one writes."""
 
 
 class Span(NamedTuple):

@@ -101,6 +101,8 @@ def transpose(
     """
     for start in range(0, len(rows), _TILE):
         tile = rows[start : start + _TILE]
+        for ahead in rows[start + _TILE : start + 2 * _TILE]:
+            prefetch(values, 8 * (ahead * values.shape[1] + first), 8 * len(counts))
         for line in range(len(counts)):
             before = count = counts[line]
             column, out = np.uint64(first + line), cells[line]

@@ -14,7 +14,7 @@ import numpy as np
 from shardmill.build.converting.writer import Workbench
 from shardmill.catalog.folder import Folder
 from shardmill.documents import Document
-from shardmill.format.receipts import Parsed
+from shardmill.format.receipts import BYTES_PER_FILE, BYTES_PER_SLICE, Parsed
 from shardmill.format.vocabularies import SlicedFile
 from shardmill.kernels import Bytes, Ints, as_bytes
 from shardmill.rounds.slices import read_ahead, read_checked, store_slices
@@ -23,13 +23,10 @@ from shardmill.rows.narrow import narrowed, widened
 from shardmill.rows.rows import Rows, sliced_columns
 from shardmill.rows.slices import length_of, offsets_of, slices
 from shardmill.sources.records import Explanation, Records
-from shardmill.spec.spec import MiB
 from shardmill.transforms.pipeline import late_fields
 from shardmill.transforms.vocabulary.dataset_vocabularies import Coder
 from shardmill.transforms.vocabulary.dictionary import Values
 
-BYTES_PER_SLICE, BYTES_PER_FILE = 4 * MiB, 16 * MiB
-"""Each is at least this large, but for a unit's last."""
 _READ_AT_ONCE = 6
 
 
@@ -58,6 +55,8 @@ class ParsedWriter:
         self._unwanted = [index for index, field in finished.items() if not field.stored]
         self._singles = np.zeros(len(recipe.fields), np.bool_)
         self._singles[list(finished)] = [field.output.type == "float32" for field in finished.values()]
+        # A folder has no quota of writes, and smaller files need less memory.
+        self._file_size = BYTES_PER_FILE if bench.folder.store.is_remote else 2 * BYTES_PER_SLICE
         self._buffer: RowBuffer | None = None
         self._arrays: list[Bytes] = []
         self._size, self._ends, self._dropped = 0, list[int](), Counter[str]()
@@ -110,7 +109,7 @@ class ParsedWriter:
     def _add(self, arrays: list[Bytes]) -> None:
         self._arrays += arrays
         self._size += sum(map(len, arrays))
-        if self._size >= BYTES_PER_FILE:
+        if self._size >= self._file_size:
             self._write()
         elif self._size - max(self._ends, default=0) >= BYTES_PER_SLICE:
             self._ends.append(self._size)
@@ -118,7 +117,7 @@ class ParsedWriter:
     def _write(self) -> None:
         if not self._arrays:
             return
-        self._uploader.make_room(BYTES_PER_FILE)
+        self._uploader.make_room(self._file_size)
         data = np.concatenate(self._arrays, out=self._recycler.lend(self._size))
         ends = sorted({*self._ends, self._size})
         data.flags.writeable = False

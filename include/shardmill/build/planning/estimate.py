@@ -5,14 +5,18 @@ from dataclasses import dataclass
 
 from shardmill.build.planning.survey import Survey
 from shardmill.format.plans import Plan
+from shardmill.format.receipts import BYTES_PER_FILE, BYTES_PER_SLICE
 from shardmill.spec.runners import CloudRunRunner, KubernetesRunner
 from shardmill.spec.spec import Spec
 from shardmill.storage import store_for
 
-# CPU nanoseconds with the default settings, fitted to the conversion table in docs/benchmarks.md.
-_PER_CELL, _PER_BYTE = 27, 1.7
+# CPU nanoseconds with the default settings, fitted to the conversions in docs/benchmarks.md.
+_PER_CELL, _PER_BYTE = 20, 1.5
+_PER_VALUE_COUNTED, _PER_BYTE_KEPT = 35, 0.8  # the second is for each pass that writes or reads it
 _PER_BYTE_TRANSFERRED = 0.8  # to or from a bucket, from the same page
 _PER_REQUEST, _PER_WORKER = 10**6, 2 * 10**9
+_KEPT_BESIDE_A_ROW = 8
+"""The bytes of a kept row's offset, split and flags."""
 
 # From Google's pages on quotas. A bucket's rates grow with its load, and the others can be raised on request.
 BUCKET_READS, BUCKET_WRITES = 5000, 1000
@@ -25,6 +29,9 @@ class Estimate:
     rows: int
     output_bytes: int
     shards: int
+    parsed_bytes: int
+    """The rows that a first pass keeps for the later ones."""
+    downloaded_bytes: int
     reads: int
     writes: int
     cpu_seconds: float
@@ -42,18 +49,38 @@ def estimate(plan: Plan, surveys: Sequence[Survey]) -> Estimate:
         if cut.table.stream:  # one unit, which is cut into shards as it goes
             shards += records * survey.record.output // recipe.output.shard_size
     shards *= len(recipe.splitting.splits) * (2 if recipe.sample else 1)
-    units = sum(cut.units for cut in plan.cuts)
-    reads = sum(cut.ranges for cut in plan.cuts) + units + 8 * plan.workers
-    writes = round(shards) + units + 4 * plan.workers
-    cpu = cells * _PER_CELL + text * _PER_BYTE + (reads + writes) * _PER_REQUEST + plan.workers * _PER_WORKER
-    if any(store_for(cut.table.file.uri).is_remote for cut in plan.cuts):  # the shards usually are too
-        cpu += (text + output) * _PER_BYTE_TRANSFERRED
-    readings = 1 + plan.deduplicates + plan.fits
-    reads, cpu = readings * reads, readings * cpu
+    units, passes = sum(cut.units for cut in plan.cuts), _passes(plan)
+    parsed = (output + rows * _KEPT_BESIDE_A_ROW) * (passes > 1)
+    reads = sum(cut.ranges for cut in plan.cuts) + passes * (units + 8 * plan.workers)
+    reads += (passes - 1) * round(parsed / BYTES_PER_SLICE)
+    # A shard comes with its index, and a file of kept rows is also deleted.
+    writes = 2 * round(shards + parsed / BYTES_PER_FILE) + passes * (units + 4 * plan.workers)
+    cpu = cells * _PER_CELL + text * _PER_BYTE + passes * parsed * _PER_BYTE_KEPT
+    cpu += rows * sum(column.vocabulary for column in recipe.columns) * _PER_VALUE_COUNTED
+    cpu += (reads + writes) * _PER_REQUEST + passes * plan.workers * _PER_WORKER
+    downloaded = sum(cut.table.bytes for cut in plan.cuts if store_for(cut.table.file.uri).is_remote)
+    if downloaded:  # the dataset is then usually in a bucket too
+        downloaded += round((passes - 1) * parsed)
+        cpu += (downloaded + parsed + output) * _PER_BYTE_TRANSFERRED
     caveats: tuple[str, ...] = ()
     if any(survey.text_size not in (0, survey.table.file.bytes) for survey in surveys):
         caveats = ("these figures assume that packed files unpack throughout as their first bytes do.",)
-    return Estimate(round(rows), round(output), round(shards), reads, writes, cpu / 1e9, caveats)
+    return Estimate(
+        round(rows),
+        round(output),
+        round(shards),
+        round(parsed),
+        downloaded,
+        reads,
+        writes,
+        cpu / 1e9,
+        caveats,
+    )
+
+
+def _passes(plan: Plan) -> int:
+    """Count the passes over the rows, of which only the first reads the sources."""
+    return 1 + plan.recipe.counting + (plan.deduplicates and plan.fits)
 
 
 @dataclass(frozen=True)
@@ -72,15 +99,14 @@ def load_of(plan: Plan, estimate: Estimate, spec: Spec) -> Load:
     runner = spec.runner
     at_once = runner.at_once(plan.workers) if isinstance(runner, KubernetesRunner) else plan.workers
     seconds = max(estimate.cpu_seconds / max(at_once, 1), 1)
-    remote = sum(cut.table.file.bytes for cut in plan.cuts if store_for(cut.table.file.uri).is_remote)
+    remote = estimate.downloaded_bytes
     writes_remotely = store_for(spec.destination).is_remote if spec.destination else bool(remote)
-    passes = 1 + plan.deduplicates + plan.fits
     locations = [spec.destination or "", *(cut.table.file.uri for cut in plan.cuts)]
     return Load(
         at_once,
         reads=estimate.reads / seconds if remote else 0,
         writes=estimate.writes / seconds if writes_remotely else 0,
-        gigabits=passes * remote * 8 / 1e9 / seconds,
+        gigabits=remote * 8 / 1e9 / seconds,
         has_quotas=any(uri.startswith("gs://") for uri in locations),
     )
 
