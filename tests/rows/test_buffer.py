@@ -26,6 +26,14 @@ def held(table, gap):
     return Rows(TYPES, values, present, as_bytes(text))
 
 
+def test_text_that_lay_by_column_is_held_by_row():
+    starts = np.arange(1000)
+    values = np.stack([slice_at(2 * starts, 2), starts, slice_at(2000 + starts, 1)], axis=1)
+    buffer = RowBuffer(TYPES, 100_000)
+    buffer.add(Rows(TYPES, values, np.ones(values.shape, bool), as_bytes(b"ab" * 1000 + b"c" * 1000)))
+    assert buffer.rows.text.tobytes() == b"abc" * 1000
+
+
 @given(st.lists(st.tuples(ROWS, st.sampled_from([0, 1, 50]))), st.sampled_from([0, 100, 10_000]))
 def test_rows_come_out_as_they_went_in_however_their_text_lay(parts, expected_bytes):
     buffer = RowBuffer(TYPES, expected_bytes)

@@ -35,6 +35,7 @@ SPAN_PER_TEXT = 1.4
 """A span of text is copied whole if it is at most this many times as long as the cells in it. So a buffer
 may take up to this many times `size_in_buffer`."""
 
+_NEAR = 1024  # bytes
 _NOWHERE = 2**62  # past the start of any cell
 
 T = TypeVar("T", bound=np.generic)
@@ -89,7 +90,7 @@ class RowBuffer:
 
     def _add_with_span(self, rows: Rows, values: OutIntGrid) -> bool:
         """Copy the rows' text as one piece, if they have no list and little else lies between their cells."""
-        if self._sliced[:, IS_LIST].any():
+        if self._sliced[:, IS_LIST].any() or self._lies_by_column(rows):
             return False
         start, end, size = _span(rows.values, rows.present, self._is_text) if len(self._sliced) else (0, 0, 0)
         text_end = self._text_size + end - start
@@ -99,6 +100,11 @@ class RowBuffer:
         _copy_moved(rows.values, rows.present, self._is_text, start, end, self._text_size, values)
         self._text_size = text_end
         return True
+
+    def _lies_by_column(self, rows: Rows) -> bool:
+        """Tell whether a row's texts are far apart, as Arrow's are. A shuffle misses the cache for each."""
+        start, end, size = _span(rows.values[:1], rows.present[:1], self._is_text)
+        return end - start > size * SPAN_PER_TEXT + _NEAR
 
     def _add_cell_by_cell(self, rows: Rows, values: OutIntGrid) -> None:
         text_size, item_count = _measure(rows.values, rows.present, self._sliced, rows.items)

@@ -35,6 +35,7 @@ class Chunks:
         self._waiting = dict.fromkeys(requests)
         self._held: dict[_Request, bytes] = {}
         self._by_start = sorted(requests, key=lambda request: request.start)
+        self._starts = [request.start for request in self._by_start]
 
     def fetch(self, most: int, needed: Sequence[_Request] = ()) -> None:
         """Make the needed requests and the next ones, side by side, until about `most` bytes are held."""
@@ -52,8 +53,7 @@ class Chunks:
 
     def read(self, start: int, stop: int) -> bytes | memoryview:
         """Give these bytes, as far as the file goes."""
-        first = max(bisect_right(self._by_start, start, key=lambda request: request.start) - 1, 0)
-        last = bisect_right(self._by_start, stop - 1, key=lambda request: request.start)
+        first, last = max(bisect_right(self._starts, start) - 1, 0), bisect_right(self._starts, stop - 1)
         requests = [request for request in self._by_start[first:last] if request.stop > start]
         if needed := [request for request in requests if request in self._waiting]:
             self.fetch(HELD, needed)
