@@ -109,6 +109,8 @@ DAY = date(2024, 5, 1)
     [
         ("7\n8", "shop,v\n7.0,0\n8.5,1\n", [0, None]),
         ("7.0\n7.5\n-0.0", "shop,v\n7,0\n0,1\n", [0, None, 1]),
+        ("1\n5\n-3\n2\n4294967297", "shop,v\n1,0\n2,1\n", [0, None, None, 1, None]),
+        ("1\n5\n-900\n2", "shop,v\n1,0\n-900,1\n77777,2\n", [0, None, 1, None]),
         ("7\n8", keyed(["7", "x"], pa.string()), [0, None]),
         ("7.0\n7.5\n1e12", "shop,v\n7,0\n7.5,1\n1000000000000,2\nx,3\n", [0, 1, 2]),
         ("7\n007\nx\n7.0\nNA", "shop,v\n7,0\n", [0, None, None, 0, None]),

@@ -66,7 +66,9 @@ class Footer(Document):
     """The key's, then any time, and then the others."""
     key_parts: int
     has_time: bool
-    sizes: tuple[int, ...]
+    dense: bool = False
+    """Whether the keys lie so close together that their low bits give each a slot of its own."""
+    sizes: tuple[int, ...] = ()
     """The bytes of each of the `Sections`, which are padded to whole words."""
 
 
@@ -88,7 +90,8 @@ class Table:
     def find(self, key: Rows, delay: int, within: int | None) -> Ints:
         """Give the table's row for each key, which has the `key_types`, or else `NO_ROW`."""
         found = np.empty(len(key), np.int64)
-        _find_keys(words_of(key, self.footer.key_parts), key.present, self._known, self._slots, found)
+        words = words_of(key, self.footer.key_parts)
+        _find_keys(words, key.present, self._known, self._slots, self.footer.dense, found)
         if self.footer.has_time:
             _find_times(
                 key.values, self._bounds, self._timeline, delay, -1 if within is None else within, found
@@ -135,9 +138,9 @@ def opened(name: str, folder: str, file: File, data: Bytes | None = None) -> Tab
 
 
 @inline
-def home_of(word: int, slots: int) -> int:
-    """Give the slot at which a key starts probing. Consecutive integers seldom share one."""
-    return shift_right(word * _GOLDEN, leading_zeros(slots - 1))
+def home_of(word: int, slots: int, dense: bool) -> int:
+    """Give the slot at which a key starts probing."""
+    return word & (slots - 1) if dense else shift_right(word * _GOLDEN, leading_zeros(slots - 1))
 
 
 @inline
@@ -147,34 +150,36 @@ def tag_of(word: int) -> int:
 
 
 @inline
-def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints) -> int:
-    """Find the slot that has a key, or else the free one where it belongs."""
-    word, last = words[i, 0], words.shape[1] - 1
-    at = home_of(word, len(slots))
-    while slots[at]:
-        row = (slots[at] & PLACE) - 1
-        if (
-            same_hash(slots[at], tag_of(word))
-            and known[row, 0] == word
-            and known[row, last] == words[i, last]
-        ):
-            break
+def _holds(slot: int, words: IntGrid, i: int, known: IntGrid) -> bool:
+    """Tell whether a slot that is in use has a key."""
+    word, last, row = words[i, 0], words.shape[1] - 1, (slot & PLACE) - 1
+    return same_hash(slot, tag_of(word)) and known[row, 0] == word and known[row, last] == words[i, last]
+
+
+@inline
+def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints, dense: bool) -> int:
+    """Find the slot that has a key. If none has, give a free one, or in a dense table the key's home."""
+    at = home_of(words[i, 0], len(slots), dense)
+    while not dense and slots[at] and not _holds(slots[at], words, i, known):
         at = (at + 1) & (len(slots) - 1)
     return at
 
 
 @on_demand
 @kernel
-def _find_keys(words: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
+def _find_keys(
+    words: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, dense: bool, found: OutInts
+) -> None:
     for i in range(len(words)):
         if i + AHEAD < len(words):  # a large table misses the cache twice for each key
-            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots)), 0)
-            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots))] & PLACE) - 1
+            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots), dense), 0)
+            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots), dense)] & PLACE) - 1
             prefetch(known, WORD * known.shape[1] * row, 0)
         whole = True
         for part in range(present.shape[1]):
             whole &= present[i, part]
-        found[i] = (slots[slot_for(words, i, known, slots)] & PLACE) - 1 if whole else NO_ROW
+        slot = slots[slot_for(words, i, known, slots, dense)]
+        found[i] = (slot & PLACE) - 1 if whole and slot and _holds(slot, words, i, known) else NO_ROW
 
 
 @on_demand

@@ -41,7 +41,7 @@ class TableWriter(ExitStack):
 
     def __init__(self, columns: Sequence[Column], key_parts: int, *, has_time: bool) -> None:
         super().__init__()
-        self._footer = Footer(columns=tuple(columns), key_parts=key_parts, has_time=has_time, sizes=())
+        self._footer = Footer(columns=tuple(columns), key_parts=key_parts, has_time=has_time)
         self._compared = list(range(key_parts + has_time))
         self._files = {
             name: self._temporary() for name in ("values", "present", "text", "items", "hashes", "times")
@@ -77,7 +77,9 @@ class TableWriter(ExitStack):
         written = {name: map_whole(file) for name, file in self._files.items()}
         times = written.pop("times").view(np.int64)
         slots, firsts = self._words(slots_for(self.rows)), self._words(self.rows)
-        repeat = _enter(written["hashes"].view(np.int64).reshape(self.rows, -1), slots, firsts)
+        words = written["hashes"].view(np.int64).reshape(self.rows, -1)
+        self._footer = self._footer.but(dense=int(words[:, 0].max()) - int(words[:, 0].min()) < len(slots))
+        repeat = _enter(words, slots, self._footer.dense, firsts)
         if is_its_own_word([column.type for column in self._footer.columns[: self._footer.key_parts]]):
             written["hashes"] = written["hashes"][:0]  # the rows have them
         repeated = (int(firsts[repeat]), repeat) if repeat else None
@@ -115,12 +117,12 @@ class TableWriter(ExitStack):
 
 @on_demand
 @kernel
-def _enter(words: IntGrid, slots: OutInts, firsts: OutInts) -> int:
+def _enter(words: IntGrid, slots: OutInts, dense: bool, firsts: OutInts) -> int:
     """Enter each key, and give each row the first with its key. Returns the first repeat, or 0."""
     repeat = 0
     for i in range(len(words)):
-        prefetch(slots, WORD * home_of(words[min(i + AHEAD, len(words) - 1), 0], len(slots)), 0)
-        at = slot_for(words, i, words, slots)
+        prefetch(slots, WORD * home_of(words[min(i + AHEAD, len(words) - 1), 0], len(slots), dense), 0)
+        at = slot_for(words, i, words, slots, dense)
         if not slots[at]:
             slots[at] = tag_of(words[i, 0]) | (i + 1)
         elif not repeat:
