@@ -15,7 +15,7 @@ from shardmill.sources import pinned
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
-from shardmill.sources.csv.detect.number_style import has_plain_cells, sniff_numbers
+from shardmill.sources.csv.detect.number_style import plain_numbers, sniff_numbers
 from shardmill.sources.csv.detect.preamble import (
     Preamble,
     Precedent,
@@ -114,13 +114,19 @@ def probe(
         table = table.but(may_have_second_table=True)
     text = _Text(table, head)
     few = text.few_scans() if brief else None
-    is_plain = few and has_plain_cells(text.pieces(), spec.csv, top.dialect, precedent.numbers)
-    first, samples = few if few and is_plain else text.all_scans()
+    # Another delimiter means another program or locale, of whose numbers nothing is known.
+    known = (
+        precedent.numbers
+        if precedent.numbers and precedent.numbers.delimiter == top.dialect.delimiter
+        else None
+    )
+    plain = few and plain_numbers(text.pieces(), spec.csv, top.dialect, known)
+    first, samples = few if few and plain else text.all_scans()
     if table.may_have_second_table:
         _check_one_table(first, table)
     if scans := first + samples:
         table = table.but(
-            dialect=sniff_numbers(scans, spec.csv, top.dialect, precedent.numbers),
+            dialect=plain or sniff_numbers(scans, spec.csv, top.dialect, known),
             multiline=any((scan.records[scan.records[:, BREAKS] > 0, FAULT] == 0).any() for scan in scans),
             may_have_sequences=_may_have_sequences(head, top.dialect, spec.csv),
         )

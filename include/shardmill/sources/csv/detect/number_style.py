@@ -64,18 +64,7 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
             return True
         return not (found(style)[:, numeric()] & kinds.SEPARATED).any()
 
-    stated = (
-        style if spec.thousands is None else style._replace(thousands=spec.thousands) for style in _STYLES
-    )
-    styles = [
-        style
-        for style in stated
-        if spec.decimal in (None, style.decimal) and style.decimal != style.thousands
-    ]
-    # Another delimiter means another program or locale, of whose numbers nothing is known.
-    known = known if known and known.delimiter == dialect.delimiter else None
-    if known:
-        styles.sort(key=lambda style: (style.decimal != known.decimal, style.thousands != known.thousands))
+    styles = _styles(spec, known)
     first = styles[0]
     if not fits(first):
         fitting = list(filter(fits, styles))
@@ -104,20 +93,30 @@ def sniff_numbers(scans: Sequence[Scan], spec: CsvSpec, dialect: Dialect, known:
     return dialect.but(**first._asdict())
 
 
-def has_plain_cells(
+def _styles(spec: CsvSpec, known: Dialect | None) -> list[_Style]:
+    """List the styles that the spec allows, those most like the known one first."""
+    stated = (one if spec.thousands is None else one._replace(thousands=spec.thousands) for one in _STYLES)
+    styles = [one for one in stated if spec.decimal in (None, one.decimal) and one.decimal != one.thousands]
+    if known:
+        styles.sort(key=lambda style: (style.decimal != known.decimal, style.thousands != known.thousands))
+    return styles
+
+
+def plain_numbers(
     pieces: Sequence[tuple[bytes, int]], spec: CsvSpec, dialect: Dialect, known: Dialect | None
-) -> bool:
-    """Tell from the bytes alone that no cell is quoted or escaped, and none could decide the style.
+) -> Dialect | None:
+    """Do as `sniff_numbers` does, from the bytes alone. None if a cell may be quoted, or decide the style.
 
     Each piece counts from its offset. The head is the first.
     """
-    stated = spec.decimal == "," or spec.thousands == "." or (known and known.decimal == ",")
-    if stated or dialect.delimiter == ";" or _spaced_style(*pieces[0], known):
-        return False
+    first = _styles(spec, known)[0]
+    if first.decimal != "." or _dot_is_open(dialect, known) or _spaced_style(*pieces[0], known):
+        return None
     marks = "".join({dialect.quote, dialect.escape, "\\", ","} - {dialect.delimiter}).encode()
     if any(data.find(mark, start) >= 0 for data, start in pieces for mark in marks):
-        return False
-    return not any(_has_dot_groups(as_bytes(data)[start:]) for data, start in pieces)
+        return None
+    has_groups = any(_has_dot_groups(as_bytes(data)[start:]) for data, start in pieces)
+    return None if has_groups else dialect.but(**first._asdict())
 
 
 def _may_be_separated(scan: Scan, dialect: Dialect) -> bool:
