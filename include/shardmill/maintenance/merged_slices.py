@@ -43,7 +43,7 @@ class _Format(NamedTuple):
 
 _KINDS: dict[Kind, _Format] = {
     "counts": _Format(lambda source: source.counts, count_files.records_in),
-    "keys": _Format(lambda source: source.claims and source.claims.index, key_files.records_in),
+    "keys": _Format(lambda source: source.claims.index if source.claims else None, key_files.records_in),
 }
 
 

@@ -152,7 +152,7 @@ def kinds_seen(records: Records) -> NDArray[np.int64]:
     """Give, for each field, the kinds of its cells in the records that count as evidence."""
     totals = np.zeros((_TOTALS, records.kinds.shape[1]), np.int64)
     _tally(records.kinds, records.cell_faults, totals)
-    return totals[_KINDS]
+    return np.asarray(totals[_KINDS])
 
 
 def watched_kinds(fields: Sequence[Field]) -> NDArray[np.int64]:

@@ -63,7 +63,7 @@ SURVEY = Exchange("survey", Files, _Sampler, Surveys)
 
 def taken_surveys(folder: Folder, schema: Schema) -> dict[SourceFile, Survey]:
     """Give the surveys that finished rounds have made under this schema, and end those rounds' builds."""
-    found, wanted = {}, _digest_of(schema)
+    found, wanted = dict[SourceFile, Survey](), _digest_of(schema)
     for build in (build for build, _ in open_builds(folder) if build.round(SURVEY.name)):
         with suppress(ProofError, FormatError):  # it is still running, or has failed
             reports = SURVEY.proven_reports(build)
