@@ -59,4 +59,4 @@ def reading(format_: str, dialect: Dialect) -> str:
 def lookup_table(table: LookupTable) -> str:
     """Describe one state of a lookup's table."""
     files = few([file.uri for file in table.sources], 2)
-    return f"table {table.short_digest}, {count(table.rows, 'row')} from {files}"
+    return f"table {table.short_id}, {count(table.rows, 'row')} from {files}"

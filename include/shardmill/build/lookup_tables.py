@@ -29,6 +29,7 @@ from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import SourceFile
 from shardmill.kernels import Bytes
 from shardmill.messages import a_type, count, few, quoted
+from shardmill.remedies import RETAKE
 from shardmill.schema import bools
 from shardmill.schema.findings import FindingsCollector
 from shardmill.schema.formulas import typed
@@ -72,6 +73,12 @@ def tables_for(
             tables[name] = before
             continue
         files = listed.get(name, before.sources if before else ())
+        if name not in listed and (gone := changed(files)):
+            raise DataError(
+                f"lookups.{name} has other settings, so its table must be read again. But {gone[0].uri} is "
+                "gone, or a change to it was rolled back.",
+                RETAKE,
+            )
         with _about_lookup(name):
             reader = TableReader(spec, name, files, before.columns if before and keeps_columns else ())
             data = reader.read()
@@ -84,7 +91,7 @@ def tables_for(
         )
         opened(name, spec.destination or "", table.file, data)
         notes += [f"lookups.{name}: {note}" for note in reader.notes]
-        if before and keeps_columns and before.digest != table.digest:
+        if before and keeps_columns and before.id != table.id:
             notes.append(
                 f"lookups.{name} has a changed table, for new rows and for serving. The published rows keep "
                 "their values until a rebuild."
@@ -99,7 +106,7 @@ def read_again(folder: Folder, manifest: Manifest, name: str) -> memoryview | No
         data = TableReader(published_spec(manifest, folder), name, table.sources, table.columns).read()
     except (PermanentError, SourceChangedError):
         return None
-    return data.data if _digest_of(data) == table.digest else None
+    return data.data if _digest_of(data) == table.id else None
 
 
 @contextmanager
@@ -134,7 +141,7 @@ def _file_for(data: Bytes, folder: Folder | None, before: LookupTable | None) ->
         return File(path=f"lookups/{fresh_name(own)}", bytes=len(data), crc32c=crc32c)
     plans = (build.find_plan() for build, lease in open_builds(folder) if lease.state != "done")
     held = [*filter(None, [before]), *(table for plan in plans if plan for table in plan.lookups.values())]
-    same = (table.file for table in held if table.digest == own)
+    same = (table.file for table in held if table.id == own)
     whole = next((file for file in same if all_whole(folder, [file])), None)
     return whole or folder.add_file("lookups", own, data.data, ".table")
 

@@ -262,6 +262,9 @@ def _to_survey(found: Changes) -> list[SourceFile]:
 def _on_files_left_out(request: Request, found: Changes) -> Iterator[str]:
     """Note the files that are left out for their names, or though they were asked for at once."""
     yield from found.misnamed
+    yield from (
+        f"lookups.{name} has no files, so its stored table stays in use." for name in found.lost_tables
+    )
     if found.unfinished and (request.named or request.at_once):
         yield f"Left out, since a job has not finished their export: {few(found.unfinished, 5)}."
 

@@ -78,6 +78,8 @@ class Changes:
 
     tables: Mapping[str, tuple[SourceFile, ...]] = field(default_factory=dict)
     """The files of each lookup whose table must be read, since it is new or has changed."""
+    lost_tables: tuple[str, ...] = ()
+    """The lookups that have no files."""
     misnamed: tuple[str, ...] = ()
     """What to say of each file that is left out because no document can hold its name."""
 
@@ -229,7 +231,11 @@ def _with_tables(
             found = replace(found, held_back=(*found.held_back, *(entry.uri for entry in fresh)))
             continue
         has_shrunk = 0 < len(entries) < len(known) and not (published and published.rolled_back)
-        if not (fresh or has_shrunk or request.rebuild):
+        is_moved = (
+            published and before and published.settings.lookups[name].source != spec.lookups[name].source
+        )
+        if not (fresh or has_shrunk or request.rebuild or (is_moved and not entries)):
+            found = replace(found, lost_tables=(*found.lost_tables, *[name] * (not entries)))
             continue
         if unfinished := _uris_left(fresh, _complete(unmarked, request, fresh)):
             unseen = (*found.unseen, *unfinished)

@@ -63,7 +63,7 @@ def basis_of(manifest: Manifest | None, files: Sequence[SourceFile], recipe: Rec
         claims=digest(repr(claims)),
         namesakes=tuple(source.key for source in sources.named([file.uri for file in files])),
         excluded=tuple(file.id for file in files if (file.uri, file.generation) in excluded),
-        tables=tuple(table.digest for table in manifest.lookups.values()) if manifest else (),
+        tables=tuple(table.id for table in manifest.lookups.values()) if manifest else (),
     )
 
 

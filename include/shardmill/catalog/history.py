@@ -62,7 +62,7 @@ class Difference:
 
 def _as_joined(source: Source) -> tuple[str, ...]:
     """Identify a source's rows, which a rebuild may have joined with other tables."""
-    return source.key, *(joined.digest for joined in source.lookups.values())
+    return source.key, *(joined.id for joined in source.lookups.values())
 
 
 def tag(folder: Folder, name: str, version: int | str | None = None) -> Manifest:

@@ -60,12 +60,12 @@ def diff(
     )
     for sign, sources in (("-", changes.removed), ("+", changes.added)):
         for source in sources:
-            tables = "".join(f", {name} table {one.short_digest}" for name, one in source.lookups.items())
+            tables = "".join(f", {name} table {one.short_id}" for name, one in source.lookups.items())
             say(f"{sign} source {source.uri} ({count(source.rows, 'row')}{tables})")
     for name in before.lookups | after.lookups:
         states = before.lookups.get(name), after.lookups.get(name)
         for sign, table in zip("-+", states, strict=True):
-            if table and len({one and one.digest for one in states}) > 1:
+            if table and len({one and one.id for one in states}) > 1:
                 say(f"{sign} lookup {name}: {lookup_table(table)}")
     for pair in changes.columns:
         for sign, column in zip("-+", pair, strict=True):

@@ -127,7 +127,7 @@ def _print_lookups(manifest: "Manifest", sources: Sequence["Source"]) -> None:
     table(
         ("source", "lookup", "table", "unmatched", "such as"),
         (
-            (source.uri, name, joined.short_digest, joined.unmatched, ", ".join(joined.examples))
+            (source.uri, name, joined.short_id, joined.unmatched, ", ".join(joined.examples))
             for source in sources
             for name, joined in source.lookups.items()
         ),

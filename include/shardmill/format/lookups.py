@@ -18,12 +18,12 @@ class LookupTable(Document):
     """A digest of the settings that it was read by."""
 
     @property
-    def digest(self) -> str:
+    def id(self) -> str:
         return table_digest(self.file)
 
     @property
-    def short_digest(self) -> str:
-        return self.digest[:SHOWN_DIGITS]
+    def short_id(self) -> str:
+        return self.id[:SHOWN_DIGITS]
 
 
 class Lookup(Document):
@@ -42,5 +42,5 @@ class Lookup(Document):
     """Both in microseconds."""
 
     @property
-    def digest(self) -> str:
+    def id(self) -> str:
         return table_digest(self.file)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from shardmill.documents import Document, digest, unless
 from shardmill.format.claims import Uniqueness
@@ -152,12 +152,12 @@ class Recipe(Document):
         """
         fields = {"__all__": {"column": {"default"}, "rule": FOR_READERS}}
         vocabularies = {"__all__": {"origin", "values", "index"}}
-        left_out = {
+        left_out: dict[str, Any] = {
             "fields": fields,
             "vocabularies": vocabularies,
             "lookups": {"__all__": {"folder", "file"}},
         }
-        return digest(self.model_dump_json(exclude=left_out), *(lookup.digest for lookup in self.lookups))
+        return digest(self.model_dump_json(exclude=left_out), *(lookup.id for lookup in self.lookups))
 
     @property
     def columns(self) -> tuple[Column, ...]:

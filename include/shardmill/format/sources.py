@@ -128,12 +128,12 @@ class Joined(Matches):
     table: File
 
     @property
-    def digest(self) -> str:
+    def id(self) -> str:
         return table_digest(self.table)
 
     @property
-    def short_digest(self) -> str:
-        return self.digest[:SHOWN_DIGITS]
+    def short_id(self) -> str:
+        return self.id[:SHOWN_DIGITS]
 
 
 class Source(SourceFile):

@@ -17,12 +17,10 @@ from shardmill.rows.arrow import Heaps, nans_as_nulls, to_arrow
 from shardmill.rows.rows import Rows
 from shardmill.sources.records import Records
 from shardmill.transforms.lookups.keys import converted
-from shardmill.transforms.lookups.table import Table, detach, opened
+from shardmill.transforms.lookups.table import AT_ONCE, Table, detach, opened
 from shardmill.transforms.sql.expressions import Expressions
 from shardmill.transforms.vocabulary.dataset_vocabularies import DatasetVocabularies
 from shardmill.transforms.vocabulary.transform import Ids
-
-_AT_ONCE = 2**16
 
 
 def lookup_as_arrow(folder: Folder, manifest: Manifest, name: str) -> pa.Table:
@@ -35,8 +33,8 @@ def lookup_as_arrow(folder: Folder, manifest: Manifest, name: str) -> pa.Table:
     expressions = Expressions(cast(SourceTable, None), own)
     ids = Ids(own, DatasetVocabularies(folder, manifest), late=())
     batches = []
-    for start in range(0, len(table.rows), _AT_ONCE):
-        records = _records(_as_fields(table, slice(start, start + _AT_ONCE), list(columns), fields))
+    for start in range(0, len(table.rows), AT_ONCE):
+        records = _records(_as_fields(table, slice(start, start + AT_ONCE), list(columns), fields))
         expressions.apply(records)
         for record in np.flatnonzero(records.faults)[:1].tolist():
             reason = records.failures[int(records.faults[record])](record).reason

@@ -64,7 +64,7 @@ def test_a_changed_table_reaches_serving_and_later_rows_and_old_rows_only_by_a_r
     assert (run().version, run().version, bool(sense(spec))) == (2, 2, False)
     sell("b", 2), run()
     assert (staff(), served(), served(1)) == ({1: 10, 2: 200}, 200, 10)
-    old, new = (one.lookups["s"].short_digest for one in Converted.at("dataset").manifest.sources)
+    old, new = (one.lookups["s"].short_id for one in Converted.at("dataset").manifest.sources)
     shown, changes = command("show", "dataset"), command("diff", "dataset", 1)
     assert f"Lookup   s: table {new}, 1 row from" in shown
     assert [line.split()[2] for line in shown.splitlines() if ".csv  s " in line] == [old, new]
@@ -83,7 +83,10 @@ def test_uploads_wait_for_a_table_that_is_being_written_and_do_without_one_that_
     found = sense(parse_spec(SPEC | {"sense": {"marker": "_READY", "quiet_period": 600}}))
     assert not found
     assert found.unfinished == (str(Path("shops.csv").resolve()),)
-    Path("shops.csv").unlink(), run()
+    Path("shops.csv").unlink()
+    with pytest.raises(DataError, match=r"no file at .*shps.csv"):
+        run(**{"lookups.s.source": "shps.csv"})
+    assert "lookups.s has no files, so its stored table stays in use." in run().manifest.notes
     assert staff() == {1: 10, 2: 10}
 
 
@@ -110,7 +113,10 @@ def test_a_column_that_had_no_value_gets_its_type_from_a_later_table():
 def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
     shops(10), sell("a", 1), run()
     Path("sales/b.csv").write_text("n,shop\n2,7\n"), run()
-    Path("shops.csv").write_text("shop,staff\nS1,3\n"), sell("c", 3)
+    Path("shops.csv").write_text("shop,staff\nS1,3\n")
+    with pytest.raises(DataError, match="a changed table with none of the keys that it had"):
+        run()
+    sell("c", 3)
     with pytest.raises(DataError, match="finds nothing for 1 of 1 rows"):
         run()
     shops(3), run()
@@ -157,7 +163,9 @@ def test_a_rollback_holds_the_later_table_back():
     shardmill.rollback("dataset", 1)
     sell("c", 3), run()
     assert (staff(), served()) == ({1: 10, 3: 10}, 10)
-    run(retake=True)
+    with pytest.raises(DataError, match="a change to it was rolled back"):
+        run(**{"lookups.s.csv.header": True})
+    run(retake=True, **{"lookups.s.csv.header": True})
     assert (staff(), served()) == ({1: 10, 2: 200, 3: 10}, 200)
 
 
@@ -218,5 +226,5 @@ def test_tables_and_datasets_can_be_in_buckets():
     store.put("gs://uploads/shops/a.csv", b"shop,staff\n2,5\n"), sell("a", 1)
     store.put("gs://uploads/shops/b.csv", b"shop,staff\n1,77\n")
     assert run(lookups=lookups, destination="gs://datasets/sales").to_arrow()["s_staff"].to_pylist() == [77]
-    store.delete("gs://uploads/shops/b.csv")
+    store.delete("gs://uploads/shops/a.csv")
     assert run(lookups=lookups, destination="gs://datasets/sales").lookup("s").num_rows == 1

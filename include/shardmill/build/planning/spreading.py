@@ -87,7 +87,7 @@ def _digest_of(schema: Schema) -> str:
     """Hash what a survey rests on, besides its file."""
     spec, published = schema.spec, schema.published
     binding = published and (published.version, published.columns)
-    tables = [table.digest for table in schema.tables.values()]
+    tables = [table.id for table in schema.tables.values()]
     return digest(
         __version__, spec_digest(spec.recorded()), repr((spec.resolved(), spec.path_columns, binding, tables))
     )

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from shardmill.errors import DataError
-from shardmill.format.lookups import LookupTable
+from shardmill.format.lookups import Lookup, LookupTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Plan
-from shardmill.format.sources import Matches, Source
+from shardmill.format.sources import MOST_EXAMPLES, Matches, Source
 from shardmill.messages import few, quoted, settings
 from shardmill.transforms.lookups.keys import shown
 from shardmill.transforms.lookups.table import opened
@@ -16,31 +16,43 @@ def tables_after(plan: Plan, previous: Manifest | None) -> dict[str, LookupTable
     """Choose a new version's tables: the build's, unless others have been published since it was planned."""
     if not (previous and previous.rows) or plan.rebuild or previous.lookups.keys() != plan.lookups.keys():
         return plan.lookups
-    overtaken = tuple(table.digest for table in previous.lookups.values()) != plan.basis.tables
+    overtaken = tuple(table.id for table in previous.lookups.values()) != plan.basis.tables
     return previous.lookups if overtaken else plan.lookups
 
 
 def check_matches(plan: Plan, kept: Manifest, new: Sequence[Source]) -> None:
-    """Raise if no row, new or published, finds anything in a table, unless a gate is there to judge that."""
-    for lookup in plan.recipe.lookups:
-        name, own = lookup.name, _total(lookup.name, [one for one in new if one.key not in plan.again])
-        gated = any(
-            one.max_unmatched is not None and one.lookup in (None, name) for one in plan.settings.gates
-        )
-        if gated or not own.rows or own.unmatched < own.rows:
-            continue
-        earlier = (source.lookups.get(name) for source in kept.source_list.newest_first())
-        if any(one and one.digest == lookup.digest and one.unmatched < one.rows for one in earlier):
-            continue
-        table, stated = opened(name, lookup.folder, lookup.file), plan.settings.lookups[name]
-        keys = table.rows.take(slice(3)).select(list(range(len(lookup.by))))
-        ours, theirs = (" and ".join(map(quoted, names)) for names in (lookup.by, stated.compared))
-        raise DataError(
-            f"Nothing was published: lookups.{name} {own.described}, by {ours}. The table's {theirs} has "
-            f"{few([shown(keys, row) for row in range(len(keys))], 3)} first, as {' and '.join(keys.types)}. "
-            f"Check the table, and the lookup's key, by{', as_of' * bool(stated.as_of)} and columns. If this "
-            f"is right, add the gate {{{settings({'lookup': name})}, max_unmatched: 1}}."
-        )
+    """Raise for a table in which nothing matches, unless a gate is there to judge that."""
+    uploads = [source for source in new if source.key not in plan.again]
+    gated = {gate.lookup for gate in plan.settings.gates if gate.max_unmatched is not None}
+    for lookup in (one for one in plan.recipe.lookups if gated.isdisjoint([None, one.name])):
+        own, before = _total(lookup.name, uploads), kept.lookups.get(lookup.name)
+        if own.rows and own.unmatched == own.rows and not _has_matched(lookup, kept):
+            raise _nothing_matches(plan, lookup, f"{own.described}, by {_names(lookup.by)}")
+        if not own.rows and kept.rows and before and lookup.id not in (before.id, *plan.basis.tables):
+            table, earlier = (opened(lookup.name, lookup.folder, one.file) for one in (lookup, before))
+            if not table.shares_a_key(earlier):  # with no upload to try it on, serving would go on blindly
+                raise _nothing_matches(plan, lookup, "has a changed table with none of the keys that it had")
+
+
+def _has_matched(lookup: Lookup, kept: Manifest) -> bool:
+    """Tell whether any published row has found something in a lookup's table."""
+    earlier = (source.lookups.get(lookup.name) for source in kept.source_list.newest_first())
+    return any(one and one.id == lookup.id and one.unmatched < one.rows for one in earlier)
+
+
+def _nothing_matches(plan: Plan, lookup: Lookup, finding: str) -> DataError:
+    table, stated = opened(lookup.name, lookup.folder, lookup.file), plan.settings.lookups[lookup.name]
+    keys = table.rows.take(slice(MOST_EXAMPLES)).select(list(range(len(lookup.by))))
+    return DataError(
+        f"Nothing was published: lookups.{lookup.name} {finding}. The table's {_names(stated.compared)} has "
+        f"{', '.join(shown(keys, row) for row in range(len(keys)))} first, as {' and '.join(keys.types)}. "
+        f"Check the table, and the lookup's key, by{', as_of' * bool(stated.as_of)} and columns. If this "
+        f"is right, add the gate {{{settings({'lookup': lookup.name})}, max_unmatched: 1}}."
+    )
+
+
+def _names(columns: Sequence[str]) -> str:
+    return " and ".join(map(quoted, columns))
 
 
 def on_unmatched(plan: Plan, new: Sequence[Source]) -> Iterator[str]:

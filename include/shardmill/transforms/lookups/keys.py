@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,7 @@ from shardmill.rows.rows import Rows, text_at
 from shardmill.rows.types import element_of
 from shardmill.sources import kinds
 from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
-from shardmill.spec.columns import Column, is_list
+from shardmill.spec.columns import Column, ColumnType, is_list
 
 _WIDEST = {"int32": "int64", "float32": "float64"}
 _PAST_INT64 = 2.0**63
@@ -69,7 +70,7 @@ def _as_type(column: Rows, type_: str, heaps: Heaps) -> tuple[Ints, Bools | bool
         return cells, False
     if own.is_text:
         values, found = _parser(wanted.is_float).parse(column.text, cells[:, None])
-        misfits = kinds.lossy(Column.model_construct(type=type_)) | kinds.MISSING | kinds.MARKER
+        misfits = kinds.lossy(Column(name="", type=cast(ColumnType, type_))) | kinds.MISSING | kinds.MARKER
         cells, exact = values[:, 0], found[:, 0] & misfits == 0
         return (_shortest(cells) if wanted.is_float else cells), exact
     if own.is_float:

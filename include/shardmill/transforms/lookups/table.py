@@ -1,11 +1,13 @@
 """A stored lookup table, mapped into memory, and finding rows in it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from threading import Lock
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.mapped import mapped
@@ -33,10 +35,12 @@ from shardmill.rows.slices import offsets_of
 from shardmill.rows.slots import AHEAD, PLACE, same_hash
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.spec.columns import Column, is_list
-from shardmill.transforms.lookups.keys import words_of
+from shardmill.transforms.lookups.keys import converted, words_of
 
 NO_ROW = -1
 WORD = 8
+AT_ONCE = 2**16
+"""Rows that are copied together."""
 _GOLDEN = -0x61C8864680B583EB
 """2^64 over the golden ratio."""
 
@@ -89,13 +93,27 @@ class Table:
 
     def find(self, key: Rows, delay: int, within: int | None) -> Ints:
         """Give the table's row for each key, which has the `key_types`, or else `NO_ROW`."""
-        found = np.empty(len(key), np.int64)
-        words = words_of(key, self.footer.key_parts)
-        _find_keys(words, key.present, self._known, self._slots, self.footer.dense, found)
+        found = self._first_rows(key)
         if self.footer.has_time:
-            _find_times(
-                key.values, self._bounds, self._timeline, delay, -1 if within is None else within, found
-            )
+            limit = -1 if within is None else within
+            _find_times(key.values, self._bounds, self._timeline, delay, limit, found)
+        return found
+
+    def shares_a_key(self, other: "Table") -> bool:
+        """Tell whether any key of another state of the table is in this one, at whatever time."""
+        parts = self.footer.key_parts
+        for start in range(0, len(other.rows), AT_ONCE):
+            key = other.rows.take(slice(start, start + AT_ONCE)).select(list(range(parts)))
+            heaps = Heaps()
+            detach(key, range(parts), other.rows, heaps)
+            key = converted(replace(key, text=heaps.text), self.key_types[:parts])
+            if (self._first_rows(key) != NO_ROW).any():
+                return True
+        return False
+
+    def _first_rows(self, key: Rows) -> NDArray[np.int64]:
+        words, found = words_of(key, self.footer.key_parts), np.empty(len(key), np.int64)
+        _find_keys(words, key.present, self._known, self._slots, self.footer.dense, found)
         return found
 
     def copy(self, found: Ints, columns: Ints, rows: Rows, places: Ints) -> None:
@@ -105,10 +123,9 @@ class Table:
 
 def rows_of(columns: Sequence[Column], values: Bytes, present: Bytes, text: Bytes, items: Bytes) -> Rows:
     """View the first four `Sections` as rows."""
-    grids = (one.reshape(-1, len(columns)) for one in (values.view(np.int64), present.view(np.bool_)))
-    return Rows(
-        tuple(column.type for column in columns), next(grids), next(grids), text, items.view(np.int64)
-    )
+    cells, filled = values.view(np.int64).reshape(-1, len(columns)), present.view(np.bool_)
+    types = tuple(column.type for column in columns)
+    return Rows(types, cells, filled.reshape(cells.shape), text, items.view(np.int64))
 
 
 def detach(rows: Rows, places: Sequence[int], origin: Rows, heaps: Heaps) -> None:
