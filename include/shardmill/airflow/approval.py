@@ -24,6 +24,7 @@ from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.specs import ConfiguredSpec
 from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.airflow.tasks import build_and_publish
+from shardmill.build.stages import IN_TWO_PASSES
 from shardmill.catalog.builds import Build
 from shardmill.errors import DataError
 from shardmill.spec.spec import Spec
@@ -72,7 +73,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         )
         discard(answer.output)
         build, outlet, inlets = plan(answer.output), Asset(str(spec.destination)), upload_assets(entry, spec)
-        if spec.has_vocabularies or spec.unique_key:
+        if IN_TWO_PASSES.of_spec(spec):
             build_and_publish(build, spec, outlet, inlets)
         else:
             publish_and_report(build, spec.connections, outlet, inlets)

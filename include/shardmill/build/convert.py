@@ -73,10 +73,12 @@ class _Conversion:
         self, bench: Workbench, part: Part, task: Task, advance: Advance, of_part: PartStatistics
     ) -> None:
         self._bench, self._task, self._max_rejects, self._advance = bench, task, part.max_rejects, advance
-        self._transforms = Transforms(task.cut.table, bench.recipe, bench.vocabularies, bench.keys)
+        self._transforms = Transforms(
+            task.cut.table, bench.recipe, bench.vocabularies, bench.keys, bench.events
+        )
         self._spans = SpanConverter(task.cut, bench.recipe, self._transforms)
         self._first_paths = (
-            _receipt_paths(task.but(duplicates={}), part.first_pass) if part.first_pass else {}
+            _receipt_paths(task.but(duplicates={}, results={}), part.first_pass) if part.first_pass else {}
         )
         """In a later pass: where the first has its receipts."""
         self._of_part, self._statistics, self._gave_up = of_part, Merger(), False
@@ -141,6 +143,7 @@ class _Conversion:
         source = self._task.cut.table.file.id
         self._bench.vocabularies.begin_unit(source)
         self._bench.keys.begin_unit(source, self._task.duplicates.get(unit, ()))
+        self._bench.events.begin_unit(source, self._task.results.get(unit, ()))
         return UnitWriter(self._bench, self._task.cut, unit, summarises=not self._is_deferred)
 
     def _convert(self, unit: int, path: str, fetches: Iterator[object], progress: _Progress) -> Receipt:
@@ -227,6 +230,7 @@ class _Conversion:
             counts=counts,
             ids=ids,
             key_files=self._bench.keys.end_unit(),
+            event_files=self._bench.events.end_unit(whole=not findings.fatal),
         )
 
     def _store(self, receipt: Receipt) -> Receipt:
@@ -244,8 +248,13 @@ def _receipt_paths(task: Task, recipe_key: str) -> dict[int, str]:
     for index, start in sorted(task.starts.items()):
         proven[task.cut.unit_of(index)].append((index, start))
     source, key = task.cut.table.file.id, task.cut.digest()
-    dropped = {unit: [some.sha256 for some in task.duplicates.get(unit, ())] for unit in proven}
+
+    def found(unit: int) -> list[str]:
+        results = (str(piece.crc32c) for block in task.results.get(unit, ()) for piece in block.pieces)
+        has_results = ["history"] if unit in task.results else []
+        return [*(some.sha256 for some in task.duplicates.get(unit, ())), *has_results, *results]
+
     return {
-        unit: f"receipts/{source}-{digest(PROTOCOL, recipe_key, key, unit, str(own), *dropped[unit])}"
+        unit: f"receipts/{source}-{digest(PROTOCOL, recipe_key, key, unit, str(own), *found(unit))}"
         for unit, own in proven.items()
     }

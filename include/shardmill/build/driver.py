@@ -11,7 +11,7 @@ from shardmill.build.publishing.rebase import StaleBuildError
 from shardmill.build.sense import Request
 from shardmill.build.stages import STAGES, Step
 from shardmill.build.workers.local import run_locally
-from shardmill.catalog.builds import PROOF, Build
+from shardmill.catalog.builds import PROOF, Build, ReplanError
 from shardmill.catalog.refusals import RefusedError
 from shardmill.errors import ConflictError
 from shardmill.format.plans import Plan
@@ -60,12 +60,13 @@ def _can_go_on(planned: Plan, refused: set[str]) -> bool:
 def approve(build: Build, run_round: Callable[[Build, str], None] = run_locally) -> Outcome:
     """Publish a blocked build. If its ids or keys have been overtaken, its sources are converted again."""
     for attempt in range(1, ATTEMPTS + 1):
-        build = to_approve(build, LocalRunner())
-        if build.plan.recipe.counting and not build.folder.store.stat(build.folder / build.path(PROOF)):
-            prove(build, run_round)
+        fresh = to_approve(build, LocalRunner())
         try:
+            if fresh.plan.recipe.counting and not fresh.folder.store.stat(fresh.folder / fresh.path(PROOF)):
+                prove(fresh, run_round)
+            build = fresh
             return publish(build, approve=True, by=_user())
-        except StaleBuildError:
+        except (StaleBuildError, ReplanError):
             if attempt == ATTEMPTS or build.plan.rebuild:
                 raise
     return Outcome()

@@ -12,4 +12,4 @@ def plan_encode(build: Build) -> None:
     parts = parts_of(build, settlement)
     store_parts(build, "encode", parts)
     reports = tuple(part.digest() for part in parts)
-    build.folder.put(build.path(ENCODED), settlement.but(reports=reports, duplicates={}))
+    build.folder.put(build.path(ENCODED), settlement.but(reports=reports, duplicates={}, results={}))

@@ -35,7 +35,7 @@ from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
 from shardmill.spec.spec import Spec
 from shardmill.stats.gates import check_gates
-from shardmill.transforms.dedup.dependents import Dependents, claimants
+from shardmill.transforms.dependents import Dependents, claimants
 from shardmill.transforms.vocabulary.inheritance import inherited, with_vocabularies
 
 _FILES_PER_BUCKET = 50
@@ -156,7 +156,7 @@ def draft_of(
         return None
     schema, on_tables = _schema_for(spec, request, published, found, store=unpack)
     spec, retypes = schema.spec, bool(binding and published and binding.columns != published.columns)
-    dependents = Dependents(None if request.rebuild else published, found.new, found.gone)
+    dependents = Dependents(destination(spec), None if request.rebuild else published, found.new, found.gone)
     dropped = tuple(source.key for source in found.gone)
     files, finds = _to_survey(found), finds_partitions(spec, published)
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema
@@ -189,9 +189,11 @@ def draft_of(
     base, known = published.version if published else 0, {}
     if published and not request.new_vocabulary:
         known = inherited(published, spec, recipe, keeps_rows=binding is not None)
-    recipe = with_vocabularies(recipe, known, base).but(
-        counting=bool(cuts and (recipe.vocabulary_rules or recipe.unique))
+    counting = (cuts and (recipe.vocabulary_rules or recipe.unique)) or (
+        recipe.order_by and (cuts or dropped)
     )
+    recipe = with_vocabularies(recipe, known, base).but(counting=bool(counting))
+    earlier = published.read_sources() if published and recipe.order_by and not request.rebuild else ()
     rebuilt = published.read_sources() if published and request.rebuild else ()
     required = found.new if spec.mode == "replace" or retypes else rebuilt
     files = [cut.table.file for cut in cuts]
@@ -215,7 +217,9 @@ def draft_of(
         published_columns=tuple(binding.read_columns()) if binding else (),
         required=tuple(file.uri for file in (*required, *found.replacing, *needed)),
         merged=published.merged if published else None,
+        events={source.key: (source.uri, source.events) for source in earlier if source.events},
         again=again,
+        changed_rows={key: rows for key, rows in dependents.affected.rows.items() if key in again},
         dropped=dropped,
         missing=tuple(source.file_only() for source in changed(found.gone)),
         refused=tuple(refused),

@@ -38,8 +38,9 @@ class Condition(NamedTuple):
 ALWAYS = Condition(lambda _: True, lambda _: True)
 WITH_UNIQUE = Condition(lambda spec: bool(spec.unique_key), lambda plan: plan.deduplicates)
 WITH_VOCABULARIES = Condition(lambda spec: spec.has_vocabularies, lambda plan: plan.fits)
-IN_TWO_PASSES = WITH_UNIQUE | WITH_VOCABULARIES
-"""The first pass over the sources writes only keys and counts, and `encode` writes the shards."""
+WITH_HISTORY = Condition(lambda spec: bool(spec.history), lambda plan: plan.finds_history)
+IN_TWO_PASSES = WITH_UNIQUE | WITH_HISTORY | WITH_VOCABULARIES
+"""The first pass over the sources writes only keys, events and counts, and `encode` writes the shards."""
 WITH_RULES_FOR_ROWS = Condition(
     lambda spec: bool(spec.expressions) or any(rule.if_missing != "keep" for rule in spec.columns.values()),
     lambda plan: plan.recipe.rejects_rest_on_types,
@@ -115,7 +116,26 @@ STAGES: list[Step | Workers] = [
         "Proves that every key was looked up, and hands the duplicates to the units that hold them.",
         WITH_UNIQUE,
     ),
-    Workers("recount", "shardmill.build.convert:work", "Counting", WITH_UNIQUE & WITH_VOCABULARIES),
+    Workers(
+        "recount",
+        "shardmill.build.convert:work",
+        "Counting",
+        WITH_UNIQUE & (WITH_HISTORY | WITH_VOCABULARIES),
+    ),
+    Step(
+        "plan_history",
+        "shardmill.transforms.history.stages:plan_history",
+        "Picks the stored events that the new rows can reach.",
+        WITH_HISTORY,
+    ),
+    Workers("history", "shardmill.transforms.history.stages:HISTORY.work", "Finding history", WITH_HISTORY),
+    Step(
+        "record_history",
+        "shardmill.transforms.history.stages:record_history",
+        "Proves that every row got its history. If published rows change, they need a new plan.",
+        WITH_HISTORY,
+    ),
+    Workers("count_results", "shardmill.build.convert:work", "Counting", WITH_HISTORY & WITH_VOCABULARIES),
     Step(
         "plan_fit",
         "shardmill.transforms.vocabulary.stages:plan_fit",

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import mismatch
+from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.source_statistics import joined, worth_keeping
 from shardmill.documents import File
-from shardmill.errors import ProofError
+from shardmill.errors import DataError, ProofError
 from shardmill.format.claims import Claims
 from shardmill.format.cuts import Cut
+from shardmill.format.plans import Refusal
 from shardmill.format.receipts import PooledStatistics, Proven, RejectIndex, Settlement
 from shardmill.format.recipe import Recipe
 from shardmill.format.sources import Joined, Source
@@ -29,10 +31,13 @@ def validate(build: Build) -> None:
     reported = gather(build, settlement.reports)
     if build.plan.recipe.counting:  # ahead of the proof, so that work which fails it is done from the source
         build.delete_parsed()
+        build.delete_results()
     accepted = set(settlement.sources)
     cuts = [cut for cut in build.plan.cuts if cut.table.file.id in accepted]
     pairs = [(cut, reported[cut.table.file.id]) for cut in cuts]
     build.check_unchanged(accepted)
+    if settlement.recipe.order_by:
+        _refuse_late_bad_rows(build, settlement.recipe, pairs)
     units = [unit for _, source in pairs for unit in sorted(source.units, key=lambda unit: unit.output.unit)]
     discard(build, [*_damaged(build, units), *(fault for pair in pairs for fault in _unproven(*pair))])
     discard(build, list(_wrongly_dropped(settlement, reported)))
@@ -47,7 +52,7 @@ def validate(build: Build) -> None:
                 source,
                 statistics.get(cut.table.file.id),
                 settlement.claims.get(cut.table.file.id),
-            )
+            ).but(events=settlement.events.get(cut.table.file.id))
             for cut, source in pairs
         ),
         shards=tuple(shard for unit in units for shard in unit.output.shards),
@@ -55,6 +60,30 @@ def validate(build: Build) -> None:
         pools=tuple(pools),
     )
     build.folder.put(build.path(PROOF), proven)
+
+
+def _refuse_late_bad_rows(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
+    """Refuse the files in which too many rows failed after `history`, or else the uploads that made them."""
+    plan, refused = build.plan, []
+    for cut, source in pairs:
+        file = cut.table.file
+        try:
+            judge(
+                source.chain(cut.table),
+                source.evidence.findings(),
+                recipe.fields,
+                plan.bad_rows_for(file),
+                whole=True,
+            )
+        except DataError as error:
+            if not (
+                blamed := [one for one in plan.files if one.id not in plan.again]
+                if file.id in plan.again
+                else [file]
+            ):
+                raise
+            refused += [Refusal.of(one, plan.spec, error) for one in blamed]
+    give_up_if_spoiled(build.folder, plan, refused, 0)
 
 
 def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:

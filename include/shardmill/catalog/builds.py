@@ -15,6 +15,7 @@ from shardmill.catalog.sources import changed
 from shardmill.documents import Document
 from shardmill.errors import (
     STOPPED,
+    ConflictError,
     FormatError,
     GateError,
     ShardmillError,
@@ -32,14 +33,19 @@ from shardmill.storage import absolute
 D = TypeVar("D", bound=Document)
 
 PLAN, SETTLEMENT, PROOF = "plan.json", "settlement.json", "proof.json"
-CHECKED, DEDUPLICATED, ENCODED = "checked.json", "deduplicated.json", "encoded.json"
-"""Later states of the settlement: once expressions have run, duplicates are found, and ids are given out."""
+CHECKED, DEDUPLICATED = "checked.json", "deduplicated.json"
+WITH_HISTORY, ENCODED = "with_history.json", "encoded.json"
+"""Later states of the settlement: after expressions, `unique`, `history` and the giving out of ids."""
 ANNOUNCED = "announced.json"
 """Exists once Airflow has announced the build's version."""
 
 
 class BuildOverError(ShardmillError):
     """A build is published or cleaned up, so none of its steps can run again. A new plan makes a new one."""
+
+
+class ReplanError(ConflictError):
+    """A build has found published sources that it must convert too. The next plan has them."""
 
 
 class BlockedError(GateError):
@@ -118,6 +124,12 @@ class Build:
 
     def counted_settlement(self) -> Settlement:
         """Read the settlement that ends a first pass. Its reports count only the rows that are kept."""
+        if self.plan.finds_history:
+            return self.folder.get(self.path(WITH_HISTORY), Settlement)
+        return self.deduplicated_settlement()
+
+    def deduplicated_settlement(self) -> Settlement:
+        """Read the settlement whose reports are without the duplicates."""
         return self.folder.get(self.path(DEDUPLICATED if self.plan.deduplicates else CHECKED), Settlement)
 
     def check_unchanged(self, only: Container[str] | None = None) -> None:
@@ -138,6 +150,11 @@ class Build:
         """Delete the rows that first passes have kept of the build's sources."""
         sources = {cut.table.file.id for cut in self.plan.cuts}
         own = [path for path in self.folder.list("parsed/") if re.split("[/-]", path)[1] in sources]
+        list(self.folder.overlapped(self.folder.delete, own))
+
+    def delete_results(self) -> None:
+        """Delete the history that was found for the build's rows, once its shards have it."""
+        own = self.folder.list(f"events/{self.id}-") if self.plan.finds_history else ()
         list(self.folder.overlapped(self.folder.delete, own))
 
     def round(self, name: str) -> Round | None:
@@ -244,6 +261,8 @@ class Build:
                 gates=error.gates,
             )
             self.renew(step, "blocked", block.message, block)
+        elif isinstance(error, ReplanError):
+            self.renew(step, "done")
         elif interrupted and held and (held.state == "done" or held.process not in (None, Process.this())):
             return  # another process has the same build in hand
         elif interrupted and earlier:

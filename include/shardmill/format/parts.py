@@ -3,6 +3,7 @@
 from shardmill.documents import Document, unless
 from shardmill.format.claims import DuplicatesByUnit
 from shardmill.format.cuts import Cut, Starts
+from shardmill.format.events import BlocksByUnit
 from shardmill.format.recipe import Recipe
 
 PROTOCOL = 4
@@ -17,6 +18,8 @@ class Task(Document):
     starts: Starts = {}
     duplicates: DuplicatesByUnit = unless({})
     """The rows that `unique` drops."""
+    results: BlocksByUnit = unless({})
+    """The history of the others."""
 
 
 class Part(Document):

@@ -8,6 +8,7 @@ from shardmill.documents import Document, File, digest, unless
 from shardmill.errors import ShardmillError
 from shardmill.format.claims import Claimant
 from shardmill.format.cuts import Cut
+from shardmill.format.events import Events
 from shardmill.format.lookups import LookupTable
 from shardmill.format.older_specs import resolved_from_spec
 from shardmill.format.parts import PROTOCOL
@@ -116,10 +117,14 @@ class Plan(HoldsSpec):
     """With `unique`: the published sources that are not dropped."""
     merged: File | None = unless(None)
     """The `merged` of the version that it was planned on."""
+    events: dict[str, tuple[str, Events]] = unless({})
+    """With `history`: the URI and the events of each published source, by id."""
     again: dict[str, int] = unless({})
-    """With `unique`: the published sources that are converted again, each with its number of bad rows."""
+    """The published sources that are converted again, each with its number of bad rows."""
+    changed_rows: dict[str, int] = unless({})
+    """For those of them whose history changes: in how many rows, or 0 if that cannot be told."""
     removes: bool = unless(False)
-    """Whether it is the work of `remove`, and converts only sources that had lost rows to those dropped."""
+    """Whether it is the work of `remove`, and converts only the dependents of those dropped."""
     keeps_vocabularies: bool = unless(False)
     """Whether it admits no values, since it only makes published files again."""
 
@@ -141,12 +146,18 @@ class Plan(HoldsSpec):
     @property
     def fits(self) -> bool:
         """Whether it has the steps that add to vocabularies."""
-        return self.recipe.counting and bool(self.recipe.vocabulary_rules) and not self.keeps_vocabularies
+        has_values = bool(self.cuts and self.recipe.vocabulary_rules)
+        return self.recipe.counting and has_values and not self.keeps_vocabularies
 
     @property
     def deduplicates(self) -> bool:
         """Whether it has the steps that find duplicates."""
         return self.recipe.counting and self.recipe.unique is not None
+
+    @property
+    def finds_history(self) -> bool:
+        """Whether it has the steps that give rows their history."""
+        return self.recipe.counting and bool(self.recipe.order_by)
 
     @property
     def takes_all(self) -> bool:

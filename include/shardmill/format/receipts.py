@@ -6,6 +6,7 @@ from typing import NamedTuple
 from shardmill.documents import Document, File, unless
 from shardmill.format.claims import Claims, DuplicatesByUnit
 from shardmill.format.cuts import Starts
+from shardmill.format.events import BlocksByUnit, EventFile, Events
 from shardmill.format.manifest import Shard
 from shardmill.format.plans import Refusal
 from shardmill.format.recipe import Recipe
@@ -108,12 +109,13 @@ class UnitOutput(Document):
     ids: dict[str, IdCounts] = unless({})
     key_files: tuple[SlicedFile, ...] = unless(())
     """The hashed `unique` keys of its rows."""
+    event_files: tuple[EventFile, ...] = unless(())
     parsed: Parsed | None = unless(None)
     """Its files are not among `files`, since the source can always stand in for them."""
 
     def files(self) -> tuple[File, ...]:
         stored = (file for shard in (*self.shards, *self.samples) for file in shard.files())
-        return (*stored, *self.rejects, *self.counts, *self.key_files)
+        return (*stored, *self.rejects, *self.counts, *self.key_files, *self.event_files)
 
 
 class Receipt(Document):
@@ -199,6 +201,9 @@ class Settlement(Document):
     claims: dict[str, Claims] = unless({})
     duplicates: dict[str, DuplicatesByUnit] = unless({})
     """Both by source id, once duplicates have been found."""
+    events: dict[str, Events] = unless({})
+    results: dict[str, BlocksByUnit] = unless({})
+    """Both by source id, once the rows have their history."""
 
 
 class Proven(Document):

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from shardmill.documents import Document, digest, unless
 from shardmill.format.claims import Uniqueness
 from shardmill.format.lookups import Lookup
 from shardmill.format.vocabularies import Vocabulary
 from shardmill.spec.columns import FOR_READERS, Column, ColumnSpec, ColumnType, VocabularySpec, is_list
+from shardmill.spec.history import HistorySpec
 from shardmill.spec.spec import DownsampleSpec, Made, Output
 from shardmill.spec.splits import Splitting
 
@@ -44,6 +45,9 @@ class Addition(Document):
     """The fields that it is made from."""
     wanted: ColumnType | None = unless(None)
     """The type that it must be stored as, because it is in a vector."""
+    history: HistorySpec | None = unless(None)
+    gives: ColumnType | None = unless(None)
+    """The type of that history, before the column's settings. None while it does not suit its inputs."""
 
 
 class Field(Document):
@@ -72,6 +76,10 @@ class Field(Document):
     @property
     def from_source(self) -> bool:
         return not (self.derive or self.made or self.added)
+
+    @property
+    def history(self) -> HistorySpec | None:
+        return self.added.history if self.added else None
 
     @property
     def formulas(self) -> list[Formula]:
@@ -141,6 +149,8 @@ class Recipe(Document):
     conditions: dict[str, Formula] = unless({})
     """`where` and `downsample.where`, by those names."""
     unique: Uniqueness | None = unless(None)
+    order_by: tuple[str, ...] = unless(())
+    """Empty unless it has `history`."""
     downsample: DownsampleSpec | None = unless(None)
     whole_numbers_alike: bool = unless(False)
     """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
@@ -177,8 +187,9 @@ class Recipe(Document):
     @property
     def named(self) -> set[str]:
         """The fields whose values expressions, added columns, `if_missing` or `unique` go by."""
-        named = {name for formula in self.conditions.values() for name in formula.names.values()}
-        named.update(name for field in self.fields for name in field.named)
+        named = self.in_expressions.union(
+            name for field in self.fields if field.added for name in field.inputs
+        )
         return named.union(self.if_missing, self.unique.key if self.unique else ())
 
     def with_inputs(self, names: Iterable[str]) -> list[str]:
@@ -198,6 +209,70 @@ class Recipe(Document):
     def before_lookups(self) -> list[str]:
         """The fields that the lookups go by, and all that those are made from."""
         return self.with_inputs(name for lookup in self.lookups_in_use for name in lookup.by)
+
+    @property
+    def late(self) -> set[str]:
+        """The fields that `history` makes, and those that are derived from them."""
+        late = {field.column.name for field in self.fields if field.history} if self.order_by else set()
+        while more := late and {f.column.name for f in self.fields if not late.isdisjoint(f.inputs)} - late:
+            late |= more
+        return late
+
+    @property
+    def in_expressions(self) -> set[str]:
+        """The fields that its SQL names."""
+        formulas = [*self.conditions.values(), *(one for field in self.fields for one in field.formulas)]
+        return {name for formula in formulas for name in formula.names.values()}
+
+    @property
+    def seen_late(self) -> set[str]:
+        """The fields that `history` or a setting after it goes by. Those see what a field's `expr` gave."""
+        if not self.order_by:
+            return set()
+        inputs = (name for field in self.fields if field.history for name in field.inputs)
+        return self.after_history().in_expressions.union(inputs)
+
+    def before_history(self) -> Self:
+        """Keep only the expressions and the filters that come before `history`."""
+        return self._on_one_side(after=False) if self.order_by else self
+
+    def after_history(self) -> Self:
+        """Keep only the expressions and the filters that come after `history`."""
+        return self._on_one_side(after=True)
+
+    def _on_one_side(self, *, after: bool) -> Self:
+        late, made = self.late, Addition(setting="", inputs=())
+
+        def own(field: Field) -> Field:
+            if (field.column.name in late) == after:
+                return field
+            column, added = field.computed if after else field.column, None if field.from_source else made
+            return field.but(column=column, derive=None, expr=None, added=added)
+
+        return self.but(
+            fields=tuple(map(own, self.fields)),
+            if_missing={name: how for name, how in self.if_missing.items() if (name in late) == after},
+            conditions={
+                k: one for k, one in self.conditions.items() if late.isdisjoint(one.names.values()) != after
+            },
+        )
+
+    def shares_ids(self, field: Field) -> bool:
+        """Tell whether a field holds some earlier values of another, as ids that were counted there."""
+        if not (field.id_type and field.history and field.history.copies_values) or field.expr:
+            return False
+        of = next((one.output for one in self.fields if one.column.name == field.history.of), None)
+        # A server's recipe may lack that field. It counts nothing, so both ways give the same there.
+        return bool(
+            field.rule.hash or (of and of.vocabulary and of.vocabulary_name == field.output.vocabulary_name)
+        )
+
+    @property
+    def counts_rest_on_history(self) -> bool:
+        """Whether `history` decides which values a vocabulary counts."""
+        after, late = self.after_history(), self.late
+        own = (field for field in self.fields if field.column.name in late and field.output.vocabulary)
+        return bool(after.if_missing or after.conditions) or not all(map(self.shares_ids, own))
 
     @property
     def hashes_whole_rows(self) -> bool:

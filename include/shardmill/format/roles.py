@@ -20,6 +20,9 @@ class Roles(Document):
     keys: tuple[str, ...] = unless(())
     impute: dict[str, Impute] = unless({})
     standardize: tuple[str, ...] = unless(())
+    widths: dict[str, int] = unless({})
+    """The length to which a list is padded, where `history` says how long it can be."""
+    padded_left: tuple[str, ...] = unless(())
 
     @property
     def labels(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from shardmill.documents import Document, File, digest, unless
 from shardmill.format.claims import Claims
+from shardmill.format.events import Events
 from shardmill.format.vocabularies import IdCounts
 
 _FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
@@ -170,13 +171,20 @@ class Source(SourceFile):
     claims: Claims | None = unless(None)
     """If it was converted with `unique`, or with a gate on that."""
     lookups: dict[str, Joined] = unless({})
+    events: Events | None = unless(None)
+    """If it was converted with `history`, and has rows with a key and a time."""
     thinned_by_place: bool = unless(False)
     """Whether `downsample` gave each row its own chance."""
 
     @property
     def indexes(self) -> list[File]:
         """Its files that name further files."""
-        return [file for file in (self.rejects, self.counts, self.claims and self.claims.index) if file]
+        of_events = (self.events.index, self.events.tail) if self.events else ()
+        return [
+            file
+            for file in (self.rejects, self.counts, self.claims and self.claims.index, *of_events)
+            if file
+        ]
 
     @property
     def rank(self) -> tuple[int, str]:

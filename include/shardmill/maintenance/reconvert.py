@@ -1,7 +1,7 @@
 """Converting published sources again exactly as they were, to replace files that are damaged."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
@@ -13,7 +13,6 @@ from shardmill.catalog import refusals, versions
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError
-from shardmill.format.claims import Claims
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.receipts import Proven, Settlement
 from shardmill.format.sources import Dialect, Source
@@ -42,7 +41,7 @@ def reconverted(
             model = _with_settings_of(then or manifest, mended, dialect)
             builds.append(_planned(folder, model, group))
             prove(builds[-1], run_round)
-            mended = _with_claims(mended, _checked_settlement(model, builds[-1]).claims)
+            mended = _with_findings(mended, _checked_settlement(model, builds[-1]))
     finally:  # these files are published, so they must not show as refused
         refusals.forget(folder, (source.uri for source in sources))
     proofs = [folder.get(build.path(PROOF), Proven) for build in builds]
@@ -60,19 +59,27 @@ def reconverted(
 
 
 def _groups(sources: Collection[Source]) -> list[tuple[tuple[int, Dialect], list[Source]]]:
-    """Group the sources that are converted alike. With keys they go by rank, as each needs those before."""
+    """Group the sources that are converted alike. Each may need the keys or events of those before."""
 
     def manner(source: Source) -> tuple[int, Dialect]:
         return source.added_in, source.dialect
 
-    by_rank = any(source.claims for source in sources)
-    ordered = sorted(sources, key=lambda s: s.rank if by_rank else (s.added_in, s.dialect.digest()))
+    ordered = sorted(
+        sources, key=lambda s: (s.events.first if s.events else 0, s.added_in, s.dialect.digest())
+    )
+    if any(source.claims for source in sources):
+        ordered.sort(key=lambda source: source.rank)
     return [(alike, list(group)) for alike, group in groupby(ordered, manner)]
 
 
-def _with_claims(manifest: Manifest, claims: Mapping[str, Claims]) -> Manifest:
+def _with_findings(manifest: Manifest, settlement: Settlement) -> Manifest:
+    """Give some sources their new keys and events, which those that are converted next may need."""
+    claims, events = settlement.claims, settlement.events
     return manifest.but(
-        sources=tuple(s.but(claims=claims.get(s.key, s.claims)) for s in manifest.read_sources())
+        sources=tuple(
+            one.but(claims=claims.get(one.key, one.claims), events=events.get(one.key, one.events))
+            for one in manifest.read_sources()
+        )
     )
 
 
@@ -116,7 +123,7 @@ def _planned(folder: Folder, manifest: Manifest, sources: Sequence[Source]) -> B
         name: one.but(size=sizes.get(name, one.size))
         for name, one in drafted.plan.recipe.vocabularies.items()
     }
-    counting = bool(parsed.unique_key)
+    counting = bool(parsed.unique_key or drafted.plan.recipe.order_by)
     recipe = drafted.plan.recipe.but(
         rebuild_of=manifest.version, vocabularies=vocabularies, counting=counting
     )
@@ -129,7 +136,7 @@ def _without_later(manifest: Manifest, sources: Sequence[Source]) -> Manifest:
     """Leave out later sources that have no keys, as after a gate on `unique` was taken away."""
     last = max(source.rank for source in sources)
     return manifest.but(
-        sources=tuple(one for one in manifest.read_sources() if one.claims or one.rank <= last)
+        sources=tuple(one for one in manifest.read_sources() if one.claims or one.events or one.rank <= last)
     )
 
 

@@ -26,7 +26,7 @@ from shardmill.storage import absolute
 def remove(folder: Folder, patterns: Sequence[str]) -> Manifest:
     """Publish a version without some sources. They are not sensed back in, unless they are overwritten.
 
-    Sources from which `unique` dropped rows in their favour are converted again, on this machine.
+    Sources whose duplicates or history they decide are converted again, on this machine.
     """
     newest = versions.resolve(folder)
     if _is_removal_of(newest, patterns):  # as when a run is killed after its commit, and started again
@@ -44,7 +44,7 @@ def _remove(folder: Folder, patterns: Sequence[str]) -> Manifest:
         def change(previous: Manifest | None) -> Manifest | None:
             assert previous
             leaving = _leaving(previous, patterns)
-            if previous.dependents(leaving):
+            if previous.dependents(leaving) or any(source.events for source in leaving.values()):
                 return None
             smaller = without_sources(holder, previous, leaving)
             stamp = versions.stamp(previous, "remove")

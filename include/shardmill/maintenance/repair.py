@@ -247,7 +247,7 @@ class _Damage:
 
 
 def _with_files_of(holder: Build, manifest: Manifest, proven: Proven) -> Manifest:
-    """Swap the shards, rejects, counts and keys of some sources for new ones. Their statistics still hold."""
+    """Swap the shards and the other files of some sources for new ones. Their statistics still hold."""
     again: Mapping[str, Source] = {source.key: source for source in proven.sources}
 
     def swapped(old: Sequence[Shard], new: Sequence[Shard], *, sample: bool) -> tuple[Shard, ...]:
@@ -261,7 +261,7 @@ def _with_files_of(holder: Build, manifest: Manifest, proven: Proven) -> Manifes
         return (*kept, *new)
 
     sources = (
-        s.but(rejects=again[s.key].rejects, counts=again[s.key].counts, claims=again[s.key].claims)
+        s.but(**{name: getattr(again[s.key], name) for name in ("rejects", "counts", "claims", "events")})
         if s.key in again
         else s
         for s in manifest.read_sources()

@@ -22,10 +22,12 @@ from shardmill.storage.local import UNFINISHED_WRITE
 _SHARD_ENDINGS = "|".join(map(re.escape, sorted(SHARD_SUFFIXES, reverse=True)))
 # Only names that shardmill gives are ever deleted. The group is the id of the file's owner.
 DATA = re.compile(
-    r"(?:shards|samples|rejects|statistics|origins|indexes|labels|lookups|counts|keys|parsed|sources|vocabularies)/"
+    r"(?:shards|samples|rejects|statistics|origins|indexes|labels|lookups|counts|keys|events"
+    r"|parsed|sources|vocabularies)/"
     r"([0-9a-f]{16,24})-[0-9a-f]{12}-(?:[\w-]+-)?"
     rf"[0-9a-f]{{8}}(?:{_SHARD_ENDINGS}|(?:\.copy)?\.json\.gz"
-    r"|\.jsonl?|\.u32|\.idx|\.counts|\.keys|\.parsed|\.offsets|\.arrow|\.table|\.index)"
+    r"|\.jsonl?|\.u32|\.idx|\.counts|\.keys|\.events|\.results|\.parsed"
+    r"|\.offsets|\.arrow|\.table|\.index)"
 )
 LEASE = re.compile(r"leases/([0-9a-f]{16,24})\.json")
 # A build's files go by their shape, so those of any stage are found, whichever release it belongs to.

@@ -46,7 +46,7 @@ class Arrays:
 
     def __init__(self, selection: Selection, *, decode: bool = False) -> None:
         """With `decode`, text is `str` and not `bytes`."""
-        self.selection, self._columns, self._decode = selection, selection.manifest.columns, decode
+        self.selection, self._decode = selection, decode
         self._place = {column: place for place, column in enumerate(selection.columns)}
         self.grids: list[Grid] = []
         """What `Decoded.grids` holds. With masks, those of all follow in the same order."""
@@ -189,16 +189,18 @@ class Arrays:
         return named
 
     def _padded(self, rows: Rows, lists: Array, place: int) -> tuple[Array, Array]:
-        """Pad a column's lists to its `length` or else to the longest."""
-        width = self._columns[self.sliced[place]].length or length_of(lists).max(initial=0)
+        """Pad a column's lists to its width or else to the longest."""
+        treatment = self._sliced_treatments[place]
+        width = treatment.width or length_of(lists).max(initial=0)
         if width >= _LONG_CELL and len(rows):
             return self._padded_singly(rows, place, lists.tolist(), width)
         steps = np.arange(width)
-        present = steps < length_of(lists[:, None])
+        if treatment.pads_left:
+            steps = steps - width + length_of(lists[:, None])
+        present = steps >= 0 if treatment.pads_left else steps < length_of(lists[:, None])
         cells = np.zeros(present.shape, np.int64)
         cells[present] = rows.items[(start_of(lists[:, None]) + steps)[present]]
         values, known = self._elements(rows, cells, place)
-        treatment = self._sliced_treatments[place]
         if treatment.fill or treatment.padding or treatment.scaling:
             values[~present] = self.padding(place)
         return values, present & known
@@ -209,9 +211,10 @@ class Arrays:
         values, present = np.full((len(lists), width), padding), np.zeros((len(lists), width), np.bool_)
         for row, cell in enumerate(lists):
             items = rows.items[start_of(cell) :][: min(length_of(cell), width)]
+            before = (width - len(items)) * self._sliced_treatments[place].pads_left
             for start in range(0, len(items), _ELEMENTS_AT_ONCE):
                 piece = items[start : start + _ELEMENTS_AT_ONCE]
-                span = row, slice(start, start + len(piece))
+                span = row, slice(before + start, before + start + len(piece))
                 values[span], present[span] = self._elements(rows, piece, place)
         return values, present
 

@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from shardmill.read.torch_loader import TorchLoader
     from shardmill.rows.rows import Rows
     from shardmill.stats.summary import Summaries
+    from shardmill.transforms.history.transform import Past
 
 _MOST_SERVED = 64
 """For how many different calls of a server the work of choosing their features is kept."""
@@ -171,6 +172,8 @@ class Dataset(ArrowTable):
             split: A split's name, or several.
             columns: The `columns` that training used, if any. A Keras model's named inputs stand for them.
             label: The `label` that training used, if any. It only says what to leave out.
+            earlier: For `history`: the raw rows that came before, in the same forms. Rows of other keys or
+                times do no harm. The `records` see only these, and not each other.
             batch_size: The rows that the model is given at once.
             sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
             defaults: The `defaults` that training used, if any.
@@ -365,6 +368,7 @@ class Dataset(ArrowTable):
         columns: Names | None = None,
         label: Label = FROM_SPEC,
         *,
+        earlier: Iterable[Mapping[str, Any]] | Any = None,
         defaults: Mapping[str, Scalar] | None = None,
         impute: Impute | None = None,
         masks: bool = False,
@@ -380,6 +384,7 @@ class Dataset(ArrowTable):
                 Without one, it needs a cell for every column, though the label's may be empty.
             columns: The `columns` that training used, if any.
             label: The `label` that training used, if any. It only says which column to leave out.
+            earlier: For `history`: the rows that came before, as `parse_records` takes them.
             defaults: The `defaults` that training used, if any.
             impute: The `impute` that training used, if any.
             masks: The `masks` that training used, if any.
@@ -393,6 +398,7 @@ class Dataset(ArrowTable):
         """
         return self._served(
             lambda places: self._server.parse_text(text, places, header, csv, allow_absent),
+            lambda places: self._server.past(earlier, places, csv, allow_absent),
             Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
             decode,
         )
@@ -403,6 +409,7 @@ class Dataset(ArrowTable):
         columns: Names | None = None,
         label: Label = FROM_SPEC,
         *,
+        earlier: Iterable[Mapping[str, Any]] | Any = None,
         defaults: Mapping[str, Scalar] | None = None,
         impute: Impute | None = None,
         masks: bool = False,
@@ -429,6 +436,7 @@ class Dataset(ArrowTable):
         """
         return self._served(
             lambda places: self._server.parse_records(records, places, csv, allow_absent),
+            lambda places: self._server.past(earlier, places, csv, allow_absent),
             Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
             decode,
         )
@@ -553,9 +561,14 @@ class Dataset(ArrowTable):
         return {name: value for name, value in vars(self).items() if name != "_server"}
 
     def _served(
-        self, parse: "Callable[[Sequence[int]], Rows]", options: Options, decode: bool
+        self,
+        parse: "Callable[[Sequence[int]], Rows]",
+        past: "Callable[[Sequence[int]], Past | None]",
+        options: Options,
+        decode: bool,
     ) -> dict[str, Any]:
         from shardmill.read.arrays import Arrays
+        from shardmill.transforms.history.transform import serving_after
 
         names = [
             one if one is None or one is FROM_SPEC else listed(one)
@@ -568,7 +581,8 @@ class Dataset(ArrowTable):
             )
             if len(self._served_arrays) < _MOST_SERVED:
                 self._served_arrays[call] = arrays
-        rows = parse(arrays.selection.columns)
+        with serving_after(past(arrays.selection.columns)):
+            rows = parse(arrays.selection.columns)
         return dict(next(arrays.batches(rows, len(rows) or 1)))
 
     def _reader(self, options: Options, *, has_devices: bool = False) -> "Reader":

@@ -38,6 +38,9 @@ class Treatment(NamedTuple):
     may_have_gaps: bool
     needs_value: bool
     """Whether a row without a value is a gap. Otherwise it has an empty list."""
+    width: int | None
+    """The length to which a list is padded. By default, that of the batch's longest."""
+    pads_left: bool
     refuses_gaps: bool = False
     lacks_figures: bool = False
     """Whether it would be imputed, if the train split had a number in it."""
@@ -99,7 +102,11 @@ class Treatments:
         fill = element.zero if default is None else default
         may_have_gaps = self._is_served or self._figures.may_have_gaps(column.name)
         needs_value = not is_list(column.type) or bool(column.length and not self._options.ragged)
-        return Treatment(column, element.dtype, fill, fill, None, may_have_gaps, needs_value)
+        roles = self._manifest.roles
+        width, pads_left = column.length or roles.widths.get(column.name), column.name in roles.padded_left
+        return Treatment(
+            column, element.dtype, fill, fill, None, may_have_gaps, needs_value, width, pads_left
+        )
 
     def _feature(
         self, column: Column, impute: Impute | None, train: ColumnFigures | None, has_gaps: bool

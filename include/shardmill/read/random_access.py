@@ -94,10 +94,9 @@ class RowSource:
 
     def __init__(self, rows: NumberedRows, selection: Selection, share: Share) -> None:
         self._rows, self._selection, self._share = rows, selection, share
-        columns = selection.manifest.columns
+        treatments = (one for own in selection.treatments.values() for one in own)
         self._lengths_differ = any(
-            is_list(columns[column].type) and (selection.ragged or not columns[column].length)
-            for column in selection.columns
+            is_list(one.column.type) and (selection.ragged or not one.width) for one in treatments
         )
         self._last: tuple[range, Decoded] | None = None
 

@@ -27,7 +27,7 @@ from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.csv.reader import TextReader
 from shardmill.sources.parquet.reader import BatchReader
 from shardmill.sources.parquet.types import Form, form_of
-from shardmill.sources.records import Origin, Records
+from shardmill.sources.records import FIRST_DROP, Origin, Records
 from shardmill.spec.columns import microseconds
 from shardmill.transforms.pipeline import Transforms
 from shardmill.transforms.vocabulary.transform import Vocabularies
@@ -72,6 +72,7 @@ class Reading:
         self._misfits = records.kinds & parser.misfit_kinds
         self.problems = (records.faults != 0).astype(np.int64)
         """By record: how many cells are known to be bad."""
+        self.dropped = records.faults >= FIRST_DROP
         if self._misfits.any():
             self._misfits[records.cell_faults != 0] = 0
             self.problems += np.count_nonzero(self._misfits, axis=1)
@@ -203,10 +204,11 @@ def _put_times(values: Sequence[Any], records: Records, index: int) -> None:
         records.typed = {**records.typed, index: lambda record: str(values[record])}
 
 
-def agreed(readings: Sequence[Reading], *, first_decides: bool = False) -> Rows:
+def agreed(readings: Sequence[Reading], *, first_decides: bool = False, skips_bad: bool = False) -> Rows:
     """Give each record from a reading in which it has no problem. Raises unless all of those agree.
 
-    With `first_decides`, the others count only for the records that the first cannot read.
+    With `first_decides`, the others count only for the records that the first cannot read. Records that a
+    setting drops are left out, and with `skips_bad` so are the bad ones.
     """
     first = readings[0]
     if len(readings) == 1 and not first.problems.any():
@@ -216,7 +218,8 @@ def agreed(readings: Sequence[Reading], *, first_decides: bool = False) -> Rows:
             raise _ambiguous("The text", first, other)
     problems = np.array([reading.problems for reading in readings])
     best, records = problems.argmin(axis=0), np.arange(problems.shape[1])
-    for record in np.flatnonzero(problems[best, records])[:1].tolist():
+    left_out, dropped = problems[best, records] > 0, np.any([one.dropped for one in readings], axis=0)
+    for record in np.flatnonzero(left_out & ~dropped & (not skips_bad))[:1].tolist():
         raise readings[best[record]].error(record)
     hashes = np.array([reading.hashes() for reading in readings])
     differs = (hashes != hashes[best, records]).any(axis=2) & (problems == 0)
@@ -226,7 +229,7 @@ def agreed(readings: Sequence[Reading], *, first_decides: bool = False) -> Rows:
         raise _ambiguous(readings[which].where(record), readings[best[record]], readings[which])
     if not best.any():
         return first.rows
-    places = (np.cumsum(problems == 0) - 1).reshape(problems.shape)[best, records]
+    places = (np.cumsum(problems == 0) - 1).reshape(problems.shape)[best, records][~left_out]
     types = first.rows.types
     joined = [pa.concat_arrays([to_arrow(one.rows, at) for one in readings]) for at in range(len(types))]
     return from_arrow(joined, types).take(places)

@@ -13,8 +13,9 @@ from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, UsageError
 from shardmill.format.cuts import SourceTable
 from shardmill.format.manifest import Manifest
-from shardmill.format.recipe import Recipe
+from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Dialect, SourceFile
+from shardmill.messages import quoted
 from shardmill.read.readings import RecordParser, TextParser, agreed
 from shardmill.read.record_columns import ColumnFinder
 from shardmill.read.record_text import HeldValues, Manner
@@ -25,6 +26,7 @@ from shardmill.schema.specs import parse_spec
 from shardmill.sources.csv.reader import first_line, unique_names
 from shardmill.spec.spec import CsvSpec, Spec
 from shardmill.spec.splits import Splitting
+from shardmill.transforms.history.earlier import Earlier, Needs
 
 _MOST_PARSERS = 64
 """How many parsers are kept ready. Each is for one way of writing, one header and one choice of columns."""
@@ -55,7 +57,10 @@ class Server:
         self._finder = ColumnFinder((), self._spec, self._known)
         keep = lru_cache(_MOST_PARSERS)
         self._ways, self._text_parser = keep(self._find_ways), keep(self._make_text_parser)
-        self._record_parsers = keep(self._make_record_parsers)
+        self._record_parsers, self._history_needs = (
+            keep(self._make_record_parsers),
+            keep(self._find_history_needs),
+        )
 
     def parse_text(
         self,
@@ -100,14 +105,48 @@ class Server:
         return agreed(readings)
 
     def parse_records(
-        self, records: Any, columns: Sequence[int], csv: Mapping[str, Any] | None, allow_absent: bool
+        self,
+        records: Any,
+        columns: Sequence[int],
+        csv: Mapping[str, Any] | None,
+        allow_absent: bool,
+        *,
+        as_events: bool = False,
     ) -> Rows:
-        """Read dicts or a data frame as rows of these columns, by writing each value as a source would."""
-        finder, parsers = self._record_parsers(_as_key(csv), tuple(columns))
+        """Read dicts or a data frame as rows of these columns, by writing each value as a source would.
+
+        `as_events` gives instead what their history needs, of the rows that a build would keep.
+        """
+        finder, parsers = self._record_parsers(_as_key(csv), tuple(columns), as_events)
         found = finder.columns(records, allow_absent=allow_absent)
         if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
             parsers = parsers[:1]
-        return agreed([parser.read(found) for parser in parsers], first_decides=_is_plain(parsers[0]))
+        readings, skips_bad = (
+            [one.read(found) for one in parsers],
+            as_events and self._spec.bad_rows.absolute != 0,
+        )
+        return agreed(readings, first_decides=_is_plain(parsers[0]), skips_bad=skips_bad)
+
+    def past(
+        self, earlier: Any, columns: Sequence[int], csv: Mapping[str, Any] | None, allow_absent: bool
+    ) -> Earlier | None:
+        """Read the rows that came before a request. None if these columns need no history."""
+        if not (self._recipe.order_by and (needs := self._history_needs(tuple(columns))).streams):
+            return None
+        if earlier is None:
+            raise UsageError(
+                f"The column {quoted(needs.streams[0].name)} is made from earlier rows. Pass those as "
+                "earlier=, or earlier=[] if there are none."
+            )
+        try:
+            rows = self.parse_records(earlier, columns, csv, allow_absent, as_events=True)
+        except (DataError, UsageError) as error:
+            error.args = (f"In earlier: {error}",)
+            raise
+        return Earlier(needs, rows, self._held.vocabularies)
+
+    def _find_history_needs(self, columns: tuple[int, ...]) -> Needs:
+        return Needs.of(self._recipe, _narrowed(self._recipe, columns).late)
 
     @cached_property
     def _ways_of_sources(self) -> set[Way]:
@@ -152,10 +191,15 @@ class Server:
         return TextParser(table, _narrowed(self._recipe, columns), self._held.vocabularies)
 
     def _make_record_parsers(
-        self, csv: str, columns: tuple[int, ...]
+        self, csv: str, columns: tuple[int, ...], as_events: bool
     ) -> tuple[ColumnFinder, list[RecordParser]]:
         """Make a parser for each way in which the columns' numbers may be written."""
-        recipe, (ways, stated) = _narrowed(self._recipe, columns), self._ways(csv)
+        ways, stated = self._ways(csv)
+        recipe = (
+            _for_events(self._recipe, self._history_needs(columns).columns)
+            if as_events
+            else _narrowed(self._recipe, columns)
+        )
         fields = [field for field in recipe.fields if field.from_source]
         names = tuple(field.column.name for field in fields)
         manner = Manner(
@@ -194,19 +238,36 @@ def _narrowed(recipe: Recipe, columns: Sequence[int]) -> Recipe:
 
     No row is dropped, so that each gets its prediction.
     """
-    by_name = {field.column.name: field for field in recipe.fields}
-    fields = [recipe.fields[column] for column in columns]
-    taken = {field.column.name for field in fields}
-    for field in fields:  # it grows as expressions name more
-        for name in field.named:
-            if name not in taken:
-                taken.add(name)
-                fields.append(by_name[name].but(stored=False, expr=None, id_type=None))
-    return recipe.but(
-        fields=tuple(fields),
-        splitting=Splitting(),
-        if_missing={},
-        conditions={},
-        unique=None,
-        downsample=None,
-    )
+    if recipe.order_by:  # a row's history needs its key and its place in time, but none of its values
+        recipe = recipe.but(fields=tuple(_without_values(field, recipe) for field in recipe.fields))
+    return _with_only(recipe.but(if_missing={}, conditions={}), [recipe.fields[column] for column in columns])
+
+
+def _without_values(field: Field, recipe: Recipe) -> Field:
+    if not (field.added and field.history):
+        return field
+    return field.but(added=field.added.but(inputs=(*field.history.by, *recipe.order_by)))
+
+
+def _for_events(recipe: Recipe, columns: Sequence[str]) -> Recipe:
+    """Keep some columns as `history` sees them, and the settings that drop rows before it."""
+    early, by_name = recipe.before_history(), {field.column.name: field for field in recipe.fields}
+    conditions = {setting: one for setting, one in early.conditions.items() if setting == "where"}
+    fields = [by_name[name].but(stored=True, id_type=None) for name in columns]
+    return _with_only(early.but(conditions=conditions), fields)
+
+
+def _with_only(recipe: Recipe, stored: Sequence[Field]) -> Recipe:
+    """Keep some fields, and those that they and the recipe's filters need."""
+    by_name, seen_late = {field.column.name: field for field in recipe.fields}, recipe.seen_late
+    fields = {field.column.name: field for field in stored}
+    needed = [
+        *fields,
+        *recipe.if_missing,
+        *(name for one in recipe.conditions.values() for name in one.names.values()),
+    ]
+    for name in needed:  # it grows as expressions name more
+        expr = by_name[name].expr if name in seen_late else None
+        field = fields.setdefault(name, by_name[name].but(stored=False, expr=expr, id_type=None))
+        needed += [one for one in dict.fromkeys(field.named) if one not in fields and one not in needed]
+    return recipe.but(fields=tuple(fields.values()), splitting=Splitting(), unique=None, downsample=None)

@@ -129,17 +129,21 @@ def final_parts(plan: Plan, recipe: Recipe, starts: Mapping[str, Starts]) -> Ite
 
 
 def parts_of(build: Build, settlement: Settlement) -> list[Part]:
-    """Deal the accepted sources for one more pass, with their proven starts and their duplicates."""
+    """Deal the accepted sources for one more pass, with all that the earlier ones found out."""
     starts: dict[str, Starts] = {key: {} for key in settlement.sources}
     corrected = build.folder.list(build.path("corrections/"))
     for cut in build.plan.cuts:
         if (path := build.correction_path(cut.table.file.id)) in corrected and cut.table.file.id in starts:
             starts[cut.table.file.id] = build.folder.get(path, Correction).starts
 
-    def with_duplicates(task: Task) -> Task:
-        found = settlement.duplicates.get(task.cut.table.file.id, {})
-        return task.but(duplicates={unit: found[unit] for unit in task.units if unit in found})
+    def informed(task: Task) -> Task:
+        key = task.cut.table.file.id
+        found, results = settlement.duplicates.get(key, {}), settlement.results.get(key, {})
+        return task.but(
+            duplicates={unit: found[unit] for unit in task.units if unit in found},
+            results={unit: results[unit] for unit in task.units if unit in results},
+        )
 
     parts = final_parts(build.plan, settlement.recipe, starts)
     first_pass = build.folder.get(build.path(CHECKED), Settlement).recipe.key()
-    return [part.but(tasks=tuple(map(with_duplicates, part.tasks)), first_pass=first_pass) for part in parts]
+    return [part.but(tasks=tuple(map(informed, part.tasks)), first_pass=first_pass) for part in parts]

@@ -7,7 +7,7 @@ import google_crc32c
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents import File
+from shardmill.documents import Document, File
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.vocabularies import SlicedFile, SlicedIndex
 from shardmill.kernels import Bytes, IntGrid, Ints, as_bytes
@@ -15,7 +15,8 @@ from shardmill.remedies import Remedy
 
 T = TypeVar("T")
 U = TypeVar("U")
-Kind = Literal["counts", "keys", "parsed"]
+D = TypeVar("D", bound=Document)
+Kind = Literal["counts", "keys", "events", "parsed"]
 """The folder that holds such files, and their ending."""
 
 MOST_SLICES = 256
@@ -66,10 +67,14 @@ def store_slices(folder: Folder, kind: Kind, owner: str, data: Bytes, ends: Sequ
     return SlicedFile(**dict(file), columns=(), slices=tuple(checked))
 
 
-def slices_with(file: SlicedFile, bucket: int, buckets: int) -> range:
-    """Find the slices of a file by hash that hold a bucket's values, and perhaps others."""
-    first = bucket * len(file.slices) // buckets
-    return range(first, max((bucket + 1) * len(file.slices) // buckets, first + 1))
+def slices_with(file: SlicedFile, bucket: int, buckets: int, sections: int = 1) -> range:
+    """Find the slices of a file by hash that hold a bucket's values, and perhaps others.
+
+    If the file has several sections that are each cut alike, these are in the first.
+    """
+    slices = len(file.slices) // sections
+    first = bucket * slices // buckets
+    return range(first, max((bucket + 1) * slices // buckets, first + 1))
 
 
 def read_checked(folder: Folder, file: SlicedFile, slices: range) -> Bytes:
@@ -91,9 +96,12 @@ def read_checked(folder: Folder, file: SlicedFile, slices: range) -> Bytes:
 
 def published_files(folder: Folder, indexes: Sequence[File]) -> list[tuple[SlicedFile, ...]]:
     """List the files of counts or keys that each of some published sources' indexes names."""
+    return [index.files for index in published_indexes(folder, indexes, SlicedIndex)]
+
+
+def published_indexes(folder: Folder, indexes: Sequence[File], kind: type[D]) -> list[D]:
     try:
-        read = folder.overlapped(lambda file: folder.read_document(file, SlicedIndex), indexes)
-        return [index.files for index in read]
+        return list(folder.overlapped(lambda file: folder.read_document(file, kind), indexes))
     except (FormatError, NotFoundError) as error:
         raise FormatError(
             f"{error} Repair the dataset, and convert again.", Remedy("repair", folder.uri)

@@ -12,6 +12,7 @@ from shardmill.format.recipe import Recipe
 from shardmill.messages import clipped, few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.schema.globs import ColumnNames
+from shardmill.schema.history import with_shared_ids
 from shardmill.schema.recipes import Schema
 from shardmill.schema.row_filters import if_missing_of
 from shardmill.spec.columns import ColumnSpec
@@ -26,6 +27,8 @@ _COMPARED_APART = {
     "lookups",
     "derive",
     "unique",
+    "order_by",
+    "history",
     "select",
     "drop",
     "rename",
@@ -75,6 +78,7 @@ def check_like_published(schema: Schema, recipe: Recipe) -> None:
         *_plain(old, new, _COMPARED_APART),
         *_storage(published, recipe),
         *_shaping(published, old, new),
+        *_history(old, new),
         *_row_filters(published, old, new, recipe),
         *_columns(published, old, recipe),
     )
@@ -126,6 +130,15 @@ def _plain(old: Setting, new: Setting, apart: Container[str], prefix: str = "") 
         yield prefix + key, before[key], after[key]
 
 
+def _history(old: Spec, new: Spec) -> Iterator[Change]:
+    for name in old.history | new.history:
+        rules = (spec.history.get(name) for spec in (old, new))
+        before, after = (rule and rule.but(delay=rule.delay or 0.0) for rule in rules)
+        yield f"history.{name}", before, after
+    if new.history:
+        yield "order_by", old.order_by, new.order_by
+
+
 def _row_filters(published: Manifest, old: Spec, new: Spec, recipe: Recipe) -> Iterator[Change]:
     yield "unique", sorted(old.unique), sorted(new.unique)
     made = (*published.added, *old.derive)
@@ -170,9 +183,8 @@ def _shaping(published: Manifest, old: Spec, new: Spec) -> Iterator[Change]:
 
 def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]:
     stored, read = {column.name: column for column in published.columns}, published.read_columns()
-    rules = ColumnNames(list(dict.fromkeys((*stored, *read, *published.added, *old.derive))), old).rules(
-        old.columns
-    )
+    names = ColumnNames(list(dict.fromkeys((*stored, *read, *published.added, *old.derive))), old)
+    rules = with_shared_ids(names.rules(old.columns), old, names)
     for field in (field for field in recipe.fields if not field.made):
         name, setting = field.column.name, f"columns.{field.column.name}"
         column = read.get(name) or stored.get(name)

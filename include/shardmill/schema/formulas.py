@@ -6,6 +6,7 @@ from shardmill.errors import SpecError
 from shardmill.format.recipe import Field, Formula, Recipe
 from shardmill.messages import a_type, few, quoted
 from shardmill.schema.globs import ColumnNames
+from shardmill.schema.history import unsuitable_results, with_result_types
 from shardmill.sources import kinds
 from shardmill.spec.columns import ColumnSpec, ColumnType, element_type, is_list
 from shardmill.spec.spec import Spec
@@ -81,6 +82,20 @@ def typed(recipe: Recipe, seen: Sequence[int]) -> Recipe:
     An expression that does not suit those types gets none, and `unsuitable` says why.
     """
     recipe = kinds.with_cell_types(recipe, seen)
+    if not (late := recipe.late):
+        return _with_formula_types(recipe)
+
+    def with_typed(whole: Recipe, side: Recipe, *, after: bool) -> Recipe:
+        side = _with_formula_types(side)
+        pairs = zip(whole.fields, side.fields, strict=True)
+        fields = tuple(new if (old.column.name in late) == after else old for old, new in pairs)
+        return whole.but(fields=fields, conditions=whole.conditions | side.conditions)
+
+    recipe = with_result_types(with_typed(recipe, recipe.before_history(), after=False))
+    return with_typed(recipe, recipe.after_history(), after=True)
+
+
+def _with_formula_types(recipe: Recipe) -> Recipe:
     if not recipe.has_formulas:
         return recipe
     fields = {field.column.name: field for field in recipe.fields}
@@ -117,6 +132,15 @@ def typed(recipe: Recipe, seen: Sequence[int]) -> Recipe:
 
 def unsuitable(recipe: Recipe) -> Iterator[tuple[SpecError, list[Field]]]:
     """Give the error of each expression that has no type, with the source's fields that it rests on."""
+    yield from _unsuitable_formulas(recipe.before_history())
+    if recipe.late:
+        yield from unsuitable_results(recipe)
+        named = recipe.named
+        sources = [field for field in recipe.fields if field.from_source and field.column.name in named]
+        yield from ((error, sources) for error, _ in _unsuitable_formulas(recipe.after_history()))
+
+
+def _unsuitable_formulas(recipe: Recipe) -> Iterator[tuple[SpecError, list[Field]]]:
     fields = {field.column.name: field for field in recipe.fields}
     of_fields = (
         (f"derive.{name}" if formula is field.derive else f"columns.{name}.expr", formula, field)

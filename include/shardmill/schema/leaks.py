@@ -27,6 +27,8 @@ def inputs_of(spec: Spec, columns: Sequence[str]) -> Inputs:
         return [names.in_expression(one) or one for one in syntax.columns_in(sql, setting)]
 
     inputs = {name: named_in(sql, f"derive.{name}") for name, sql in spec.derive.items()}
+    for name, history in spec.history.items():  # it goes by a row's own key and time, but by others' values
+        inputs[name] = [name, *map(names.own_name, (*history.by, *spec.order_by))]
     for name, rule in names.rules(spec.columns).items() if spec.expressions else ():
         if rule.expr is not None:
             used = named_in(rule.expr, f"columns.{name}.expr")
@@ -48,6 +50,12 @@ def leaks(labels: Collection[str], features: Mapping[str, Sequence[str]], inputs
         if sources := _only_features(label, inputs, given, {label}):
             finding = f"The label {quoted(label)} is derived from nothing but features: {_some(sources)}."
             yield Leak(finding, sources)
+
+
+def have_one_origin(column: str, other: str, inputs: Inputs) -> bool:
+    """Tell whether two columns are one, or made from one."""
+    own, others = ({one, *(_ancestors(one, inputs) if one in inputs else ())} for one in (column, other))
+    return not own.isdisjoint(others)
 
 
 def relatives(labels: Collection[str], inputs: Inputs) -> set[str]:

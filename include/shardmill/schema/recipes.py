@@ -1,7 +1,7 @@
 """A build's recipe, from the spec, the sources' columns and what is already published."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from datetime import datetime
 from typing import Self
@@ -20,6 +20,7 @@ from shardmill.rows.types import element_of
 from shardmill.schema import bools
 from shardmill.schema.formulas import ID_SOURCES, conditions_of, derive_of, expr_of
 from shardmill.schema.globs import ColumnNames
+from shardmill.schema.history import with_history, with_history_fields, with_shared_ids
 from shardmill.schema.lookups import looked_up_fields, with_lookups
 from shardmill.schema.row_filters import (
     NameTakenError,
@@ -79,7 +80,7 @@ class Schema:
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
         self.tables = tables or (published.lookups if published else {})
-        self.added = looked_up_fields(spec, self.tables)
+        self.added = with_history_fields(looked_up_fields(spec, self.tables), spec)
         """The columns that lookups and history add, with their `inputs` as the spec writes them."""
 
     @classmethod
@@ -140,7 +141,7 @@ class Schema:
         everything = ColumnNames(
             list(dict.fromkeys((*available, *from_source, *self._columns, *self.new_names))), spec
         )
-        rules = everything.rules(spec.columns)
+        rules = with_shared_ids(everything.rules(spec.columns), spec, everything)
         vectors = members_of(spec, self.published, self.published_spec, names, everything)
         splitting = self._splitting(ColumnNames(from_source, spec), everything, rules)
         implied = member_types(spec, vectors, rules, names)
@@ -161,8 +162,12 @@ class Schema:
             record_limit=spec.limits.record_size,
         )
         fields = self._fields(names, recipe, everything, rules, implied)
+        if spec.history:  # it sees what a column's `expr` gave, even if that column is not stored
+            seen = recipe.but(fields=fields, order_by=spec.order_by).seen_late
+            fields = self._fields(names, recipe, everything, rules, implied, seen)
         made = made_fields(spec, {*everything.all, *(field.column.name for field in fields)})
         recipe = recipe.but(fields=(*fields[: len(names)], *made, *fields[len(names) :]))
+        recipe = with_history(recipe, spec, everything)
         return self.with_bools(with_lookups(recipe, spec, self.tables, everything), {})
 
     def with_bools(self, recipe: Recipe, sampled: Mapping[str, bools.Spelling]) -> Recipe:
@@ -183,12 +188,13 @@ class Schema:
         everything: ColumnNames,
         rules: Mapping[str, ColumnSpec],
         implied: Mapping[str, ColumnType],
+        with_expr: Collection[str] = (),
     ) -> tuple[Field, ...]:
         """Make the stored fields, and then those that only an expression or the recipe's settings need."""
         splitting, kept, named = recipe.splitting, set(stored), recipe.named
         needed = list(dict.fromkeys((*stored, *splitting.key, *sorted(named))))
         computed = kept.union(
-            splitting.key if splitting.computed else (), recipe.unique.key if recipe.unique else ()
+            with_expr, splitting.key if splitting.computed else (), recipe.unique.key if recipe.unique else ()
         )
         formulas: dict[str, dict[str, Formula]] = {}
         added = {name: _with_own_names(field, everything) for name, field in self.added.items()}

@@ -9,7 +9,7 @@ from shardmill.messages import a_type, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.rows.types import element_of
 from shardmill.schema.globs import ColumnNames
-from shardmill.schema.leaks import inputs_of, leaks
+from shardmill.schema.leaks import have_one_origin, inputs_of, leaks
 from shardmill.schema.row_filters import rename_advice
 from shardmill.spec.columns import Column, ColumnSpec, Impute, is_list
 from shardmill.spec.spec import Spec
@@ -38,7 +38,7 @@ def roles_of(spec: Spec, recipe: Recipe) -> Roles:
     _check_weight(weights, labels, columns)
     if PREDICTION in roles.keys:
         raise SpecError(f"keys has {PREDICTION}, which predict adds. {rename_advice(PREDICTION)}")
-    roles = _with_treatments(roles, spec, recipe)
+    roles = _with_padding(_with_treatments(roles, spec, recipe), recipe)
     if roles.fitted and not (spec.statistics and TRAIN in spec.splits):
         change = "Give a split that name" if spec.statistics else "Set statistics: true"
         raise SpecError(
@@ -95,6 +95,17 @@ def _with_treatments(roles: Roles, spec: Spec, recipe: Recipe) -> Roles:
     return roles.but(impute=impute, standardize=tuple(standardize))
 
 
+def _with_padding(roles: Roles, recipe: Recipe) -> Roles:
+    lists = {
+        field.column.name: field for field in recipe.fields if field.stored and is_list(field.output.type)
+    }
+    rules = {name: field.history for name, field in lists.items() if field.history and not field.expr}
+    return roles.but(
+        widths={name: rule.last for name, rule in rules.items() if rule.last},
+        padded_left=tuple(name for name, field in lists.items() if field.rule.pad == "left"),
+    )
+
+
 def _why_unsuited(column: Column, answers: set[str]) -> str | None:
     if column.name in answers:
         return "labels and weights are read as they are stored. For rows that lack one, set if_missing: drop"
@@ -113,6 +124,16 @@ def _check_leaks(roles: Roles, spec: Spec, recipe: Recipe) -> None:
     others = roles.names | spec.made_columns.keys()
     features = {name: own for name, own in (recipe.vectors | loose).items() if name not in others}
     inputs = inputs_of(spec, [field.column.name for field in recipe.fields])
+    for name, rule in ((field.column.name, field.history) for field in recipe.fields if field.history):
+        for label in (
+            _members(roles.labels, recipe) if rule.delay is None and name not in roles.labels else ()
+        ):
+            if rule.of and have_one_origin(rule.of, label, inputs):
+                raise SpecError(
+                    f"history.{name} is made of {quoted(rule.of)}, which tells the label {quoted(label)} "
+                    "of earlier rows. A server has those only once they are known. Say how long that takes: "
+                    f"set history.{name}.delay to a time such as 7d, or to 0 if they are known at once."
+                )
     for finding, columns in leaks(_members(roles.labels, recipe), features, inputs):
         steps = []
         if keys := [name for name in columns if name not in roles.names]:

@@ -136,6 +136,8 @@ class ColumnSpec(Setting):
     offset: AffectsValues[Int64 | FiniteFloat] = 0
     length: AffectsValues[PositiveInt | None] = None
     """The number of elements in every list, which gives its batches a fixed shape."""
+    pad: AffectsReading[Literal["right", "left"]] = "right"
+    """The side on which readers and servers pad a short list."""
     separator: AffectsValues[str | None] = Field(default=None, min_length=1)
     """Makes the column a list, whose elements have this between them, as in `Drama|Romance`."""
     expr: AffectsValues[str | None] = None

@@ -35,6 +35,7 @@ from shardmill.spec.effects import (
     settings_with,
 )
 from shardmill.spec.gates import Gate
+from shardmill.spec.history import HistorySpec
 from shardmill.spec.labels import LabelTable
 from shardmill.spec.layouts import BLOCK_ROWS, MOST_BLOCK_ROWS, PACKED_BLOCK_ROWS, VECTOR_LAYOUTS
 from shardmill.spec.runners import LocalRunner, Runner
@@ -122,6 +123,10 @@ Selectors = Annotated[
 Size = Annotated[ByteSize, Field(ge=1, lt=2**63)]
 ColumnRules = Annotated[
     dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
+]
+Histories = Annotated[
+    dict[Annotated[str, Field(min_length=1)], HistorySpec],
+    BeforeValidator(_none_is_no_entries, dict[str, HistorySpec] | None),
 ]
 Expressions = Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)]
 
@@ -403,6 +408,10 @@ class Spec(Setting):
     """A DuckDB SQL condition on the source's columns. A row for which it is false or NULL is dropped."""
     unique: AffectsValues[Texts] = ()
     """The columns of a key. Of the rows that share one, in any uploads, only the first is kept."""
+    order_by: AffectsValues[Texts] = ()
+    """For `history`: a column of timestamps or Unix times, and then any columns that break its ties."""
+    history: AffectsValues[Histories] = {}
+    """New columns, each made from the earlier rows of a key. They take `columns` settings."""
     downsample: AffectsValues[DownsampleSpec | None] = None
     lineage: AffectsValues[bool] = False
     """Add the columns `_source` and `_offset`, which say where each row came from."""
@@ -470,6 +479,8 @@ class Spec(Setting):
         for name in (gate.lookup for gate in self.gates if gate.max_unmatched is not None):
             if not self.lookups or (name and name not in self.lookups):
                 raise ValueError(f"a gate has max_unmatched, but there is no lookup {name or 'to judge'}")
+        if self.history and not self.order_by:
+            raise ValueError("history needs order_by: the column with each row's time")
         if self.vectors and self.output.layout not in VECTOR_LAYOUTS:
             raise ValueError("vectors need output.layout rows or blocks")
         return self

@@ -17,6 +17,7 @@ from shardmill.sources.records import NO_SPLIT, Explanation, Records
 from shardmill.transforms.dedup.transform import Keys, Unique
 from shardmill.transforms.downsample import Downsample
 from shardmill.transforms.from_text import FromText
+from shardmill.transforms.history.transform import History, Past
 from shardmill.transforms.id_spellings import IdSpellings
 from shardmill.transforms.lineage import Lineage
 from shardmill.transforms.lookups.transform import Lookups
@@ -73,7 +74,7 @@ class Keeper(Protocol):
 
 def late_fields(recipe: Recipe) -> set[str]:
     """Name the fields that are read or made after a first pass has kept its rows, other than for ids."""
-    return {field.column.name for field in recipe.fields if field.made}
+    return {field.column.name for field in recipe.fields if field.made} | recipe.late | recipe.seen_late
 
 
 class Transforms:
@@ -85,14 +86,19 @@ class Transforms:
         recipe: Recipe,
         vocabularies: Vocabularies | None = None,
         keys: Keys | None = None,
+        past: Past | None = None,
     ) -> None:
         self._pieces = Pieces(recipe)
-        self._transforms = [transform(table, recipe) for transform in TRANSFORMS]
+        early = recipe.before_history()
+        self._transforms = [transform(table, early) for transform in TRANSFORMS]
         first_query = TRANSFORMS.index(Lookups)
         self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
         self._unique, self._downsample = Unique(table, recipe, keys), Downsample(table, recipe)
-        self._last = (self._unique, self._downsample, Lineage(table, recipe))
+        self._last = [self._unique.apply, self._downsample.apply, Lineage(table, recipe).apply]
         """These see only what is kept: the rows, their offsets and splits, `to_thin` and `unlucky`."""
+        if recipe.late:
+            history = History(table, recipe, past)
+            self._last[1:2] = history.apply, self._downsample.apply, history.finish
         self._ids = Ids(recipe, vocabularies or NoVocabularies(), late_fields(recipe))
 
     def apply(self, records: Records, keeper: Keeper | None = None) -> Iterator[Records]:
@@ -143,7 +149,7 @@ class Transforms:
 
     def _apply_last(self, records: Records, coder: Coder | None) -> None:
         for last in self._last:
-            last.apply(records)
+            last(records)
         self._ids.apply(records, coder)
 
     def explain(self, records: Records, record: int) -> Explanation:

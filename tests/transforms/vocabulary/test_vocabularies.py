@@ -126,6 +126,13 @@ def test_counts_add_up_over_uploads_but_not_over_a_touched_file_or_a_rebuild(tmp
     assert values_of(uri, 1) == ["a"]
 
 
+@pytest.mark.parametrize("ids", [{"vocabulary": True}, {"hash": 1000}])
+def test_ids_keep_their_values_in_a_vector_of_floats(tmp_path, ids):
+    source, settings = "user,v\na,0.5\nb,1.5\n", {"columns": {"user": ids}}
+    alone = convert(tmp_path / "alone", source, **settings).column("user")
+    assert convert(tmp_path, source, vectors={"both": ["user", "v"]}, **settings).column("user") == alone
+
+
 def test_the_elements_of_lists_share_one_vocabulary(tmp_path):
     columns = {"user": {"separator": "|", "vocabulary": {"min_count": 2}}}
     dataset = in_order(tmp_path, users(["Drama|Romance", "", "Romance|War|Drama|Romance"]), columns=columns)

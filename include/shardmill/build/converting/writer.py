@@ -25,6 +25,7 @@ from shardmill.sources.records import Records
 from shardmill.spec.spec import MiB
 from shardmill.stats.collect import summarise, summarise_counted
 from shardmill.transforms.dedup.key_files import UnitKeys
+from shardmill.transforms.history.unit_events import UnitEvents
 from shardmill.transforms.splits.assignment import sampled
 from shardmill.transforms.vocabulary.dataset_vocabularies import CountingVocabularies
 
@@ -43,6 +44,7 @@ class Workbench:
         self.columns = recipe.columns
         self.format = ShardFormat.of(recipe)
         self.vocabularies, self.keys = CountingVocabularies(folder, recipe), UnitKeys(folder)
+        self.events = UnitEvents(folder, recipe)
         self.memory = max(int(recipe.output.shard_size * MEMORY_PER_OUTPUT * _SLACK), 16 * MiB)
         self.buffer = RowBuffer(tuple(column.type for column in self.columns), self.memory + 8 * MiB)
         codec, self.recycler = self.format.codec, Recycler()

@@ -122,7 +122,9 @@ def _blocked(
     if uploaded := [source.uri for source in new if source.key not in build.plan.again]:
         advice += f" The uploads: {few(uploaded, 5)}. Correct or delete them, and convert again."
     if again := [source.uri for source in new if source.key in build.plan.again]:
-        advice += f" Rows that unique dropped from {few(again, 5)} would come back. Correct or remove those."
+        rows = "The history of rows in" if build.plan.changed_rows else "Rows that unique dropped from"
+        effect = "change" if build.plan.changed_rows else "come back"
+        advice += f" {rows} {few(again, 5)} would {effect}. Correct or remove those."
     if dropped := [source.uri for source in published if source.key in build.plan.dropped]:
         advice += f" It would drop the rows of {few(dropped, 5)}."
     approval = Remedy("approve", build.folder.uri, (build.id,))

@@ -1,7 +1,7 @@
 """The manifest that a proven build makes of the newest version: its sources, shards and notes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from shardmill.build.publishing.matches import check_matches, on_unmatched, tables_after
@@ -18,7 +18,7 @@ from shardmill.format.receipts import Proven, Settlement
 from shardmill.format.side_files import MOST_UNFOLDED
 from shardmill.format.source_lists import SourceList
 from shardmill.format.sources import CsvColumns, Source
-from shardmill.messages import few, quoted
+from shardmill.messages import count, few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
 from shardmill.schema.roles import roles_of
@@ -124,7 +124,7 @@ class NextVersion:
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self._settlement.notes
         yield from on_unmatched(self._plan, new)
-        yield from _on_dropped(previous if not self._plan.rebuild else None, new)
+        yield from _on_dropped(previous if not self._plan.rebuild else None, new, self._plan.changed_rows)
         if (listed := len(manifest.source_list)) > MOST_UNFOLDED and not manifest.settings.fold_history:
             yield (
                 f"Every version's manifest lists all {listed:,} sources, so each upload costs "
@@ -191,9 +191,16 @@ def _namesakes(previous: Manifest | None, new: Sequence[Source]) -> list[Source]
     return previous.source_list.named([source.uri for source in new]) if previous else []
 
 
-def _on_dropped(previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
+def _on_dropped(
+    previous: Manifest | None, new: Sequence[Source], changed: Mapping[str, int]
+) -> Iterator[str]:
     published = {source.key for source in _namesakes(previous, new)}
-    if again := [source.uri for source in new if source.key in published]:
+    if again := [source.uri for source in new if source.key in changed]:
+        rows = (
+            count(sum(changed.values()), "published row") if all(changed.values()) else "some published rows"
+        )
+        yield f"The history of {rows} changed, so these were converted again: {few(again, 5)}."
+    if again := [source.uri for source in new if source.key in published and source.key not in changed]:
         yield f"Converted again, to bring back rows that were duplicates of removed ones: {few(again, 5)}."
     for source in new:
         if source.dropped and not source.rows:

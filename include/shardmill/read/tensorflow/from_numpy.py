@@ -133,16 +133,19 @@ class _Handover:
         return tf.nest.map_structure(lambda tensor: tf.squeeze(tensor, 0), self.unpacked(*stack))
 
     def padded(self, values: dict[str, Tensor], masks: dict[str, Tensor]) -> Any:
-        """Pad one batch's lists to their `length` or else to the longest, and arrange it as readers do."""
+        """Pad one batch's lists to their width or else to the longest, and arrange it as readers do."""
         for name in () if self._selection.ragged else self.lists:
-            lists, length = values[name], self._columns[name].length
-            padding = tf.constant(self._arrays.padding(self.lists[name])[0], lists.dtype)
-            dense = lists.to_tensor(padding, shape=[None, length])
-            values[name] = tf.ensure_shape(dense, [self._size, length])
+            padding = tf.constant(self._arrays.padding(self.lists[name])[0], values[name].dtype)
+            values[name] = self._dense(name, values[name], padding)
             if self._selection.masks:
-                present = masks[name].to_tensor(False, shape=[None, length])
-                masks[name] = tf.ensure_shape(present, values[name].shape)
+                masks[name] = self._dense(name, masks[name], False)
         return self._selection.batch(values, masks)
+
+    def _dense(self, name: str, lists: Tensor, padding: Any) -> Tensor:
+        treatment = self._selection.treatments[name][0]
+        turned = partial(tf.reverse, axis=[1]) if treatment.pads_left else lambda same: same
+        dense = turned(turned(lists).to_tensor(padding, shape=[None, treatment.width]))
+        return tf.ensure_shape(dense, [self._size, treatment.width])
 
     def _dtype(self, name: str) -> Any:
         return tf.as_dtype(self._selection.treatments[name][0].dtype)

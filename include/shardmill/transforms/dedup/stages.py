@@ -2,8 +2,8 @@
 
     plan_deduplicate  →  deduplicate (workers)  →  record_duplicates  →  recount (workers)
 
-Until here workers have only stored keys. If there are vocabularies, `recount` counts the values of the units
-that have duplicates again, without them.
+Until here workers have only stored keys. If there are vocabularies or `history`, `recount` makes the counts
+and the events of the units that have duplicates again, without them.
 """
 
 from collections import defaultdict
@@ -18,7 +18,6 @@ from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.parts import parts_of, store_parts
 from shardmill.rounds.reports import gather, task_reports
 from shardmill.spec.spec import MiB
-from shardmill.transforms.dedup.dependents import reading_of
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
 from shardmill.transforms.dedup.reducer import (
     DuplicateFinder,
@@ -27,6 +26,7 @@ from shardmill.transforms.dedup.reducer import (
     SourceDuplicates,
     published_keys,
 )
+from shardmill.transforms.dependents import reading_of
 
 DEDUPLICATE = Exchange("deduplicate", KeyBuckets, DuplicateFinder, FoundDuplicates)
 
@@ -71,7 +71,7 @@ def record_duplicates(build: Build) -> None:
             lost_to=tuple(sorted(winners - {key})),
         )
     settlement = settlement.but(claims=claims, duplicates=duplicates if unique.drops else {})
-    if settlement.duplicates and build.plan.fits:
+    if settlement.duplicates and (build.plan.fits or build.plan.finds_history):
         parts = parts_of(build, settlement)
         store_parts(build, "recount", parts)
         settlement = settlement.but(reports=tuple(part.digest() for part in parts))

@@ -44,7 +44,7 @@ def plan_fit(build: Build) -> None:
     """Plan the rounds that make vocabularies of the counts."""
     settlement = build.counted_settlement()
     reported = gather(build, settlement.reports)
-    if settlement.duplicates:  # so `recount` has read some units again
+    if settlement.duplicates or settlement.results:  # so some units may have been counted again
         check_counted(build, settlement, reported)
     if not (names := open_vocabularies(settlement.recipe)):
         return

@@ -8,8 +8,8 @@ from typing import Protocol
 
 import numpy as np
 
-from shardmill.format.recipe import Recipe
-from shardmill.kernels import Ints
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bools, Bytes, Ints, OutInts
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.farmhash import put_hashed_ids
 from shardmill.rows.lists import elements
@@ -47,8 +47,11 @@ class Ids:
         self._fields, self._vocabularies = recipe.fields, vocabularies
         self._types = tuple(field.output.type for field in recipe.fields)
         self._lists: list[int] = []
+        self._floats = [index for index, field in enumerate(recipe.fields) if field.id_type == "float32"]
         early, others = defaultdict(list), defaultdict(list)
         for index, field in enumerate(recipe.fields):
+            if recipe.shares_ids(field):  # `History` gives those their ids
+                continue
             if field.id_type and is_list(field.computed.type):
                 self._lists.append(index)
             elif field.id_type:
@@ -68,7 +71,7 @@ class Ids:
 
     def apply(self, records: Records, coder: Coder | None) -> None:
         """Give the ids. With a `coder`, `shorten` has come first."""
-        if not (self._early or self._others or self._lists):
+        if not (self._early or self._others or self._lists or self._floats):
             return
         rows, good = records.rows, records.faults == 0
         splits, heaps = np.where(good, records.splits, -1), Heaps(rows.text, rows.items)
@@ -82,22 +85,33 @@ class Ids:
             lists = rows.values[:, index] * (rows.present[:, index] & good)
             cells = Cells.of(rows.text, elements(rows.items, lists))
             of_elements = splits.repeat(length_of(lists))
-            self._replace([index], cells, partial(self._vocabularies.put_ids, splits=of_elements))
+            _replace([self._fields[index]], cells, partial(self._vocabularies.put_ids, splits=of_elements))
             rows.values[:, index] = heaps.add_lists(cells.values.ravel(), offsets_of(lists))
+        for index in self._floats:  # in a vector with numbers
+            rows.values[:, index] = rows.values[:, index].astype(np.float64).view(np.int64)
         records.rows = replace(rows, types=self._types, items=heaps.items)
 
     def _replace_scalars(self, records: Records, group: list[int], put: _Put) -> None:
         rows = records.rows
         if records.faults.any():
             rows.present[np.ix_(np.flatnonzero(records.faults), group)] = False
-        self._replace(group, Cells(rows.text, rows.values, rows.present, np.array(group)), put)
+        cells = Cells(rows.text, rows.values, rows.present, np.array(group))
+        _replace([self._fields[index] for index in group], cells, put)
 
-    def _replace(self, group: list[int], cells: Cells, put: _Put) -> None:
-        """Hash the cells of some fields, or else hand them to `put`."""
-        fields = [self._fields[index] for index in group]
-        if not element_of(fields[0].computed.type).is_text:
-            cells = cells._replace(text=as_digits(cells.values, cells.places))
-        if fields[0].rule.hash:
-            put_hashed_ids(*cells, np.array([field.rule.hash for field in fields], np.int64))
-        else:
-            put([field.column.name for field in fields], cells)
+
+def known_ids(field: Field, text: Bytes, values: OutInts, present: Bools | None, known: Vocabularies) -> Ints:
+    """Replace some values of a field with their ids. By default all are `present`."""
+    cells = Cells.of(text, values)
+    cells.present[:, 0] = True if present is None else present
+    _replace([field], cells, partial(known.put_ids, splits=np.zeros(len(values), np.int64)))
+    return values
+
+
+def _replace(fields: Sequence[Field], cells: Cells, put: _Put) -> None:
+    """Hash the cells of some fields, or else hand them to `put`."""
+    if not element_of(fields[0].computed.type).is_text:
+        cells = cells._replace(text=as_digits(cells.values, cells.places))
+    if fields[0].rule.hash:
+        put_hashed_ids(*cells, np.array([field.rule.hash for field in fields], np.int64))
+    else:
+        put([field.column.name for field in fields], cells)

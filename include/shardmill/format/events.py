@@ -1,0 +1,72 @@
+"""What a dataset records of the events that `history` goes by. Times are in microseconds."""
+
+from typing import NamedTuple
+
+from shardmill.documents import Document, File, unless
+from shardmill.format.vocabularies import SlicedFile
+
+
+class EventFile(SlicedFile):
+    """Events of one stream. Half of its slices hold them by hash, and the other half holds their text."""
+
+    stream: str
+    events: int
+    first: int
+    last: int
+    """The least and the greatest of their times."""
+    start: int = unless(0)
+    rows: int = unless(0)
+    """The run of a unit's good rows that they come from. A row that lacks its key or its time has none."""
+
+
+class EventIndex(Document):
+    """The files of a source's events, or of a tail."""
+
+    files: tuple[EventFile, ...]
+    covers: tuple[str, ...] = unless(())
+    """In a tail: the `Events.files` of each source that it stands for."""
+
+
+class Events(Document):
+    """What a source's rows add to the history of others."""
+
+    index: File
+    """An `EventIndex`."""
+    files: str
+    """A digest of the names of its files, by which a tail knows that it still holds."""
+    first: int
+    last: int
+    reading: str
+    """As in `Claims`."""
+    tail: File | None = unless(None)
+    """An `EventIndex` of the few events of each key that `last` can reach from any later time."""
+
+
+class Piece(NamedTuple):
+    """Some results: a run of bytes in a file."""
+
+    path: str
+    begin: int
+    end: int
+    crc32c: int
+
+
+class Block(Document):
+    """The results for the rows that one `EventFile` comes from."""
+
+    stream: str
+    start: int
+    rows: int
+    pieces: tuple[Piece, ...]
+
+
+BlocksByUnit = dict[int, tuple[Block, ...]]
+
+
+class Affected(Document):
+    """The published sources of one version whose history was found to change. All go by their ids."""
+
+    by: dict[str, tuple[str, ...]] = {}
+    """By the source that comes or goes."""
+    rows: dict[str, int] = {}
+    """How many stored rows of each change."""

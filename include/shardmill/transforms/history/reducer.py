@@ -1,0 +1,248 @@
+"""The reducer of `history`. It gives the new rows their results, and finds the published rows that change."""
+
+import zlib
+from base64 import b64decode, b64encode
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import IntEnum
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from shardmill.catalog.builds import Build
+from shardmill.documents import Document, File
+from shardmill.format.events import EventFile, EventIndex, Piece
+from shardmill.format.parts import Share
+from shardmill.format.receipts import ShareReport
+from shardmill.format.recipe import Recipe
+from shardmill.kernels import Bools, IntGrid, Ints
+from shardmill.rounds.reports import task_reports
+from shardmill.rounds.slices import published_indexes, read_ahead
+from shardmill.rows.row_hashes import row_hashes
+from shardmill.rows.rows import Rows
+from shardmill.spec.spec import MiB
+from shardmill.transforms.history.aggregates import Cells
+from shardmill.transforms.history.event_files import bytes_in, read_events, write_events
+from shardmill.transforms.history.result_files import ResultWriter, has_text
+from shardmill.transforms.history.streams import (
+    MARKS,
+    MOST_ROWS,
+    STORED,
+    TIME,
+    Batch,
+    Stream,
+    Window,
+    streams_of,
+)
+from shardmill.transforms.history.timeline import Timeline
+
+BYTES_AT_ONCE = 64 * MiB
+"""A bucket with more than twice this, as one key can make it, is done in periods of time of this size."""
+_MOST_READS, _SAMPLED = 8, 64
+_NEVER, _FOREVER = -(2**63), 2**63 - 1
+
+
+class Role(IntEnum):
+    """What the events of a file are to a build."""
+
+    NEW, LEAVING, STAYING, TAIL = range(4)
+
+
+class Chosen(Document):
+    """The files of one index that a build needs."""
+
+    source: str
+    role: Role
+    index: File
+    files: tuple[int, ...]
+
+
+class EventBuckets(Share):
+    """Some buckets of the keys' hashes."""
+
+    recipe: Recipe
+    reports: tuple[str, ...]
+    sources: tuple[str, ...]
+    published: tuple[Chosen, ...]
+    changes_from: int | None
+    """The time from which published rows may change. None if none can."""
+    tail: tuple[str, int] | None
+    """If a tail is to be stored: the source that keeps it, and the time of the last event."""
+
+
+class FoundHistory(ShareReport):
+    """What was made of some `EventBuckets`."""
+
+    events: int
+    """The new events that got results."""
+    pieces: dict[str, tuple[Piece, ...]]
+    """By the path of their file."""
+    results: tuple[File, ...]
+    tail: tuple[EventFile, ...]
+    changed: dict[str, dict[int, str]]
+    """By published source and run: the rows that change, as `flags_of` reads them."""
+    causes: dict[str, tuple[str, ...]]
+    """By each source that comes or goes: the published ones that it changes."""
+
+    def files(self) -> tuple[File, ...]:
+        return (*self.results, *self.tail)
+
+
+class _Input(NamedTuple):
+    file: EventFile
+    source: str
+    role: Role
+    run: int = 0
+    """The same for the files of all streams that come from the same rows."""
+
+
+def flags_of(text: str) -> Bools:
+    return np.unpackbits(np.frombuffer(zlib.decompress(b64decode(text)), np.uint8)).view(np.bool_)
+
+
+class HistoryFinder:
+    def __init__(self, build: Build, part: EventBuckets) -> None:
+        self._folder, self._part, self._streams = build.folder, part, streams_of(part.recipe)
+        accepted, tasks = set(part.sources), (task for _, task in task_reports(build, part.reports))
+        inputs = [
+            _Input(file, task.source, Role.NEW)
+            for task in tasks
+            if task.source in accepted
+            for output in task.outputs
+            for file in output.event_files
+        ]
+        indexes = published_indexes(build.folder, [one.index for one in part.published], EventIndex)
+        for one, index in zip(part.published, indexes, strict=True):
+            inputs += [
+                _Input(index.files[at], one.source, one.role, at // len(self._streams)) for at in one.files
+            ]
+        self._inputs = sorted((one for one in inputs if one.file.events), key=lambda one: one.file.first)
+        self._results, self._events, self._tail = ResultWriter(build), 0, list[EventFile]()
+        self._changed = defaultdict[str, dict[int, Bools]](dict)
+        self._causes = defaultdict[str, set[str]](set)
+
+    def reduce(self, bucket: int) -> None:
+        for stream in self._streams:
+            if inputs := [one for one in self._inputs if one.file.stream == stream.name]:
+                self._reduce(stream, inputs, bucket)
+
+    def report(self) -> FoundHistory:
+        self._results.flush()
+        changed = {
+            source: {
+                run: b64encode(zlib.compress(np.packbits(flags).data)).decode() for run, flags in own.items()
+            }
+            for source, own in self._changed.items()
+        }
+        return FoundHistory(
+            events=self._events,
+            pieces={path: tuple(own) for path, own in self._results.pieces.items()},
+            results=tuple(self._results.files),
+            tail=tuple(self._tail),
+            changed=changed,
+            causes={cause: tuple(sorted(own)) for cause, own in self._causes.items()},
+        )
+
+    def _reduce(self, stream: Stream, inputs: Sequence[_Input], bucket: int) -> None:
+        roles, ends = np.array([one.role for one in inputs], np.uint8), self._ends(stream, inputs, bucket)
+        tail = self._part.tail if stream.has_tail else None
+        needed = (roles == Role.NEW) | (roles == Role.LEAVING) | bool(tail or ends)
+        batches, carried = list[Batch](), np.empty(0, np.int32)
+        for after, until in pairwise([_NEVER, *ends, _FOREVER]):
+            numbers = [
+                at for at, one in enumerate(inputs) if one.file.last > after and one.file.first <= until
+            ]
+            read = self._read(stream, [inputs[at].file for at in numbers], bucket, after, until)
+            owners = np.append(carried, np.array(numbers, np.int32).repeat([len(one.events) for one in read]))
+            batches, read = [*batches, *read], []
+            timeline = Timeline(stream, batches, owners, needed)
+            role, due = roles[timeline.owners], timeline.events[:, TIME] > after if ends else True
+            now, before = role != Role.LEAVING, role != Role.NEW
+            self._answer(timeline, inputs, np.flatnonzero(~before & due), None if now.all() else now)
+            if self._part.changes_from is not None:
+                due &= (role == Role.STAYING) & (timeline.events[:, MARKS] & STORED != 0)
+                due &= timeline.events[:, TIME] >= self._part.changes_from + stream.delay
+                self._compare(timeline, inputs, np.flatnonzero(due), before, now)
+            if until != _FOREVER:
+                reached = timeline.within_reach(until, now) | timeline.within_reach(until, before)
+                batches, carried = [timeline.batch(reached)], timeline.owners[reached]
+            elif tail:
+                last = timeline.batch(timeline.within_reach(tail[1], now))
+                self._tail.append(write_events(self._folder, tail[0], stream, last, self._part.buckets))
+            del timeline  # or two would be in memory at once
+
+    def _ends(self, stream: Stream, inputs: Sequence[_Input], bucket: int) -> list[int]:
+        """Choose the times at which a bucket's periods end, but for the last."""
+        files = [one.file for one in inputs]
+        if sum(bytes_in(file, bucket, self._part.buckets) for file in files) <= 2 * BYTES_AT_ONCE:
+            return []
+        samples, size = [], 0
+        for file in files:
+            events, text = read_events(self._folder, file, stream, bucket, self._part.buckets)
+            samples.append(events[::_SAMPLED, TIME].copy())
+            size += events.nbytes + len(text)
+        times, periods = np.sort(np.concatenate(samples)), size // BYTES_AT_ONCE + 1
+        return sorted(set(times[np.arange(1, periods) * len(times) // periods].tolist()))
+
+    def _read(
+        self, stream: Stream, files: Sequence[EventFile], bucket: int, after: int, until: int
+    ) -> list[Batch]:
+        def read(file: EventFile) -> Batch:
+            events, text = batch = read_events(self._folder, file, stream, bucket, self._part.buckets)
+            if after < file.first and file.last <= until:
+                return batch
+            within = (events[:, TIME] > after) & (events[:, TIME] <= until)
+            return stream.with_own_text(Batch(events.compress(within, axis=0), text))
+
+        return [batch for _, batch in read_ahead(self._folder, read, files, _MOST_READS)]
+
+    def _answer(
+        self, timeline: Timeline, inputs: Sequence[_Input], wanted: Ints, counted: Bools | None
+    ) -> None:
+        """Hand on the results for some new events, file by file."""
+        if not len(wanted):
+            return
+        results, rows = timeline.results(wanted, counted), timeline.events[:, MARKS][wanted] & MOST_ROWS - 1
+        for owner, own in _by_owner(timeline.owners[wanted], len(inputs)):
+            self._results.add(
+                inputs[owner].file.path, timeline.stream, rows[own], [one.take(own) for one in results]
+            )
+        self._events += len(wanted)
+
+    def _compare(
+        self, timeline: Timeline, inputs: Sequence[_Input], wanted: Ints, before: Bools, now: Bools
+    ) -> None:
+        """Find which of some published events have other results now, and through whose events."""
+        stream, differs = timeline.stream, np.zeros(len(wanted), np.bool_)
+        for window, old, new in zip(
+            stream.windows, timeline.results(wanted, before), timeline.results(wanted, now), strict=True
+        ):
+            differs |= (_hashes(stream, window, old) != _hashes(stream, window, new)).any(axis=1)
+            differs |= old.present != new.present
+        if not len(changed := wanted[differs]):
+            return
+        owners = timeline.owners[changed]
+        for owner, own in _by_owner(owners, len(inputs)):
+            file, source, _, run = inputs[owner]
+            flags = self._changed[source].setdefault(run, np.zeros(file.rows, np.bool_))
+            flags[timeline.events[changed[own], MARKS] % MOST_ROWS] = True
+        for role, counted in ((Role.LEAVING, before), (Role.NEW, now)):
+            among = [at for at, one in enumerate(inputs) if one.role == role]
+            for cause, seen in timeline.seen_owners(changed, counted, among):
+                self._causes[inputs[cause].source].update(inputs[at].source for at in np.unique(owners[seen]))
+
+
+def _by_owner(owners: Ints, count: int) -> list[tuple[int, Ints]]:
+    """Give each owner that occurs, with its places in rising order."""
+    order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
+    ends = np.cumsum(np.bincount(owners)).tolist()
+    return [
+        (owner, order[start:end]) for owner, (start, end) in enumerate(pairwise([0, *ends])) if start < end
+    ]
+
+
+def _hashes(stream: Stream, window: Window, cells: Cells) -> IntGrid:
+    element = "string" if has_text(stream, window) else "int64"
+    type_ = f"list<{element}>" if window.agg == "list" else element
+    return row_hashes(Rows((type_,), cells.values[:, None], cells.present[:, None], cells.text, cells.items))

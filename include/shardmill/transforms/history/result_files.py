@@ -1,0 +1,141 @@
+"""Results on their way from the reducer, which has them by key, to the workers that have their rows.
+
+A *piece* holds arrays, each padded to 8 bytes, after their sizes: the numbers of some rows, and then the
+`Cells` of each window. The lists of one key share their elements, so a piece is smaller than its rows.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.catalog.builds import Build
+from shardmill.catalog.folder import Folder
+from shardmill.documents import File
+from shardmill.errors import ConflictError, NotFoundError
+from shardmill.format.events import Block, Piece
+from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, kernel, on_demand
+from shardmill.rows.rows import relocate
+from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.rows.types import element_of
+from shardmill.spec.spec import MiB
+from shardmill.transforms.history.aggregates import NO_ITEMS, Cells
+from shardmill.transforms.history.streams import NO_TEXT, Stream, Window
+
+_BYTES_PER_FILE = 16 * MiB
+_DTYPES = (np.int64, np.bool_, np.int64, np.uint8)
+"""Those of the arrays in `Cells`."""
+
+
+class ResultWriter:
+    """Gathers pieces, and stores them whenever many are waiting."""
+
+    def __init__(self, build: Build) -> None:
+        self._build, self._data = build, bytearray()
+        self._waiting: list[tuple[str, int, int]] = []
+        self.files: list[File] = []
+        self.pieces = defaultdict[str, list[Piece]](list)
+        """By the path of the file of events that they answer."""
+
+    def add(self, path: str, stream: Stream, rows: Ints, results: Sequence[Cells]) -> None:
+        arrays: list[NDArray[Any]] = [rows.astype(np.int32)]
+        for window, cells in zip(stream.windows, results, strict=True):
+            arrays += _with_own_heaps(cells, window.agg == "list", has_text(stream, window))
+        begin = len(self._data)
+        for array in (np.array([len(one) for one in arrays], np.int64), *arrays):
+            self._data += array.data
+            self._data += bytes(-array.nbytes % 8)
+        self._waiting.append((path, begin, len(self._data)))
+        if len(self._data) >= _BYTES_PER_FILE:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        data = as_bytes(memoryview(self._data).toreadonly())
+        self.files.append(self._build.folder.add_file("events", self._build.id, data.data, ".results"))
+        for path, begin, end in self._waiting:
+            crc32c = google_crc32c.value(data[begin:end])
+            self.pieces[path].append(Piece(self.files[-1].path, begin, end, crc32c))
+        self._data, self._waiting = bytearray(), []
+
+
+def read_block(folder: Folder, stream: Stream, block: Block) -> list[Cells]:
+    """Give each window's results, in the order of the block's rows."""
+    rows, found = [], []
+    for data in folder.overlapped(lambda piece: _read(folder, piece), block.pieces):
+        own, *arrays = _arrays(data, [np.int32, *_DTYPES * len(stream.windows)])
+        rows.append(own.astype(np.int64))
+        found.append([Cells(*arrays[at : at + len(_DTYPES)]) for at in range(0, len(arrays), len(_DTYPES))])
+    return [
+        in_rows(stream, window, block.rows, rows, [one[at] for one in found])
+        for at, window in enumerate(stream.windows)
+    ]
+
+
+def in_rows(
+    stream: Stream, window: Window, count: int, rows: Sequence[Ints], parts: Sequence[Cells]
+) -> Cells:
+    """Put some parts of a window's results at their rows. Any other row has no history."""
+    values, present = np.zeros(count, np.int64), np.full(count, window.agg in ("count", "sum"))
+    is_list, is_text = window.agg == "list", has_text(stream, window)
+    items, item_count, text_size = [NO_ITEMS], 0, 0
+    for own, part in zip(rows, parts, strict=True):
+        shift = item_count if is_list else text_size * is_text
+        values[own], present[own] = part.values + slice_at(shift, 0) if shift else part.values, part.present
+        items.append(part.items + slice_at(text_size, 0) if is_text else part.items)
+        item_count, text_size = item_count + len(part.items), text_size + len(part.text)
+    return Cells(values, present, np.concatenate(items), np.concatenate([NO_TEXT, *(p.text for p in parts)]))
+
+
+def has_text(stream: Stream, window: Window) -> bool:
+    copies = window.agg in ("last", "list")
+    return copies and window.column is not None and element_of(stream.types[window.column]).is_text
+
+
+def _with_own_heaps(cells: Cells, is_list: bool, is_text: bool) -> Cells:
+    """Keep only the elements and the text that some cells use. Their `values` are overwritten."""
+    items = NO_ITEMS
+    if is_list:
+        items = np.empty(min(len(cells.items), length_of(cells.values).sum()), np.int64)
+        items = items[: _copy_once(cells.items, cells.values, items)]
+    text = relocate(cells.text, items if is_list else cells.values, 0) if is_text else NO_TEXT
+    return Cells(cells.values, cells.present, items, text)
+
+
+def _read(folder: Folder, piece: Piece) -> Bytes:
+    try:
+        data = as_bytes(folder.store.read(folder / piece.path, piece.begin, piece.end))
+    except NotFoundError:
+        data = as_bytes(b"")
+    if (len(data), google_crc32c.value(data)) != (piece.end - piece.begin, piece.crc32c):
+        # As when another run of this build has published it, and cleared up.
+        raise ConflictError(f"The history in {folder / piece.path} is gone or damaged. Run again.")
+    return data
+
+
+def _arrays(data: Bytes, dtypes: Sequence[type]) -> list[NDArray[Any]]:
+    arrays, at = [], 8 * len(dtypes)
+    for dtype, count in zip(dtypes, data[:at].view(np.int64).tolist(), strict=True):
+        arrays.append(np.frombuffer(data, dtype, count, at))
+        at += -(-arrays[-1].nbytes // 8) * 8
+    return arrays
+
+
+@on_demand
+@kernel
+def _copy_once(items: Ints, lists: OutInts, out: OutInts) -> int:
+    """Copy each element that some sliding lists have, and point them at the copies. Returns how many."""
+    size = copied = 0
+    for i in range(len(lists)):
+        start, length = start_of(lists[i]), length_of(lists[i])
+        first = max(start, copied)
+        copied = start + length
+        for at in range(copied - first):
+            out[np.uint64(size + at)] = items[np.uint64(first + at)]
+        size += copied - first
+        lists[i] = slice_at(size - length, length)
+    return size

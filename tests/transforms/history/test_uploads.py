@@ -1,0 +1,330 @@
+"""`history` as a dataset changes: each version is one whole build, and costs only what it must."""
+
+import os
+import re
+import tempfile
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import shardmill
+from shardmill.build import driver
+from shardmill.build.sense import Request
+from shardmill.build.workers.local import run_locally
+from shardmill.catalog import history, versions
+from shardmill.catalog.builds import open_builds
+from shardmill.catalog.damage import indexed_files
+from shardmill.catalog.folder import Folder
+from shardmill.errors import DataError, FormatError, GateError, SpecError
+from shardmill.maintenance.compact import compact
+from shardmill.maintenance.gc import collect
+from shardmill.maintenance.problems import problems
+from shardmill.maintenance.remove import remove
+from shardmill.maintenance.repair import repair
+from shardmill.maintenance.verify import verify
+from shardmill.schema.specs import parse_spec
+from shardmill.transforms.history import reducer
+from tests.support.datasets import Converted, convert, upload
+from tests.support.faults import crashing
+from tests.support.history import DECLARED, events, expected, stored, text
+
+ORDER = ("at", "seq")
+WINDOWS = {
+    "spend": {"by": ["user"], "agg": "sum", "of": "amount", "over": 7},
+    "risk": {"by": ["shop"], "agg": "mean", "of": "n", "over": 8, "delay": 4},
+}
+TAILS = {
+    "seen": {"by": ["user"], "agg": "list", "of": "item", "last": 2},
+    "total": {"by": ["shop"], "agg": "sum", "of": "n", "last": 3, "delay": 12},
+}
+NAMES = st.sampled_from(["a.csv", "b.csv", "c.csv", "d.csv", "e.csv"])
+
+
+def spec_with(rules, **more):
+    return {"order_by": ORDER, "history": rules, "columns": DECLARED, "csv": {"header": True}, **more}
+
+
+def day(number, rows=12, seed=None):
+    return events(number if seed is None else seed, rows, 10 * number, 10 * number + 9, gaps=0)
+
+
+def days(tmp_path, numbers, rules=WINDOWS, **more):
+    paths = [upload(tmp_path, text(day(number)), f"{number}.csv") for number in numbers]
+    return convert(tmp_path, paths, **spec_with(rules, **more))
+
+
+def whole(numbers, rules=WINDOWS):
+    return expected([row for number in numbers for row in day(number)], ORDER, rules)
+
+
+def converted_in(manifest):
+    return sorted(Path(one.uri).name for one in manifest.read_sources() if one.added_in == manifest.version)
+
+
+class Life(RuleBasedStateMachine):
+    """The model holds each version's files, in the order in which they arrived."""
+
+    def __init__(self, rules, unique):
+        super().__init__()
+        self.scratch = tempfile.TemporaryDirectory()
+        self.root, self.rules, self.unique = Path(self.scratch.name).resolve(), rules, unique
+        self.folder, self.seeds, self.now = Folder(self.root / "dataset"), count(1), 0
+        self.versions, self.files, self.checked = {}, {}, 0
+        more = {"unique": ["at", "seq", "user"]} if unique else {}
+        self.spec = parse_spec(spec_with(rules, destination=self.folder.uri, **more))
+
+    def teardown(self):
+        self.scratch.cleanup()
+
+    @property
+    def current(self):
+        return self.versions[max(self.versions)] if self.versions else {}
+
+    def rows(self, files):
+        rows, keys = [], set()
+        for row in (row for own in files.values() for row in own):
+            key = row["at"], row["seq"], row["user"]
+            if not self.unique or None in key or key not in keys:
+                rows.append(row)
+            keys.add(key)
+        return rows
+
+    def results(self, files):
+        return expected(self.rows(files), ORDER, self.rules)
+
+    def write(self, name, lateness):
+        seed, self.now = next(self.seeds), self.now + 8
+        self.files[name] = events(seed, 8, self.now - lateness, self.now - lateness + 7)
+        os.utime(path := upload(self.root, text(self.files[name]), name), (0, seed))
+        return Request(named=(str(path),))
+
+    def arrived(self, name):
+        return {other: rows for other, rows in self.current.items() if other != name} | {
+            name: self.files[name]
+        }
+
+    def change(self, files, act):
+        """Make a change. It must convert the files whose rows change, or be refused if one is gone."""
+        before, old, new = self.current, self.results(self.current), self.results(files)
+        changing = {
+            name: sum(old.get(row["id"]) != new.get(row["id"]) for row in rows)
+            for name, rows in before.items()
+            if files.get(name) is rows
+        }
+        affected = {name for name, rows in changing.items() if rows}
+        try:
+            act()
+        except DataError as error:
+            lost = [name for name in changing if self.files.get(name) is not before[name]]
+            if not any(name in str(error) for name in lost if self.unique or name in affected):
+                raise
+            return
+        manifest = versions.resolve(self.folder)
+        self.versions[manifest.version] = files
+        if not self.unique:
+            assert converted_in(manifest) == sorted(affected | (files.keys() - changing.keys()))
+            said = re.findall(r"history of (\d+) published row", " ".join(manifest.notes))
+            assert said == [str(sum(changing.values()))] * bool(affected)
+
+    @initialize()
+    def first_version(self):
+        self.upload_or_overwrite("a.csv", 0)
+
+    @rule(name=NAMES, lateness=st.sampled_from([0, 0, 0, 1, 10, 25]))
+    def upload_or_overwrite(self, name, lateness):
+        request = self.write(name, lateness)
+        self.change(self.arrived(name), lambda: driver.run(self.spec, request).check())
+
+    @rule(lateness=st.sampled_from([0, 0, 12]))
+    def upload_another(self, lateness):
+        self.upload_or_overwrite(f"{self.now}.csv", lateness)
+
+    @rule(name=NAMES, lateness=st.sampled_from([0, 15]), moment=st.integers(0, 170))
+    def crash_and_go_on(self, name, lateness, moment):
+        request = self.write(name, lateness)
+
+        def act():
+            with crashing(self.folder.uri, moment):
+                driver.run(self.spec, request)
+            driver.run(self.spec, request).check()
+
+        self.change(self.arrived(name), act)
+
+    @precondition(lambda self: all(self.files.get(name) is rows for name, rows in self.current.items()))
+    @rule(lateness=st.sampled_from([0, 15]), stage=st.sampled_from(["convert", "history", "encode"]))
+    def race(self, lateness, stage):
+        name = f"slow {self.now}.csv"
+        request, waiting = self.write(name, lateness), [stage]
+
+        def run_round(build, round_name):
+            run_locally(build, round_name)
+            if round_name in waiting:
+                waiting.clear()
+                self.upload_another(12)
+
+        driver.run(self.spec, request, run_round).check()
+        self.versions[versions.resolve(self.folder).version] = self.arrived(name)
+
+    @precondition(lambda self: self.current)
+    @rule(data=st.data())
+    def remove(self, data):
+        name = data.draw(st.sampled_from(sorted(self.current)))
+        files = {other: rows for other, rows in self.current.items() if other != name}
+        self.change(files, lambda: remove(self.folder, [str(self.root / "uploads" / name)]))
+
+    @rule(data=st.data())
+    def roll_back(self, data):
+        target = data.draw(st.sampled_from(sorted(self.versions)))
+        history.rollback(self.folder, target)
+        self.versions[versions.resolve(self.folder).version] = self.versions[target]
+
+    @rule()
+    def compact_and_gc(self):
+        compact(self.folder)
+        collect(self.folder, keep=1, grace=0)
+        self.versions = {verify(self.folder).version: self.current}
+
+    @invariant()
+    def the_newest_version_is_one_whole_build(self):
+        if self.versions and self.checked != max(self.versions):
+            self.checked = versions.resolve(self.folder).version
+            assert self.checked == max(self.versions)
+            assert stored(self.folder.uri, self.rules) == self.results(self.current)
+
+
+@pytest.mark.usefixtures("tiny_pages")
+@pytest.mark.parametrize(("rules", "unique"), [(WINDOWS, False), (WINDOWS | TAILS, False), (TAILS, True)])
+def test_the_dataset_agrees_with_the_model(rules, unique):
+    examples = int(os.environ.get("SHARDMILL_TEST_HISTORIES", 4))
+    chosen = settings(max_examples=examples, stateful_step_count=12, phases=[Phase.generate])
+    run_state_machine_as_test(lambda: Life(rules, unique), settings=chosen)
+
+
+@pytest.mark.parametrize(("rules", "most"), [(WINDOWS, 24 + 36), (TAILS, 120)])
+def test_an_upload_in_order_reads_what_it_reaches_and_rewrites_nothing(tmp_path, monkeypatch, rules, most):
+    read, original = [], reducer.read_events
+
+    def counting(*arguments):
+        read.append(len((batch := original(*arguments)).events))
+        return batch
+
+    monkeypatch.setattr(reducer, "read_events", counting)
+    before = days(tmp_path, range(8), rules).manifest
+    for number in range(8, 14):
+        read.clear()
+        (tmp_path / "uploads" / f"{number - 1}.csv").unlink()
+        dataset = days(tmp_path, [number], rules)
+        assert 24 < sum(read) <= most
+    assert dataset.manifest.shards[:8] == before.shards
+    assert stored(dataset.uri, rules) == whole(range(14), rules)
+    assert not list((tmp_path / "dataset" / "events").glob("*.results"))
+
+
+def test_a_key_that_is_done_in_periods_finds_the_same_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(reducer, "BYTES_AT_ONCE", 400)
+    monkeypatch.setattr(reducer, "_SAMPLED", 2)
+    rules = WINDOWS | TAILS
+    days(tmp_path, [0, 1, 3, 4, 5], rules)
+    late = days(tmp_path, [2], rules)
+    old, new = whole([0, 1, 3, 4, 5], rules), whole(range(6), rules)
+    assert f"history of {sum(new[id_] != own for id_, own in old.items())} published rows" in late.notes
+    assert stored(days(tmp_path, [6], rules).uri, rules) == whole(range(7), rules)
+
+
+def test_a_late_upload_that_needs_a_lost_file_is_refused_alone(tmp_path):
+    uri = days(tmp_path, [0, 2, 4, 6]).uri
+    (lost := tmp_path / "uploads" / "2.csv").unlink()
+    with pytest.raises(DataError, match=r"1\.csv is late\. The history of rows in \S+2\.csv would change"):
+        days(tmp_path, [1, 5, 7])
+    assert stored(uri, WINDOWS) == whole([0, 2, 4, 5, 6, 7])
+    spec = parse_spec(spec_with(WINDOWS, source=str(tmp_path / "uploads"), destination=uri))
+    assert [problem.kind for problem in problems(spec)] == ["refused"]
+    remove(Folder(uri), [str(lost)])
+    driver.run(spec, Request(at_once=True)).check()
+    assert stored(uri, WINDOWS) == whole([0, 1, 4, 5, 6, 7])
+
+
+def test_a_blocked_upload_is_approved_with_those_that_came_after_it(tmp_path):
+    gates = [{"column": "n", "min": -5}]
+    dataset = days(tmp_path, [0], gates=gates)
+    odd = [row | {"n": -9} for row in day(1)]
+    with pytest.raises(GateError):
+        convert(tmp_path, text(odd), **spec_with(WINDOWS, gates=gates))
+    days(tmp_path, [2], gates=gates)
+    ((build, _),) = open_builds(dataset.folder)
+    assert converted_in(driver.approve(build).manifest) == ["0001.csv", "2.csv"]
+    assert stored(dataset.uri, WINDOWS) == expected([*day(0), *odd, *day(2)], ORDER, WINDOWS)
+
+
+def test_replace_follows_the_files_that_are_there(tmp_path):
+    days(tmp_path, range(4), TAILS, mode="replace")
+    (tmp_path / "uploads" / "1.csv").unlink()
+    dataset = convert(tmp_path, list((tmp_path / "uploads").iterdir()), **spec_with(TAILS, mode="replace"))
+    assert stored(dataset.uri, TAILS) == whole([0, 2, 3], TAILS)
+
+
+def test_rows_that_downsample_dropped_are_history_to_later_uploads(tmp_path):
+    for number in (0, 2, 1):
+        dataset = days(tmp_path, [number], downsample={"keep": 0.5})
+    found, all_rows = stored(dataset.uri, WINDOWS), whole(range(3))
+    assert found == {id_: all_rows[id_] for id_ in found}
+    assert 5 < len(found) < 30
+
+
+def test_a_list_keeps_the_ids_of_its_column_as_they_grow(tmp_path):
+    for number in (0, 2, 1):
+        dataset = days(tmp_path, [number], TAILS, columns=DECLARED | {"item": {"vocabulary": True}})
+    values = list(shardmill.load(dataset.uri).vocabulary("item"))
+    found = {
+        id_: own["seen"] and [values[one] for one in own["seen"]]
+        for id_, own in stored(dataset.uri, TAILS).items()
+    }
+    assert found == {id_: own["seen"] for id_, own in whole(range(3), TAILS).items()}
+    verify(dataset.folder, deep=True)
+
+
+def test_repair_makes_shards_and_events_again(tmp_path):
+    rules = WINDOWS | TAILS
+    for number in (0, 2, 1, 3):
+        dataset = days(tmp_path, [number], rules)
+    for path in (*(tmp_path / "dataset" / "events").iterdir(), *(tmp_path / "dataset" / "shards").iterdir()):
+        path.unlink()
+    with pytest.raises(FormatError, match="Repair the dataset"):
+        days(tmp_path, [4], rules)
+    assert all(fault.mend for fault in repair(dataset.folder))
+    assert stored(days(tmp_path, [4], rules).uri, rules) == whole(range(5), rules)
+    verify(dataset.folder, deep=True)
+
+
+def test_a_source_whose_events_and_file_are_lost_can_be_removed(tmp_path):
+    dataset = days(tmp_path, range(5))
+    source = dataset.manifest.read_sources()[1]
+    for path in (
+        source.uri,
+        *(dataset.folder / file.path for file in indexed_files(dataset.folder, [source.events.index])),
+    ):
+        Path(path).unlink()
+    assert converted_in(remove(dataset.folder, [source.uri])) == ["2.csv"]
+    assert stored(dataset.uri, WINDOWS) == whole([0, 2, 3, 4])
+
+
+def test_another_window_needs_a_rebuild(tmp_path):
+    days(tmp_path, [0])
+    stated = WINDOWS | {"spend": WINDOWS["spend"] | {"delay": 0}}
+    days(tmp_path, [1], dict(reversed(stated.items())))
+    wider = WINDOWS | {"spend": WINDOWS["spend"] | {"over": 20}}
+    with pytest.raises(SpecError, match=r"history\.spend changed"):
+        days(tmp_path, [2], wider)
+    days(tmp_path, [2], wider, request={"rebuild": True})
+    assert stored(Converted.at(tmp_path / "dataset").uri, wider) == whole(range(3), wider)
