@@ -93,3 +93,12 @@ def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
 def test_dates_whose_order_rests_on_evidence_are_all_sampled(tmp_path, parsed):
     planned(days(tmp_path, when="31/01/2026"), tmp_path / "dataset")
     assert parsed.count(4 * ROWS) == 2 + 4
+
+
+def test_a_later_file_is_cut_as_it_is_alone(tmp_path):
+    folder, output = days(tmp_path), {"layout": "rows", "shard_size": "10.2MB"}
+    path = folder / "day_4.csv"
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([*lines[:5000], *["1,,1,1\n"] * 20 * ROWS, *lines[-2000:]]))
+    together, alone = (planned(one, tmp_path / "dataset", output=output).plan for one in (folder, path))
+    assert together.cuts[-1] == alone.cuts[0]

@@ -127,7 +127,7 @@ def test_every_kind_of_file_can_be_lost_or_damaged(tmp_path, lived_in, kind, dam
     command("approve", uri)
     command("gc", uri, "--keep", 1, "--grace", 0)
     command("verify", uri, "--deep")
-    assert (Converted.at(uri).manifest.rows, Converted.at(uri, "prod").manifest.rows) == (3042, 40)
+    assert (Converted.at(uri).manifest.rows, Converted.at(uri, "prod").manifest.rows) == (342, 40)
 
 
 @pytest.fixture

@@ -35,6 +35,8 @@ Results = dict[SourceFile, Survey | DataError]
 MANY_FILES = 500
 """Surveying so many takes seconds, and longer from a bucket, so workers share it."""
 _FILES_AT_ONCE, _FILES_FOR_NAMES = 4, 20
+_BRIEF_FILES_PER_SHARD = 8
+"""A larger file would seldom be one unit, and costs little to sample beside converting it."""
 _FIRST_FILES = 3
 """So many files show what to expect of the others."""
 
@@ -191,9 +193,9 @@ class Surveyor:
                 before_growing = partial(held.enter_context, self._long_records)
                 return Samples(file, under, hints, packing, before_growing, self.expected, brief=brief)
 
-            survey = None
+            survey, is_small = None, file.bytes * _BRIEF_FILES_PER_SHARD < schema.spec.output.shard_size
             with suppress(DataError):  # all the samples give better advice
-                if self.expected and (few := sample(schema, brief=True)).suffice():
+                if self.expected and is_small and (few := sample(schema, brief=True)).suffice():
                     survey = few.survey()
             with advising(schema, sample):
                 survey = survey or sample(schema).survey()

@@ -36,6 +36,7 @@ from shardmill.transforms.pipeline import Transforms
 
 FEW_SHARDS = 4
 """One worker is done with so many about as soon as several would be."""
+_MOST_OF_A_UNIT = 0.5
 _MOST_RESULTS = 32 * 2**20
 _SOURCE_PER_OUTPUT = 16
 """A unit reads at most this many times `shard_size`, however few columns are kept, so that it ends soon."""
@@ -181,14 +182,13 @@ class Samples:
             return Survey(self.table, self.stored, {}, RecordSize(), self.notes)
         self.judge()
         seen = {field.column.name: kind for field, kind in zip(self.recipe.fields, self.kinds, strict=True)}
-        record = self._record_size()
         table = self.table.but(texts=self._plainly_text())
         named = tuple(sorted(self.recipe.named))
         survey = Survey(
             table,
             self.stored,
             seen,
-            record,
+            self._record_size,
             self.notes,
             named,
             self.diagnoses,
@@ -207,7 +207,8 @@ class Samples:
     def suffice(self) -> bool:
         """Tell whether more samples could add nothing that converting will not find.
 
-        Brief ones do if no row is bad, no type is new, and no date needs an order of day and month.
+        Brief ones do if no row is bad, no type is new, and no date needs an order of day and month. The file
+        must also fit well into one unit, so that it gives the same shards when it is converted alone.
         """
         if not (self._probe.is_brief and self.stored):
             return True
@@ -216,7 +217,10 @@ class Samples:
             retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
             if retypes or field.column.format or (expected | seen) & kinds.DATES & ~kinds.DATE:
                 return False
-        return not any(records.rejected.any() for records in self.records)
+        if not self.records or any(records.rejected.any() for records in self.records):
+            return False
+        sized = Survey(self.table, self.stored, {}, self._record_size, (), text_size=self._text_size)
+        return sized.shards(self._schema.spec.output) < _MOST_OF_A_UNIT
 
     def judge(self) -> None:
         """Raise if the samples already show that the source cannot be published."""
@@ -375,6 +379,7 @@ class Samples:
             if seen & kinds.TEXT and not seen & kinds.DATES and others > max(numbers, PLAINLY_TEXT)
         )
 
+    @cached_property
     def _record_size(self) -> RecordSize:
         codec = ShardFormat.of(self.recipe).codec
         spread = self._later_records or self._first_records
