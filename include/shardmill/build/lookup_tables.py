@@ -90,7 +90,7 @@ def tables_for(
             reading=_reading(spec, name, reader.taken),
         )
         opened(name, spec.destination or "", table.file, data)
-        notes += [f"lookups.{name}: {note}" for note in reader.notes]
+        notes += [_about(name, note) for note in reader.notes]
         if before and keeps_columns and before.id != table.id:
             notes.append(
                 f"lookups.{name} has a changed table, for new rows and for serving. The published rows keep "
@@ -111,15 +111,19 @@ def read_again(folder: Folder, manifest: Manifest, name: str) -> memoryview | No
 
 @contextmanager
 def _about_lookup(name: str) -> Iterator[None]:
-    """Say that an error is about a lookup's table, whose settings are not the dataset's own."""
+    """Say that an error is about a lookup's table."""
     try:
         yield
     except PermanentError as error:
-        sections = ("csv", "jsonl", "columns", "bad_rows")
-        advises = any(f" {section}." in str(error) for section in sections) and "lookups." not in str(error)
-        where = f"\nThe settings for this table go under lookups.{name}." * advises
-        error.args = (f"lookups.{name}: {error}{where}",)
+        error.args = (_about(name, str(error)),)
         raise
+
+
+def _about(name: str, message: str) -> str:
+    """Word a message about a lookup's table, whose settings are not the dataset's own."""
+    names_settings = any(f" {section}." in message for section in ("csv", "jsonl", "columns", "bad_rows"))
+    where = f" The settings for this table go under lookups.{name}." * names_settings
+    return f"lookups.{name}: {message}{where}"
 
 
 def _reading(spec: Spec, name: str, taken: Sequence[Column]) -> str:
