@@ -2,6 +2,7 @@
 
 import pytest
 
+from shardmill.build.plan import draft
 from shardmill.build.planning.survey import Samples
 from shardmill.build.sense import Request, changes
 from shardmill.errors import DataError
@@ -102,3 +103,8 @@ def test_a_later_file_is_cut_as_it_is_alone(tmp_path):
     path.write_text("".join([*lines[:5000], *["1,,1,1\n"] * 20 * ROWS, *lines[-2000:]]))
     together, alone = (planned(one, tmp_path / "dataset", output=output).plan for one in (folder, path))
     assert together.cuts[-1] == alone.cuts[0]
+
+
+def test_a_draft_needs_no_destination(tmp_path):
+    drafted = draft(Spec(), Request(named=(str(upload(tmp_path, "n\n1\n2\n")),)), None)
+    assert [column.type for column in drafted.plan.recipe.columns] == ["int64"]

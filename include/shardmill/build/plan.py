@@ -156,7 +156,7 @@ def draft_of(
         return None
     schema, on_tables = _schema_for(spec, request, published, found, store=unpack)
     spec, retypes = schema.spec, bool(binding and published and binding.columns != published.columns)
-    dependents = Dependents(destination(spec), None if request.rebuild else published, found.new, found.gone)
+    dependents = Dependents(spec, None if request.rebuild else published, found.new, found.gone)
     dropped = tuple(source.key for source in found.gone)
     files, finds = _to_survey(found), finds_partitions(spec, published)
     schema = schema.with_spec(with_partitions(spec, request, files)) if finds else schema

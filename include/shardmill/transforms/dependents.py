@@ -37,13 +37,14 @@ class Dependents:
     """
 
     def __init__(
-        self, folder: Folder, published: Manifest | None, new: Sequence[SourceFile], gone: Sequence[Source]
+        self, spec: Spec, published: Manifest | None, new: Sequence[SourceFile], gone: Sequence[Source]
     ) -> None:
         self._new, self._gone = {file.uri: file for file in new}, gone
         namesakes = published.source_list.named(self._new) if published else []
         replaced = [source for source in namesakes if self._new[source.uri].id != source.key]
-        has_history = published and published.settings.history
-        self.affected = _affected(folder, published.version) if published and has_history else Affected()
+        self.affected = Affected()
+        if published and published.settings.history:
+            self.affected = _affected(Folder(str(spec.destination)), published.version)
         self._leaving = {source.uri: source.key for source in (*replaced, *gone)}
         causes = [
             *self._leaving.items(),
