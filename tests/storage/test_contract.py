@@ -211,7 +211,7 @@ def test_a_pinned_read_of_a_deleted_file_is_a_change_or_gives_its_bytes(place):
     assert_old_or_changed(place, generation)
 
 
-@pytest.mark.parametrize("size", [5, LARGE])
+@pytest.mark.parametrize("size", [5, 2**20, LARGE])
 def test_create_keeps_what_is_there(exact, size):
     assert exact.store.create(exact / "a", b"a" * size)
     assert exact.store.create(exact / "a", b"a" * size)

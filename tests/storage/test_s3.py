@@ -11,12 +11,14 @@ import time
 import zlib
 from unittest import mock
 
+import boto3
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from botocore.awsrequest import AWSResponse
+from botocore.config import Config
 from botocore.exceptions import ConnectionClosedError
 from urllib3 import HTTPResponse
 
@@ -26,7 +28,7 @@ from shardmill.errors import DataError, ProofError, StorageError, UnsafeStoreErr
 from shardmill.maintenance.verify import verify
 from shardmill.storage import overlap, s3_objects, s3_uploads, store_for, with_source_checksums
 from shardmill.storage.http import Host
-from shardmill.storage.identity import use_identity
+from shardmill.storage.identity import Login, use_identity
 from tests.support.builds import assert_whole, numbers
 from tests.support.commands import command
 from tests.support.datasets import convert
@@ -332,6 +334,20 @@ def test_a_bucket_in_another_region_than_the_settings_say_is_followed_there(root
         store = store_for(root)
         assert store.read(f"{root}/first") == b""
         assert store.create(f"{root}/second", b"x")
+
+
+def test_a_bucket_is_reached_as_on_amazon_by_its_host_name_and_with_a_roles_keys(server, root):
+    """The server is also named as the proxy, so that no host name is looked up."""
+    roles = boto3.Session().client("sts", endpoint_url=server.endpoint)
+    keys = roles.assume_role(RoleArn="arn:minio:iam:::role/any", RoleSessionName="test")["Credentials"]
+    session = boto3.Session(keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"])
+    config = Config(s3={"addressing_style": "virtual"}, proxies={"http": server.endpoint})
+    login = Login(session, server.endpoint.replace("127.0.0.1", "localhost"), config=config)
+    with use_identity(lambda _scheme: login):
+        store = store_for(root)
+        assert store.create(f"{root}/a b/é", b"0123")
+        assert store.read(f"{root}/a b/é", 1, 3, store.stat(f"{root}/a b/é").generation) == b"12"
+    assert server.get(f"{root}/a b/é") == b"0123"
 
 
 def test_a_forked_process_has_connections_of_its_own(root):

@@ -116,7 +116,8 @@ def minio(folder):
     command = [program("minio"), "server", f"--address=127.0.0.1:{port}", f"--certs-dir={folder}", "data"]
     quiet = {"MINIO_UPDATE": "off", "MINIO_CALLHOME_ENABLE": "off", "MINIO_BROWSER": "off"}
     keys = {"MINIO_ROOT_USER": server.key, "MINIO_ROOT_PASSWORD": server.secret}
-    with _process(folder, command, **quiet, **keys, MINIO_SITE_REGION=REGION, MINIO_CI_CD="on"):
+    site = {"MINIO_SITE_REGION": REGION, "MINIO_DOMAIN": "localhost", "MINIO_CI_CD": "on"}
+    with _process(folder, command, **quiet, **keys, **site):
         yield _ready(server, folder)
 
 

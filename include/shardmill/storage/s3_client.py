@@ -28,6 +28,7 @@ _CONNECTIONS = 64
 _SIGNED_FOR = 60
 """Seconds for which one signature serves all ranges of an object. S3 would take it for five minutes."""
 _SIGNATURES_KEPT = 4096
+_SMALL_BODY = 2**17
 _USUAL_ENDPOINT = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com")
 
 
@@ -63,6 +64,7 @@ class Client:
         except ValueError as error:
             raise UsageError(f"The settings of S3 cannot be used: {error}") from None
         self.api.meta.events.register("after-call.s3.HeadObject", self._note_route)
+        self.api.meta.events.register("before-send.s3.PutObject", _send_small_bodies_at_once)
         self._login = login
         self._routes: dict[str, _Route] = {}
         self._signed = lru_cache(_SIGNATURES_KEPT)(self._sign)
@@ -118,6 +120,12 @@ class Client:
         if arrived and bucket not in self._routes:
             url = http_response.url.removesuffix(f"/{quote(key)}")
             self._routes[bucket] = _Route(_host(self.api, url), url, context)
+
+
+def _send_small_bodies_at_once(request: Any, **_: Any) -> None:
+    """Save the round trip of asking first. After an empty body, that also leaves some botocores waiting."""
+    if int(request.headers.get("Content-Length", 0)) <= _SMALL_BODY:
+        request.headers.pop("Expect", None)
 
 
 def _host(api: Any, url: str) -> Host:
