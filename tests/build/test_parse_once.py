@@ -26,6 +26,7 @@ from tests.support.datasets import Converted, convert, upload
 from tests.support.vocabularies import values_of
 from tests.support.watched import COLUMN_GATE
 
+ORDER = [stage.name for stage in STAGES]
 VOCABULARY, UNIQUE = {"columns": {"user": {"vocabulary": {"min_count": 2}}}}, {"unique": ["id"]}
 SMALL_UNITS = {"range_size": 3000, "output": {"shard_size": 60_000, "shuffle": False}}
 EVERYTHING = SMALL_UNITS | {
@@ -82,6 +83,19 @@ def test_the_source_is_read_once(tmp_path, monkeypatch, settings):
     assert not build.folder.list("parsed/")
 
 
+def test_a_wrong_type_and_a_wrong_start_are_mended_before_the_rows_are_kept(tmp_path, monkeypatch):
+    lines = "".join(f'{n},u{n % 7},"a\n{n},u9,b"\n' for n in range(30_000))
+    source = upload(tmp_path, f"id,user,note\n{lines}".replace("\n20011,u5,", "\n0.5,u5,"))
+    build = planned(source, tmp_path / "dataset", range_size=20_001, **VOCABULARY | UNIQUE)
+    run(build, STAGES[: ORDER.index("check_rows")])
+    assert build.round("reconvert")
+    monkeypatch.setattr(CsvRangeReader, "fetch", None)
+    run(build, STAGES[ORDER.index("check_rows") :])
+    dataset = Converted(build.folder.uri, publish(build).manifest)
+    assert dataset.column("id") == [0.5 if n == 20_011 else n for n in range(30_000)]
+    assert not build.folder.list("parsed/")
+
+
 def run(build, stages):
     for stage in stages:
         if isinstance(stage, Step):
@@ -124,11 +138,11 @@ def test_kept_rows_give_what_the_source_gives_and_damaged_ones_are_not_used(
     }
     for name, (pattern, harm) in harms.items():
         build = planned(source, tmp_path / name, **EVERYTHING)
-        run(build, STAGES[: [stage.name for stage in STAGES].index("recount")])
+        run(build, STAGES[: ORDER.index("recount")])
         for path in (tmp_path / name).glob(pattern):
             harm(path)
         fetched.clear()
-        run(build, STAGES[[stage.name for stage in STAGES].index("recount") :])
+        run(build, STAGES[ORDER.index("recount") :])
         publish(build)
         assert bool(fetched) == (name != "none")
         outcomes[name] = outcome(tmp_path / name)

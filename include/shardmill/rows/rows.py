@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Self, TypeVar
 
 import numpy as np
@@ -132,7 +133,8 @@ def _relocate(text: Bytes, packed: OutInts, base: int, out: OutBytes) -> None:
         end = append(out, end, text, start, length)
 
 
-def sliced_columns(types: Sequence[str]) -> IntGrid:
+@lru_cache
+def sliced_columns(types: tuple[str, ...]) -> IntGrid:
     """Describe each such column: its index, whether it is a list, and whether its elements are text."""
     described = [(column, is_list(type_), element_of(type_).is_text) for column, type_ in enumerate(types)]
     sliced = [(column, listed, textual) for column, listed, textual in described if listed or textual]

@@ -1,6 +1,7 @@
 """The bytes that rows hold, and runs of rows that are small enough to work on at one time."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,18 @@ _LIST_OVERHEAD = 4
 
 def raw_sizes(rows: Rows) -> NDArray[np.int64]:
     """Measure each row's bytes as raw values, missing ones included."""
-    widths = np.array([element_of(type_).raw_size or _TEXT_OVERHEAD for type_ in rows.types], np.int64)
-    listed = [is_list(type_) for type_ in rows.types]
-    sizes = np.full(len(rows), np.where(listed, _LIST_OVERHEAD, widths).sum(), np.int64)
-    sliced = sliced_columns(rows.types)
-    _add_slices(rows.values, rows.present, rows.items, sliced, widths[sliced[:, COLUMN]], sizes)
+    (fixed, widths), sliced = _widths(rows.types), sliced_columns(rows.types)
+    sizes = np.full(len(rows), fixed, np.int64)
+    if len(sliced):
+        _add_slices(rows.values, rows.present, rows.items, sliced, widths[sliced[:, COLUMN]], sizes)
     return sizes
+
+
+@lru_cache
+def _widths(types: tuple[str, ...]) -> tuple[int, Ints]:
+    """Give the bytes that every row has, and those of each column's value or element beside any text."""
+    widths = np.array([element_of(type_).raw_size or _TEXT_OVERHEAD for type_ in types], np.int64)
+    return int(np.where(list(map(is_list, types)), _LIST_OVERHEAD, widths).sum()), widths
 
 
 def runs(order: Ints, sizes: Ints, size: int, multiple: int = 1) -> Iterator[Ints]:

@@ -186,7 +186,8 @@ class Records:
     @property
     def dropped(self) -> Counter[str]:
         """How many records were dropped, by reason."""
-        return +Counter[str]({why: int(np.count_nonzero(self.faults == own)) for why, own in DROPS.items()})
+        drops = self.faults[self.faults >= FIRST_DROP]
+        return +Counter[str]({why: int(np.count_nonzero(drops == own)) for why, own in DROPS.items()})
 
     def leave_out(self, chosen: NDArray[np.bool_], fault: int) -> None:
         """Give some records a fault, unless they have one."""

@@ -25,12 +25,12 @@ class Downsample:
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._rule = rule = recipe.downsample
         self._weights = [index for index, field in enumerate(recipe.fields) if field.made == "weight"]
-        self._thinned = np.array(
-            [bool(rule and name in rule.splits) for name in sorted(recipe.splitting.splits)]
-        )
+        if not rule:
+            return
+        self._thinned = np.array([name in rule.splits for name in sorted(recipe.splitting.splits)])
         self._key = KeyHashes(table, recipe) if recipe.unique and recipe.unique.drops else None
         self._size = None if table.thins_equal_rows_alike else table.file.bytes
-        self._by_name = sorted(range(len(table.available)), key=table.available.__getitem__) if rule else []
+        self._by_name = sorted(range(len(table.available)), key=table.available.__getitem__)
         cell = Field(column=Column(name="", type="string"), stored=False)
         lists = {
             field.column.name: index

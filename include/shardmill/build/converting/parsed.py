@@ -65,9 +65,8 @@ class ParsedWriter:
     def keep(self, records: Records) -> None:
         self._dropped += records.dropped
         good = np.flatnonzero(records.faults == 0) if records.faults.any() else slice(None)
-        rows, marks = self._compact(records.rows.take(good)), np.empty((len(records.rows), 4), np.int64)
-        marks[:, 0], marks[:, 1] = records.origin.offsets(), records.splits
-        marks[:, 2], marks[:, 3] = records.to_thin, records.unlucky
+        rows = self._compact(records.rows.take(good))
+        marks = records.splits << 2 | np.uint8(records.to_thin) << 1 | records.unlucky
         first_code, new = self.coder.new_values()
         lengths = length_of(new.slices)
         arrays = (
@@ -75,7 +74,8 @@ class ParsedWriter:
             np.packbits(rows.present),
             rows.text.copy(),
             narrowed(rows.items.reshape(-1, 1)),
-            narrowed(marks[good]),
+            narrowed(records.origin.offsets()[good].reshape(-1, 1)),
+            narrowed(marks[good].reshape(-1, 1)),
             narrowed(np.column_stack([new.numbers, lengths])),
             new.text[len(new.text) - lengths.sum() :].copy(),
         )
@@ -138,15 +138,15 @@ def parsed_records(folder: Folder, files: Sequence[SlicedFile], coder: Coder) ->
 
 
 def _records(batch: _Batch, arrays: Sequence[Bytes], coder: Coder) -> Records:
-    cells, flags, text, items, marks, values, new_text = arrays
+    cells, flags, text, items, offsets, marks, values, new_text = arrays
     numbers, lengths = widened(values, batch.new_values, 2).T
     coder.add_values(batch.first_code, Values(new_text, slices(offsets_of(lengths)), numbers))
     shape = (batch.rows, len(batch.types))
     present = np.unpackbits(flags, count=shape[0] * shape[1]).view(np.bool_).reshape(shape)
-    offsets, splits, to_thin, unlucky = widened(marks, batch.rows, 4).T.copy()
+    marked = widened(marks, batch.rows, 1).ravel()
     nothing = np.empty((batch.rows, 0), np.int64)
     return Records(
-        origin=_ParsedOrigin(batch.size, offsets),
+        origin=_ParsedOrigin(batch.size, widened(offsets, batch.rows, 1).ravel()),
         start=batch.start,
         rows=Rows(batch.types, widened(cells, *shape), present, text, widened(items, batch.items, 1).ravel()),
         kinds=nothing.astype(np.int32),
@@ -154,9 +154,9 @@ def _records(batch: _Batch, arrays: Sequence[Bytes], coder: Coder) -> Records:
         unscaled=nothing,
         cells=nothing,
         positions=[-1] * len(batch.types),
-        splits=splits,
-        to_thin=to_thin != 0,
-        unlucky=unlucky != 0,
+        splits=marked >> 2,
+        to_thin=marked & 2 != 0,
+        unlucky=marked & 1 != 0,
     )
 
 

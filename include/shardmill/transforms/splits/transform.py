@@ -40,6 +40,8 @@ class Split:
         self._computed = computed if self.by_results else []
         for place in self._computed:
             fields[place] = _as_key(fields[place])
+        if not self._key:
+            return
         self._hasher = KeyHasher(fields, [table.number_style(field) for field in fields])
         lists = [rule for _, rule in sorted(recipe.splitting.splits.items()) if isinstance(rule, tuple)]
         self._spellings = [assignment.listed_text_hashes(texts) for texts in lists]

@@ -13,7 +13,7 @@ from shardmill.transforms.sql.connection import SETTINGS
 from shardmill.transforms.vocabulary.dictionary import Values
 
 _SCHEMA = pa.schema({"value": pa.large_string(), "count": pa.int64()})
-_SORTED_IN_MEMORY = 2**21
+_SORTED_IN_MEMORY = 2**22
 """Arrow sorts this many bytes in less time than DuckDB takes to start."""
 _MEMORY = "384MiB"
 """DuckDB sorts what is more than this through temporary files."""
