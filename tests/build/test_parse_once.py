@@ -83,16 +83,18 @@ def test_the_source_is_read_once(tmp_path, monkeypatch, settings):
     assert not build.folder.list("parsed/")
 
 
-def test_a_wrong_type_and_a_wrong_start_are_mended_before_the_rows_are_kept(tmp_path, monkeypatch):
-    lines = "".join(f'{n},u{n % 7},"a\n{n},u9,b"\n' for n in range(30_000))
-    source = upload(tmp_path, f"id,user,note\n{lines}".replace("\n20011,u5,", "\n0.5,u5,"))
-    build = planned(source, tmp_path / "dataset", range_size=20_001, **VOCABULARY | UNIQUE)
+def test_rows_are_kept_again_after_a_wrong_guess_of_a_type(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.sources.csv.probe._SAMPLES", 2)
+    ids = [0.5 if n == 25_012 else n for n in range(30_000)]
+    lines = (f'{one},u{n % 7},"x' + "\n1,ghost,x" * 9 + '"\n' for n, one in enumerate(ids))
+    source = upload(tmp_path, "id,user,note\n" + "".join(lines))
+    build = planned(source, tmp_path / "dataset", range_size=50_001, **VOCABULARY | UNIQUE)
+    assert build.plan.recipe.columns[0].type == "int64"
     run(build, STAGES[: ORDER.index("check_rows")])
-    assert build.round("reconvert")
     monkeypatch.setattr(CsvRangeReader, "fetch", None)
     run(build, STAGES[ORDER.index("check_rows") :])
     dataset = Converted(build.folder.uri, publish(build).manifest)
-    assert dataset.column("id") == [0.5 if n == 20_011 else n for n in range(30_000)]
+    assert dataset.column("id") == ids
     assert not build.folder.list("parsed/")
 
 

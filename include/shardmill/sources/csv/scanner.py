@@ -97,7 +97,7 @@ class Scan:
 
     data: bytes
     text: NDArray[np.uint8]
-    """A copy of `data` in which quoted cells are unescaped. Of no use if the width is 0."""
+    """`data`, with quoted cells unescaped. Of no use if the width is 0."""
     cells: NDArray[np.int64]
     """Slices of `text`, by record and column."""
     records: NDArray[np.int64]
@@ -121,8 +121,11 @@ class Scanner:
     def __init__(self, data: bytes, syntax: Syntax, *, final: bool, start: int = 0) -> None:
         """Start at `start`. Unless `final` says that the source ends here, an unended line is left."""
         self._data, self._syntax, self._final = data, syntax, final
-        # With no width no cell is kept, and zeros cost no memory until they are written to.
-        self._text = as_bytes(data).copy() if syntax.width else np.zeros(len(data), np.uint8)
+        marks = (bytes([mark]) for mark in (syntax.quote, syntax.escape) if mark != _NONE)
+        if syntax.is_usual and not any(mark in data for mark in marks):
+            self._text, self._out = as_bytes(data), np.empty(0, np.uint8)  # no cell is moved
+        else:  # with no width no cell is kept, and zeros cost no memory until they are written to
+            self._text = self._out = as_bytes(data).copy() if syntax.width else np.zeros(len(data), np.uint8)
         self.position = start
 
     def next(self, before: int | None = None, most: int | None = None) -> Scan:
@@ -134,7 +137,7 @@ class Scanner:
         start, data = self.position, as_bytes(self._data)
         scan = _scan if self._syntax.is_usual else _scan_bytewise
         count, self.position, lines = scan(
-            data, self._text, start, stop, self._final, self._syntax, cells, records
+            data, self._out, start, stop, self._final, self._syntax, cells, records
         )
         return Scan(self._data, self._text, cells[:count], records[:count], start, self.position, lines)
 
@@ -321,7 +324,10 @@ def _scan(
                 else:
                     begin = at
                     end, at = _unquoted(data, text, at, syntax)
-                    while end > begin and _is_padding(load8(text, end - 1), syntax):
+                    is_moved = end < at
+                    while end > begin and _is_padding(
+                        load8(text, end - 1) if is_moved else load8(data, end - 1), syntax
+                    ):
                         end -= 1
                 if width < syntax.width:
                     cells[np.uint64(count), np.uint64(width)] = slice_at(begin, end - begin)

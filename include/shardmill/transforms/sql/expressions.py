@@ -18,7 +18,7 @@ from shardmill.rows.types import is_sliced
 from shardmill.sources.records import BAD_CELL, FROM_EXPRESSION, Explanation, Records
 from shardmill.transforms.sql.evaluation import evaluate, evaluate_unless_it_fails
 from shardmill.transforms.sql.growth import is_metered
-from shardmill.transforms.sql.memo import Memo
+from shardmill.transforms.sql.memo import Memo, cache_for
 from shardmill.transforms.sql.queries import Queries, Query, as_table
 from shardmill.transforms.sql.results import stored_results
 
@@ -85,7 +85,8 @@ class Expressions:
             values, filled, misfits = stored_results(array, first.formula, None, Heaps())
             return None if misfits.any() else (values, filled)
 
-        return Memo(sources, [step.target for step in steps], results, of_integers=type_ == "int64")
+        known = cache_for((first.query.sql, type_, first.formula.gives, first.formula.wanted))
+        return Memo(sources, [step.target for step in steps], results, known, of_integers=type_ == "int64")
 
     def _run(self, stage: _Stage, records: Records) -> None:
         steps, recalled, good = list(stage.others), [], records.faults == 0

@@ -5,7 +5,8 @@ Starting a query costs as much as evaluating 100,000 values. So each query also 
 twice the largest in hand, unless the expression fails on one of those.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from threading import Lock
 from typing import NamedTuple
 
@@ -48,17 +49,36 @@ class Recalled(NamedTuple):
         _store(self.targets, self.values, self.present, rows.values, rows.present)
 
 
+class Cache(NamedTuple):
+    """An expression's results by slot."""
+
+    results: OutInts
+    states: OutBytes
+    lock: Lock
+    """A server's threads share the cache, and must not read it while `_remember` writes."""
+
+
+@lru_cache(maxsize=64)
+def cache_for(expression: Hashable) -> Cache:
+    """Give the cache of an expression with its types. It lasts from file to file."""
+    return Cache(np.zeros(_OF_OTHERS + 1, np.int64), np.zeros(_OF_OTHERS + 1, np.uint8), Lock())
+
+
 class Memo:
     """Caches an expression of one number for the columns that share it. Misses go into one query."""
 
     def __init__(
-        self, sources: Sequence[int], targets: Sequence[int], evaluate: Evaluate, *, of_integers: bool
+        self,
+        sources: Sequence[int],
+        targets: Sequence[int],
+        evaluate: Evaluate,
+        cache: Cache,
+        *,
+        of_integers: bool,
     ) -> None:
         self._sources, self._targets = np.array(sources, np.int64), np.array(targets, np.int64)
         self._evaluate, self._looks_ahead = evaluate, of_integers
-        self._known = np.zeros(_OF_OTHERS + 1, np.int64), np.zeros(_OF_OTHERS + 1, np.uint8)
-        self._lock = Lock()
-        """A server's threads share the cache, and must not read it while `_remember` writes."""
+        self._known, self._lock = (cache.results, cache.states), cache.lock
 
     def results(self, rows: Rows, good: Bools) -> Recalled | None:
         """Give the results for some rows. None if the expression fails on any of the good ones."""

@@ -40,15 +40,15 @@ def write_by_hash(
     folder: Folder, owner: str, values: Values, counts: Ints, names: Sequence[str]
 ) -> SlicedFile:
     """Store counts in slices by hash. A larger file gets more slices."""
-    slices = slices_for(_size_of(values))
+    slices = slices_for(_size_of(values.slices, counts))
     return write_slices(folder, owner, values, counts, names, buckets_by_hash(values, slices), slices)
 
 
 def write_slices(
     folder: Folder, owner: str, values: Values, counts: Ints, names: Sequence[str], places: Ints, slices: int
 ) -> SlicedFile:
-    """Store counts, each in the slice that `places` gives it."""
-    data, ends = Recycler().lend(_size_of(values)), np.zeros(slices, np.int64)
+    """Store counts, each in the slice that `places` gives it. Those that are not above 0 are left out."""
+    data, ends = Recycler().lend(_size_of(values.slices, counts)), np.zeros(slices, np.int64)
     _lay_out(*values, counts, places, ends, data)
     data.flags.writeable = False
     return store_slices(folder, "counts", owner, data, ends.tolist()).but(columns=tuple(names))
@@ -74,8 +74,13 @@ def entries_in(data: Bytes) -> tuple[Values, Ints]:
     return Values(data, values[:found], numbers[:found]), counts[:found]
 
 
-def _size_of(values: Values) -> int:
-    return _HEAD * len(values.slices) + int(length_of(values.slices).sum())
+@on_demand
+@kernel
+def _size_of(values: Ints, counts: Ints) -> int:
+    size = 0
+    for i in range(len(values)):
+        size += (_HEAD + length_of(values[i])) * (counts[i] > 0)
+    return size
 
 
 @on_demand
@@ -85,11 +90,13 @@ def _lay_out(
 ) -> None:
     """Write the entries slice by slice, and leave where each slice ends in `ends`."""
     for i in range(len(values)):
-        ends[places[i]] += _HEAD + length_of(values[i])
+        ends[places[i]] += (_HEAD + length_of(values[i])) * (counts[i] > 0)
     start = 0
     for place in range(len(ends)):
         ends[place], start = start, start + ends[place]
     for i in range(len(values)):
+        if counts[i] <= 0:
+            continue
         at, length = ends[places[i]], length_of(values[i])
         store64(data, at + _COUNT, counts[i])
         store64(data, at + _NUMBER, numbers[i] | (length << 32))

@@ -128,10 +128,11 @@ class Coder:
 
     def write(self) -> None:
         """Store the counts, and forget the codes."""
-        counts = ~self._outcomes[: self._looked_up]
-        if len(counted := np.flatnonzero(counts > 0)):
-            values, names = self._dictionary.values.take(counted), list(self._stored)
-            self.files.append(write_by_hash(self._folder, self._source, values, counts[counted], names))
+        outcomes = self._outcomes[: self._looked_up]
+        counts = np.invert(outcomes, out=outcomes)
+        if counts.max(initial=0):
+            values, names = self._dictionary.values.take(slice(len(counts))), list(self._stored)
+            self.files.append(write_by_hash(self._folder, self._source, values, counts, names))
         self._clear()
 
     def _clear(self) -> None:
