@@ -33,28 +33,27 @@ def looked_up_fields(spec: Spec, tables: Mapping[str, LookupTable]) -> dict[str,
 
 def with_lookups(recipe: Recipe, spec: Spec, tables: Mapping[str, LookupTable], names: ColumnNames) -> Recipe:
     """Add the lookups to a recipe that has their fields."""
-    lookups = tuple(
-        Lookup(
-            name=name,
-            folder=spec.destination or "",
-            file=tables[name].file,
-            by=tuple(map(names.own_name, lookup.inputs)),
-            taken={f"{name}_{column.name}": column.name for column in tables[name].columns},
-            delay=in_microseconds(lookup.as_of.delay) if lookup.as_of else 0,
-            within=in_microseconds(within)
-            if lookup.as_of and (within := lookup.as_of.within) is not None
-            else None,
-        )
-        for name, lookup in spec.lookups.items()
-        if name in tables
-    )
-    recipe = recipe.but(lookups=lookups)
+    lookups = (_fitted(name, spec, tables[name], names) for name in spec.lookups if name in tables)
+    recipe = recipe.but(lookups=tuple(lookups))
     for lookup, column in _inputs_made_too_late(recipe):
         raise SpecError(
             f"lookups.{lookup} goes by {quoted(column)}, which is not there yet. A lookup can use the "
             "source's columns, those of the lookups above it, and what is derived from them."
         )
     return recipe
+
+
+def _fitted(name: str, spec: Spec, table: LookupTable, names: ColumnNames) -> Lookup:
+    as_of = spec.lookups[name].as_of
+    return Lookup(
+        name=name,
+        folder=spec.destination or "",
+        file=table.file,
+        by=tuple(map(names.own_name, spec.lookups[name].inputs)),
+        taken={f"{name}_{column.name}": column.name for column in table.columns},
+        delay=in_microseconds(as_of.delay) if as_of else 0,
+        within=in_microseconds(as_of.within) if as_of and as_of.within is not None else None,
+    )
 
 
 def _inputs_made_too_late(recipe: Recipe) -> Iterator[tuple[str, str]]:

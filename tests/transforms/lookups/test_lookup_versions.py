@@ -51,18 +51,25 @@ def served(version=None, uri="dataset"):
 
 def two_tables(**settings):
     """Publish row 1 with a staff of 10, and then row 2 with one of 200."""
-    shops(10), sell("a", 1), run(**settings)
-    shops(200), sell("b", 2), run(**settings)
+    shops(10)
+    sell("a", 1)
+    run(**settings)
+    shops(200)
+    sell("b", 2)
+    run(**settings)
 
 
 def test_a_changed_table_reaches_serving_and_later_rows_and_old_rows_only_by_a_rebuild():
     spec = parse_spec(SPEC)
-    shops(10), sell("a", 1), run()
+    shops(10)
+    sell("a", 1)
+    run()
     assert not any((sense(spec), sense(spec), work_of(spec).keys))
     shops(200)
     assert "Changed lookup tables: s." in work_of(spec).reason
     assert (run().version, run().version, bool(sense(spec))) == (2, 2, False)
-    sell("b", 2), run()
+    sell("b", 2)
+    run()
     assert (staff(), served(), served(1)) == ({1: 10, 2: 200}, 200, 10)
     old, new = (one.lookups["s"].short_id for one in Converted.at("dataset").manifest.sources)
     shown, changes = command("show", "dataset"), command("diff", "dataset", 1)
@@ -78,8 +85,12 @@ def test_a_changed_table_reaches_serving_and_later_rows_and_old_rows_only_by_a_r
 
 
 def test_uploads_wait_for_a_table_that_is_being_written_and_do_without_one_that_is_gone():
-    shops(10), sell("a", 1), run()
-    shops(200), sell("b", 2), Path("sales/_READY").touch()
+    shops(10)
+    sell("a", 1)
+    run()
+    shops(200)
+    sell("b", 2)
+    Path("sales/_READY").touch()
     found = sense(parse_spec(SPEC | {"sense": {"marker": "_READY", "quiet_period": 600}}))
     assert not found
     assert found.unfinished == (str(Path("shops.csv").resolve()),)
@@ -91,8 +102,11 @@ def test_uploads_wait_for_a_table_that_is_being_written_and_do_without_one_that_
 
 
 def test_a_changed_table_must_give_the_published_columns():
-    shops(0.5), sell("a", 1), run()
-    Path("shops.csv").write_text("shop,staff,more\n1,2,x\nA,3,y\n"), sell("b", 2)
+    shops(0.5)
+    sell("a", 1)
+    run()
+    Path("shops.csv").write_text("shop,staff,more\n1,2,x\nA,3,y\n")
+    sell("b", 2)
     assert 'new columns, which a rebuild would take: "more"' in run().manifest.notes[0]
     assert (staff(), Converted.at("dataset").types["s_staff"]) == ({1: 0.5, 2: 2}, "float32")
     shops("many")
@@ -105,21 +119,29 @@ def test_a_changed_table_must_give_the_published_columns():
 
 
 def test_a_column_that_had_no_value_gets_its_type_from_a_later_table():
-    shops(""), sell("a", 1), run()
-    shops(200), sell("b", 2), run()
+    shops("")
+    sell("a", 1)
+    run()
+    shops(200)
+    sell("b", 2)
+    run()
     assert staff() == {1: None, 2: 200}
 
 
 def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
-    shops(10), sell("a", 1), run()
-    Path("sales/b.csv").write_text("n,shop\n2,7\n"), run()
+    shops(10)
+    sell("a", 1)
+    run()
+    Path("sales/b.csv").write_text("n,shop\n2,7\n")
+    run()
     Path("shops.csv").write_text("shop,staff\nS1,3\n")
     with pytest.raises(DataError, match="a changed table with none of the keys that it had"):
         run()
     sell("c", 3)
     with pytest.raises(DataError, match="finds nothing for 1 of 1 rows"):
         run()
-    shops(3), run()
+    shops(3)
+    run()
     assert staff() == {1: 10, 2: None, 3: 3}
 
 
@@ -135,13 +157,16 @@ def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
     ],
 )
 def test_other_values_need_a_rebuild(changes):
-    shops(10), sell("a", 1), run()
+    shops(10)
+    sell("a", 1)
+    run()
     with pytest.raises(SpecError, match="Rebuild the dataset"):
         run(**changes)
 
 
 def test_a_table_that_changes_while_it_is_read_is_not_stored(monkeypatch):
-    shops(10), sell("a", 1)
+    shops(10)
+    sell("a", 1)
     with monkeypatch.context() as patched:
         patched.setattr(lookup_tables, "judge", lambda *_, **__: shops(200))
         with pytest.raises(SourceChangedError):
@@ -151,17 +176,22 @@ def test_a_table_that_changes_while_it_is_read_is_not_stored(monkeypatch):
 
 
 def test_a_build_keeps_its_table_and_does_not_undo_a_newer_one():
-    shops(10), sell("a", 1), run()
+    shops(10)
+    sell("a", 1)
+    run()
     Path("b.csv").write_text("n,shop\n2,1\n")
     slow = proven("b.csv", "dataset", lookups=LOOKUPS)
-    shops(200), run(), publish(slow)
+    shops(200)
+    run()
+    publish(slow)
     assert (staff(), served()) == ({1: 10, 2: 10}, 200)
 
 
 def test_a_rollback_holds_the_later_table_back():
     two_tables()
     shardmill.rollback("dataset", 1)
-    sell("c", 3), run()
+    sell("c", 3)
+    run()
     assert (staff(), served()) == ({1: 10, 3: 10}, 10)
     with pytest.raises(DataError, match="a change to it was rolled back"):
         run(**{"lookups.s.csv.header": True})
@@ -170,15 +200,38 @@ def test_a_rollback_holds_the_later_table_back():
 
 
 def test_duplicates_come_back_with_the_table_that_their_source_had():
-    shops(10), sell("a", 1), sell("b", 1, 2), run(unique="n")
-    shops(200), run(unique="n")
+    shops(10)
+    sell("a", 1)
+    sell("b", 1, 2)
+    run(unique="n")
+    shops(200)
+    run(unique="n")
     shardmill.remove("dataset", "sales/a.csv")
     assert (staff(), served()) == ({1: 10, 2: 10}, 200)
 
 
+def test_a_late_upload_changes_the_history_of_later_rows_but_not_their_lookups():
+    settings = {"order_by": ["at"], "history": {"total": {"by": ["shop"], "agg": "sum", "of": "s_staff"}}}
+    shops(10)
+    Path("sales/b.csv").write_text("n,shop,at\n2,1,2024-05-02\n3,1,2024-05-03\n")
+    run(**settings)
+    shops(200)
+    Path("sales/a.csv").write_text("n,shop,at\n1,1,2024-05-01\n")
+    run(**settings)
+    assert staff() == {1: 200, 2: 10, 3: 10}
+    assert {row["n"]: row["total"] for row in Converted.at("dataset").rows()} == {1: 0, 2: 200, 3: 210}
+    shops(3000)
+    run(**settings)
+    shardmill.remove("dataset", "sales/a.csv")
+    assert (staff(), Converted.at("dataset").column("total")) == ({2: 10, 3: 10}, [0, 10])
+    row, earlier = {"n": 5, "shop": 1, "at": "2024-06-01"}, [{"n": 4, "shop": 1, "at": "2024-05-09"}]
+    assert shardmill.load("dataset").parse_records([row], earlier=earlier)["total"].item() == 3000
+
+
 def test_repair_converts_with_the_recorded_table_after_compact_and_gc():
     two_tables()
-    shardmill.compact("dataset"), shardmill.gc("dataset", keep=1, grace=0)
+    shardmill.compact("dataset")
+    shardmill.gc("dataset", keep=1, grace=0)
     assert len(list(Path("dataset/lookups").iterdir())) == 2
     for shard in Converted.at("dataset").manifest.shards:
         Path("dataset", shard.path).unlink()
@@ -187,14 +240,21 @@ def test_repair_converts_with_the_recorded_table_after_compact_and_gc():
 
 
 def test_gc_keeps_a_table_for_as_long_as_a_tag_or_a_folded_source_needs_it():
-    shops(10), sell("a", 0), run(), shardmill.tag("dataset", "prod")
-    shops(200), shardmill.remove("dataset", "sales/a.csv")
+    shops(10)
+    sell("a", 0)
+    run()
+    shardmill.tag("dataset", "prod")
+    shops(200)
+    shardmill.remove("dataset", "sales/a.csv")
     for n in range(1, 120):
         sell(n, n)
-    run(), shops(3000), sell("z", 500)
+    run()
+    shops(3000)
+    sell("z", 500)
     assert Converted.at("dataset", run().version).manifest.folded_sources
     for tables in (3, 2):
-        shardmill.gc("dataset", keep=1, grace=0), shardmill.verify("dataset")
+        shardmill.gc("dataset", keep=1, grace=0)
+        shardmill.verify("dataset")
         assert len(list(Path("dataset/lookups").iterdir())) == tables
         if tables == 3:
             shardmill.untag("dataset", "prod")
@@ -207,15 +267,18 @@ def test_a_damaged_table_is_found_and_read_again_if_its_file_is_still_there():
     new.unlink()
     with pytest.raises(ShardmillError, match=r"\.table is missing"):
         shardmill.verify("dataset")
-    shardmill.repair("dataset"), shardmill.verify("dataset")
+    shardmill.repair("dataset")
+    shardmill.verify("dataset")
     old.unlink()
     assert "rebuild the dataset with the lookup tables" in command("repair", "dataset", status=65)
-    run(rebuild=True), shardmill.verify("dataset")
+    run(rebuild=True)
+    shardmill.verify("dataset")
 
 
 def test_a_moved_dataset_serves_in_a_new_process_without_its_files():
     two_tables()
-    shutil.move("dataset", "moved"), Path("shops.csv").unlink()
+    shutil.move("dataset", "moved")
+    Path("shops.csv").unlink()
     program = "import shardmill; print(shardmill.load('moved', 1).parse_csv('5,1')['s_staff'])"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[10]\n"
 
@@ -223,7 +286,8 @@ def test_a_moved_dataset_serves_in_a_new_process_without_its_files():
 @pytest.mark.usefixtures("bucket")
 def test_tables_and_datasets_can_be_in_buckets():
     store, lookups = store_for("gs://uploads"), {"s": {"source": "gs://uploads/shops/*.csv", "key": "shop"}}
-    store.put("gs://uploads/shops/a.csv", b"shop,staff\n2,5\n"), sell("a", 1)
+    store.put("gs://uploads/shops/a.csv", b"shop,staff\n2,5\n")
+    sell("a", 1)
     store.put("gs://uploads/shops/b.csv", b"shop,staff\n1,77\n")
     assert run(lookups=lookups, destination="gs://datasets/sales").to_arrow()["s_staff"].to_pylist() == [77]
     store.delete("gs://uploads/shops/a.csv")

@@ -71,7 +71,8 @@ def test_random_tables_give_what_pandas_merges(tmp_path, seed):
     )
     hourly["x"] = np.arange(len(hourly))
     parts = [pa.Table.from_pandas(part, preserve_index=False) for part in (hourly[:70], hourly[70:])]
-    written(tmp_path, "sky1", parts[0]), written(tmp_path, "sky2", parts[1])
+    written(tmp_path, "sky1", parts[0])
+    written(tmp_path, "sky2", parts[1])
     as_of = {"time": "t", "by": "at", "delay": "1h", "within": "3h"}
     lookups = {
         "p": {"source": str(written(tmp_path, "p", table.to_csv(index=False))), "key": ["a", "b"]},
@@ -183,10 +184,8 @@ def test_looked_up_columns_are_like_any_other(tmp_path):
 
 
 def test_keys_can_be_derived_and_come_from_earlier_lookups(tmp_path):
-    (
-        written(tmp_path, "shops", SHOPS),
-        written(tmp_path, "tax", "name,day,rate\nCAFE,2024-05-01,7\nBAR,2024-05-01,19\n"),
-    )
+    written(tmp_path, "shops", SHOPS)
+    written(tmp_path, "tax", "name,day,rate\nCAFE,2024-05-01,7\nBAR,2024-05-01,19\n")
     lookups = {
         "s": {"source": "shops.csv", "key": "shop", "take": "kind"},
         "tax": {"source": "tax.csv", "key": ["name", "day"], "by": ["upper", "day"]},
@@ -212,10 +211,8 @@ def test_as_of_includes_both_bounds_and_sees_no_future(tmp_path):
 
 
 def test_a_repeated_key_stops_the_build_and_shows_both_lines(tmp_path):
-    (
-        written(tmp_path, "shops/a", "shop,v\n,0\n,0\n7,1\n"),
-        written(tmp_path, "shops/b", "shop,v\n8,2\n\n7.0,3\n"),
-    )
+    written(tmp_path, "shops/a", "shop,v\n,0\n,0\n7,1\n")
+    written(tmp_path, "shops/b", "shop,v\n8,2\n\n7.0,3\n")
     with pytest.raises(
         DataError, match=r'(?s)key 7.0 .*a.csv, .*\(line 4\): "7,1".*b.csv, .*\(line 4\): "7.0,3"'
     ):
@@ -291,7 +288,8 @@ def test_types_come_from_all_of_a_large_packed_table(tmp_path):
 
 
 def test_a_table_among_the_uploads_is_no_upload_and_paths_start_from_the_spec(tmp_path):
-    written(tmp_path, "data/shops", SHOPS), written(tmp_path, "data/sales", SALES)
+    written(tmp_path, "data/shops", SHOPS)
+    written(tmp_path, "data/sales", SALES)
     spec = written(
         tmp_path, "data/.spec.yaml", "source: '*.csv'\nlookups:\n  s: {source: shops.csv, key: [shop]}"
     )
