@@ -92,6 +92,8 @@ class Coder:
         """By column and split: whether its values are counted."""
         self._outcomes = np.empty(0, np.int64)
         """By code: its id, or, if it has none, the complement of its count, which is negative."""
+        self._looked_up = self._handed_out = 0
+        """How many codes have an outcome, and how many `new_values` has given."""
         self.begin_unit("")
 
     def begin_unit(self, source: str) -> None:

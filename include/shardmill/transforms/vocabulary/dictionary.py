@@ -100,14 +100,17 @@ class Dictionary:
 
     def put_codes(self, cells: Cells, numbers: Ints) -> None:
         """Replace cells with their codes. `numbers` has the vocabulary of each column, or of each cell."""
-        width = len(cells.places)
+        text, grid, present, places = cells
+        width = len(places)
         row, scratch = 0, np.empty((4, max(_CELLS_AT_ONCE // width, 1) * width), np.int64)
         if len(numbers) == width:
             numbers = np.tile(numbers, scratch.shape[1] // width)
         while True:
             stored = (self._slots, self._text, self._slices, self._numbers, self._count, self._end)
-            row, self._count, self._end, text_size = _put_codes(*cells, numbers, row, *stored, scratch)
-            if row == len(cells.values):
+            row, self._count, self._end, text_size = _put_codes(
+                text, grid, present, places, numbers, row, *stored, scratch
+            )
+            if row == len(grid):
                 return
             self._make_room(scratch.shape[1], text_size)
             if _is_crowded(self._count + scratch.shape[1], len(self._slots)):

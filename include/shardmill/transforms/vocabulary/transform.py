@@ -48,7 +48,7 @@ class Ids:
         self._types = tuple(field.output.type for field in recipe.fields)
         self._lists: list[int] = []
         self._floats = [index for index, field in enumerate(recipe.fields) if field.id_type == "float32"]
-        early, others = defaultdict(list), defaultdict(list)
+        early, others = (defaultdict[tuple[bool, bool], list[int]](list) for _ in range(2))
         for index, field in enumerate(recipe.fields):
             if recipe.shares_ids(field):  # `History` gives those their ids
                 continue
@@ -94,7 +94,7 @@ class Ids:
     def _replace_scalars(self, records: Records, group: list[int], put: _Put) -> None:
         rows = records.rows
         if records.faults.any():
-            rows.present[np.ix_(np.flatnonzero(records.faults), group)] = False
+            rows.present[np.flatnonzero(records.faults)[:, None], group] = False
         cells = Cells(rows.text, rows.values, rows.present, np.array(group))
         _replace([self._fields[index] for index in group], cells, put)
 
