@@ -1,6 +1,7 @@
 """A source file, the way its text is read, and what a version records of it."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Literal
 
 from shardmill.documents import Document, File, digest, unless
@@ -15,6 +16,7 @@ SHOWN_DIGITS = 8
 """People are shown so much of a lookup table's digest."""
 
 
+@lru_cache(maxsize=1024)
 def source_id(uri: str, generation: str) -> str:
     return digest(uri, generation)[:16]
 

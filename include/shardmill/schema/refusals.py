@@ -38,8 +38,8 @@ def judge(
         raise DataError(over_budget(chain, findings, allowed, whole=whole))
     among_commas = (chain.table.dialect.delimiter, chain.table.dialect.decimal) == (",", ".")
     for index, (field, seen) in enumerate(zip(fields, findings.kinds, strict=False)):
-        name, column = field.column.name, kinds.settled(field, seen)
-        if field.binding == "published" and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
+        name, column = field.column.name, kinds.settled(field, seen) if field.binding == "published" else None
+        if column and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
             raise SchemaError(
                 f"{first_cell(chain, findings, index, misfits, name)} does not fit the published type, "
                 f"{column.type}. {_misfit_advice(name, misfits)}",

@@ -53,6 +53,7 @@ DOUBLE = 1 << 28  # it is stored as a float64, or is a list with a number that n
 NUMBER = INTEGER | FLOAT
 DATES = DATE | DAY_MONTH | MONTH_DAY | EITHER_ORDER
 VALUE = TEXT | NUMBER | SEPARATED | BOOL | DATES | LIST
+TYPED = VALUE & ~TEXT
 STORED_TYPES = OF_INTEGERS | OF_FLOATS | OF_TEXTS | OF_BOOLS | OF_TIMES | DOUBLE
 SIZES = PAST_2_24 | PAST_2_53 | BELOW_FLOAT32
 """The kinds of number that some float would round. A list has those of its elements."""

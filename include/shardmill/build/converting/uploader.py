@@ -13,7 +13,8 @@ class Uploader:
     """Shards go up side by side. A receipt follows all that came before it, and only if none failed."""
 
     def __init__(self, at_once: int = 1) -> None:
-        self._side_by_side, self._in_order = ThreadPoolExecutor(at_once), ThreadPoolExecutor(1)
+        self._in_order = ThreadPoolExecutor(1)
+        self._side_by_side = ThreadPoolExecutor(at_once) if at_once > 1 else self._in_order
         self._last: Future[Any] = self._in_order.submit(lambda: None)
         self._held: deque[tuple[Future[Any], int]] = deque()
 

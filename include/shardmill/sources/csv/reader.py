@@ -1,6 +1,7 @@
 """Turning scanned records into typed rows, also for text that is in memory, as a server gets it."""
 
 from codecs import BOM_UTF8
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,21 +32,13 @@ class RecordReader:
         self._table = table
         self.syntax = Syntax.of(table.dialect, len(table.names))
         self._encoding = scanned_encoding(table.dialect.encoding)
-        self._headers = self._header_cells() if table.header and len(table.names) > 1 else set()
+        self._headers = _header_cells(table.header.encode(self._encoding), self.syntax)
         self._cells = CellReader(table, recipe, nulls=ALWAYS_MISSING)
 
     def read(self, scan: Scan, start: int = 0) -> Records:
         """Read a scan that begins at the offset `start` of its source."""
         text, cells = (scan.text, scan.cells) if self._encoding == "utf-8" else to_utf8(scan, self._encoding)
         return self._cells.read(CsvOrigin(scan, self._table), start, text, cells, self._record_faults(scan))
-
-    def _header_cells(self) -> set[tuple[bytes, ...]]:
-        """Scan the header's records as they would be among the rows: also after a byte order mark."""
-        header, found = self._table.header.encode(self._encoding), set()
-        for data in (header, BOM_UTF8 + header):
-            scan = Scanner(data, self.syntax._replace(pad=1), final=True).next()
-            found |= {tuple(text_at(scan.text, cell) for cell in row) for row in scan.cells.tolist()}
-        return {cells for cells in found if any(cells)}
 
     def _record_faults(self, scan: Scan) -> NDArray[np.int64]:
         """Add to the scanner's faults: bytes that are not text, and repeats of the header."""
@@ -60,6 +53,16 @@ class RecordReader:
                 alike = alike[_equal(scan.text, scan.cells[alike, position], name)]
             faults[alike] = REPEATED_HEADER
         return faults
+
+
+@lru_cache(maxsize=4)
+def _header_cells(header: bytes, syntax: Syntax) -> frozenset[tuple[bytes, ...]]:
+    """Scan a header's records as they would be among the rows: also after a byte order mark."""
+    found = set[tuple[bytes, ...]]()
+    for data in (header, BOM_UTF8 + header) if header and syntax.width > 1 else ():
+        scan = Scanner(data, syntax._replace(pad=1), final=True).next()
+        found |= {tuple(text_at(scan.text, cell) for cell in row) for row in scan.cells.tolist()}
+    return frozenset(filter(any, found))
 
 
 def _equal(text: Bytes, cells: Ints, name: bytes) -> NDArray[np.int64]:

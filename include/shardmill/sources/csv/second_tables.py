@@ -58,7 +58,7 @@ def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
     def has_values(some: NDArray[np.intp], past_the_end: bool) -> NDArray[np.bool_]:
         found, inside = np.full(len(some), past_the_end), some < len(records)
         seen = cell_kinds(replace(scan, cells=scan.cells[some[inside]]), table.dialect)
-        found[inside] = (seen & kinds.VALUE & ~kinds.TEXT).any(axis=1)
+        found[inside] = (seen & kinds.TYPED).any(axis=1)
         return found
 
     places = places[~has_values(places, past_the_end=False)]

@@ -28,7 +28,7 @@ from shardmill.rows.arrow import Heaps
 from shardmill.rows.rows import Rows, trimmed
 from shardmill.rows.slices import length_of, slices_of, start_of
 from shardmill.sources import kinds
-from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
+from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellRule, parser_for
 from shardmill.sources.text.dates import DOT
 from shardmill.sources.text.numbers import MINUS, ZERO, is_digit
 from shardmill.spec.columns import Column, element_type, is_list
@@ -61,11 +61,11 @@ class KeyHasher:
         forms = [_BY_KIND if text else _form(f.column.type) for f, text in zip(fields, textual, strict=True)]
         self._columns = np.array([(form, ord(rule.decimal)) for form, rule in zip(forms, rules, strict=True)])
         self._texts = [i for i, is_text in enumerate(textual) if is_text]
-        self._text_parser = CellParser(
-            [rules[i]._replace(position=i, target=AS_INTEGER) for i in self._texts]
+        self._text_parser = parser_for(
+            tuple(rules[i]._replace(position=i, target=AS_INTEGER) for i in self._texts)
         )
         self._styles = [rule._replace(target=AS_FLOAT) for rule in rules]
-        self._float_parsers = {style: CellParser([style]) for style in set(self._styles)}
+        self._float_parsers = {style: parser_for((style,)) for style in set(self._styles)}
 
     def hashes(self, key: Rows, cells: IntGrid, found: NDArray[np.int32]) -> NDArray[np.uint64]:
         """Hash each key. `cells` and `found` are its text and kinds. All three are overwritten."""

@@ -11,7 +11,6 @@ from typing import Self
 from shardmill.sources import kinds
 
 _YEAR = re.compile(rb"(1[89]|2[01])\d\d")
-_TYPED_VALUE = kinds.VALUE & ~kinds.TEXT
 
 _TYPED_PER_TEXT = 2
 """A column is typed if numbers, dates and bools outnumber its words by more than this factor."""
@@ -57,7 +56,7 @@ class ColumnSample:
         """Whether the column holds numbers, dates or bools."""
         if not self.kinds_below:
             return bool(self.kind & kinds.NUMBER)
-        return self.count(_TYPED_VALUE) > _TYPED_PER_TEXT * self.count(kinds.TEXT)
+        return self.count(kinds.TYPED) > _TYPED_PER_TEXT * self.count(kinds.TEXT)
 
     @property
     def named(self) -> bool:
@@ -137,7 +136,7 @@ class HeaderEvidence:
     def of(cls, columns: Sequence[ColumnSample]) -> Self:
         typed = [column for column in columns if column.typed]
         texts = [column for column in columns if not column.typed and column.kind & kinds.VALUE]
-        values = [column for column in typed if column.kind & _TYPED_VALUE and not column.named]
+        values = [column for column in typed if column.kind & kinds.TYPED and not column.named]
         names = words = sum(column.named for column in typed)
         gaps = [column for column in typed if not column.named and column not in values]
         # pandas leaves the first name blank when it writes its index, so that gap speaks for a header.

@@ -14,7 +14,6 @@ from shardmill.sources.csv.scanner import FAULT
 
 _MOST_EXTRA_ROWS, _LEAST_ROWS_BELOW, _RECORDS = 3, 2, 120
 _MOST_COLUMNS = 100
-_TYPED = kinds.VALUE & ~kinds.TEXT
 _WORD = re.compile(rb"[A-Za-z%$\x80-\xff]")
 
 
@@ -33,9 +32,9 @@ def extra_rows(below_header: Head, dialect: Dialect, header: list[str]) -> Extra
     found, cells = cell_kinds(scan, dialect)[sound, :_MOST_COLUMNS], scan.cells[sound, :_MOST_COLUMNS]
     for count in range(min(_MOST_EXTRA_ROWS, len(found) - _LEAST_ROWS_BELOW), 0, -1):
         top, rest = found[:count], found[count:]
-        typed = (rest & _TYPED).any(axis=0) & ~(rest & kinds.TEXT).any(axis=0)
+        typed = (rest & kinds.TYPED).any(axis=0) & ~(rest & kinds.TEXT).any(axis=0)
         is_text = top & kinds.TEXT != 0
-        if (top & _TYPED).any() or not is_text[:, typed].any(axis=1).all():
+        if (top & kinds.TYPED).any() or not is_text[:, typed].any(axis=1).all():
             continue
         texts = [text_at(scan.text, cell) for cell in cells[:count][is_text & typed].tolist()]
         words = [text for text in texts if _WORD.search(text)]

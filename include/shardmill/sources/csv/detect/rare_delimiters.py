@@ -19,7 +19,6 @@ _ALSO_IN_TEXT = (WHITESPACE, ":", "~", "^", "#", "@@", "*", "`")
 _RECORDS = 200
 _EVEN = 0.9
 """A file splits evenly if this share of its records get one width. The others may be bad rows."""
-_TYPED = kinds.VALUE & ~kinds.TEXT
 
 
 def certain_delimiter(head: Head, usual: Dialect) -> str | None:
@@ -111,13 +110,13 @@ class _Split:
     @property
     def rows_are_typed(self) -> bool:
         found = self._kinds()[1:]
-        return bool(self.width and (found & _TYPED).any() and not (found & kinds.TEXT).any())
+        return bool(self.width and (found & kinds.TYPED).any() and not (found & kinds.TEXT).any())
 
     @property
     def is_plainly_a_table(self) -> bool:
         """Whether some column holds only numbers or dates, and no column is blank all the way down."""
         scan = self._head.scan(self._dialect, self.width, most=_RECORDS)
-        typed = (self._kinds()[1:] & _TYPED != 0).all(axis=0)
+        typed = (self._kinds()[1:] & kinds.TYPED != 0).all(axis=0)
         return bool(typed.any() and length_of(scan.cells[:, 1:-1]).any(axis=0).all())
 
     @property
@@ -132,7 +131,7 @@ class _Split:
     @property
     def is_two_words(self) -> bool:
         """Whether it looks like "full name" over people's names."""
-        return self.width == 2 and not (self._kinds() & _TYPED).any()
+        return self.width == 2 and not (self._kinds() & kinds.TYPED).any()
 
     def _kinds(self) -> np.ndarray:
         return cell_kinds(self._head.scan(self._dialect, max(self.width, 1), most=_RECORDS), self._dialect)
