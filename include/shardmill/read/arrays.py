@@ -20,6 +20,7 @@ from shardmill.spec.columns import is_list
 # Cells are handled all at once, through copies and indexes several times their size. From this many
 # bytes or list elements in a cell, handling each alone is as fast, and needs none of those.
 _LONG_CELL = 2**12
+_MANY_ROWS = 512  # among which enough texts repeat that it pays to make one object for each
 _ELEMENTS_AT_ONCE = 2**16  # so that a piece and its copies stay in the cache
 
 
@@ -165,8 +166,12 @@ class Arrays:
         if self.selection.masks:
             masks |= zip(self.texts, np.ascontiguousarray(sliced.present.T[places]), strict=True)
         if places and not for_tensorflow:
-            entries, codes = distinct_texts(sliced, np.array(places))  # since an object is dear to make
-            texts = _texts(sliced, entries, self._decode).take(codes)
+            if len(sliced) < _MANY_ROWS:
+                cells = (sliced.values * sliced.present).take(places, axis=1).T
+                texts = _texts(sliced, cells.ravel(), self._decode).reshape(cells.shape)
+            else:
+                entries, codes = distinct_texts(sliced, np.array(places))
+                texts = _texts(sliced, entries, self._decode).take(codes)
             for name, place, column in zip(self.texts, places, texts, strict=True):
                 values[name] = column
                 if self._sliced_treatments[place].fill:

@@ -254,9 +254,9 @@ def _numbers(
                 ):
                     is_sound = _fill(data, footer, column, tile, own, out, start, width, size, form)
                 elif size == 4:
-                    is_sound = _pick(work, span[0], footer, tile, own, out, start, width, 4)
+                    is_sound = _pick(work, span, footer, tile, own, out, start, width, 4)
                 else:
-                    is_sound = _pick(work, span[0], footer, tile, own, out, start, width, 8)
+                    is_sound = _pick(work, span, footer, tile, own, out, start, width, 8)
                 if not is_sound:
                     return _DAMAGED
                 missing, missing_bits = column.missing, footer.missing_bits
@@ -313,7 +313,7 @@ def _unpack_span(
 @inline
 def _pick(
     work: OutBytes,
-    low: int,
+    span: tuple[int, int],
     footer: Footer,
     rows: Ints,
     places: Ints,
@@ -322,18 +322,21 @@ def _pick(
     width: int,
     size: int,
 ) -> bool:
-    """Do as `_fill` does, with a span from the row `low` that `_unpack_span` has unpacked."""
+    """Do as `_fill` does, with a span that `_unpack_span` has unpacked."""
+    low, high = span
     origin = GROUP_BYTES - 4 * low
     if footer.entries == footer.elements:
         for at in range(len(rows)):
             number = footer.base + load32(work, origin + 4 * rows[at])
             _store(out, start + places[at] * (width * size), size, 0, number)
         return True
+    greatest = np.uint32(0)  # in a loop of its own, which vector instructions can do
+    for row in range(low, high):
+        greatest = max(greatest, np.uint32(load32(work, origin + 4 * row)))
+    if greatest >= footer.entries:
+        return False
     for at in range(len(rows)):
-        entry = load32(work, origin + 4 * rows[at])
-        if entry >= footer.entries:
-            return False
-        number = footer.base + load32(work, _DICTIONARY_AT + 4 * entry)
+        number = footer.base + load32(work, _DICTIONARY_AT + 4 * load32(work, origin + 4 * rows[at]))
         _store(out, start + places[at] * (width * size), size, 0, number)
     return True
 
