@@ -147,7 +147,10 @@ def fuzz(rounds, seed):
 def fuzz_packed(rounds, seed):
     """Spoil packed blocks, and decode them as if their checksums were right. Counts those refused."""
     columns, rng, refused = [Column(name=type_, type=type_) for type_ in TYPES], random.Random(seed), 0
-    keys, unpacker = [f"packed/{type_}".encode() for type_ in TYPES], Unpacker(TYPES, [], range(len(TYPES)))
+    keys, unpacker = (
+        [f"packed/{type_}".encode() for type_ in TYPES],
+        Unpacker(TYPES, [[0] * 3, [1] * 5, [3]], range(len(TYPES))),
+    )
     codec, blocks = codec_for("blocks", columns, {}, compression="packed"), []
     for count in (1, 3, 70):
         rows = as_rows(columns, made_up(columns, count, seed))

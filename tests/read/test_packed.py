@@ -3,12 +3,16 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import shardmill
 from shardmill.errors import FormatError, ShardmillError, SpecError
 from shardmill.read import reader
+from shardmill.spec.columns import Column
 from shardmill.storage.local import LocalStore
+from tests.read.stored import Stored
 from tests.support.datasets import upload
 
 ROWS, WIDTH = 20_000, 12
@@ -105,3 +109,40 @@ def test_plain_blocks_stay_until_packing_is_asked_for(tmp_path):
     assert converted("c.csv", {"layout": "rows"}, rebuild=True) == ("none", 256)
     with pytest.raises(SpecError, match="packed needs layout: blocks"):
         converted("c.csv", {"layout": "csv", "compression": "packed"}, rebuild=True)
+
+
+@pytest.mark.parametrize("batch_size", [100, 4096])
+@pytest.mark.parametrize(("type_", "width"), [("int32", 21), ("int64", 3), ("float32", 70)])
+def test_lanes_unpack_vectors_with_gaps_into_their_rows(tmp_path, monkeypatch, type_, width, batch_size):
+    monkeypatch.setattr(reader, "_READ_WHOLE_BYTES", 0)
+    random = np.random.default_rng(0)
+    values = random.integers(-(2 ** (1 + np.arange(width) % 23)), 2, size=(20_000, width))
+    values[:, 1] = random.choice([-(2**23), 5, 2**23], len(values))  # which gets a dictionary
+    gaps, names = random.random(values.shape) < np.arange(width) % 2 / 10, [f"x{n}" for n in range(width)]
+    columns = {name: pa.array(values[:, n], mask=gaps[:, n]) for n, name in enumerate(names)}
+    pyarrow.csv.write_csv(pa.table({"row": np.arange(len(values)), **columns}), tmp_path / "x.csv")
+    spec = {"vectors": {"x": {"columns": names, "type": type_}}, "statistics": False}
+    shardmill.convert(tmp_path / "x.csv", to=tmp_path / "data", spec=spec, workers=1)
+
+    batches = shardmill.load(tmp_path / "data").batches(label="row", batch_size=batch_size, masks=True)
+
+    features, rows = zip(*batches, strict=True)
+    found = {name: np.concatenate([batch[name] for batch in features]) for name in ("x", "x_present")}
+    rows = np.concatenate(rows)
+    np.testing.assert_equal(np.sort(rows), np.arange(len(values)))
+    np.testing.assert_equal(found, {"x": (values * ~gaps)[rows], "x_present": ~gaps[rows]})
+
+
+def test_large_batches_of_text_have_every_value_and_default(tmp_path, read):
+    texts = ["", "a", "a\0", "12345678", "1234567\7", "1234567", "é" * 9, None]
+    names = [f"t{n}" for n in range(8)]
+    columns = [Column(name=name, type="string", default="?" * n) for n, name in enumerate(names)]
+    records = [{name: texts[(row * n) % 8] for n, name in enumerate(names)} for row in range(9000)]
+    for row, record in enumerate(records):
+        record["t0"] = f"row {row}"
+
+    batches = read(Stored(tmp_path, columns, "packed").add(records).publish(), batch_size=8192, shuffle=False)
+
+    for column in columns:
+        wanted = [column.default if one[column.name] is None else one[column.name] for one in records]
+        assert [text.decode() for batch in batches for text in batch[column.name]] == wanted

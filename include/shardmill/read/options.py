@@ -119,7 +119,7 @@ class Options:
         equal_steps: Workers always take the same number of steps. Where a last step has too few rows for
             that, leave it out, which costs each at most one row.
         cache: Read the rows once, and keep them in memory.
-        shuffle_buffer: About how many rows all workers together hold to shuffle. By default up to 64 MiB.
+        shuffle_buffer: About how many rows all workers together hold to shuffle. By default up to 256 MiB.
         device: For `tf_dataset` and `torch_loader`: send batches to this device, such as `/gpu:0` or `cuda`.
         global_batch_size: Rows in a step of all workers together, in place of `batch_size`.
         ragged: Give lists without padding: as `(values, offsets)`, or in TensorFlow as ragged tensors.

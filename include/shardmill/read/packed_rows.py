@@ -131,12 +131,13 @@ class PackedColumns:
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
         kept, room = {}, np.empty(0, np.uint8)
+        expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
         for shard, start, blocks in overlapped(
             self.fetch, reads, store_for(self._shards.files.uri).parallel_requests
         ):
             # The first touch of a request's small pages costs more than a copy into an array's large ones.
             size = len(blocks[0].data)
-            room = room if size <= len(room) else np.empty(max(size, _KEPT_TOGETHER), np.uint8)
+            room = room if size <= len(room) else np.empty(max(size, min(expected, _KEPT_TOGETHER)), np.uint8)
             data, room = room[:size], room[size:]
             data[:] = blocks[0].data
             data.flags.writeable = False

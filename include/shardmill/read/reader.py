@@ -23,10 +23,12 @@ _STRETCH_ROWS, _STRETCH_BYTES = 2**16, 2**22
 """The most in a stretch of more than one step. The bytes keep it in the processor's cache."""
 _SLICED_FACTOR = 2
 """Text and lists cost some Python for each lane in each stretch, so they get this many times the bytes."""
-_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 2**18, 2**25
-"""Packed blocks cost some Python, and a pass over each dictionary, for each lane in each stretch."""
+_BLOCKS_FACTOR = 4
+"""The same for packed blocks in their stored order, since one at each end of a stretch is read twice."""
+_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 3 * 2**16, 2**26
+"""For all workers' lanes of packed blocks, each of which costs a pass over its dictionaries in a stretch."""
 _PACKED_WHOLE_BYTES = 2**28
-"""A worker fetches this many bytes of packed blocks at once, since its lanes would fetch many twice."""
+"""A split of up to this many packed bytes is fetched at once, since lanes would fetch many blocks twice."""
 _READ_WHOLE_BYTES = 2**26
 """A worker whose rows take no more memory than this reads them all at once, in a few large requests."""
 _NUMBER_BYTES = 8
@@ -66,18 +68,22 @@ class Reader:
         self._lanes = Lanes(lanes, rows.count, schedule.batch, (schedule.worker, schedule.workers))
         self._strata = self._lanes.strata
         self._packed = self._reader.packed if self._chunks.stay_packed else None
-        most, room = (
-            (_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES) if self._packed else (_STRETCH_ROWS, _STRETCH_BYTES)
-        )
-        room *= _SLICED_FACTOR if self.arrays.sliced else 1
-        self.steps_at_once = max(min(most, room // row_bytes) // self._lanes.rows_per_step, 1)
         own_rows, cache = sum(map(len, self._strata)), self._options.cache
         self._whole = own_rows * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
-        self._keeps_packed = cache or own_rows * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
+        is_small = rows.count * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
+        self._keeps_packed = cache or (is_small and not self._options.shuffle_buffer)
+        self.steps_at_once = max(self._stretch_rows(row_bytes) // self._lanes.rows_per_step, 1)
         if cache and self._options.shuffles and not self._packed and row_bytes < _SPARSE_FACTOR * stored:
             self._whole = True
         elif cache and not (self._whole and self._options.shuffles):
             self._reader.keep_bytes()
+
+    def _stretch_rows(self, row_bytes: int) -> int:
+        if self._packed and self._options.shuffles and not self._whole:
+            most = min(_PACKED_STRETCH_ROWS, self._options.shuffle_buffer or _PACKED_STRETCH_ROWS)
+            return min(most, _PACKED_STRETCH_BYTES // row_bytes) // self.schedule.workers
+        factor = _BLOCKS_FACTOR if self._reader.packed else _SLICED_FACTOR if self.arrays.sliced else 1
+        return min(_STRETCH_ROWS, _STRETCH_BYTES * factor // row_bytes)
 
     def fix_short_step(self) -> None:
         """Give the short last step the same rows in every epoch, for a framework that divides each batch.

@@ -18,6 +18,7 @@ from shardmill.kernels import (
     OutBytes,
     OutInts,
     append,
+    copy16,
     inline,
     kernel,
     load32,
@@ -48,18 +49,23 @@ from shardmill.shards.packed.sections import (
 Array = NDArray[Any]
 
 # The fields of a target. A column's value for place `p` goes to byte `START + p * WIDTH * SIZE` of the
-# output, and its flag to `FLAG + p * WIDTH`. SOURCE is its place in `Block.ends`.
-_FIELDS = _SOURCE, _FORM, _START, _FLAG, _WIDTH, _SIZE = range(6)
+# output, and its flag to `FLAG + p * WIDTH`. SOURCE is its place in `Block.ends`. If it is in a *run* of
+# neighbouring columns, STAGED is the run's size in bytes, and SLOT is its own offset in that.
+_FIELDS = _SOURCE, _FORM, _START, _FLAG, _WIDTH, _SIZE, _STAGED, _SLOT = range(8)
 _CACHE_LINE = 64
 _TILE = 1024
 """Rows whose output stays in the cache while their columns are decoded one by one."""
+_COUNTED = np.arange(_TILE)
+_SHORTEST_RUN = 16
+_FEW, _FAR = 7, 256
+"""Places lie close together if this many follow each other, and a row is shorter than this many bytes."""
 _AHEAD = 2
 """Columns."""
 _SPARSEST = 16
 """Prefetching and unpacking a whole span of rows pay if one in this many is wanted."""
 _MOST_UNPACKED = _SPARSEST * _TILE
 _DICTIONARY_AT = 4 * _MOST_UNPACKED + 2 * GROUP_BYTES
-"""Working memory has room for a span, and then for as many entries."""
+"""Working memory has room for a span, then for as many entries, and then for a tile's runs."""
 _LEAST_SPAN = 256
 """What a dictionary costs, as rows of a span."""
 _MOST_TEXT_AHEAD = 2**14
@@ -87,8 +93,11 @@ class Unpacker:
         targets, groups = [], []
         for group, (columns, (width, dtype)) in enumerate(zip([*matrices, cells], self.shapes, strict=False)):
             for place, column in enumerate(columns):
-                form = form_of(types[column])
-                targets.append((column, form, place * dtype.itemsize, place, width, dtype.itemsize))
+                size = dtype.itemsize
+                start, slot = place * size, place * size % _CACHE_LINE
+                run = min(width * size - (start - slot), _CACHE_LINE)
+                run *= run >= _SHORTEST_RUN and group < len(matrices)
+                targets.append((column, form_of(types[column]), start, place, width, size, run, slot))
                 groups.append(group)
         self.targets = np.array(targets, np.int64).reshape(-1, len(_FIELDS))
         self.groups = np.array(groups, np.int64)
@@ -113,7 +122,7 @@ class Unpacked:
         targets[:, _START] += np.take(self._starts, unpacker.groups)
         targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
         self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
-        self._has_gaps, self._work = False, np.empty(2 * _DICTIONARY_AT, np.uint8)
+        self._has_gaps, self._work = False, np.empty(2 * _DICTIONARY_AT + _TILE * _CACHE_LINE, np.uint8)
         self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
         self._text_size = self._item_count = self._added = 0
 
@@ -232,18 +241,23 @@ def _numbers(
     work: OutBytes,
 ) -> int:
     """Decode columns of numbers. Returns 1 if one may have a gap, and otherwise 0 or `_DAMAGED`."""
-    found = 0
+    found, staging = 0, work[2 * _DICTIONARY_AT :]
     for first in range(0, len(rows), _TILE):
         tile, own = rows[first : first + _TILE], places[first : first + _TILE]
-        span = _span(tile)
+        span, are_neighbours = _span(tile), len(own) > _FEW and own[_FEW] - own[0] == _FEW
         for target in range(len(targets)):
             _look_ahead(data, ends, count, targets, target, span)
             end, form = end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
             start, flag = targets[target, _START], targets[target, _FLAG]
             width, size = targets[target, _WIDTH], targets[target, _SIZE]
-            missing = missing_bits = 0
+            # Rows that lie far apart can evict each other, so a run of columns is first put together.
+            staged = 0 if are_neighbours and width * size < _FAR else targets[target, _STAGED]
+            slot = targets[target, _SLOT]
+            to, origin, step, where = (
+                (staging, slot, _CACHE_LINE, _COUNTED) if staged else (out, start, width * size, own)
+            )
+            footer, column = located(data, end, count)
             if end:
-                footer, column = located(data, end, count)
                 if column.missing < 0 or footer.elements != count:
                     return _DAMAGED
                 # The sizes are constants here, so that each gets a loop with no test of it.
@@ -252,20 +266,21 @@ def _numbers(
                     or (size == 8 and form)
                     or not _unpack_span(data, end, footer, column, span, work)
                 ):
-                    is_sound = _fill(data, footer, column, tile, own, out, start, width, size, form)
+                    is_sound = _fill(data, footer, column, tile, where, to, origin, step, size, form)
                 elif size == 4:
-                    is_sound = _pick(work, span, footer, tile, own, out, start, width, 4)
+                    is_sound = _pick(work, span, footer, tile, where, to, origin, step, 4)
                 else:
-                    is_sound = _pick(work, span, footer, tile, own, out, start, width, 8)
+                    is_sound = _pick(work, span, footer, tile, where, to, origin, step, 8)
                 if not is_sound:
                     return _DAMAGED
-                missing, missing_bits = column.missing, footer.missing_bits
-            if missing_bits or not end:
+            if footer.missing_bits or not end:
                 found = 1
                 for at in range(len(tile)):
-                    if not end or bits_at(data, missing, tile[at], 1):
-                        _store(out, start + own[at] * (width * size), size, form, 0)
+                    if not end or bits_at(data, column.missing, tile[at], 1):
+                        _store(to, origin + where[at] * step, size, form, 0)
                         store8(gaps, flag + own[at] * width, 1)
+            if staged == slot + size:
+                _copy_runs(staging, staged, out, start - slot, width * size, own)
     return found
 
 
@@ -278,7 +293,7 @@ def _fill(
     places: Ints,
     out: OutBytes,
     start: int,
-    width: int,
+    step: int,
     size: int,
     form: int,
 ) -> bool:
@@ -288,7 +303,7 @@ def _fill(
         if entry >= footer.entries:
             return False
         number = footer.base + bits_at(data, column.values, entry, footer.value_bits)
-        _store(out, start + places[at] * (width * size), size, form, number)
+        _store(out, start + places[at] * step, size, form, number)
     return True
 
 
@@ -319,7 +334,7 @@ def _pick(
     places: Ints,
     out: OutBytes,
     start: int,
-    width: int,
+    step: int,
     size: int,
 ) -> bool:
     """Do as `_fill` does, with a span that `_unpack_span` has unpacked."""
@@ -328,7 +343,7 @@ def _pick(
     if footer.entries == footer.elements:
         for at in range(len(rows)):
             number = footer.base + load32(work, origin + 4 * rows[at])
-            _store(out, start + places[at] * (width * size), size, 0, number)
+            _store(out, start + places[at] * step, size, 0, number)
         return True
     greatest = np.uint32(0)  # in a loop of its own, which vector instructions can do
     for row in range(low, high):
@@ -337,8 +352,17 @@ def _pick(
         return False
     for at in range(len(rows)):
         number = footer.base + load32(work, _DICTIONARY_AT + 4 * load32(work, origin + 4 * rows[at]))
-        _store(out, start + places[at] * (width * size), size, 0, number)
+        _store(out, start + places[at] * step, size, 0, number)
     return True
+
+
+@inline
+def _copy_runs(staging: OutBytes, size: int, out: OutBytes, start: int, step: int, places: Ints) -> None:
+    last = size - _SHORTEST_RUN
+    for at in range(len(places)):
+        for piece in range(0, _CACHE_LINE, _SHORTEST_RUN):
+            offset = min(piece, last)
+            copy16(out, start + places[at] * step + offset, staging, at * _CACHE_LINE + offset)
 
 
 @inline
