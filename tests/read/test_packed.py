@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -10,6 +11,7 @@ import pytest
 import shardmill
 from shardmill.errors import FormatError, ShardmillError, SpecError
 from shardmill.read import reader
+from shardmill.read.files import Files
 from shardmill.spec.columns import Column
 from shardmill.storage.local import LocalStore
 from tests.read.stored import Stored
@@ -75,6 +77,24 @@ def test_damage_is_found_in_the_columns_that_are_read(data):
         column(data, "c3", shuffle=False)
     with pytest.raises(FormatError, match=f"{path.name} is damaged"):
         data.to_arrow(columns="c3")
+
+
+def test_a_damaged_index_with_a_repaired_checksum_gives_an_error_or_no_wrong_number(data):
+    (shard,) = data.manifest.shards
+    path, refused = Path(data.uri, shard.index.path), 0
+    whole = path.read_bytes()
+    for at in (0, 7, *range(8 * (WIDTH + 2), 8 * (2 * WIDTH + 4), 3)):
+        path.write_bytes(stored := whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        shards = (shard.but(index=shard.index.but(crc32c=google_crc32c.value(stored))),)
+        try:
+            found = column(
+                shardmill.Dataset(Files(data.uri), data.manifest.but(shards=shards)), "c3", shuffle=False
+            )
+        except FormatError:
+            refused += 1
+        else:
+            assert found.tolist() == VALUES[:, 3].tolist()
+    assert refused > 5
 
 
 @pytest.mark.parametrize("block_rows", [100, 4096])

@@ -19,7 +19,7 @@ from shardmill.shards.compression import compressor_named
 from shardmill.shards.index import MARK, lacks_index, mark_rows
 from shardmill.shards.packed.records import ColumnIndex
 from shardmill.shards.seeking import Seeker, Unpacked, is_seekable
-from shardmill.shards.shard_format import ShardFormat, damaged
+from shardmill.shards.shard_format import ShardFormat, damaged, naming
 from shardmill.storage import store_for
 from shardmill.storage.local import LocalStore
 
@@ -50,9 +50,12 @@ class OpenShard:
             with suppress(OSError):  # there is no temporary folder
                 self._unpacked = Unpacked(compressor.unpack(files.stream(shard, self._uri)))
         index = self._index(shards)
-        self.columns = ColumnIndex(index) if shard.block_rows and shard.index else None
+        self.columns: ColumnIndex | None = None
         """Where the columns of a packed shard are, unless it is small enough to read whole."""
-        marks = self.columns.marks(shard) if self.columns else np.frombuffer(index, MARK)
+        if shard.block_rows and shard.index:
+            with naming(shard):
+                self.columns = ColumnIndex(index, shard)
+        marks = self.columns.marks if self.columns else np.frombuffer(index, MARK)
         self.rows, self.offsets, self.checksums = (
             np.ascontiguousarray(marks[name]) for name in MARK.names or ()
         )

@@ -130,7 +130,8 @@ class PackedColumns:
                     reads[-1] = shard, first, min(at + size, shard.rows)
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
-        kept, room = {}, np.empty(0, np.uint8)
+        kept: dict[tuple[str, int], Block] = {}
+        room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
         for shard, start, blocks in overlapped(
             self.fetch, reads, store_for(self._shards.files.uri).parallel_requests

@@ -25,10 +25,10 @@ def counted_columns(
     shard: Shard, data: Bytes, index: bytes, columns: Sequence[Column]
 ) -> Iterator[Iterator[Counted]]:
     """Give each column's values: all at once, or those of lists in runs. Each run overwrites the last."""
-    found = ColumnIndex(index)
+    found = ColumnIndex(index, shard)
     ends = found.sizes.cumsum(dtype=np.int64).reshape(found.sizes.shape)
     places = {key: place for place, key in enumerate(found.keys.tolist())}
-    rows = np.diff(found.marks(shard)["row"]).astype(np.int64)
+    rows = np.diff(found.marks["row"]).astype(np.int64)
     scratch = np.empty((2, shard.rows + 1), np.int64)
     for column in columns:
         own = ends[:, places[key_hash((PACKED + column.name).encode())]].copy()

@@ -199,7 +199,7 @@ def _put_bits(numbers: OutInts, base: int, width: int, out: OutBytes, at: int) -
     """Write how far each number is above a base, lowest bits first. Returns the new end."""
     pending = bits = 0
     for index in range(len(numbers) if width else 0):
-        pending |= np.int64(np.uint64(numbers[index]) - np.uint64(base)) << bits
+        pending |= np.int64(np.uint64(numbers[index]) - np.uint64(base)) << bits  # type: ignore[assignment]
         bits += width
         store64(out, at, pending)
         at += bits >> 3

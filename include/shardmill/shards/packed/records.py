@@ -11,7 +11,7 @@ import numpy as np
 from shardmill.errors import FormatError
 from shardmill.format.manifest import Shard
 from shardmill.kernels import Bytes
-from shardmill.shards.index import MARK, Marks
+from shardmill.shards.index import MARK
 from shardmill.shards.packed.footer import FOOTER, ROWS_AT
 from shardmill.shards.packed.unpacking import Block
 from shardmill.shards.raw_blocks import field_at, varint_at
@@ -78,18 +78,18 @@ class ColumnIndex:
     A cell has the bytes from the end of the feature before to its own, and the CRC32C of the shard so far.
     """
 
-    def __init__(self, stored: bytes) -> None:
-        count = int.from_bytes(stored[:8], "little")
+    def __init__(self, stored: bytes, shard: Shard) -> None:
+        rows, block_rows = shard.rows, shard.block_rows or shard.rows
+        count, blocks = int.from_bytes(stored[:8], "little"), -(-rows // block_rows)
+        if not count or len(stored) != 8 + 8 * count * (1 + blocks):
+            raise FormatError("its index does not fit it")
         self.keys = np.frombuffer(stored, "<u8", count, 8)
-        cells = np.frombuffer(stored, "<u4", offset=8 + 8 * count).reshape(-1, count, 2)
+        cells = np.frombuffer(stored, "<u4", offset=8 + 8 * count).reshape(blocks, count, 2)
         self.sizes, self.checksums = cells[:, :, 0], cells[:, :, 1]
-
-    def marks(self, shard: Shard) -> Marks:
-        """Give a mark between each block's last feature and the next block."""
-        marks = np.zeros(len(self.sizes) + 1, MARK)
-        marks["row"] = np.minimum(np.arange(len(marks)) * (shard.block_rows or 0), shard.rows)
+        self.marks = marks = np.zeros(blocks + 1, MARK)
+        """There is one between each block's last feature and the next block."""
+        marks["row"] = np.minimum(np.arange(blocks + 1) * block_rows, rows)
         marks["offset"][1:], marks["crc32c"][1:] = self.sizes.sum(axis=1).cumsum(), self.checksums[:, -1]
-        return marks
 
 
 def column_index(runs: Iterable[Bytes]) -> tuple[bytes, int, int]:
