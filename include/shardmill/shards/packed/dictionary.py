@@ -30,11 +30,11 @@ from shardmill.rows.slots import same_bytes
 
 Slots = Annotated[NDArray[np.uint16], types.Array(types.uint16, 1, "C")]
 
-LINES = ELEMENTS, _KEYS, CODES, ENTRIES = range(4)
+LINES = _KEYS, CODES, ENTRIES = range(3)
 """The first lines of a kernel's working memory. Each is one longer than the elements."""
 _MOST_CODE_BITS = 15
 _SLOTS_PER_ENTRY = 4
-_MOST_LOOKED_UP = 2**22
+MOST_LOOKED_UP = 2**19
 """More elements than this get no dictionary, since their codes would take too much memory."""
 _TRIAL, _MOST_NEW_IN_TRIAL = 512, 480
 """A dictionary is given up early if nearly all of the first elements differ."""
@@ -102,7 +102,7 @@ def look_up(keys: OutInts, bits: int, work: OutIntGrid, table: Slots) -> int:
     most = 0  # entries, with which a dictionary is still the smaller
     for code_bits in range(1, min(bits, _MOST_CODE_BITS + 1)):
         most = max(most, min(1 << code_bits, len(keys) * (bits - code_bits) // bits))
-    if not most or len(keys) > _MOST_LOOKED_UP:
+    if not most or len(keys) > MOST_LOOKED_UP:
         return 0
     slot_bits = 64 - leading_zeros(most * _SLOTS_PER_ENTRY - 1)
     for slot in range(1 << slot_bits):
@@ -127,7 +127,7 @@ def look_up(keys: OutInts, bits: int, work: OutIntGrid, table: Slots) -> int:
 @inline
 def look_up_text(text: Bytes, cells: OutInts, work: OutIntGrid, table: Slots) -> int:
     """Make a dictionary of some slices of text, as `look_up` does of numbers."""
-    if not 0 < len(cells) <= _MOST_LOOKED_UP:
+    if not 0 < len(cells) <= MOST_LOOKED_UP:
         return 0
     keys, size = work[_KEYS, : len(cells)], 0
     for at in range(len(cells)):

@@ -23,9 +23,9 @@ from shardmill.rows.rows import Rows
 from shardmill.rows.slices import length_of, slice_at, start_of
 from shardmill.shards.packed.dictionary import (
     CODES,
-    ELEMENTS,
     ENTRIES,
     LINES,
+    MOST_LOOKED_UP,
     Slots,
     look_up,
     look_up_text,
@@ -44,15 +44,31 @@ def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tup
 
     `raw_size` is the sum of the rows' `raw_sizes`.
     """
-    longest = len(numbers)
+    lengths = np.zeros(0, np.int64)
     if len(listed := np.flatnonzero(forms & LIST)):
         cells = np.ix_(numbers, listed)
-        longest = max(longest, int((length_of(rows.values[cells]) * rows.present[cells]).sum(axis=0).max()))
+        lengths = (length_of(rows.values[cells]) * rows.present[cells]).sum(axis=0)
+    longest = int(lengths.max(initial=len(numbers)))
     # Pages that stay untouched cost nothing.
-    work = np.empty((_ENDS + 1, longest + 1), np.int64)
-    out = np.empty(2 * raw_size + (9 * len(numbers) + 2 * FOOTER) * len(forms), np.uint8)
-    table, columns = new_table(), np.empty_like(forms)
-    end = _pack(rows.values, rows.present, rows.text, rows.items, numbers, forms, work, table, out, columns)
+    room, work = (
+        np.empty(longest, np.int64),
+        np.empty((_ENDS + 1, min(longest, MOST_LOOKED_UP) + 1), np.int64),
+    )
+    most = 8 * int(lengths.sum()) + (9 * len(numbers) + 2 * FOOTER) * len(forms)
+    out, columns = np.empty(most + (raw_size if (forms & TEXT).any() else 0), np.uint8), np.empty_like(forms)
+    end = _pack(
+        rows.values,
+        rows.present,
+        rows.text,
+        rows.items,
+        numbers,
+        forms,
+        room,
+        work,
+        new_table(),
+        out,
+        columns,
+    )
     return out[:end], columns
 
 
@@ -64,6 +80,7 @@ def _pack(
     items: Ints,
     numbers: Ints,
     forms: Ints,
+    room: OutInts,
     work: OutIntGrid,
     table: Slots,
     out: OutBytes,
@@ -73,14 +90,14 @@ def _pack(
     gaps, ends = work[_GAPS, :rows], work[_ENDS, :rows]
     for column in range(len(forms)):
         form, start = forms[column], at
-        elements = ends if form & LIST else work[ELEMENTS, :rows]
+        elements = ends if form & LIST else room[:rows]
         missing = _gather(values, present, numbers, column, form & NAN_IS_MISSING != 0, elements, gaps)
         if missing == rows:
             store_footer(out, at, Footer(0, 0, 0, 0, 0, 0, 0, 0))
             columns[column], at = slice_at(at, FOOTER), at + FOOTER
             continue
         if form & LIST:
-            elements = work[ELEMENTS, : _flatten(items, ends, work[ELEMENTS])]
+            elements = room[: _flatten(items, ends, room)]
         if form & TEXT:
             count = look_up_text(text, elements, work, table)
             entries = work[ENTRIES, 1 : count + 1] if count else elements
