@@ -250,9 +250,10 @@ def _receipt_paths(task: Task, recipe_key: str) -> dict[int, str]:
     source, key = task.cut.table.file.id, task.cut.digest()
 
     def found(unit: int) -> list[str]:
-        results = (str(piece.crc32c) for block in task.results.get(unit, ()) for piece in block.pieces)
-        has_results = ["history"] if unit in task.results else []
-        return [*(some.sha256 for some in task.duplicates.get(unit, ())), *has_results, *results]
+        results = (
+            str([one.before, *(piece.crc32c for piece in one.pieces)]) for one in task.results.get(unit, ())
+        )
+        return [*(some.sha256 for some in task.duplicates.get(unit, ())), *results]
 
     return {
         unit: f"receipts/{source}-{digest(PROTOCOL, recipe_key, key, unit, str(own), *found(unit))}"

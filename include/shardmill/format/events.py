@@ -52,12 +52,16 @@ class Piece(NamedTuple):
 
 
 class Block(Document):
-    """The results for the rows that one `EventFile` comes from."""
+    """The results for the run of rows that one `EventFile` comes from."""
 
     stream: str
     start: int
     rows: int
     pieces: tuple[Piece, ...]
+    """They are those of a group of runs, whose lists share their elements."""
+    before: int
+    in_group: int
+    """The group's rows: those before this run, and all of them."""
 
 
 BlocksByUnit = dict[int, tuple[Block, ...]]

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from shardmill.format.recipe import Recipe
-from shardmill.kernels import Bools
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bools, Ints
 from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows
 from shardmill.sources.records import Records
@@ -15,7 +15,7 @@ from shardmill.transforms.history.result_files import in_rows
 from shardmill.transforms.history.streams import MARKS, MOST_ROWS, Stream, streams_of
 from shardmill.transforms.history.timeline import Timeline
 from shardmill.transforms.history.transform import Results
-from shardmill.transforms.vocabulary.transform import Vocabularies
+from shardmill.transforms.vocabulary.transform import Vocabularies, known_ids
 
 
 class Needs(NamedTuple):
@@ -66,6 +66,9 @@ class Earlier:
                 ):
                     results[window.name].append(in_rows(stream, window, len(rows), [numbers], [cells]))
         return results
+
+    def item_ids(self, field: Field, lists: Cells) -> Ints:
+        return known_ids(field, lists.text, lists.items.copy(), None, self.vocabularies)
 
     def note(self, rows: Rows, places: Mapping[str, int], stored: Bools) -> None:
         """A request is history to no other."""

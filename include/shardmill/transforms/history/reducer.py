@@ -3,7 +3,7 @@
 import zlib
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
@@ -33,12 +33,14 @@ from shardmill.transforms.history.streams import (
     Batch,
     Stream,
     Window,
+    rows_at_once,
     streams_of,
 )
 from shardmill.transforms.history.timeline import Timeline
 
 BYTES_AT_ONCE = 64 * MiB
 """A bucket with more than twice this, as one key can make it, is done in periods of time of this size."""
+_FEW_EVENTS = 256 * MiB
 _MOST_READS, _SAMPLED = 8, 64
 _NEVER, _FOREVER = -(2**63), 2**63 - 1
 
@@ -77,7 +79,7 @@ class FoundHistory(ShareReport):
     events: int
     """The new events that got results."""
     pieces: dict[str, tuple[Piece, ...]]
-    """By the path of their file."""
+    """By their group."""
     results: tuple[File, ...]
     tail: tuple[EventFile, ...]
     changed: dict[str, dict[int, str]]
@@ -89,12 +91,32 @@ class FoundHistory(ShareReport):
         return (*self.results, *self.tail)
 
 
-class _Input(NamedTuple):
+class Input(NamedTuple):
     file: EventFile
     source: str
     role: Role
     run: int = 0
     """The same for the files of all streams that come from the same rows."""
+    group: str = ""
+    before: int = 0
+    """For new events: the runs that get their results together, and the rows of those before this."""
+
+
+def new_inputs(build: Build, part: EventBuckets) -> Iterator[tuple[int, Input]]:
+    """List the new files of events, each with its unit. A group is some of one worker's runs, in order."""
+    # However lists overlap, they have no more elements between them than there are events.
+    most = rows_at_once(streams_of(part.recipe), with_lists=part.bytes > _FEW_EVENTS)
+    accepted, last = set(part.sources), dict[tuple[str, str], Input]()
+    for report, task in task_reports(build, part.reports):
+        for output in sorted(task.outputs, key=lambda one: one.unit) if task.source in accepted else ():
+            for file in output.event_files:
+                own = Input(file, task.source, Role.NEW, group=file.path)
+                if (
+                    one := last.get((report, file.stream))
+                ) and one.before + one.file.rows + file.rows <= most:
+                    own = own._replace(group=one.group, before=one.before + one.file.rows)
+                last[report, file.stream] = own
+                yield output.unit, own
 
 
 def flags_of(text: str) -> Bools:
@@ -104,18 +126,11 @@ def flags_of(text: str) -> Bools:
 class HistoryFinder:
     def __init__(self, build: Build, part: EventBuckets) -> None:
         self._folder, self._part, self._streams = build.folder, part, streams_of(part.recipe)
-        accepted, tasks = set(part.sources), (task for _, task in task_reports(build, part.reports))
-        inputs = [
-            _Input(file, task.source, Role.NEW)
-            for task in tasks
-            if task.source in accepted
-            for output in task.outputs
-            for file in output.event_files
-        ]
+        inputs = [one for _, one in new_inputs(build, part)]
         indexes = published_indexes(build.folder, [one.index for one in part.published], EventIndex)
         for one, index in zip(part.published, indexes, strict=True):
             inputs += [
-                _Input(index.files[at], one.source, one.role, at // len(self._streams)) for at in one.files
+                Input(index.files[at], one.source, one.role, at // len(self._streams)) for at in one.files
             ]
         self._inputs = sorted((one for one in inputs if one.file.events), key=lambda one: one.file.first)
         self._results, self._events, self._tail = ResultWriter(build), 0, list[EventFile]()
@@ -144,7 +159,7 @@ class HistoryFinder:
             causes={cause: tuple(sorted(own)) for cause, own in self._causes.items()},
         )
 
-    def _reduce(self, stream: Stream, inputs: Sequence[_Input], bucket: int) -> None:
+    def _reduce(self, stream: Stream, inputs: Sequence[Input], bucket: int) -> None:
         roles, ends = np.array([one.role for one in inputs], np.uint8), self._ends(stream, inputs, bucket)
         tail = self._part.tail if stream.has_tail else None
         needed = (roles == Role.NEW) | (roles == Role.LEAVING) | bool(tail or ends)
@@ -172,7 +187,7 @@ class HistoryFinder:
                 self._tail.append(write_events(self._folder, tail[0], stream, last, self._part.buckets))
             del timeline  # or two would be in memory at once
 
-    def _ends(self, stream: Stream, inputs: Sequence[_Input], bucket: int) -> list[int]:
+    def _ends(self, stream: Stream, inputs: Sequence[Input], bucket: int) -> list[int]:
         """Choose the times at which a bucket's periods end, but for the last."""
         files = [one.file for one in inputs]
         if sum(bytes_in(file, bucket, self._part.buckets) for file in files) <= 2 * BYTES_AT_ONCE:
@@ -198,20 +213,24 @@ class HistoryFinder:
         return [batch for _, batch in read_ahead(self._folder, read, files, _MOST_READS)]
 
     def _answer(
-        self, timeline: Timeline, inputs: Sequence[_Input], wanted: Ints, counted: Bools | None
+        self, timeline: Timeline, inputs: Sequence[Input], wanted: Ints, counted: Bools | None
     ) -> None:
-        """Hand on the results for some new events, file by file."""
+        """Hand on the results for some new events, group by group."""
         if not len(wanted):
             return
-        results, rows = timeline.results(wanted, counted), timeline.events[:, MARKS][wanted] & MOST_ROWS - 1
-        for owner, own in _by_owner(timeline.owners[wanted], len(inputs)):
+        results, owners = timeline.results(wanted, counted), timeline.owners[wanted]
+        rows = (timeline.events[:, MARKS][wanted] & MOST_ROWS - 1) + np.array([one.before for one in inputs])[
+            owners
+        ]
+        groups, numbers = np.unique([one.group for one in inputs], return_inverse=True)
+        for number, own in _by_owner(numbers[owners], len(groups)):
             self._results.add(
-                inputs[owner].file.path, timeline.stream, rows[own], [one.take(own) for one in results]
+                str(groups[number]), timeline.stream, rows[own], [one.take(own) for one in results]
             )
         self._events += len(wanted)
 
     def _compare(
-        self, timeline: Timeline, inputs: Sequence[_Input], wanted: Ints, before: Bools, now: Bools
+        self, timeline: Timeline, inputs: Sequence[Input], wanted: Ints, before: Bools, now: Bools
     ) -> None:
         """Find which of some published events have other results now, and through whose events."""
         stream, differs = timeline.stream, np.zeros(len(wanted), np.bool_)
@@ -224,8 +243,8 @@ class HistoryFinder:
             return
         owners = timeline.owners[changed]
         for owner, own in _by_owner(owners, len(inputs)):
-            file, source, _, run = inputs[owner]
-            flags = self._changed[source].setdefault(run, np.zeros(file.rows, np.bool_))
+            one = inputs[owner]
+            flags = self._changed[one.source].setdefault(one.run, np.zeros(one.file.rows, np.bool_))
             flags[timeline.events[changed[own], MARKS] % MOST_ROWS] = True
         for role, counted in ((Role.LEAVING, before), (Role.NEW, now)):
             among = [at for at, one in enumerate(inputs) if one.role == role]

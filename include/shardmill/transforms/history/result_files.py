@@ -38,9 +38,9 @@ class ResultWriter:
         self._waiting: list[tuple[str, int, int]] = []
         self.files: list[File] = []
         self.pieces = defaultdict[str, list[Piece]](list)
-        """By the path of the file of events that they answer."""
+        """By their group."""
 
-    def add(self, path: str, stream: Stream, rows: Ints, results: Sequence[Cells]) -> None:
+    def add(self, group: str, stream: Stream, rows: Ints, results: Sequence[Cells]) -> None:
         arrays: list[NDArray[Any]] = [rows.astype(np.int32)]
         for window, cells in zip(stream.windows, results, strict=True):
             arrays += _with_own_heaps(cells, window.agg == "list", has_text(stream, window))
@@ -48,7 +48,7 @@ class ResultWriter:
         for array in (np.array([len(one) for one in arrays], np.int64), *arrays):
             self._data += array.data
             self._data += bytes(-array.nbytes % 8)
-        self._waiting.append((path, begin, len(self._data)))
+        self._waiting.append((group, begin, len(self._data)))
         if len(self._data) >= _BYTES_PER_FILE:
             self.flush()
 
@@ -57,21 +57,21 @@ class ResultWriter:
             return
         data = as_bytes(memoryview(self._data).toreadonly())
         self.files.append(self._build.folder.add_file("events", self._build.id, data.data, ".results"))
-        for path, begin, end in self._waiting:
+        for group, begin, end in self._waiting:
             crc32c = google_crc32c.value(data[begin:end])
-            self.pieces[path].append(Piece(self.files[-1].path, begin, end, crc32c))
+            self.pieces[group].append(Piece(self.files[-1].path, begin, end, crc32c))
         self._data, self._waiting = bytearray(), []
 
 
-def read_block(folder: Folder, stream: Stream, block: Block) -> list[Cells]:
-    """Give each window's results, in the order of the block's rows."""
+def read_group(folder: Folder, stream: Stream, block: Block) -> list[Cells]:
+    """Give each window's results, in the order of the rows of a block's group."""
     rows, found = [], []
     for data in folder.overlapped(lambda piece: _read(folder, piece), block.pieces):
         own, *arrays = _arrays(data, [np.int32, *_DTYPES * len(stream.windows)])
         rows.append(own.astype(np.int64))
         found.append([Cells(*arrays[at : at + len(_DTYPES)]) for at in range(0, len(arrays), len(_DTYPES))])
     return [
-        in_rows(stream, window, block.rows, rows, [one[at] for one in found])
+        in_rows(stream, window, block.in_group, rows, [one[at] for one in found])
         for at, window in enumerate(stream.windows)
     ]
 

@@ -35,6 +35,7 @@ from shardmill.transforms.history.reducer import (
     HistoryFinder,
     Role,
     flags_of,
+    new_inputs,
 )
 from shardmill.transforms.history.streams import Stream, streams_of
 
@@ -182,9 +183,18 @@ def record_history(build: Build) -> None:
         for cause, sources in chain(*(report.causes.items() for report in reports)):
             causes[cause] += sources
         _replan(build, causes, _changed_rows(reports))
-    events = _with_tail(build, settlement, _events(build, settlement, reported, files), reports)
-    results = {key: _blocks(reported[key], reports) for key in settlement.sources}
-    settlement = settlement.but(events=events, results=results)
+    work = build.folder.get(build.worker_path(HISTORY.name, "parts", 0), EventBuckets)
+    events = _events(build, settlement, reported, files)
+    if work.tail:
+        covered = (*_published(build, settlement)[0].values(), *events.values())
+        index = EventIndex(
+            files=tuple(chain(*(one.tail for one in reports))), covers=tuple(one.files for one in covered)
+        )
+        keeper = work.tail[0]
+        events[keeper] = events[keeper].but(
+            tail=build.folder.add_file("events", keeper, index.dump(), ".json")
+        )
+    settlement = settlement.but(events=events, results=_blocks(build, work, reports))
     if build.plan.fits and settlement.recipe.counts_rest_on_history:
         parts = parts_of(build, settlement)
         store_parts(build, "count_results", parts)
@@ -252,24 +262,19 @@ def _events(
     return events
 
 
-def _with_tail(
-    build: Build, settlement: Settlement, events: dict[str, Events], reports: Sequence[FoundHistory]
-) -> dict[str, Events]:
-    if not (tail := build.folder.get(build.worker_path("history", "parts", 0), EventBuckets).tail):
-        return events
-    covered = (*_published(build, settlement)[0].values(), *events.values())
-    index = EventIndex(
-        files=tuple(file for report in reports for file in report.tail),
-        covers=tuple(one.files for one in covered),
-    )
-    return events | {
-        tail[0]: events[tail[0]].but(tail=build.folder.add_file("events", tail[0], index.dump(), ".json"))
-    }
-
-
-def _blocks(source: Reported, reports: Sequence[FoundHistory]) -> BlocksByUnit:
-    def block(file: EventFile) -> Block:
-        pieces = tuple(piece for report in reports for piece in report.pieces.get(file.path, ()))
-        return Block(stream=file.stream, start=file.start, rows=file.rows, pieces=pieces)
-
-    return {unit.output.unit: tuple(map(block, unit.output.event_files)) for unit in source.units}
+def _blocks(build: Build, work: EventBuckets, reports: Sequence[FoundHistory]) -> dict[str, BlocksByUnit]:
+    """Say, by source, where each unit finds its results."""
+    inputs, blocks = list(new_inputs(build, work)), defaultdict[str, BlocksByUnit](dict)
+    sizes = {one.group: one.before + one.file.rows for _, one in inputs}
+    pieces = {group: tuple(chain(*(one.pieces.get(group, ()) for one in reports))) for group in sizes}
+    for unit, (file, source, _, _, group, before) in inputs:
+        block = Block(
+            stream=file.stream,
+            start=file.start,
+            rows=file.rows,
+            pieces=pieces[group],
+            before=before,
+            in_group=sizes[group],
+        )
+        blocks[source][unit] = (*blocks[source].get(unit, ()), block)
+    return dict(blocks)

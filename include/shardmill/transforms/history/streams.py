@@ -23,6 +23,8 @@ from shardmill.rows.rows import Rows, relocate
 from shardmill.rows.slices import slice_at
 from shardmill.rows.types import element_of
 from shardmill.spec.durations import in_microseconds
+from shardmill.spec.history import LONGEST_LIST
+from shardmill.spec.spec import MiB
 
 HIGH, MARKS, TIME, CELLS = range(4)
 MOST_ROWS = STORED = 2**20
@@ -30,6 +32,7 @@ LOW = 2**40 - 2**21
 """`MOST_ROWS - 1`, `STORED` and `LOW` pick the parts of `MARKS`."""
 _FIRST_FLAG, _FLAGS_IN_MARKS = 40, 24
 ALL_ROWS = 2**62
+BYTES_PER_RUN = 64 * MiB
 NO_TEXT = np.empty(0, np.uint8)
 _NEGATIVE_ZERO = -(2**63)
 _PLACE, _IS_FLOAT, _WORD, _BIT = range(4)
@@ -155,6 +158,14 @@ def streams_of(recipe: Recipe) -> list[Stream]:
         if field.added and field.added.gives and (rule := field.history):
             groups[rule.by, rule.delay or 0].append(field)
     return [Stream(results, fields, recipe.order_by) for results in groups.values()]
+
+
+def rows_at_once(streams: Sequence[Stream], *, with_lists: bool = True) -> int:
+    """Say for how many rows a worker may hold events or results, even if no list shares an element."""
+    windows = [window for stream in streams for window in stream.windows]
+    words = sum(stream.width for stream in streams) + len(windows)
+    words += sum(min(window.last, LONGEST_LIST) for window in windows if with_lists and window.agg == "list")
+    return min(max(BYTES_PER_RUN // (8 * max(words, 1)), 1), MOST_ROWS)
 
 
 def _as_float32(cells: Ints) -> Ints:

@@ -40,6 +40,9 @@ class Past(Protocol):
     def results(self, records: Records, good: Rows, places: Mapping[str, int]) -> Results | None:
         """Give the history of the good records. None in a first pass, where it is not yet known."""
 
+    def item_ids(self, field: Field, lists: Cells) -> Ints:
+        """Give the ids of all the `items` of some results."""
+
     def note(self, rows: Rows, places: Mapping[str, int], stored: Bools) -> None:
         """Take the rows for which `results` had none. Those that `downsample` drops are not `stored`."""
 
@@ -69,14 +72,12 @@ class History:
         self._steps = [
             step(table, late) for step in (IfMissing, Derivations, IfDerivedMissing, WhereToThin, Expressions)
         ]
-        sharing = [index for index in self._results if recipe.shares_ids(recipe.fields[index])]
-        self._sharing, used = sharing, late.in_expressions
-        self._at_once = {
-            index: (np.empty(0, np.int64),) * 2
-            for index in sharing
-            if is_list(recipe.fields[index].column.type) and recipe.fields[index].column.name not in used
-        }
-        """The lists that become ids while rows still share their elements. Each has the last such pair."""
+        self._sharing = [index for index in self._results if recipe.shares_ids(recipe.fields[index])]
+        unused = {self._places[name] for name in recipe.late - late.in_expressions}
+        self._at_once = [
+            at for at in self._sharing if at in unused and is_list(recipe.fields[at].column.type)
+        ]
+        """The lists that become ids while rows still share their elements, since no expression needs them."""
         self._noting = False
 
     def apply(self, records: Records) -> None:
@@ -87,7 +88,7 @@ class History:
             records.to_thin = False if self._thins else records.to_thin
         else:
             for index in self._results:
-                self._put(records, good, index, results[self._fields[index].column.name], past.vocabularies)
+                self._put(records, good, index, results[self._fields[index].column.name], past)
             for step in self._steps:
                 step.apply(records)
             for index in (index for index in self._sharing if index not in self._at_once):
@@ -103,7 +104,7 @@ class History:
             self._past.note(records.rows.take(counted), self._places, records.faults[counted] == 0)
 
     def _put(
-        self, records: Records, good: Ints | slice, index: int, parts: Sequence[Cells], known: Vocabularies
+        self, records: Records, good: Ints | slice, index: int, parts: Sequence[Cells], past: Past
     ) -> None:
         rows, field = records.rows, self._fields[index]
         assert field.added
@@ -112,7 +113,8 @@ class History:
         has_text = element_of(type_).is_text and index not in self._at_once
         for part in parts:
             cells = part.values * part.present
-            own = elements(self._items(index, part, known), cells) if is_list(type_) else cells
+            items = past.item_ids(field, part) if index in self._at_once else part.items
+            own = elements(items, cells) if is_list(type_) else cells
             if has_text:
                 heaps.add_text(relocate(part.text, own, heaps.text_size))
             values.append(heaps.add_lists(own, offsets_of(cells)) if is_list(type_) else own)
@@ -124,32 +126,18 @@ class History:
         if field.rule.scaled or field.column.type != type_:
             _convert(records, index, field, type_)
 
-    def _items(self, index: int, part: Cells, known: Vocabularies) -> Ints:
-        if index not in self._at_once:
-            return part.items
-        if self._at_once[index][0] is not part.items:  # a worker's batches share them
-            ids = known_ids(self._fields[index], part.text, part.items.copy(), None, known)
-            if self._past is None:  # a server's threads share this transform
-                return ids
-            self._at_once[index] = part.items, ids
-        return self._at_once[index][1]
-
     def _put_ids(self, records: Records, index: int, known: Vocabularies) -> None:
         rows, field = records.rows, self._fields[index]
         present = rows.present[:, index] & (records.faults == 0)
         cells = rows.values[:, index] * present
         if is_list(field.column.type):
-            heaps, ids = (
-                Heaps(items=rows.items),
-                known_ids(field, rows.text, elements(rows.items, cells), None, known),
-            )
+            ids = known_ids(field, rows.text, elements(rows.items, cells), None, known)
+            heaps = Heaps(items=rows.items)
             rows.values[:, index] = heaps.add_lists(ids, offsets_of(cells))
             records.rows = replace(rows, items=heaps.items)
         else:
-            rows.values[:, index], rows.present[:, index] = (
-                known_ids(field, rows.text, cells, present, known),
-                True,
-            )
+            rows.values[:, index] = known_ids(field, rows.text, cells, present, known)
+            rows.present[:, index] = True
 
 
 def _chosen(flags: Bools) -> Ints | slice:

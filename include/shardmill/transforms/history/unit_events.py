@@ -7,21 +7,17 @@ from functools import cached_property
 from shardmill.catalog.folder import Folder
 from shardmill.errors import ProofError
 from shardmill.format.events import Block, EventFile
-from shardmill.format.recipe import Recipe
-from shardmill.kernels import Bools
+from shardmill.format.recipe import Field, Recipe
+from shardmill.kernels import Bools, Ints
 from shardmill.rows.rows import Rows
 from shardmill.sources.records import Records
-from shardmill.spec.history import LONGEST_LIST
-from shardmill.spec.spec import MiB
 from shardmill.transforms.history.aggregates import Cells
 from shardmill.transforms.history.event_files import write_events
-from shardmill.transforms.history.result_files import read_block
-from shardmill.transforms.history.streams import MOST_ROWS, Batch, Stream, streams_of
+from shardmill.transforms.history.result_files import read_group
+from shardmill.transforms.history.streams import BYTES_PER_RUN, Batch, Stream, rows_at_once, streams_of
 from shardmill.transforms.history.transform import Results
 from shardmill.transforms.vocabulary.dataset_vocabularies import DatasetVocabularies
-
-BYTES_PER_RUN = 64 * MiB
-"""The most that the events of a run of rows may take, and about the most that its results do."""
+from shardmill.transforms.vocabulary.transform import known_ids
 
 
 class UnitEvents:
@@ -29,12 +25,11 @@ class UnitEvents:
 
     def __init__(self, folder: Folder, recipe: Recipe) -> None:
         self._folder, self._recipe, self._streams = folder, recipe, streams_of(recipe)
-        words = sum(
-            stream.width
-            + sum(min(one.last, LONGEST_LIST) if one.agg == "list" else 1 for one in stream.windows)
-            for stream in self._streams
-        )
-        self._run_rows = min(max(BYTES_PER_RUN // (8 * max(words, 1)), 1), MOST_ROWS)
+        self._run_rows = rows_at_once(self._streams)
+        self._loaded: dict[str, tuple[Block, list[Cells]]] = {}
+        """By stream: the last group of results. The next unit's are often in it too."""
+        self._ids: dict[str, tuple[Ints, Ints]] = {}
+        """By column: the elements of those lists, and their ids."""
         self.begin_unit("", ())
 
     @cached_property
@@ -46,7 +41,6 @@ class UnitEvents:
         self._blocks = {
             one.name: [b for b in blocks if b.stream == one.name] for one in self._streams if blocks
         }
-        self._loaded: dict[str, tuple[Block, list[Cells]]] = {}
         self._waiting: list[list[Batch]] = [[] for _ in self._streams]
         self._rows = self._written = self._text = 0
         self._last_call = (-1, 0)
@@ -65,6 +59,15 @@ class UnitEvents:
             parts = list(self._parts(stream, first, self._rows))
             results |= {one.name: [part[at] for part in parts] for at, one in enumerate(stream.windows)}
         return results
+
+    def item_ids(self, field: Field, lists: Cells) -> Ints:
+        name = field.column.name
+        if name not in self._ids or self._ids[name][0] is not lists.items:
+            self._ids[name] = (
+                lists.items,
+                known_ids(field, lists.text, lists.items.copy(), None, self.vocabularies),
+            )
+        return self._ids[name][1]
 
     def note(self, rows: Rows, places: Mapping[str, int], stored: Bools) -> None:
         done = 0
@@ -102,11 +105,16 @@ class UnitEvents:
             raise _other_rows()
         while first < stop:
             block = blocks[bisect_right(blocks, first, key=lambda one: one.start) - 1]
-            if self._loaded.get(stream.name, (None,))[0] is not block:
-                self._loaded[stream.name] = block, read_block(self._folder, stream, block)
-            own = slice(first - block.start, min(stop - block.start, block.rows))
-            yield [cells.take(own) for cells in self._loaded[stream.name][1]]
-            first = block.start + own.stop
+            end, shift = min(stop, block.start + block.rows), block.before - block.start
+            yield [cells.take(slice(first + shift, end + shift)) for cells in self._group(stream, block)]
+            first = end
+
+    def _group(self, stream: Stream, block: Block) -> list[Cells]:
+        last = self._loaded[stream.name][0] if stream.name in self._loaded else None
+        if not last or (last.pieces, last.in_group) != (block.pieces, block.in_group):
+            self._loaded.pop(stream.name, None)  # or two would be in memory at once
+            self._loaded[stream.name] = block, read_group(self._folder, stream, block)
+        return self._loaded[stream.name][1]
 
 
 def _other_rows() -> ProofError:
