@@ -71,7 +71,8 @@ class FindingsCollector:
             self._count_matches(name, looked_up)
         if records.faults.any():
             self._dropped += records.dropped
-            self._count_causes(records)
+            if records.rejected.any():
+                self._count_causes(records)
 
     def reject(self, records: Records, record: int) -> Reject:
         text = records.origin.text(record)

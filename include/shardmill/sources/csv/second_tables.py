@@ -1,11 +1,13 @@
 """Finding another table's header among the rows, wherever in the file it is."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Dialect
 from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of
 from shardmill.sources import kinds
@@ -67,6 +69,11 @@ def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
 
 
 def _header_cells(table: SourceTable) -> list[bytes]:
-    header = Head(table.header.encode(scanned_encoding(table.dialect.encoding)), True)
-    scan = header.scan(table.dialect.but(pad_short_rows=True), len(table.names), most=1)
-    return [text_at(scan.text, cell).strip() for cell in scan.cells.ravel().tolist()]
+    return list(_cells_of(table.header, table.dialect, len(table.names)))
+
+
+@lru_cache(maxsize=8)  # every scan that has a bad or dropped row asks
+def _cells_of(header: str, dialect: Dialect, width: int) -> tuple[bytes, ...]:
+    head = Head(header.encode(scanned_encoding(dialect.encoding)), True)
+    scan = head.scan(dialect.but(pad_short_rows=True), width, most=1)
+    return tuple(text_at(scan.text, cell).strip() for cell in scan.cells.ravel().tolist())
