@@ -152,11 +152,12 @@ def first_batch_seconds(folder: Path) -> float:
 def mixing(folder: Path) -> dict:
     """One class in each file, and a dataset of many times the reader's memory."""
     (files := folder / "classes").mkdir(parents=True)
-    noise = np.random.default_rng(0).integers(2**48, size=(4096, 20))  # which packs to no less
-    lines = [f",{','.join(map(str, row))}\n" for row in noise.tolist()]
+    noise = np.random.default_rng(0).integers(2**62, size=(20, 4096))  # which packs to no less
+    columns = {f"x{number}": np.tile(values, 15) for number, values in enumerate(noise)}
     for label in range(CLASSES):
-        (files / f"{label}.csv").write_text("".join(f"{label}{line}" for line in lines) * 20)
-    spec = {"csv": {"names": ["label", "x{1..20}"]}, "output": {"layout": "blocks"}, "statistics": False}
+        table = pa.table({"label": np.full(len(columns["x0"]), label), **columns})
+        pq.write_table(table, files / f"{label}.parquet")
+    spec = {"statistics": False}
     spec["vectors"] = {"x": {"columns": ["x*"], "type": "int64"}}
     shardmill.convert(files, to=folder / "by-class", spec=spec, workers=1)
     return json.loads(printed("mixing_task.py", folder / "by-class", CLASSES))
