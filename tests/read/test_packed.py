@@ -66,6 +66,27 @@ def test_one_column_is_fetched_alone_and_all_together(data, reads):
     assert len(reads) == 1
 
 
+@pytest.mark.parametrize(("options", "requests"), [({}, 2), ({"epochs": 3}, 2), ({"cache": True}, 1)])
+def test_blocks_are_kept_for_a_loop_or_with_a_cache_for_good(data, reads, monkeypatch, options, requests):
+    monkeypatch.setattr(reader, "_READ_WHOLE_BYTES", 0)
+    batches = data.batches(shuffle=True, batch_size=5000, **options)
+
+    assert len([*batches, *batches]) == 2 * len(batches)
+    assert len(reads) == requests
+
+
+@pytest.mark.parametrize("label", [None, "c0"])
+def test_large_batches_of_a_vector(source, tmp_path, read, label):
+    spec = {"vectors": {"v": {"columns": ["c{1..11}"], "type": "int64"}}}
+    shardmill.convert(source, to=tmp_path, spec=spec, workers=1)
+
+    batches = read(shardmill.load(tmp_path), columns=["v"], label=label, batch_size=6000, shuffle=False)
+
+    np.testing.assert_equal(
+        np.concatenate([(one[0] if label else one)["v"] for one in batches]), VALUES[:, 1:]
+    )
+
+
 def test_damage_is_found_in_the_columns_that_are_read(data):
     path = Path(data.uri, data.manifest.shards[0].path)
     stored = bytearray(path.read_bytes())

@@ -25,6 +25,8 @@ _LARGE_READ, _KEPT_TOGETHER = 2**21, 2**25
 
 Span = tuple[Shard, int, int]
 """A shard's rows from one number up to another, counting only those of wanted sources."""
+Kept = dict[tuple[str, int], Block]
+"""Blocks, by their shard's path and their first row."""
 Piece = tuple[Block, Array, Array]
 """A block, some of its rows, and their places among all the rows that are wanted."""
 
@@ -73,10 +75,8 @@ class PackedColumns:
         self._hashes = list(map(key_hash, self._keys))
         self._gap = _REMOTE_GAP if store_for(shards.files.uri).is_remote else _LOCAL_GAP
         self._places: dict[bytes, tuple[Array, Array]] = {}
-        self.kept: dict[tuple[str, int], Block] = {}
-        """The blocks that serve later fetches, by their shard's path and their first row."""
-        self.keeps_all = False
-        """Whether every block that is fetched is kept, and not only those that `keep` fetches."""
+        self.cached: Kept | None = None
+        """If this is set, every block that is fetched goes into it."""
 
     def pieces(self, shard: Shard, rows: range | Array) -> Iterator[Piece]:
         """Fetch the blocks that hold a range of rows, or those with some sorted numbers."""
@@ -90,17 +90,17 @@ class PackedColumns:
             for block, own, places in fetched.pieces(rows[first:stop]):
                 yield block, own, places + first if first else places
 
-    def fetch(self, span: Span) -> Fetched:
-        """Fetch and check the blocks that hold some rows of a shard."""
+    def fetch(self, span: Span, kept: Kept | None = None) -> Fetched:
+        """Fetch and check the blocks that hold some rows of a shard, unless they are all kept or cached."""
         shard, start, stop = span
         size = shard.block_rows or shard.rows
-        if self.kept:
+        if kept := kept or self.cached:
             firsts = range(start - start % size, stop, size)
             with suppress(KeyError):
-                return Fetched(shard, firsts.start, [self.kept[shard.path, first] for first in firsts])
+                return Fetched(shard, firsts.start, [kept[shard.path, first] for first in firsts])
         fetched = self._read(shard, start, stop, size)
-        if self.keeps_all:
-            self.kept.update(fetched.by_row())
+        if self.cached is not None:
+            self.cached.update(fetched.by_row())
         return fetched
 
     def _read(self, shard: Shard, start: int, stop: int, size: int) -> Fetched:
@@ -118,7 +118,7 @@ class PackedColumns:
                 raise FormatError(f"it does not hold {shard.rows:,} rows")
         return Fetched(shard, start, blocks)
 
-    def keep(self, spans: Iterable[Span]) -> None:
+    def keep(self, spans: Iterable[Span], kept: Kept) -> None:
         """Fetch the blocks of some sorted spans in a few large requests, to serve later fetches."""
         reads: list[Span] = []
         for shard, start, stop in spans:
@@ -130,7 +130,6 @@ class PackedColumns:
                     reads[-1] = shard, first, min(at + size, shard.rows)
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
-        kept: dict[tuple[str, int], Block] = {}
         room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
         for shard, start, blocks in overlapped(
@@ -143,7 +142,6 @@ class PackedColumns:
             data[:] = blocks[0].data
             data.flags.writeable = False
             kept.update(Fetched(shard, start, [Block(data, *block[1:]) for block in blocks]).by_row())
-        self.kept = kept
 
     def _indexed(self, opened: OpenShard, index: ColumnIndex, first: int, last: int) -> tuple[Bytes, Array]:
         """Fetch the columns of some blocks. Also says where each ends, as `[blocks, columns]`."""

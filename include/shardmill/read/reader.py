@@ -6,6 +6,7 @@ stretch is arithmetic, and so runs ahead to say which chunks to fetch.
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain, pairwise, tee
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,7 +15,7 @@ import numpy as np
 from shardmill.read.decoded import Decoded
 from shardmill.read.lane_buffers import LaneBuffers, PackedLanes, Passed
 from shardmill.read.lanes import Chunk, Chunks, Lanes, Shuffler
-from shardmill.read.packed_rows import PackedColumns
+from shardmill.read.packed_rows import Kept, PackedColumns
 from shardmill.read.random_access import NumberedRows
 from shardmill.read.schedule import Schedule
 from shardmill.storage import overlapped
@@ -81,7 +82,8 @@ class Reader:
     def _stretch_rows(self, row_bytes: int) -> int:
         if self._packed and self._options.shuffles and not self._whole:
             most = min(_PACKED_STRETCH_ROWS, self._options.shuffle_buffer or _PACKED_STRETCH_ROWS)
-            return min(most, _PACKED_STRETCH_BYTES // row_bytes) // self.schedule.workers
+            room = _PACKED_STRETCH_BYTES // (2 if self.arrays.sliced else 1)  # text is copied once more
+            return min(most, room // row_bytes) // self.schedule.workers
         factor = _BLOCKS_FACTOR if self._reader.packed else _SLICED_FACTOR if self.arrays.sliced else 1
         return min(_STRETCH_ROWS, _STRETCH_BYTES * factor // row_bytes)
 
@@ -109,16 +111,17 @@ class Reader:
         if not steps:
             return
         self._reader.shards.in_this_process()
+        kept: Kept = {}  # only for as long as this loop lasts
         for epoch in range(first // steps, epochs or 1):
             self._reader.shards.forget_uncopied()
-            yield from self._epoch(epoch if epochs else loop, max(first - epoch * steps, 0), threads)
+            yield from self._epoch(epoch if epochs else loop, max(first - epoch * steps, 0), threads, kept)
 
-    def _epoch(self, epoch: int, first: int, threads: int) -> Iterator[Stretch]:
+    def _epoch(self, epoch: int, first: int, threads: int, kept: Kept) -> Iterator[Stretch]:
         whole, holds_back = self.schedule.whole_steps, self.schedule.holds_back
         start = min(first, whole - holds_back)
         last = [whole - 1, whole] if holds_back else range(whole, self.schedule.epoch_steps + 1)
         cuts = [range(*ends) for ends in pairwise(chain(range(start, last[0], self.steps_at_once), last))]
-        for steps, stretch in zip(cuts, self._read(epoch, cuts, threads), strict=True):
+        for steps, stretch in zip(cuts, self._read(epoch, cuts, threads, kept), strict=True):
             if holds_back and steps.stop == whole:
                 if first < whole:
                     yield Stretch(stretch.rows.take(slice(-1)), stretch.size - 1)
@@ -126,7 +129,7 @@ class Reader:
             else:
                 yield stretch
 
-    def _read(self, epoch: int, cuts: list[range], threads: int) -> Iterator[Stretch]:
+    def _read(self, epoch: int, cuts: list[range], threads: int, kept: Kept) -> Iterator[Stretch]:
         if not self._options.shuffles:
             yield from (self._in_stored_order(steps, threads) for steps in cuts)
             return
@@ -136,7 +139,7 @@ class Reader:
             if self._whole:
                 yield from self._from_memory(shuffler, shuffled, threads)
             elif self._packed:
-                yield from self._from_packed(self._packed, shuffler, shuffled, threads)
+                yield from self._from_packed(self._packed, shuffler, shuffled, threads, kept)
             else:
                 yield from self._from_chunks(shuffler, shuffled, threads)
         if fixed:
@@ -185,15 +188,16 @@ class Reader:
             yield Stretch(rows, len(rows) // len(steps))
 
     def _from_packed(
-        self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range], threads: int
+        self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range], threads: int, kept: Kept
     ) -> Iterator[Stretch]:
         """Hold each lane's chunks as they are stored, and decode each stretch out of them."""
         lanes, at_once = self._lanes, self._reader.requests_at_once
-        if self._keeps_packed and not packed.kept:
-            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)))
+        kept = kept if packed.cached is None else packed.cached
+        if self._keeps_packed and not kept:
+            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)), kept)
         plans, ahead = tee(self._plans(shuffler, cuts))
         spans = (chunk[:3] for plan in ahead for _, chunk in plan)
-        fetched = overlapped(packed.fetch, spans, 1 if self._keeps_packed else at_once)
+        fetched = overlapped(partial(packed.fetch, kept=kept), spans, 1 if self._keeps_packed else at_once)
         buffers = PackedLanes(len(self._strata), self._reader)
 
         def passed(steps: range, plan: list[tuple[int, Chunk]]) -> Passed:

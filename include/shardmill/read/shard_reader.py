@@ -93,7 +93,7 @@ class ShardReader:
         """Keep all bytes that are read from now on, to serve the same reads again."""
         self._kept = {}
         if self.packed:
-            self.packed.keeps_all = True
+            self.packed.cached = {}
 
     def places(self, shard: Shard, rows: Array) -> Array:
         """Find where some rows are in their shard. They are numbered among those of the wanted sources."""

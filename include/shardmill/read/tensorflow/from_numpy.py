@@ -23,6 +23,8 @@ from shardmill.rows.buffer import size_in_buffer
 
 _BATCHES_AHEAD = 8
 _MANY_TEXTS = 2**16
+_LARGE_TENSOR = 2**17
+"""From this many bytes on, a view of a stack costs less than the copy that `unbatch` makes."""
 _STACK_BYTES = 2**20
 """Text is copied several times on its way into batches, which costs least within the processor's cache."""
 
@@ -43,10 +45,13 @@ def tf_dataset(reader: Reader) -> Data:
     def stacks(loop: int) -> Iterator[tuple[Any, ...]]:
         return handover.stacks(reader.stretches(loop, options.start_step), singly)
 
-    if singly:
-        batches = generated(stacks, handover.signature(), handover.only_batch)
-    else:
-        batches = generated(stacks, handover.signature(), handover.unpacked).unbatch()
+    signature = handover.signature()
+    batches = generated(stacks, signature, handover.only_batch if singly else handover.unpacked)
+    batch_bytes = reader.arrays.row_bytes(0) * schedule.batch // schedule.workers
+    if not reader.arrays.sliced and batch_bytes >= _LARGE_TENSOR * len(signature):
+        batches = batches.flat_map(as_written(_views))
+    elif not singly:
+        batches = batches.unbatch()
     if handover.lists:
         batches = batches.map(as_written(handover.padded))
     batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
@@ -59,6 +64,15 @@ def tf_dataset(reader: Reader) -> Data:
     if schedule.workers > 1:
         batches.rebatch = partial(_rebatched, batches, options)
     return batches
+
+
+def _views(*stack: Any) -> Data:
+    """Give a stack's batches, which share its memory."""
+
+    def batch(number: Tensor) -> Any:
+        return tf.nest.map_structure(lambda tensor: tensor[number], stack if len(stack) > 1 else stack[0])
+
+    return tf.data.Dataset.range(tf.shape(tf.nest.flatten(stack)[0], tf.int64)[0]).map(as_written(batch))
 
 
 def _rebatched(batches: Data, options: Options, *arguments: Any, **named: Any) -> Data:

@@ -4,7 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shardmill.kernels import BoolGrid, Bytes, IntGrid, Ints, OutBytes, OutIntGrid, append, kernel, on_demand
+from shardmill.kernels import (
+    BoolGrid,
+    Bytes,
+    IntGrid,
+    Ints,
+    OutBytes,
+    OutIntGrid,
+    append,
+    kernel,
+    on_demand,
+    prefetch,
+)
 from shardmill.read.decoded import Array
 from shardmill.rows.buffer import roomy
 from shardmill.rows.recycler import Recycler
@@ -49,11 +60,13 @@ def _copy(
     lengths: OutIntGrid,
 ) -> int:
     """Returns how much of `out` is then in use. What does not fit is only counted."""
+    ahead, last = np.uint64(_TILE), np.uint64(len(values) - 1)
     for first in range(0, len(values), _TILE):
         for line in range(len(columns)):
             column, default = np.uint64(columns[line]), defaults[line]
             own_starts, own_lengths = starts[line], lengths[line]
             for row in range(np.uint64(first), np.uint64(min(first + _TILE, len(values)))):
+                prefetch(text, start_of(values[min(row + ahead, last), column]), 1)
                 # With no branch, since nothing foretells a gap.
                 kept = -int(present[row, column])
                 cell = values[row, column] & kept
