@@ -4,6 +4,7 @@ It also measures how small packed blocks are.
 """
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -109,7 +110,12 @@ def from_bucket(folder: Path) -> dict[str, float]:
         for path in filter(Path.is_file, [folder / "clicks.parquet", *(folder / "hashed").rglob("*")]):
             bucket.put(f"gs://datasets/{path.relative_to(folder)}", path.read_bytes())
         own = partial(task, "numpy", "gs://datasets/hashed")
-        found = best_of({"own": own, "peer": partial(fetched_whole, "gs://datasets/clicks.parquet")})
+
+        def peer() -> dict:
+            with multiprocessing.get_context("spawn").Pool(1) as process:
+                return process.apply(fetched_whole, ["gs://datasets/clicks.parquet"])
+
+        found = best_of({"own": own, "peer": peer})
 
         def by_clock(latency: float) -> dict:
             bucket.configure(latency=latency)

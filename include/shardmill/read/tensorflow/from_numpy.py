@@ -157,7 +157,7 @@ class _Handover:
 
     def _dense(self, name: str, lists: Tensor, padding: Any) -> Tensor:
         treatment = self._selection.treatments[name][0]
-        turned = partial(tf.reverse, axis=[1]) if treatment.pads_left else lambda same: same
+        turned: Any = partial(tf.reverse, axis=[1]) if treatment.pads_left else lambda same: same
         dense = turned(turned(lists).to_tensor(padding, shape=[None, treatment.width]))
         return tf.ensure_shape(dense, [self._size, treatment.width])
 
