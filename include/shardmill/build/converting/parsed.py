@@ -54,7 +54,8 @@ class ParsedWriter:
         finished = {i: field for i, field in enumerate(recipe.fields) if field.column.name not in late}
         self._unwanted = [index for index, field in finished.items() if not field.stored]
         self._singles = np.zeros(len(recipe.fields), np.bool_)
-        self._singles[list(finished)] = [field.output.type == "float32" for field in finished.values()]
+        for index, field in finished.items():  # ids are still integers, even those for a vector of floats
+            self._singles[index] = field.output.type == "float32" and not field.id_type
         # A folder has no quota of writes, and smaller files need less memory.
         self._file_size = BYTES_PER_FILE if bench.folder.store.is_remote else 2 * BYTES_PER_SLICE
         self._buffer: RowBuffer | None = None
