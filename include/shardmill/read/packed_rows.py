@@ -1,8 +1,9 @@
 """Some columns of packed shards: fetched with little else, and held packed until rows are asked for."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count, pairwise, repeat
+from itertools import count, islice, pairwise, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from shardmill.storage import overlapped, store_for
 _LOCAL_GAP, _REMOTE_GAP = 2**14, 2**16
 """Wanted columns with no more bytes than this between them are fetched by one request."""
 _LARGE_READ, _KEPT_TOGETHER = 2**21, 2**25
+_OPENED_FIRST = 256
 
 Span = tuple[Shard, int, int]
 """A shard's rows from one number up to another, counting only those of wanted sources."""
@@ -132,9 +134,11 @@ class PackedColumns:
                     reads.append((shard, at, min(at + size, shard.rows)))
         room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
-        for shard, start, blocks in overlapped(
-            self.fetch, reads, store_for(self._shards.files.uri).parallel_requests
-        ):
+        at_once = store_for(self._shards.files.uri).parallel_requests
+        indexed = {shard.path: shard for shard, _, _ in reads if shard.index}
+        # Otherwise all the requests in flight would wait for each shard's index in turn.
+        deque(overlapped(self._shards.open, islice(indexed.values(), _OPENED_FIRST), at_once), maxlen=0)
+        for shard, start, blocks in overlapped(self.fetch, reads, at_once):
             # The first touch of a request's small pages costs more than a copy into an array's large ones.
             size = len(blocks[0].data)
             room = room if size <= len(room) else np.empty(max(size, min(expected, _KEPT_TOGETHER)), np.uint8)
