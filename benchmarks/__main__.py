@@ -21,6 +21,7 @@ NAMES = (
     "events",
     "choosing",
     "lookups",
+    "history",
     "scaling",
     "first_run",
     "reading",
