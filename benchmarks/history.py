@@ -1,4 +1,4 @@
-"""Windows and lists of earlier events, beside DuckDB and Polars; the cost of a day; and one very common key."""
+"""Windows and lists of earlier events, beside DuckDB and Polars; a day's cost; and one very common key."""
 
 import statistics
 import time

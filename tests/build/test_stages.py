@@ -73,7 +73,9 @@ def build(tmp_path):
 def tasks_for(**settings):
     """Give the tasks between `plan` and `publish`, and check that each waits for the one before it."""
     with DAG("stages", schedule=None) as dag:
-        build_and_publish(task(task_id="plan")(lambda: "")(), parse_spec(settings), Asset("dataset"))
+        build_and_publish(
+            task(task_id="plan")(lambda: "")(), parse_spec(settings), Asset("dataset"), replan=lambda: None
+        )
     tasks = list(dag.topological_sort())
     for before, after in pairwise(tasks):
         assert before.task_id in after.upstream_task_ids

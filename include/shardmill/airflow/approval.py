@@ -63,10 +63,8 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         @task
         def plan(answer: Any) -> str:
             """Finds the approved build, or plans its files again if its ids or keys have been overtaken."""
-            from shardmill.build.approval import to_approve
-
             with step_context(spec.connections):
-                return to_approve(_chosen(spec, answer, APPROVE)).uri
+                return _approved(spec, answer).uri
 
         answer = DecisionOperator(
             task_id="decide", name=entry.name, spec=spec, doc_md=DecisionOperator.__doc__
@@ -74,10 +72,18 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         discard(answer.output)
         build, outlet, inlets = plan(answer.output), Asset(str(spec.destination)), upload_assets(entry, spec)
         if IN_TWO_PASSES.of_spec(spec):
-            build_and_publish(build, spec, outlet, inlets)
+            build_and_publish(
+                build, spec, outlet, inlets, replan=lambda: _approved(spec, {"choice": APPROVE})
+            )
         else:
             publish_and_report(build, spec.connections, outlet, inlets)
     return dag
+
+
+def _approved(spec: Spec, answer: Mapping[str, str] | None) -> Build:
+    from shardmill.build.approval import to_approve
+
+    return to_approve(_chosen(spec, answer, APPROVE))
 
 
 def _chosen(spec: Spec, answer: Mapping[str, str] | None, choice: str) -> Build:

@@ -63,7 +63,9 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
 
         build = plan()
         survey_before(build, _chosen, _asked)
-        build_and_publish(build, _chosen, AssetAlias("shardmill_convert"))
+        build_and_publish(
+            build, _chosen, AssetAlias("shardmill_convert"), replan=lambda: plan_as_asked(*_asked())
+        )
     return dag
 
 

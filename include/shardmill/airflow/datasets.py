@@ -119,7 +119,9 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
         sense.doc_json = json.dumps(spec.recorded())  # for an API server that has no folder of specs
         build = plan()
         sense >> survey_before(build, spec, lambda: (spec, Request()))
-        last = build_and_publish(build, spec, Asset(str(spec.destination)), uploads)
+        last = build_and_publish(
+            build, spec, Asset(str(spec.destination)), uploads, replan=lambda: plan_as_asked(spec, Request())
+        )
         report_problems_after(last, entry.name, spec, notifiers)
     return dag
 

@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, dataset_url
+from shardmill.airflow.requests import start_run
 from shardmill.airflow.run_notes import NEEDS_A_PERSON
 from shardmill.airflow.task_log import add_to_note, log_reason
 from shardmill.build.sense import destination
@@ -79,7 +80,10 @@ def _tell(
         for index, notifier in enumerate(notifiers)
     }
     if problem.kind == "blocked":
-        recipients = {"approval": partial(_ask, context["ti"].dag_id + APPROVAL, problem.cause), **recipients}
+        recipients = {
+            "approval": partial(start_run, context["ti"].dag_id + APPROVAL, problem.cause),
+            **recipients,
+        }
     known = reported.reported(folder)
     for recipient, tell in recipients.items():
         if known and recipient in known.causes.get(problem.cause, ()):
@@ -103,14 +107,3 @@ def _notify(notifier: Notifier, context: dict[str, Any]) -> None:
 
     fresh = copy.copy(notifier) if isinstance(notifier, BaseNotifier) else notifier
     fresh(cast(Context, dict(context)))
-
-
-def _ask(dag_id: str, request: str) -> None:
-    """Start the run that asks for a decision. One that was withdrawn under the same id asks again.
-
-    `TriggerDagRunOperator` sends the same message, but ends its task with it, and so can start only one run.
-    """
-    from airflow.sdk.execution_time.comms import TriggerDagRun
-    from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
-
-    SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=dag_id, run_id=request, reset_dag_run=True))

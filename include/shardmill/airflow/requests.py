@@ -49,6 +49,17 @@ def approves(context: Context) -> bool:
     return bool(context["params"].get("approve")) or context["ti"].dag_id.endswith(APPROVAL)
 
 
+def start_run(dag_id: str, run_id: str, conf: dict[str, Any] | None = None) -> None:
+    """Start a run. One that has this id already, such as a question that was withdrawn, starts again.
+
+    `TriggerDagRunOperator` sends the same message, but ends its task with it, and so can start only one run.
+    """
+    from airflow.sdk.execution_time.comms import TriggerDagRun
+    from airflow.sdk.execution_time.task_runner import SUPERVISOR_COMMS
+
+    SUPERVISOR_COMMS.send(TriggerDagRun(dag_id=dag_id, run_id=run_id, conf=conf, reset_dag_run=True))
+
+
 def plan_as_asked(spec: Spec, request: Request) -> Build | None:
     """Plan a build as the run's Params ask, or find the blocked one that the run approves."""
     from shardmill.build.approval import to_approve

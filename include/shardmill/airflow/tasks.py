@@ -11,27 +11,33 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardmill.airflow.context import FindConnections, step_context
 from shardmill.airflow.publishing import publish_and_report
-from shardmill.airflow.requests import approves, survey_as_asked
+from shardmill.airflow.requests import approves, start_run, survey_as_asked
 from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
 from shardmill.build.sense import Request
 from shardmill.build.stages import STAGES, SURVEY, Step
-from shardmill.catalog.builds import PROOF, Build
+from shardmill.catalog.builds import PROOF, Build, ReplanError
 from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
 
 AFTER_ROUND = TriggerRule.NONE_FAILED_MIN_ONE_SUCCESS
 """A round with no work is skipped. What follows it runs if the step before the round did."""
+Replan = Callable[[], Build | None]
 
 
 def build_and_publish(
-    build: Any, spec: Spec | Callable[[], Spec], outlet: Asset | AssetAlias, inlets: Sequence[Asset] = ()
+    build: Any,
+    spec: Spec | Callable[[], Spec],
+    outlet: Asset | AssetAlias,
+    inlets: Sequence[Asset] = (),
+    *,
+    replan: Replan,
 ) -> Any:
     """Add the tasks from a planned build to a version, and give the last.
 
     They use the spec's runner and connections. A stage has a task only if the spec may need it, or if the
-    spec is a function that chooses one while a task runs.
+    spec is a function that chooses one while a task runs. `replan` plans the run's build again.
     """
     connections = _connections(spec)
     last_round = None
@@ -39,7 +45,9 @@ def build_and_publish(
         if not (callable(spec) or stage.when.of_spec(spec)):
             continue
         added = (
-            _step(stage, build, connections) if isinstance(stage, Step) else _round(stage.name, build, spec)
+            _step(stage, build, connections, replan)
+            if isinstance(stage, Step)
+            else _round(stage.name, build, spec)
         )
         if last_round:  # it hands on no URI, so nothing else makes the next task wait for it
             last_round >> added
@@ -79,17 +87,38 @@ def planned(build: Build | None) -> str:
     return build.uri
 
 
-def _step(stage: Step, build: Any, connections: FindConnections) -> Any:
+def _step(stage: Step, build: Any, connections: FindConnections, replan: Replan) -> Any:
     """Add the task that runs one step."""
 
     @task(task_id=stage.name, doc_md=stage.description, trigger_rule=AFTER_ROUND)
     def step(build: str) -> str:
         with step_context(connections):
-            if not _approving(get_current_context(), build):
-                stage.run(Build.open_at(build))
-        return build
+            return build if _approving(get_current_context(), build) else _run(stage, build, replan)
 
     return step(build)
+
+
+def _run(stage: Step, uri: str, replan: Replan) -> str:
+    """Run a step, and give the build that goes on: a new one, if published sources must come along.
+
+    A run cannot go back to its earlier tasks. So this one does their work, unless that belongs on another
+    runner, for which a new run is started. Only this run has the answer to an approval.
+    """
+    build, context = Build.open_at(uri), get_current_context()
+    try:
+        stage.run(build)
+    except ReplanError as error:
+        if build.plan.settings.runner.kind != "local" and not approves(context):
+            start_run(context["ti"].dag_id, f"again__{build.id}", context["dag_run"].conf)
+            raise AirflowSkipException(f"{error} That run has been started.") from None
+    else:
+        return uri
+    from shardmill.build.driver import prove
+    from shardmill.build.workers.local import run_locally
+
+    build = Build.at(planned(replan()))
+    prove(build, run_locally, before=stage)
+    return _run(stage, build.uri, replan)
 
 
 def _connections(spec: Spec | Callable[[], Spec]) -> FindConnections:

@@ -80,9 +80,9 @@ def _user() -> str | None:
         return None
 
 
-def prove(build: Build, run_round: Callable[[Build, str], None]) -> None:
-    """Take a planned build through every stage that it needs before publishing."""
-    for stage in STAGES:
+def prove(build: Build, run_round: Callable[[Build, str], None], before: Step | None = None) -> None:
+    """Take a planned build through every stage that it needs before publishing, or `before` one step."""
+    for stage in STAGES[: STAGES.index(before) if before else None]:
         if isinstance(stage, Step):
             stage.run(build)
         elif stage.when.of_plan(build.plan):

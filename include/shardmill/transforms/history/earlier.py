@@ -58,7 +58,7 @@ class Earlier:
                 }
                 asking = stream.events(rows, own, np.ones(len(rows), np.bool_))
                 owners = np.arange(2).repeat([len(earlier.events), len(asking.events)])
-                timeline = Timeline(stream, [earlier, asking], owners, np.array([False, True]))
+                timeline = Timeline(stream, [earlier, asking], owners)
                 wanted = np.flatnonzero(timeline.owners)
                 numbers = timeline.events[wanted, MARKS] % MOST_ROWS
                 for window, cells in zip(

@@ -41,15 +41,16 @@ def read_events(folder: Folder, file: EventFile, stream: Stream, bucket: int, bu
     if not stream.texts:
         return Batch(events)
     events = events.copy()
-    events[:, stream.texts] -= slice_at(
-        file.slices[slices + own.start - 1][0] - file.slices[slices - 1][0], 0
-    )
+    events[:, stream.texts] -= slice_at(_start(file, slices + own.start) - _start(file, slices), 0)
     batch = Batch(events, read_checked(folder, file, range(slices + own.start, slices + own.stop)))
     return stream.with_own_text(batch) if slices < buckets else batch
 
 
 def bytes_in(file: EventFile, bucket: int, buckets: int) -> int:
     """Give the size of the slices that hold a bucket's events and their text."""
-    slices, ends = len(file.slices) // 2, [0, *(end for end, _ in file.slices)]
-    own = slices_with(file, bucket, buckets, sections=2)
-    return sum(ends[half + own.stop] - ends[half + own.start] for half in (0, slices))
+    slices, own = len(file.slices) // 2, slices_with(file, bucket, buckets, sections=2)
+    return sum(_start(file, half + own.stop) - _start(file, half + own.start) for half in (0, slices))
+
+
+def _start(file: EventFile, slice_: int) -> int:
+    return file.slices[slice_ - 1][0] if slice_ else 0

@@ -3,7 +3,7 @@
 import zlib
 from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple
@@ -26,6 +26,7 @@ from shardmill.transforms.history.aggregates import Cells
 from shardmill.transforms.history.event_files import bytes_in, read_events, write_events
 from shardmill.transforms.history.result_files import ResultWriter, has_text
 from shardmill.transforms.history.streams import (
+    HIGH,
     MARKS,
     MOST_ROWS,
     STORED,
@@ -41,7 +42,7 @@ from shardmill.transforms.history.timeline import Timeline
 BYTES_AT_ONCE = 64 * MiB
 """A bucket with more than twice this, as one key can make it, is done in periods of time of this size."""
 _FEW_EVENTS = 256 * MiB
-_MOST_READS, _SAMPLED = 8, 64
+_MOST_READS, _SAMPLED, _SIEVE = 8, 64, 2**18
 _NEVER, _FOREVER = -(2**63), 2**63 - 1
 
 
@@ -139,7 +140,8 @@ class HistoryFinder:
 
     def reduce(self, bucket: int) -> None:
         for stream in self._streams:
-            if inputs := [one for one in self._inputs if one.file.stream == stream.name]:
+            own = (one for one in self._inputs if one.file.stream == stream.name)
+            if inputs := [one for one in own if bytes_in(one.file, bucket, self._part.buckets)]:
                 self._reduce(stream, inputs, bucket)
 
     def report(self) -> FoundHistory:
@@ -165,13 +167,15 @@ class HistoryFinder:
         needed = (roles == Role.NEW) | (roles == Role.LEAVING) | bool(tail or ends)
         batches, carried = list[Batch](), np.empty(0, np.int32)
         for after, until in pairwise([_NEVER, *ends, _FOREVER]):
-            numbers = [
-                at for at, one in enumerate(inputs) if one.file.last > after and one.file.first <= until
-            ]
-            read = self._read(stream, [inputs[at].file for at in numbers], bucket, after, until)
-            owners = np.append(carried, np.array(numbers, np.int32).repeat([len(one.events) for one in read]))
+            files = {
+                at: file for at, (file, *_) in enumerate(inputs) if file.last > after and file.first <= until
+            }
+            read = self._read(stream, files, needed, bucket, (after, until))
+            owners = np.append(
+                carried, np.array(list(files), np.int32).repeat([len(one.events) for one in read])
+            )
             batches, read = [*batches, *read], []
-            timeline = Timeline(stream, batches, owners, needed)
+            timeline = Timeline(stream, batches, owners)
             role, due = roles[timeline.owners], timeline.events[:, TIME] > after if ends else True
             now, before = role != Role.LEAVING, role != Role.NEW
             self._answer(timeline, inputs, np.flatnonzero(~before & due), None if now.all() else now)
@@ -201,16 +205,32 @@ class HistoryFinder:
         return sorted(set(times[np.arange(1, periods) * len(times) // periods].tolist()))
 
     def _read(
-        self, stream: Stream, files: Sequence[EventFile], bucket: int, after: int, until: int
+        self,
+        stream: Stream,
+        files: Mapping[int, EventFile],
+        needed: Bools,
+        bucket: int,
+        period: tuple[int, int],
     ) -> list[Batch]:
-        def read(file: EventFile) -> Batch:
-            events, text = batch = read_events(self._folder, file, stream, bucket, self._part.buckets)
-            if after < file.first and file.last <= until:
-                return batch
-            within = (events[:, TIME] > after) & (events[:, TIME] <= until)
-            return stream.with_own_text(Batch(events.compress(within, axis=0), text))
+        """Read a period's events. Files that are not `needed` give little but the keys of those that are."""
+        (after, until), has_key = period, np.zeros(_SIEVE, np.bool_)
 
-        return [batch for _, batch in read_ahead(self._folder, read, files, _MOST_READS)]
+        def read(at: int) -> Batch:
+            events, text = batch = read_events(self._folder, files[at], stream, bucket, self._part.buckets)
+            if not needed[at]:
+                wanted = has_key.take(events[:, HIGH] & _SIEVE - 1)
+            elif after < files[at].first and files[at].last <= until:
+                return batch
+            else:
+                wanted = (events[:, TIME] > after) & (events[:, TIME] <= until)
+            return stream.with_own_text(Batch(events.compress(wanted, axis=0), text))
+
+        batches = dict(read_ahead(self._folder, read, [at for at in files if needed[at]], _MOST_READS))
+        if others := [at for at in files if not needed[at]]:  # so the period is all of time
+            for batch in batches.values():
+                has_key[batch.events[:, HIGH] & _SIEVE - 1] = True
+            batches |= read_ahead(self._folder, read, others, _MOST_READS)
+        return [batches[at] for at in files]
 
     def _answer(
         self, timeline: Timeline, inputs: Sequence[Input], wanted: Ints, counted: Bools | None

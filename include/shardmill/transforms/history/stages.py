@@ -237,7 +237,7 @@ def _replan(build: Build, causes: Mapping[str, Collection[str]], rows: dict[str,
     )
     build.delete_results()
     affected = count(len(set(chain(*causes.values()))), "published file")
-    raise ReplanError(f"The history of {affected} changes, so the build must convert those too. Run again.")
+    raise ReplanError(f"The history of {affected} changes, so a new build must convert those too.")
 
 
 def _events(

@@ -16,18 +16,18 @@ from shardmill.transforms.history.streams import CELLS, HIGH, LOW, MARKS, TIME, 
 
 _NEW_KEY, _LATER, _TIED = range(3)
 """How an event follows the one before it."""
-_KEY_FIELDS = _HIGH, _LOW, _PLACE, _NEWEST, _NEEDED = range(5)
+_KEY_FIELDS = _HIGH, _LOW, _PLACE, _NEWEST = range(4)
 
 
 class Timeline:
     """Each event has an *owner*, a number that says where it came from."""
 
-    def __init__(self, stream: Stream, batches: list[Batch], owners: Ints, needed: Bools) -> None:
-        """Sort events, and empty `batches` to save memory. Only the keys of the `needed` owners stay."""
+    def __init__(self, stream: Stream, batches: list[Batch], owners: Ints) -> None:
+        """Sort events, and empty `batches` to save memory."""
         self.stream = stream
         events, self.text = stream.joined(batches)
         batches.clear()
-        order = _by_key_and_time(events, needed[owners])
+        order = _by_key_and_time(events)
         self.events, self.owners = events.take(order, axis=0), owners.take(order)
         self._steps = np.empty(len(order), np.uint8)
         if _find_steps(self.events, self._steps) and stream.ordering:
@@ -111,22 +111,19 @@ class Timeline:
             self._steps[places[1:][differs]] = _LATER
 
 
-def _by_key_and_time(events: IntGrid, needed: Bools) -> Ints:
-    """Give the order of the events of those keys that have a `needed` one."""
+def _by_key_and_time(events: IntGrid) -> Ints:
     keys, numbers = np.empty((len(events) + 1, len(_KEY_FIELDS)), np.int64), np.empty(len(events), np.int64)
     slots = np.zeros(slots_for(len(events)), np.int64)
-    total, in_order = _number_keys(events, needed, slots, keys, numbers)
+    in_order = _number_keys(events, slots, keys, numbers)
     del slots
-    order = np.empty(total, np.int64)
+    order = np.empty(len(events), np.int64)
     _place(np.arange(len(events)) if in_order else np.argsort(events[:, TIME]), numbers, keys, order)
     return order
 
 
 @on_demand
 @kernel
-def _number_keys(
-    events: IntGrid, needed: Bools, slots: OutInts, keys: OutIntGrid, numbers: OutInts
-) -> tuple[int, bool]:
+def _number_keys(events: IntGrid, slots: OutInts, keys: OutIntGrid, numbers: OutInts) -> bool:
     """Number the keys from 1, and find each one's first place. Also tells if each one's times rise."""
     count, last, in_order = 0, len(slots) - 1, True
     for i in range(len(events)):
@@ -137,15 +134,15 @@ def _number_keys(
         if not slots[at]:
             count = slots[at] = count + 1
             key = keys[count]
-            key[_HIGH], key[_LOW], key[_PLACE], key[_NEWEST], key[_NEEDED] = high, low, 0, time, 0
+            key[_HIGH], key[_LOW], key[_PLACE], key[_NEWEST] = high, low, 0, time
         numbers[i], key = slots[at], keys[slots[at]]
         in_order &= time >= key[_NEWEST]
-        key[_PLACE], key[_NEWEST], key[_NEEDED] = key[_PLACE] + 1, time, key[_NEEDED] | needed[i]
+        key[_PLACE], key[_NEWEST] = key[_PLACE] + 1, time
     total = 0
     for number in range(1, count + 1):
         key = keys[number]
-        key[_PLACE], total = total, total + key[_PLACE] * key[_NEEDED]
-    return total, in_order
+        key[_PLACE], total = total, total + key[_PLACE]
+    return in_order
 
 
 @on_demand
@@ -153,9 +150,8 @@ def _number_keys(
 def _place(by_time: Ints, numbers: Ints, keys: OutIntGrid, order: OutInts) -> None:
     for i in by_time:
         key = keys[numbers[i]]
-        if key[_NEEDED]:
-            order[key[_PLACE]] = i
-            key[_PLACE] += 1
+        order[key[_PLACE]] = i
+        key[_PLACE] += 1
 
 
 @on_demand

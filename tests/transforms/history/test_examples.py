@@ -1,0 +1,19 @@
+"""examples/events: from daily files to a fraud model and a next-item model."""
+
+import re
+from importlib.util import find_spec
+
+from tests.support.machine import missing
+
+
+def test_history_makes_both_models_learn(tmp_path, capsys):
+    if find_spec("torch") is None:
+        missing("torch")
+    from examples.events import run
+
+    run.main(tmp_path, 4000)
+    printed = capsys.readouterr().out
+    without, with_history = map(float, re.findall(r"AUC (\S+)", printed))
+    assert with_history > max(0.85, without + 0.2), printed
+    assert float(re.search(r"best ten for (\S+)", printed)[1]) > 0.3, printed  # chance is 0.025
+    assert re.search(r"The history of [\d,]+ published rows changed", printed)
