@@ -29,7 +29,7 @@ from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import SourceFile
 from shardmill.kernels import Bytes
 from shardmill.messages import a_type, count, few, quoted
-from shardmill.remedies import RETAKE
+from shardmill.remedies import REBUILD, RETAKE
 from shardmill.schema import bools
 from shardmill.schema.findings import FindingsCollector
 from shardmill.schema.formulas import typed
@@ -43,8 +43,8 @@ from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
 from shardmill.sources.records import Records
-from shardmill.spec.columns import INTEGER_TYPES, Column, is_list
-from shardmill.spec.spec import AsOf, Spec
+from shardmill.spec.columns import NUMBER_TYPES, Column, is_list
+from shardmill.spec.spec import Spec
 from shardmill.transforms.lookups.table import opened
 from shardmill.transforms.lookups.writer import RepeatedKeyError, TableWriter
 from shardmill.transforms.pipeline import Transforms
@@ -150,15 +150,6 @@ def _file_for(data: Bytes, folder: Folder | None, before: LookupTable | None) ->
     return whole or folder.add_file("lookups", own, data.data, ".table")
 
 
-def _check_time(as_of: AsOf, column: Column) -> None:
-    has_unit = bool(as_of.delay) or as_of.within is not None
-    if column.type != "timestamp" and (has_unit or column.type not in INTEGER_TYPES):
-        raise SpecError(
-            f"as_of.time is {a_type(column.type)}. It must be a timestamp, or an integer if there is neither "
-            f"delay nor within. If it holds dates, set columns.{column.name}.format."
-        )
-
-
 class TableReader:
     """Reads all of one lookup's files, one after another."""
 
@@ -171,6 +162,7 @@ class TableReader:
         if not files:
             raise DataError(f"there is no file at {few(self._lookup.source, 3)}.")
         self._check_unchanged()
+        self._uris = few([file.uri for file in files], 3)
         self.notes: list[str] = []
         self.rows = 0
         self.taken: tuple[Column, ...] = ()
@@ -196,25 +188,26 @@ class TableReader:
             recipe = settled
 
     def _names_to_take(self, spec: Spec) -> Sequence[str]:
-        """Check the lookup's names against the first file that has columns, and choose those to take."""
+        """Check the lookup's names against the columns of all its files, and choose those to take."""
         lookup, schema = self._lookup, Schema(spec, None)
+        available, stored = dict[str, None](), dict[str, None]()
         for file in self._files:
             with advising(schema, partial(Samples, file)):
                 samples = Samples(file, schema)
-            if samples.table.names:
-                break
-        else:
-            raise DataError(f"{self._files[0].uri} is empty.")
-        names = ColumnNames(samples.table.available, spec)
-        others = [name for name in samples.stored if name not in lookup.compared]
+            available |= dict.fromkeys(samples.table.available)
+            stored |= dict.fromkeys(samples.stored)
+        if not available:
+            raise DataError(f"{self._uris} is empty.")
+        names = ColumnNames(list(available), spec)
+        others = [name for name in stored if name not in lookup.compared]
         stated = (
             others if lookup.take is None else [n for one in lookup.take for n in names.pick([one]) or [one]]
         )
         taken = list(self._published or dict.fromkeys(stated))
         for name in (name for name in (*lookup.compared, *taken) if name not in names.all):
-            raise SpecError(f"{file.uri} has no column {quoted(name)}.{names.hint(name)}")
+            raise SpecError(f"{self._uris} has no column {quoted(name)}.{names.hint(name)}")
         if not taken:
-            raise SpecError(f"{file.uri} has no column to take, besides the key.")
+            raise SpecError(f"{self._uris} has no column to take, besides the key.")
         if new := [quoted(name) for name in stated if name not in taken]:
             self.notes.append(f"the table has new columns, which a rebuild would take: {few(new, 5)}.")
         return taken
@@ -284,13 +277,21 @@ class TableReader:
         self.rows, self.taken = rows, tuple(columns[name] for name in self._taken_names)
         compared = few(list(map(quoted, self._lookup.compared)), 5)
         if not rows:
-            raise DataError(
-                f"{few([file.uri for file in self._files], 3)} has no row with a value in {compared}."
-            )
+            raise DataError(f"{self._uris} has no row with a value in {compared}.")
         diagnoses = {name: one for survey in surveys for name, one in survey.diagnoses.items()}
         on_texts = list(on_text_columns(found, recipe.fields, diagnoses))
-        if as_of:
-            _check_time(as_of, columns[as_of.time])
+        if as_of and (type_ := columns[as_of.time].type) not in ("timestamp", *NUMBER_TYPES):
+            raise SpecError(
+                f"as_of.time is {a_type(type_)}. It must be a timestamp or a Unix time. If it holds dates, "
+                f"set columns.{as_of.time}.format."
+            )
+        for name, before in self._published.items():
+            if before.bound and before.type != columns[name].type:
+                raise SpecError(
+                    f"the published rows took {quoted(name)} as {a_type(before.type)}, and it would become "
+                    f"{a_type(columns[name].type)}. Rebuild the dataset to change it.",
+                    REBUILD,
+                )
         self.notes += [note for survey in surveys for note in survey.notes]
         self.notes += [note for chain, findings in found for note in remarks(chain, findings, recipe.fields)]
         self.notes += [

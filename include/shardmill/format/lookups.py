@@ -1,6 +1,6 @@
 """Lookup tables as a dataset stores them, and how a recipe joins rows with them."""
 
-from shardmill.documents import Document, File, unless
+from shardmill.documents import Document, File
 from shardmill.format.sources import SHOWN_DIGITS, SourceFile, table_digest
 from shardmill.spec.columns import Column
 
@@ -37,8 +37,8 @@ class Lookup(Document):
     """The fields that hold the key, and with `as_of` then the time."""
     taken: dict[str, str]
     """The table's name for each column that it adds."""
-    delay: int = unless(0)
-    within: int | None = unless(None)
+    delay: int
+    within: int
     """Both in microseconds."""
 
     @property

@@ -95,7 +95,7 @@ def check_same_lookups(published: Manifest, spec: Spec) -> None:
         _refuse_any(_plain(before, lookup, (), f"{setting}."))
         for key in before.columns | lookup.columns:
             rules = [one.columns.get(key, ColumnSpec()) for one in (before, lookup)]
-            _refuse_any(_values(f"{setting}.columns.{key}", *rules))
+            _refuse_any(_values(key, *rules, f"{setting}."))
 
 
 def _refuse_any(changes: Iterable[Change]) -> None:
@@ -205,9 +205,9 @@ def _columns(published: Manifest, old: Spec, recipe: Recipe) -> Iterator[Change]
             yield f"{setting}.type", rules.get(name, ColumnSpec()).type, field.rule.type
 
 
-def _values(name: str, before: ColumnSpec, after: ColumnSpec) -> Iterator[Change]:
+def _values(name: str, before: ColumnSpec, after: ColumnSpec, prefix: str = "") -> Iterator[Change]:
     """List the settings that decide a column's values. A vocabulary's limits bear only on new ones."""
-    setting = f"columns.{name}"
+    setting = f"{prefix}columns.{name}"
     yield from _plain(before, after, _COMPARED_APART_IN_COLUMNS, f"{setting}.")
     yield f"{setting}.vocabulary", bool(before.vocabulary), bool(after.vocabulary)
     if before.vocabulary and after.vocabulary:

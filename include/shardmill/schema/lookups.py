@@ -51,8 +51,8 @@ def _fitted(name: str, spec: Spec, table: LookupTable, names: ColumnNames) -> Lo
         file=table.file,
         by=tuple(map(names.own_name, spec.lookups[name].inputs)),
         taken={f"{name}_{column.name}": column.name for column in table.columns},
-        delay=in_microseconds(as_of.delay) if as_of else 0,
-        within=in_microseconds(as_of.within) if as_of and as_of.within is not None else None,
+        delay=in_microseconds(as_of.delay if as_of else 0),
+        within=in_microseconds(as_of.within if as_of else None),
     )
 
 
@@ -81,4 +81,4 @@ def table_spec(spec: Spec, name: str, taken: Sequence[str] = ()) -> Spec:
     shared = {
         key: getattr(lookup, key) for key in ("source", "format", "csv", "jsonl", "zip_members", "bad_rows")
     }
-    return Spec(**shared, limits=spec.limits).but(columns=columns, output=_NEVER_CUT)
+    return Spec(**shared, limits=spec.limits, allow=spec.allow).but(columns=columns, output=_NEVER_CUT)

@@ -128,6 +128,27 @@ def test_a_column_that_had_no_value_gets_its_type_from_a_later_table():
     assert staff() == {1: None, 2: 200}
 
 
+def test_a_large_upload_in_which_nothing_matches_stops_the_build():
+    shops(10)
+    sell("a", 1)
+    run()
+    Path("sales/b.csv").write_text("n,shop\n" + "2,7\n" * 100)
+    with pytest.raises(DataError, match="finds nothing for 100 of 100 rows"):
+        run()
+    assert run(gates=[{"lookup": "s", "max_unmatched": 1}]).rows == 101
+
+
+def test_a_column_keeps_its_type_and_settings_even_if_it_is_not_stored():
+    settings = {"drop": ["s_staff"], "derive": {"is_open": "s_staff IS NOT NULL"}}
+    shops(10)
+    sell("a", 1)
+    run(**settings)
+    with pytest.raises(SpecError, match='took "staff" as an int64, and it would become a string'):
+        run(**settings, **{"lookups.s.columns.staff.type": "string"})
+    with pytest.raises(SpecError, match=r"^lookups.s.columns.staff.scale and offset changed"):
+        run(**settings, **{"lookups.s.columns.staff.scale": 2})
+
+
 def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
     shops(10)
     sell("a", 1)

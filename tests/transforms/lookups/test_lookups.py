@@ -111,6 +111,7 @@ DAY = date(2024, 5, 1)
         ("7\n8", "shop,v\n7.0,0\n8.5,1\n", [0, None]),
         ("7.0\n7.5\n-0.0", "shop,v\n7,0\n0,1\n", [0, None, 1]),
         ("1\n5\n-3\n2\n4294967297", "shop,v\n1,0\n2,1\n", [0, None, None, 1, None]),
+        (f"{2**63 - 1}\n{-(2**63)}\n-1", keyed([2**63 - 1], pa.int64()), [0, None, None]),
         ("1\n5\n-900\n2", "shop,v\n1,0\n-900,1\n77777,2\n", [0, None, 1, None]),
         ("7\n8", keyed(["7", "x"], pa.string()), [0, None]),
         ("7.0\n7.5\n1e12", "shop,v\n7,0\n7.5,1\n1000000000000,2\nx,3\n", [0, 1, 2]),
@@ -208,6 +209,44 @@ def test_as_of_includes_both_bounds_and_sees_no_future(tmp_path):
     table = "t,v\n2024-05-01 20:00,2\n2024-05-01 10:00,1\n"
     as_of = {"key": [], "as_of": {"time": "t", "delay": "1h", "within": "3h"}}
     assert joined(tmp_path, rows, table, as_of).column("s_v") == [None, 1, 1, None, None, 2, None]
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (1000, 1), (1, 10**9), (1.0, 1000)])
+def test_unix_times_are_compared_whatever_their_units(tmp_path, ours, theirs):
+    rows = "n,t\n" + "".join(f"0,{(1_700_000_000 + t) * ours}\n" for t in (59, 60, 180, 181, 1060))
+    table = "t,v\n" + "".join(f"{(1_700_000_000 + t) * theirs},{t}\n" for t in (0, 1000))
+    as_of = {"key": [], "as_of": {"time": "t", "delay": "1m", "within": "2m"}}
+    assert joined(tmp_path, rows, table, as_of).column("s_v") == [None, 0, 0, None, 1000]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "advice"),
+    [
+        ("2024-05-01", (20240430, 20240502), {"lookups.s.columns.t.format": "%Y%m%d"}),
+        ("2024-05-01", (1714521600, 1714521601), {"derive.u": 'epoch("t")', "lookups.s.as_of.by": "u"}),
+        (
+            1714521600,
+            ("2024-05-01", "2024-05-02"),
+            {"derive.u": 'to_timestamp("t")', "lookups.s.as_of.by": "u"},
+        ),
+    ],
+)
+def test_timestamps_are_not_compared_with_numbers(tmp_path, ours, theirs, advice):
+    files = f"shop,t\n1,{ours}\n", "shop,t,v\n1,{},1\n1,{},2\n".format(*theirs), {"as_of": {"time": "t"}}
+    with pytest.raises(SpecError, match=r'lookups.s.as_of compares "t"') as raised:
+        joined(tmp_path, *files)
+    assert next(iter(advice.values())) in str(raised.value)
+    assert joined(tmp_path, *files, **advice).column("s_v") == [1]
+
+
+def test_a_column_that_only_some_files_have_is_not_passed_over(tmp_path):
+    written(tmp_path, "shops/a", "shop,v\n1,5\n")
+    written(tmp_path, "shops/b", "shop,v,w\n2,6,7\n")
+    lookups = {"s": {"source": "shops", "key": "shop"}}
+    with pytest.raises(DataError, match=r'a.csv: it lacks the column "w". Set allow.absent_columns'):
+        convert(tmp_path, SALES, lookups=lookups)
+    data = convert(tmp_path, SALES, lookups=lookups, allow={"absent_columns": True})
+    assert data.column("s_w") == [7, None, None, None, None]
 
 
 def test_a_repeated_key_stops_the_build_and_shows_both_lines(tmp_path):

@@ -10,6 +10,10 @@ from shardmill.format.sources import MOST_EXAMPLES, Matches, Source
 from shardmill.messages import few, quoted, settings
 from shardmill.transforms.lookups.keys import shown
 from shardmill.transforms.lookups.table import opened
+from shardmill.transforms.lookups.transform import check_times
+
+_NO_CHANCE = 100
+"""If so many matches were to be expected and there is none, the keys or the table must be wrong."""
 
 
 def tables_after(plan: Plan, previous: Manifest | None) -> dict[str, LookupTable]:
@@ -24,20 +28,23 @@ def check_matches(plan: Plan, kept: Manifest, new: Sequence[Source]) -> None:
     """Raise for a table in which nothing matches, unless a gate is there to judge that."""
     uploads = [source for source in new if source.key not in plan.again]
     gated = {gate.lookup for gate in plan.settings.gates if gate.max_unmatched is not None}
-    for lookup in (one for one in plan.recipe.lookups if gated.isdisjoint([None, one.name])):
+    for lookup in (one for one in plan.recipe.lookups_in_use if gated.isdisjoint([None, one.name])):
         own, before = _total(lookup.name, uploads), kept.lookups.get(lookup.name)
-        if own.rows and own.unmatched == own.rows and not _has_matched(lookup, kept):
+        if own.rows and own.unmatched == own.rows and not _may_be_chance(lookup, own.rows, kept):
             raise _nothing_matches(plan, lookup, f"{own.described}, by {_names(lookup.by)}")
         if not own.rows and kept.rows and before and lookup.id not in (before.id, *plan.basis.tables):
             table, earlier = (opened(lookup.name, lookup.folder, one.file) for one in (lookup, before))
+            check_times(lookup, plan.recipe, table)
             if not table.shares_a_key(earlier):  # with no upload to try it on, serving would go on blindly
                 raise _nothing_matches(plan, lookup, "has a changed table with none of the keys that it had")
 
 
-def _has_matched(lookup: Lookup, kept: Manifest) -> bool:
-    """Tell whether any published row has found something in a lookup's table."""
-    earlier = (source.lookups.get(lookup.name) for source in kept.source_list.newest_first())
-    return any(one and one.id == lookup.id and one.unmatched < one.rows for one in earlier)
+def _may_be_chance(lookup: Lookup, rows: int, kept: Manifest) -> bool:
+    """Tell whether so many rows could all find nothing, going by the published rows that had this table."""
+    joined = (source.lookups.get(lookup.name) for source in kept.read_sources())
+    earlier = [one for one in joined if one and one.id == lookup.id]
+    tried, matched = sum(one.rows for one in earlier), sum(one.rows - one.unmatched for one in earlier)
+    return matched > 0 and rows * matched / tried < _NO_CHANCE
 
 
 def _nothing_matches(plan: Plan, lookup: Lookup, finding: str) -> DataError:

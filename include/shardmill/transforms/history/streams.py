@@ -25,6 +25,7 @@ from shardmill.rows.types import element_of
 from shardmill.spec.durations import in_microseconds
 from shardmill.spec.history import LONGEST_LIST
 from shardmill.spec.spec import MiB
+from shardmill.transforms.times import as_microseconds
 
 HIGH, MARKS, TIME, CELLS = range(4)
 MOST_ROWS = STORED = 2**20
@@ -36,7 +37,6 @@ BYTES_PER_RUN = 64 * MiB
 NO_TEXT = np.empty(0, np.uint8)
 _NEGATIVE_ZERO = -(2**63)
 _PLACE, _IS_FLOAT, _WORD, _BIT = range(4)
-_UNIX_LIMITS, _MICROSECONDS = np.array([10**11, 10**14, 10**17]), np.array([10**6, 10**3, 1, 1])
 
 
 class Batch(NamedTuple):
@@ -94,7 +94,7 @@ class Stream:
         key, time = rows.select([places[name] for name in self.key]), places[self.time]
         for at in (at for at, name in enumerate(self.key) if self._fields[name].computed.type == "float32"):
             key.values[:, at] = _as_float32(key.values[:, at])  # since some formats store it so
-        times, timed = _microseconds(rows.values[:, time], self._fields[self.time].computed.type)
+        times, timed = as_microseconds(rows.values[:, time], self._fields[self.time].computed.type)
         wanted = rows.present[:, time] & timed
         for present in key.present.T:
             wanted &= present
@@ -171,22 +171,6 @@ def rows_at_once(streams: Sequence[Stream], *, with_lists: bool = True) -> int:
 def _as_float32(cells: Ints) -> Ints:
     with np.errstate(over="ignore"):
         return (cells.view(np.float64).astype(np.float32).astype(np.float64) + 0.0).view(np.int64)
-
-
-def _microseconds(cells: Ints, type_: str) -> tuple[Ints, Bools | bool]:
-    """Give the times in a column, and say which are finite.
-
-    A number is a Unix time, whose size tells its unit. So no other row bears on what it means.
-    """
-    if not element_of(type_).is_number:
-        return np.ascontiguousarray(cells), True
-    numbers = cells.view(np.float64) if element_of(type_).is_float else cells
-    units = np.searchsorted(_UNIX_LIMITS, np.abs(numbers), "right")
-    if not element_of(type_).is_float:
-        return np.where(units < len(_UNIX_LIMITS), numbers * _MICROSECONDS[units], numbers // 1000), True
-    with np.errstate(all="ignore"):
-        times = np.rint(np.where(units < len(_UNIX_LIMITS), numbers * _MICROSECONDS[units], numbers / 1000))
-        return times.astype(np.int64), np.abs(times) < 2.0**62
 
 
 @on_demand

@@ -36,6 +36,7 @@ from shardmill.rows.slots import AHEAD, PLACE, same_hash
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.spec.columns import Column, is_list
 from shardmill.transforms.lookups.keys import converted, words_of
+from shardmill.transforms.times import as_microseconds
 
 NO_ROW = -1
 WORD = 8
@@ -60,7 +61,7 @@ class Sections(NamedTuple):
     bounds: Bytes
     """With `as_of`, by a key's first row: where its entries start in `timeline`. They end at the next."""
     timeline: Bytes
-    """With `as_of`: each row's time and number, sorted by key and time."""
+    """With `as_of`: each row's time in microseconds and its number, sorted by key and time."""
 
 
 class Footer(Document):
@@ -70,8 +71,8 @@ class Footer(Document):
     """The key's, then any time, and then the others."""
     key_parts: int
     has_time: bool
-    dense: bool = False
-    """Whether the keys lie so close together that their low bits give each a slot of its own."""
+    lowest: int | None = None
+    """The lowest key, if the table is dense: its keys are so close that their low bits give each a slot."""
     sizes: tuple[int, ...] = ()
     """The bytes of each of the `Sections`, which are padded to whole words."""
 
@@ -91,12 +92,16 @@ class Table:
         self._known = own.hashes.view(np.int64).reshape(-1, 2) if len(own.hashes) else self.rows.values
         """Each row of this starts with the words of its key."""
 
-    def find(self, key: Rows, delay: int, within: int | None) -> Ints:
-        """Give the table's row for each key, which has the `key_types`, or else `NO_ROW`."""
+    def find(self, key: Rows, delay: int, within: int) -> Ints:
+        """Give the table's row for each key, or else `NO_ROW`. With `as_of`, the last column is the time."""
+        if not self.footer.has_time:
+            return self._first_rows(converted(key, self.key_types))
+        time_type = key.types[-1] if element_of(key.types[-1]).is_number else self.key_types[-1]
+        key = converted(key, (*self.key_types[:-1], time_type))
+        times, finite = as_microseconds(key.values[:, -1], time_type)
+        key.present[:, -1] &= finite
         found = self._first_rows(key)
-        if self.footer.has_time:
-            limit = -1 if within is None else within
-            _find_times(key.values, self._bounds, self._timeline, delay, limit, found)
+        _find_times(times, self._bounds, self._timeline, delay, within, found)
         return found
 
     def shares_a_key(self, other: "Table") -> bool:
@@ -113,7 +118,12 @@ class Table:
 
     def _first_rows(self, key: Rows) -> NDArray[np.int64]:
         words, found = words_of(key, self.footer.key_parts), np.empty(len(key), np.int64)
-        _find_keys(words, key.present, self._known, self._slots, self.footer.dense, found)
+        if self.footer.lowest is None:
+            _find_keys(words, self._known, self._slots, found)
+        else:
+            _find_dense_keys(words, self.footer.lowest, self._slots, found)
+        for part in range(len(key.types)):
+            found[~key.present[:, part]] = NO_ROW
         return found
 
     def copy(self, found: Ints, columns: Ints, rows: Rows, places: Ints) -> None:
@@ -175,40 +185,43 @@ def _holds(slot: int, words: IntGrid, i: int, known: IntGrid) -> bool:
 
 @inline
 def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints, dense: bool) -> int:
-    """Find the slot that has a key. If none has, give a free one, or in a dense table the key's home."""
+    """Find the slot that has a key. If none has, give a free one."""
     at = home_of(words[i, 0], len(slots), dense)
-    while not dense and slots[at] and not _holds(slots[at], words, i, known):
+    while slots[at] and not _holds(slots[at], words, i, known):
         at = (at + 1) & (len(slots) - 1)
     return at
 
 
 @on_demand
 @kernel
-def _find_keys(
-    words: IntGrid, present: BoolGrid, known: IntGrid, slots: Ints, dense: bool, found: OutInts
-) -> None:
+def _find_keys(words: IntGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
     for i in range(len(words)):
         if i + AHEAD < len(words):  # a large table misses the cache twice for each key
-            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots), dense), 0)
-            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots), dense)] & PLACE) - 1
+            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots), False), 0)
+            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots), False)] & PLACE) - 1
             prefetch(known, WORD * known.shape[1] * row, 0)
-        whole = True
-        for part in range(present.shape[1]):
-            whole &= present[i, part]
-        slot = slots[slot_for(words, i, known, slots, dense)]
-        found[i] = (slot & PLACE) - 1 if whole and slot and _holds(slot, words, i, known) else NO_ROW
+        found[i] = (slots[slot_for(words, i, known, slots, False)] & PLACE) - 1  # a free slot gives NO_ROW
+
+
+@on_demand
+@kernel
+def _find_dense_keys(words: IntGrid, lowest: int, slots: Ints, found: OutInts) -> None:
+    for i in range(len(words)):
+        slot = slots[np.uint64(home_of(words[i, 0], len(slots), True))]
+        in_range = np.uint64(words[i, 0] - lowest) < np.uint64(len(slots))
+        found[i] = (slot & PLACE) * in_range - 1
 
 
 @on_demand
 @kernel
 def _find_times(
-    key: IntGrid, bounds: Ints, timeline: IntGrid, delay: int, within: int, found: OutInts
+    times: Ints, bounds: Ints, timeline: IntGrid, delay: int, within: int, found: OutInts
 ) -> None:
-    """Replace each key's first row with its newest in the period. A negative `within` is no limit."""
+    """Replace each key's first row with its newest in the period."""
     for i in range(len(found)):
         if found[i] == NO_ROW:
             continue
-        latest, first = key[i, key.shape[1] - 1] - delay, bounds[found[i]]
+        latest, first = times[i] - delay, bounds[found[i]]
         low, high = first, bounds[found[i] + 1]
         while low < high:
             middle = (low + high) // 2
@@ -216,7 +229,7 @@ def _find_times(
                 low = middle + 1
             else:
                 high = middle
-        in_time = low > first and (within < 0 or timeline[low - 1, 0] >= latest - within)
+        in_time = low > first and timeline[low - 1, 0] >= latest - within
         found[i] = timeline[low - 1, 1] if in_time else NO_ROW
 
 

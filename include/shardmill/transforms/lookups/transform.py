@@ -6,14 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from shardmill.errors import SpecError
 from shardmill.format.cuts import SourceTable
 from shardmill.format.lookups import Lookup
 from shardmill.format.recipe import Recipe
+from shardmill.messages import a_type, quoted
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.sources.records import LookedUp, Records
-from shardmill.transforms.lookups.keys import converted, shown
-from shardmill.transforms.lookups.table import NO_ROW, detach, opened
+from shardmill.transforms.lookups.keys import shown
+from shardmill.transforms.lookups.table import NO_ROW, Table, detach, opened
 from shardmill.transforms.sql.expressions import Derivations
 
 
@@ -43,6 +45,7 @@ class _Join:
         self._lookup, self._table = lookup, opened(lookup.name, lookup.folder, lookup.file)
         places = {field.column.name: place for place, field in enumerate(recipe.fields)}
         self._by = [places[name] for name in lookup.by]
+        check_times(lookup, recipe, self._table)
         taken = {
             places[name]: self._table.names.index(own) for name, own in lookup.taken.items() if name in places
         }
@@ -61,7 +64,7 @@ class _Join:
         good = records.faults == 0
         own = rows.select(self._by)
         own.present[:] &= good[:, None]  # a bad record's cells can hold anything
-        found = table.find(converted(own, table.key_types), lookup.delay, lookup.within)
+        found = table.find(own, lookup.delay, lookup.within)
         table.copy(found, self._columns, rows, self._places)
         for place in self._to_floats:
             rows.values[:, place] = rows.values[:, place].astype(np.float64).view(np.int64)
@@ -71,3 +74,18 @@ class _Join:
             records.rows = replace(rows, text=heaps.text, items=heaps.items)
         unmatched = np.flatnonzero((found == NO_ROW) & good)
         records.looked_up[lookup.name] = LookedUp(int(np.count_nonzero(good)), unmatched, partial(shown, own))
+
+
+def check_times(lookup: Lookup, recipe: Recipe, table: Table) -> None:
+    """Refuse to compare timestamps with numbers. If 20240501 were a Unix time, rows would see the future."""
+    if not table.footer.has_time:
+        return
+    ours = next(field.column for field in recipe.fields if field.column.name == lookup.by[-1])
+    theirs, name = table.footer.columns[table.footer.key_parts], quoted(ours.name)
+    if {element_of(one.type).kind for one in (ours, theirs)} in ({"time", "integer"}, {"time", "float"}):
+        expr = f"epoch({name})" if ours.type == "timestamp" else f"make_timestamp(1000000 * {name})"
+        raise SpecError(
+            f"lookups.{lookup.name}.as_of compares {name}, {a_type(ours.type)}, with the table's "
+            f"{quoted(theirs.name)}, {a_type(theirs.type)}. If the numbers spell dates, give their column a "
+            f'format, such as "%Y%m%d". If they are Unix seconds, derive {expr} and name that in as_of.by.'
+        )

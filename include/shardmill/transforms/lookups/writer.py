@@ -25,6 +25,7 @@ from shardmill.transforms.lookups.table import (
     slot_for,
     tag_of,
 )
+from shardmill.transforms.times import as_microseconds
 
 _AT_ONCE = 2**20
 
@@ -58,6 +59,9 @@ class TableWriter(ExitStack):
         key = rows.select(self._compared)
         key.present[~good] = False  # a bad record's cells can hold anything
         key = converted(key, key.types)
+        if self._footer.has_time:
+            times, finite = as_microseconds(key.values[:, -1], key.types[-1])
+            key.present[:, -1] &= finite
         kept = np.flatnonzero(key.present.all(axis=1))
         key, own, files = key.take(kept), rows.take(kept), self._files
         own.values[:] *= own.present  # so that equal tables have equal bytes
@@ -66,7 +70,7 @@ class TableWriter(ExitStack):
         arrays = {"values": own.values, "present": own.present, "text": heaps.text, "items": heaps.items}
         arrays["hashes"] = words_of(key, self._footer.key_parts)
         if self._footer.has_time:
-            arrays["times"] = key.values[:, -1]
+            arrays["times"] = times[kept]
         for name, array in arrays.items():
             files[name].write(array.tobytes())
         self.rows += len(kept)
@@ -78,10 +82,11 @@ class TableWriter(ExitStack):
         times = written.pop("times").view(np.int64)
         slots, firsts = self._words(slots_for(self.rows)), self._words(self.rows)
         words = written["hashes"].view(np.int64).reshape(self.rows, -1)
-        self._footer = self._footer.but(dense=int(words[:, 0].max()) - int(words[:, 0].min()) < len(slots))
-        repeat = _enter(words, slots, self._footer.dense, firsts)
         if is_its_own_word([column.type for column in self._footer.columns[: self._footer.key_parts]]):
             written["hashes"] = written["hashes"][:0]  # the rows have them
+            if int(words.max()) - (lowest := int(words.min())) < len(slots):
+                self._footer = self._footer.but(lowest=lowest)
+        repeat = _enter(words, slots, self._footer.lowest is not None, firsts)
         repeated = (int(firsts[repeat]), repeat) if repeat else None
         bounds = timeline = np.empty(0, np.int64)
         if self._footer.has_time:
