@@ -223,12 +223,8 @@ def test_unix_times_are_compared_whatever_their_units(tmp_path, ours, theirs):
     ("ours", "theirs", "advice"),
     [
         ("2024-05-01", (20240430, 20240502), {"lookups.s.columns.t.format": "%Y%m%d"}),
-        ("2024-05-01", (1714521600, 1714521601), {"derive.u": 'epoch("t")', "lookups.s.as_of.by": "u"}),
-        (
-            1714521600,
-            ("2024-05-01", "2024-05-02"),
-            {"derive.u": 'to_timestamp("t")', "lookups.s.as_of.by": "u"},
-        ),
+        ("2024-05-01", (1714521600, 1714521601), {"derive.u": 'epoch("t")'}),
+        (86400, ("1970-01-02", "1970-01-03"), {"derive.u": 'make_timestamp(1000000 * "t")'}),
     ],
 )
 def test_timestamps_are_not_compared_with_numbers(tmp_path, ours, theirs, advice):
@@ -236,7 +232,8 @@ def test_timestamps_are_not_compared_with_numbers(tmp_path, ours, theirs, advice
     with pytest.raises(SpecError, match=r'lookups.s.as_of compares "t"') as raised:
         joined(tmp_path, *files)
     assert next(iter(advice.values())) in str(raised.value)
-    assert joined(tmp_path, *files, **advice).column("s_v") == [1]
+    by = {"lookups.s.as_of.by": "u"} if "derive.u" in advice else {}
+    assert joined(tmp_path, *files, **advice, **by).column("s_v") == [1]
 
 
 def test_a_column_that_only_some_files_have_is_not_passed_over(tmp_path):
