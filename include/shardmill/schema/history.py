@@ -99,9 +99,11 @@ def with_result_types(recipe: Recipe) -> Recipe:
         try:
             gives, stored = _types(field, fields, recipe)
         except _UnsuitableError:
-            gives = stored = None
-        column = Column(name=field.column.name, type=stored or "string", bound=stored is not None)
-        return field.but(column=column, added=field.added.but(gives=gives))
+            untyped = Column(name=field.column.name, type="string", bound=False)
+            return field.but(column=untyped, added=field.added.but(gives=None))
+        return field.but(
+            column=Column(name=field.column.name, type=stored), added=field.added.but(gives=gives)
+        )
 
     return recipe.but(fields=tuple(typed(field) if field.history else field for field in recipe.fields))
 

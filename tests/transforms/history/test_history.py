@@ -131,6 +131,42 @@ def test_a_stream_may_have_many_columns(tmp_path):
     )
 
 
+def test_rows_keep_their_results_when_they_are_done_again_in_smaller_pieces(tmp_path):
+    source = "id,at,user\n" + "".join(f"{n},{n},1\n" for n in range(300))
+    derive = {"size": "len(range(CASE WHEN visits % 100 > 90 THEN 1000000 ELSE visits END))"}
+    found = stored(convert(tmp_path, source, **COUNT, derive=derive).uri, ["visits", "size"])
+    assert found == {n: {"visits": n, "size": 10**6 if n % 100 > 90 else n} for n in range(300)}
+
+
+def test_a_list_with_no_last_has_a_limit(tmp_path):
+    source, rule = "at,user\n" + "".join(f"{n},1\n" for n in range(5000)), {**USER, "agg": "list", "of": "at"}
+    with pytest.raises(SpecError, match=r"more than 2,048 values\. Set its last"):
+        convert(tmp_path, source, order_by="at", history={"seen": rule | {"over": "1d"}})
+    dataset = convert(tmp_path, source, order_by="at", history={"seen": rule | {"over": "1d", "last": 2048}})
+    assert shardmill.load(dataset.uri).to_arrow()["seen"][-1].as_py() == list(range(2951, 4999))
+
+
+def test_history_goes_by_looked_up_columns_in_a_bucket_and_with_several_workers(tmp_path, place):
+    (table := tmp_path / "towns.csv").write_text("user,town\n0,a\n1,a\n2,b\n")
+    rows, rules = events(7, 120), {"near": {"by": ["home_town"], "agg": "list", "of": "item", "last": 2}}
+    lookups = {"home": {"source": str(table), "key": "user"}}
+    for some in (rows[:60], rows[60:]):
+        dataset = built(
+            tmp_path,
+            [some[:30], some[30:]],
+            rules,
+            lookups=lookups,
+            destination=place,
+            request={"workers": 2},
+        )
+    whole = expected(
+        [row | {"home_town": {0: "a", 1: "a", 2: "b"}.get(row["user"])} for row in rows], ("at", "seq"), rules
+    )
+    assert stored(dataset.uri, rules) == whole
+    served = shardmill.load(dataset.uri).parse_records(raw(rows), ["near"], earlier=raw(rows))["near"]
+    assert served.tolist() == [[*(own["near"] or []), "", ""][:2] for own in whole.values()]
+
+
 def test_rows_count_unless_they_are_left_out_before_history(tmp_path):
     rows = events(4, 200, gaps=0)
     rules = {name: RULES[name] for name in ("ever", "spend", "seen")}
@@ -227,6 +263,18 @@ def test_a_list_shares_the_ids_of_its_column(tmp_path, ids, pad):
         {"id": n, "at": n, "user": "a", "item": item} for n, item in enumerate(["rare", "x", None, "x"], 1)
     ]
     assert data.parse_records(rows, earlier=rows)["seen"].tolist() == lists
+
+
+def test_every_reader_pads_a_list_alike(tmp_path):
+    rules = {"seen": {**USER, "agg": "list", "of": "at", "last": 3}}
+    dataset = convert(
+        tmp_path, "at,user\n1,1\n2,1\n3,1\n", order_by="at", history=rules, columns={"seen": {"pad": "left"}}
+    )
+    data, options = shardmill.load(dataset.uri), {"columns": ["seen"], "masks": True}
+    for read in (data.batches, data.tf_dataset):
+        (batch,) = read(batch_size=3, shuffle=False, **options)
+        values, mask = (np.asarray(one).tolist() for one in batch.values())
+        assert (values, mask) == ([[0, 0, 0], [0, 0, 1], [0, 1, 2]], np.greater(values, 0).tolist())
 
 
 def test_serving_gives_what_training_saw(tmp_path):

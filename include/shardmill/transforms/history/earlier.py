@@ -40,7 +40,7 @@ class Earlier:
         """`rows` have the `columns` that are needed."""
         if needs.unique:
             key = rows.select(list(range(len(needs.unique))))
-            kept = ~key.present.all(axis=1)
+            kept = ~np.asarray(key.present.all(axis=1))
             keyed = np.flatnonzero(~kept)
             kept[keyed[np.unique(row_hashes(key.take(keyed)), axis=0, return_index=True)[1]]] = True
             rows = rows.take(kept)
@@ -57,7 +57,7 @@ class Earlier:
                     name: places[name] for name in (*stream.key, stream.time, *stream.columns[: stream.ties])
                 }
                 asking = stream.events(rows, own, np.ones(len(rows), np.bool_))
-                owners = np.arange(2).repeat([len(earlier.events), len(asking.events)])
+                owners = np.arange(2, dtype=np.int32).repeat([len(earlier.events), len(asking.events)])
                 timeline = Timeline(stream, [earlier, asking], owners)
                 wanted = np.flatnonzero(timeline.owners)
                 numbers = timeline.events[wanted, MARKS] % MOST_ROWS

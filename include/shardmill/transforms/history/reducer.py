@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.catalog.builds import Build
 from shardmill.documents import Document, File
@@ -272,7 +273,7 @@ class HistoryFinder:
                 self._causes[inputs[cause].source].update(inputs[at].source for at in np.unique(owners[seen]))
 
 
-def _by_owner(owners: Ints, count: int) -> list[tuple[int, Ints]]:
+def _by_owner(owners: NDArray[np.integer], count: int) -> list[tuple[int, Ints]]:
     """Give each owner that occurs, with its places in rising order."""
     order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
     ends = np.cumsum(np.bincount(owners)).tolist()

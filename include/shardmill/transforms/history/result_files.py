@@ -118,7 +118,7 @@ def _read(folder: Folder, piece: Piece) -> Bytes:
 
 
 def _arrays(data: Bytes, dtypes: Sequence[type]) -> list[NDArray[Any]]:
-    arrays, at = [], 8 * len(dtypes)
+    arrays, at = list[NDArray[Any]](), 8 * len(dtypes)
     for dtype, count in zip(dtypes, data[:at].view(np.int64).tolist(), strict=True):
         arrays.append(np.frombuffer(data, dtype, count, at))
         at += -(-arrays[-1].nbytes // 8) * 8

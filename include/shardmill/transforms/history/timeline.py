@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from shardmill.kernels import Bools, Bytes, IntGrid, Ints, OutBytes, OutIntGrid, OutInts, kernel, on_demand
 from shardmill.rows.arrow import to_arrow
@@ -22,7 +23,7 @@ _KEY_FIELDS = _HIGH, _LOW, _PLACE, _NEWEST = range(4)
 class Timeline:
     """Each event has an *owner*, a number that says where it came from."""
 
-    def __init__(self, stream: Stream, batches: list[Batch], owners: Ints) -> None:
+    def __init__(self, stream: Stream, batches: list[Batch], owners: NDArray[np.int32]) -> None:
         """Sort events, and empty `batches` to save memory."""
         self.stream = stream
         events, self.text = stream.joined(batches)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from shardmill.rows.rows import Rows, relocate
 from shardmill.rows.slices import offsets_of
 from shardmill.rows.types import element_of
 from shardmill.sources.records import BAD_CELL, DROPS, FROM_EXPRESSION, Explanation, Records
-from shardmill.spec.columns import is_list
+from shardmill.spec.columns import ColumnType, is_list
 from shardmill.transforms.history.aggregates import Cells
 from shardmill.transforms.sql.expressions import Derivations, Expressions
 from shardmill.transforms.sql.filters import IfDerivedMissing, IfMissing, WhereToThin
@@ -156,7 +156,7 @@ def _convert(records: Records, index: int, field: Field, type_: str) -> None:
     gives = (
         "float64" if field.rule.scaled else type_.replace("float32", "float64")
     )  # so that nothing is rounded
-    formula = Formula.model_construct(gives=gives, wanted=field.column.type)
+    formula = Formula(sql="", names={}, gives=cast(ColumnType, gives), wanted=field.column.type)
     heaps = Heaps(rows.text, rows.items)
     array = to_arrow(replace(column, types=(gives,)), 0)
     rows.values[:, index], rows.present[:, index], misfits = stored_results(array, formula, None, heaps)

@@ -54,7 +54,7 @@ class UnitEvents:
             self._rows = self._last_call[1] if offset == self._last_call[0] else self._rows
             self._last_call = offset, self._rows
         first, self._rows = self._rows, self._rows + len(good)
-        results = {}
+        results: dict[str, list[Cells]] = {}
         for stream in self._streams:
             parts = list(self._parts(stream, first, self._rows))
             results |= {one.name: [part[at] for part in parts] for at, one in enumerate(stream.windows)}

@@ -1,4 +1,4 @@
-"""Transforming records a few at a time, where the results of expressions could be far larger."""
+"""Transforming records a few at a time, where expressions or `history` could make them far larger."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,6 +7,7 @@ from shardmill.format.recipe import Formula, Recipe
 from shardmill.messages import few, quoted
 from shardmill.sources.records import Records
 from shardmill.spec.columns import is_list
+from shardmill.spec.history import LONGEST_LIST
 from shardmill.transforms.sql import growth
 
 _FIRST_PIECE = 64
@@ -22,7 +23,10 @@ class Pieces:
         self._growing = [
             one.sql for one in formulas if one.gives and growth.is_metered(growth.metered(one.sql))
         ]
-        spelled_out = sum(map(_bytes_spelled_out, formulas))
+        lists = [one.history for one in recipe.fields if one.history and one.history.agg == "list"]
+        spelled_out = sum(map(_bytes_spelled_out, formulas)) + sum(
+            8 * (one.last or LONGEST_LIST) for one in lists
+        )
         self._most = max(4 * growth.MOST_BYTES // spelled_out, 1) if spelled_out else 2**62
         self._count = min(_FIRST_PIECE, self._most) if self._growing else self._most
 
