@@ -27,6 +27,39 @@ def trips(home):
     return uploads
 
 
+def orders(home):
+    """Ids, a lookup, history, drops and a reject. The last upload is late, and has a new table."""
+    uploads, shops = Uploads(home), home / "shops.csv"
+    settings = {
+        "columns": {
+            "buyer": {"vocabulary": {"name": "people", "min_count": 2}},
+            "seller": {"vocabulary": {"name": "people"}},
+            "shop": {"hash": 1000},
+            "price": {"type": "float32", "if_missing": "drop"},
+        },
+        "lookups": {"shop": {"source": str(shops), "key": ["shop"]}},
+        "where": "price < 100",
+        "unique": ["id"],
+        "order_by": ["time"],
+        "history": {"spent": {"by": "buyer", "agg": "sum", "of": "price", "over": "36h"}},
+        "bad_rows": {"max": 1},
+    }
+
+    def day(number, *more):
+        rows = [f"{number}{n},2026-03-0{number}T0{n}:00:00,{MARKUP},ann,s{n % 3},{n}.5" for n in range(6)]
+        return {f"day{number}": "\n".join(["id,time,buyer,seller,shop,price", *more, *rows, ""])}
+
+    shops.write_text("shop,city\ns0,Oslo\ns1,Rome\n")
+    uploads.convert(day(1, "1,2026-03-01T09:00:00,once,ann,s0,1.5"), **settings)
+    odd = ("ann,ann,s0,250", "ann,ann,s0,", "ann,ann,s0,free")
+    more = [f"{n},2026-03-03T09:00:00,{end}" for n, end in enumerate(odd, 2)]
+    uploads.convert(day(3, *more, "10,2026-03-03T09:00:00,bob,ann,s0,7.5"), **settings)
+    shops.write_text("shop,city\ns0,Oslo\ns1,Rome\ns2,Bern\n")
+    uploads.convert(day(2), **settings)
+    uploads.settings = settings
+    return uploads
+
+
 def wide_and_old(home, columns=1000, count=1000):
     """The later versions are copies of the first: converting a thousand times would take too long."""
     uploads = Uploads(home)

@@ -8,8 +8,8 @@ from tests.stats.tables import statistics_of
 
 
 def line_of(type_, values):
-    statistics = Summaries(statistics_of(type_, values), [Column(name="x", type=type_)], ["train"])
-    return column_line("x", statistics)
+    column = Column(name="x", type=type_)
+    return column_line(column, Summaries(statistics_of(type_, values), [column], ["train"]), None)
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,22 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
+import shardmill
 from shardmill.build.plan import plan
 from shardmill.build.sense import Request
+from shardmill.catalog import reported
+from shardmill.catalog.folder import Folder
+from shardmill.catalog.waiting import to_decide
 from shardmill.format.parts import Progress
 from shardmill.schema.specs import parse_spec
 from tests.stats.uploads import Uploads
@@ -20,7 +26,7 @@ from tests.support.airflow import Airflow
 from tests.support.browser import visit
 from tests.support.bucket import serve
 from tests.support.machine import ROOT
-from tests.web.datasets import MARKUP, SCRIPT, trips, wide_and_old
+from tests.web.datasets import MARKUP, SCRIPT, orders, trips, wide_and_old
 
 pytestmark = pytest.mark.xdist_group("web")
 
@@ -130,7 +136,7 @@ def test_from_the_menu_to_a_dataset(airflow, page):
         return frame.locator("tr", has=frame.get_by_role("link", name=name, exact=True))
 
     expect(line("trips").locator("td")).to_contain_text(
-        ["Blocked by a gate", "2", "60", "3", "kB", re.compile("ago|now")]
+        ["Blocked by a gate", "2", "60", "3", "bytes", re.compile("ago|now")]
     )
     expect(line("remote")).to_contain_text("Published")
     expect(line("lost")).to_contain_text("Source folder missing")
@@ -148,7 +154,7 @@ def test_from_the_menu_to_a_dataset(airflow, page):
         "#columns": SCRIPT,
         "#versions": f"added {MARKUP}.csv",
         "#gates": f'not allowed ("{MARKUP}")',
-        "#proof": "61 records = 60 rows + 1 reject",
+        "#files": "61 records = 60 rows + 1 reject",
         "#rejects": f"1,2,3,{MARKUP}",
         "#refused": "other.csv",
         "#sample": MARKUP,
@@ -199,7 +205,7 @@ def test_a_running_build_shows_its_pace_and_keeps_up(airflow, page):
         parse_spec({"destination": uploads.uri, "output": {"shard_size": "64KiB"}}),
         Request(named=(str(source),)),
     )
-    units, now = build.round("convert").units, time.time()
+    now = time.time()
 
     def report(done, size):
         progress = Progress(units=done, bytes=size, started=now - 10, updated=now)
@@ -207,22 +213,105 @@ def test_a_running_build_shows_its_pace_and_keeps_up(airflow, page):
 
     report(3, 100_000)
     expect(page.locator(".notice")).to_contain_text(
-        re.compile(rf"3 of {units} units.*10\.0 kB/s · about 90 s left", re.S)
+        re.compile(r"Step 1 of 2: Converting.*100\.0 kB of.*10\.0 kB/s · about 90 s left", re.S)
     )
     report(9, 500_000)
-    expect(page.locator(".notice")).to_contain_text(f"9 of {units} units")
+    expect(page.locator(".notice")).to_contain_text("500.0 kB of")
     (other,) = uploads.write({"b": "n\n1\n"})
     second = plan(parse_spec({"destination": uploads.uri}), Request(named=(str(other),)))
     second.renew("validate", "failed", "Too many bad rows.")
     expect(page.locator("header .badge")).to_have_text(["Build failed", "Building"])
 
 
-def test_the_list_follows_a_new_version(airflow, page):
+def test_the_list_follows_a_new_version_and_keeps_its_search(airflow, page):
+    page.clock.install()
     visit(page, airflow, "/shardmill/")
-    line = page.locator("tr", has=page.get_by_role("link", name="live", exact=True))
-    expect(line).to_contain_text("No version yet")
+    search, lines = page.get_by_label("Dataset name"), page.locator("tbody tr:visible")
+    search.fill("nothing")
+    expect(page.get_by_text("No dataset has that in its name")).to_be_visible()
+    search.fill("LIV")
+    expect(lines).to_contain_text(["No version yet"])
     Uploads(airflow.home.parent / "live").convert({"a": "n\n1\n"})
-    expect(line).to_contain_text("Published")
+    page.clock.fast_forward(8000)
+    expect(lines).to_contain_text(["Published"])
+    expect(lines).to_have_count(1)
+    expect(search).to_be_focused()
+    page.context.clear_cookies()
+    page.clock.fast_forward(8000)
+    expect(page.locator("#datasets")).to_have_attribute("data-stale", re.compile("You are logged out"))
+
+
+def test_a_new_version_leaves_the_scroll_the_focus_and_typed_text_alone(airflow, page):
+    uploads, settings = Uploads(airflow.home.parent / "typed"), {"splits": {"train": 0.5, "eval": 0.5}}
+    uploads.convert({"a": {f"c{n}": list(range(20)) for n in range(30)}}, **settings)
+    airflow.add_spec("typed", source=uploads.folder, destination=uploads.uri, **settings)
+    page.clock.install()
+    visit(page, airflow, "/shardmill/datasets/typed")
+    page.get_by_role("link", name="eval", exact=True).click()
+    page.wait_for_url("**?split=eval#columns")
+    search, table = page.get_by_label("Column name"), page.locator("#columns .scroll")
+    search.fill("half a wo")
+    table.evaluate("table => table.scrollTop = 200")
+    place = search.bounding_box()["y"]
+
+    uploads.convert({"b": {f"c{n}": list(range(50, 70)) for n in range(30)}}, **settings)
+    page.clock.fast_forward(4000)
+
+    expect(page.locator("#load")).to_contain_text("version=2")
+    expect(page.locator("#rows-chart")).to_be_attached()
+    expect(search).to_be_focused()
+    assert (search.input_value(), table.evaluate("table => table.scrollTop")) == ("half a wo", 200)
+    assert search.bounding_box()["y"] == pytest.approx(place, abs=2)
+
+
+def test_those_who_may_run_the_dag_can_undo_and_see_dropped_lines(airflow, page):
+    uploads = orders(airflow.home.parent / "orders")
+    shardmill.rollback(uploads.uri, 2)
+    airflow.add_spec("orders", source=uploads.folder, destination=uploads.uri, **uploads.settings)
+    for_viewer = airflow.client("ann").get("/shardmill/datasets/orders").text
+    assert [text in for_viewer for text in ("line 2", "s0,250", "data-undo=")] == [True, False, False]
+    visit(page, airflow, "/shardmill/datasets/orders")
+    expect(page.locator("#dropped")).to_contain_text("s0,250")
+    asked = {
+        "#version-1": {"rollback": "1"},
+        "#files tr:has-text('day1.csv')": {"remove": [str(uploads.folder / "day1.csv")]},
+        "#excluded tr:has-text('day2.csv')": {"retake": [str(uploads.folder / "day2.csv")]},
+    }
+    for line, conf in asked.items():
+        with page.expect_request("**/api/v2/dags/shardmill_orders.undo/dagRuns") as request:
+            page.locator(line).get_by_role("button").click()
+        assert request.value.post_data_json["conf"] == conf
+    # No DAG is parsed here, so Airflow knows of none.
+    expect(page.locator("#excluded")).to_have_attribute(
+        "data-stale", re.compile("Nothing was started.*not found")
+    )
+
+
+def test_a_paused_dag_says_what_waits(airflow):
+    uploads = Uploads(airflow.home.parent / "paused")
+    uploads.convert({"a": "n\n1\n"})
+    uploads.write({"b": "n\n2\n"})
+    airflow.add_spec("paused", source=uploads.folder, destination=uploads.uri)
+    with closing(sqlite3.connect(airflow.home / "airflow.db")) as database, database:
+        required = [name for _, name, _, needed, *_ in database.execute("pragma table_info(dag)") if needed]
+        row = dict.fromkeys(required, 0) | {"dag_id": "shardmill_paused", "is_paused": 1}
+        database.execute(
+            f"insert into dag ({', '.join(row)}) values ({', '.join('?' * len(row))})", [*row.values()]
+        )
+    shown = airflow.client().get("/shardmill/datasets/paused").text
+    assert ("Paused, 1 file waiting" in shown, ">Published</span>" in shown) == (True, False)
+
+
+def test_a_block_leads_to_required_actions_only_once_airflow_has_asked(airflow):
+    folder = Folder(trips(airflow.home.parent / "asked").uri)
+    gates = [{"column": "fare", "max": 100}]
+    airflow.add_spec(
+        "asked", source=airflow.home.parent / "asked/uploads", destination=folder.uri, gates=gates
+    )
+    shown = airflow.client().get("/shardmill/datasets/asked/build").text
+    assert ("required_actions" in shown, "shardmill approve" in shown) == (False, True)
+    reported.record(folder, to_decide(folder)[0].block.request, "approval")
+    assert "required_actions" in airflow.client().get("/shardmill/datasets/asked/build").text
 
 
 def test_rejects_come_by_file_in_order_and_a_page_at_a_time(airflow, page):
@@ -257,6 +346,10 @@ def test_a_thousand_columns_and_versions_come_a_page_at_a_time(airflow, page):
         page.get_by_role("link", name="Older versions").click()
         expect(page.locator("#versions")).to_contain_text(f"{shown} of 1,000 versions")
     expect(page.locator("#versions").get_by_text("Expired")).to_have_count(5)
+    visit(page, airflow, "/shardmill/datasets/wide?history=3&find=none")
+    expect(page.locator("#columns")).to_contain_text("No column has “none” in its name")
+    page.get_by_role("link", name="Newer versions").click()
+    expect(page.locator("#versions")).to_contain_text("13 to 4 of")
 
 
 def test_empty_broken_and_remote_datasets(airflow):

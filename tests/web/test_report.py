@@ -33,7 +33,7 @@ def test_the_report_is_one_file_and_needs_no_airflow(tmp_path, page):
     page.goto(report.as_uri())
     expect(page.locator("#columns")).to_contain_text(SCRIPT)
     expect(page.locator("#sample")).to_contain_text(MARKUP)
-    expect(page.locator("#proof")).to_contain_text("61 records = 60 rows + 1 reject")
+    expect(page.locator("#files")).to_contain_text("61 records = 60 rows + 1 reject")
     assert page.locator("img, body script, a:not([href^='#'])").count() == 0
     assert requests == [report.as_uri()]
 
@@ -123,6 +123,8 @@ def test_the_newest_upload_is_held_against_the_earlier_rows_with_the_worst_colum
     expect(page.locator("#drift-chart .bars .bad")).to_have_text(["5"])
     page.get_by_label("Column name").fill(" FARE ")
     expect(page.locator("#columns tbody tr:visible")).to_have_count(1)
+    page.get_by_label("Column name").fill("fares")
+    expect(page.get_by_text("No column has that in its name")).to_be_visible()
 
 
 def test_a_rollback_says_what_it_restored_and_the_snippet_names_a_split_with_rows(tmp_path):

@@ -9,6 +9,7 @@ PREFIX = "/shardmill"
 VIEW = "shardmill"
 APPROVAL = ".approval"
 """Ends the id of the DAG in which a dataset's blocked builds wait. No dataset's name has a dot."""
+UNDO = ".undo"
 
 
 def airflow_url() -> str:

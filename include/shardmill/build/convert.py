@@ -187,6 +187,7 @@ class _Conversion:
         if not (first and first.parsed and all_whole(bench.folder, first.rejects)):
             return None
         writer, dropped = self._begin(unit), Counter(first.parsed.dropped)
+        first_dropped = dict(first.parsed.first_dropped)
         left = sum(span.records for span in first.spans) - first.written_rejects - dropped.total()
         try:
             for kept in parsed_records(bench.folder, first.parsed.files, coder):
@@ -196,6 +197,7 @@ class _Conversion:
                     if not bench.recipe.counting:
                         writer.add(records)
                     dropped += records.dropped
+                    first_dropped |= records.first_dropped(dropped.keys() - first_dropped)
                     left -= len(records.rows)
                 progress.count(kept.origin.size)
         except (DataError, FormatError):  # if the kept rows are not to blame, the source will fail alike
@@ -206,7 +208,7 @@ class _Conversion:
         if not bench.recipe.counting:  # if the worker dies before the receipt is stored, the source stands in
             for file in first.parsed.files:
                 bench.uploader.start(partial(bench.folder.delete, file.path), 0)
-        findings = first.findings.but(dropped=dict(sorted(dropped.items())))
+        findings = first.findings.but(dropped=dict(sorted(dropped.items())), first_dropped=first_dropped)
         output = self._end(unit, path, writer, first.spans, findings)
         return Receipt(
             output=output.but(rejects=first.rejects, written_rejects=first.written_rejects), findings=()

@@ -81,20 +81,30 @@ class Workers(Stage):
 
     loads_kernels: bool = True
     """Whether its workers need most of the usual kernels, which are then compiled side by side."""
+    counted: bool = True
+    """Whether it is one of the steps that people are shown. Others may turn out not to be needed."""
 
 
-SURVEY = Workers("survey", "shardmill.build.planning.spreading:SURVEY.work", "Sampling", loads_kernels=False)
+SURVEY = Workers(
+    "survey", "shardmill.build.planning.spreading:SURVEY.work", "Sampling", loads_kernels=False, counted=False
+)
 """The round before `plan`, for a build of very many files."""
 STAGES: list[Step | Workers] = [
     Workers("convert", "shardmill.build.convert:work", "Converting"),
     Step(
         "reconcile", "shardmill.build.reconcile:reconcile", "Proves where each range's first record starts."
     ),
-    Workers("rescan", "shardmill.build.reconcile:rescan", "Finding record starts", loads_kernels=False),
+    Workers(
+        "rescan",
+        "shardmill.build.reconcile:rescan",
+        "Finding record starts",
+        loads_kernels=False,
+        counted=False,
+    ),
     Step(
         "settle", "shardmill.build.settle:settle", "Settles the types, and picks the units to convert again."
     ),
-    Workers("reconvert", "shardmill.build.convert:work", "Converting again"),
+    Workers("reconvert", "shardmill.build.convert:work", "Converting again", counted=False),
     Step(
         "check_rows",
         "shardmill.build.check_rows:check_rows",
@@ -121,6 +131,7 @@ STAGES: list[Step | Workers] = [
         "shardmill.build.convert:work",
         "Counting",
         WITH_UNIQUE & (WITH_HISTORY | WITH_VOCABULARIES),
+        counted=False,
     ),
     Step(
         "plan_history",

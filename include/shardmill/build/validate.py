@@ -199,6 +199,7 @@ def _source(
         key=file.id,
         rows=chain.records - chain.rejects - sum(dropped.values()),
         dropped=dropped,
+        first_dropped=findings.first_dropped,
         claims=claims,
         lookups={name: Joined(**dict(own), table=tables[name]) for name, own in findings.lookups.items()},
         rejected_rows=chain.rejects,

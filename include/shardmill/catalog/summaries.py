@@ -1,5 +1,8 @@
 """Reading a version's statistics for people. It loads no kernel."""
 
+from functools import cache, partial
+
+from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents import File
 from shardmill.errors import UsageError
@@ -12,8 +15,12 @@ from shardmill.stats.vocabularies import VocabularyFigures
 def read_summaries(folder: Folder, manifest: Manifest, split: str | None = None) -> Summaries:
     """Read a version's statistics: of all splits together, or of one."""
     statistics = folder.read_document(statistics_file(folder, manifest), Statistics)
-    splits, vocabularies = list(manifest.splitting.splits), VocabularyFigures.of_version(manifest)
+    splits, vocabularies = list(manifest.splitting.splits), vocabulary_figures(folder, manifest)
     return Summaries(statistics, manifest.columns, splits, split, vocabularies)
+
+
+def vocabulary_figures(folder: Folder, manifest: Manifest) -> dict[str, VocabularyFigures]:
+    return VocabularyFigures.of_version(manifest, cache(partial(versions.find_readable, folder)))
 
 
 def statistics_file(folder: Folder, manifest: Manifest) -> File:

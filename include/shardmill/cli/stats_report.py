@@ -63,7 +63,7 @@ def _of_vocabularies(vocabularies: dict[str, VocabularyFigures]) -> Table:
         table.add_column(heading, justify="right")
     for name, figures in vocabularies.items():
         newest = percent(figures.uploads[-1].unknown_share) if figures.uploads else ""
-        sizes = (f"{figures.values:,}", f"{figures.values - figures.before:,}")
+        sizes = (f"{figures.values:,}", "" if figures.added is None else f"{figures.added:,}")
         table.add_row(escaped(name, one_line=True), *sizes, percent(figures.unknown_share), newest)
     return table
 

@@ -77,6 +77,8 @@ class Findings(Document):
     causes: dict[str, Cause] = {}
     dropped: dict[str, int] = unless({})
     """Good rows that were left out, by reason."""
+    first_dropped: dict[str, int] = unless({})
+    """The offset of the first of each."""
     lookups: dict[str, Matches] = unless({})
     multiline_records: int = 0
     empty_rows: int = 0
@@ -92,6 +94,7 @@ class Parsed(Document):
     files: tuple[SlicedFile, ...]
     dropped: dict[str, int]
     """The rows that were dropped before they could be kept, by reason."""
+    first_dropped: dict[str, int] = unless({})
 
 
 class UnitOutput(Document):

@@ -148,6 +148,8 @@ class Source(SourceFile):
     rejected_rows: int
     dropped: dict[str, int] = {}
     """Good rows that were left out, by the setting that asked for it."""
+    first_dropped: dict[str, int] = unless({})
+    """The offset of the first of each. Its text is not kept, since it may be private."""
     records: int
     """What the scanner counted: always the sum of `rows`, `rejected_rows` and `dropped`."""
     ranges: int

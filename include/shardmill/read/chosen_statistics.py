@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.summaries import statistics_file
+from shardmill.catalog.summaries import statistics_file, vocabulary_figures
 from shardmill.format.manifest import Manifest
 from shardmill.format.statistics import Statistics
 from shardmill.read.cautions import checked_share
@@ -12,7 +12,6 @@ from shardmill.read.shares import Share
 from shardmill.spec.splits import SAMPLE
 from shardmill.stats.merge import merge
 from shardmill.stats.summary import Summaries
-from shardmill.stats.vocabularies import VocabularyFigures
 
 
 class ChosenStatistics:
@@ -37,7 +36,9 @@ class ChosenStatistics:
         else:
             splits = [name for name in whole_splits if SAMPLE in names or f"{SAMPLE}:{name}" in names]
             statistics = self._of_samples(share)
-        answer = Summaries(statistics, manifest.columns, splits, None, VocabularyFigures.of_version(manifest))
+        answer = Summaries(
+            statistics, manifest.columns, splits, None, vocabulary_figures(Folder(self._uri), manifest)
+        )
         self._last = question, answer
         return answer
 

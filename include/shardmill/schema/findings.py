@@ -39,7 +39,7 @@ class FindingsCollector:
         self._examples: list[CellExample] = []
         self._causes: dict[str, Cause] = {}
         self._warning = ""
-        self._dropped = Counter[str]()
+        self._dropped, self._first_dropped = Counter[str](), dict[str, int]()
         self._matches: dict[str, Matches] = {}
 
     def advance(self, records: Records) -> None:
@@ -71,6 +71,7 @@ class FindingsCollector:
             self._count_matches(name, looked_up)
         if records.faults.any():
             self._dropped += records.dropped
+            self._first_dropped |= records.first_dropped(self._dropped.keys() - self._first_dropped)
             if records.rejected.any():
                 self._count_causes(records)
 
@@ -93,6 +94,7 @@ class FindingsCollector:
             examples=tuple(self._examples),
             causes=self._causes,
             dropped=dict(sorted(self._dropped.items())),
+            first_dropped=self._first_dropped,
             lookups=self._matches,
             multiline_records=self._multiline,
             empty_rows=self._empty,

@@ -15,6 +15,7 @@ class FindingsMerger:
     def __init__(self, parts: Iterable[Findings] = ()) -> None:
         self._totals: np.ndarray | None = None
         self._dates, self._dropped = Counter[int](), Counter[str]()
+        self._first_dropped: dict[str, int] = {}
         self._examples: dict[tuple[int, int], CellExample] = {}
         self._causes: dict[str, Cause] = {}
         self._matches: dict[str, Matches] = {}
@@ -33,6 +34,8 @@ class FindingsMerger:
             self._totals[1:] += totals[1:]
         self._dates.update(part.dates)
         self._dropped.update(part.dropped)
+        for reason, offset in part.first_dropped.items():
+            self._first_dropped[reason] = min(offset, self._first_dropped.get(reason, offset))
         for example in part.examples:
             if example.offset < self._examples.setdefault((example.field, example.kind), example).offset:
                 self._examples[example.field, example.kind] = example
@@ -60,6 +63,7 @@ class FindingsMerger:
             examples=tuple(self._examples.values()),
             causes=self._causes,
             dropped=dict(sorted(self._dropped.items())),
+            first_dropped=dict(sorted(self._first_dropped.items())),
             lookups=self._matches,
             multiline_records=self._multiline,
             empty_rows=self._empty,

@@ -1,7 +1,7 @@
 """Some records of a source, good and bad: what a format reads, transforms change, and a writer stores."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar, get_args
@@ -188,6 +188,11 @@ class Records:
         """How many records were dropped, by reason."""
         drops = self.faults[self.faults >= FIRST_DROP]
         return +Counter[str]({why: int(np.count_nonzero(drops == own)) for why, own in DROPS.items()})
+
+    def first_dropped(self, reasons: Container[str]) -> dict[str, int]:
+        """Give the offset in the source of the first record that each of these reasons has dropped."""
+        firsts = {why: int(np.argmax(self.faults == own)) for why, own in DROPS.items() if why in reasons}
+        return {why: self.start + self.origin.place(record)[0] for why, record in firsts.items()}
 
     def leave_out(self, chosen: NDArray[np.bool_], fault: int) -> None:
         """Give some records a fault, unless they have one."""

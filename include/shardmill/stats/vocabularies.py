@@ -1,6 +1,6 @@
 """What a manifest says of its vocabularies: their size, their growth, and each upload's unknowns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -33,9 +33,11 @@ class VocabularyFigures:
     values: int
     """The ids for missing and unknown come on top."""
     before: int
-    """How many values it had before the newest of `uploads` came. 0 if there was no vocabulary."""
+    """How many values it had before the newest of `uploads` came. 0 if none are known of."""
     uploads: tuple[UploadFigures, ...]
     """The oldest first."""
+    added: int | None = None
+    """How many values came with the newest of them. None if the version before that has expired."""
 
     @property
     def unknown_share(self) -> float:
@@ -51,14 +53,28 @@ class VocabularyFigures:
         }
 
     @classmethod
-    def of_version(cls, manifest: Manifest) -> dict[str, Self]:
-        """Describe the vocabulary of each column, with all the version's uploads."""
+    def of_version(cls, manifest: Manifest, find: Callable[[int], Manifest | None]) -> dict[str, Self]:
+        """Describe the vocabulary of each column, with all the version's uploads. `find` reads others."""
         figures = {}
         for name, vocabulary in by_column(manifest.columns, manifest.vocabularies).items():
             uploads = _uploads(manifest.read_sources(), name)
-            before = max((one.vocabulary for one in uploads if one.version < uploads[-1].version), default=0)
-            figures[name] = cls(vocabulary.size - FIRST_ID, before, uploads)
+            before = _values_in(uploads[-1].version - 1 if uploads else 0, vocabulary.origin, uploads, find)
+            added = uploads[-1].vocabulary - before if uploads and before is not None else None
+            figures[name] = cls(vocabulary.size - FIRST_ID, before or 0, uploads, added)
         return figures
+
+
+def _values_in(
+    version: int, origin: str, uploads: Sequence[UploadFigures], find: Callable[[int], Manifest | None]
+) -> int | None:
+    """Count a vocabulary's values in one version. Values stay in it when their uploads leave."""
+    if not version:
+        return 0
+    if own := [one.vocabulary for one in uploads if one.version == version]:
+        return max(own)
+    if (then := find(version)) is None:
+        return None
+    return next((one.size - FIRST_ID for one in then.vocabularies.values() if one.origin == origin), 0)
 
 
 def _uploads(sources: Sequence[Source], column: str) -> tuple[UploadFigures, ...]:

@@ -1,11 +1,12 @@
 """A column as a line of the page: its figures and a small chart."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice, pairwise
 
 from shardmill.format.statistics import Tally
 from shardmill.rows.types import element_of
-from shardmill.spec.columns import UNKNOWN_ID, element_type
+from shardmill.spec.columns import Column, element_type
 from shardmill.stats.distributions import Distribution, histogram
 from shardmill.stats.summary import Summaries, Summary
 from shardmill.stats.wording import brief, brief_spread, show
@@ -27,7 +28,7 @@ class Bar:
 
 @dataclass(frozen=True)
 class ColumnLine:
-    name: str
+    column: Column
     summary: Summary
     figures: list[str]
     """The least value, the mean, the greatest value and the standard deviation."""
@@ -36,30 +37,27 @@ class ColumnLine:
     axis: tuple[str, str] | None
 
 
-def column_line(name: str, statistics: Summaries) -> ColumnLine:
+def column_line(column: Column, statistics: Summaries, id_label: Callable[[Column, int], str]) -> ColumnLine:
     """Work out a column's line."""
-    tally, summary = statistics.tally(name), statistics[name]
+    tally, summary = statistics.tally(column.name), statistics[column.name]
     least, greatest = _extreme(summary, summary.min), _extreme(summary, summary.max)
     figures = [least, brief(summary, summary.mean), greatest, brief_spread(summary)]
     figures = [""] * len(figures) if summary.holds_ids else figures
     categorical = is_categorical(summary)
     categories = [
-        Bar(value_label(summary, value), count / summary.values)
+        Bar(
+            id_label(column, int(value)) if column.holds_ids else brief(summary, value),
+            count / summary.values,
+        )
         for value, count in islice(summary.commonest.items(), _CATEGORIES)
         if categorical or (_holds_integers(summary) and count > 1 and count / summary.values >= _COMMON)
     ]
     bins, axis = _bins(tally, summary) if tally.moments and not categorical else ([], None)
-    return ColumnLine(name, summary, figures, categories, bins, axis)
+    return ColumnLine(column, summary, figures, categories, bins, axis)
 
 
 def is_categorical(summary: Summary) -> bool:
     return element_type(summary.type) in ("string", "bool") or summary.holds_ids
-
-
-def value_label(summary: Summary, value: int | float | str) -> str:
-    if not summary.holds_ids:
-        return brief(summary, value)
-    return "unknown" if summary.vocabulary and value == UNKNOWN_ID else f"id {value}"
 
 
 def _holds_integers(summary: Summary) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -11,16 +12,16 @@ from pydantic import BaseModel, PositiveInt
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
-from shardmill.catalog.summaries import read_summaries
+from shardmill.catalog.summaries import read_summaries, vocabulary_figures
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Manifest
 from shardmill.remedies import Remedy
-from shardmill.spec.spec import Spec
-from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.web.columns import column_line
+from shardmill.web.dropped import dropped_examples
 from shardmill.web.history import History
+from shardmill.web.ids import id_label
 from shardmill.web.rejects import rejects_by_file
-from shardmill.web.status import past_builds, status
+from shardmill.web.status import past_builds
 from shardmill.web.uploads import compared, newest_upload
 
 T = TypeVar("T")
@@ -63,11 +64,9 @@ def attempt(part: Callable[[], T]) -> T | Trouble:
         return Trouble(str(error), error.remedies)
 
 
-def dataset_view(
-    folder: Folder, choice: Choice, spec: Spec | None = None, *, every_column: bool = False
-) -> dict[str, Any]:
-    """Gather the values of dataset.html."""
-    view = {"uri": folder.uri, "status": status(folder, spec), "refusals": attempt(lambda: refusals(folder))}
+def dataset_view(folder: Folder, choice: Choice, *, every_column: bool = False) -> dict[str, Any]:
+    """Gather the values of dataset.html, but for `status`."""
+    view = {"uri": folder.uri, "refusals": attempt(lambda: refusals(folder))}
     newest = versions.latest(folder)
     manifest = newest if choice.version is None else versions.resolve(folder, choice.version)
     if manifest is None or newest is None:
@@ -85,11 +84,14 @@ def dataset_view(
             lambda: history.lines(choice.history or history.top_of_page_with(manifest.version))
         ),
         "builds": attempt(lambda: past_builds(folder, history.already_read())),
+        "versions_per_page": history.per_page,
+        "excluded": newest.excluded,
+        "dropped_examples": dropped_examples(folder, manifest),
         "spoiled": spoiled,
         "rejects": attempt(
             lambda: rejects_by_file(folder, manifest, spoiled, choice.rejects, choice.rejects_page)
         ),
-        "vocabularies": VocabularyFigures.of_version(manifest),
+        "vocabularies": vocabulary_figures(folder, manifest),
         "adds_up": _adds_up(manifest),
         **_columns(folder, manifest, choice, most),
     }
@@ -99,7 +101,12 @@ def _columns(folder: Folder, manifest: Manifest, choice: Choice, most: int) -> d
     matching = [column for column in manifest.columns if choice.find.strip().lower() in column.name.lower()]
     shown = matching[(choice.page - 1) * most : choice.page * most]
     found = attempt(lambda: read_summaries(folder, manifest, choice.split))
-    lines = found if isinstance(found, Trouble) else [column_line(column.name, found) for column in shown]
+    label = partial(id_label, folder, manifest)
+    lines = (
+        found
+        if isinstance(found, Trouble)
+        else list(folder.overlapped(partial(column_line, statistics=found, id_label=label), shown))
+    )
     return {"columns": shown, "pages": math.ceil(len(matching) / max(most, 1)), "lines": lines}
 
 

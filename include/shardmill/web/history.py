@@ -38,7 +38,7 @@ class History:
         self._read: dict[int, Manifest | None] = {0: None, newest.version: newest}
         self.affordable = _MOST_SHARDS // (len(newest.shards) + 1) + 1
         """How many manifests one part of a page may read."""
-        self._per_page = min(_VERSIONS_PER_PAGE, self.affordable)
+        self.per_page = min(_VERSIONS_PER_PAGE, self.affordable)
 
     def find(self, number: int) -> Manifest | None:
         """Read a version's manifest. None if it has expired or is damaged."""
@@ -55,12 +55,12 @@ class History:
 
     def top_of_page_with(self, version: int) -> int:
         """Give the first number on the page that lists a version, counting pages from the newest."""
-        return version + (self._newest.version - version) % self._per_page
+        return version + (self._newest.version - version) % self.per_page
 
     def lines(self, top: int) -> list[VersionLine]:
         """Describe a page of versions, from this one down. Numbers have no gaps, so nothing is listed."""
         top, tags = min(top, self._newest.version), read_tags(self._folder)
-        numbers = range(top, max(top - self._per_page, 0) - 1, -1)
+        numbers = range(top, max(top - self.per_page, 0) - 1, -1)
         manifests = self.find_each(numbers)
         lines = []
         for (number, new), (_, old) in pairwise(zip(numbers, manifests, strict=True)):
@@ -82,6 +82,13 @@ def _changes(old: Manifest, new: Manifest) -> Iterator[str]:
     yield from _files(arrived, [source.uri for source in found.added if source.uri not in replaced])
     yield from _files("replaced", sorted(replaced))
     yield from _files("removed", [source.uri for source in found.removed if source.uri not in replaced])
+    if new.operation in ("convert", "remove"):
+        again = [source.uri for source in new.source_list.added_since(new.version) if source.arrived_in]
+        yield from _files("changed published rows of", again)
+    elif new.operation == "rebuild":
+        yield "converted every file again"
+    tables = [name for name, table in old.lookups.items() if new.lookups.get(name, table).id != table.id]
+    yield from _some("changed the lookup table", tables)
     yield from _some("added column", [now.name for was, now in found.columns if now and not was])
     yield from _some("removed column", [was.name for was, now in found.columns if was and not now])
     yield from _some(

@@ -12,8 +12,9 @@ from shardmill.catalog.rejects import RejectedRow, read_rejects
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
 
+MOST_REJECTS = 100_000
 # In the overview, and for one chosen file: how many rows are shown, and the most that are read.
-_OVERVIEW, _CHOSEN = (5, 2_000), (50, 100_000)
+_OVERVIEW, _CHOSEN = (5, 2_000), (50, MOST_REJECTS)
 _FILES_OPEN = 5
 
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -27,6 +28,7 @@ class FileRejects:
     read: int
     """How many of its rejects the counts and the pages cover."""
     reasons: list[tuple[str, int]]
+    """The commonest first."""
     rows: list[RejectedRow]
     pages: int
 
@@ -40,7 +42,7 @@ def rejects_by_file(
     found = []
     for source in own or sources[:_FILES_OPEN]:
         rows = sorted(islice(read_rejects(folder, manifest.but(sources=(source,))), most))
-        reasons = Counter(_cause(row.reason) for row in rows).most_common(5)
+        reasons = Counter(_cause(row.reason) for row in rows).most_common()
         on_page = rows[start * shown : (start + 1) * shown]
         found.append(FileRejects(source, len(rows), reasons, on_page, math.ceil(len(rows) / shown)))
     return found

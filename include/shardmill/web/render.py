@@ -19,7 +19,9 @@ from shardmill.remedies import with_remedies
 from shardmill.stats.wording import percent
 from shardmill.web.dataset_view import Choice, Trouble, attempt, dataset_view
 from shardmill.web.history import History
+from shardmill.web.rejects import MOST_REJECTS
 from shardmill.web.sample import sample_rows
+from shardmill.web.status import status
 from shardmill.web.trends import Point, trend
 from shardmill.web.uploads import MOST_COLUMNS, NOTABLE, SEVERE
 
@@ -31,7 +33,7 @@ def render(template: str, **values: Any) -> str:
 
 def render_report(folder: Folder, version: str | None) -> str:
     """Write one dataset's page as a single file, with all of its columns and no links."""
-    view = dataset_view(folder, Choice(version=version), every_column=True)
+    view = dataset_view(folder, Choice(version=version), every_column=True) | {"status": status(folder)}
     manifest = view["manifest"]
     if not (manifest or view["status"].builds or view["refusals"]):
         raise UsageError(f"{folder.uri} has no published version.")
@@ -39,7 +41,9 @@ def render_report(folder: Folder, version: str | None) -> str:
     points = trends_of(folder) if manifest else None
     name = folder.uri.rpartition("/")[2]
     parts = {"sample": sample, "points": points, "shown_version": manifest and manifest.version}
-    return render("dataset.html", name=name, root=None, entry=None, front_end="cli", **parts, **view)
+    return render(
+        "dataset.html", name=name, root=None, entry=None, may_undo=False, front_end="cli", **parts, **view
+    )
 
 
 def trends_of(folder: Folder) -> list[Point] | Trouble:
@@ -60,6 +64,7 @@ def _environment() -> Environment:
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     environment.globals |= {"script": Markup(script), "script_hash": digest, "with_remedies": with_remedies}
     environment.globals |= {"NOTABLE": NOTABLE, "SEVERE": SEVERE, "MOST_COLUMNS": MOST_COLUMNS}
+    environment.globals["MOST_REJECTS"] = MOST_REJECTS
     environment.tests["trouble"] = lambda value: isinstance(value, Trouble)
     environment.filters |= {
         "clipped": clipped,

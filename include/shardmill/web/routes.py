@@ -1,9 +1,10 @@
 """The page's routes. They only read, and a request can name a configured dataset but never a location."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
 from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +12,7 @@ from fastapi.responses import HTMLResponse
 from starlette.exceptions import HTTPException
 
 from shardmill.airflow.connections import connected
-from shardmill.airflow.links import APPROVAL, VIEW, airflow_url, page_path
+from shardmill.airflow.links import APPROVAL, UNDO, VIEW, airflow_url, page_path
 from shardmill.airflow.specs import ConfiguredSpec
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest, resolve
@@ -21,7 +22,7 @@ from shardmill.storage import overlapped
 from shardmill.web.dataset_view import Choice, attempt, dataset_view
 from shardmill.web.render import render, trends_of
 from shardmill.web.sample import sample_rows
-from shardmill.web.specs import served_specs
+from shardmill.web.specs import is_paused, served_specs
 from shardmill.web.status import DatasetStatus, status
 
 # Airflow does not guard a plugin's routes, and FastAPI's own /docs would escape this guard too.
@@ -32,12 +33,17 @@ _DATASETS_AT_ONCE = 8
 _HEADINGS = {401: "Please log in to Airflow", 403: "You cannot see this", 404: "Not found"}
 
 
-def _check_access(dag_id: str, request: Request, user: GetUserDep) -> None:
-    requires_access_dag("GET", param_dag_id=dag_id)(request, user)
+def _passes(check: Callable[[Request, Any], None], request: Request, user: GetUserDep) -> bool:
+    try:
+        check(request, user)
+    except HTTPException:
+        return False
+    return True
 
 
 def _configured(name: str, request: Request, user: GetUserDep) -> ConfiguredSpec:
-    _check_access(f"shardmill_{name}", request, user)  # first, so that a refusal says nothing of what exists
+    # This comes first, so that a refusal says nothing of what exists.
+    requires_access_dag("GET", param_dag_id=f"shardmill_{name}")(request, user)
     for entry in served_specs():
         if entry.name == name:
             return entry
@@ -50,15 +56,11 @@ Configured = Annotated[ConfiguredSpec, Depends(_configured)]
 @app.get("/")
 def datasets(request: Request, user: GetUserDep) -> HTMLResponse:
     def readable(entry: ConfiguredSpec) -> bool:
-        try:
-            _check_access(entry.dag_id, request, user)
-        except HTTPException:
-            return False
-        return True
+        return _passes(requires_access_dag("GET", param_dag_id=entry.dag_id), request, user)
 
     def find(entry: ConfiguredSpec) -> tuple[Manifest | None, DatasetStatus]:
         with _opened(entry) as folder:
-            return latest(folder), status(folder, entry.spec)
+            return latest(folder), _status(folder, entry)
 
     entries = [entry for entry in served_specs() if readable(entry)]
     found = overlapped(lambda entry: attempt(lambda: find(entry)), entries, _DATASETS_AT_ONCE)
@@ -66,16 +68,24 @@ def datasets(request: Request, user: GetUserDep) -> HTMLResponse:
 
 
 @app.get("/datasets/{name}")
-def dataset(entry: Configured, choice: Annotated[Choice, Query()]) -> HTMLResponse:
+def dataset(
+    entry: Configured, choice: Annotated[Choice, Query()], request: Request, user: GetUserDep
+) -> HTMLResponse:
+    """Show a dataset. Its buttons call Airflow's own API, which checks the visitor's rights again."""
+    may_undo = all(
+        _passes(requires_access_dag("POST", DagAccessEntity.RUN, dag_id), request, user)
+        for dag_id in (entry.dag_id, entry.dag_id + UNDO)
+    )
     with _opened(entry) as folder:
-        return _page("dataset.html", name=entry.name, entry=entry, **dataset_view(folder, choice, entry.spec))
+        view = {"status": _status(folder, entry), **dataset_view(folder, choice)}
+        return _page("dataset.html", name=entry.name, entry=entry, may_undo=may_undo, **view)
 
 
 @app.get("/datasets/{name}/build")
 def build(entry: Configured) -> HTMLResponse:
     """Show the builds under way and the problems. An open page asks for this every few seconds."""
     with _opened(entry) as folder:
-        return _page("build.html", status=status(folder, entry.spec), entry=entry)
+        return _page("build.html", status=_status(folder, entry), entry=entry)
 
 
 @app.get("/datasets/{name}/sample")
@@ -116,11 +126,15 @@ def _opened(entry: ConfiguredSpec) -> Iterator[Folder]:
         yield Folder(spec.destination)
 
 
+def _status(folder: Folder, entry: ConfiguredSpec) -> DatasetStatus:
+    return status(folder, entry.spec, paused=is_paused(entry.dag_id))
+
+
 def _error(code: int, message: str) -> HTMLResponse:
     return _page("error.html", code, heading=_HEADINGS.get(code, "This cannot be shown"), message=message)
 
 
 def _page(template: str, code: int = 200, **values: Any) -> HTMLResponse:
-    places = {"root": page_path(), "airflow": airflow_url(), "view": VIEW, "approval": APPROVAL}
+    places = {"root": page_path(), "airflow": airflow_url(), "view": VIEW, "approval": APPROVAL, "undo": UNDO}
     html = render(template, front_end="airflow", **places, **values)
     return HTMLResponse(html, code, {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"})

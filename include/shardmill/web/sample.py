@@ -1,14 +1,19 @@
 """A few of a version's rows, from the start of a shard."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from shardmill.catalog.folder import Folder
 from shardmill.format.manifest import Manifest
+from shardmill.messages import clipped
+from shardmill.spec.columns import Column
+from shardmill.web.ids import id_label
 
 # About as much as can be taken in at a glance.
 _ROWS = 8
 _COLUMNS = 40
 _CHARACTERS = 120
+_IDS_OF_A_LIST = 4
 
 _SHARDS = 2
 """The most shards to open, in case the last has too few rows."""
@@ -18,7 +23,7 @@ _SHARDS = 2
 class Sample:
     """Rows as texts, with None for a missing value."""
 
-    names: list[str]
+    columns: tuple[Column, ...]
     rows: list[list[str | None]]
     more_columns: int
 
@@ -26,12 +31,22 @@ class Sample:
 def sample_rows(folder: Folder, manifest: Manifest) -> Sample:
     """Read the first rows of the newest upload's shards, as the texts that the page shows."""
     from shardmill.catalog.scan import first_rows
-    from shardmill.rows.plain import shown_rows
+    from shardmill.rows.plain import plain_rows, shown_rows
 
-    names = [column.name for column in manifest.columns[:_COLUMNS]]
+    columns = manifest.columns[:_COLUMNS]
+
+    def shown(column: Column, value: Any, text: str | None) -> str | None:
+        if not column.holds_ids or value is None:
+            return text
+        if not isinstance(value, list):
+            return id_label(folder, manifest, column, int(value)) if value else None
+        labels = ", ".join(id_label(folder, manifest, column, int(id_)) for id_ in value[:_IDS_OF_A_LIST])
+        return clipped(f"[{labels}{', …' * (len(value) > _IDS_OF_A_LIST)}]", _CHARACTERS)
+
     found: list[list[str | None]] = []
     for shard in reversed(manifest.shards[-_SHARDS:]):
         if wanted := min(shard.rows, _ROWS - len(found)):
-            for rows in first_rows(folder, manifest, shard, range(len(names)), wanted):
-                found += shown_rows(rows, _CHARACTERS)
-    return Sample(names, found, len(manifest.columns) - len(names))
+            for rows in first_rows(folder, manifest, shard, range(len(columns)), wanted):
+                both = zip(plain_rows(rows.abridged(_CHARACTERS)), shown_rows(rows, _CHARACTERS), strict=True)
+                found += folder.overlapped(lambda row: list(map(shown, columns, *row)), both)
+    return Sample(columns, found, len(manifest.columns) - len(columns))

@@ -27,6 +27,11 @@ def served_specs() -> list[ConfiguredSpec]:
     return sorted([*entries, *filter(None, recorded)], key=lambda entry: entry.name)
 
 
+def is_paused(dag_id: str) -> bool:
+    with create_session() as session:
+        return bool(session.scalar(select(DagModel.is_paused).where(DagModel.dag_id == dag_id)))
+
+
 def _recorded(dag_id: str, path: Path) -> ConfiguredSpec | None:
     """Read the spec that a DAG was made from. None if it is no dataset's DAG."""
     if (dag := SerializedDagModel.get_dag(dag_id)) is None:

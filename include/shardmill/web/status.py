@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from shardmill.build.sense import Request, changes
 from shardmill.build.stages import rounds
 from shardmill.catalog.build_states import state_now, why_over
 from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
 from shardmill.catalog.refusals import refusals
-from shardmill.catalog.versions import newest_number
+from shardmill.catalog.reported import reported
+from shardmill.catalog.versions import latest, newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents import digest
 from shardmill.errors import STOPPED
@@ -25,20 +27,25 @@ _QUIET_SECONDS = 900
 """A killed build cannot say so. After this long without a sign of it, the page says that it is quiet."""
 
 _SHOWN = 10
+_NOTHING = Progress(started=0, updated=0)
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How far a round has come."""
+    """How far a build has come. Its steps are the rounds that it is sure to need, and then publishing."""
 
-    round: Round
-    done: Progress
+    step: int
+    steps: int
+    doing: str
+    round: Round | None = None
+    """The one that workers are busy with."""
+    done: Progress = _NOTHING
 
     @property
     def share(self) -> float:
-        """By bytes, since a compressed file is one unit however large it is."""
-        by_bytes = self.done.bytes / self.round.bytes if self.round.bytes else 0
-        return min(1, max(by_bytes, self.done.units >= self.round.units))
+        """Of the whole build. Within a step it goes by bytes, since a compressed file is one unit."""
+        size = self.round.bytes if self.round and rounds()[self.round.name].counted else 0
+        return (self.step - 1 + (min(1, self.done.bytes / size) if size else 0)) / self.steps
 
     @property
     def rate(self) -> float:
@@ -48,7 +55,7 @@ class Pace:
 
     @property
     def seconds_left(self) -> float | None:
-        return max(0, self.round.bytes - self.done.bytes) / self.rate if self.rate else None
+        return max(0, self.round.bytes - self.done.bytes) / self.rate if self.round and self.rate else None
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class CurrentBuild:
     id: str
     lease: Lease
     pace: Pace | None = None
+    asked: bool = False
+    """Whether Airflow has asked a person about its block."""
 
     @property
     def seen(self) -> datetime:
@@ -80,41 +89,62 @@ class DatasetStatus:
     problems: list[Problem]
     """Those that are neither a build nor a refusal."""
     refused: int
+    held_by_pause: int | None = None
+    """How many uploads wait, if the DAG is paused."""
 
     @property
     def stamp(self) -> str:
         """A name that changes whenever more of the page does than a build's progress."""
         states = (f"{build.id} {build.state}" for build in self.builds)
-        return digest(self.version, self.refused, *states, *(problem.cause for problem in self.problems))
+        causes = (problem.cause for problem in self.problems)
+        return digest(self.version, self.refused, repr(self.held_by_pause), *states, *causes)
 
 
-def status(folder: Folder, spec: Spec | None = None) -> DatasetStatus:
+def status(folder: Folder, spec: Spec | None = None, *, paused: bool = False) -> DatasetStatus:
     """Read how a dataset stands. Without its configured spec, less can be told."""
     found = problems(spec, ("rebuild", "missing source", "overdue")) if spec else []
-    return DatasetStatus(newest_number(folder), current_builds(folder), found, len(refusals(folder)))
+    held = (
+        len(changes(spec, Request(at_once=True), latest(folder), to_prove=False).new)
+        if spec and paused
+        else None
+    )
+    return DatasetStatus(newest_number(folder), current_builds(folder), found, len(refusals(folder)), held)
 
 
 def current_builds(folder: Folder) -> list[CurrentBuild]:
     """List the builds that run or wait for a person, and the last one if it failed or was stopped."""
     found, leased = [], [(build, lease) for build, lease in open_builds(folder) if lease.state != "done"]
     waiting = {one.build.id for one in to_decide(folder)} if any(lease.blocked for _, lease in leased) else ()
+    told = reported(folder) if waiting else None
     for place, (build, lease) in enumerate(leased):
         if place and lease.state != "running" and build.id not in waiting:
             continue
         state = state_now(build, lease)
         if state != lease.state:  # its process has died
             lease = lease.but(state=state, message=lease.blocked.message if lease.blocked else STOPPED)
-        current = CurrentBuild(build.id, lease, _pace(build) if state == "running" else None)
+        asked = bool(told and lease.blocked and "approval" in told.causes.get(lease.blocked.request, ()))
+        current = CurrentBuild(build.id, lease, _pace(build, lease) if state == "running" else None, asked)
         if state != "done" and not (place and current.state in ("stopped", "abandoned")):
             found.append(current)
     return found
 
 
-def _pace(build: Build) -> Pace | None:
-    for name in reversed(rounds()):
-        if found := build.round(name):
-            return Pace(found, build.progress(name) or Progress(started=0, updated=0))
-    return None
+def _pace(build: Build, lease: Lease) -> Pace | None:
+    """Place a build by the last round that has started. One that is not counted belongs to the next step."""
+    if (plan := build.find_plan()) is None:
+        return None
+    stages = [stage for stage in rounds().values() if stage.when.of_plan(plan)]
+    steps = [*(stage.description for stage in stages if stage.counted), "Checking and publishing"]
+    if lease.step in ("validate", "publish"):
+        return Pace(len(steps), len(steps), steps[-1])
+    for place, stage in reversed(list(enumerate(stages))):
+        if (round_ := build.round(stage.name)) and (done := build.progress(stage.name)):
+            step = 1 + sum(earlier.counted for earlier in stages[:place])
+            if done.units < round_.units:
+                return Pace(step, len(steps), stage.description, round_, done)
+            step += stage.counted
+            return Pace(step, len(steps), steps[step - 1], None, done)
+    return Pace(1, len(steps), steps[0])
 
 
 @dataclass(frozen=True)

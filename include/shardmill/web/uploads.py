@@ -11,12 +11,12 @@ from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
 from shardmill.messages import clipped
-from shardmill.spec.columns import Column
 from shardmill.stats.distributions import Drift, drift
-from shardmill.stats.summary import Summaries, Summary
+from shardmill.stats.summary import Summaries
 from shardmill.stats.wording import brief, percent
-from shardmill.web.columns import is_categorical, value_label
+from shardmill.web.columns import is_categorical
 from shardmill.web.history import History
+from shardmill.web.ids import id_label
 
 NOTABLE, SEVERE = 0.1, 0.5
 """From these on, a drift or a change in the missing share is marked. TFX's examples warn from 0.01 to 0.1."""
@@ -81,6 +81,12 @@ class Upload:
     """That version; or, if it has expired, a later one."""
     previous: Manifest | None
 
+    @property
+    def replaced(self) -> list[Source]:
+        """The published sources that it has overwritten, as far as the version before tells."""
+        uris = [source.uri for source in self.sources if not source.arrived_in]
+        return self.previous.source_list.named(uris) if self.previous else []
+
 
 def newest_upload(history: History, manifest: Manifest) -> Upload | None:
     """Find the last sources with rows that a version has."""
@@ -98,7 +104,7 @@ def compared(folder: Folder, upload: Upload, split: str | None = None) -> Compar
     key = (folder.uri, upload.holder.created_at, previous.created_at, split, *(s.key for s in upload.sources))
     if (found := _remembered.get(key)) is None:
         earlier = read_summaries(folder, previous, split)
-        found = _compare(upload.holder.columns, earlier, _summaries(folder, upload, split))
+        found = _compare(folder, previous, upload.holder, earlier, _summaries(folder, upload, split))
         with _remembering:
             _remembered[key] = found
             if len(_remembered) > _REMEMBERED:
@@ -120,9 +126,11 @@ def _summaries(folder: Folder, upload: Upload, split: str | None) -> Summaries:
     return Summaries(statistics, manifest.columns, list(manifest.splitting.splits), split)
 
 
-def _compare(columns: Sequence[Column], earlier: Summaries, new: Summaries) -> Comparison:
+def _compare(
+    folder: Folder, previous: Manifest, holder: Manifest, earlier: Summaries, new: Summaries
+) -> Comparison:
     changes = []
-    for column in columns[:MOST_COLUMNS] if earlier.rows and new.rows else ():
+    for column in holder.columns[:MOST_COLUMNS] if earlier.rows and new.rows else ():
         old, now = earlier.tally(column.name) if column.name in earlier else None, new.tally(column.name)
         comparable = old and old.type == now.type and old.values and now.values
         moved = drift(old, now, categories=column.holds_ids) if old and comparable else None
@@ -130,18 +138,22 @@ def _compare(columns: Sequence[Column], earlier: Summaries, new: Summaries) -> C
         changes.append(ColumnChange(column.name, moved, missing_before, 1 - now.count / new.rows))
     by_name = {change.name: change for change in sorted(changes, key=lambda change: -change.severity)}
     typical = {
-        name: (_typical(earlier[name]) if name in earlier else "no such column", _typical(new[name]))
+        name: (_typical(folder, previous, earlier, name), _typical(folder, holder, new, name))
         for name in islice(by_name, _WORST_SHOWN)
     }
     return Comparison(new.rows, earlier.rows, by_name, typical)
 
 
-def _typical(summary: Summary) -> str:
+def _typical(folder: Folder, manifest: Manifest, summaries: Summaries, name: str) -> str:
+    if (column := next((one for one in manifest.columns if one.name == name), None)) is None:
+        return "no such column"
+    summary = summaries[name]
     if not summary.values:
         return "no values"
     if summary.quantiles and not is_categorical(summary):
         low, median, high = (brief(summary, summary.quantiles[rank]) for rank in (0.05, 0.5, 0.95))
         return median if low == high else f"{median} ({low} to {high})"
     for value, count in summary.commonest.items():
-        return f"{clipped(value_label(summary, value), 40)} ({percent(count / summary.values)})"
+        label = id_label(folder, manifest, column, int(value)) if column.holds_ids else brief(summary, value)
+        return f"{clipped(label, 80)} ({percent(count / summary.values)})"
     return "no common value"

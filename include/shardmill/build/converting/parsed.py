@@ -61,10 +61,12 @@ class ParsedWriter:
         self._buffer: RowBuffer | None = None
         self._arrays: list[Bytes] = []
         self._size, self._ends, self._dropped = 0, list[int](), Counter[str]()
+        self._first_dropped: dict[str, int] = {}
         self._files: list[Future[SlicedFile]] = []
 
     def keep(self, records: Records) -> None:
         self._dropped += records.dropped
+        self._first_dropped |= records.first_dropped(self._dropped.keys() - self._first_dropped)
         good = np.flatnonzero(records.faults == 0) if records.faults.any() else slice(None)
         rows = self._compact(records.rows.take(good))
         marks = records.splits << 2 | np.uint8(records.to_thin) << 1 | records.unlucky
@@ -94,7 +96,8 @@ class ParsedWriter:
 
     def finish(self) -> Parsed:
         self._write()
-        return Parsed(files=tuple(file.result() for file in self._files), dropped=self._dropped)
+        files = tuple(file.result() for file in self._files)
+        return Parsed(files=files, dropped=self._dropped, first_dropped=self._first_dropped)
 
     def _compact(self, rows: Rows) -> Rows:
         """Leave out the text and the elements that no later transform or shard needs."""

@@ -29,40 +29,134 @@ function visitInAirflow(address) {
   host.dispatchEvent(new host.PopStateEvent("popstate", { state }));
 }
 
+const LOGGED_OUT = "You are logged out, or may not see this any more. Reload the page to log in.";
+const NO_ANSWER = "Not up to date: the server does not answer. Trying again.";
+
+// Gives a page's body, or else what to tell the visitor.
 async function fetched(address) {
-  const reply = await fetch(address).catch(() => null);
-  const text = reply?.ok ? await reply.text().catch(() => null) : null;
-  return text === null ? null : new DOMParser().parseFromString(text, "text/html").body;
-}
-
-// A part with data-every is kept up to date. When its stamp changes, so does the rest of the page.
-async function fill(part) {
-  if (!part.isConnected) return;
-  const every = part.dataset.every;
-  if (!every || !document.hidden) {
-    const body = await fetched(part.dataset.src);
-    const fresh = body?.querySelector("[data-part]");
-    const moved = fresh && fresh.dataset.stamp !== part.querySelector("[data-part]").dataset.stamp;
-    if (moved && (await renewPage())) return;
-    part.toggleAttribute("data-stale", !body || Boolean(moved));
-    if (body && !moved) part.replaceChildren(...(fresh ? [fresh] : body.childNodes));
-    if (body && !every) return;
+  try {
+    const reply = await fetch(address);
+    if ([401, 403].includes(reply.status)) return { trouble: LOGGED_OUT };
+    const { body } = new DOMParser().parseFromString(await reply.text(), "text/html");
+    const reason = body.querySelector(".notice.bad")?.textContent;
+    return reply.ok ? { body } : { trouble: reason ? `Not up to date: ${reason}` : NO_ANSWER };
+  } catch {
+    return { trouble: NO_ANSWER };
   }
-  setTimeout(fill, (every ?? 5) * 1000, part);
 }
 
-async function renewPage() {
-  const body = await fetched(location.href);
-  if (!body) return false;
-  const top = scrollY;
-  document.body.replaceChildren(...body.childNodes);
-  scrollTo(0, top);
-  fillParts();
-  return true;
+// Changes only what differs. A node that stays keeps its scroll, its focus and its typed text.
+function update(parent, nodes) {
+  const keyOf = (node) => node.id || node.dataset?.name;
+  const keys = new Set(nodes.map(keyOf));
+  const old = [...parent.childNodes];
+  const keyed = new Map(old.filter(keyOf).map((node) => [keyOf(node), node]));
+  for (const [key, node] of keyed) if (!keys.has(key)) node.remove();
+  let next = parent.firstChild;
+  const removeUpTo = (stop) => {
+    while (next && next !== stop) {
+      const gone = next;
+      next = next.nextSibling;
+      gone.remove();
+    }
+  };
+  for (const fresh of nodes) {
+    const match = keyOf(fresh) ? keyed.get(keyOf(fresh)) : next && !keyOf(next) && next;
+    keyed.delete(keyOf(fresh));
+    if (match?.isConnected && match.nodeName === fresh.nodeName) {
+      removeUpTo(match);
+      next = match.nextSibling;
+      updateNode(match, fresh);
+    } else {
+      parent.insertBefore(fresh, next);
+    }
+  }
+  removeUpTo(null);
+}
+
+function updateNode(node, fresh) {
+  if (node.nodeType !== Node.ELEMENT_NODE) {
+    if (node.data !== fresh.data) node.data = fresh.data;
+    return;
+  }
+  const filledLater = node.dataset.src && fresh.dataset.src && !fresh.dataset.every;
+  for (const name of node.getAttributeNames()) if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  if (!filledLater) update(node, [...fresh.childNodes]);
+}
+
+function show(part, nodes, trouble) {
+  if (trouble) {
+    part.dataset.stale = trouble;
+  } else {
+    delete part.dataset.stale;
+    // What the visitor is looking at stays in its place, even if the parts above it grow.
+    const isInView = (one) => one.getBoundingClientRect().bottom > innerHeight / 3;
+    const anchor = scrollY ? [...document.querySelectorAll("section")].find(isInView) : null;
+    const top = anchor?.getBoundingClientRect().top;
+    update(part, nodes);
+    document.querySelectorAll("[data-filter]").forEach(filter);
+    if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
+  }
+}
+
+// The parts that take long are fetched after the page.
+async function fill(part) {
+  const { body, trouble } = await fetched(part.dataset.src);
+  show(part, body && [...body.childNodes], trouble);
+  if (trouble && part.isConnected) setTimeout(fill, 5000, part);
 }
 
 function fillParts() {
-  for (const part of document.querySelectorAll("[data-src]")) setTimeout(fill, (part.dataset.every ?? 0) * 1000, part);
+  document.querySelectorAll("[data-src]:not([data-every])").forEach(fill);
+}
+
+// The part with data-every is kept up to date. When its stamp changes, so does the rest of the page.
+async function keepUp(part) {
+  if (!document.hidden) {
+    const { body, trouble } = await fetched(part.dataset.src);
+    const fresh = body?.querySelector("[data-part]");
+    if (trouble || fresh?.dataset.stamp === part.querySelector("[data-part]").dataset.stamp) {
+      show(part, [fresh], trouble ?? (fresh ? undefined : LOGGED_OUT));
+    } else {
+      const page = await fetched(location.href);
+      show(page.body ? document.body : part, page.body && [...page.body.childNodes], page.trouble);
+      fillParts();
+    }
+  }
+  setTimeout(keepUp, part.dataset.every * 1000, part);
+}
+
+function filter(input) {
+  const wanted = input.value.trim().toLowerCase();
+  const part = document.querySelector(input.dataset.filter);
+  const rows = [...part.querySelectorAll("[data-name]")];
+  for (const row of rows) row.hidden = !row.dataset.name.toLowerCase().includes(wanted);
+  part.querySelector("[data-no-match]")?.toggleAttribute("hidden", rows.some((row) => !row.hidden));
+}
+
+// The frame may not move the window around it, but this script has the same origin and may ask it to.
+function openInAirflow(href) {
+  Object.assign((host ?? window).document.createElement("a"), { href }).click();
+}
+
+// Starts a run that changes nothing until it is confirmed, and goes to its question.
+async function undo(button) {
+  const dag = encodeURIComponent(document.querySelector("[data-undo-dag]").dataset.undoDag);
+  const airflow = new URL(`${document.body.dataset.airflowUrl}/`, location).pathname;
+  button.disabled = true;
+  const reply = await fetch(`${airflow}api/v2/dags/${dag}/dagRuns`, {
+    method: "POST",
+    headers: { "Content-Type": "application/json" },
+    body: JSON.stringify({ logical_date: null, conf: JSON.parse(button.dataset.undo) }),
+  }).catch(() => null);
+  const answer = await reply?.json().catch(() => null);
+  button.disabled = false;
+  if (reply?.ok) {
+    openInAirflow(`${airflow}dags/${dag}/runs/${encodeURIComponent(answer.dag_run_id)}/tasks/confirm/required_actions`);
+  } else {
+    button.closest(".scroll").dataset.stale = `Nothing was started: ${JSON.stringify(answer?.detail ?? "no answer")}`;
+  }
 }
 
 async function copy(button) {
@@ -74,14 +168,13 @@ async function copy(button) {
 }
 
 addEventListener("click", (event) => {
-  const button = event.target.closest("[data-copy]");
-  if (button) copy(button);
+  if (event.target.matches("[data-copy]")) copy(event.target);
+  if (event.target.matches("[data-undo]")) undo(event.target);
   const link = event.target.closest("a[href]");
   if (!host || !link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   if (link.hasAttribute("data-airflow")) {
-    // The frame may not move the window around it, but this script has the same origin and may ask it to.
-    Object.assign(host.document.createElement("a"), { href: link.href }).click();
+    openInAirflow(link.href);
   } else if (link.getAttribute("href").startsWith("#")) {
     document.querySelector(link.hash).scrollIntoView();
   } else {
@@ -95,16 +188,12 @@ addEventListener("submit", (event) => {
   visitInAirflow(new URL(`?${new URLSearchParams(new FormData(event.target))}#columns`, location));
 });
 
-addEventListener("input", ({ target }) => {
-  if (!target.dataset.filter) return;
-  const wanted = target.value.trim().toLowerCase();
-  for (const row of document.querySelectorAll(`${target.dataset.filter} [data-name]`)) {
-    row.hidden = !row.dataset.name.toLowerCase().includes(wanted);
-  }
-});
+addEventListener("input", ({ target }) => target.dataset.filter && filter(target));
 
 if (host) followTheme();
 addEventListener("DOMContentLoaded", () => {
   fillParts();
+  const live = document.querySelector("[data-every]");
+  if (live) setTimeout(keepUp, live.dataset.every * 1000, live);
   if (host) followMenu();
 });
