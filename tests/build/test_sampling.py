@@ -18,7 +18,7 @@ ROWS, MIDDLE = 8000, 4000
 def days(tmp_path, middle=None, last=None, when="2026-01-31"):
     """Write five files. In the fifth, the middle row and the last one can be others."""
     for day in range(5):
-        rows = [f"{day * ROWS + row},{when},{row % 7},{row % 3}" for row in range(ROWS)]
+        rows = [f"{day * ROWS + row},{when:10},{row % 7},{row % 3}" for row in range(ROWS)]
         if day == 4:
             rows[MIDDLE], rows[-1] = middle or rows[MIDDLE], last or rows[-1]
         path = upload(tmp_path, "\n".join(["id,when,amount,kind", *rows, ""]), f"day_{day}.csv")
@@ -94,6 +94,18 @@ def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
 def test_dates_whose_order_rests_on_evidence_are_all_sampled(tmp_path, parsed):
     planned(days(tmp_path, when="31/01/2026"), tmp_path / "dataset")
     assert parsed.count(4 * ROWS) == 2 + 4
+
+
+@pytest.mark.parametrize("others", ["", "2026-01-31"])
+def test_a_date_in_the_middle_of_a_later_file_gives_a_declared_timestamp_its_order(tmp_path, others):
+    folder = days(tmp_path, middle="-1,13/02/2026,1,0", when=others)
+    done = convert(tmp_path, folder, columns={"when": {"type": "timestamp"}})
+    assert [row["when"] for row in done.rows() if row["id"] == -1] == ["2026-02-13T00:00:00Z"]
+
+
+def test_a_column_that_has_shown_no_value_is_sampled_in_full(tmp_path):
+    done = convert(tmp_path, days(tmp_path, middle="-1,01/02/2026,1,0", when=""))
+    assert "If the day is first, set columns.when.format: day_first" in done.notes
 
 
 def test_a_later_file_is_cut_as_it_is_alone(tmp_path):

@@ -207,20 +207,27 @@ class Samples:
     def suffice(self) -> bool:
         """Tell whether more samples could add nothing that converting will not find.
 
-        Brief ones do if no row is bad, no type is new, and no date needs an order of day and month. The file
-        must also fit well into one unit, so that it gives the same shards when it is converted alone.
+        Brief ones do if no row is bad and no column is open. The file must also fit well into one unit, so
+        that it gives the same shards when it is converted alone.
         """
         if not (self._probe.is_brief and self.stored):
             return True
-        for field, seen in zip(self.recipe.fields, self.kinds, strict=True):
-            expected = self._expected.get(field.column.name, 0)
-            retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
-            if retypes or field.column.format or (expected | seen) & kinds.DATES & ~kinds.DATE:
-                return False
+        if any(map(self._is_open, self.recipe.fields, self.kinds)):
+            return False
         if not self.records or any(records.rejected.any() for records in self.records):
             return False
         sized = Survey(self.table, self.stored, {}, self._record_size, (), text_size=self._text_size)
         return sized.shards(self._schema.spec.output) < _MOST_OF_A_UNIT
+
+    def _is_open(self, field: Field, seen: int) -> bool:
+        """Tell whether more samples could change a column's type, order of day and month, or spelling."""
+        expected, column = self._expected.get(field.column.name, 0), field.column
+        if column.name not in self.table.available:
+            return False
+        retypes = kinds.inferred(expected | seen, field.rule) != kinds.inferred(expected, field.rule)
+        is_declared_time = field.binding == "declared" and column.type == "timestamp"
+        may_have_order = is_declared_time or column.format or (expected | seen) & kinds.DATES & ~kinds.DATE
+        return bool(retypes or may_have_order or not (expected | seen) & kinds.VALUE)
 
     def judge(self) -> None:
         """Raise if the samples already show that the source cannot be published."""
