@@ -136,6 +136,13 @@ def test_keys_match_by_value(tmp_path, ours, theirs, expected):
     assert joined(tmp_path, ours, theirs).column("s_v") == expected
 
 
+def test_codes_that_look_like_decimals_are_not_compared_as_numbers(tmp_path):
+    files = "n,shop\n0,428.0\n1,1.10\n", "shop,v\n428,0\n428.0,1\n1.1,2\n1.10,3\nV01,4\n"
+    with pytest.raises(DataError, match=r'such as "428.0", .* set columns.shop.type: string'):
+        joined(tmp_path, *files)
+    assert joined(tmp_path, *files, columns={"shop": {"type": "string"}}).column("s_v") == [1, 3]
+
+
 @pytest.mark.parametrize(
     "settings",
     [

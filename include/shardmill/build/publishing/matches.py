@@ -6,8 +6,10 @@ from shardmill.errors import DataError
 from shardmill.format.lookups import Lookup, LookupTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Plan
+from shardmill.format.recipe import Recipe
 from shardmill.format.sources import MOST_EXAMPLES, Matches, Source
 from shardmill.messages import few, quoted, settings
+from shardmill.rows.types import element_of
 from shardmill.transforms.lookups.keys import shown
 from shardmill.transforms.lookups.table import opened
 from shardmill.transforms.lookups.transform import check_times
@@ -37,6 +39,21 @@ def check_matches(plan: Plan, kept: Manifest, new: Sequence[Source]) -> None:
             check_times(lookup, plan.recipe, table)
             if not table.shares_a_key(earlier):  # with no upload to try it on, serving would go on blindly
                 raise _nothing_matches(plan, lookup, "has a changed table with none of the keys that it had")
+
+
+def check_decimal_codes(recipe: Recipe) -> None:
+    """Raise if floats were looked up among texts that look like them, which would give the wrong entries."""
+    floats = {
+        f.column.name for f in recipe.fields if f.binding != "declared" and element_of(f.column.type).is_float
+    }
+    for lookup in (one for one in recipe.lookups_in_use if floats.intersection(one.by)):
+        for part, code in opened(lookup.name, lookup.folder, lookup.file).footer.decimal_codes.items():
+            if (name := lookup.by[part]) in floats:
+                raise DataError(
+                    f"Nothing was published: lookups.{lookup.name} goes by {quoted(name)}, which is read as "
+                    f"numbers, but the table's keys are texts such as {code}, which no number finds. To "
+                    f"compare the texts, set columns.{name}.type: string."
+                )
 
 
 def _may_be_chance(lookup: Lookup, rows: int, kept: Manifest) -> bool:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from shardmill.build.publishing.matches import check_matches, on_unmatched, tables_after
+from shardmill.build.publishing.matches import check_decimal_codes, check_matches, on_unmatched, tables_after
 from shardmill.catalog import versions
 from shardmill.catalog.builds import Build
 from shardmill.catalog.history import history
@@ -58,6 +58,7 @@ class NextVersion:
         )
         manifest = self._extended(kept.but(**stamp, **self.shape), previous, new)
         manifest = with_label_tables(self._build, manifest).but(lookups=tables_after(self._plan, previous))
+        check_decimal_codes(self._settlement.recipe)
         check_matches(self._plan, kept, new)
         manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, new))

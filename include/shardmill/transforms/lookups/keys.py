@@ -34,6 +34,17 @@ def converted(key: Rows, types: Sequence[str]) -> Rows:
     return Rows(tuple(types), values, present, heaps.text)
 
 
+def decimal_code(column: Rows) -> str | None:
+    """Show a text of a column, such as `428.0` or `1.10`, that is a decimal but not its shortest spelling."""
+    if column.types != ("string",):
+        return None
+    found = _parser(True).parse(column.text, column.values)[1][:, 0]
+    decimals = column.take(found & (kinds.FLOAT | kinds.CODE) == kinds.FLOAT)
+    respelled = converted(converted(decimals, ["float64"]), ["string"])
+    differing = np.flatnonzero(row_hashes(decimals)[:, 0] != row_hashes(respelled)[:, 0])
+    return shown(decimals, differing[0]) if len(differing) else None
+
+
 def is_its_own_word(types: Sequence[str]) -> bool:
     """Tell whether a key of these types is one integer, bool or time, and so needs no hashing."""
     return len(types) == 1 and not (element_of(types[0]).is_text or element_of(types[0]).is_float)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.mapped import mapped
-from shardmill.documents import Document, File
+from shardmill.documents import Document, File, unless
 from shardmill.format.sources import table_digest
 from shardmill.kernels import (
     BoolGrid,
@@ -73,6 +73,8 @@ class Footer(Document):
     has_time: bool
     lowest: int | None = None
     """The lowest key, if the table is dense: its keys are so close that their low bits give each a slot."""
+    decimal_codes: dict[int, str] = unless({})
+    """By the part of the key: one of its texts, such as `428.0`, that the number it spells would not find."""
     sizes: tuple[int, ...] = ()
     """The bytes of each of the `Sections`, which are padded to whole words."""
 
@@ -80,7 +82,7 @@ class Footer(Document):
 class Table:
     def __init__(self, data: Bytes) -> None:
         size = int.from_bytes(data[-WORD:].tobytes(), "little")
-        self.data, self.footer = data, Footer.model_validate_json(data[-WORD - size : -WORD].tobytes())
+        self.footer = Footer.model_validate_json(data[-WORD - size : -WORD].tobytes())
         starts = np.cumsum([0, *(size + -size % WORD for size in self.footer.sizes)]).tolist()
         own = Sections(*(data[at : at + size] for at, size in zip(starts, self.footer.sizes, strict=False)))
         self.names = [column.name for column in self.footer.columns]

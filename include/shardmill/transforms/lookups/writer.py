@@ -14,7 +14,7 @@ from shardmill.rows.rows import Rows
 from shardmill.rows.slots import AHEAD, PLACE, slots_for
 from shardmill.spec.columns import Column
 from shardmill.storage.temporary import temporary_file
-from shardmill.transforms.lookups.keys import converted, is_its_own_word, shown, words_of
+from shardmill.transforms.lookups.keys import converted, decimal_code, is_its_own_word, shown, words_of
 from shardmill.transforms.lookups.table import (
     WORD,
     Footer,
@@ -47,6 +47,7 @@ class TableWriter(ExitStack):
         self._files = {
             name: self._temporary() for name in ("values", "present", "text", "items", "hashes", "times")
         }
+        self._codes: dict[int, str] = {}
         self.rows = 0
 
     @property
@@ -64,6 +65,9 @@ class TableWriter(ExitStack):
             key.present[:, -1] &= finite
         kept = np.flatnonzero(key.present.all(axis=1))
         key, own, files = key.take(kept), rows.take(kept), self._files
+        for part in range(self._footer.key_parts):
+            if part not in self._codes and (code := decimal_code(key.select([part]))):
+                self._codes[part] = code
         own.values[:] *= own.present  # so that equal tables have equal bytes
         heaps = Heaps.after(files["text"].tell(), files["items"].tell() // WORD)
         detach(own, range(len(own.types)), rows, heaps)
@@ -102,7 +106,8 @@ class TableWriter(ExitStack):
         return self._joined(Sections(**written, **{name: one.view(np.uint8) for name, one in index.items()}))
 
     def _joined(self, sections: Sections) -> Bytes:
-        file, footer = self._temporary(), self._footer.but(sizes=tuple(map(len, sections))).dump()
+        file, codes = self._temporary(), dict(sorted(self._codes.items()))
+        footer = self._footer.but(decimal_codes=codes, sizes=tuple(map(len, sections))).dump()
         for section in sections:
             file.write(section.data)
             file.write(bytes(-len(section) % WORD))
