@@ -78,7 +78,7 @@ def test_a_changed_table_reaches_serving_and_later_rows_and_old_rows_only_by_a_r
     assert f"- lookup s: table {old}" in changes
     assert f"b.csv (1 row, s table {new})" in changes
     command("report", "dataset", "--to", "page.html")
-    assert f'<code>{old}</code> <span class="badge idle">Earlier' in Path("page.html").read_text()
+    assert f'An earlier table <code class="muted">{old}</code>' in Path("page.html").read_text()
     run(rebuild=True)
     assert staff() == {1: 200, 2: 200}
     assert f"+ source {Path('sales/a.csv').resolve()} (1 row, s table {new})" in command("diff", "dataset", 3)
