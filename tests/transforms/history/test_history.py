@@ -11,7 +11,7 @@ import pytest
 
 import shardmill
 from shardmill.errors import DataError, SpecError, UsageError
-from shardmill.transforms.history import reducer, stages, streams
+from shardmill.transforms.history import reducer, stages, streams, timeline
 from tests.support.datasets import convert, upload
 from tests.support.history import DECLARED, events, expected, raw, stored, text
 
@@ -58,6 +58,7 @@ def test_nothing_depends_on_cutting_or_on_the_order_of_rows(tmp_path, monkeypatc
     monkeypatch.setattr("shardmill.rounds.slices._LEAST_SLICE", 500)
     monkeypatch.setattr(reducer, "BYTES_AT_ONCE", 1500)
     monkeypatch.setattr(reducer, "_SAMPLED", 3)
+    monkeypatch.setattr(timeline, "MOST_COPIED", 1000)
     monkeypatch.setattr(streams, "BYTES_PER_RUN", 8 * 2100 * 70)
     monkeypatch.setattr(reducer, "_FEW_EVENTS", {"rows": 0, "csv": 10**6}[layout])
     rows = events(3, 300)

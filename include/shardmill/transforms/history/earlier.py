@@ -57,8 +57,8 @@ class Earlier:
                     name: places[name] for name in (*stream.key, stream.time, *stream.columns[: stream.ties])
                 }
                 asking = stream.events(rows, own, np.ones(len(rows), np.bool_))
-                owners = np.arange(2, dtype=np.int32).repeat([len(earlier.events), len(asking.events)])
-                timeline = Timeline(stream, [earlier, asking], owners)
+                timeline = Timeline(stream)
+                timeline.add([earlier, asking], [0, 1])
                 wanted = np.flatnonzero(timeline.owners)
                 numbers = timeline.events[wanted, MARKS] % MOST_ROWS
                 for window, cells in zip(

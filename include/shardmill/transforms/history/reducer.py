@@ -40,7 +40,7 @@ from shardmill.transforms.history.streams import (
 )
 from shardmill.transforms.history.timeline import Timeline
 
-BYTES_AT_ONCE = 64 * MiB
+BYTES_AT_ONCE = 48 * MiB
 """A bucket with more than twice this, as one key can make it, is done in periods of time of this size."""
 _FEW_EVENTS = 256 * MiB
 _MOST_READS, _SAMPLED, _SIEVE = 8, 64, 2**18
@@ -166,17 +166,12 @@ class HistoryFinder:
         roles, ends = np.array([one.role for one in inputs], np.uint8), self._ends(stream, inputs, bucket)
         tail = self._part.tail if stream.has_tail else None
         needed = (roles == Role.NEW) | (roles == Role.LEAVING) | bool(tail or ends)
-        batches, carried = list[Batch](), np.empty(0, np.int32)
+        timeline = Timeline(stream)
         for after, until in pairwise([_NEVER, *ends, _FOREVER]):
             files = {
                 at: file for at, (file, *_) in enumerate(inputs) if file.last > after and file.first <= until
             }
-            read = self._read(stream, files, needed, bucket, (after, until))
-            owners = np.append(
-                carried, np.array(list(files), np.int32).repeat([len(one.events) for one in read])
-            )
-            batches, read = [*batches, *read], []
-            timeline = Timeline(stream, batches, owners)
+            timeline.add(self._read(stream, files, needed, bucket, (after, until)), list(files))
             role, due = roles[timeline.owners], timeline.events[:, TIME] > after if ends else True
             now, before = role != Role.LEAVING, role != Role.NEW
             self._answer(timeline, inputs, np.flatnonzero(~before & due), None if now.all() else now)
@@ -185,12 +180,11 @@ class HistoryFinder:
                 due &= timeline.events[:, TIME] >= self._part.changes_from + stream.delay
                 self._compare(timeline, inputs, np.flatnonzero(due), before, now)
             if until != _FOREVER:
-                reached = timeline.within_reach(until, now) | timeline.within_reach(until, before)
-                batches, carried = [timeline.batch(reached)], timeline.owners[reached]
+                timeline.keep(timeline.within_reach(until, now) | timeline.within_reach(until, before))
             elif tail:
-                last = timeline.batch(timeline.within_reach(tail[1], now))
+                timeline.keep(timeline.within_reach(tail[1], now))
+                last = Batch(timeline.events, timeline.text)
                 self._tail.append(write_events(self._folder, tail[0], stream, last, self._part.buckets))
-            del timeline  # or two would be in memory at once
 
     def _ends(self, stream: Stream, inputs: Sequence[Input], bucket: int) -> list[int]:
         """Choose the times at which a bucket's periods end, but for the last."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from shardmill.kernels import Bools, Bytes, IntGrid, Ints, OutBytes, OutIntGrid, OutInts, kernel, on_demand
 from shardmill.rows.arrow import to_arrow
@@ -12,9 +11,11 @@ from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows
 from shardmill.rows.slots import slots_for
 from shardmill.rows.types import element_of
+from shardmill.spec.spec import MiB
 from shardmill.transforms.history.aggregates import Cells, aggregate, before_each, counts
 from shardmill.transforms.history.streams import CELLS, HIGH, LOW, MARKS, TIME, Batch, Stream, Window
 
+MOST_COPIED = 64 * MiB
 _NEW_KEY, _LATER, _TIED = range(3)
 """How an event follows the one before it."""
 _KEY_FIELDS = _HIGH, _LOW, _PLACE, _NEWEST = range(4)
@@ -23,16 +24,31 @@ _KEY_FIELDS = _HIGH, _LOW, _PLACE, _NEWEST = range(4)
 class Timeline:
     """Each event has an *owner*, a number that says where it came from."""
 
-    def __init__(self, stream: Stream, batches: list[Batch], owners: NDArray[np.int32]) -> None:
-        """Sort events, and empty `batches` to save memory."""
-        self.stream = stream
-        events, self.text = stream.joined(batches)
-        batches.clear()
-        order = _by_key_and_time(events)
-        self.events, self.owners = events.take(order, axis=0), owners.take(order)
-        self._steps = np.empty(len(order), np.uint8)
-        if _find_steps(self.events, self._steps) and stream.ordering:
+    def __init__(self, stream: Stream) -> None:
+        self.stream, self.owners, self._steps = stream, np.empty(0, np.int32), np.empty(0, np.uint8)
+        self.events, self.text = stream.joined([])
+
+    def add(self, batches: Sequence[Batch], owners: Sequence[int]) -> None:
+        """Put some events in their places. Each batch has one owner."""
+        new, self.text = self.stream.joined([Batch(self.events[:0], self.text), *batches])
+        if count := len(self.events):
+            self.events.resize((count + len(new), self.stream.width), refcheck=False)
+            self.events[count:] = new
+        else:
+            self.events = new
+        del new
+        self.owners = np.append(
+            self.owners, np.array(owners, np.int32).repeat([len(one.events) for one in batches])
+        )
+        self._rearrange(_by_key_and_time(self.events))
+        self._steps = np.empty(len(self.events), np.uint8)
+        if _find_steps(self.events, self._steps) and self.stream.ordering:
             self._break_ties()
+
+    def keep(self, chosen: Bools) -> None:
+        """Forget the other events. There are no results until the next `add`."""
+        self._rearrange(np.flatnonzero(chosen))
+        self.text = self.stream.with_own_text(Batch(self.events, self.text)).text
 
     def results(self, wanted: Ints, counted: Bools | None = None) -> list[Cells]:
         """Give each window's results for the events at some rising places. Only `counted` ones are seen."""
@@ -70,8 +86,15 @@ class Timeline:
             )
         return reached.view(np.bool_)
 
-    def batch(self, chosen: Bools) -> Batch:
-        return self.stream.with_own_text(Batch(self.events.compress(chosen, axis=0), self.text))
+    def _rearrange(self, order: Ints) -> None:
+        """Keep the events at some places, in that order. Many are moved in place, as a copy may not fit."""
+        self.owners = self.owners.take(order)
+        if self.events.nbytes <= MOST_COPIED:
+            self.events = self.events.take(order, axis=0)
+            return
+        for column in range(self.stream.width):
+            self.events[: len(order), column] = self.events[order, column]
+        self.events.resize((len(order), self.stream.width), refcheck=False)
 
     def _bounds(self, window: Window, wanted: Ints, counted: Bools | None) -> tuple[Ints, Ints]:
         """Find where each window starts and stops among the `counted` events."""
@@ -118,7 +141,7 @@ def _by_key_and_time(events: IntGrid) -> Ints:
     in_order = _number_keys(events, slots, keys, numbers)
     del slots
     order = np.empty(len(events), np.int64)
-    _place(np.arange(len(events)) if in_order else np.argsort(events[:, TIME]), numbers, keys, order)
+    _place(order[:0] if in_order else np.argsort(events[:, TIME]), numbers, keys, order)
     return order
 
 
@@ -149,7 +172,9 @@ def _number_keys(events: IntGrid, slots: OutInts, keys: OutIntGrid, numbers: Out
 @on_demand
 @kernel
 def _place(by_time: Ints, numbers: Ints, keys: OutIntGrid, order: OutInts) -> None:
-    for i in by_time:
+    """With no `by_time`, the events are taken as they come."""
+    for at in range(len(numbers)):
+        i = by_time[at] if len(by_time) else at
         key = keys[numbers[i]]
         order[key[_PLACE]] = i
         key[_PLACE] += 1
