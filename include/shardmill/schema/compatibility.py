@@ -94,8 +94,8 @@ def check_same_lookups(published: Manifest, spec: Spec) -> None:
         before, setting = old[name], f"lookups.{name}"
         _refuse_any(_plain(before, lookup, (), f"{setting}."))
         for key in before.columns | lookup.columns:
-            rules = [one.columns.get(key, ColumnSpec()) for one in (before, lookup)]
-            _refuse_any(_values(key, *rules, f"{setting}."))
+            was, now = (one.columns.get(key, ColumnSpec()) for one in (before, lookup))
+            _refuse_any(_values(key, was, now, f"{setting}."))
 
 
 def _refuse_any(changes: Iterable[Change]) -> None:
