@@ -74,3 +74,14 @@ def test_rows_that_grow_get_shorter_blocks_and_keep_their_order(tmp_path):
     assert all(
         shard.plain_bytes / shard.rows * shard.block_rows < 5 * 2**20 for shard in dataset.manifest.shards
     )
+
+
+@pytest.mark.parametrize(("long_rows", "shards"), [(1, 1), (9, 2)])
+def test_long_rows_at_the_top_do_not_shorten_all_the_blocks(tmp_path, monkeypatch, long_rows, shards):
+    monkeypatch.setattr("shardmill.shards.packed.stream._ENOUGH_TO_MEASURE", 2**21)
+    texts = ["x" * 600_000] * long_rows + ["a"] * 30_000
+    lines = "".join(f"{n},{text}\n" for n, text in enumerate(texts))
+    dataset = convert(tmp_path, "n,text\n" + lines, range_size=2**13)
+    assert dataset.column("text") == texts
+    assert len(dataset.manifest.shards) == shards
+    assert dataset.manifest.shards[-1].block_rows == 4096

@@ -123,7 +123,7 @@ class UnitWriter:
             sample = chosen[in_sample[chosen] != 0] if bench.recipe.sample else chosen[:0]
             for key, own in (((index, False), chosen), ((index, True), sample)):
                 if len(own) and key not in self._streams:
-                    self._streams[key] = BlockStream(bench.packer, rows.types, sizes[own].mean())
+                    self._streams[key] = BlockStream(bench.packer, rows.types)
                 if len(own):
                     self._streams[key].add(rows, own, sizes)
 
