@@ -22,6 +22,7 @@ class VersionInfo:
         shards: The number of shards.
         bytes: The size of those shards, as stored.
         tags: The tags that name it.
+        notes: What there was to say when it was made, such as which published rows changed.
     """
 
     version: int
@@ -34,6 +35,7 @@ class VersionInfo:
     shards: int
     bytes: int
     tags: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -94,4 +96,5 @@ def version_info(manifest: Manifest, tags: Mapping[str, int] | None = None) -> V
         shards=len(manifest.shards),
         bytes=sum(shard.bytes for shard in manifest.shards),
         tags=tuple(name for name, number in (tags or {}).items() if number == manifest.version),
+        notes=manifest.notes,
     )

@@ -72,4 +72,6 @@ def _vocabularies(manifest: Manifest) -> Iterator[str]:
 
 
 def _added(manifest: Manifest) -> list[Source]:
-    return manifest.source_list.added_since(manifest.version)
+    """List the sources that are new in a version, or in a rebuild all. Notes name those converted again."""
+    converted = manifest.source_list.added_since(manifest.version)
+    return [source for source in converted if manifest.operation == "rebuild" or not source.arrived_in]

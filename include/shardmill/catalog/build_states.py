@@ -54,7 +54,10 @@ def basis_of(manifest: Manifest | None, files: Sequence[SourceFile], recipe: Rec
     """Sum up what a build of these files relies on in a version."""
     sources = manifest.source_list if manifest else SourceList(())
     claimants = sources.read() if recipe.counting or recipe.unique else ()
-    claims = sorted((s.key, s.claims and (s.rank, s.claims.key, s.claims.lost_to)) for s in claimants)
+    claims = sorted(
+        (s.key, s.claims and (s.rank, s.claims.key, s.claims.lost_to), s.events and s.events.files)
+        for s in claimants
+    )
     excluded = {(one.uri, one.generation) for one in manifest.excluded} if manifest else set()
     return Basis(
         shape=digest(repr(manifest and shape_of(dict(manifest)))),

@@ -120,3 +120,5 @@ def remove(
 
     published = shardmill.remove(dataset, sources)
     say(f"Published version {published.version}: {version_totals(published)}.")
+    for note in published.notes:
+        say(f"Note: {note}")

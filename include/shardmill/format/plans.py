@@ -71,7 +71,7 @@ class Basis(Document):
     sources: str
     vocabularies: str
     claims: str
-    """Digests. The last is only for a build with `unique` or vocabularies."""
+    """Digests. The last is only for a build with `unique`, `history` or vocabularies."""
     namesakes: tuple[str, ...]
     """The ids of the sources that have the URI of one of the build's files."""
     excluded: tuple[str, ...]

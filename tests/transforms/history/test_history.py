@@ -260,6 +260,7 @@ def test_a_list_shares_the_ids_of_its_column(tmp_path, ids, pad):
     assert (batch["seen"].tolist(), batch["before"].tolist()) == (lists, [0, *own[:3]])
     if ids == {"vocabulary": {"min_count": 2}}:
         assert own == [1, 2, 0, 2]
+        assert dataset.manifest.read_sources()[0].ids["seen"].unknown == 1
     rows = [
         {"id": n, "at": n, "user": "a", "item": item} for n, item in enumerate(["rare", "x", None, "x"], 1)
     ]

@@ -35,6 +35,7 @@ from shardmill.maintenance.repair import repair
 from shardmill.maintenance.verify import verify
 from shardmill.schema.specs import parse_spec
 from shardmill.transforms.history import reducer
+from tests.support.commands import command
 from tests.support.datasets import Converted, convert, upload
 from tests.support.faults import crashing
 from tests.support.history import DECLARED, events, expected, stored, text
@@ -265,6 +266,16 @@ def test_a_blocked_upload_is_approved_with_those_that_came_after_it(tmp_path):
     ((build, _),) = open_builds(dataset.folder)
     assert converted_in(driver.approve(build).manifest) == ["0001.csv", "2.csv"]
     assert stored(dataset.uri, WINDOWS) == expected([*day(0), *odd, *day(2)], ORDER, WINDOWS)
+
+
+def test_the_commands_say_how_many_rows_changed(tmp_path):
+    uri, late = days(tmp_path, [0, 2]).uri, upload(tmp_path, text(day(1)), "1.csv")
+    old, new = whole([0, 2]), whole(range(3))
+    said = f"The history of {sum(new[id_] != own for id_, own in old.items())} published rows changed"
+    printed = command("convert", late, "--to", uri)
+    assert said in printed
+    assert "Added    12 rows from 1.csv" in printed
+    assert said in command("remove", uri, late)
 
 
 def test_replace_follows_the_files_that_are_there(tmp_path):

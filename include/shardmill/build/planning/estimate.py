@@ -80,7 +80,7 @@ def estimate(plan: Plan, surveys: Sequence[Survey]) -> Estimate:
 
 def _passes(plan: Plan) -> int:
     """Count the passes over the rows, of which only the first reads the sources."""
-    return 1 + plan.recipe.counting + (plan.deduplicates and plan.fits)
+    return 1 + plan.recipe.counting + (plan.deduplicates and (plan.fits or plan.finds_history))
 
 
 @dataclass(frozen=True)

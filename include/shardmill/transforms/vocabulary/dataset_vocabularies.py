@@ -58,6 +58,12 @@ class CountingVocabularies:
         self._sizes = {
             one.name: stored[one.vocabulary_name].vocabulary.size for one in recipe.columns if one.vocabulary
         }
+        self._copies = {
+            field.column.name: field.history.of
+            for field in recipe.fields
+            if field.history and field.history.of in self._sizes and recipe.shares_ids(field)
+        }
+        """The columns that hold earlier values of another, whose totals stand for theirs."""
 
     def begin_unit(self, source: str) -> None:
         self.kept.begin_unit(source)
@@ -74,7 +80,9 @@ class CountingVocabularies:
         self._others.write()
         tallies = zip(self._sizes.items(), (self.kept.tallies + self._others.tallies).tolist(), strict=True)
         totals = {column: IdCounts(size, *own) for (column, size), own in tallies}
-        return (*self.kept.files, *self._others.files), totals
+        return (*self.kept.files, *self._others.files), totals | {
+            name: totals[of] for name, of in self._copies.items() if name in totals
+        }
 
 
 class Coder:
