@@ -4,6 +4,11 @@ The label is the spec's, or else is guessed. The features' numbers are squashed,
 """
 
 import argparse
+import os
+
+# TensorFlow's start-up messages, which include an error about CUDA on any machine without a GPU.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 import keras
 import tensorflow as tf
