@@ -27,6 +27,7 @@ from shardmill.schema.specs import parse_spec
 from shardmill.spec.spec import Output
 from shardmill.web.dataset_view import Choice, Trouble, dataset_view
 from shardmill.web.render import render
+from shardmill.web.status import status
 from tests.support.bucket import serve
 from tests.support.commands import command
 
@@ -49,7 +50,9 @@ ACTS = {
         name="trips",
         root=None,
         entry=None,
-        advice=str,
+        front_end="cli",
+        may_undo=False,
+        status=status(Folder(DATASET)),
         sample=Trouble("The page fetches this later."),
         points=Trouble("The page fetches this later."),
         shown_version=None,

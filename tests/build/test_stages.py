@@ -92,7 +92,7 @@ def test_an_added_stage_reaches_the_driver_the_worker_progress_the_page_and_gc(b
     assert [report.total for report in SQUARE.proven_reports(build)] == [0 + 1 + 4 + 9]
     assert "Squaring numbers" in terminal.getvalue()
     (shown,) = current_builds(build.folder)
-    assert (shown.pace.round.name, shown.pace.done.units) == ("square", 4)
+    assert (shown.pace.step, shown.pace.steps) == (3, 3)
     publish(build)
     shardmill.gc(build.folder.uri, keep=1, grace=0)
     assert not build.folder.list("builds/")

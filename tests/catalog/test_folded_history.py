@@ -148,7 +148,7 @@ def test_an_upload_in_another_format_reads_no_page_either(tmp_path, monkeypatch)
 def test_the_page_shows_the_totals_of_all_sources(folded):
     page = render_report(Folder(folded), None)
     assert all(
-        text in page for text in ("All 8 sources", "8 records = 8 rows", "Every record is accounted for")
+        text in page for text in ("All 8 files", "8 records = 8 rows", "Every record is accounted for")
     )
 
 

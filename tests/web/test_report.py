@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tarfile
 import time
 
 import pytest
@@ -11,6 +12,7 @@ from shardmill.catalog.history import rollback
 from shardmill.web.render import render_report
 from tests.stats.uploads import Uploads
 from tests.support.datasets import shardmill
+from tests.support.machine import ROOT
 from tests.web.datasets import MARKUP, SCRIPT, trips
 
 pytestmark = pytest.mark.xdist_group("web")
@@ -136,3 +138,9 @@ def test_a_rollback_says_what_it_restored_and_the_snippet_names_a_split_with_row
     html = render_report(Folder(uploads.uri), None)
     assert "the rows of version 1; restored a.csv; removed b.csv" in html
     assert "split=&#39;test&#39;" in html
+
+
+def test_a_build_that_an_old_release_left_blocked_is_shown(tmp_path):
+    with tarfile.open(ROOT / "tests/golden/0.1.0/histories.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    assert "A gate blocked a build" in render_report(Folder(tmp_path / "datasets/blocks"), None)

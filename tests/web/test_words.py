@@ -45,10 +45,11 @@ def test_ids_lookups_history_and_dropped_rows(tmp_path):
             "shop | hashed into 1,000 ids | hash ",
         ],
         "sample": [f"{MARKUP} · id 3 | ann · id 2 | hash "],
+        "builds": ["Ended | day2.csv | It changes published rows, so it was planned again"],
         "vocabularies": ["people | for buyer, seller | 2 |"],
         "lookups": ["finds each row's shop in shops.csv, which has 3 rows, and takes city", '2 of 7 | "s2"'],
         "history": [
-            "The sum of the values of price in earlier rows | buyer | 36 hours",
+            "The sum of price values in earlier rows | buyer | 36 hours",
             "Version 3 The history of 6 published rows changed",
         ],
         "versions": ["added day2.csv; changed published rows of day3.csv; changed the lookup table shop"],

@@ -75,7 +75,7 @@ class History:
 
 def _changes(old: Manifest, new: Manifest) -> Iterator[str]:
     found = Difference.between(old, new)
-    if new.made_by in ("rollback", "discard"):
+    if new.made_by in ("rollback", "discard", "retake"):
         yield from (note[:1].lower() + note[1:].removesuffix(".") for note in new.notes[:1])
     arrived = "restored" if new.operation == "rollback" else "added"
     replaced = {source.uri for source in found.added} & {source.uri for source in found.removed}

@@ -33,7 +33,8 @@ def render(template: str, **values: Any) -> str:
 
 def render_report(folder: Folder, version: str | None) -> str:
     """Write one dataset's page as a single file, with all of its columns and no links."""
-    view = dataset_view(folder, Choice(version=version), every_column=True) | {"status": status(folder)}
+    view = dataset_view(folder, Choice(version=version), every_column=True)
+    view["status"] = status(folder)
     manifest = view["manifest"]
     if not (manifest or view["status"].builds or view["refusals"]):
         raise UsageError(f"{folder.uri} has no published version.")

@@ -3,13 +3,14 @@
 import re
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from shardmill.build.sense import Request, changes
 from shardmill.build.stages import rounds
 from shardmill.catalog.build_states import state_now, why_over
-from shardmill.catalog.builds import Build, open_builds
+from shardmill.catalog.builds import PROOF, Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, Lease
 from shardmill.catalog.refusals import refusals
@@ -17,7 +18,7 @@ from shardmill.catalog.reported import reported
 from shardmill.catalog.versions import latest, newest_number
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents import digest
-from shardmill.errors import STOPPED
+from shardmill.errors import STOPPED, ShardmillError
 from shardmill.format.manifest import Manifest
 from shardmill.format.parts import Progress, Round
 from shardmill.maintenance.problems import Problem, problems
@@ -103,12 +104,14 @@ class DatasetStatus:
 def status(folder: Folder, spec: Spec | None = None, *, paused: bool = False) -> DatasetStatus:
     """Read how a dataset stands. Without its configured spec, less can be told."""
     found = problems(spec, ("rebuild", "missing source", "overdue")) if spec else []
-    held = (
-        len(changes(spec, Request(at_once=True), latest(folder), to_prove=False).new)
-        if spec and paused
-        else None
-    )
+    held = _files_waiting(folder, spec) if spec and paused else None
     return DatasetStatus(newest_number(folder), current_builds(folder), found, len(refusals(folder)), held)
+
+
+def _files_waiting(folder: Folder, spec: Spec) -> int:
+    with suppress(ShardmillError):  # a source that cannot be listed is a problem of its own
+        return len(changes(spec, Request(at_once=True), latest(folder), to_prove=False).new)
+    return 0
 
 
 def current_builds(folder: Folder) -> list[CurrentBuild]:
@@ -174,6 +177,8 @@ def past_builds(folder: Folder, manifests: Iterable[Manifest]) -> list[PastBuild
             return None
         outcome, message = str(state_now(build, lease)), lease.message
         if lease.state == "done":
+            if not (message or name in made or folder.store.stat(folder / build.path(PROOF))):
+                message = "It changes published rows, so it was planned again with their files."
             outcome = "published" if name in made else "ended" if message else "finished"
         elif outcome == "done":
             outcome, message = "ended", f"It was {lease.state}, and {why_over(build)}."

@@ -227,7 +227,7 @@ def test_the_form_runs_on_a_specs_cluster_and_the_page_follows_its_workers(cloud
         run = airflow.trigger("shardmill_convert", spec="formed", **places)
         run.wait_for_task("convert", "deferred")
         expect(page.locator(".notice")).to_contain_text(
-            re.compile(r"Convert: [1-9]\d(\.\d)?%.* on 2 workers")
+            re.compile(r"Step 1 of 2: Converting\s+· [1-9].* on 2 workers")
         )
         gate.touch()
         assert run.wait() == "success", run.logs()

@@ -142,21 +142,29 @@ function openInAirflow(href) {
 
 // Starts a run that changes nothing until it is confirmed, and goes to its question.
 async function undo(button) {
-  const dag = encodeURIComponent(document.querySelector("[data-undo-dag]").dataset.undoDag);
   const airflow = new URL(`${document.body.dataset.airflowUrl}/`, location).pathname;
-  button.disabled = true;
-  const reply = await fetch(`${airflow}api/v2/dags/${dag}/dagRuns`, {
+  const dag = `dags/${encodeURIComponent(document.querySelector("[data-undo-dag]").dataset.undoDag)}`;
+  const ask = (path, request) => fetch(`${airflow}api/v2/${dag}/${path}`, request).then((reply) => reply.json()).catch(() => null);
+  const label = button.textContent;
+  Object.assign(button, { disabled: true, textContent: "Working out what it would do…" });
+  const started = await ask("dagRuns", {
     method: "POST",
     headers: { "Content-Type": "application/json" },
     body: JSON.stringify({ logical_date: null, conf: JSON.parse(button.dataset.undo) }),
-  }).catch(() => null);
-  const answer = await reply?.json().catch(() => null);
-  button.disabled = false;
-  if (reply?.ok) {
-    openInAirflow(`${airflow}dags/${dag}/runs/${encodeURIComponent(answer.dag_run_id)}/tasks/confirm/required_actions`);
+  });
+  if (started?.dag_run_id) {
+    // Airflow shows a task's log instead of a question that does not exist yet. A failed run's note says why.
+    const run = encodeURIComponent(started.dag_run_id);
+    let state;
+    for (let second = 0; second < 60 && !["awaiting_input", "failed", "upstream_failed", "skipped"].includes(state); second++) {
+      await new Promise((resolve) => setTimeout(resolve, 1000));
+      state = (await ask(`dagRuns/${run}/taskInstances/confirm`))?.state;
+    }
+    openInAirflow(`${airflow}${dag}/runs/${run}${state === "awaiting_input" ? "/tasks/confirm/required_actions" : ""}`);
   } else {
-    button.closest(".scroll").dataset.stale = `Nothing was started: ${JSON.stringify(answer?.detail ?? "no answer")}`;
+    button.closest(".scroll").dataset.stale = `Nothing was started: ${JSON.stringify(started?.detail ?? "no answer")}`;
   }
+  Object.assign(button, { disabled: false, textContent: label });
 }
 
 async function copy(button) {
