@@ -109,7 +109,6 @@ class Surveyor:
     """Surveys files side by side, but only one at a time whose head is large."""
 
     def __init__(self, schema: Schema, expected: dict[str, int] | None = None) -> None:
-        keep_freed_memory()
         self._schema, self._long_records = schema, RLock()
         self.spec_errors: list[SpecError] = []
         self.expected = expected or {}
@@ -139,6 +138,8 @@ class Surveyor:
 
     def survey(self, files: Sequence[SourceFile]) -> Results:
         """Survey each file alone."""
+        if len(files) > 1:
+            keep_freed_memory()
         return self._each(files, self._survey)
 
     def compare(self, results: Results) -> Results:
