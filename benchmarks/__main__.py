@@ -28,6 +28,7 @@ NAMES = (
     "feeding",
     "tables",
     "accuracy",
+    "drift",
     "latency",
     "stores",
     "memory",

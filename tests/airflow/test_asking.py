@@ -25,7 +25,7 @@ def test_names_and_cells_stay_text_in_a_question(tmp_path):
     subject, body = question("trips", to_decide(data.folder)[0])
     html = MarkdownIt().render(body)
     assert subject.startswith("trips: a gate blocked ```")
-    assert (html.count("![a](b) &lt;b&gt; {{ 1 }}"), "<img" in html, "<b>" in html) == (2, False, False)
+    assert ("![a](b) &lt;b&gt; {{ 1 }}" in html, "<img" in html, "<b>" in html) == (True, False, False)
 
 
 def test_a_question_stands_until_its_upload_is_mended(tmp_path):

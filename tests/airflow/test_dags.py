@@ -10,7 +10,6 @@ from playwright.sync_api import expect
 
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest, version_numbers
-from shardmill.errors import GateError
 from shardmill.maintenance.gc import collect
 from tests.support import bucket as buckets
 from tests.support.airflow import Airflow, Run
@@ -35,7 +34,7 @@ SPECS = {
         "google_connection": "anonymous",
     },
     "trips": {"gates": [{"column": "id", "max": 100}]},
-    "overtaken": {"gates": [{"column": "id", "max": 100}]},
+    "sorted": {"gates": [{"column": "id", "max": 100}]},
     "cleared": {},
     "defaulted": {},
     "reshaped": {"output": {"compression": "gzip"}},
@@ -386,28 +385,26 @@ def test_approving_publishes_the_blocked_build_alone_without_converting_again(ai
     assert [event["version"] for event in trips.events()] == [1]
 
 
-def test_an_approval_that_waited_while_more_was_blocked_publishes_nothing_unless_it_names_its_build(airflow):
-    overtaken = Dataset(airflow, "overtaken")
+def test_only_the_failing_file_waits_and_only_new_rows_are_announced(airflow):
+    data = Dataset(airflow, "sorted")
+    for name, ids in {"a.csv": [1], "bad.csv": [2, 500], "c.csv": [3], "worse.csv": [900]}.items():
+        data.upload(name, ids)
+    task, log = failure(data.trigger())
+    assert (task, data.ids(), "worse.csv" in log) == ("report_refusals", [1, 3], True)
 
-    def block():
-        with pytest.raises(GateError) as blocked:
-            convert(airflow.home, overtaken.uploads, destination=overtaken.folder.uri, **SPECS["overtaken"])
-        return str(blocked.value).split()[-1]
-
-    overtaken.upload("a.csv", [500])
-    seen = block()
-    waiting = airflow.trigger(overtaken.dag_id, approve=True)  # the DAG is still paused
-    overtaken.upload("unseen.csv", [900])
-    block()
-    pause(airflow, overtaken.dag_id, False)
-
-    task, log = failure(waiting)
-
-    assert (task, latest(overtaken.folder)) == ("plan", None)
-    assert "unseen.csv" in log
-    run = overtaken.trigger(approve=True, build=seen)
+    data.upload("empty.csv", [])
+    run = data.trigger()
     assert run.wait() == "success", run.logs()
-    assert overtaken.ids() == [500]
+
+    question, approval = data.question("bad.csv")
+    assert ("line 3: 500" in question["body"], "worse" in question["body"]) == (True, False)
+    airflow.api(
+        "PATCH", f"{approval.path}/taskInstances/decide/-1/hitlDetails", {"chosen_options": ["Approve"]}
+    )
+    assert approval.wait() == "success", approval.logs()
+    assert data.ids() == [1, 2, 3, 500]
+    assert (latest(data.folder).version, [event["version"] for event in data.events()]) == (3, [1, 3])
+    data.question("worse.csv")
 
 
 def test_clearing_an_old_run_announces_nothing_again_even_after_gc(airflow):
@@ -572,7 +569,7 @@ def test_uploads_start_runs_and_a_person_decides_about_those_that_are_blocked(ai
             f"/{approval.path.replace('dagRuns', 'runs')}/tasks/decide/required_actions",
             "olga",
         )
-        expect(page.locator("code", has_text="![high](x).csv")).to_be_visible()
+        expect(page.locator("code", has_text="![high](x).csv").first).to_be_visible()
         _, discarding = watched.question("higher")
         page.get_by_role("button", name="Approve").click()
         assert approval.wait() == "success", approval.logs()

@@ -220,7 +220,7 @@ def test_rows_that_come_back_are_gated(tmp_path, act):
     data = Watched(tmp_path, **GATED)
     winner = data.add("a.csv", {1: 1})
     data.add("b.csv", {1: 999, 2: 2})
-    with pytest.raises(GateError, match=r"(?s)rows that come back.* is 999.*dropped from .*b\.csv"):
+    with pytest.raises(GateError, match=r"(?s)rows that come back.* is 999.*published already: .*b\.csv"):
         shardmill.remove(data.uri, winner) if act == "remove" else data.add("a.csv", {3: 3})
     shardmill.gc(data.uri, keep=1, grace=0)
     assert (data.values, "Blocked" in command("show", data.uri)) == ([1, 2], True)

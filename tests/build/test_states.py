@@ -40,11 +40,12 @@ def published(uri):
     return sorted(Path(source.uri).name for source in Converted.at(uri).manifest.sources[1:])
 
 
-def test_an_approval_stops_if_a_later_run_has_blocked_more_uploads_since(tmp_path, uri):
+def test_an_approval_stops_if_a_later_run_has_blocked_its_file_anew(tmp_path, uri):
     block(tmp_path, uri, "a.csv")
     asked_at = time.time()
-    both = block(tmp_path, uri, "a.csv", "b.csv")
-    with pytest.raises(DataError, match=rf"(?s)superseded.*b\.csv.*approve.*{both}"):
+    upload(tmp_path, numbers(300, 301), "a.csv")
+    later = block(tmp_path, uri, "a.csv")
+    with pytest.raises(DataError, match=rf"(?s)superseded.*is 300.*approve.*{later}"):
         blocked_build(Folder(uri), asked_at=asked_at)
 
 
@@ -84,7 +85,7 @@ def test_a_block_names_the_file_that_it_would_drop_and_ends_when_that_is_back(tm
 
 def test_a_blocked_rebuild_ends_when_another_upload_is_published(tmp_path, uri):
     with pytest.raises(GateError):
-        convert(tmp_path, numbers(500, 501), request={"rebuild": True}, gates=GATES)
+        convert(tmp_path, numbers(6, 7), request={"rebuild": True}, gates=[{"column": "n", "min": 1}])
     convert(tmp_path, numbers(3, 6), gates=GATES)
     assert "Blocked" not in command("show", uri)
     assert "Convert again" in command("approve", uri, status=65)

@@ -8,11 +8,14 @@ from shardmill.errors import SpecError
 from shardmill.format.statistics import Statistics
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.columns import Column
-from shardmill.stats.distributions import drift
+from shardmill.spec.gates import COLUMN_CHECKS, ROW_CHECKS
+from shardmill.stats.checks import Evidence
+from shardmill.stats.drift import Baseline, Tallies, drift
 from shardmill.stats.gates import check_gates, evaluate
 from tests.stats.tables import statistics_of
 
 MAY = [datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 5, 9, 12, tzinfo=UTC)]
+CHECKS = ROW_CHECKS + COLUMN_CHECKS
 IDS = [f"id-{number}" for number in range(20_000)]
 
 
@@ -20,15 +23,19 @@ def gates(*settings):
     return parse_spec(parse_spec({"gates": list(settings)}).recorded()).gates  # as a plan gives them back
 
 
-def judge(limits, type_, new, old=None, /, **changes):
+def tallies(type_, values, version=None, name="x"):
+    return Tallies(lambda: statistics_of(type_, values, name=name), version)
+
+
+def judge(limits, type_, new, old=None, /, columns=None, **changes):
     facts = {
-        "columns": [Column(name="x", type=type_)],
         "rows": len(new) + len(old or ()),
-        "previous_rows": old and len(old),
-        "new": statistics_of(type_, new),
-        "published": old and statistics_of(type_, old),
+        "previous_rows": len(old or ()),
+        "new": tallies(type_, new),
+        "baseline": old and Baseline([tallies(type_, old)]),
     }
-    (result,) = evaluate(gates(limits), **facts | changes)
+    columns = [Column(name="x", type=type_)] if columns is None else columns
+    (result,) = evaluate(gates(limits), CHECKS, columns, Evidence(**facts | changes))
     return result
 
 
@@ -102,12 +109,14 @@ def test_published_values_do_not_fail_a_good_upload():
 
 
 def distance(type_, old, new):
-    return drift(*(statistics_of(type_, side).splits["train"].columns["x"] for side in (old, new))).distance
+    old, new = (tallies(type_, side).of("x") for side in (old, new))
+    return drift(old, new, Column(name="x", type=type_)).distance
 
 
 def test_drift_of_categories_is_the_largest_change_in_a_share():
-    assert distance("string", list("aaab"), list("abbbccccdd")) == pytest.approx(0.65)
-    assert distance("bool", [True, False], [True] * 9 + [False]) == pytest.approx(0.4)
+    assert distance("string", list("aaab") * 50, list("abbbbbbccd") * 50) == pytest.approx(0.65)
+    assert distance("bool", [True, False] * 50, ([True] * 9 + [False]) * 50) == pytest.approx(0.4)
+    assert distance("bool", [True, False] * 50, [True] * 9 + [False]) == 0  # as chance may have it
 
 
 def test_drift_of_numbers_is_jensen_shannon():
@@ -118,31 +127,79 @@ def test_drift_of_numbers_is_jensen_shannon():
     assert 0.14 < distance("float64", base, base + 1) < 0.17
     assert 0.14 < distance("float64", np.append(base, 1e30), base + 1) < 0.17
     assert distance("float64", base, base + 100) == pytest.approx(1)
-    assert distance("int64", [0, 1], [0] * 9 + [1]) == pytest.approx(0.1468, abs=1e-4)
-    assert distance("int64", [5] * 100, [5] * 90 + [4] * 10) == pytest.approx(0.0519, abs=1e-4)
-    assert distance("int64", [5] * 100, [5] * 90 + [6] * 10) == pytest.approx(0.0519, abs=1e-4)
-    assert distance("int64", [5], [5, 5]) == 0
-    assert distance("int64", [2**62], [2**62 + 1]) == distance("int64", [-(2**63)], [1 - 2**63]) == 1
-    assert distance("float64", [math.inf], [math.inf]) == 0
-    assert distance("float64", [1.0], [math.inf]) == 1
+    assert distance("int64", [0, 1] * 99, ([0] * 9 + [1]) * 99) == pytest.approx(0.1468, abs=1e-4)
+    for other in (4, 6):
+        assert distance("int64", [5] * 1000, [5] * 900 + [other] * 100) == pytest.approx(0.0519, abs=1e-4)
+    assert distance("int64", [5], [5, 5]) == distance("float64", [math.inf], [math.inf]) == 0
+    assert distance("int64", [2**62] * 9, [2**62 + 1]) == 1
+    assert distance("int64", [-(2**63)] * 9, [1 - 2**63]) == 1
+    assert distance("float64", [1.0] * 50, [math.inf] * 50) == 1
+
+
+def sparse(seed, share=0.9):
+    rng = np.random.default_rng(seed)
+    return np.where(rng.random(5000) < share, 0, rng.lognormal(3, 1, 5000))
+
+
+@pytest.mark.parametrize("share", [0.9, 0.99])
+def test_the_scale_of_rare_values_is_seen_but_not_one_outlier(share):
+    old, new = sparse(0, share), sparse(1, share)
+    assert min(distance("float32", old, new * factor) for factor in (100, 0.01, 0)) > 0.5
+    assert distance("float32", old, new) == 0
+    assert distance("float32", sparse(0), np.append(sparse(1), 1e9)) == 0
+
+
+@pytest.mark.parametrize("values", [40, 30_000])
+def test_text_that_is_all_new_is_seen_unless_it_always_is(values):
+    numbers = np.random.default_rng(0).integers(0, values, (2, 5 * values))
+    old, new = ([f"v{n}" for n in some] for some in numbers)
+    assert distance("string", old, new) < 0.1
+    assert distance("string", old, [value.upper() for value in new]) > 0.9
+    assert distance("string", IDS[:9000], IDS[9000:]) == 0
+
+
+@pytest.mark.parametrize(
+    ("type_", "make"),
+    [
+        ("int64", lambda day: range(500 * day, 500 * day + 500)),
+        ("int64", lambda day: [20240101 + day] * 500),
+        ("timestamp", lambda day: [datetime(2024, 5, day + 1, tzinfo=UTC)] * 500),
+    ],
+)
+def test_only_a_glob_leaves_out_ids_and_times(type_, make):
+    old, new = list(make(0)), list(make(1))
+    assert judge({"column": "*", "max_drift": 0.1}, type_, new, old).passed
+    assert not judge({"column": "x", "max_drift": 0.1}, type_, new, old).passed
+
+
+@pytest.mark.parametrize(
+    ("earlier", "new", "passed"),
+    [("gb", "g", True), ("gggb", "g", True), ("gggb", "b", False), ("gggbb", "b", True), ("ab", "c", True)],
+)
+def test_one_bad_upload_neither_spoils_the_comparison_nor_vouches_for_the_next(earlier, new, passed):
+    def words(letter):
+        return [f"{letter}{n % 20}" for n in range(200)]
+
+    uploads = [tallies("string", words(letter), version) for version, letter in enumerate(earlier, 1)]
+    gate = {"column": "x", "max_drift": 0.1}
+    assert judge(gate, "string", words(new), ["g"], baseline=Baseline(uploads[::-1])).passed == passed
 
 
 @pytest.mark.parametrize(
     ("new", "old", "changes", "passed", "text"),
     [
-        (["a", "b"], ["a", "b"] * 9, {}, True, "is 0 (L-infinity)"),
-        (["a"], ["a", "b"], {}, False, "is 0.5 (L-infinity); max_drift is 1e-05"),
+        (["a", "b"], ["a", "b"] * 9, {}, True, "is 0 (within chance)"),
+        (list("aaab") * 99, list("ab") * 99, {}, False, "is 0.25 (L-infinity); max_drift is 1e-05. Usual"),
         (["a"], None, {}, True, "no published rows"),
-        (["a"], [None], {}, True, "no published values"),
-        ([None], ["a"], {}, False, "the new rows have no values"),
-        (IDS, IDS, {}, False, "not all values are listed"),
-        (["a"], ["a"], {"published": None}, False, "the published data has no statistics"),
+        (["a"], [None], {}, True, "no earlier values"),
+        ([None] * 20, ["a"] * 20, {}, False, "the new rows have no values"),
+        (["a"], ["a"], {"baseline": None}, False, "the published data has no statistics"),
         (["a"], ["a"], {"new": None}, False, "the uploads have no statistics"),
-        (["a"], ["a"], {"new": Statistics()}, True, "no new rows"),
+        (["a"], ["a"], {"new": Tallies(Statistics)}, True, "no new rows"),
         (["a"], ["a"], {"columns": []}, False, 'no column "x"'),
     ],
 )
-def test_drift_gates_pass_only_when_sure(new, old, changes, passed, text):
+def test_drift_gates(new, old, changes, passed, text):
     result = judge({"column": "x", "max_drift": 0.00001}, "string", new, old, **changes)
     assert result.passed == passed
     assert text in result.message
@@ -150,17 +207,12 @@ def test_drift_gates_pass_only_when_sure(new, old, changes, passed, text):
 
 def test_a_glob_keeps_the_manifest_small():
     columns = [Column(name=f"f{n}", type="int64") for n in range(500)] + [Column(name="fs", type="string")]
-    facts = {
-        "rows": 1,
-        "previous_rows": None,
-        "new": statistics_of("int64", [1], name="f7"),
-        "published": None,
-    }
-    (passed,) = evaluate(gates({"column": "f*", "min": 0}), columns=columns, **facts)
+    evidence = Evidence(new=tallies("int64", [1], name="f7"))
+    (passed,) = evaluate(gates({"column": "f*", "min": 0}), CHECKS, columns, evidence)
     assert passed.message == 'Column "f*": min suits 500 of its 501 columns, and holds there.'
-    (passed,) = evaluate(gates({"column": "f[0-9]*", "min": 0}), columns=columns, **facts)
+    (passed,) = evaluate(gates({"column": "f[0-9]*", "min": 0}), CHECKS, columns, evidence)
     assert passed.message == 'Column "f[0-9]*": all 500 columns meet min.'
-    failed = evaluate(gates({"column": "f*", "max_missing": 0}), columns=columns, **facts)
+    failed = evaluate(gates({"column": "f*", "max_missing": 0}), CHECKS, columns, evidence)
     assert [result.blocks for result in failed] == [True] * 21
     assert "480 more" in failed[-1].message
 

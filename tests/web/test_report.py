@@ -57,13 +57,12 @@ def test_every_type_and_extreme_can_be_shown(tmp_path, layout):
     assert "cannot be shown" not in html
 
 
-def test_shares_and_drift_of_a_list_that_is_cut_short_are_marked_as_estimates(tmp_path):
+def test_shares_of_a_list_that_is_cut_short_are_marked_as_estimates(tmp_path):
     uploads = Uploads(tmp_path)
     for name in "ab":
         uploads.convert({name: {"n": [1, 1, 1, 2], "word": ["usual", "usual", "usual", name * 5000]}})
     html = render_report(Folder(uploads.uri), None)
     assert "<bdi>usual</bdi><span>~75%</span>" in html
-    assert (html.count(">~0.000<"), html.count(">0.000<")) == (2, 2)
 
 
 def test_damage_spoils_only_its_own_part(tmp_path):

@@ -1,6 +1,6 @@
 """Asks a person about each build that a gate blocked, and carries out the answer. Never trigger it by hand.
 
-The dataset's DAG starts one run here for each blocked build, and goes on with later uploads meanwhile.
+The dataset's DAG starts one run here for each blocked upload, and goes on with the others meanwhile.
 `decide` waits under **Required Actions**, and holds no worker. **Approve** publishes exactly that build, and
 announces the version. **Discard** keeps its uploads out of the dataset; **Retake** on the dataset's DAG
 undoes that. Either way the manifest records who decided.
@@ -20,11 +20,9 @@ from shardmill.airflow.assets import upload_assets
 from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.decision import APPROVE, DISCARD, DecisionOperator, asked_about
 from shardmill.airflow.links import APPROVAL
-from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.specs import ConfiguredSpec
 from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.airflow.tasks import build_and_publish
-from shardmill.build.stages import IN_TWO_PASSES
 from shardmill.catalog.builds import Build
 from shardmill.errors import DataError
 from shardmill.spec.spec import Spec
@@ -62,7 +60,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
 
         @task
         def plan(answer: Any) -> str:
-            """Finds the approved build, or plans its files again if its ids or keys have been overtaken."""
+            """Finds the approved build, or plans its files again on the newest version."""
             with step_context(spec.connections):
                 return _approved(spec, answer).uri
 
@@ -71,12 +69,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
         )
         discard(answer.output)
         build, outlet, inlets = plan(answer.output), Asset(str(spec.destination)), upload_assets(entry, spec)
-        if IN_TWO_PASSES.of_spec(spec):
-            build_and_publish(
-                build, spec, outlet, inlets, replan=lambda: _approved(spec, {"choice": APPROVE})
-            )
-        else:
-            publish_and_report(build, spec.connections, outlet, inlets)
+        build_and_publish(build, spec, outlet, inlets, replan=lambda: _approved(spec, {"choice": APPROVE}))
     return dag
 
 

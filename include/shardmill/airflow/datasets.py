@@ -18,13 +18,13 @@ The failed task's log ends with what is wrong, where, and what to do.
 | `sense`, `plan` | The spec does not suit the published data | Mend the spec, or trigger with **Rebuild** |
 | `plan`, on a rebuild | A published source is gone | Put it back, or tick **Drop missing sources** |
 | A round of workers | Workers kept failing | Mend the cause. The next run keeps finished work |
-| `publish` | A gate blocked the build | Mend the upload, or answer under **Required Actions** |
+| `publish`, `report_refusals` | A gate blocked a file | Mend it, or answer under **Required Actions** |
 | `plan`, `settle`, `report_refusals` | A file cannot be converted | Correct it, and it will be taken |
 | `settle` | A rebuild would turn numbers into text | Mend the file, or declare the column's type |
 | `publish`, `report_refusals` | A key would be in two splits | Mend the file, or trigger with **Resplit** |
 | any | A source or the dataset changed meanwhile | Nothing: the next run plans again |
 
-In `append` mode a file that is refused, or blocked by a gate on a column, holds back no later one. It is not
+In `append` mode a file that is refused, or blocked by a gate on its values, holds back no other. It is not
 tried again until it or the spec changes. Clearing any task is safe: a finished build is neither published nor
 announced again.
 """

@@ -15,7 +15,7 @@ from shardmill.airflow.task_log import add_to_note
 from shardmill.build.sense import destination
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
-from shardmill.messages import count, escaped, few, short_name
+from shardmill.messages import count, escaped
 from shardmill.spec.spec import Spec
 
 APPROVE, DISCARD = "Approve", "Discard"
@@ -78,8 +78,10 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
     """Write the subject of the required action, and its body as Markdown."""
     plan, newest = waiting.build.plan, latest(waiting.build.folder)
     published = {source.key: source.uri for source in newest.read_sources()} if newest else {}
-    uploads = [file for file in waiting.files if file.id not in published]
-    findings = [gate.message for gate in waiting.block.gates]
+    uploads = [
+        file for file in (waiting.blamed if plan.rebuild else waiting.files) if file.id not in published
+    ]
+    findings = [line for gate in waiting.block.gates for line in gate.lines]
     parts = [
         "**Failed gates**",
         _text(short_lines("\n".join(escaped(one, one_line=True) for one in findings))),
@@ -87,17 +89,18 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
     if uploads:
         sized = [f"{file.uri} ({count(file.bytes, 'byte')})" for file in uploads]
         parts += [f"**{count(len(uploads), 'upload')}**", _text(sized)]
-    if again := len(waiting.files) - len(uploads):
+    if again := sum(file.id in published for file in waiting.files):
         parts.append(f"It converts {count(again, 'published file')} again.")
     if dropped := [published[key] for key in plan.dropped if key in published]:
         parts += ["**It drops the rows of**", _text(dropped)]
+    discards = f"keeps {'this upload' if len(uploads) == 1 else 'these uploads'} out of the dataset"
     parts += [
-        f"**{APPROVE}** publishes exactly this, as build `{waiting.build.id}`. **{DISCARD}** keeps these "
-        "uploads out of the dataset, and deletes no file. Correcting an upload withdraws this question.",
+        f"**{APPROVE}** publishes exactly this, as build `{waiting.build.id}`. **{DISCARD}** "
+        f"{discards if uploads else 'leaves the dataset as it is'}, and deletes no file. Correcting a file "
+        "withdraws this question.",
         f"[Open the dataset's page]({dataset_url(name)})",
     ]
-    what = few([short_name(file.uri) for file in uploads], 2) or ("a rebuild" if plan.rebuild else "a change")
-    return escaped(f"{name}: a gate blocked {what}", one_line=True), "\n\n".join(parts)
+    return escaped(f"{name}: a gate blocked {waiting.about}", one_line=True), "\n\n".join(parts)
 
 
 def _text(lines: list[str]) -> str:

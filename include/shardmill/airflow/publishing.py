@@ -1,8 +1,9 @@
 """The end of a run: the commit, its Asset event, and only then the failure for refused files."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import takewhile
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk import Asset, AssetAlias, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
@@ -11,11 +12,16 @@ from shardmill.airflow.assets import Announcement, location_uri
 from shardmill.airflow.context import FindConnections, step_context, this_run
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.requests import approves
+from shardmill.airflow.runners.table import is_for_a_task, run_in_task
 from shardmill.airflow.task_log import add_to_note, log_lines
 from shardmill.catalog.builds import ANNOUNCED, Build
 from shardmill.catalog.history import history
-from shardmill.errors import DataError
+from shardmill.catalog.waiting import to_decide
+from shardmill.errors import DataError, GateError
 from shardmill.format.manifest import Manifest
+
+if TYPE_CHECKING:
+    from shardmill.build.publish import Outcome
 
 _FILES_FOR_LINEAGE = 100
 """Airflow collects no more than this many from one task."""
@@ -33,38 +39,54 @@ def publish_and_report(
             return _publish(Build.at(build), outlet)
 
     @task
-    def report_refusals(published: Any) -> None:
-        """Fails the run if a file was refused. A failed task emits no event, so this is not `publish`."""
+    def report_refusals(published: Any, build: str) -> None:
+        """Fails the run for refused and blocked files. A failed `publish` would emit no event."""
         with step_context(connections):
-            _conclude(Build.at(published["build"]))
+            _conclude(Build.at(published["build"]), Build.at(build))
 
-    return report_refusals(publish(build))
+    return report_refusals(publish(build), build)
 
 
 def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
     from shardmill.api.summary import summary_lines
-    from shardmill.build.publish import publish
 
     context = get_current_context()
-    approve = approves(context)
-    outcome = publish(
-        build, approve=approve, by=_approver(context, build) if approve else None, run=this_run()
-    )
+    outcome = _outcome(context, build)
     if (manifest := outcome.manifest) is None or outcome.uri is None:
         outcome.check()
         raise AirflowSkipException("There was nothing to publish.")
+    build = Build(build.folder, str(manifest.build))  # another, if uploads were held back
     if outcome.again:
         _check_unannounced(build, manifest)
+    lines = list(summary_lines(build.folder, manifest))
+    log_lines(lines)
+    add_to_note(lines, context)
+    if manifest.changes_no_row:  # a task that is skipped emits no event
+        outcome.check()
+        raise AirflowSkipException(f"Version {manifest.version} changes no row, so it is not announced.")
     extra = Announcement(build.folder.uri, outcome.uri, manifest.version, manifest.rows).extra()
     if isinstance(outlet, AssetAlias):
         context["outlet_events"][outlet].add(Asset(build.folder.uri), extra)
     else:
         context["outlet_events"][outlet].extra = extra
     _tell_lineage(context, build)
-    lines = list(summary_lines(build.folder, manifest))
-    log_lines(lines)
-    add_to_note(lines, context)
     return {**extra, "splits": manifest.split_rows(), "build": build.uri, "refused": len(outcome.refused)}
+
+
+def _outcome(context: Context, build: Build) -> "Outcome":
+    from shardmill.build.driver import publish_passing
+    from shardmill.build.publish import publish
+
+    if approves(context):
+        return publish(build, approve=True, by=_approver(context, build), run=this_run())
+    if build.plan.settings.can_block:  # an earlier try may have published the others, and not announced them
+        later = takewhile(lambda one: one.version > build.plan.base, history(build.folder))
+        build = next(
+            (Build(build.folder, v.build) for v in later if v.build and v.airflow_run == this_run()), build
+        )
+    blocked = list[GateError]()
+    outcome = publish_passing(build, run_in_task, blocked=blocked, run=this_run(), goes_on=is_for_a_task)
+    return replace(outcome, blocked=tuple(blocked))
 
 
 def _approver(context: Context, build: Build) -> str | None:
@@ -101,12 +123,15 @@ def _check_unannounced(build: Build, manifest: Manifest) -> None:
             )
 
 
-def _conclude(build: Build) -> None:
-    """Record the announcement, and fail for refusals. Their reasons quote cells, so no XCom holds them."""
-    from shardmill.build.publish import refused_by
-    from shardmill.catalog.refusals import refusal_error
+def _conclude(published: Build, planned: Build) -> None:
+    """Record the announcement, and fail for the files that were left out. No XCom holds their cells."""
+    from shardmill.build.publish import Outcome, refused_by
 
-    build.check_can_go_on()
-    build.folder.store.put(build.folder / build.path(ANNOUNCED), b"{}")
-    if refused := refused_by(build):
-        raise refusal_error(refused)
+    published.check_can_go_on()
+    published.folder.store.put(published.folder / published.path(ANNOUNCED), b"{}")
+    held = set(planned.plan.files) - set(published.plan.files)
+    blocks = (
+        one.block for one in (to_decide(planned.folder) if held else ()) if held.intersection(one.files)
+    )
+    blocked = tuple(GateError(block.message, *block.remedies) for block in blocks)
+    Outcome(refused=refused_by(planned), blocked=blocked).check()

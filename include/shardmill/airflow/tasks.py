@@ -16,7 +16,7 @@ from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
 from shardmill.build.sense import Request
 from shardmill.build.stages import STAGES, SURVEY, Step
-from shardmill.catalog.builds import PROOF, Build, ReplanError
+from shardmill.catalog.builds import Build, ReplanError
 from shardmill.spec.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -143,10 +143,7 @@ def _round(name: str, build: Any, spec: Spec | Callable[[], Spec]) -> Any:
 
 def _approving(context: Context, uri: str) -> bool:
     """Tell whether this run approves a build that is proven, and so goes straight to `publish`."""
-    if not approves(context):
-        return False
-    build = Build.at(uri)
-    return not build.plan.recipe.counting or bool(build.folder.store.stat(build.folder / build.path(PROOF)))
+    return approves(context) and Build.at(uri).is_proven()
 
 
 def _skip_if_needless(connections: FindConnections, context: Context) -> None:

@@ -76,7 +76,7 @@ def convert(
         UsageError: An argument is wrong, or nothing was new and the dataset has no version to return.
         SpecError: The spec is malformed, or does not suit the files or the dataset.
         DataError: A file was refused. In `append` mode the other files have been published.
-        GateError: A gate blocked the build. See `approve`.
+        GateError: A gate blocked a file. In `append` mode the others have been published. See `approve`.
         ShardmillError: Any other failure. Unless it is a `PermanentError`, calling again may work, and
             finished work is kept.
     """
@@ -99,7 +99,7 @@ def convert(
     manifest = outcome.manifest or latest(folder)
     if outcome.manifest:
         _log_published(folder, version_info(outcome.manifest), notes_on_version(outcome.manifest))
-    else:
+    elif not outcome.blocked:
         log.info("Nothing new to convert for %s.", escaped(folder.uri))
         _log_notes(notes_on_files_left_out(settings, request, manifest, "python"))
     outcome.check()

@@ -1,15 +1,48 @@
-"""Approving a blocked build whose vocabularies or keys have been overtaken while it waited."""
+"""Planning some files of a build again: those that wait for approval, and those that go on without them."""
+
+import time
+from collections.abc import Container, Sequence
 
 from shardmill.build.plan import draft_of, store
+from shardmill.build.publishing.gating import Held, blocked_error
 from shardmill.build.publishing.next_version import NextVersion
-from shardmill.build.publishing.rebase import is_stale, rebased
+from shardmill.build.publishing.rebase import is_stale
 from shardmill.build.sense import Changes, Request
 from shardmill.catalog import versions
-from shardmill.catalog.builds import PROOF, Build
-from shardmill.errors import ConflictError, DataError
+from shardmill.catalog.build_states import basis_of, shape_of, uploads_of
+from shardmill.catalog.builds import PROOF, BlockedError, Build
+from shardmill.catalog.sources import changed
+from shardmill.errors import DataError
+from shardmill.format.manifest import Manifest
+from shardmill.format.plans import spec_digest
 from shardmill.format.receipts import Proven
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.runners import Runner
+from shardmill.spec.spec import Spec
+
+
+def hold(build: Build, groups: Sequence[Held]) -> list[BlockedError]:
+    """Store a blocked build for each group of a build's uploads. It keeps their finished work from gc."""
+    plan, spec, newest = build.plan, _spec_of(build), versions.latest(build.folder)
+    errors, now, recipe = [], time.time(), (build.settlement() or plan).recipe
+    for group in groups:
+        cuts = tuple(cut for cut in plan.cuts if cut.table.file.id in group.keys)
+        own = plan.but(recipe=recipe, cuts=cuts, workers=1, again={}, required=(), refused=(), notes=())
+        if not _drops(build, group.keys):
+            own = own.but(
+                rebuild=False, retypes=False, resplit=False, new_vocabulary=False, dropped=(), missing=()
+            )
+        waiting = store(own, spec, newest, in_one_process=build.in_one_process)
+        published = newest.read_sources() if newest and (own.dropped or plan.again) else ()
+        errors.append(blocked_error(waiting, group.results, own.files, published))
+        waiting.record_block("publish", errors[-1], now)
+    return errors
+
+
+def without(build: Build, held: Container[str], runner: Runner | None = None) -> Build | None:
+    """Plan a build again without the uploads that have these ids. None if that leaves nothing to do."""
+    others = {file.id for file in uploads_of(build) if file.id not in held}
+    return _planned_again(build, others, runner, drops=not _drops(build, held))
 
 
 def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
@@ -26,24 +59,83 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
             f"Build {blocked.id} cannot be approved: another release planned it. {again}, and approve "
             "the new build if that is blocked too."
         )
-    newest, proven = versions.latest_for_writing(folder), folder.find(blocked.path(PROOF), Proven)
-    settlement = blocked.settlement()
-    if not (newest and proven and settlement and lease) or not is_stale(blocked, newest):
+    newest = versions.latest_for_writing(folder)
+    if not lease or plan.rebuild or (newest and versions.made_by(folder, blocked.id, plan.base, newest)):
         return blocked
-    try:
-        new = rebased(blocked, NextVersion(blocked, settlement, proven, None).shape, proven.sources, newest)
-    except ConflictError:  # publishing says why it cannot be approved
-        return blocked
-    if not new or plan.rebuild:
-        return blocked
-    spec = parse_spec(plan.spec | {"destination": folder.uri}, folder=folder)
-    gone = tuple(source for source in newest.read_sources() if source.key in plan.dropped)
-    pinned = {file.id: file for file in plan.files}
-    published = {source.key for source in newest.read_sources()}  # planning finds those that must come along
-    uploads = tuple(pinned[source.key] for source in new if source.key not in published)
-    drafted = draft_of(spec, Request(runner=runner), newest, Changes(uploads, gone))
-    if drafted is None:
-        return blocked
-    build = store(drafted.plan.but(removes=plan.removes), spec, newest, in_one_process=blocked.in_one_process)
-    build.renew("convert", "blocked", lease.message, lease.blocked)
-    return build
+    now = basis_of(newest, (), plan.recipe)
+    is_reshaped = bool(newest and newest.source_list and now.shape != plan.basis.shape)
+    is_respecified = newest and is_reshaped and spec_digest(newest.spec) != spec_digest(plan.spec)
+    if newest and (is_respecified or (plan.takes_all and now.sources != plan.basis.sources)):
+        raise DataError(
+            f"Build {blocked.id} cannot be approved: version {newest.version} has changed what it was built "
+            "on. Convert again."
+        )
+    proven, settlement = folder.find(blocked.path(PROOF), Proven), blocked.settlement()
+    if proven and settlement:
+        shape = shape_of(NextVersion(blocked, settlement, proven, None).shape)
+        if not newest or not (is_stale(blocked, newest) or (is_reshaped and shape != shape_of(dict(newest)))):
+            return blocked
+    keys = {file.id for file in uploads_of(blocked)}
+    widens = bool(newest and _needs_other_types(blocked, newest))
+    if build := _planned_again(blocked, keys, runner, drops=True, widens=widens):
+        build.renew("convert", "blocked", lease.message, lease.blocked)
+    return build or blocked
+
+
+def _needs_other_types(blocked: Build, newest: Manifest) -> bool:
+    """Tell whether files that were published while a build waited gave a new column a narrower type."""
+    published = {column.name: column.type for column in newest.columns if column.bound}
+    own = [column for column in blocked.plan.recipe.columns if column.bound]
+    differs = any(published.get(column.name, column.type) != column.type for column in own)
+    return differs and not blocked.plan.takes_all and not changed(newest.read_sources())
+
+
+def _drops(build: Build, keys: Container[str]) -> bool:
+    """Tell whether the sources that a build drops leave together with the coming of these uploads."""
+    plan = build.plan
+    tied = [file for file in plan.files if file.uri in plan.required and file.id not in plan.again]
+    return bool(plan.dropped) and not plan.rebuild and any(file.id in keys for file in tied or plan.files)
+
+
+def _planned_again(
+    build: Build, keys: Container[str], runner: Runner | None, *, drops: bool, widens: bool = False
+) -> Build | None:
+    """Plan the files with these ids on the newest version. Planning finds those that must come along.
+
+    If it `widens` a type, it is a rebuild, which ends as if all the files had been published together.
+    """
+    plan, spec, newest = build.plan, _spec_of(build), versions.latest_for_writing(build.folder)
+    published = newest.source_list.named([file.uri for file in plan.files]) if newest else []
+    taken = set() if plan.rebuild else {source.key for source in published}
+    files = tuple(file for file in plan.files if file.id in keys and file.id not in taken)
+    leaving = newest.read_sources() if newest and drops and plan.dropped else ()
+    gone = tuple(source for source in leaving if source.key in plan.dropped)
+    if not (files or gone):
+        return None
+    if newest and widens:
+        leave = {file.uri for file in (*files, *gone)}
+        files = (*(one.file_only() for one in newest.read_sources() if one.uri not in leave), *files)
+    tables = {name: one.sources for name, one in plan.lookups.items() if _brings_table(build, name, newest)}
+    replacing = tuple(file for file in files if gone and not plan.rebuild and file.uri in plan.required)
+    request = Request(
+        runner=runner,
+        rebuild=plan.rebuild or widens,
+        resplit=plan.resplit,
+        new_vocabulary=plan.new_vocabulary,
+    )
+    drafted = draft_of(spec, request, newest, Changes(files, gone, replacing=replacing, tables=tables))
+    assert drafted
+    return store(drafted.plan.but(removes=plan.removes), spec, newest, in_one_process=build.in_one_process)
+
+
+def _brings_table(build: Build, name: str, newest: Manifest | None) -> bool:
+    """Tell whether a build has a lookup's table that is not published, nor replaced by a later one."""
+    if not newest or name not in newest.lookups:
+        return True
+    own, published = build.plan.lookups[name], newest.lookups[name]
+    return own != published and published.id in build.plan.basis.tables
+
+
+def _spec_of(build: Build) -> Spec:
+    spec = parse_spec(build.plan.spec | {"destination": build.folder.uri}, folder=build.folder)
+    return spec.with_defaults(path_columns=build.plan.settings.path_columns)

@@ -3,20 +3,23 @@
 import getpass
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from shardmill.build.approval import to_approve
+from shardmill.build.approval import hold, to_approve, without
 from shardmill.build.plan import plan
-from shardmill.build.publish import Outcome, publish
+from shardmill.build.publish import Outcome, publish, refused_by
+from shardmill.build.publishing.gating import SomeBlockedError
 from shardmill.build.publishing.rebase import StaleBuildError
 from shardmill.build.sense import Request
 from shardmill.build.stages import STAGES, Step
 from shardmill.build.workers.local import run_locally
-from shardmill.catalog.builds import PROOF, Build, ReplanError
+from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.refusals import RefusedError
-from shardmill.errors import ConflictError
+from shardmill.errors import ConflictError, GateError
+from shardmill.format.manifest import AirflowRun
 from shardmill.format.plans import Plan
 from shardmill.kernels import expecting, usual_kernels
-from shardmill.spec.runners import LocalRunner
+from shardmill.spec.runners import LocalRunner, Runner
 from shardmill.spec.spec import Spec
 
 ATTEMPTS = 20
@@ -29,7 +32,7 @@ def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = 
     It plans again whenever another version overtakes the build, or a file that is refused late spoils the
     work on the others. Finished units are kept.
     """
-    outcome = Outcome()
+    outcome, blocked = Outcome(), list[GateError]()
     STAGES[0].load()  # so that its kernels are among the usual ones, and are compiled beside those of `plan`
     for attempt in range(1, ATTEMPTS + 1):
         with expecting(usual_kernels()):
@@ -38,7 +41,7 @@ def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = 
             break
         try:
             prove(build, run_round)
-            outcome = publish(build)
+            outcome = publish_passing(build, run_round, request.runner, blocked=blocked)
             break
         except ConflictError:
             if attempt == ATTEMPTS:
@@ -48,7 +51,60 @@ def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = 
                 raise
             request = replace(request, refused=(*request.refused, *build.plan.refused, *error.refused))
     refused = {refusal.uri: refusal for refusal in (*request.refused, *outcome.refused)}
-    return replace(outcome, refused=tuple(refused.values()))
+    return replace(outcome, refused=tuple(refused.values()), blocked=tuple(blocked))
+
+
+def publish_passing(
+    build: Build,
+    run_round: Callable[[Build, str], None],
+    runner: Runner | None = None,
+    *,
+    blocked: list[GateError],
+    run: AirflowRun | None = None,
+    goes_on: Callable[[Build], bool] = lambda _: True,
+) -> Outcome:
+    """Publish a proven build, without the uploads that gates block. Their errors are added to `blocked`.
+
+    The others are planned and proven again, so that a waiting file has no say in their types, ids, duplicates
+    or history. Finished units are kept. Unless that build `goes_on`, it is left to the next run.
+    """
+    refused = refused_by(build)
+    try:
+        return publish(build, run=run)
+    except SomeBlockedError as error:
+        groups = error.held
+    except BlockedError as error:
+        if not blocked:
+            raise
+        blocked.append(error)
+        return Outcome(refused=refused)
+    blocked += hold(build, groups)
+    build.renew("publish", "done")
+    held = {key for group in groups for key in group.keys}
+    if not (rest := _proven(partial(without, build, held, runner), run_round, goes_on)):
+        return Outcome(refused=refused)
+    outcome = publish_passing(rest, run_round, runner, blocked=blocked, run=run, goes_on=goes_on)
+    return replace(outcome, refused=tuple(dict.fromkeys((*refused, *outcome.refused))))
+
+
+def _proven(
+    planned: Callable[[], Build | None],
+    run_round: Callable[[Build, str], None],
+    goes_on: Callable[[Build], bool],
+) -> Build | None:
+    """Plan and prove a build, again while its stages find that it needs another plan."""
+    for attempt in range(1, ATTEMPTS + 1):
+        if (build := planned()) and not goes_on(build):
+            build.renew("convert", "stopped", "It is left to the next run.")
+            break
+        try:
+            if build and not (build.is_proven() and (lease := build.lease()) and lease.blocked):
+                prove(build, run_round)
+            return build
+        except ConflictError:
+            if attempt == ATTEMPTS:
+                raise
+    return None
 
 
 def _can_go_on(planned: Plan, refused: set[str]) -> bool:
@@ -58,15 +114,12 @@ def _can_go_on(planned: Plan, refused: set[str]) -> bool:
 
 
 def approve(build: Build, run_round: Callable[[Build, str], None] = run_locally) -> Outcome:
-    """Publish a blocked build. If its ids or keys have been overtaken, its sources are converted again."""
+    """Publish a blocked build. If its ids, keys or history have been overtaken, it is converted again."""
     for attempt in range(1, ATTEMPTS + 1):
-        fresh = to_approve(build, LocalRunner())
+        build = _proven(partial(to_approve, build, LocalRunner()), run_round, lambda _: True) or build
         try:
-            if fresh.plan.recipe.counting and not fresh.folder.store.stat(fresh.folder / fresh.path(PROOF)):
-                prove(fresh, run_round)
-            build = fresh
             return publish(build, approve=True, by=_user())
-        except (StaleBuildError, ReplanError):
+        except StaleBuildError:
             if attempt == ATTEMPTS or build.plan.rebuild:
                 raise
     return Outcome()

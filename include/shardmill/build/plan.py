@@ -207,6 +207,7 @@ def draft_of(
         base=base,
         basis=basis_of(published, files, recipe),
         rebuild=request.rebuild,
+        resplit=request.resplit,
         new_vocabulary=request.new_vocabulary,
         retypes=retypes,
         recipe=recipe,

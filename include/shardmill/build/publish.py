@@ -7,14 +7,17 @@ from shardmill.build.copies import copies_among, reason_for
 from shardmill.build.publishing.gating import check_approvable, gated
 from shardmill.build.publishing.next_version import NextVersion
 from shardmill.build.publishing.rebase import StaleBuildError, is_stale, rebased
-from shardmill.catalog import refusals, versions
+from shardmill.catalog import refusals, version_statistics, versions
 from shardmill.catalog.builds import PROOF, Build, open_builds
 from shardmill.catalog.refusals import give_up_if_spoiled, refusal_error
-from shardmill.errors import ConflictError, DataError, ProofError
+from shardmill.errors import ConflictError, DataError, GateError, ProofError, ShardmillError
 from shardmill.format.manifest import AirflowRun, Manifest
 from shardmill.format.plans import Refusal
 from shardmill.format.receipts import Proven, Settlement
 from shardmill.format.sources import Source
+from shardmill.remedies import SHOW
+
+_BLOCKS_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,19 @@ class Outcome:
     refused: tuple[Refusal, ...] = ()
     again: bool = False
     """Whether an earlier run of the same build committed the version."""
+    blocked: tuple[GateError, ...] = ()
+    """One for each decision that uploads of the build wait for."""
 
     def check(self) -> None:
-        """Raise if a source was refused, though the others may be published."""
-        if self.refused:
-            raise refusal_error(self.refused)
+        """Raise if a source was refused or blocked, though the others may be published."""
+        errors: list[ShardmillError] = [*self.blocked[:_BLOCKS_SHOWN]]
+        if len(self.blocked) > _BLOCKS_SHOWN:
+            errors.append(GateError(f"… and {len(self.blocked) - _BLOCKS_SHOWN:,} more wait.", SHOW))
+        errors += [refusal_error(self.refused)] if self.refused else []
+        if len(errors) > 1:
+            raise GateError("\n".join(map(str, errors)), *(one for error in errors for one in error.remedies))
+        if errors:
+            raise errors[0]
 
 
 def publish(
@@ -102,7 +113,11 @@ class _Commit:
         if self._approve:
             check_approvable(build, self._proven, new)
         manifest, kept = self._next.of(previous, new)
-        manifest = gated(build, manifest, previous, kept, new, approve=self._approve)
+        manifest = gated(build, self._proven, manifest, previous, new, approve=self._approve)
+        manifest = manifest.but(statistics=None, figures=None)
+        if build.plan.settings.statistics:
+            of_new = version_statistics.of_uploads(build, manifest, new)
+            manifest = version_statistics.with_statistics(build, manifest, kept, of_new)
         return manifest.but(decided_by=self._by) if self._approve else manifest
 
     def _rebased(self, winner: Manifest) -> list[Source]:

@@ -12,6 +12,7 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.sources import as_they_are, deletion_noticed
 from shardmill.catalog.waiting import set_aside
 from shardmill.errors import DataError, SpecError, UsageError
+from shardmill.format.lookups import LookupTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal, spec_digest
 from shardmill.format.source_lists import SourceList
@@ -363,7 +364,12 @@ def _not_kept_out(
     if not ready:
         return ready
     folder, current = destination(spec), spec_digest(spec.recorded())
-    kept_out = set_aside(folder, spec, rebuild=rebuild)
+
+    def has_changed(name: str, table: LookupTable) -> bool:
+        listed = {(entry.uri, entry.generation) for entry in _listed_tables(spec)[name]}
+        return bool(listed) and listed != {(file.uri, file.generation) for file in table.sources}
+
+    kept_out = set_aside(folder, spec, rebuild=rebuild, has_changed=has_changed)
     if not rebuild:
         kept_out |= {
             (refusal.uri, refusal.generation)

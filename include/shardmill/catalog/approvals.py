@@ -65,6 +65,18 @@ def _blocked_last(folder: Folder, ever_blocked: list[_Blocked], asked_at: float)
     if not earlier:
         raise UsageError(f"No build of {folder.uri} was blocked, so there is nothing to approve.")
     chosen = max(earlier, key=shown_at)
+    together = [
+        build.id
+        for build, lease, block in earlier
+        if block.last == chosen[2].last and block.request != chosen[2].request
+        if state_now(build, lease) == "blocked"
+    ]
+    if together and chosen[1].state != "done":
+        raise UsageError(
+            "The last run blocked several uploads, which are decided apart. Name the build to approve.",
+            *(Remedy("approve", folder.uri, (one,)) for one in (chosen[0].id, *together[:9])),
+            SHOW,
+        )
     later = [entry for entry in ever_blocked if entry[2].first > asked_at]
     if later and chosen[0].find_plan():
         _check_not_superseded(chosen[0], later)

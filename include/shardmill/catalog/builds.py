@@ -122,6 +122,9 @@ class Build:
         name = ENCODED if recipe.counting else CHECKED if recipe.rejects_rest_on_types else SETTLEMENT
         return self.folder.find(self.path(name), Settlement)
 
+    def is_proven(self) -> bool:
+        return bool(self.folder.store.stat(self.folder / self.path(PROOF)))
+
     def counted_settlement(self) -> Settlement:
         """Read the settlement that ends a first pass. Its reports count only the rows that are kept."""
         if self.plan.finds_history:
@@ -246,21 +249,26 @@ class Build:
                     self.folder.delete(self.lease_path)
             raise
 
+    def record_block(self, step: str, error: BlockedError, now: float) -> None:
+        held = self.lease()
+        earlier = held.blocked if held else None
+        first = earlier.first if earlier and earlier.shown == error.shown else now
+        block = GateBlock(
+            first=first,
+            last=now,
+            message=str(error),
+            remedies=error.remedies,
+            shown=error.shown,
+            gates=error.gates,
+        )
+        self.renew(step, "blocked", block.message, block)
+
     def _record_end(self, step: str, error: BaseException) -> None:
-        now, held = time.time(), self.lease()
+        held = self.lease()
         earlier = held.blocked if held else None
         interrupted = isinstance(error, StorageError) or not isinstance(error, ShardmillError)
         if isinstance(error, BlockedError):
-            first = earlier.first if earlier and earlier.shown == error.shown else now
-            block = GateBlock(
-                first=first,
-                last=now,
-                message=str(error),
-                remedies=error.remedies,
-                shown=error.shown,
-                gates=error.gates,
-            )
-            self.renew(step, "blocked", block.message, block)
+            self.record_block(step, error, time.time())
         elif isinstance(error, ReplanError):
             self.renew(step, "done")
         elif interrupted and held and (held.state == "done" or held.process not in (None, Process.this())):

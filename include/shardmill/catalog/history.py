@@ -113,7 +113,9 @@ def rollback(folder: Folder, version: int | str) -> Manifest:
         ]
         stamp = versions.stamp(previous, "rollback") | {"notes": (f"The rows of version {target.version}.",)}
         carried = {"expiry": previous.expiry, "vocabularies": _newest_vocabularies(folder, target, previous)}
-        return target.but(**stamp, **carried, excluded=tuple(excluded), rolled_back=True)
+        return target.but(
+            **stamp, **carried, approvals=previous.approvals, excluded=tuple(excluded), rolled_back=True
+        )
 
     manifest = versions.commit(folder, change, newest=_newest_or_stand_in)
     assert manifest

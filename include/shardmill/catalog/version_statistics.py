@@ -5,8 +5,10 @@ from the shards again. A version has statistics exactly if its manifest names a 
 """
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
-from itertools import compress
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import compress, groupby, islice
 
 import google_crc32c
 
@@ -21,19 +23,65 @@ from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.receipts import PooledStatistics, Proven
 from shardmill.format.sources import Source
 from shardmill.format.statistics import Statistics
+from shardmill.stats.drift import ENOUGH_VERSIONS, SMALL, Baseline, Tallies
 from shardmill.stats.figures import figures_of
 from shardmill.stats.merge import Merger, merge
 
+_SOURCES_SEEN, _MOST_COMPARED, _MOST_PER_VERSION = 64, 24, 8
+"""These bound the files that a comparison opens, however long the history."""
 
-def of_version(folder: Folder, manifest: Manifest) -> Statistics | None:
-    """Find a published version's statistics. None if it has none.
 
-    Also None if both their file and a shard are damaged, since a rebuild must get past that.
+def baseline(
+    folder: Folder, manifest: Manifest, split: str | None = None, *, whole: bool = False
+) -> Baseline | None:
+    """Choose the last uploads of a version, to compare a later one with. None if it has no statistics.
+
+    While those are of too few versions, all its rows together count as one more. With `whole`, only
+    they do. No statistics are read yet.
     """
-    try:
-        return _of_all(folder, manifest) if manifest.statistics else None
-    except FormatError:
+    if not manifest.statistics:
         return None
+    # Only shards of one source are read, since a compacted dataset can have a file's rows in every shard.
+    loose = shards_by_source(shard for shard in manifest.shards if len(shard.sources) == 1)
+
+    def read(sources: Sequence[Source] | None) -> Statistics:
+        with suppress(FormatError):  # other uploads stand in for one that is damaged
+            own = manifest.but(shards=tuple(shard for one in sources or () for shard in loose[one.key]))
+            found = of_sources(folder, own, sources) if sources else _of_all(folder, manifest)
+            return found.only([split]) if split else found
+        return Statistics()
+
+    readable = (
+        source
+        for source in manifest.source_list.newest(0 if whole else _SOURCES_SEEN)
+        if source.rows and (source.statistics or sum(one.rows for one in loose[source.key]) == source.rows)
+    )
+    by_version = groupby(readable, lambda source: source.rank[0])
+    chosen = [source for _, own in by_version for source in islice(own, _MOST_PER_VERSION)][:_MOST_COMPARED]
+    earlier = [Tallies(partial(read, group), group[0].rank[0]) for group in _large_enough(chosen)]
+    if len({one.version for one in earlier}) < ENOUGH_VERSIONS:
+        earlier.append(Tallies(partial(read, None)))
+    spec = manifest.settings
+    return Baseline(earlier, {*spec.unique_key, *spec.split_by, *spec.path_columns, *spec.made_columns})
+
+
+def _large_enough(sources: Sequence[Source]) -> Iterator[list[Source]]:
+    """Put small neighbours together, since any upload is like a handful of rows."""
+    enough = min(max(sum(source.rows for source in sources) // (ENOUGH_VERSIONS + 1), SMALL / 3), 2 * SMALL)
+    group: list[Source] = []
+    for source in sources:
+        group.append(source)
+        if sum(one.rows for one in group) >= enough:
+            yield group
+            group = []
+
+
+def shards_by_source(shards: Iterable[Shard]) -> defaultdict[str, list[Shard]]:
+    found = defaultdict[str, list[Shard]](list)
+    for shard in shards:
+        for key in shard.sources:
+            found[key].append(shard)
+    return found
 
 
 def of_some(folder: Folder, manifest: Manifest, keys: Container[str], splits: Container[str]) -> Statistics:
@@ -110,10 +158,7 @@ def retaken(holder: Build, manifest: Manifest, damaged: Container[str]) -> Manif
     A source's file is dropped instead if it is not small beside the source's shards. A damaged shard
     that is needed raises a `FormatError`, so mend the shards first.
     """
-    shards_of = defaultdict[str, list[Shard]](list)
-    for shard in manifest.shards:
-        for key in shard.sources:
-            shards_of[key].append(shard)
+    shards_of = shards_by_source(manifest.shards)
 
     def mended(source: Source) -> Source:
         if not source.statistics or source.statistics.path not in damaged:

@@ -7,6 +7,7 @@ copy, and the next writer puts it back before it builds on it.
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
@@ -22,6 +23,7 @@ from shardmill.catalog.tags import tags
 from shardmill.documents import DamagedError
 from shardmill.errors import FormatError, NotFoundError, ProofError, StorageError, UsageError
 from shardmill.format.manifest import FORMAT_VERSION, Manifest, NewerFormatError
+from shardmill.format.plans import spec_digest
 from shardmill.remedies import Remedy
 from shardmill.storage import Entry
 
@@ -32,6 +34,9 @@ TOMBSTONE = b'{"expired": true}'
 """Takes the place of an expired manifest, so that its number is never used again."""
 _HEAD = 100
 """A manifest states its version within this many bytes."""
+_READ = ("layout", "columns", "vectors", "roles", "splitting", "vocabularies")
+_ORIGIN = {"uri", "bytes", "crc32c", "rows", "settings", "dialect", "revision", "lookups", "ids"}
+"""The fields of a manifest, and of a source, that shape what readers give."""
 
 
 Change = Callable[[Manifest | None], Manifest | None]
@@ -235,6 +240,7 @@ def stamp(previous: Manifest | None, operation: str) -> dict[str, Any]:
         "notes": (),
         "gates": (),
         "approved": False,
+        "same_rows": False,
         "decided_by": None,
     }
 
@@ -263,6 +269,8 @@ def commit(
                 return None
             if previous and not (new_vocabulary and manifest.operation == "rebuild"):
                 _check_ids_kept(previous, manifest)
+            if manifest.build or manifest.made_by == "remove":
+                manifest = manifest.but(same_rows=_reads_alike(previous, manifest))
             manifest = folding.as_stored(folder, manifest, previous, owner)
             data = manifest.sealed()
             if folder.store.create(folder / version_path(manifest.version), data):
@@ -276,6 +284,30 @@ def commit(
             arrival = last_arrival(folder, manifest) if is_timed else None
             idle.note_all_taken(folder, manifest, guards_of(folder, manifest), arrival)
     return manifest
+
+
+def _reads_alike(old: Manifest | None, new: Manifest) -> bool:
+    """Tell whether a version is sure to give a model what the one before it did, in whatever order."""
+    if old is None or not (old.rows or new.rows):
+        return not new.rows
+    if old.split_rows() != new.split_rows() or any(getattr(old, one) != getattr(new, one) for one in _READ):
+        return False
+    if [table.id for table in old.lookups.values()] != [table.id for table in new.lookups.values()]:
+        return False
+    shared = {page.path for page in old.source_list.pages if page in new.source_list.pages}
+    converts_alike = (spec_digest(old.spec), old.shardmill_version) == (spec_digest(new.spec), __version__)
+
+    def origins(manifest: Manifest) -> Counter[object]:
+        """Describe the sources that bear on rows. The same bytes, converted in the same way, are alike."""
+        return Counter(
+            one.model_dump_json(include=_ORIGIN)
+            if converts_alike and one.crc32c is not None
+            else (one.key, one.added_in)
+            for one in manifest.source_list.outside(shared)
+            if one.rows or one.dropped.keys() - {"unique", "where"}  # others may count as earlier events
+        )
+
+    return origins(old) == origins(new)
 
 
 def _check_ids_kept(previous: Manifest, manifest: Manifest) -> None:

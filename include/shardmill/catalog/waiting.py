@@ -1,6 +1,7 @@
 """The blocked builds that wait for a person, and the uploads that are set aside meanwhile."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +10,10 @@ from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.leases import LEASE_SECONDS, GateBlock, State
 from shardmill.catalog.versions import newest_number
+from shardmill.format.lookups import LookupTable
 from shardmill.format.plans import spec_digest
 from shardmill.format.sources import SourceFile
+from shardmill.messages import few, short_name
 from shardmill.spec.spec import Spec
 
 
@@ -26,6 +29,21 @@ class Waiting:
     @cached_property
     def files(self) -> list[SourceFile]:
         return [file.file_only() for file in uploads_of(self.build)]
+
+    @cached_property
+    def blamed(self) -> list[SourceFile]:
+        """The files that fail a gate, or all of them if they fail together. Of a rebuild, only the former."""
+        uris = {uri for gate in self.block.gates for uri in gate.files}
+        named = [file for file in self.files if file.uri in uris]
+        return named if named or self.build.plan.rebuild else self.files
+
+    @property
+    def about(self) -> str:
+        """Name what was blocked, for a title."""
+        names = few([short_name(file.uri) for file in self.blamed], 2)
+        if self.build.plan.rebuild:
+            return f"a rebuild, for {names}" if names else "a rebuild"
+        return names or "a change"
 
     def was_judged_under(self, spec: Spec) -> bool:
         """Tell whether converting its files under this spec would end in the same block."""
@@ -54,19 +72,33 @@ def to_decide(folder: Folder) -> list[Waiting]:
     return found
 
 
-def set_aside(folder: Folder, spec: Spec, *, rebuild: bool = False) -> set[tuple[str, str]]:
-    """Give the URIs and generations of the files that a gate on a column has blocked, in `append` mode.
+def set_aside(
+    folder: Folder,
+    spec: Spec,
+    *,
+    rebuild: bool = False,
+    has_changed: Callable[[str, LookupTable], bool] | None = None,
+) -> set[tuple[str, str]]:
+    """Give the URIs and generations of the files that wait for a fault of their own, in `append` mode.
 
-    They stay out of later builds, which they would block too, or in which their faults would be diluted.
-    A change to the spec has them judged again, but not in a rebuild, among all the published rows.
+    They are judged again once the spec changes, or a lookup's table that they failed on `has_changed`.
+    A rebuild takes none of them.
     """
-    if spec.mode != "append" or not any(gate.column for gate in spec.gates):
+    if spec.mode != "append" or not spec.gates:
         return set()
     rebuild = rebuild and newest_number(folder) > 0
+
+    def may_pass(waiting: Waiting) -> bool:
+        plan = waiting.build.plan
+        added = {field.column.name for field in plan.recipe.fields if not field.from_source}
+        if has_changed and any(g.check == "max_unmatched" or g.column in added for g in waiting.block.gates):
+            return any(has_changed(name, table) for name, table in plan.lookups.items())
+        return False
+
     return {
         (file.uri, file.generation)
         for waiting in waiting_builds(folder)
-        if any(gate.column for gate in waiting.block.gates) and not waiting.build.plan.rebuild
-        if rebuild or waiting.was_judged_under(spec)
+        if any(gate.files or gate.column for gate in waiting.block.gates) and not waiting.build.plan.rebuild
+        if rebuild or (waiting.was_judged_under(spec) and not may_pass(waiting))
         for file in waiting.files
     }

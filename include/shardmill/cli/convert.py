@@ -101,7 +101,7 @@ def convert(
         raise
     if outcome.manifest:
         convert_report.print_published(outcome.manifest, spec)
-    else:
+    elif not outcome.blocked:
         convert_report.print_nothing_new(spec, request)
     outcome.check()
 

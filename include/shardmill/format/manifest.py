@@ -152,6 +152,10 @@ class Manifest(HoldsSpec):
     gates: tuple[GateResult, ...] = ()
     approved: bool = False
     """Whether it was published by approval, past a gate that blocked it."""
+    approvals: dict[str, tuple[str, ...]] = unless({})
+    """By source id: the gates that it was approved past, each as its check and column. None is ever lost."""
+    same_rows: bool = unless(False)
+    """Whether readers get from it just what they got from the version before."""
     decided_by: str | None = unless(None)
     """Who approved it; or, if it is a `remove` with no `build`, who discarded a blocked build."""
     statistics: File | None = None
@@ -291,7 +295,7 @@ class Manifest(HoldsSpec):
     @property
     def changes_no_row(self) -> bool:
         """Whether it has the rows and columns of the version before."""
-        return self.operation in ("gc", "compact") or self.made_by == "discard"
+        return self.same_rows or self.operation in ("gc", "compact") or self.made_by == "discard"
 
     @property
     def newest_source(self) -> Source | None:

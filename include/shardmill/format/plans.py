@@ -93,6 +93,7 @@ class Plan(HoldsSpec):
     basis: Basis = Basis(shape="", sources="", vocabularies="", claims="", namesakes=(), excluded=())
     """Release 0.2.0 stored none. Its plans are read so that the uploads which it blocked stay set aside."""
     rebuild: bool = False
+    resplit: bool = unless(False)
     new_vocabulary: bool = unless(False)
     retypes: bool = False
     """Whether it replaces every published source, and so may give a published column another type."""

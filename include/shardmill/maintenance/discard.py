@@ -16,7 +16,10 @@ def discard(build: Build, *, by: str, run: AirflowRun | None = None) -> Manifest
 
     An upload that is overwritten afterwards is a new one. A dataset with no version gets an empty one.
     """
-    files = uploads_of(build)
+    files, lease = uploads_of(build), build.lease()
+    if build.plan.rebuild and lease and lease.blocked:  # its other uploads can be taken without a rebuild
+        blamed = {uri for gate in lease.blocked.gates for uri in gate.files}
+        files = [file for file in files if file.uri in blamed]
 
     def change(previous: Manifest | None) -> Manifest:
         if previous and versions.made_by(build.folder, build.id, build.plan.base, previous):
@@ -32,7 +35,7 @@ def discard(build: Build, *, by: str, run: AirflowRun | None = None) -> Manifest
             **stamp | {"notes": (f"Discarded the blocked build {build.id}{names}.",)},
             excluded=(*before.excluded, *excluded),
             # Or the next run would at once make the same change: drop replaced sources, or set a default.
-            rolled_back=before.rolled_back or not files or build.plan.settings.mode == "replace",
+            rolled_back=before.rolled_back or not build.plan.files or build.plan.settings.mode == "replace",
         )
 
     manifest = versions.commit(build.folder, change)

@@ -17,7 +17,7 @@ from shardmill.catalog.waiting import to_decide
 from shardmill.documents import digest
 from shardmill.errors import PermanentError, StorageError
 from shardmill.format.plans import spec_digest
-from shardmill.messages import duration, few, short_name
+from shardmill.messages import duration, short_name
 from shardmill.remedies import with_remedies
 from shardmill.sources.listing import matching, missing_folder
 from shardmill.spec.spec import Spec
@@ -110,8 +110,7 @@ def _missing_sources(spec: Spec) -> Iterator[Problem]:
 
 def _blocks(spec: Spec) -> Iterator[Problem]:
     for waiting in to_decide(destination(spec)) if spec.can_block else ():
-        names = few([short_name(file.uri) for file in waiting.files], 2)
-        title = f"A gate blocked {'a rebuild' if waiting.build.plan.rebuild else names or 'a build'}."
+        title = f"A gate blocked {waiting.about}."
         message = with_remedies(waiting.block.message, waiting.block.remedies, "airflow")
         yield Problem("blocked", title, message, waiting.block.request)
 

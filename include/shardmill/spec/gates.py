@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeInt, model_validator
 
-from shardmill.documents import Document, Setting
+from shardmill.documents import Document, Setting, unless
 from shardmill.spec.columns import Scalar, microseconds
 
 Action = Literal["block", "warn"]
@@ -14,6 +14,9 @@ UPLOAD_CHECKS = ("max_dropped", "max_unmatched", "unique")
 ROW_CHECKS = ("min_rows", "max_row_change", *UPLOAD_CHECKS)
 VOCABULARY_CHECKS = ("max_unknown", "max_vocabulary", "max_vocabulary_growth")
 COLUMN_CHECKS = ("max_missing", "min", "max", "allowed", "max_drift", *VOCABULARY_CHECKS)
+SHARE_CHECKS = ("max_missing", "max_dropped", "max_unmatched", "max_unknown")
+FILE_CHECKS = ("min", "max", "allowed", "unique", "max_drift", *SHARE_CHECKS)
+VERSION_CHECKS = ("min_rows", "max_row_change", "max_vocabulary", "max_vocabulary_growth")
 
 
 def as_number(limit: float | datetime) -> float:
@@ -25,7 +28,7 @@ def _listed(names: object) -> object:
 
 
 class Gate(Setting):
-    """Limits that a build must meet. Those on a column judge the build's new uploads."""
+    """Limits that a build must meet. Those on a column's values judge each upload."""
 
     min_rows: NonNegativeInt | None = None
     """The least rows that the version may have."""
@@ -52,7 +55,7 @@ class Gate(Setting):
     allowed: tuple[Scalar, ...] | None = Field(default=None, min_length=1)
     """The only values that may occur."""
     max_drift: Share | None = None
-    """The largest distance from the published data: L-infinity for categories, else Jensen-Shannon."""
+    """The largest distance of an upload from the earlier ones."""
     max_unknown: Share | None = None
     """The largest share of an upload's values that the column's vocabulary may lack."""
     max_vocabulary: NonNegativeInt | None = None
@@ -60,7 +63,7 @@ class Gate(Setting):
     max_vocabulary_growth: FiniteFloat | None = Field(default=None, ge=0)
     """How much one build may add to the column's vocabulary, as a share of its values before."""
     action: Action = "block"
-    """`block` holds the build back until it is approved. `warn` publishes it and records the finding."""
+    """`block` holds the upload back until it is approved. `warn` publishes it and records the finding."""
 
     def checks(self, among: tuple[str, ...]) -> list[str]:
         return [name for name in among if getattr(self, name) is not None]
@@ -93,6 +96,19 @@ class GateResult(Document):
     check: str
     """The gate's key, such as `max_missing`."""
     column: str | None = None
+    files: tuple[str, ...] = unless(())
+    """The URIs of the files that fail it. None are named if the version as a whole does."""
+    example: str = unless("")
+    """A line that shows the fault, and where it is. Only a blocked build has it, and no manifest."""
+
+    @property
+    def name(self) -> str:
+        """What an approval of it covers."""
+        return f"{self.check} {self.column or ''}".strip()
+
+    @property
+    def lines(self) -> list[str]:
+        return [self.message, f"  {self.example}"] if self.example else [self.message]
 
     @property
     def blocks(self) -> bool:

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
-from shardmill.format.sources import Source
-from shardmill.format.statistics import Statistics, Tally
+from shardmill.format.sources import Matches, Source
+from shardmill.format.statistics import Tally
 from shardmill.messages import clipped, few
 from shardmill.rows.types import ElementType, element_of
 from shardmill.spec.columns import Column, Scalar, microseconds
 from shardmill.spec.gates import VOCABULARY_CHECKS, Gate, as_number
-from shardmill.stats.distributions import drift
-from shardmill.stats.merge import tally_of
+from shardmill.stats.drift import Baseline, Tallies
 from shardmill.stats.value_counts import as_stored, counted
-from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.stats.wording import show
+from shardmill.stats.vocabularies import UploadFigures, VocabularyFigures
+from shardmill.stats.wording import show, typical
 
 Finding = tuple[bool, str]
 """Whether the limit holds, and why."""
@@ -23,17 +22,21 @@ _VALUES_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """The statistics that gates are judged on. None means that they are unknown."""
+class Evidence:
+    """What gates are judged on."""
 
-    new: Statistics | None
-    published: Statistics | None
-    first: bool
-    """Whether there are no published rows to compare with."""
-    vocabularies: Mapping[str, VocabularyFigures]
+    rows: int = 0
+    previous_rows: int = 0
+    """Of the version to be, and of the published one."""
+    uploads: Sequence[Source] = ()
+    new: Tallies | None = None
+    """Of those uploads. None if they have no statistics."""
+    baseline: Baseline | None = None
+    """None if the published rows have no statistics."""
+    vocabularies: Mapping[str, VocabularyFigures] = field(default_factory=dict)
 
 
-def judge_rows(gate: Gate, check: str, rows: int, previous: int | None) -> Finding:
+def judge_rows(gate: Gate, check: str, rows: int, previous: int) -> Finding:
     """Judge a limit on the number of rows. `previous` is that of the published version."""
     limit = getattr(gate, check)
     if check == "min_rows":
@@ -53,29 +56,26 @@ def judge_uploads(gate: Gate, check: str, uploads: Sequence[Source]) -> Finding:
         return _unique(few([_quoted(name) for name in gate.unique or ()], _VALUES_NAMED), uploads)
     if check == "max_unmatched":
         return _unmatched(gate.lookup, getattr(gate, check), uploads)
+    dropped = sum(rows for one in uploads for reason, rows in one.dropped.items() if reason != "downsample")
+    records, limit = sum(source.records for source in uploads), getattr(gate, check)
+    found = f"{dropped:,} of {records:,} records of {_uris(uploads)} were dropped"
+    share = dropped / records
+    return share <= limit, f"{found}, a share of {_beside(share, limit)}; max_dropped is {limit}."
 
-    def dropped(source: Source) -> int:
-        return sum(rows for reason, rows in source.dropped.items() if reason != "downsample")
 
-    worst, limit = max(uploads, key=lambda source: dropped(source) / source.records), getattr(gate, check)
-    share, found = dropped(worst) / worst.records, f"{dropped(worst):,} of {worst.records:,} records"
-    return (
-        share <= limit,
-        f"{found} of {worst.uri} were dropped, a share of {_beside(share, limit)}; max_dropped is {limit}.",
-    )
+def _uris(uploads: Sequence[Source | UploadFigures]) -> str:
+    return few([upload.uri for upload in uploads], _VALUES_NAMED)
 
 
 def _unmatched(lookup: str | None, limit: float, uploads: Sequence[Source]) -> Finding:
-    shares = [
-        (joined.unmatched / joined.rows, source.uri, name, joined)
-        for source in uploads
-        for name, joined in source.lookups.items()
-        if joined.rows and lookup in (None, name)
-    ]
-    if not shares:
+    totals: dict[str, Matches] = {}
+    for name, own in (item for source in uploads for item in source.lookups.items()):
+        if own.rows and lookup in (None, name):
+            totals[name] = totals.get(name, Matches()).plus(own.rows, own.unmatched, own.examples)
+    if not totals:
         return True, "There are no new rows for max_unmatched to judge."
-    share, uri, name, joined = max(shares, key=lambda one: one[0])
-    found = f"{uri}: lookups.{name} {joined.described}, a share of {_beside(share, limit)}"
+    share, name = max((total.unmatched / total.rows, name) for name, total in totals.items())
+    found = f"{_uris(uploads)}: lookups.{name} {totals[name].described}, a share of {_beside(share, limit)}"
     return share <= limit, f"{found}; max_unmatched is {limit}."
 
 
@@ -90,21 +90,21 @@ def _unique(key: str, uploads: Sequence[Source]) -> Finding:
     return False, f"{found} One is in {uri}, at offset {first.first_duplicate}."
 
 
-def judge_column(gate: Gate, check: str, column: Column, comparison: Comparison) -> Finding:
+def judge_column(gate: Gate, check: str, column: Column, evidence: Evidence) -> Finding:
     """Judge a limit on one column of the new rows."""
     if check in VOCABULARY_CHECKS:
-        return _vocabulary(check, getattr(gate, check), comparison.vocabularies[column.name])
-    if comparison.new is None:
+        return _vocabulary(check, getattr(gate, check), evidence.vocabularies[column.name])
+    if (new := evidence.new) is None:
         return False, f"{check} cannot be judged, because the uploads have no statistics."
-    rows, tally, limit = comparison.new.rows, tally_of(comparison.new, column.name), getattr(gate, check)
+    rows, tally, limit = new.rows, new.of(column.name), getattr(gate, check)
     if not rows:
         return True, f"there are no new rows for {check} to judge."
     if check == "max_missing":
-        missing = rows - (tally.count if tally else 0)
+        missing = new.missing(column.name)
         found = f"missing in {missing:,} of {rows:,} new rows, a share of {_beside(missing / rows, limit)}"
         return missing / rows <= limit, f"{found}; max_missing is {limit}."
     if check == "max_drift":
-        return _drift(limit, column, tally, comparison)
+        return _drift(limit, column, new, evidence, named=gate.column == column.name)
     if not tally or not tally.values:
         return True, f"the new rows have no values for {check} to judge."
     return _allowed(gate, tally) if check == "allowed" else _range(check, limit, tally)
@@ -170,31 +170,33 @@ def _vocabulary(check: str, limit: float, figures: VocabularyFigures) -> Finding
             f"its vocabulary goes from {before:,} to {values:,} values, a growth of {_beside(growth, limit)}"
         )
         return growth <= limit, f"{moved}; max_vocabulary_growth is {limit}."
-    if (worst := max(figures.uploads, key=lambda upload: upload.unknown_share, default=None)) is None:
+    if not (uploads := figures.uploads):
         return True, "there are no new rows for max_unknown to judge."
-    share = worst.unknown_share
-    found = f"{worst.unknown:,} of {worst.values:,} values in {worst.uri} are unknown"
+    unknown, share = sum(upload.unknown for upload in uploads), figures.unknown_share
+    found = f"{unknown:,} of {sum(one.values for one in uploads):,} values in {_uris(uploads)} are unknown"
     return share <= limit, f"{found}, a share of {_beside(share, limit)}; max_unknown is {limit}."
 
 
-def _drift(limit: float, column: Column, new: Tally | None, comparison: Comparison) -> Finding:
-    if comparison.first:
+def _drift(limit: float, column: Column, new: Tallies, evidence: Evidence, *, named: bool) -> Finding:
+    if not evidence.previous_rows:
         return True, "there are no published rows for max_drift to compare with."
-    if comparison.published is None:
+    if (baseline := evidence.baseline) is None:
         return False, "max_drift cannot be judged, because the published data has no statistics."
-    old = tally_of(comparison.published, column.name)
-    if not old or not old.values:
-        return True, "there are no published values for max_drift to compare with."
-    if not new or not new.values:
-        return False, "max_drift cannot be judged, because the new rows have no values."
-    if old.type != new.type:
-        return False, f"max_drift cannot be judged, because the type changes from {old.type} to {new.type}."
-    found = drift(old, new, categories=column.holds_ids)
-    text = f"the drift from the published data is {_beside(found.distance, limit)} ({found.measure})"
-    if found.distance <= limit < min(1, found.distance + found.margin):
-        caveat = f"but may be {found.margin:.3g} more as not all values are listed"
-        return False, f"{text}, {caveat}; max_drift is {limit}."
-    return found.distance <= limit, f"{text}; max_drift is {limit}."
+    if (now := new.of(column.name)) is None:
+        emptied = baseline.missing_change(column.name, new, limit)
+        return not emptied or emptied.drift.distance <= limit, "the new rows have no values for max_drift."
+    if (last := baseline.earlier[0].of(column.name)) and last.type != now.type:
+        return False, f"max_drift cannot be judged, because the type changes from {last.type} to {now.type}."
+    if (found := baseline.drift(column, new, limit, named=named)) is None:
+        return True, "max_drift has nothing to compare: it has no earlier values, or they always move."
+    distance, measure = found.drift
+    text = (
+        f"the drift from the published data is {_beside(distance, limit)} ({measure}); max_drift is {limit}."
+    )
+    if distance <= limit:
+        return True, text
+    before, after = typical(found.earlier.of(column.name), column), typical(now, column)
+    return False, f"{text} Usual before: {before}. Now: {after}."
 
 
 def _beside(figure: float, limit: float) -> str:

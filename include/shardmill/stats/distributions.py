@@ -1,23 +1,16 @@
-"""The shape of a column's values: quantiles, histograms, and the distance between two columns."""
+"""The shape of a column's values: quantiles and histograms."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Literal
 
 import numpy as np
 from datasketches import kll_doubles_sketch
 from numpy.typing import NDArray
 
 from shardmill.format.statistics import Tally
-from shardmill.rows.types import element_of
 from shardmill.stats.value_counts import counted
 
 Floats = NDArray[np.float64]
-_DRIFT_BINS = 10
-_LEAST_INT64 = -(2**63)
-_PERCENTILES = [(percent + 0.5) / 100 for percent in range(100)]
 
 
 class Distribution:
@@ -50,57 +43,6 @@ class Distribution:
         else:
             below = np.array([self._sketch.get_rank(float(edge), inclusive=True) for edge in edges])
         return np.diff(np.concatenate([[0], below, [1]]))
-
-
-@dataclass(frozen=True)
-class Drift:
-    measure: Literal["L-infinity", "Jensen-Shannon"]
-    distance: float
-    """From 0 (the same) to 1 (nothing in common)."""
-    margin: float = 0
-    """How far off it may be because a list of values was cut short."""
-
-
-def drift(old: Tally, new: Tally, *, categories: bool = False) -> Drift:
-    """Measure how far two tallies of one type, which both have values, lie apart. Ids are `categories`."""
-    if element_of(new.type).has_range and not categories:
-        return Drift("Jensen-Shannon", _jensen_shannon(old, new))
-    gaps = (
-        abs(old.counts.get(value, 0) / old.values - new.counts.get(value, 0) / new.values)
-        for value in old.counts.keys() | new.counts.keys()
-    )
-    margin = max(old.count_error / old.values, new.count_error / new.values)
-    return Drift("L-infinity", max(gaps, default=0), margin)
-
-
-def _jensen_shannon(old: Tally, new: Tally) -> float:
-    """Measure the divergence in bits, over the deciles of an even mix, which no outlier can stretch."""
-    shapes = [Distribution(tally) if tally.moments else None for tally in (old, new)]
-    edges = _deciles(sorted(point for shape in shapes if shape for point in shape.quantiles(_PERCENTILES)))
-    p, q = (_binned(tally, shape, edges) for tally, shape in zip((old, new), shapes, strict=True))
-    return min(1.0, max(0.0, _entropy((p + q) / 2) - (_entropy(p) + _entropy(q)) / 2))
-
-
-def _deciles(ordered: list[float]) -> list[float]:
-    """Find the edges between deciles.
-
-    A value that fills a decile gets a bin of its own, or what lies just below would be lost.
-    """
-    step = max(1, len(ordered) // _DRIFT_BINS)
-    ends = ordered[step - 1 :: step]
-    heavy = [end for end, following in pairwise(ends) if end == following != _LEAST_INT64]
-    below = [end - 1 if isinstance(end, int) else math.nextafter(end, -math.inf) for end in heavy]
-    return sorted({*ends[:-1], *below})
-
-
-def _binned(tally: Tally, shape: Distribution | None, edges: list[float]) -> Floats:
-    """Give the share of each bin. The last bin is for the numbers that are not finite."""
-    finite = tally.moments.count / tally.values if tally.moments else 0
-    return np.append(shape.shares(edges) * finite if shape else np.zeros(len(edges) + 1), 1 - finite)
-
-
-def _entropy(shares: Floats) -> float:
-    return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,17 @@
 """Judging a build by its spec's gates. What cannot be judged for certain does not pass."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from datetime import datetime
 from fnmatch import fnmatchcase
 
 from shardmill.errors import SpecError
-from shardmill.format.sources import Source
-from shardmill.format.statistics import Statistics
 from shardmill.messages import suggestion
 from shardmill.rows.types import element_of
 from shardmill.spec.columns import Column
 from shardmill.spec.gates import COLUMN_CHECKS, ROW_CHECKS, UPLOAD_CHECKS, VOCABULARY_CHECKS, Gate, GateResult
 from shardmill.spec.name_ranges import names_in
-from shardmill.stats.checks import (
-    Comparison,
-    Finding,
-    allowed_values,
-    judge_column,
-    judge_rows,
-    judge_uploads,
-)
+from shardmill.stats.checks import Evidence, Finding, allowed_values, judge_column, judge_rows, judge_uploads
 from shardmill.stats.value_counts import list_limit
-from shardmill.stats.vocabularies import VocabularyFigures
 
 _FAILURES_NAMED = 20
 """Per check. A glob can cover thousands of columns, and the results go into the manifest."""
@@ -38,44 +28,31 @@ def check_gates(gates: Sequence[Gate], columns: Sequence[Column], statistics_on:
 
 
 def evaluate(
-    gates: Sequence[Gate],
-    *,
-    columns: Sequence[Column],
-    rows: int,
-    previous_rows: int | None,
-    new: Statistics | None,
-    published: Statistics | None,
-    vocabularies: Mapping[str, VocabularyFigures] | None = None,
-    uploads: Sequence[Source] = (),
-) -> tuple[GateResult, ...]:
-    """Judge each gate, and say what it finds.
-
-    `rows` are those of the version to be. `previous_rows` is None where there is nothing to compare with.
-    `new` is of the build's uploads, and is empty if it has none. None means that statistics are unknown.
-    """
-    comparison = Comparison(new, published, not previous_rows, vocabularies or {})
-    results = []
+    gates: Sequence[Gate], checks: Container[str], columns: Sequence[Column], evidence: Evidence
+) -> list[GateResult]:
+    """Judge some kinds of check in each gate, and say what they find."""
+    results = list[GateResult]()
     for gate in gates:
-        for check in gate.checks(ROW_CHECKS):
-            if check in UPLOAD_CHECKS:
-                finding = judge_uploads(gate, check, uploads)
+        for check in (check for check in gate.checks(ROW_CHECKS + COLUMN_CHECKS) if check in checks):
+            if check in COLUMN_CHECKS:
+                results += _column_results(gate, check, columns, evidence)
+            elif check in UPLOAD_CHECKS:
+                results.append(_result(gate, check, None, judge_uploads(gate, check, evidence.uploads)))
             else:
-                finding = judge_rows(gate, check, rows, previous_rows)
-            results.append(_result(gate, check, None, finding))
-        for check in gate.checks(COLUMN_CHECKS):
-            results += _column_results(gate, check, columns, comparison)
-    return tuple(results)
+                finding = judge_rows(gate, check, evidence.rows, evidence.previous_rows)
+                results.append(_result(gate, check, None, finding))
+    return results
 
 
 def _column_results(
-    gate: Gate, check: str, columns: Sequence[Column], comparison: Comparison
+    gate: Gate, check: str, columns: Sequence[Column], evidence: Evidence
 ) -> Iterator[GateResult]:
     if fault := _fault(gate, check, columns):
         yield _result(gate, check, gate.column, (False, f"{check} cannot be judged: {fault}"))
         return
     named = _named(gate, columns)
     suited = [column for column in named if not _misfit(gate, check, column)]
-    results = [_result(gate, check, c.name, judge_column(gate, check, c, comparison)) for c in suited]
+    results = [_result(gate, check, c.name, judge_column(gate, check, c, evidence)) for c in suited]
     failed = [result for result in results if not result.passed]
     if len(named) > 1 and not failed:
         text = f"all {len(named):,} columns meet {check}."

@@ -1,10 +1,14 @@
 """Values and figures as people write them, for the table, the page and the gates' messages."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
-from shardmill.messages import duration
+from shardmill.format.statistics import Tally
+from shardmill.messages import clipped, duration
 from shardmill.rows.types import element_of
-from shardmill.stats.summary import Summary
+from shardmill.spec.columns import Column, element_type
+from shardmill.stats.summary import Summary, describe
 
 _SECOND = 10**6  # in a timestamp's microseconds
 
@@ -54,3 +58,23 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}".replace(".0%", "%")
+
+
+def is_categorical(summary: Summary) -> bool:
+    return element_type(summary.type) in ("string", "bool") or summary.holds_ids
+
+
+def typical(tally: Tally | None, column: Column, id_label: Callable[[int], str] = "id {}".format) -> str:
+    """Write a column's median and middle 90%, or its commonest value."""
+    if not (tally and tally.values):
+        return "no values"
+    summary = replace(describe(tally, tally.count), holds_ids=column.holds_ids)
+    if summary.quantiles and not is_categorical(summary):
+        low, median, high = (brief(summary, summary.quantiles[rank]) for rank in (0.05, 0.5, 0.95))
+        if summary.min != summary.max and summary.quantiles[0.25] == summary.quantiles[0.75]:
+            return f"{median} (mean {brief(summary, summary.mean)}, up to {brief(summary, summary.max)})"
+        return median if low == high else f"{median} ({low} to {high})"
+    for value, count in summary.commonest.items():
+        label = id_label(int(value)) if column.holds_ids else brief(summary, value)
+        return f"{clipped(label, 80)} ({percent(count / summary.values)})"
+    return "no common value"

@@ -9,7 +9,7 @@ from shardmill.rows.types import element_of
 from shardmill.spec.columns import Column, element_type
 from shardmill.stats.distributions import Distribution, histogram
 from shardmill.stats.summary import Summaries, Summary
-from shardmill.stats.wording import brief, brief_spread, show
+from shardmill.stats.wording import brief, brief_spread, is_categorical, show
 
 # As much as fits in the small chart of one line, and in the cell of a figure.
 _BINS = 24
@@ -54,10 +54,6 @@ def column_line(column: Column, statistics: Summaries, id_label: Callable[[Colum
     ]
     bins, axis = _bins(tally, summary) if tally.moments and not categorical else ([], None)
     return ColumnLine(column, summary, figures, categories, bins, axis)
-
-
-def is_categorical(summary: Summary) -> bool:
-    return element_type(summary.type) in ("string", "bool") or summary.holds_ids
 
 
 def _holds_integers(summary: Summary) -> bool:

@@ -19,7 +19,7 @@ class Point:
     version: int
     rows: int
     worst: ColumnChange | None
-    """The column that the version's upload changed most. None if there was no upload, or no comparison."""
+    """The column that the version's upload made drift most. None if there was no upload, or no comparison."""
 
 
 def trend(folder: Folder, history: History, newest: Manifest) -> list[Point]:
@@ -37,5 +37,5 @@ def _worst(folder: Folder, history: History, manifest: Manifest) -> ColumnChange
     with suppress(ShardmillError):  # the chart has a gap, and that version's page says why
         upload = newest_upload(history, manifest)
         if upload and upload.version == manifest.version and (comparison := compared(folder, upload)):
-            return comparison.worst
+            return comparison.most_drifted
     return None

@@ -1,20 +1,18 @@
-"""An upload against the rows that were published before it, which is also what a gate compares."""
+"""The files of an upload against the earlier ones, which is also what `max_drift` compares."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import partial
 from threading import Lock
 
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.summaries import read_summaries
+from shardmill.catalog.summaries import statistics_file
 from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
-from shardmill.messages import clipped
-from shardmill.stats.distributions import Drift, drift
-from shardmill.stats.summary import Summaries
-from shardmill.stats.wording import brief, percent
-from shardmill.web.columns import is_categorical
+from shardmill.format.statistics import Statistics, Tally
+from shardmill.stats.drift import SMALL, Drift, Tallies
+from shardmill.stats.wording import typical
 from shardmill.web.history import History
 from shardmill.web.ids import id_label
 
@@ -34,19 +32,23 @@ _remembering = Lock()
 
 @dataclass(frozen=True)
 class ColumnChange:
+    """How a column differs from the earlier uploads, in the files where it differs most."""
+
     name: str
+    files: Sequence[str]
+    """Their URIs."""
     drift: Drift | None
-    """None unless both have values of one type."""
+    """None if there is nothing to compare, or the column is one that always moves."""
     missing_before: float
     missing_now: float
+    missing_change: float
+    """0 if the difference may be chance."""
+    typical: tuple[str, str] | None = None
+    """For the worst few: a usual value before, and in those files."""
 
     @property
     def distance(self) -> float:
         return self.drift.distance if self.drift else 0
-
-    @property
-    def missing_change(self) -> float:
-        return abs(self.missing_now - self.missing_before)
 
     @property
     def severity(self) -> float:
@@ -55,12 +57,8 @@ class ColumnChange:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: int
-    earlier_rows: int
     columns: dict[str, ColumnChange]
     """The worst first."""
-    typical: dict[str, tuple[str, str]]
-    """For the worst few: a usual value before, and in the upload."""
 
     @property
     def notable(self) -> list[ColumnChange]:
@@ -69,6 +67,12 @@ class Comparison:
     @property
     def worst(self) -> ColumnChange | None:
         return next(iter(self.columns.values()), None)
+
+    @property
+    def most_drifted(self) -> ColumnChange | None:
+        return max(
+            (one for one in self.columns.values() if one.drift), key=lambda one: one.distance, default=None
+        )
 
 
 @dataclass(frozen=True)
@@ -98,13 +102,12 @@ def newest_upload(history: History, manifest: Manifest) -> Upload | None:
 
 
 def compared(folder: Folder, upload: Upload, split: str | None = None) -> Comparison | None:
-    """Compare an upload with the version before it. None if that has no rows, or has expired."""
+    """Compare an upload with those before it. None if the version before has no rows, or has expired."""
     if not (previous := upload.previous) or not previous.rows:
         return None
     key = (folder.uri, upload.holder.created_at, previous.created_at, split, *(s.key for s in upload.sources))
     if (found := _remembered.get(key)) is None:
-        earlier = read_summaries(folder, previous, split)
-        found = _compare(folder, previous, upload.holder, earlier, _summaries(folder, upload, split))
+        found = _compare(folder, upload, previous, split)
         with _remembering:
             _remembered[key] = found
             if len(_remembered) > _REMEMBERED:
@@ -112,48 +115,65 @@ def compared(folder: Folder, upload: Upload, split: str | None = None) -> Compar
     return found
 
 
-def _summaries(folder: Folder, upload: Upload, split: str | None) -> Summaries:
+def _compare(folder: Folder, upload: Upload, previous: Manifest, split: str | None) -> Comparison:
+    from shardmill.catalog.version_statistics import baseline
+
+    statistics_file(folder, previous)
+    earlier = baseline(folder, previous, split, whole=upload.holder.operation == "rebuild")
+    assert earlier
+    worst: dict[str, tuple[ColumnChange, Tally | None, Tally | None]] = {}
+    columns = upload.holder.columns[:MOST_COLUMNS]
+    for files in _groups(upload, len(columns)):
+        new = Tallies(partial(_statistics, folder, upload.holder, files, split))
+        for column in columns:
+            if not (gaps := earlier.missing_change(column.name, new, NOTABLE)):
+                continue
+            found = earlier.drift(column, new, NOTABLE)
+            before, now = (
+                gaps.earlier.missing(column.name) / gaps.earlier.rows,
+                new.missing(column.name) / new.rows,
+            )
+            uris = [file.uri for file in files]
+            change = ColumnChange(
+                column.name, uris, found.drift if found else None, before, now, gaps.drift.distance
+            )
+            if column.name not in worst or change.severity > worst[column.name][0].severity:
+                worst[column.name] = change, (found or gaps).earlier.of(column.name), new.of(column.name)
+    ranked = sorted(worst.values(), key=lambda entry: -entry[0].severity)
+    by_name, changes = {column.name: column for column in columns}, {}
+    for place, (change, old, tally) in enumerate(ranked):
+        column = by_name[change.name]
+        old_ids, ids = (partial(id_label, folder, one, column) for one in (previous, upload.holder))
+        usual = (typical(old, column, old_ids), typical(tally, column, ids)) if place < _WORST_SHOWN else None
+        changes[change.name] = replace(change, typical=usual)
+    return Comparison(changes)
+
+
+def _groups(upload: Upload, columns: int) -> list[Sequence[Source]]:
+    """Choose the files to compare together. Each stands alone, unless it is small or there are very many."""
+    files = [source for source in upload.sources if source.rows]
+    if upload.holder.operation == "rebuild":
+        return [files]
+    published = upload.previous.source_list.named([one.uri for one in files]) if upload.previous else []
+    again = {source.key for source in published}
+    files = [source for source in files if source.key not in again] or files
+    small = [source for source in files if source.rows < SMALL]
+    alone = files if len(files) * columns <= MOST_COLUMNS else [one for one in files if one.rows >= SMALL]
+    size = max(-(-len(alone) * columns // MOST_COLUMNS), 1)
+    groups: list[Sequence[Source]] = [alone[start : start + size] for start in range(0, len(alone), size)]
+    return groups + [small] * (len(small) > 1)
+
+
+def _statistics(
+    folder: Folder, manifest: Manifest, sources: Sequence[Source], split: str | None
+) -> Statistics:
     from shardmill.catalog.version_statistics import of_sources
 
-    manifest, bare = upload.holder, {source.key for source in upload.sources if not source.statistics}
-    if not manifest.statistics:
-        raise UsageError(f"Version {manifest.version} has no statistics to compare.")
+    bare = {source.key for source in sources if not source.statistics}
+    statistics_file(folder, manifest)
     if bare and sum(s.bytes for s in manifest.shards if not bare.isdisjoint(s.sources)) > _MOST_SHARD_BYTES:
         raise UsageError(
             "These small files have no statistics of their own, and too many shards to read here."
         )
-    statistics = of_sources(folder, manifest, upload.sources)
-    return Summaries(statistics, manifest.columns, list(manifest.splitting.splits), split)
-
-
-def _compare(
-    folder: Folder, previous: Manifest, holder: Manifest, earlier: Summaries, new: Summaries
-) -> Comparison:
-    changes = []
-    for column in holder.columns[:MOST_COLUMNS] if earlier.rows and new.rows else ():
-        old, now = earlier.tally(column.name) if column.name in earlier else None, new.tally(column.name)
-        comparable = old and old.type == now.type and old.values and now.values
-        moved = drift(old, now, categories=column.holds_ids) if old and comparable else None
-        missing_before = 1 - (old.count if old else 0) / earlier.rows
-        changes.append(ColumnChange(column.name, moved, missing_before, 1 - now.count / new.rows))
-    by_name = {change.name: change for change in sorted(changes, key=lambda change: -change.severity)}
-    typical = {
-        name: (_typical(folder, previous, earlier, name), _typical(folder, holder, new, name))
-        for name in islice(by_name, _WORST_SHOWN)
-    }
-    return Comparison(new.rows, earlier.rows, by_name, typical)
-
-
-def _typical(folder: Folder, manifest: Manifest, summaries: Summaries, name: str) -> str:
-    if (column := next((one for one in manifest.columns if one.name == name), None)) is None:
-        return "no such column"
-    summary = summaries[name]
-    if not summary.values:
-        return "no values"
-    if summary.quantiles and not is_categorical(summary):
-        low, median, high = (brief(summary, summary.quantiles[rank]) for rank in (0.05, 0.5, 0.95))
-        return median if low == high else f"{median} ({low} to {high})"
-    for value, count in summary.commonest.items():
-        label = id_label(folder, manifest, column, int(value)) if column.holds_ids else brief(summary, value)
-        return f"{clipped(label, 80)} ({percent(count / summary.values)})"
-    return "no common value"
+    statistics = of_sources(folder, manifest, sources)
+    return statistics.only([split]) if split else statistics

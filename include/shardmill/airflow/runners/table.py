@@ -15,15 +15,25 @@ from shardmill.spec.runners import CloudRunRunner, KubernetesRunner
 from shardmill.storage import s3
 
 
+def run_in_task(build: Build, name: str) -> None:
+    """Run a round's workers as processes of the current task."""
+    from shardmill.build.workers.local import run_locally
+
+    os.environ.update(s3.environment(build.locations(), with_keys=True))  # each task has its own process
+    run_locally(build, name)
+
+
+def is_for_a_task(build: Build) -> bool:
+    """Tell whether one task may convert a whole build, or it needs the workers of a cluster."""
+    return build.plan.settings.runner.kind == "local" or build.plan.workers <= 1
+
+
 class LocalRoundOperator(RoundOperator):
     """Runs the round's workers as processes of this task."""
 
     def run_workers(self, build: Build, work: Round) -> None:
-        from shardmill.build.workers.local import run_locally
-
         self.log.info("Running %d workers on %d units.", work.workers, work.units)
-        os.environ.update(s3.environment(build.locations(), with_keys=True))  # each task has its own process
-        run_locally(build, self.round_name)
+        run_in_task(build, self.round_name)
 
 
 class KubernetesRoundOperator(JobOperator):

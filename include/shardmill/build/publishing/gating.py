@@ -1,22 +1,24 @@
-"""Judging a build by its gates, and what an approval lets past them."""
+"""What follows from the gates that a build fails: which uploads wait, and what an approval lets past."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from shardmill.catalog import version_statistics
+from shardmill.build.publishing.examples import example
+from shardmill.build.publishing.faults import Fault, Judge
 from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.damage import damaged_among, indexed_files
 from shardmill.catalog.sources import changed
-from shardmill.errors import DataError, ProofError
+from shardmill.errors import DataError, GateError, ProofError
 from shardmill.format.manifest import Manifest
+from shardmill.format.plans import Plan
 from shardmill.format.receipts import Proven
-from shardmill.format.sources import Source
+from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy
-from shardmill.spec.gates import VOCABULARY_CHECKS, GateResult
-from shardmill.stats.gates import evaluate
-from shardmill.stats.vocabularies import VocabularyFigures
-from shardmill.transforms.dedup.returning_rows import of_returning_rows
+from shardmill.spec.gates import GateResult
+
+_MOST_RESULTS, _MOST_EXAMPLES = 200, 3
+"""The failures that a manifest or a message lists, and those of each file that get a line to show them."""
 
 
 def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> None:
@@ -35,69 +37,102 @@ def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> Non
         raise ProofError(f"Nothing was published: {problem} Convert again, and approve that build.")
 
 
+@dataclass(frozen=True)
+class Held:
+    """Uploads that wait for one decision, and the gates that they fail."""
+
+    keys: frozenset[str]
+    results: tuple[GateResult, ...]
+
+
+class SomeBlockedError(GateError):
+    """Gates blocked some of a build's uploads, which can wait while the others go on."""
+
+    held: Sequence[Held] = ()
+
+
 def gated(
     build: Build,
+    proven: Proven,
     manifest: Manifest,
     previous: Manifest | None,
-    kept: Manifest,
     new: Sequence[Source],
     *,
     approve: bool,
 ) -> Manifest:
-    """Give a version its statistics and its gates' results, or raise if a gate blocks it.
+    """Give a version its gates' results, or raise if a gate blocks it.
 
-    `manifest` has the rows of `kept` and of the `new` sources, and would follow `previous`.
+    `manifest` has the rows of the `new` sources, and would follow `previous`.
     """
-    spec, of_new = build.plan.settings, version_statistics.of_uploads(build, manifest, new)
+    if not build.plan.settings.gates:
+        return manifest
+    judge = Judge(build, proven, manifest, previous, new)
+    faults = judge.faults()
+    failed = [result for fault in faults for result in fault.results]
+    blocking = [Fault(one.files, own) for one in faults if (own := tuple(r for r in one.results if r.blocks))]
     uploads = [source for source in new if source.key not in build.plan.again]
-    again = [source for source in new if source.key in build.plan.again]
-    compares = previous and any(gate.column for gate in spec.gates)
-    judge = partial(
-        evaluate,
-        spec.gates,
-        uploads=uploads,
-        columns=manifest.columns,
-        rows=manifest.rows,
-        previous_rows=previous.rows if previous else None,
-        vocabularies=VocabularyFigures.of(manifest, previous, uploads),
-        published=version_statistics.of_version(build.folder, previous) if previous and compares else None,
-    )
-    results = judge(new=version_statistics.of_uploads(build, manifest, uploads) if again else of_new)
-    if previous and build.plan.removes:  # fewer rows are what was asked for, but more ids are not
-        has_grown = manifest.vocabularies != previous.vocabularies
-        results = tuple(result for result in results if has_grown and result.check in VOCABULARY_CHECKS)
-    returning = _on_returning(build, manifest, previous, again, judge) if previous and again else []
-    results = (*results, *returning)
-    blocking = [result for result in results if result.blocks]
-    blamed = new if any(result.blocks for result in returning) else uploads
-    if blocking and not (approve and _were_shown(build, _names(blocking, blamed))):
-        raise _blocked(build, blocking, blamed, previous.read_sources() if previous else ())
-    judged = manifest.but(gates=results, approved=bool(blocking), statistics=None, figures=None)
-    return version_statistics.with_statistics(build, judged, kept, of_new) if spec.statistics else judged
+    unpublished = [source for source in uploads if source.key not in judge.rebuilt]
+    if blocking and not (approve and _were_shown(build, _names(failed, unpublished))):
+        blocking = _with_examples(build, blocking)
+        if not approve and (held := _to_hold(build.plan, manifest, previous, blocking, uploads)):
+            error = SomeBlockedError("Gates blocked some of the uploads.")
+            error.held = held
+            raise error
+        results = [result for fault in blocking for result in fault.results]
+        raise blocked_error(build, results, new, previous.read_sources() if previous else ())
+    for fault in blocking:
+        for key in (file.key for file in fault.files):
+            names = (*judge.approvals.get(key, ()), *(result.name for result in fault.results))
+            judge.approvals[key] = tuple(dict.fromkeys(names))
+    results = [*failed[:_MOST_RESULTS], *judge.passed({result.name for result in failed})]
+    return manifest.but(gates=tuple(results), approved=bool(blocking), approvals=judge.approvals)
 
 
-def _on_returning(
-    build: Build,
+def _with_examples(build: Build, faults: Sequence[Fault]) -> list[Fault]:
+    settlement = build.settlement()
+    assert settlement
+
+    def shown(fault: Fault) -> Fault:
+        first, others = fault.results[:_MOST_EXAMPLES], fault.results[_MOST_EXAMPLES:]
+        found = (one.but(example=example(build, settlement.recipe, fault.files[0], one)) for one in first)
+        return Fault(fault.files, (*found, *others))
+
+    return [shown(fault) if fault.files else fault for fault in faults]
+
+
+def _to_hold(
+    plan: Plan,
     manifest: Manifest,
-    previous: Manifest,
-    again: Sequence[Source],
-    judge: Callable[..., Sequence[GateResult]],
-) -> list[GateResult]:
-    """Find the gates on columns that rows fail as they come back to published sources.
-
-    A gate must fail for the whole sources, since a few rows say little of a share or a drift. It must also
-    fail for the returning rows alone, since the others have passed it or been approved.
-    """
-    whole = judge(new=version_statistics.of_uploads(build, manifest, again))
-    failed = {r.check for r in whole if r.column and not r.passed}.difference(VOCABULARY_CHECKS)
-    if not failed:
+    previous: Manifest | None,
+    faults: Sequence[Fault],
+    uploads: Sequence[Source],
+) -> list[Held]:
+    """Group the uploads that must wait. There are no groups if the build can only wait as a whole."""
+    if plan.settings.mode == "replace" or (plan.takes_all and not plan.rebuild):
         return []
-    alone = judge(new=of_returning_rows(build.folder, previous, manifest, {source.key for source in again}))
-    return [
-        result.but(message=f"In the rows that come back: {result.message}")
-        for result in alone
-        if result.check in failed and not result.passed
-    ]
+    keys, required = frozenset(one.key for one in uploads), set(plan.required)
+    tied = frozenset(one.key for one in uploads if one.uri in required)
+    tied = keys if plan.dropped and not tied and not plan.rebuild else tied
+    overwritten = previous.source_list.named([one.uri for one in uploads]) if previous and plan.again else ()
+    causes = frozenset(one.key for one in uploads if any(one.uri == old.uri for old in overwritten)) or keys
+
+    def is_own(result: GateResult) -> bool:
+        """Tell whether a failure is sure not to come from another upload, as one on duplicates can."""
+        is_shared = (
+            result.check in ("unique", "max_dropped", "max_unknown") or result.column in manifest.added
+        )
+        return not (plan.recipe.counting and is_shared)
+
+    faults = [one for one in faults if one.files and not (plan.rebuild and one.files[0].key in tied)]
+    held: list[Held] = []
+    for fault in [one for one in faults if any(map(is_own, one.results))] or faults:
+        own = keys.intersection(file.key for file in fault.files) or causes
+        group = Held(own | tied if own & tied else own, fault.results)
+        for other in [other for other in held if other.keys & group.keys]:
+            held.remove(other)
+            group = Held(other.keys | group.keys, (*other.results, *group.results))
+        held.append(group)
+    return [] if len(held) == 1 and held[0].keys == keys else held
 
 
 def _were_shown(build: Build, names: Sequence[str]) -> bool:
@@ -110,25 +145,30 @@ def _were_shown(build: Build, names: Sequence[str]) -> bool:
     return set(names) <= set(shown)
 
 
-def _names(blocking: Sequence[GateResult], new: Sequence[Source]) -> tuple[str, ...]:
-    gates = (f"{result.check} {result.column or ''}".strip() for result in blocking)
-    return (*gates, *(source.key for source in new))
+def _names(results: Sequence[GateResult], uploads: Sequence[SourceFile]) -> tuple[str, ...]:
+    return (*dict.fromkeys(one.name for one in results if one.blocks), *(file.id for file in uploads))
 
 
-def _blocked(
-    build: Build, blocking: Sequence[GateResult], new: Sequence[Source], published: Sequence[Source]
+def blocked_error(
+    build: Build, results: Sequence[GateResult], files: Sequence[SourceFile], published: Sequence[Source] = ()
 ) -> BlockedError:
-    advice = "Nothing was published."
-    if uploaded := [source.uri for source in new if source.key not in build.plan.again]:
-        advice += f" The uploads: {few(uploaded, 5)}. Correct or delete them, and convert again."
-    if again := [source.uri for source in new if source.key in build.plan.again]:
-        rows = "The history of rows in" if build.plan.changed_rows else "Rows that unique dropped from"
-        effect = "change" if build.plan.changed_rows else "come back"
-        advice += f" {rows} {few(again, 5)} would {effect}. Correct or remove those."
-    if dropped := [source.uri for source in published if source.key in build.plan.dropped]:
-        advice += f" It would drop the rows of {few(dropped, 5)}."
-    approval = Remedy("approve", build.folder.uri, (build.id,))
-    lines = [*(result.message for result in blocking), advice, f"The blocked build is {build.id}"]
-    error = BlockedError("\n".join(lines), approval)
-    error.shown, error.gates = _names(blocking, new), tuple(blocking)
+    """Say why a build of these files waits, and what can be done."""
+    plan, known = build.plan, {source.key for source in published}
+    uploads = [file for file in files if file.id not in plan.again]
+    blamed = {uri for result in results for uri in result.files}
+    new = [file.uri for file in uploads if file.id not in known]
+    old = [file.uri for file in published if file.uri in blamed and file.uri not in new]
+    if plan.rebuild or blamed.intersection(new):
+        new = [uri for uri in new if uri in blamed]
+    advice = ["Nothing was published."] if plan.takes_all or not blamed else []
+    if new:
+        advice.append(f"The uploads: {few(new, 5)}. Correct or delete them, and convert again.")
+    if old:
+        advice.append(f"These are published already: {few(old, 5)}. Correct or remove them.")
+    if dropped := [source.uri for source in published if source.key in plan.dropped]:
+        advice.append(f"It would drop the rows of {few(dropped, 5)}.")
+    lines = [line for result in results[:_MOST_RESULTS] for line in result.lines]
+    lines += [" ".join(advice), f"The blocked build is {build.id}"]
+    error = BlockedError("\n".join(lines), Remedy("approve", build.folder.uri, (build.id,)))
+    error.shown, error.gates = _names(results, uploads), tuple(results)
     return error

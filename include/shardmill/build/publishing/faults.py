@@ -1,0 +1,201 @@
+"""Judging each file of a build by the gates, so that a failure is blamed on the file that causes it."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import groupby
+
+from shardmill.catalog import version_statistics, versions
+from shardmill.catalog.builds import Build
+from shardmill.format.manifest import Manifest
+from shardmill.format.receipts import Proven
+from shardmill.format.sources import Source
+from shardmill.format.statistics import Statistics
+from shardmill.messages import few
+from shardmill.spec.gates import (
+    COLUMN_CHECKS,
+    FILE_CHECKS,
+    SHARE_CHECKS,
+    VERSION_CHECKS,
+    VOCABULARY_CHECKS,
+    Gate,
+    GateResult,
+)
+from shardmill.stats.checks import Evidence
+from shardmill.stats.drift import SMALL, Baseline, Tallies
+from shardmill.stats.gates import evaluate
+from shardmill.stats.vocabularies import VocabularyFigures
+from shardmill.transforms.dedup.returning_rows import of_returning_rows
+
+_PLAIN_EXCESS = 5
+"""A small file that is so many rows over a share needs no others to show it."""
+_BUT_DRIFT = tuple(check for check in FILE_CHECKS if check != "max_drift")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Gates that failed, and the files that are to blame. With no files, it is the version as a whole."""
+
+    files: tuple[Source, ...]
+    results: tuple[GateResult, ...]
+
+
+class Judge:
+    """Judges the version `manifest`, which has the `new` sources and would follow `previous`."""
+
+    def __init__(
+        self,
+        build: Build,
+        proven: Proven,
+        manifest: Manifest,
+        previous: Manifest | None,
+        new: Sequence[Source],
+    ) -> None:
+        self._build, self._plan, self._manifest, self._previous = build, build.plan, manifest, previous
+        self._gates, self._pools = build.plan.settings.gates, proven.pools
+        self._shards = version_statistics.shards_by_source(proven.shards)
+        self._files = [source for source in new if source.key not in build.plan.again]
+        self._again = [source for source in new if source.key in build.plan.again]
+        rebuilt = previous.read_sources() if previous and build.plan.rebuild else ()
+        self.rebuilt = {source.key: source for source in rebuilt}
+        compares = previous and any(gate.max_drift is not None for gate in self._gates)
+        self._baseline = (
+            version_statistics.baseline(build.folder, previous) if previous and compares else None
+        )
+        self._version = cache(partial(versions.find_readable, build.folder))
+        self._passed: dict[str, GateResult] = {}
+        self.approvals = dict(manifest.approvals)
+        """The manifest's, and those that were found in the versions of earlier releases."""
+
+    def faults(self) -> list[Fault]:
+        """Find all that fails, whether it blocks or warns."""
+        checks: Sequence[str] = VERSION_CHECKS
+        found = list[Fault]()
+        if not self._plan.removes:
+            for _, batch in groupby(sorted(self._files, key=self._arrival), self._arrival):
+                found += self._of_batch(list(batch))
+        elif self._previous:  # fewer rows are what was asked for, but more ids are not
+            has_grown = self._manifest.vocabularies != self._previous.vocabularies
+            checks = [check for check in checks if has_grown and check in VOCABULARY_CHECKS]
+        whole = (*self._failed((), checks), *self._drift_of_rebuild())
+        return [*found, *self._of_returning_rows(), *([Fault((), whole)] if whole else [])]
+
+    def passed(self, failed: Collection[str]) -> list[GateResult]:
+        """List the results of the gates that hold, other than those with these names."""
+        return [result for name, result in self._passed.items() if name not in failed]
+
+    def _arrival(self, source: Source) -> int:
+        """A rebuild judges files beside those that they came with, so that what passed then passes again."""
+        return self.rebuilt[source.key].rank[0] if source.key in self.rebuilt else self._manifest.version
+
+    def _of_batch(self, files: Sequence[Source]) -> Iterator[Fault]:
+        checks = _BUT_DRIFT if files[0].key in self.rebuilt else FILE_CHECKS
+        sound, doubts = [], {}
+        for file in files:
+            failed = self._unapproved(file, self._failed([file], checks))
+            if failed and file.rows < SMALL and len(files) > 1:
+                plain = {result.name for result in self._failed([file], checks, self._lenient(file))}
+                doubts[file.key] = {result.name for result in failed} - plain
+                failed = [result for result in failed if result.name in plain]
+            if failed:
+                yield self._fault([file], failed)
+            if not any(result.blocks for result in failed) and file.key not in self.approvals:
+                sound.append(file)
+        if len(files) > 1 and (small := [file for file in sound if file.rows < SMALL]):
+            # Too few to be judged even together, they are judged with the files that they came with.
+            pool = small if sum(file.rows for file in small) >= SMALL else sound
+            together = [
+                one for one in checks if one in SHARE_CHECKS or (one == "max_drift" and pool is small)
+            ]
+            for result in self._failed(pool, together):
+                blamed = [file for file in small if result.name in doubts.get(file.key, ())]
+                if blamed or result.check == "max_drift":
+                    yield self._fault(blamed or small, [result])
+
+    def _lenient(self, file: Source) -> list[Gate]:
+        """Loosen the shares that a file is too small for, so that it fails them only if it is far over."""
+
+        def limits(gate: Gate) -> Iterator[tuple[str, float]]:
+            for check in gate.checks(SHARE_CHECKS):
+                rows = file.records if check in ("max_dropped", "max_unmatched") else file.rows
+                limit = getattr(gate, check)
+                if limit and (check == "max_missing" or rows * limit < 1):
+                    yield check, limit + (_PLAIN_EXCESS - 0.5) / max(rows, 1)
+
+        return [gate.but(**dict(limits(gate))) for gate in self._gates]
+
+    def _drift_of_rebuild(self) -> list[GateResult]:
+        """Compare the published rows as they will be with the same rows as they were."""
+        rebuilt = [file for file in self._files if file.key in self.rebuilt]
+        if not (rebuilt and self._previous):
+            return []
+        before = self._baseline and version_statistics.baseline(
+            self._build.folder, self._previous, whole=True
+        )
+        return self._failed(rebuilt, ["max_drift"], baseline=before)
+
+    def _of_returning_rows(self) -> Iterator[Fault]:
+        """Judge the rows that come back to published sources, or change in them, by the gates on columns.
+
+        A gate must fail for the whole source, since a few rows say little of a share or a drift. It must also
+        fail for those rows alone, since the others are published already.
+        """
+        checks = [check for check in COLUMN_CHECKS if check not in VOCABULARY_CHECKS]
+        for file in self._again:
+            if self._previous and (failed := self._unapproved(file, self._failed([file], checks))):
+                rows = of_returning_rows(self._build.folder, self._previous, self._manifest, {file.key})
+                alone = self._failed([file], checks, statistics=rows)
+                if both := [one for one in alone if any(one.name == other.name for other in failed)]:
+                    what = "In the rows that come back or change"
+                    yield self._fault([file], [one.but(message=f"{what}: {one.message}") for one in both])
+
+    def _failed(
+        self,
+        files: Sequence[Source],
+        checks: Collection[str],
+        gates: Sequence[Gate] | None = None,
+        statistics: Statistics | None = None,
+        baseline: Baseline | None = None,
+    ) -> list[GateResult]:
+        """Judge some files together, and give what fails."""
+        manifest, previous = self._manifest, self._previous
+        evidence = Evidence(
+            rows=manifest.rows,
+            previous_rows=previous.rows if previous else 0,
+            uploads=files,
+            new=Tallies(lambda: statistics or self._statistics(files)),
+            baseline=baseline or self._baseline,
+            vocabularies=VocabularyFigures.of(manifest, previous, files),
+        )
+        evidence = evidence if self._plan.recipe.statistics else replace(evidence, new=None)
+        results = evaluate(gates or self._gates, checks, manifest.columns, evidence)
+        for result in (result for result in results if result.passed and not gates):
+            if len(self._files) > 1 and result.check in FILE_CHECKS:
+                about = f'Column "{result.column}": the' if result.column else "The"
+                result = result.but(message=f"{about} {len(self._files):,} files meet {result.check}.")
+            self._passed.setdefault(result.name, result)
+        return [result for result in results if not result.passed]
+
+    def _statistics(self, files: Sequence[Source]) -> Statistics:
+        own = self._manifest.but(shards=tuple(shard for file in files for shard in self._shards[file.key]))
+        return version_statistics.of_sources(self._build.folder, own, files, self._pools)
+
+    def _unapproved(self, file: Source, failed: Sequence[GateResult]) -> list[GateResult]:
+        if failed and self._previous and file.key not in self.approvals:
+            # Formats 1 and 2 record an approval only in the version that it published.
+            earlier = self.rebuilt.get(file.key) or next(
+                iter(self._previous.source_list.named([file.uri])), None
+            )
+            for number in {earlier.added_in, earlier.rank[0]} if earlier and earlier.key == file.key else ():
+                if (then := self._version(number)) and then.approved and then.format_version < 3:
+                    self.approvals[file.key] = tuple(result.name for result in then.gates if result.blocks)
+        return [result for result in failed if result.name not in self.approvals.get(file.key, ())]
+
+    def _fault(self, files: Sequence[Source], failed: Sequence[GateResult]) -> Fault:
+        uris = tuple(file.uri for file in files)
+
+        def blamed(result: GateResult) -> GateResult:
+            where = "" if uris[0] in result.message else f" In {few(uris, 5)}."
+            return result.but(files=uris, message=result.message + where)
+
+        return Fault(tuple(files), tuple(map(blamed, failed)))
