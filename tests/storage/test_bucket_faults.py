@@ -180,7 +180,7 @@ def test_a_gzip_encoded_object_is_read_as_it_is_stored(bucket, store):
 def test_a_reply_that_was_unpacked_or_ignored_the_range_is_refused(bucket, store, encoding, start):
     bucket.put(URI, gzip.compress(SMALL), encoding=encoding)
     bucket.fail("proxy", "read")
-    with pytest.raises(StorageError, match="unpacked or whole"):
+    with pytest.raises(StorageError, match="unpacked or as another range"):
         store.read(URI, start, 20)
 
 

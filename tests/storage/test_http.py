@@ -89,9 +89,10 @@ def test_a_reply_that_is_cut_anywhere_is_a_failure(reply):
 
 
 @pytest.mark.parametrize("reply", [OK + SIZED, PARTIAL + SIZED])
-def test_a_reply_that_starts_elsewhere_is_refused(reply):
+@pytest.mark.parametrize(("start", "stop"), [(1, 4), (2, 6), (2, None)])
+def test_a_reply_that_starts_elsewhere_or_ends_early_is_refused(reply, start, stop):
     with answering(reply) as (host, _), pytest.raises(AlteredDownload):
-        host.get("/a", {}, 60, 1, 4)
+        host.get("/a", {}, 60, start, stop)
 
 
 def test_silence_ends_in_a_failure():

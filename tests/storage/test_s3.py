@@ -350,6 +350,14 @@ def test_a_bucket_is_reached_as_on_amazon_by_its_host_name_and_with_a_roles_keys
     assert server.get(f"{root}/a b/é") == b"0123"
 
 
+@pytest.mark.parametrize("endpoint", ["http://localhost:80", "http://LocalHost:9000"])
+def test_an_endpoint_may_have_capitals_or_the_usual_port(server, root, endpoint):
+    """Every request goes to the server, which is named as the proxy."""
+    login = Login(boto3.Session(), endpoint, config=Config(proxies={"http": server.endpoint}))
+    with use_identity(lambda _scheme: login):
+        assert store_for(root).read(f"{root}/first") == b""
+
+
 def test_a_forked_process_has_connections_of_its_own(root):
     store = store_for(root)
     store.put(f"{root}/a", b"0123456789")

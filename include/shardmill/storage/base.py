@@ -7,12 +7,21 @@ from typing import Protocol, runtime_checkable
 
 import google_crc32c
 
+from shardmill.errors import NotFoundError, ShardmillError, SourceChangedError
+
 Data = bytes | memoryview
 
 
 def spelled_crc32c(data: Data) -> str:
     """Give the CRC32C as buckets spell it."""
     return base64.b64encode(google_crc32c.value(data).to_bytes(4)).decode()
+
+
+def not_there(uri: str, generation: str | None) -> ShardmillError:
+    """Make the error for a read that finds no such file, or not the generation that it names."""
+    if generation is None:
+        return NotFoundError(f"{uri} does not exist.")
+    return SourceChangedError(f"{uri} changed while it was being read. Run again to take it as it is now.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,13 @@
 from typing import Any
 
 from shardmill.storage.base import Store
-from shardmill.storage.identity import lazy_client, time_limits
+from shardmill.storage.identity import lazy_client
 
 
 def open_store() -> Store:
-    from shardmill.storage.gcs_objects import BucketStore
+    from shardmill.storage.gcs_objects import GcsStore
 
-    return BucketStore(lazy_client("gs", _client, ["STORAGE_EMULATOR_HOST"]), **time_limits())
+    return GcsStore(lazy_client("gs", _client, ["STORAGE_EMULATOR_HOST"]))
 
 
 def _client(supplied: Any) -> Any:

@@ -4,51 +4,32 @@ import base64
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
 from google.api_core.exceptions import NotFound, PreconditionFailed
 
-from shardmill.errors import NotFoundError, SourceChangedError
-from shardmill.storage.base import Data, Entry
+from shardmill.storage.base import Data, Entry, not_there
+from shardmill.storage.buckets import WRITER, BucketStore, split
 from shardmill.storage.gcs_downloads import Downloads
-from shardmill.storage.gcs_errors import explained
-from shardmill.storage.gcs_retries import share_of_patience
+from shardmill.storage.gcs_errors import explained, share_of_patience
 from shardmill.storage.gcs_uploads import Upload
 from shardmill.storage.retries import Contended, retried
 
 T = TypeVar("T")
 
 _LISTED = "items(name,size,generation,timeCreated,crc32c),prefixes,nextPageToken"
-_WRITER = "shardmill-write"  # the metadata key by which `update` knows its own write
 
 
-@dataclass
-class BucketStore:
-    """The `Store` for Cloud Storage, which tries again after a failure that may pass."""
-
-    client: Callable[[], Any]
-    patience: float = 180
-    """Seconds for which an operation that fails in a passing way is tried again, from its last progress."""
-    silence: float = 120
-    """Seconds after which a connection that carries nothing is given up."""
-    is_remote: bool = True
-    has_folders: bool = False
-    read_size: int = 2**23
-    parallel_requests: int = 16
-    writes_appear_whole: bool = True
-    keeps_checksums: bool = True
-
-    def resolve(self, uri: str) -> str:
-        return uri
+class GcsStore(BucketStore[Any]):
+    """The `Store` for Cloud Storage."""
 
     def stat(self, uri: str) -> Entry | None:
         blob = self._retried("read", uri, lambda: self._find(uri))
         return _entry(blob) if blob else None
 
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
-        bucket, start = _split(prefix)
+        bucket, start = split(prefix)
         options = {"prefix": start, "delimiter": None if deep else "/", "fields": _LISTED, **self._once}
         token = None
 
@@ -70,11 +51,7 @@ class BucketStore:
             try:
                 return self._download(uri, generation, start, stop)
             except NotFound:
-                if generation is None:
-                    raise NotFoundError(f"{uri} does not exist.") from None
-                raise SourceChangedError(
-                    f"{uri} changed while it was being read. Run again to take it as it is now."
-                ) from None
+                raise not_there(uri, generation) from None
 
         return self._retried("read", uri, attempt)
 
@@ -99,7 +76,7 @@ class BucketStore:
         self._retried("write", uri, lambda: upload.attempt(self._blob(uri)), upload.kept)
 
     def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        mark = {_WRITER: uuid.uuid4().hex}
+        mark = {WRITER: uuid.uuid4().hex}
 
         def attempt() -> None:
             there, blob = self._find(uri), self._blob(uri)
@@ -137,27 +114,22 @@ class BucketStore:
         return {"retry": None, "timeout": self.silence}
 
     def _blob(self, uri: str) -> Any:
-        bucket, name = _split(uri)
+        bucket, name = split(uri)
         return self.client().bucket(bucket).blob(name)
 
     def _find(self, uri: str) -> Any:
-        bucket, name = _split(uri)
+        bucket, name = split(uri)
         return self.client().bucket(bucket).get_blob(name, **self._once) if name else None
 
     def _download(self, uri: str, generation: str | None, start: int = 0, stop: int | None = None) -> bytes:
         downloads: Downloads = self.client().downloads
-        return downloads.read(*_split(uri), generation, start, stop, self.silence)
+        return downloads.read(*split(uri), generation, start, stop, self.silence)
 
     def _retried(
         self, verb: str, uri: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
     ) -> T:
         with explained(verb, uri):
             return retried(attempt, share_of_patience, self.patience, progress)
-
-
-def _split(uri: str) -> tuple[str, str]:
-    bucket, _, name = uri.removeprefix("gs://").partition("/")
-    return bucket, name
 
 
 def _entry(blob: Any) -> Entry:

@@ -15,6 +15,7 @@ from http.client import HTTPException, IncompleteRead
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from urllib3.connection import port_by_scheme
 from urllib3.exceptions import HTTPError
 from urllib3.util.proxy import connection_requires_http_tunnel
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
@@ -41,13 +42,14 @@ class Host:
     """One server, reached through a urllib3 pool that its client may use too. Safe in several threads."""
 
     def __init__(self, pool: Any, endpoint: str) -> None:
-        endpoint = endpoint.rstrip("/")
-        url = urlsplit(endpoint)
+        url = urlsplit(endpoint.rstrip("/"))
         self._pool = pool
         self._tunnels = connection_requires_http_tunnel(pool.proxy, pool.proxy_config, url.scheme)
         forwards = pool.proxy and not self._tunnels
-        self._before_target = endpoint if forwards else url.path
-        self._headers = {"Host": url.netloc, **(pool.proxy_headers if forwards else {})}
+        # S3's signature covers the host in this spelling: lower case, and without the scheme's usual port.
+        host = url.netloc.rpartition("@")[2].lower().removesuffix(f":{port_by_scheme[url.scheme]}")
+        self._before_target = f"{url.scheme}://{host}{url.path}" if forwards else url.path
+        self._headers = {"Host": host, **(pool.proxy_headers if forwards else {})}
         _load_certificates_once(pool)
 
     def get(
@@ -128,9 +130,11 @@ def _receive(file: io.BufferedReader, start: int, stop: int | None) -> tuple[Rep
     wanted = sys.maxsize if stop is None else max(stop - start, 0)
     first, size = 0, None
     if status == HTTPStatus.PARTIAL_CONTENT:
-        span = headers.get("content-range", "").removeprefix("bytes ").partition("/")[0]
+        span, _, total = headers.get("content-range", "").removeprefix("bytes ").partition("/")
         first, last = map(int, span.split("-", 1))
         size = max(last + 1 - first, 0)
+        if total.isdigit() and size < min(wanted, int(total) - first):  # it would pass for the object's end
+            raise AlteredDownload
     if status not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
         wanted = sys.maxsize  # the body tells of an error
     elif first != start:

@@ -47,7 +47,6 @@ class _Identity:
 
 
 _supplied: ContextVar[_Identity | None] = ContextVar("supplied", default=None)
-_hurried: ContextVar[bool] = ContextVar("hurried", default=False)
 _in_use: list[_Identity] = []
 
 
@@ -90,18 +89,3 @@ def _client_of_the_machine(scheme: str, make: Callable[[Any], Any], variables: S
 @cache
 def _of_the_machine(*_settings: str | None) -> _Identity:
     return _Identity(lambda _scheme: None)
-
-
-@contextmanager
-def in_a_hurry() -> Iterator[None]:
-    """Give up on a bucket after seconds and not minutes, for a check whose result a person is waiting for."""
-    token = _hurried.set(True)
-    try:
-        yield
-    finally:
-        _hurried.reset(token)
-
-
-def time_limits() -> dict[str, Any]:
-    """Give the `patience` and `silence` of a store that is opened now, where they are not the usual ones."""
-    return {"patience": 10, "silence": 20} if _hurried.get() else {}

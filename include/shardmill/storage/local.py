@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from shardmill.errors import NotFoundError, SourceChangedError, StorageError, UsageError
-from shardmill.storage.base import Data, Entry
+from shardmill.errors import StorageError, UsageError
+from shardmill.storage.base import Data, Entry, not_there
 
 UNFINISHED_WRITE = re.compile(r"/\.shardmill-[0-9a-f]{32}\.tmp$")
 """What a killed process can leave behind."""
@@ -71,10 +71,10 @@ class LocalStore:
                     data = file.read(None if stop is None else max(stop - start, 0))
                     # Checked after the read, so that a write during the read is noticed too.
                     if generation is not None and generation != _generation(os.fstat(file.fileno())):
-                        raise _changed(uri)
+                        raise not_there(uri, generation)
                     return data
             except (FileNotFoundError, NotADirectoryError):
-                raise (_changed(uri) if generation else NotFoundError(f"{uri} does not exist.")) from None
+                raise not_there(uri, generation) from None
 
     def read_ranges(self, uri: str, ranges: Iterable[tuple[int, int]]) -> Sequence[bytes]:
         """Read several ranges of one file, which is opened once: that costs more than a small read."""
@@ -108,10 +108,6 @@ def _linked(uri: str, data: Data) -> bool:
         os.link(temporary, uri)
         return True
     return False
-
-
-def _changed(uri: str) -> SourceChangedError:
-    return SourceChangedError(f"{uri} changed while it was being read. Run again to take it as it is now.")
 
 
 def _generation(status: os.stat_result) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shardmill.errors import UsageError
-from shardmill.storage.identity import lazy_client, time_limits
+from shardmill.storage.identity import lazy_client
 
 if TYPE_CHECKING:
     from shardmill.storage.s3_objects import S3Store
@@ -21,7 +21,7 @@ def open_store() -> "S3Store":
             raise
         advice = 'Install shardmill with its s3 extra: pip install "shardmill[s3]"'
         raise UsageError(f"An s3:// location needs boto3. {advice}") from None
-    return S3Store(lazy_client("s3", Client, _VARIABLES), **time_limits())
+    return S3Store(lazy_client("s3", Client, _VARIABLES))
 
 
 def environment(locations: Iterable[str], *, with_keys: bool) -> dict[str, str]:

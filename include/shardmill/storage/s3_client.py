@@ -19,11 +19,10 @@ from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from shardmill.errors import UsageError
+from shardmill.storage.buckets import longest_silence
 from shardmill.storage.http import Host, Reply
-from shardmill.storage.identity import Login, time_limits
+from shardmill.storage.identity import Login
 
-SILENCE = 120
-"""Seconds after which a connection that carries nothing is given up."""
 _CONNECTIONS = 64
 _SIGNED_FOR = 60
 """Seconds for which one signature serves all ranges of an object. S3 would take it for five minutes."""
@@ -46,7 +45,7 @@ class Client:
     """Reaches S3 as one identity, from one process. Nothing is tried twice here."""
 
     def __init__(self, login: Login | None) -> None:
-        login, silence = login or Login(boto3.Session()), time_limits().get("silence", SILENCE)
+        login, silence = login or Login(boto3.Session()), longest_silence()
         ours = Config(
             retries={"total_max_attempts": 1},
             connect_timeout=silence,

@@ -106,5 +106,5 @@ def _reason(error: Exception) -> str:
     if isinstance(error, Damaged):
         return "the bytes that arrived do not match their checksum."
     if isinstance(error, AlteredDownload):
-        return "it arrived whole. A proxy may be dropping the Range header."
+        return "another range of it arrived. A proxy may be dropping or changing the Range header."
     return "other writers keep changing it."

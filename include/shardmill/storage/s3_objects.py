@@ -3,7 +3,6 @@
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -12,52 +11,37 @@ from typing import Any, TypeVar
 
 import google_crc32c
 
-from shardmill.errors import NotFoundError, SourceChangedError, StorageError, UnsafeStoreError
-from shardmill.storage.base import Data, Entry, spelled_crc32c
+from shardmill.errors import StorageError, UnsafeStoreError
+from shardmill.storage.base import Data, Entry, not_there, spelled_crc32c
+from shardmill.storage.buckets import WRITER, BucketStore, split
 from shardmill.storage.http import Reply
 from shardmill.storage.retries import Contended, retried
 from shardmill.storage.s3_checksums import crc32c_in, etag_in, translated
-from shardmill.storage.s3_client import SILENCE, Client
+from shardmill.storage.s3_client import Client
 from shardmill.storage.s3_errors import Damaged, explained, ignoring, share_of_patience
 from shardmill.storage.s3_uploads import Upload
 
 T = TypeVar("T")
 
 _ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
-_WRITER = "shardmill-write"  # the metadata key by which `update` knows its own write
 _PAGE = 1000
 _keeps_crc32c: dict[tuple[str, str], bool] = {}
 """By endpoint and bucket, for those that this process has seen to obey the conditions of a write."""
 
 
-@dataclass
-class S3Store:
-    """The `Store` for S3, which tries again after a failure that may pass.
+class S3Store(BucketStore[Client]):
+    """The `Store` for S3.
 
     A generation is `ETAG@SECOND`. The ETag pins reads, with or without versioning. The time tells apart two
     uploads of the same bytes. It is cut to whole seconds, since only a listing gives more.
     """
-
-    client: Callable[[], Client]
-    patience: float = 180
-    """Seconds for which an operation that fails in a passing way is tried again, from its last progress."""
-    silence: float = SILENCE
-    is_remote: bool = True
-    has_folders: bool = False
-    read_size: int = 2**23
-    parallel_requests: int = 16
-    writes_appear_whole: bool = True
-    keeps_checksums: bool = True
-
-    def resolve(self, uri: str) -> str:
-        return uri
 
     def stat(self, uri: str) -> Entry | None:
         headers = self._retried("read", uri, lambda: self._head(uri))
         return _described(uri, headers) if headers else None
 
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
-        bucket, start = _place(prefix).values()
+        bucket, start = split(prefix)
         options = {"Bucket": bucket, "Prefix": start, "MaxKeys": _PAGE} | ({} if deep else {"Delimiter": "/"})
 
         def next_page() -> Any:
@@ -86,9 +70,7 @@ class S3Store:
         etag = generation.rpartition("@")[0] if generation else None
         if reply := self._retried("read", uri, lambda: self._download(uri, etag, start, stop)):
             return reply.content
-        if generation is None:
-            raise NotFoundError(f"{uri} does not exist.")
-        raise SourceChangedError(f"{uri} changed while it was being read. Run again to take it as it is now.")
+        raise not_there(uri, generation)
 
     def translate_checksum(self, entry: Entry) -> int | None:
         def read(start: int, stop: int) -> bytes:
@@ -134,7 +116,7 @@ class S3Store:
 
         def attempt() -> None:
             there = self._download(uri)
-            if there and there.headers.get(f"x-amz-meta-{_WRITER}") == mark:  # an earlier reply was lost
+            if there and there.headers.get(f"x-amz-meta-{WRITER}") == mark:  # an earlier reply was lost
                 return None
             data = change(there.content if there else None)
             if data is None:
@@ -143,7 +125,7 @@ class S3Store:
                 raise Contended
             condition = {"IfMatch": there.headers["etag"]} if there else {"IfNoneMatch": "*"}
             with (
-                self._upload(uri, data, {_WRITER: mark}) as upload,
+                self._upload(uri, data, {WRITER: mark}) as upload,
                 ignoring(_OTHER, *([_ABSENT] if there else [])),
             ):
                 return retried(
@@ -241,7 +223,7 @@ class S3Store:
 
 def _place(uri: str) -> dict[str, str]:
     """Name an object as boto3's calls do."""
-    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    bucket, key = split(uri)
     return {"Bucket": bucket, "Key": key}
 
 

@@ -32,7 +32,7 @@ from shardmill.maintenance.doctor.worker import (
 from shardmill.messages import count
 from shardmill.spec.spec import Spec
 from shardmill.storage import store_for
-from shardmill.storage.identity import in_a_hurry
+from shardmill.storage.buckets import in_a_hurry
 
 RunWorker = Callable[[str, Checkup], None]
 """Runs `shardmill worker` on this URI to its end. Raises with the reason if it fails or does not start."""

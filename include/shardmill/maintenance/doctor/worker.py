@@ -10,7 +10,7 @@ from shardmill.errors import WorkerError
 from shardmill.format.parts import PROTOCOL
 from shardmill.format.sources import SourceFile
 from shardmill.maintenance.doctor.checks import Finding, check_reading, check_writing
-from shardmill.storage.identity import in_a_hurry
+from shardmill.storage.buckets import in_a_hurry
 
 CHECKUP = "doctor.json"
 OWN_PROBE, WORKERS_PROBE, FINDINGS = (f"doctor/{number}.json" for number in range(3))
