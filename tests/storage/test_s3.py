@@ -33,7 +33,7 @@ from tests.support.builds import assert_whole, numbers
 from tests.support.commands import command
 from tests.support.datasets import convert
 from tests.support.machine import wait_for
-from tests.support.s3 import SOUND, located
+from tests.support.s3 import REGION, SOUND, located
 
 pytestmark = pytest.mark.cloud
 on_each_server = pytest.mark.parametrize("server", SOUND, indirect=True)
@@ -431,11 +431,22 @@ def test_a_wrong_identity_is_explained_at_once_and_not_shown(root, monkeypatch, 
 
 
 @on_each_server
-def test_a_folder_that_the_server_would_list_under_another_name_is_refused(tmp_path, server):
-    root = server.new_bucket()
-    with pytest.raises(UnsafeStoreError, match="has no // in it"):
-        convert(tmp_path, numbers(0, 1), destination=f"{root}//d")
-    assert server.keys(f"{root}/") == []
+@pytest.mark.parametrize("folder", ["/d", "a\\d", "data.csv", "data.csv/d"])
+def test_a_folder_that_would_be_renamed_or_would_hide_a_file_is_refused(tmp_path, server, root, folder):
+    server.put(f"{root}/data.csv", CSV)
+    with pytest.raises(UnsafeStoreError, match=r"Choose a(nother)? folder"):
+        convert(tmp_path, numbers(0, 1), destination=f"{root}/{folder}")
+    assert server.keys(f"{root}/") == ["data.csv", "first"]
+
+
+@pytest.mark.parametrize("server", ["garage"], indirect=True)
+def test_a_server_that_does_not_tell_its_region_has_the_setting_named(server, monkeypatch):
+    server.put(uri := f"{server.new_bucket()}/a", b"x")
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    with pytest.raises(StorageError, match="set AWS_DEFAULT_REGION"):
+        store_for(uri).read(uri)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", REGION)
+    assert store_for(uri).read(uri) == b"x"
 
 
 def test_a_missing_bucket_is_named(tmp_path, server):

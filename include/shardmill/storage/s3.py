@@ -9,7 +9,14 @@ from shardmill.storage.identity import lazy_client
 if TYPE_CHECKING:
     from shardmill.storage.s3_objects import S3Store
 
-_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_PROFILE", "AWS_SECRET_ACCESS_KEY")
+_VARIABLES = (
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_DEFAULT_REGION",
+    "AWS_CA_BUNDLE",
+    "AWS_PROFILE",
+    "AWS_SECRET_ACCESS_KEY",
+)
 
 
 def open_store() -> "S3Store":

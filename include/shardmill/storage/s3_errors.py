@@ -18,6 +18,11 @@ _RIGHTS = (
     "Check the keys. Sources need s3:ListBucket and s3:GetObject, and a dataset also needs s3:PutObject, "
     "s3:DeleteObject and s3:AbortMultipartUpload."
 )
+_EXPIRED_OR_ELSEWHERE = "Renew keys that have expired, or set AWS_DEFAULT_REGION to the server's region."
+_ADVICE_BY_CODE = dict.fromkeys(
+    ("400", "ExpiredToken", "InvalidToken", "AuthorizationHeaderMalformed"), _EXPIRED_OR_ELSEWHERE
+)
+"""The refusal of a HEAD has no body, so its code is only its status."""
 _ADVICE = {
     403: _RIGHTS,
     404: "Check the bucket's name, and AWS_ENDPOINT_URL.",
@@ -93,7 +98,8 @@ def _reason(error: Exception) -> str:
     """Word a failure. One about credentials is only named, since it may quote a program's output."""
     if isinstance(error, ClientError):
         status, message = status_of(error), (error.response.get("Error", {}).get("Message") or "").rstrip(".")
-        return f"S3 answered {status}{f' ({message})' if message else ''}. {_ADVICE.get(status, '')}".strip()
+        advice = _ADVICE_BY_CODE.get(code_of(error)) or _ADVICE.get(status, "")
+        return f"S3 answered {status}{f' ({message})' if message else ''}. {advice}".strip()
     if _is_untrusted(error):
         return "the server's certificate is not trusted. Name its authority's in AWS_CA_BUNDLE."
     if isinstance(error, _CUT):

@@ -27,6 +27,8 @@ _ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
 _PAGE = 1000
 _keeps_crc32c: dict[tuple[str, str], bool] = {}
 """By endpoint and bucket, for those that this process has seen to obey the conditions of a write."""
+_sound_folders: set[tuple[str, str]] = set()
+"""The endpoints and URIs of the folders that `_check_folders` has passed."""
 
 
 class S3Store(BucketStore[Client]):
@@ -171,15 +173,38 @@ class S3Store(BucketStore[Client]):
     def _upload(self, uri: str, data: Data, metadata: dict[str, str] | None = None) -> Upload:
         """Prepare a write. Before the first to a bucket, make sure that commits would be safe there."""
         api = self._retried("write", uri, self.client).api
+        self._check_folders(api.meta.endpoint_url, uri)
         if (bucket := (api.meta.endpoint_url, _place(uri)["Bucket"])) not in _keeps_crc32c:
             _keeps_crc32c[bucket] = self._try_out(api, uri)
         return Upload(api, _place(uri), data, metadata or {}, _keeps_crc32c[bucket])
 
+    def _check_folders(self, endpoint: str, uri: str) -> None:
+        """Refuse a name that a server with real folders would not list, or that would hide another object."""
+        bucket, key = split(uri)
+        folder = f"s3://{bucket}"
+        for name in key.split("/")[:-1]:
+            folder += f"/{name}"
+            if (endpoint, folder) in _sound_folders:
+                continue
+            if name in ("", ".", "..") or "\\" in name:
+                raise UnsafeStoreError(
+                    f"Cannot write {uri}: some servers would store it under another name. Choose a folder "
+                    "that has no //, /./, /../ or backslash in it."
+                )
+            if self._retried("write", uri, partial(self._holds_bytes, folder)):
+                raise UnsafeStoreError(f"Cannot write {uri}: {folder} is a file. Choose another folder.")
+            _sound_folders.add((endpoint, folder))
+
+    def _holds_bytes(self, uri: str) -> bool:
+        with ignoring(HTTPStatus.FORBIDDEN):  # rights may begin further down
+            headers = self._head(uri)
+            return bool(headers and int(headers["content-length"]))
+        return False
+
     def _try_out(self, api: Any, uri: str) -> bool:
         """Try writes on an object beside the URI, and tell whether the server keeps its CRC32C.
 
-        It raises unless two writes that should fail do, and the object is listed. If this process is
-        killed first, gc deletes the object.
+        It raises unless two writes that should fail do. If the process is killed, gc deletes the object.
         """
         probe = f"{uri.rpartition('/')[0]}/.shardmill-{uuid.uuid4().hex}.tmp"
         write = partial(
@@ -197,7 +222,6 @@ class S3Store(BucketStore[Client]):
         try:
             conditions = {"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'}
             is_safe = self._retried("write", uri, lambda: all(map(is_refused, conditions)))
-            is_listed = any(entry.uri == probe for entry in self.list(probe))
         finally:
             with suppress(StorageError):
                 self.delete(probe)
@@ -206,11 +230,6 @@ class S3Store(BucketStore[Client]):
                 f"Cannot write {uri}: the server at {api.meta.endpoint_url} does not obey conditional "
                 "writes, so two builds could overwrite each other's version. It can hold sources. Write to "
                 "Amazon S3, MinIO, SeaweedFS 4.18 or later, Cloud Storage or a disk."
-            )
-        if not is_listed:
-            raise UnsafeStoreError(
-                f"Cannot write {uri}: the server does not list it under that name. Choose a folder that "
-                "has no // in it."
             )
         return "ChecksumCRC32C" in reply
 
