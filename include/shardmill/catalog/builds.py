@@ -269,8 +269,8 @@ class Build:
         interrupted = isinstance(error, StorageError) or not isinstance(error, ShardmillError)
         if isinstance(error, BlockedError):
             self.record_block(step, error, time.time())
-        elif isinstance(error, ReplanError):
-            self.renew(step, "done")
+        elif isinstance(error, ReplanError):  # if it stood in for a blocked build, that one still waits
+            self.folder.put(self.lease_path, FINISHED)
         elif interrupted and held and (held.state == "done" or held.process not in (None, Process.this())):
             return  # another process has the same build in hand
         elif interrupted and earlier:

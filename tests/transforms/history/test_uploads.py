@@ -266,6 +266,21 @@ def test_a_blocked_upload_is_approved_with_those_that_came_after_it(tmp_path):
     ((build, _),) = open_builds(dataset.folder)
     assert converted_in(driver.approve(build).manifest) == ["0001.csv", "2.csv"]
     assert stored(dataset.uri, WINDOWS) == expected([*day(0), *odd, *day(2)], ORDER, WINDOWS)
+    later = convert(tmp_path, text(day(0, seed=9)), **spec_with(WINDOWS, gates=gates))
+    assert "0001.csv" in converted_in(later.manifest)  # and what was approved in it blocks nothing again
+
+
+def test_an_upload_that_is_held_back_is_in_no_history_until_it_is_approved(tmp_path):
+    odd, uri = [row | {"n": -9} for row in day(1)], str(tmp_path / "dataset")
+    with pytest.raises(GateError):
+        convert(
+            tmp_path,
+            list(map(text, (day(0), odd, day(2)))),
+            **spec_with(WINDOWS, gates=[{"column": "n", "min": -5}]),
+        )
+    assert stored(uri, WINDOWS) == whole([0, 2])
+    shardmill.approve(uri)
+    assert stored(uri, WINDOWS) == expected([*day(0), *odd, *day(2)], ORDER, WINDOWS)
 
 
 def test_the_commands_say_how_many_rows_changed(tmp_path):
