@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
-from shardmill.kernels import Bytes, as_bytes
+from shardmill.kernels import WINDOW, Bytes, as_bytes, kernel, load8, matches, shift_right, trailing_zeros
 from shardmill.sources import kinds
 from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellRule, parser_for
+from shardmill.sources.text.dates import DOT
 from shardmill.spec.spec import CsvSpec
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
@@ -23,6 +24,7 @@ _PLAINLY_A_FRACTION = re.compile(rb'"(-[\d.]+,\d+|[\d.]+,0\d+|\d+\.[\d.]+,\d+)"'
 _SPACED_FRACTIONS = [re.compile(space.encode() + rb"\d{3}([.,])\d") for space in " \xa0\u202f"]
 """A pattern that starts with fixed bytes is found far sooner than one that starts with a choice."""
 _SEARCHED_BYTES = 2**17
+_ZERO, _NINE = b"09"
 
 
 class _Style(NamedTuple):
@@ -126,13 +128,20 @@ def _may_be_separated(scan: Scan, dialect: Dialect) -> bool:
     return bool(np.count_nonzero(data == ord(",")) > between_cells) or _has_dot_groups(data)
 
 
+@kernel
 def _has_dot_groups(data: Bytes) -> bool:
     """Tell whether three digits stand between dots, as in 1.234.567."""
-    dots = data == ord(".")
-    if not (pairs := dots[:-4] & dots[4:]).any():
-        return False
-    digits = data - ord("0") < 10
-    return bool((pairs & digits[1:-3] & digits[2:-2] & digits[3:-1]).any())
+    for at in range(0, len(data), WINDOW - 4):
+        dots = matches(data, at, (DOT,))
+        pairs = dots & shift_right(dots, 4)
+        while pairs:
+            first, digits = at + trailing_zeros(pairs), 0
+            for between in range(first + 1, first + 4):
+                digits += _ZERO <= load8(data, between) <= _NINE
+            if digits == 3:
+                return True
+            pairs &= pairs - 1
+    return False
 
 
 def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
