@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill
+from shardmill.build import driver
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
@@ -85,6 +86,14 @@ def test_an_approved_file_widens_the_types_that_the_others_got_without_it(tmp_pa
     data.blocked()
     data.approve("b")
     assert (data.column("v"), data.waiting()) == ([1, 900.5], {})
+
+
+def test_an_approval_rebuilds_nothing_if_the_types_agree(tmp_path):
+    columns = {"word": {"vocabulary": {}}, "x": {"impute": "mean", "standardize": True}}
+    data = Uploads(tmp_path, columns=columns, vectors={"all": ["k", "word"]}, derive={"twice": "v * 2"})
+    data.put("k,v,word,x", a="1,1,fine,1", b="2,500,odd,2")
+    data.blocked()
+    assert data.approve("b").operation == "convert"
 
 
 def test_the_command_publishes_the_others_and_an_approval_converts_nothing_again(tmp_path):
@@ -242,6 +251,23 @@ def test_a_rebuild_that_fails_names_the_file_and_discarding_it_excludes_no_good_
     data.blocked(rebuild=True)
     shardmill.approve(data.uri)
     assert data.convert(rebuild=True).manifest.rows == 3
+
+
+def test_a_rebuild_that_holds_an_upload_back_keeps_a_file_that_was_published_meanwhile(tmp_path, monkeypatch):
+    data, without = Uploads(tmp_path), driver.without
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        data.put(c="3,3")
+        data.convert()
+        return without(*arguments)
+
+    data.put(a="1,1")
+    data.convert()
+    data.put(b="2,500")
+    monkeypatch.setattr(driver, "without", overtaken)
+    data.blocked(rebuild=True)
+    assert (data.published(), latest(data.folder).operation) == (["a", "c"], "rebuild")
 
 
 def test_only_a_version_that_changes_what_a_model_gets_is_news(tmp_path):

@@ -12,7 +12,7 @@ from shardmill.catalog import versions
 from shardmill.catalog.build_states import basis_of, shape_of, uploads_of
 from shardmill.catalog.builds import PROOF, BlockedError, Build
 from shardmill.catalog.sources import changed
-from shardmill.errors import DataError
+from shardmill.errors import ConflictError, DataError
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import spec_digest
 from shardmill.format.receipts import Proven
@@ -85,9 +85,10 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
 def _needs_other_types(blocked: Build, newest: Manifest) -> bool:
     """Tell whether files that were published while a build waited gave a new column a narrower type."""
     published = {column.name: column.type for column in newest.columns if column.bound}
-    own = [column for column in blocked.plan.recipe.columns if column.bound]
+    plan = blocked.plan
+    own = [one for one in plan.recipe.columns if one.bound and one.name not in plan.published_columns]
     differs = any(published.get(column.name, column.type) != column.type for column in own)
-    return differs and not blocked.plan.takes_all and not changed(newest.read_sources())
+    return differs and not plan.takes_all and not changed(newest.read_sources())
 
 
 def _drops(build: Build, keys: Container[str]) -> bool:
@@ -105,6 +106,8 @@ def _planned_again(
     If it `widens` a type, it is a rebuild, which ends as if all the files had been published together.
     """
     plan, spec, newest = build.plan, _spec_of(build), versions.latest_for_writing(build.folder)
+    if plan.rebuild and basis_of(newest, (), plan.recipe).sources != plan.basis.sources:
+        raise ConflictError("Another version changed the sources during this rebuild. Run again.")
     published = newest.source_list.named([file.uri for file in plan.files]) if newest else []
     taken = set() if plan.rebuild else {source.key for source in published}
     files = tuple(file for file in plan.files if file.id in keys and file.id not in taken)

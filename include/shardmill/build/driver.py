@@ -79,7 +79,7 @@ def publish_passing(
         blocked.append(error)
         return Outcome(refused=refused)
     blocked += hold(build, groups)
-    build.renew("publish", "done")
+    build.renew("publish", "done", "Planned again, without the uploads that wait.")
     held = {key for group in groups for key in group.keys}
     if not (rest := _proven(partial(without, build, held, runner), run_round, goes_on)):
         return Outcome(refused=refused)
