@@ -6,11 +6,11 @@ that shows the message adds a line for each.
 """
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-FrontEnd = Literal["cli", "python", "airflow"]
+FrontEnd = Literal["cli", "python", "airflow", "form"]
 
 
 class _Wording(NamedTuple):
@@ -18,6 +18,8 @@ class _Wording(NamedTuple):
     cli: str
     python: str
     airflow: str
+    form: str = ""
+    """For the DAG `shardmill_convert`, where that differs from a dataset's own."""
 
 
 _WORDINGS = {
@@ -43,7 +45,8 @@ _WORDINGS = {
         goal="To retake a file",
         cli="convert with --retake",
         python="convert with retake=True",
-        airflow="trigger with Retake ticked",
+        airflow="trigger the dataset's .undo DAG with its name under Take files back",
+        form="trigger with Retake ticked",
     ),
     "drop missing": _Wording(
         goal="To leave out missing sources",
@@ -57,12 +60,20 @@ _WORDINGS = {
         python="shardmill.approve({dataset}, {targets})",
         airflow="choose Approve under Required Actions, or trigger with Approve ticked and Build to approve: "
         "{targets}",
+        form="trigger again, with Approve ticked and Build to approve: {targets}",
     ),
     "remove": _Wording(
         goal="To remove",
         cli="shardmill remove {dataset} {targets}",
         python="shardmill.remove({dataset}, [{targets}])",
-        airflow="move those files away, and trigger with Rebuild and Drop missing sources ticked",
+        airflow="trigger the dataset's .undo DAG with this under Remove files:\n{targets}",
+        form="move those files away, and trigger with Rebuild and Drop missing sources ticked",
+    ),
+    "roll back": _Wording(
+        goal="To roll back",
+        cli="shardmill rollback {dataset} {targets}",
+        python="shardmill.rollback({dataset}, {targets})",
+        airflow="trigger the dataset's .undo DAG with Roll back to: {targets}",
     ),
     "repair": _Wording(
         goal="To repair",
@@ -89,6 +100,11 @@ _WORDINGS = {
         airflow="trigger the DAG, or wait for its next run",
     ),
 }
+_QUOTING: dict[FrontEnd, tuple[Callable[[str], str], str]] = {
+    "cli": (shlex.quote, " "),
+    "python": (repr, ", "),
+}
+"""How arguments are quoted and separated. A field of a form takes them as they are, one a line."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +118,8 @@ class Remedy:
     def worded(self, front_end: FrontEnd) -> str:
         """Say how it is done, with arguments that are quoted so that they can be pasted."""
         wording = _WORDINGS[self.action]
-        quote, separator = (repr, ", ") if front_end == "python" else (shlex.quote, " ")
-        how = getattr(wording, front_end)
+        quote, separator = _QUOTING.get(front_end, (str, "\n"))
+        how = getattr(wording, front_end) or wording.airflow
         targets = separator.join(map(quote, self.targets))
         return f"{wording.goal}: {how.format(dataset=quote(self.dataset), targets=targets)}"
 

@@ -2,16 +2,20 @@
 
 import ast
 import re
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskAwaitingInput
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, TaskAwaitingInput, TaskDeferred
 from airflow.sdk.execution_time.context import set_current_context
 from markdown_it import MarkdownIt
 
+from shardmill.airflow.broken import PostponingOperator
+from shardmill.airflow.context import step_context
 from shardmill.airflow.convert import convert_dag
 from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
+from shardmill.airflow.task_log import log_reason
 from shardmill.build import driver
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import GateError
@@ -39,7 +43,7 @@ def test_a_question_stands_until_its_upload_is_mended(tmp_path):
     with pytest.raises(TaskAwaitingInput):
         operator.execute_complete(context, timeout)
     data.write("high", [5])
-    with pytest.raises(AirflowSkipException):
+    with set_current_context(context), pytest.raises(AirflowSkipException):
         operator.execute_complete(context, timeout)
     assert (asked_about(data.spec, request), notes[0][:9]) == (None, "Withdrawn")
 
@@ -62,13 +66,47 @@ def test_an_answer_does_not_cover_gates_that_have_failed_since(tmp_path):
         ({"rebuild": True, "approve": True}, "cannot be combined with Rebuild"),
         ({"drop_missing": True}, "does nothing unless Rebuild"),
         ({"build": "abc"}, "does nothing unless Approve"),
+        ({"eval_share": 20}, "Share for eval is 20. Enter a number between 0 and 1"),
+        ({"source": "/data", "destination": "/data"}, "in the dataset's own folder"),
     ],
 )
 def test_the_form_says_in_words_what_cannot_be_done(tmp_path, entered, message):
     dag = convert_dag()
     form = dag.params.dump() | {"source": str(tmp_path), "destination": str(tmp_path / "dataset"), **entered}
-    with set_current_context({"params": form}), pytest.raises(AirflowFailException, match=message):
+    context = {"params": form, "ti": SimpleNamespace(dag_id=dag.dag_id)}
+    with set_current_context(context), pytest.raises(AirflowFailException, match=message):
         dag.get_task("plan").python_callable()
+
+
+def test_a_block_in_the_form_points_to_the_form_and_its_note_quotes_no_cell(tmp_path):
+    data, left = Watched(tmp_path, gates=COLUMN_GATE), {}
+    data.write("high", [54321])
+    context = {
+        "ti": SimpleNamespace(dag_id="shardmill_convert", task_id="publish", xcom_push=left.__setitem__)
+    }
+    with set_current_context(context), pytest.raises(AirflowFailException) as failed, step_context({}):
+        data.run()
+
+    log_reason({**context, "exception": failed.value})
+
+    logged, [noted] = str(failed.value), left["failure"]
+    assert ("54321" in logged, "Required Actions" in logged + noted, "54321" in noted) == (True, False, False)
+    assert noted.endswith(f"Build to approve: {to_decide(data.folder)[0].build.id}")
+
+
+def test_an_answer_that_is_given_while_the_spec_is_broken_is_kept(tmp_path):
+    answer = {
+        "chosen_options": ["Discard"],
+        "params_input": {},
+        "responded_at": datetime.now(UTC),
+        "responded_by_user": {"name": "olga"},
+    }
+    with pytest.raises(TaskDeferred) as deferred:
+        PostponingOperator(task_id="decide", subject="trips", options=["Wait"]).execute_complete({}, answer)
+
+    real = DecisionOperator(task_id="decide", name="trips", spec=Watched(tmp_path).spec)
+    resumed = getattr(real, deferred.value.method_name)({}, datetime.now(UTC), **deferred.value.kwargs)
+    assert resumed == {"choice": "Discard", "by": "olga"}
 
 
 def messages_in(file):
@@ -93,5 +131,5 @@ def test_no_message_of_a_build_sends_an_operator_to_a_terminal():
 
 
 def test_a_note_fits_its_column_however_much_there_is_to_say():
-    note = note_of(["Published version 1.", "`" * 5000, *["Note: \0 something."] * 500])
+    note = note_of([], ["Published version 1.", "`" * 5000, *["Note: \0 something."] * 500])
     assert (len(note) <= 1000, "Published version 1." in note, "\0" in note) == (True, True, False)

@@ -1,7 +1,10 @@
 """What starts a build when there is no new upload."""
 
+from types import SimpleNamespace
+
 import pytest
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.execution_time.context import set_current_context
 
 from shardmill.airflow.sensor import UploadSensor
 from shardmill.schema.specs import parse_spec
@@ -19,7 +22,9 @@ def source(tmp_path):
 def sense(tmp_path, source, settings):
     places = {"source": str(source), "destination": str(tmp_path / "dataset")}
     spec = parse_spec({**places, "sense": {"wait": 0}, **settings})
-    return UploadSensor(task_id="sense", spec=spec).execute({"params": {"rebuild": False, "approve": False}})
+    context = {"params": {}, "ti": SimpleNamespace(xcom_push=lambda key, value: None)}
+    with set_current_context(context):
+        return UploadSensor(task_id="sense", spec=spec).execute(context)
 
 
 @pytest.mark.parametrize("settings", [{}, {"bad_rows": {"max": 5}}])

@@ -2,8 +2,8 @@
 
 The dataset's DAG starts one run here for each blocked upload, and goes on with the others meanwhile.
 `decide` waits under **Required Actions**, and holds no worker. **Approve** publishes exactly that build, and
-announces the version. **Discard** keeps its uploads out of the dataset; **Retake** on the dataset's DAG
-undoes that. Either way the manifest records who decided.
+announces the version. **Discard** keeps its uploads out of the dataset; the dataset's `.undo` DAG can
+take them back. Either way the manifest records who decided.
 
 A question is withdrawn, within an hour, once one of its uploads is mended or deleted. An answer that comes
 too late does nothing, and fails the run. So does an approval under which other gates would now fail, and the
@@ -21,7 +21,7 @@ from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.decision import APPROVE, DISCARD, DecisionOperator, asked_about
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.specs import ConfiguredSpec
-from shardmill.airflow.task_log import add_to_note, log_lines
+from shardmill.airflow.task_log import report
 from shardmill.airflow.tasks import build_and_publish
 from shardmill.catalog.builds import Build
 from shardmill.errors import DataError
@@ -54,9 +54,7 @@ def approval_dag(entry: ConfiguredSpec, spec: Spec, default_args: Mapping[str, A
 
             with step_context(spec.connections):
                 manifest = discard(_chosen(spec, answer, DISCARD), by=answer["by"], run=this_run())
-            lines = [*manifest.notes, f"Version {manifest.version} records that {answer['by']} decided so."]
-            log_lines(lines)
-            add_to_note(lines)
+            report([*manifest.notes, f"Version {manifest.version} records that {answer['by']} decided so."])
 
         @task
         def plan(answer: Any) -> str:

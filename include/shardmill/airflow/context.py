@@ -1,16 +1,18 @@
 """What every task wraps around its calls to the steps."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from airflow.sdk import get_current_context
+from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from shardmill.airflow.connections import Connections, connected
+from shardmill.airflow.links import FORM
 from shardmill.catalog.builds import BuildOverError
 from shardmill.catalog.refusals import CORRECT_THE_FILE, RefusedError
 from shardmill.errors import ConflictError, PermanentError, ProofError, SourceChangedError
 from shardmill.format.manifest import AirflowRun
+from shardmill.remedies import FrontEnd
 
 FindConnections = Connections | Callable[[], Connections]
 """A spec's connections, or a function that finds them while a task runs."""
@@ -25,12 +27,20 @@ def step_context(connections: FindConnections) -> Iterator[None]:
     except BuildOverError as error:
         raise AirflowSkipException(str(error)) from None
     except RefusedError as error:
-        raise AirflowFailException(f"{error.worded('airflow')}\n{CORRECT_THE_FILE}") from None
+        raise AirflowFailException(f"{error.worded(front_end())}\n{CORRECT_THE_FILE}") from None
     except PermanentError as error:
-        raise AirflowFailException(error.worded("airflow")) from None
+        raise AirflowFailException(error.worded(front_end())) from None
     except (ConflictError, ProofError, SourceChangedError) as error:
         # These condemn the build, not the upload, and only a new plan makes a new build.
-        raise AirflowFailException(f"{error.worded('airflow')}\nThe next run plans again.") from None
+        raise AirflowFailException(f"{error.worded(front_end())}\nThe next run plans again.") from None
+
+
+def front_end(context: Context | None = None) -> FrontEnd:
+    """Choose the wording of remedies. The form's dataset may have no spec, and so no DAGs of its own."""
+    with suppress(RuntimeError):  # a trigger has no context
+        if (context or get_current_context())["ti"].dag_id == FORM:
+            return "form"
+    return "airflow"
 
 
 def this_run() -> AirflowRun:

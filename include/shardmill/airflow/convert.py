@@ -18,6 +18,7 @@ from typing import Any, get_args
 from airflow.sdk import DAG, AssetAlias, Param, get_current_context, task
 
 from shardmill.airflow.context import step_context
+from shardmill.airflow.links import FORM
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.specs import configured_specs, spec_named
 from shardmill.airflow.task_log import task_defaults
@@ -42,7 +43,7 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
         default_args: Airflow's default arguments for every task.
     """
     with DAG(
-        "shardmill_convert",
+        FORM,
         description="Convert files once, from a form.",
         doc_md=__doc__,
         schedule=None,
@@ -63,9 +64,7 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
 
         build = plan()
         survey_before(build, _chosen, _asked)
-        build_and_publish(
-            build, _chosen, AssetAlias("shardmill_convert"), replan=lambda: plan_as_asked(*_asked())
-        )
+        build_and_publish(build, _chosen, AssetAlias(FORM), replan=lambda: plan_as_asked(*_asked()))
     return dag
 
 
@@ -75,7 +74,7 @@ def _form() -> dict[str, Param]:
         entry.name: f"{entry.name} ({entry.spec.runner.kind})" for entry in configured_specs() if entry.spec
     }
     return {
-        # The UI does not check a pattern, and shows the server's refusal raw. So `plan` checks these two.
+        # The UI checks no pattern or open range, and shows the server's refusal raw. So `plan` does.
         "source": Param(
             type="string", title="Source", description="A file, folder or glob: /path, gs:// or s3://."
         ),
@@ -104,14 +103,7 @@ def _form() -> dict[str, Param]:
             *get_args(Layout),
         ),
         "compression": _choice(writing, "Compression", "Of the shards.", *get_args(Compression)),
-        "eval_share": _option(
-            writing,
-            "Share for eval",
-            "Such as 0.1; the rest is train.",
-            "number",
-            exclusiveMinimum=0,
-            exclusiveMaximum=1,
-        ),
+        "eval_share": _option(writing, "Share for eval", "Such as 0.1; the rest is train.", "number"),
         "split_by": _option(
             writing, "Split by", "Columns, one a line. Rows that agree in them share a split.", "array"
         ),
@@ -189,7 +181,11 @@ def _spec(form: Mapping[str, Any]) -> Spec:
     )
     base = _chosen() if form.get("spec") else None
     settings = spec_for(_location(form, "destination"), base, **merged).stated()
-    if share := form["eval_share"]:
+    if (share := form["eval_share"]) is not None:
+        if not 0 < share < 1:
+            raise UsageError(
+                f"Share for eval is {share:g}. Enter a number between 0 and 1, such as 0.2 for 20%."
+            )
         settings["splits"] = {"train": round(1 - share, 12), "eval": share}
     if base:
         sensing = settings_with(Spec, Trait.SENSING)

@@ -6,7 +6,8 @@ rounds of workers; the last two are usually skipped. With `unique` or a vocabula
 duplicates and give out ids, and `encode` converts. `publish` emits an Asset event with `dataset`, `manifest`,
 `version` and `rows`. Until then readers see the last version, whole.
 
-A run's note says what it did. `report_problems` is red for as long as something needs a person.
+A run's note says what it did. `report_problems` is red for as long as something needs a person. To roll
+back, remove a file or take one back, trigger the DAG that has this one's name and `.undo`.
 
 ### When a run fails
 
@@ -30,21 +31,19 @@ announced again.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import DAG, Asset, CronTriggerTimetable, get_parsing_context, task
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import DAG, Asset, get_parsing_context, task
 
 from shardmill.airflow.assets import upload_assets
 from shardmill.airflow.context import step_context
-from shardmill.airflow.formatting import as_code_block, short_lines
-from shardmill.airflow.links import APPROVAL, DatasetPageLink
+from shardmill.airflow.links import APPROVAL, UNDO, DatasetPageLink
 from shardmill.airflow.reporting import Notifier, report_problems_after
 from shardmill.airflow.requests import plan_as_asked, request_params
 from shardmill.airflow.sensor import UploadSensor
-from shardmill.airflow.specs import BROKEN, ConfiguredSpec, configured_specs, specs_folder
+from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.task_log import task_defaults
 from shardmill.airflow.tasks import AFTER_ROUND, build_and_publish, planned, survey_before
 from shardmill.build.sense import Request
@@ -62,13 +61,13 @@ def dataset_dags(
 ) -> list[DAG]:
     """Make the DAG `shardmill_NAME` for each NAME.yaml in the folder of specs. Call it in a DAG file.
 
-    A spec with a gate that blocks also gets `shardmill_NAME.approval`. The DAG of a broken spec only fails,
-    with the reason.
+    Each also gets `shardmill_NAME.undo`, and one with a gate that blocks gets `shardmill_NAME.approval`. The
+    DAG of a broken spec only fails, with the reason.
 
     Args:
         notifiers: Airflow notifiers, or functions of a task's context. Each is called once for each refused
-            file, blocked build, needed rebuild, missing source folder and overdue upload. The context also
-            has `problem`, `dataset` and `dataset_url`.
+            file, blocked build, needed rebuild, missing source folder, overdue upload and broken spec. The
+            context also has `problem`, `dataset` and `dataset_url`.
         default_args: Airflow's default arguments for every task, such as `owner`, `pool` or
             `on_failure_callback`. `retries` is 3 unless it is given here.
 
@@ -78,20 +77,40 @@ def dataset_dags(
     if not specs_folder().is_dir():
         raise UsageError(f"There is no folder of specs at {specs_folder()}. Set [shardmill] specs_folder.")
     running = get_parsing_context().dag_id  # every task parses this file again, and needs only its own DAG
-    defaults, dags = task_defaults(default_args), []
-    for entry in configured_specs():
-        if running in (None, entry.dag_id):
-            told = [notifiers] if callable(notifiers) else notifiers
-            dags.append(
-                _dag(entry, entry.spec, told, defaults) if entry.spec else _broken_dag(entry, defaults)
-            )
-        if running in (None, entry.dag_id + APPROVAL) and entry.spec and entry.spec.can_block:
-            from shardmill.airflow.approval import approval_dag
-
-            dags.append(approval_dag(entry, entry.spec, defaults))
+    told, defaults = [notifiers] if callable(notifiers) else notifiers, task_defaults(default_args)
+    dags = [
+        dag
+        for entry in configured_specs()
+        if running is None or running.partition(".")[0] == entry.dag_id
+        for dag in _dags_of(entry, told, defaults, running)
+    ]
     for operator in (operator for dag in dags for operator in dag.tasks):
         operator.operator_extra_links = (*operator.operator_extra_links, DatasetPageLink())
     return dags
+
+
+def _dags_of(
+    entry: ConfiguredSpec, notifiers: Sequence[Notifier], defaults: dict[str, Any], running: str | None
+) -> Iterator[DAG]:
+    if (spec := entry.spec) is None:
+        from shardmill.airflow.broken import broken_dag, postponing_dag
+
+        description = str(entry.error)[:_DESCRIPTION_LENGTH]
+        yield broken_dag(
+            entry, notifiers, description=description, start_date=_LONG_AGO, default_args=defaults
+        )
+        yield postponing_dag(entry, defaults)
+        return
+    if running in (None, entry.dag_id):
+        yield _dag(entry, spec, notifiers, defaults)
+    if running in (None, entry.dag_id + APPROVAL) and spec.can_block:
+        from shardmill.airflow.approval import approval_dag
+
+        yield approval_dag(entry, spec, defaults)
+    if running in (None, entry.dag_id + UNDO):
+        from shardmill.airflow.undo import undo_dag
+
+        yield undo_dag(entry, spec, notifiers, defaults)
 
 
 def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defaults: dict[str, Any]) -> DAG:
@@ -123,26 +142,4 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
             build, spec, Asset(str(spec.destination)), uploads, replan=lambda: plan_as_asked(spec, Request())
         )
         report_problems_after(last, entry.name, spec, notifiers)
-    return dag
-
-
-def _broken_dag(entry: ConfiguredSpec, defaults: dict[str, Any]) -> DAG:
-    """Make a DAG that fails with the spec's error. An import error would hide the file's other DAGs."""
-    reason = as_code_block(short_lines(str(entry.error)))
-    with DAG(
-        entry.dag_id,
-        description=str(entry.error)[:_DESCRIPTION_LENGTH],
-        doc_md=f"No upload is taken until the spec is corrected.\n\n{reason}",
-        schedule=CronTriggerTimetable("@hourly", timezone="UTC"),
-        start_date=_LONG_AGO,
-        catchup=False,
-        default_args=defaults,
-        tags=["shardmill", BROKEN],
-    ) as dag:
-
-        @task
-        def read_spec() -> None:
-            raise AirflowFailException(entry.error)
-
-        read_spec()
     return dag

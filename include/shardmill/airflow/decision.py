@@ -6,12 +6,12 @@ from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowSkipException, TaskAwaitingInput
+from airflow.sdk.exceptions import TaskAwaitingInput
 
 from shardmill.airflow.context import step_context
-from shardmill.airflow.formatting import as_code_block, short_lines
+from shardmill.airflow.formatting import as_list, short_lines
 from shardmill.airflow.links import dataset_url
-from shardmill.airflow.task_log import add_to_note
+from shardmill.airflow.task_log import skipped
 from shardmill.build.sense import destination
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
@@ -19,7 +19,6 @@ from shardmill.messages import count, escaped
 from shardmill.spec.spec import Spec
 
 APPROVE, DISCARD = "Approve", "Discard"
-_LINES_SHOWN = 500
 
 # Seconds between checks of whether the question still stands. Each costs a task, so they grow with its age.
 _SHORTEST_WAIT, _LONGEST_WAIT = 60, 3600
@@ -51,7 +50,8 @@ class DecisionOperator(HITLOperator):
             self.subject, self.body = question(self.name, waiting)
         super().execute(context)
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, str]:
+    def execute_complete(self, context: Context, event: Any, answer: Any = None) -> dict[str, str]:
+        event = answer or event  # one that was given while the spec was broken
         if event.get("error_type") == "timeout":
             with step_context(self.spec.connections):
                 age = time.time() - self._still_asked(context).block.first
@@ -64,9 +64,9 @@ class DecisionOperator(HITLOperator):
         for waiting in to_decide(destination(self.spec)):
             if waiting.block.request == context["run_id"]:
                 return waiting
-        reason = "Withdrawn: the build was decided elsewhere, its uploads changed, or a later one has them."
-        add_to_note([reason], context)
-        raise AirflowSkipException(reason)
+        raise skipped(
+            "Withdrawn: the build was decided elsewhere, its uploads changed, or a later one has them."
+        )
 
 
 def asked_about(spec: Spec, request: str) -> Waiting | None:
@@ -84,15 +84,15 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
     findings = [line for gate in waiting.block.gates for line in gate.lines]
     parts = [
         "**Failed gates**",
-        _text(short_lines("\n".join(escaped(one, one_line=True) for one in findings))),
+        as_list(short_lines("\n".join(escaped(one, one_line=True) for one in findings))),
     ]
     if uploads:
         sized = [f"{file.uri} ({count(file.bytes, 'byte')})" for file in uploads]
-        parts += [f"**{count(len(uploads), 'upload')}**", _text(sized)]
+        parts += [f"**{count(len(uploads), 'upload')}**", as_list(sized)]
     if again := sum(file.id in published for file in waiting.files):
         parts.append(f"It converts {count(again, 'published file')} again.")
     if dropped := [published[key] for key in plan.dropped if key in published]:
-        parts += ["**It drops the rows of**", _text(dropped)]
+        parts += ["**It drops the rows of**", as_list(dropped)]
     discards = f"keeps {'this upload' if len(uploads) == 1 else 'these uploads'} out of the dataset"
     parts += [
         f"**{APPROVE}** publishes exactly this, as build `{waiting.build.id}`. **{DISCARD}** "
@@ -101,9 +101,3 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
         f"[Open the dataset's page]({dataset_url(name)})",
     ]
     return escaped(f"{name}: a gate blocked {waiting.about}", one_line=True), "\n\n".join(parts)
-
-
-def _text(lines: list[str]) -> str:
-    more = [f"… and {len(lines) - _LINES_SHOWN:,} more"] if len(lines) > _LINES_SHOWN else []
-    shown = [escaped(line, one_line=True) for line in (*lines[:_LINES_SHOWN], *more)]
-    return as_code_block(shown)

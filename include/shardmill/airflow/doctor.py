@@ -7,16 +7,16 @@ publishes nothing, and deletes what it wrote.
 A task's log has a line for each check. One that failed names the role or the setting to change.
 """
 
-import logging
 from functools import partial
 
 from airflow.sdk import DAG, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException
 
 from shardmill.airflow.context import step_context
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs
-
-log = logging.getLogger(__name__)
+from shardmill.airflow.task_log import log_lines, report, task_defaults
+from shardmill.errors import SpecError
+from shardmill.messages import count
 
 _DAG_ID, _SPARE_DAG_ID = "shardmill_doctor", "shardmill.doctor"
 """A dataset that is called doctor keeps its DAG's id."""
@@ -38,7 +38,7 @@ def doctor_dag() -> DAG:
         description="Check every dataset's access and workers.",
         doc_md=__doc__,
         schedule=None,
-        default_args={"retries": 0},
+        default_args=task_defaults({"retries": 0}),
         params={"dataset": dataset},
         tags=["shardmill"],
     ) as dag:
@@ -52,13 +52,22 @@ def _add_task(entry: ConfiguredSpec) -> None:
     def check() -> None:
         """Checks one dataset's source, destination and runner."""
         from shardmill.airflow.runners.checkup import run_on_runner
+        from shardmill.maintenance.doctor.checks import Finding
         from shardmill.maintenance.doctor.examination import examine
 
         if get_current_context()["params"]["dataset"] not in (None, entry.name):
             raise AirflowSkipException("Another dataset was asked for.")
-        if (spec := entry.spec) is None:
-            raise AirflowFailException(entry.error)
-        with step_context(spec.connections):
-            examine(spec, partial(run_on_runner, spec), lambda finding: log.info("%s", finding))
+        findings = []
+
+        def record(finding: Finding) -> None:
+            findings.append(finding)
+            log_lines([str(finding)])
+
+        with step_context(entry.spec.connections if entry.spec else {}):
+            if entry.spec is None:
+                raise SpecError(str(entry.error))
+            examine(entry.spec, partial(run_on_runner, entry.spec), record)
+        warnings = (str(finding) for finding in findings if finding.state == "warning")
+        report([f"{entry.name}: {count(len(findings), 'check')} passed.", *warnings])
 
     check()

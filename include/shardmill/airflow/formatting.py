@@ -3,8 +3,11 @@
 import re
 import textwrap
 
-_WIDTH = 96
-"""Beside the time and the level, this much of a line of a log fits on a laptop's screen."""
+from shardmill.messages import escaped
+
+_WIDTH = 80
+"""Beside the time and the level, this much of a line of a log fits on a screen of 1,280 pixels."""
+_ITEMS_SHOWN = 500
 
 
 def short_lines(text: str) -> list[str]:
@@ -22,6 +25,12 @@ def as_code_block(lines: list[str]) -> str:
     """Write Markdown in which these lines stay text, whatever they hold."""
     text = "\n".join(lines)
     return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+
+
+def as_list(items: list[str]) -> str:
+    """Do the same for a list, which may be very long, with a line for each item."""
+    more = [f"… and {len(items) - _ITEMS_SHOWN:,} more"] if len(items) > _ITEMS_SHOWN else []
+    return as_code_block([escaped(item, one_line=True) for item in (*items[:_ITEMS_SHOWN], *more)])
 
 
 def as_code(line: str) -> str:

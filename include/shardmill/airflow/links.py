@@ -10,6 +10,8 @@ VIEW = "shardmill"
 APPROVAL = ".approval"
 """Ends the id of the DAG in which a dataset's blocked builds wait. No dataset's name has a dot."""
 UNDO = ".undo"
+"""Ends the id of the DAG that rolls a dataset back, removes files and takes files back."""
+FORM = "shardmill_convert"
 
 
 def airflow_url() -> str:
@@ -35,4 +37,4 @@ class DatasetPageLink(BaseOperatorLink):
         return "Dataset"
 
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
-        return dataset_url(ti_key.dag_id.removeprefix("shardmill_").removesuffix(APPROVAL))
+        return dataset_url(ti_key.dag_id.removeprefix("shardmill_").partition(".")[0])

@@ -10,24 +10,20 @@ deleted. Trigger `shardmill_maintenance.check` with **Repair** ticked, or restor
 `compact` or `gc` fails, every kept version is still whole, and the next run starts over.
 """
 
-import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from airflow.sdk import DAG, Param, TaskGroup, get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
 
 from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.specs import configured_specs
-from shardmill.airflow.task_log import log_lines, task_defaults
+from shardmill.airflow.task_log import log_lines, report, skipped, task_defaults
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import newest_number, resolve
 from shardmill.maintenance.gc import DEFAULT_GRACE, collect
+from shardmill.messages import count, few
 from shardmill.spec.spec import Spec
-
-log = logging.getLogger(__name__)
-
 
 _CHECK_DOC = """Verifies each dataset, and says what `shardmill_maintenance` would merge and delete.
 
@@ -80,7 +76,7 @@ def maintenance_dag(
     ) as dag:
         for name, spec in specs.items():
             with TaskGroup(name):
-                _add_tasks(spec)
+                _add_tasks(name, spec)
     return dag
 
 
@@ -100,26 +96,26 @@ def _params(keep: int) -> dict[str, Param]:
     }
 
 
-def _add_tasks(spec: Spec) -> None:
+def _add_tasks(name: str, spec: Spec) -> None:
     """Add one dataset's three tasks."""
 
     @task
     def verify() -> None:
         """Checks the latest version's files against their sizes and checksums."""
-        with _dataset(spec) as (folder, params):
-            _verify(folder, params)
+        with _dataset(name, spec) as (folder, params):
+            _report(name, _verify(folder, params))
 
     @task
     def compact() -> None:
         """Merges small shards, as a new version with the same rows."""
-        with _dataset(spec) as (folder, params):
-            _compact(folder, dry_run=params["dry_run"])
+        with _dataset(name, spec) as (folder, params):
+            _report(name, _compact(folder, dry_run=params["dry_run"]))
 
     @task
     def gc() -> None:
         """Expires old versions, and deletes the files that only they need."""
-        with _dataset(spec) as (folder, params):
-            _collect(folder, params, dry_run=params["dry_run"])
+        with _dataset(name, spec) as (folder, params):
+            _report(name, _collect(folder, params, dry_run=params["dry_run"]))
 
     verify() >> compact() >> gc()
 
@@ -131,46 +127,52 @@ def _add_check(name: str, spec: Spec) -> None:
         from shardmill.api.maintenance import repair_and_report
         from shardmill.build.workers.local import run_locally
 
-        with _dataset(spec) as (folder, params):
+        with _dataset(name, spec) as (folder, params):
             options = {"deep": params["deep"], "dry_run": not params["repair"]}
-            repair_and_report(folder.uri, lambda line: log_lines([line]), run_locally, **options)
-            _verify(folder, params)
-            _compact(folder, dry_run=True)
-            _collect(folder, params, dry_run=True)
+            repairs = repair_and_report(folder.uri, lambda line: log_lines([line]), run_locally, **options)
+            _report(
+                name,
+                *[f"{'Repaired' if params['repair'] else 'Would repair'}: {one.problem}" for one in repairs],
+                _verify(folder, params),
+                _compact(folder, dry_run=True),
+                _collect(folder, params, dry_run=True),
+            )
 
     check()
 
 
-def _verify(folder: Folder, params: Mapping[str, Any]) -> None:
+def _report(name: str, *sentences: str) -> None:
+    report([f"{name}: {' '.join(sentences)}"])
+
+
+def _verify(folder: Folder, params: Mapping[str, Any]) -> str:
     from shardmill.maintenance.verify import verify
 
-    log.info("Version %d is whole.", verify(folder, deep=params["deep"]).version)
+    return f"Version {verify(folder, deep=params['deep']).version} is whole."
 
 
-def _compact(folder: Folder, *, dry_run: bool) -> None:
+def _compact(folder: Folder, *, dry_run: bool) -> str:
     from shardmill.maintenance.compact import compact, planned_merges
 
     if dry_run and (groups := planned_merges(resolve(folder))):
-        log.info("Would merge %d small shards into %d.", sum(map(len, groups)), len(groups))
-    elif not dry_run and (manifest := compact(folder, run=this_run())):
-        log.info("Published version %d, of %d shards.", manifest.version, len(manifest.shards))
-    else:
-        log.info("There are no small shards to merge.")
+        return f"Would merge {sum(map(len, groups))} small shards into {len(groups)}."
+    if not dry_run and (manifest := compact(folder, run=this_run())):
+        return f"Published version {manifest.version}, of {count(len(manifest.shards), 'shard')}."
+    return "There are no small shards to merge."
 
 
-def _collect(folder: Folder, params: Mapping[str, Any], *, dry_run: bool) -> None:
+def _collect(folder: Folder, params: Mapping[str, Any], *, dry_run: bool) -> str:
     done = collect(folder, keep=params["keep"], grace=params["grace"], dry_run=dry_run, run=this_run())
-    verbs = ("Would expire", "delete") if dry_run else ("Expired", "deleted")
-    log.info("%s versions %s, and %s %d files.", verbs[0], done.expired, verbs[1], len(done.files))
-    if done.warning:
-        log_lines([done.warning], logging.WARNING)
+    expire, delete = ("Would expire", "delete") if dry_run else ("Expired", "deleted")
+    versions = f"versions {few(list(map(str, done.expired)), 5)}" if done.expired else "no version"
+    return f"{expire} {versions}, and {delete} {count(len(done.files), 'file')}. {done.warning or ''}".strip()
 
 
 @contextmanager
-def _dataset(spec: Spec) -> Iterator[tuple[Folder, dict[str, Any]]]:
+def _dataset(name: str, spec: Spec) -> Iterator[tuple[Folder, dict[str, Any]]]:
     """Give a task the dataset's folder and the run's Params. Skips it if there is no version yet."""
     with step_context(spec.connections):
         folder = Folder(str(spec.destination))
         if not newest_number(folder):
-            raise AirflowSkipException(f"{folder.uri} has no version yet.")
+            raise skipped(f"{name} has no version yet.")
         yield folder, get_current_context()["params"]

@@ -13,7 +13,7 @@ from shardmill.airflow.context import FindConnections, step_context, this_run
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.requests import approves
 from shardmill.airflow.runners.table import is_for_a_task, run_in_task
-from shardmill.airflow.task_log import add_to_note, log_lines
+from shardmill.airflow.task_log import report, skipped
 from shardmill.catalog.builds import ANNOUNCED, Build
 from shardmill.catalog.history import history
 from shardmill.catalog.waiting import to_decide
@@ -54,13 +54,11 @@ def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
     outcome = _outcome(context, build)
     if (manifest := outcome.manifest) is None or outcome.uri is None:
         outcome.check()
-        raise AirflowSkipException("There was nothing to publish.")
+        raise skipped("There was nothing to publish.")
     build = Build(build.folder, str(manifest.build))  # another, if uploads were held back
     if outcome.again:
         _check_unannounced(build, manifest)
-    lines = list(summary_lines(build.folder, manifest))
-    log_lines(lines)
-    add_to_note(lines, context)
+    report(summary_lines(build.folder, manifest))
     if manifest.changes_no_row:  # a task that is skipped emits no event
         outcome.check()
         raise AirflowSkipException(f"Version {manifest.version} changes no row, so it is not announced.")
@@ -115,10 +113,10 @@ def _tell_lineage(context: Context, build: Build) -> None:
 def _check_unannounced(build: Build, manifest: Manifest) -> None:
     """Skip a version that is old news, as when `publish` is cleared. A retry after a crash goes on."""
     if build.folder.store.stat(build.folder / build.path(ANNOUNCED)):
-        raise AirflowSkipException(f"Version {manifest.version} has already been published and announced.")
+        raise skipped(f"Version {manifest.version} has already been published and announced.")
     for newer in takewhile(lambda one: one.version > manifest.version, history(build.folder)):
         if not newer.changes_no_row:
-            raise AirflowSkipException(
+            raise skipped(
                 f"Version {manifest.version} is published, and version {newer.version} has replaced it."
             )
 

@@ -12,8 +12,8 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, dataset_url
 from shardmill.airflow.requests import start_run
-from shardmill.airflow.run_notes import NEEDS_A_PERSON
-from shardmill.airflow.task_log import add_to_note, log_reason
+from shardmill.airflow.run_notes import PROBLEMS
+from shardmill.airflow.task_log import log_reason
 from shardmill.build.sense import destination
 from shardmill.catalog import reported
 from shardmill.errors import ShardmillError
@@ -46,27 +46,27 @@ def listed(found: Sequence[Problem]) -> str:
 
 def _report(context: Context, name: str, spec: Spec, notifiers: Sequence[Notifier]) -> None:
     ti = context["ti"]
-    states = ti.get_task_states(ti.dag_id, run_ids=[ti.run_id]).get(ti.run_id, {})
-    failed = [task_id for task_id, state in states.items() if state == "failed"]
-    lines = [f"{task_id} failed. Its log ends with the reason." for task_id in failed]
     try:
         with step_context(spec.connections):
             current = problems(spec)
             new = unreported(spec, current)
     except (AirflowFailException, ShardmillError):
-        if not failed:
+        if "failed" not in ti.get_task_states(ti.dag_id, run_ids=[ti.run_id]).get(ti.run_id, {}).values():
             raise
-        current, new = [], []  # the task that failed has most likely said the same
-    if lines := [*lines, *(f"{NEEDS_A_PERSON} {problem.title}" for problem in current[:_PROBLEMS_SHOWN])]:
-        add_to_note(lines, context)
-    with step_context(spec.connections):
-        errors = [error for problem in new for error in _tell(context, name, spec, problem, notifiers)]
-    if errors:
-        raise errors[0]
+        raise AirflowSkipException("The task that failed has most likely met the same fault.") from None
     if not current:
         raise AirflowSkipException("No problem stands.")
-    if not failed:
-        raise AirflowFailException(listed(current))
+    ti.xcom_push(PROBLEMS, [[problem.cause, problem.title] for problem in current[:_PROBLEMS_SHOWN]])
+    with step_context(spec.connections):
+        report_each(new, name, spec, notifiers)
+    raise AirflowFailException(listed(current))
+
+
+def report_each(found: Sequence[Problem], name: str, spec: Spec, notifiers: Sequence[Notifier]) -> None:
+    """Call the notifiers for these problems, and ask about those that are blocked builds."""
+    context = get_current_context()
+    if errors := [error for problem in found for error in _tell(context, name, spec, problem, notifiers)]:
+        raise errors[0]
 
 
 def _tell(
@@ -74,16 +74,13 @@ def _tell(
 ) -> list[Exception]:
     """Tell each recipient that has not been told. One that fails holds back no other, and is tried again."""
     folder, errors = destination(spec), []
-    extra = {"problem": problem, "exception": str(problem), "dataset": name, "dataset_url": dataset_url(name)}
     recipients = {
-        f"notifier {index}": partial(_notify, notifier, {**context, **extra})
+        f"notifier {index}": partial(notify, notifier, context, name, problem)
         for index, notifier in enumerate(notifiers)
     }
     if problem.kind == "blocked":
-        recipients = {
-            "approval": partial(start_run, context["ti"].dag_id + APPROVAL, problem.cause),
-            **recipients,
-        }
+        ask = partial(start_run, f"shardmill_{name}{APPROVAL}", problem.cause)
+        recipients = {"approval": ask, **recipients}
     known = reported.reported(folder)
     for recipient, tell in recipients.items():
         if known and recipient in known.causes.get(problem.cause, ()):
@@ -101,9 +98,10 @@ def _tell(
     return errors
 
 
-def _notify(notifier: Notifier, context: dict[str, Any]) -> None:
+def notify(notifier: Notifier, context: Context, name: str, problem: Problem) -> None:
     """Call a copy, since a notifier renders its templates in place, and would repeat its first message."""
     from airflow.sdk import BaseNotifier
 
     fresh = copy.copy(notifier) if isinstance(notifier, BaseNotifier) else notifier
-    fresh(cast(Context, dict(context)))
+    extra = {"problem": problem, "exception": str(problem), "dataset": name, "dataset_url": dataset_url(name)}
+    fresh(cast(Context, {**context, **extra}))

@@ -23,7 +23,11 @@ _SWITCHES = {
         "New vocabulary",
         "Rebuild, and start every vocabulary afresh. Trained embeddings no longer fit.",
     ),
-    "retake": ("Retake", "Take files that were removed, rolled back or discarded."),
+    "retake": (
+        "Retake",
+        "Take all the source's files that were removed, rolled back or discarded. To choose some, use the "
+        "dataset's .undo DAG.",
+    ),
     "approve": ("Approve", "Publish the build that a gate blocked, without converting again."),
 }
 

@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from airflow.sdk.exceptions import AirflowFailException
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from shardmill.airflow.context import step_context
 from shardmill.airflow.notifications import Notifications
 from shardmill.airflow.reporting import listed
 from shardmill.airflow.requests import asks_for_more
-from shardmill.airflow.task_log import log_lines
+from shardmill.airflow.task_log import log_lines, skipped
 from shardmill.airflow.work import describe
 from shardmill.build.sense import sense
 from shardmill.maintenance.problems import problems, spec_change, unreported
@@ -59,7 +59,7 @@ class UploadSensor(BaseOperator):
             trigger = UploadTrigger(self.spec.recorded(), deadline)
             self.defer(trigger=trigger, method_name="look", kwargs={"deadline": deadline})
         log_lines([listed(current)], logging.WARNING)
-        raise AirflowSkipException(f"Nothing new in {', '.join(self.spec.source)}.")
+        raise skipped(f"Nothing new in {', '.join(self.spec.source)}.")
 
 
 class UploadTrigger(BaseTrigger):

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Final
 
 from airflow.sdk import DAG, Asset, conf
 from airflow.sdk.exceptions import AirflowTimetableInvalid
@@ -17,7 +18,7 @@ from shardmill.spec.spec import ON_UPLOAD, Spec
 
 RESERVED = ("convert", "maintenance")
 """These names' DAG ids belong to shardmill's own DAGs."""
-BROKEN = "broken spec"
+BROKEN: Final = "broken spec"
 """The tag of a broken spec's DAG."""
 _DAG_FILE = "unusual_prefix_"
 """How Airflow starts the name of a DAG file's module."""

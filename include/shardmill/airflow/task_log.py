@@ -5,12 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from airflow.sdk import Context, get_current_context
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from shardmill.airflow.context import front_end
 from shardmill.airflow.formatting import short_lines
-from shardmill.airflow.run_notes import SUMMARY
-from shardmill.errors import ShardmillError
-from shardmill.messages import escaped
+from shardmill.airflow.run_notes import FAILURE, SUMMARY
+from shardmill.catalog.refusals import RefusedError
+from shardmill.errors import DataError, GateError, ShardmillError, WorkerError
+from shardmill.messages import escaped, few, short_name
+from shardmill.remedies import with_remedies
 
 log = logging.getLogger(__name__)
 
@@ -28,13 +31,31 @@ def task_defaults(given: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
 
 def log_reason(context: Context) -> None:
-    """End a failed task's log with the reason. Airflow calls this after it has written the traceback."""
-    error = context.get("exception")
-    if isinstance(error, AirflowFailException | ShardmillError):
-        log.info("::endgroup::")  # or the UI would fold the reason away, under Post Execute
-        log_lines(
-            [error.worded("airflow") if isinstance(error, ShardmillError) else str(error)], logging.ERROR
-        )
+    """End a failed task's log with the reason, and note it. Airflow calls this after the traceback."""
+    error, wording = context.get("exception"), front_end(context)
+    if not isinstance(error, AirflowFailException | ShardmillError):
+        return
+    log.info("::endgroup::")  # or the UI would fold the reason away, under Post Execute
+    log_lines([error.worded(wording) if isinstance(error, ShardmillError) else str(error)], logging.ERROR)
+    if isinstance(cause := error if isinstance(error, ShardmillError) else error.__context__, ShardmillError):
+        ti = context["ti"]
+        reason = with_remedies(_without_cells(cause, ti.task_id), cause.remedies, wording)
+        ti.xcom_push(FAILURE, [f"{ti.task_id} failed: {escaped(reason)}"])
+
+
+def _without_cells(error: ShardmillError, task_id: str) -> str:
+    """Give an error's message, unless it can quote cells. A note would keep those once the file is gone."""
+    if isinstance(error, RefusedError):
+        what = f"Refused {few([short_name(one.uri) for one in error.refused], 3)}."
+    elif isinstance(error, GateError):
+        what = "A gate blocked the build."
+    elif isinstance(error, DataError):
+        what = "The files cannot be taken as they are."
+    elif isinstance(error, WorkerError):
+        what = "Workers failed."
+    else:
+        return str(error)
+    return f"{what} The log of {task_id} says why."
 
 
 def log_lines(texts: Iterable[str], level: int = logging.INFO) -> None:
@@ -45,6 +66,13 @@ def log_lines(texts: Iterable[str], level: int = logging.INFO) -> None:
             log.log(level, "%s", line.replace("::group::", ":: group ::"))
 
 
-def add_to_note(lines: Iterable[str], context: Context | None = None) -> None:
-    """Give this task's part of the note that its run gets when it ends."""
-    (context or get_current_context())["ti"].xcom_push(SUMMARY, list(lines))
+def report(lines: Iterable[str]) -> None:
+    """Say what this task did, in its log and in the note that its run gets when it ends."""
+    log_lines(said := list(lines))
+    get_current_context()["ti"].xcom_push(SUMMARY, said)
+
+
+def skipped(reason: str) -> AirflowSkipException:
+    """Note why this task does nothing, and give the exception that skips it."""
+    report([reason])
+    return AirflowSkipException(reason)

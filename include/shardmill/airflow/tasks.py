@@ -14,6 +14,7 @@ from shardmill.airflow.publishing import publish_and_report
 from shardmill.airflow.requests import approves, start_run, survey_as_asked
 from shardmill.airflow.runners.chosen import ChosenRoundOperator
 from shardmill.airflow.runners.table import operator_for
+from shardmill.airflow.task_log import skipped
 from shardmill.build.sense import Request
 from shardmill.build.stages import STAGES, SURVEY, Step
 from shardmill.catalog.builds import Build, ReplanError
@@ -82,7 +83,7 @@ def survey_before(
 def planned(build: Build | None) -> str:
     """End a `plan` task: return the build's URI, or skip the run if there is no build."""
     if build is None:
-        raise AirflowSkipException("There is nothing new to convert.")
+        raise skipped("There is nothing new to convert.")
     log.info("Build %s, from %d files.", build.uri, len(build.plan.cuts))
     return build.uri
 
@@ -110,7 +111,7 @@ def _run(stage: Step, uri: str, replan: Replan) -> str:
     except ReplanError as error:
         if build.plan.settings.runner.kind != "local" and not approves(context):
             start_run(context["ti"].dag_id, f"again__{build.id}", context["dag_run"].conf)
-            raise AirflowSkipException(f"{error} That run has been started.") from None
+            raise skipped(f"{error} That run has been started.") from None
     else:
         return uri
     from shardmill.build.driver import prove

@@ -339,6 +339,11 @@ def _listed(
             of_table = {entry.uri for entry in tables[name]} - {absolute(pattern)}
             entries = [entry for entry in entries if entry.uri not in of_table]
         if request.named and not entries:
+            if spec.destination and f"{absolute(pattern)}/".startswith(f"{absolute(spec.destination)}/"):
+                raise UsageError(
+                    f"The source {pattern} is in the dataset's own folder, where no file is an upload. "
+                    "Choose another destination."
+                )
             raise UsageError(f"There is no file at {pattern}.")
         for entry in entries:
             if re.search("[\ud800-\udfff]", entry.uri):

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
@@ -12,10 +12,11 @@ from shardmill.catalog.builds import ENCODED, Build, open_builds
 from shardmill.catalog.folder import Folder, mismatch
 from shardmill.catalog.tags import copy_tags, set_tag, tags
 from shardmill.errors import FormatError, NotFoundError, UsageError
-from shardmill.format.manifest import Exclusion, Manifest
+from shardmill.format.manifest import AirflowRun, Exclusion, Manifest
 from shardmill.format.receipts import Settlement
 from shardmill.format.sources import Source
 from shardmill.format.vocabularies import Vocabulary
+from shardmill.messages import few
 from shardmill.spec.columns import Column
 
 log = logging.getLogger(__name__)
@@ -95,31 +96,87 @@ def _check_is_text(name: object) -> None:
         raise UsageError(f"A tag's name is text, not {name!r:.80}.")
 
 
-def rollback(folder: Folder, version: int | str) -> Manifest:
+@dataclass(frozen=True)
+class Confirmation:
+    """A person's consent to a change that they were shown. It holds only for one version's number."""
+
+    version: int
+    by: str
+    run: AirflowRun
+
+    @property
+    def note(self) -> str:
+        return f"Confirmed by {self.by}."
+
+    def check(self, newest: int) -> None:
+        if newest != self.version - 1:
+            raise UsageError(
+                f"Nothing was done: you were shown a change to version {self.version - 1}, and the newest is "
+                f"now {newest}. Ask for it again, to see what it would do now."
+            )
+
+
+def confirmed(manifest: Manifest, confirmation: Confirmation | None) -> Manifest:
+    """Record any confirmation in a version that is about to be committed. Raises if it is for another."""
+    if confirmation is None:
+        return manifest
+    confirmation.check(manifest.version - 1)
+    return manifest.but(airflow_run=confirmation.run, notes=(*manifest.notes, confirmation.note))
+
+
+def rollback(folder: Folder, version: int | str, confirmation: Confirmation | None = None) -> Manifest:
     """Publish a version with an old one's rows. The uploads that this takes out are not sensed back in."""
     target = versions.resolve(folder, version)
 
     def change(previous: Manifest | None) -> Manifest:
         assert previous
-        if previous.expiry.covers(target.version):
-            raise UsageError(f"Version {target.version} of {folder.uri} has expired.")
-        _check_shards(folder, target, previous)
-        restored = set(_files_taken(target))
-        excluded = [one for one in previous.excluded if (one.uri, one.generation) not in restored]
-        excluded += [
-            Exclusion(uri=uri, generation=generation, reason="rolled back")
-            for uri, generation in _files_taken(previous)
-            if (uri, generation) not in restored
-        ]
-        stamp = versions.stamp(previous, "rollback") | {"notes": (f"The rows of version {target.version}.",)}
-        carried = {"expiry": previous.expiry, "vocabularies": _newest_vocabularies(folder, target, previous)}
-        return target.but(
-            **stamp, **carried, approvals=previous.approvals, excluded=tuple(excluded), rolled_back=True
-        )
+        return confirmed(rolled_back(folder, target, previous), confirmation)
 
-    manifest = versions.commit(folder, change, newest=_newest_or_stand_in)
+    manifest = versions.commit(folder, change, newest=newest_or_stand_in)
     assert manifest
     return manifest
+
+
+def rolled_back(folder: Folder, target: Manifest, previous: Manifest) -> Manifest:
+    """Make the version that a rollback would commit on top of `previous`."""
+    if previous.expiry.covers(target.version):
+        raise UsageError(f"Version {target.version} of {folder.uri} has expired.")
+    _check_shards(folder, target, previous)
+    restored = set(_files_taken(target))
+    excluded = [one for one in previous.excluded if (one.uri, one.generation) not in restored]
+    excluded += [
+        Exclusion(uri=uri, generation=generation, reason="rolled back")
+        for uri, generation in _files_taken(previous)
+        if (uri, generation) not in restored
+    ]
+    undone = (versions.find_readable(folder, n) for n in range(previous.version, target.version, -1))
+    stamp = versions.stamp(previous, "rollback") | {
+        "notes": (f"The rows of version {target.version}.",),
+        "same_rows": all(one and one.changes_no_row for one in undone),
+    }
+    carried = {"expiry": previous.expiry, "vocabularies": _newest_vocabularies(folder, target, previous)}
+    return target.but(
+        **stamp, **carried, approvals=previous.approvals, excluded=tuple(excluded), rolled_back=True
+    )
+
+
+def retake(folder: Folder, uris: Sequence[str], confirmation: Confirmation | None = None) -> Manifest:
+    """Publish a version with the same rows that does not exclude these files, so that they are sensed."""
+
+    def change(previous: Manifest | None) -> Manifest:
+        assert previous
+        return confirmed(taken_back(uris, previous), confirmation)
+
+    manifest = versions.commit(folder, change)
+    assert manifest
+    return manifest
+
+
+def taken_back(uris: Sequence[str], previous: Manifest) -> Manifest:
+    """Make the version that `retake` would commit on top of `previous`."""
+    stamp = versions.stamp(previous, "retake") | {"notes": (f"Took back {few(uris, 20)}, for the next run.",)}
+    wanted = set(uris)
+    return previous.but(**stamp, excluded=tuple(one for one in previous.excluded if one.uri not in wanted))
 
 
 def _files_taken(manifest: Manifest) -> list[tuple[str, str]]:
@@ -167,7 +224,7 @@ def _check_shards(folder: Folder, target: Manifest, newest: Manifest) -> None:
             )
 
 
-def _newest_or_stand_in(folder: Folder) -> Manifest | None:
+def newest_or_stand_in(folder: Folder) -> Manifest | None:
     """Let a rollback pass a newest manifest that is beyond repair: the one before it takes its number."""
     number = versions.newest_number(folder)
     if versions.find_readable(folder, number):

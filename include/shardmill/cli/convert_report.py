@@ -2,7 +2,7 @@
 
 from shardmill.api.notes import notes_on_files_left_out
 from shardmill.api.results import version_info
-from shardmill.api.summary import added_lines, summary_lines
+from shardmill.api.summary import summary_lines
 from shardmill.api.wording import reading, size, type_counts, version_totals
 from shardmill.build.planning.estimate import Estimate, load_of, quota_warnings
 from shardmill.build.sense import Request, destination
@@ -19,11 +19,6 @@ def print_published(manifest: Manifest, spec: Spec) -> None:
         say(line)
     if version_info(manifest).rejected_rows:
         say("`shardmill rejects` lists the bad rows that were set aside.")
-
-
-def print_added(manifest: Manifest) -> None:
-    for line in added_lines(manifest):
-        say(line)
 
 
 def print_nothing_new(spec: Spec, request: Request) -> None:

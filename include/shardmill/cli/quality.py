@@ -62,9 +62,9 @@ def approve(
     asked_at = time.time()  # before the imports, during which a scheduled run could block another build
     from shardmill.api.conversion import publish_blocked
     from shardmill.api.results import version_info
+    from shardmill.api.summary import change_lines
     from shardmill.api.wording import version_totals
     from shardmill.catalog.folder import Folder
-    from shardmill.cli.convert_report import print_added
     from shardmill.cli.display import say
 
     folder = Folder(dataset)
@@ -76,7 +76,8 @@ def approve(
         say(
             f"Published version {manifest.version} of {folder.uri}: {version_totals(version_info(manifest))}."
         )
-        print_added(manifest)
+        for line in change_lines(folder, manifest):
+            say(line)
     else:
         say("Nothing to publish: the newest version already has this build's uploads.")
     outcome.check()

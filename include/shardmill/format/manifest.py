@@ -110,7 +110,7 @@ class Manifest(HoldsSpec):
     format_version: int = FORMAT_VERSION
     version: int
     created_at: datetime
-    operation: Literal["convert", "rebuild", "rollback", "remove", "compact", "gc"]
+    operation: Literal["convert", "rebuild", "rollback", "remove", "retake", "compact", "gc"]
     repair: bool = False
     """Whether `shardmill repair` made it. Its `operation` is then `compact`: the same rows in other files."""
     shardmill_version: str
@@ -295,7 +295,7 @@ class Manifest(HoldsSpec):
     @property
     def changes_no_row(self) -> bool:
         """Whether it has the rows and columns of the version before."""
-        return self.same_rows or self.operation in ("gc", "compact") or self.made_by == "discard"
+        return self.same_rows or self.operation in ("gc", "compact", "retake") or self.made_by == "discard"
 
     @property
     def newest_source(self) -> Source | None:

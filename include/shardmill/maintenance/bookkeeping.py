@@ -89,10 +89,11 @@ def _newest_manifest(folder: Folder, number: int) -> Iterator[Fault]:
         yield _restored(folder, own.problem, own, copy)
     else:
         readable = next((one.version for one in history(folder) if one.version < number), None)
-        way_out = f"go on from version {readable} with `shardmill rollback {folder.uri} {readable}`"
+        way_out = f"roll back to version {readable}"
         yield Fault(
             f"{own.problem[:-1]}, and {LATEST} is no whole copy of it.",
             f"Restore it from a backup, or {way_out if readable else 'convert into a new folder'}.",
+            by_hand=Remedy("roll back", folder.uri, (str(readable),)) if readable else None,
         )
 
 

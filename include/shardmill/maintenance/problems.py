@@ -16,6 +16,7 @@ from shardmill.catalog.refusals import CORRECT_THE_FILE, refusals
 from shardmill.catalog.waiting import to_decide
 from shardmill.documents import digest
 from shardmill.errors import PermanentError, StorageError
+from shardmill.format.manifest import Manifest
 from shardmill.format.plans import spec_digest
 from shardmill.messages import duration, short_name
 from shardmill.remedies import with_remedies
@@ -30,13 +31,13 @@ class Problem:
     """Something that lasts until a person acts.
 
     Attributes:
-        kind: `refused`, `blocked`, `rebuild`, `missing source` or `overdue`.
+        kind: `refused`, `blocked`, `rebuild`, `missing source`, `overdue` or `broken spec`.
         title: One line that says what is wrong. It quotes no cell.
         message: The details, and what to do. It can quote cells.
         cause: A name that stays the same for as long as this problem lasts.
     """
 
-    kind: Kind
+    kind: Kind | Literal["broken spec"]
     title: str
     message: str
     cause: str
@@ -76,12 +77,12 @@ def unreported(spec: Spec, current: Sequence[Problem]) -> list[Problem]:
     return [problem for problem in current if not known.is_complete(problem.cause)]
 
 
-def spec_change(spec: Spec) -> SpecChange:
-    """Compare a spec with the published one. Most changes only wait for the next upload."""
+def spec_change(spec: Spec, published: Manifest | None = None) -> SpecChange:
+    """Compare a spec with that of a version, by default the newest. Most changes wait for the next upload."""
     folder, current = destination(spec), spec_digest(spec.recorded())
-    if (known := idle.recalled(folder)) and known.published_spec == current:  # which spares the manifest
-        return SpecChange()
-    published = versions.latest(folder)
+    if not published and (known := idle.recalled(folder)) and known.published_spec == current:
+        return SpecChange()  # which spares the manifest
+    published = published or versions.latest(folder)
     if not published or spec_digest(published.spec) == current:
         return SpecChange()
     from shardmill.build.plan import draft_of
@@ -96,7 +97,7 @@ def spec_change(spec: Spec) -> SpecChange:
 
 def _needed_rebuild(spec: Spec) -> Iterator[Problem]:
     if error := spec_change(spec).error:
-        title = "The spec does not suit the published data, so no upload is taken."
+        title = "The spec has changed, and no upload is taken until you rebuild or change it back."
         yield Problem("rebuild", title, error, digest("rebuild", error))
 
 

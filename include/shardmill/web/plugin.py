@@ -41,3 +41,9 @@ class ShardmillPlugin(AirflowPlugin):
         from shardmill.web.routes import app
 
         return [{"name": "shardmill", "app": app, "url_prefix": PREFIX}]
+
+    @cached_property
+    def fastapi_root_middlewares(self) -> list[Any]:  # type: ignore[override]
+        from shardmill.web.undo_access import UndoAccess
+
+        return [{"name": "shardmill", "middleware": UndoAccess}]
