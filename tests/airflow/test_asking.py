@@ -124,7 +124,7 @@ def messages_in(file):
 def test_no_message_of_a_build_sends_an_operator_to_a_terminal():
     packages = ("build", "rounds", "schema", "catalog", "sources", "transforms", "stats")
     files = [file for name in packages for file in (ROOT / "include/shardmill" / name).rglob("*.py")]
-    for_terminals = re.compile(r" --[a-z]|`shardmill |shardmill approve")
+    for_terminals = re.compile(r"(?<!zstd's option) --[a-z]|`shardmill |shardmill approve")
     found = [text for file in files for text in messages_in(file)]
     assert any("rebuild the dataset" in text for text in found)
     assert list(filter(for_terminals.search, found)) == []

@@ -1,6 +1,7 @@
 """The DAGs in dags/, run by one real Airflow through its scheduler and REST API."""
 
 import json
+import os
 import shutil
 from collections import Counter
 from datetime import UTC, datetime
@@ -36,6 +37,7 @@ SPECS = {
     "trips": {"gates": [{"column": "id", "max": 100}]},
     "sorted": {"gates": [{"column": "id", "max": 100}]},
     "cleared": {},
+    "undone": {"unique": ["id"]},
     "defaulted": {},
     "reshaped": {"output": {"compression": "gzip"}},
     "notified": {
@@ -104,8 +106,12 @@ def airflow(tmp_path_factory, bucket, subscription):
             {"conn_type": "google_cloud_platform", "extra": {"is_anonymous": True}}
         ),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "true",
+        "AIRFLOW__CORE__AUTH_MANAGER": "tests.web.auth.AnnMayNotSeeTrips",
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     }
-    airflow = Airflow(tmp_path_factory.mktemp("airflow"), env=env, users={"olga": "op"})
+    airflow = Airflow(
+        tmp_path_factory.mktemp("airflow"), env=env, users={"olga": "op", "ann": "op", "vic": "viewer"}
+    )
     shutil.copytree(ROOT / "dags", airflow.dags, dirs_exist_ok=True)
     (airflow.dags / "shardmill_datasets.py").write_text(DATASET_DAGS)
     (airflow.home / "examples").mkdir()  # test_demo.py runs the real script
@@ -124,7 +130,7 @@ def airflow(tmp_path_factory, bucket, subscription):
 
 class Dataset:
     def __init__(self, airflow, name):
-        self.airflow, self.dag_id = airflow, f"shardmill_{name}"
+        self.airflow, self.name, self.dag_id = airflow, name, f"shardmill_{name}"
         self.uploads = airflow.home / "uploads" / name
         self.folder = Folder(airflow.home / "datasets" / name)
         self.uploads.mkdir(parents=True)
@@ -174,6 +180,22 @@ def trigger(airflow, dag_id, **conf):
     return airflow.trigger(dag_id, **conf)
 
 
+def answer(run, task_id, option):
+    run.airflow.api(
+        "PATCH", f"{run.path}/taskInstances/{task_id}/-1/hitlDetails", {"chosen_options": [option]}
+    )
+
+
+def parse_again(airflow, dag_id, is_done):
+    def parsed():
+        dag = airflow.api("GET", f"dags/{dag_id}")
+        return is_done(dag) and not dag["is_stale"]
+
+    token = airflow.api("GET", f"dags/{dag_id}")["file_token"]
+    airflow.client().put(f"/api/v2/parseDagFile/{token}").raise_for_status()
+    airflow.wait(parsed, f"{dag_id} to be parsed again")
+
+
 def nth_run(airflow, dag_id, n):
     return Run(airflow, dag_id, airflow.wait(lambda: airflow.runs(dag_id)[n:], "a run")[0]["dag_run_id"])
 
@@ -189,9 +211,11 @@ def events(airflow, uri):
 
 
 def failure(run):
-    """The one task that failed, which must not have been retried, and its log."""
+    """The one task that failed besides `report_problems`, which must not have been retried, and its log."""
     assert run.wait() == "failed", run.logs()
-    [task] = [task for task in run.tasks().values() if task["state"] == "failed"]
+    [task] = [
+        one for name, one in run.tasks().items() if one["state"] == "failed" and name != "report_problems"
+    ]
     assert task["try_number"] == 1 <= task["max_tries"], run.logs()
     return task["task_id"], run.log(task["task_id"])
 
@@ -201,13 +225,15 @@ def test_a_broken_spec_hides_no_other_dag_and_fails_by_itself(airflow):
         f"shardmill_{name}" for name in (*SPECS, "convert", "doctor", "maintenance", "maintenance.check")
     } | {
         *(f"shardmill_{name}.approval" for name in SPECS if "gates" in SPECS[name]),
+        *(f"shardmill_{name}.undo" for name in SPECS if name != "broken"),
+        "shardmill_broken.approval",
         "train_demo",
         "train_pod",
         "train_trips",
     }
     for dag_id in expected:
         airflow.wait_for_dag(dag_id)
-    listed = {dag["dag_id"]: dag for dag in airflow.api("GET", "dags")["dags"]}
+    listed = {dag["dag_id"]: dag for dag in airflow.api("GET", "dags", limit=100)["dags"]}
     assert set(listed) == expected
     assert airflow.api("GET", "importErrors")["import_errors"] == []
     assert "splitz is not a setting" in listed["shardmill_broken"]["description"]
@@ -216,6 +242,9 @@ def test_a_broken_spec_hides_no_other_dag_and_fails_by_itself(airflow):
     run = nth_run(airflow, "shardmill_broken", 0)
     assert run.wait() == "failed"
     assert "Did you mean splits?" in run.log("read_spec")
+    assert "The spec is broken" in run.note()
+    assert airflow.trigger("shardmill_broken").wait() == "failed"
+    assert [text.partition(":")[0] for text in Dataset(airflow, "broken").told()].count("broken spec") == 1
 
 
 def test_the_taxi_file_in_small_ranges_gives_exactly_the_examples_of_tfx(airflow):
@@ -286,7 +315,7 @@ def test_a_run_ends_quietly_when_nothing_comes(airflow):
     assert run.wait() == "success"
     assert set(run.states().values()) == {"skipped"}
     assert "Pausing task as DEFERRED" in run.log("sense")
-    assert quiet.events() == []
+    assert (quiet.events(), "Nothing new in" in run.note()) == ([], True)
 
 
 def test_training_takes_the_announced_version_and_not_a_later_one(airflow):
@@ -397,14 +426,68 @@ def test_only_the_failing_file_waits_and_only_new_rows_are_announced(airflow):
     assert run.wait() == "success", run.logs()
 
     question, approval = data.question("bad.csv")
-    assert ("line 3: 500" in question["body"], "worse" in question["body"]) == (True, False)
-    airflow.api(
-        "PATCH", f"{approval.path}/taskInstances/decide/-1/hitlDetails", {"chosen_options": ["Approve"]}
-    )
+    body = " ".join(question["body"].split())
+    assert ("line 3: 500" in body, "worse" in body) == (True, False)
+    spec = airflow.specs / f"{data.name}.yaml"
+    for text, is_broken in (("gates: [", True), (spec.read_text(), False)):
+        spec.write_text(text)
+        parse_again(
+            airflow, approval.dag_id, lambda dag, now=is_broken: ("broken" in dag["description"]) == now
+        )
+        data.question("bad.csv")
+    answer(approval, "decide", "Approve")
     assert approval.wait() == "success", approval.logs()
     assert data.ids() == [1, 2, 3, 500]
     assert (latest(data.folder).version, [event["version"] for event in data.events()]) == (3, [1, 3])
+    assert "Needs a person: A gate blocked bad.csv" not in run.note()
+    assert "Needs a person: A gate blocked worse.csv" in run.note()
     data.question("worse.csv")
+
+
+def test_a_person_removes_a_file_and_takes_it_back_and_a_stale_confirmation_does_nothing(airflow):
+    undone, dag_id, name = Dataset(airflow, "undone"), "shardmill_undone.undo", "![b](x) {{ 1 }}.csv"
+    for file in (undone.upload("a.csv", [1]), undone.upload(name, [2, 3]), undone.upload("c.csv", [3])):
+        convert(airflow.home, file, destination=undone.folder.uri, unique=["id"])
+    stale = airflow.trigger(dag_id, rollback="1")
+
+    with chromium() as browser, fresh_page(browser) as page:
+        visit(page, airflow, f"/dags/{dag_id}", "olga")
+        page.get_by_role("button", name="Trigger").first.click()
+        page.locator("#element_remove").fill(name)
+        page.locator("#element_rollback").click()
+        page.get_by_role("dialog").get_by_role("button", name="Trigger").click()
+        removal = nth_run(airflow, dag_id, 1)
+        for run in (removal, stale):
+            run.wait_for_task("confirm", "awaiting_input")
+        page.goto(f"{airflow.url}/{removal.path.replace('dagRuns', 'runs')}/tasks/confirm/required_actions")
+        expect(page.locator("code", has_text=f"{name} (2 rows)")).to_be_visible()
+        assert undone.ids() == [1, 2, 3]
+        page.get_by_role("button", name="Publish version 4").click()
+        assert removal.wait() == "success", removal.logs()
+    assert (undone.ids(), "Confirmed by olga" in removal.note()) == ([1, 3], True)
+
+    retake = airflow.trigger(dag_id, retake=[name])
+    retake.wait_for_task("confirm", "awaiting_input")  # an answer within a second would be asked for again
+    answer(stale, "confirm", "Publish version 4")
+    assert (failure(stale)[0], "Nothing was done" in stale.note()) == ("publish", True)
+    answer(retake, "confirm", "Publish version 5")
+    assert retake.wait() == "success", retake.logs()
+    assert (latest(undone.folder).excluded, "Took back" in retake.note()) == ((), True)
+    assert [run["state"] for run in airflow.runs(undone.dag_id)] == ["queued"]  # the DAG is still paused
+    assert [event["version"] for event in undone.events()] == [4]
+
+
+@pytest.mark.parametrize(("user", "status"), [("vic", 403), ("ann", 403), ("olga", 404)])
+def test_undo_is_only_for_those_who_may_edit_the_datasets_own_dag(airflow, user, status):
+    """The auth manager keeps ann from shardmill_trips alone. olga gets as far as the missing run."""
+    airflow.wait_for_dag("shardmill_trips.undo")
+    client, runs = airflow.client(user), "/api/v2/dags/shardmill_trips.undo/dagRuns"
+    reply = client.patch(
+        f"{runs}/none/taskInstances/confirm/-1/hitlDetails", json={"chosen_options": ["Cancel"]}
+    )
+    assert reply.status_code == status
+    if status == 403:
+        assert client.post(runs, json={"logical_date": None, "conf": {"rollback": "1"}}).status_code == 403
 
 
 def test_clearing_an_old_run_announces_nothing_again_even_after_gc(airflow):
@@ -497,7 +580,8 @@ def test_the_form_converts_with_its_options_through_rescan_and_reconvert_and_ann
     assert all(made.manifest.split_rows()[split] for split in ("train", "eval"))
     assert [event["rows"] for event in form.events()] == [440]
 
-    task, log = failure(trigger(airflow, "shardmill_convert", **places, missing=["k1"]))
+    task, log = failure(run := trigger(airflow, "shardmill_convert", **places, missing=["k1"]))
+    assert "plan failed: These files are already in version 1" in run.note()
     assert (task, "the changed settings did nothing: csv" in log) == ("plan", True)
 
 
@@ -527,7 +611,8 @@ def test_problems_that_no_upload_shows_fail_a_run_and_reach_the_notifier(airflow
     assert (task, "trigger with Rebuild ticked" in log) == ("sense", True)
     kinds = [text.partition(":")[0] for text in neglected.told()]
     assert kinds == ["failure", "rebuild", "missing source", "overdue"]
-    assert "An upload is overdue" in run.note()
+    assert ("An upload is overdue" in run.note(), "until you rebuild" in run.note()) == (True, True)
+    assert run.states()["report_problems"] == "failed"
 
 
 def test_uploads_start_runs_and_a_person_decides_about_those_that_are_blocked(airflow):
@@ -575,9 +660,7 @@ def test_uploads_start_runs_and_a_person_decides_about_those_that_are_blocked(ai
         assert approval.wait() == "success", approval.logs()
     assert (watched.ids(), latest(watched.folder).decided_by) == ([*range(30), 500], "olga")
 
-    airflow.api(
-        "PATCH", f"{discarding.path}/taskInstances/decide/-1/hitlDetails", {"chosen_options": ["Discard"]}
-    )
+    answer(discarding, "decide", "Discard")
     assert discarding.wait() == "success", discarding.logs()
     newest = latest(watched.folder)
     assert (newest.rows, newest.made_by, newest.decided_by) == (31, "discard", "admin")

@@ -181,7 +181,7 @@ def _rows(verb: str, sources: Sequence[Source]) -> list[str]:
 
 def _files(heading: str, details: Mapping[str, str]) -> list[str]:
     """List files under the folder that they share, or a long path would push their names off the screen."""
-    folder = "".join(commonprefix(list(details)).rpartition("/")[:2])
+    folder = "".join(commonprefix(list(details)).rpartition("/")[:2])  # noqa: RUF071  it is cut at a slash
     names = [f"  {uri.removeprefix(folder)} ({detail})" for uri, detail in details.items()]
     return _section(heading, [folder, *names] if names else [])
 
