@@ -106,6 +106,7 @@ def airflow(tmp_path_factory, bucket, subscription):
             {"conn_type": "google_cloud_platform", "extra": {"is_anonymous": True}}
         ),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "true",
+        "AIRFLOW__CORE__MIN_SERIALIZED_DAG_UPDATE_INTERVAL": "0",
         "AIRFLOW__CORE__AUTH_MANAGER": "tests.web.auth.AnnMayNotSeeTrips",
         "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     }
@@ -186,14 +187,9 @@ def answer(run, task_id, option):
     )
 
 
-def parse_again(airflow, dag_id, is_done):
-    def parsed():
-        dag = airflow.api("GET", f"dags/{dag_id}")
-        return is_done(dag) and not dag["is_stale"]
-
+def parse_again(airflow, dag_id):
     token = airflow.api("GET", f"dags/{dag_id}")["file_token"]
     airflow.client().put(f"/api/v2/parseDagFile/{token}").raise_for_status()
-    airflow.wait(parsed, f"{dag_id} to be parsed again")
 
 
 def nth_run(airflow, dag_id, n):
@@ -429,11 +425,10 @@ def test_only_the_failing_file_waits_and_only_new_rows_are_announced(airflow):
     body = " ".join(question["body"].split())
     assert ("line 3: 500" in body, "worse" in body) == (True, False)
     spec = airflow.specs / f"{data.name}.yaml"
-    for text, is_broken in (("gates: [", True), (spec.read_text(), False)):
+    for text, state in (("gates: [", "removed"), (spec.read_text(), None)):
         spec.write_text(text)
-        parse_again(
-            airflow, approval.dag_id, lambda dag, now=is_broken: ("broken" in dag["description"]) == now
-        )
+        parse_again(airflow, approval.dag_id)
+        approval.wait_for_task("plan", state, seconds=100)
         data.question("bad.csv")
     answer(approval, "decide", "Approve")
     assert approval.wait() == "success", approval.logs()

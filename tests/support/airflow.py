@@ -130,7 +130,7 @@ class Run:
             assert state in states or not ended, f"the run ended with {task_id} {state}\n{self.logs()}"
             return state in states
 
-        self.airflow.wait(reached, f"{task_id} to be {' or '.join(states)}", seconds)
+        self.airflow.wait(reached, f"{task_id} to be {' or '.join(map(str, states))}", seconds)
 
     def mark(self, task_id, state):
         self.airflow.api("PATCH", f"{self.path}/taskInstances/{task_id}", {"new_state": state})

@@ -15,7 +15,6 @@ from shardmill.airflow.formatting import as_code_block, short_lines
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.reporting import Notifier, notify
 from shardmill.airflow.specs import BROKEN, ConfiguredSpec
-from shardmill.build.stages import STAGES
 from shardmill.documents import digest
 from shardmill.errors import SpecError
 from shardmill.maintenance.problems import Problem
@@ -64,15 +63,7 @@ def _tell(context: Context, entry: ConfiguredSpec, notifiers: Sequence[Notifier]
 
 
 def postponing_dag(entry: ConfiguredSpec, default_args: Mapping[str, Any]) -> DAG:
-    """Make a stand-in for the DAG of approvals, with every task that the real one may have.
-
-    Airflow hides the questions of a DAG that is gone, and a waiting run loses for good the tasks that are.
-    """
-
-    @task
-    def later() -> None:
-        raise AirflowFailException(entry.error)
-
+    """Make a stand-in for the DAG of approvals. Airflow hides the questions of a DAG that is gone."""
     with DAG(
         entry.dag_id + APPROVAL,
         description=f"Keeps the questions about {entry.name} while its spec is broken.",
@@ -82,11 +73,16 @@ def postponing_dag(entry: ConfiguredSpec, default_args: Mapping[str, Any]) -> DA
         default_args=dict(default_args),
         tags=["shardmill"],
     ) as dag:
+
+        @task
+        def wait_for_parsing() -> None:
+            """Keeps the run open if a worker reads the corrected spec before the scheduler has its tasks."""
+            raise AirflowFailException(entry.error)
+
         decide = PostponingOperator(
             task_id="decide", subject=entry.name, options=["Wait"], execution_timeout=None
         )
-        for name in ("discard", "plan", *(stage.name for stage in STAGES), "publish", "report_refusals"):
-            decide >> later.override(task_id=name)()
+        decide >> wait_for_parsing()
     return dag
 
 
