@@ -152,7 +152,7 @@ def fuzz_packed(rounds, seed):
         Unpacker(TYPES, [[0] * 3, [1] * 5, [3]], range(len(TYPES))),
     )
     codec, blocks = codec_for("blocks", columns, {}, compression="packed"), []
-    for count in (1, 3, 70):
+    for count in (1, 3, 70, 200):
         rows = as_rows(columns, made_up(columns, count, seed))
         blocks += blocks_in(codec.encode(rows, np.arange(count), codec.sizes(rows)), keys)
     for _ in range(rounds):
@@ -172,8 +172,9 @@ def fuzz_packed(rounds, seed):
         try:
             # With an index nothing is parsed, so the kernels alone must notice.
             for block in blocks_in(data, keys) if rng.random() < 0.3 else [Block(data, ends, count)]:
-                unpacked = Unpacked(unpacker, block.rows)
-                unpacked.add(block, np.arange(block.rows), np.arange(block.rows))
+                chosen = np.array(rng.sample(range(block.rows), rng.randint(1, block.rows)))
+                unpacked = Unpacked(unpacker, len(chosen))
+                unpacked.add(block, chosen, np.arange(len(chosen)))
                 check_slices(unpacked.cells())
         except FormatError:
             refused += 1

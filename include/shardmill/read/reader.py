@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, pairwise, tee
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,8 @@ _NUMBER_BYTES = 8
 """What each of those rows takes in the epoch's order."""
 _SPARSE_FACTOR = 4
 """Rows that take this many times their stored size in memory are cached as they are stored."""
-
-T = TypeVar("T")
+_FIRST_PART = 4
+"""A stretch is begun once one part in this many of the last has been given."""
 
 
 class Stretch(NamedTuple):
@@ -101,9 +101,17 @@ class Reader:
 
         Nothing is read until a batch is asked for.
         """
-        for rows, size in read_ahead(self.stretches(loop, first, threads)):
-            for start in range(0, len(rows), size):
-                yield self.arrays.batch(rows.take(slice(start, start + size)))
+        stretches = self.stretches(loop, first, threads)
+        # The next stretch is made while the caller has this one. Reads, NumPy and the kernels release the GIL.
+        with ThreadPoolExecutor(1) as thread:
+            coming = thread.submit(next, stretches, None)
+            while stretch := coming.result():
+                starts = range(0, len(stretch.rows), stretch.size)
+                for start in starts:
+                    # By now the caller has dropped the batches of the stretch before, so its memory is free.
+                    if start == starts[len(starts) // _FIRST_PART]:
+                        coming = thread.submit(next, stretches, None)
+                    yield self.arrays.batch(stretch.rows.take(slice(start, start + stretch.size)))
 
     def stretches(self, loop: int, first: int, threads: int = 1) -> Iterator[Stretch]:
         """Give the rows of those batches, a stretch at a time."""
@@ -224,12 +232,3 @@ class Reader:
                     plan.append((lane, chunk := next(coming[lane])))
                     reached[lane] = chunk.end
             yield plan
-
-
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make the next item while the caller has this one. Reads, NumPy and the kernels release the GIL."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = thread.submit(next, items, None)
-            yield item

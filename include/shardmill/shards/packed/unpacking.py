@@ -22,6 +22,7 @@ from shardmill.kernels import (
     inline,
     kernel,
     load32,
+    load64,
     on_demand,
     outlined,
     prefetch,
@@ -29,10 +30,9 @@ from shardmill.kernels import (
     store32,
     store64,
 )
-from shardmill.rows.buffer import roomy
 from shardmill.rows.recycler import fresh
 from shardmill.rows.rows import Rows
-from shardmill.rows.slices import LONGEST, slice_at
+from shardmill.rows.slices import LONGEST, length_of, slice_at, start_of
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.shards.packed.footer import FOOTER, LIST, TEXT, Footer, form_of
 from shardmill.shards.packed.groups import GROUP_BYTES, OVERRUN, WIDEST, unpack_groups
@@ -64,11 +64,11 @@ _AHEAD = 2
 _SPARSEST = 16
 """Prefetching and unpacking a whole span of rows pay if one in this many is wanted."""
 _MOST_UNPACKED = _SPARSEST * _TILE
-_DICTIONARY_AT = 4 * _MOST_UNPACKED + 2 * GROUP_BYTES
-"""Working memory has room for a span, then for as many entries, and then for a tile's runs."""
+_DICTIONARY_AT = 4 * _MOST_UNPACKED + 3 * GROUP_BYTES
+_STAGING_AT, _STAGING_BYTES = 2 * _DICTIONARY_AT, _TILE * _CACHE_LINE
+"""Working memory has room for a span, then for as many entries, and then for a tile's runs or for texts."""
 _LEAST_SPAN = 256
 """What a dictionary costs, as rows of a span."""
-_MOST_TEXT_AHEAD = 2**14
 _DAMAGED = -1
 
 
@@ -111,7 +111,7 @@ class Unpacked:
     """
 
     def __init__(self, unpacker: Unpacker, count: int, lend: Callable[[int], OutBytes] = fresh) -> None:
-        self._unpacker, self._count = unpacker, count
+        self._unpacker, self._count, self._lend = unpacker, count, lend
         self._starts, self._first_flags = [0], [0]
         for width, dtype in unpacker.shapes:
             size = (count + 1) * width * dtype.itemsize
@@ -122,7 +122,7 @@ class Unpacked:
         targets[:, _START] += np.take(self._starts, unpacker.groups)
         targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
         self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
-        self._has_gaps, self._work = False, np.empty(2 * _DICTIONARY_AT + _TILE * _CACHE_LINE, np.uint8)
+        self._has_gaps, self._work = False, np.empty(_STAGING_AT + _STAGING_BYTES, np.uint8)
         self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
         self._text_size = self._item_count = self._added = 0
 
@@ -134,7 +134,7 @@ class Unpacked:
         self._added += len(rows)
         while len(self._sliced) and found != _DAMAGED:
             heaps = (self._text, self._text_size, self._items, self._item_count)
-            found, items = _slices(*common, self._sliced, *heaps)
+            found, items = _slices(*common, self._sliced, self._work, *heaps)
             if 0 <= found <= len(self._text) and items <= len(self._items):
                 self._text_size, self._item_count = found, items
                 return
@@ -149,11 +149,11 @@ class Unpacked:
         """Grow a heap, for what is needed so far and for as much in each row to come."""
         if needed <= len(heap):
             return heap
-        return roomy(
-            heap,
-            used,
-            needed + min(needed * max(self._count - self._added, 0) // self._added, 2**26) * 5 // 4,
-        )
+        to_come = min(needed * max(self._count - self._added, 0) // self._added, 2**26)
+        size = max(needed + to_come * 5 // 4, 2 * len(heap))
+        larger = self._lend(size * heap.itemsize).view(heap.dtype)
+        larger[:used] = heap[:used]
+        return larger
 
     def matrices(self, flagged: Sequence[bool]) -> list[tuple[Array, Array | None]]:
         """Give each matrix, with 0 in its gaps. One that is `flagged` and has gaps comes with flags."""
@@ -204,18 +204,11 @@ def _look_ahead(
         footer, column = located(data, end, count)
         if column.missing < 0 or footer.elements != count:
             continue
-        if targets[ahead, _FORM] & TEXT:
-            size = text_end(data, footer, column, footer.entries)
-            first, stop = (
-                (0, size) if footer.entries != count else (size * low // count, size * high // count)
-            )
-            if 0 <= first <= stop < first + _MOST_TEXT_AHEAD:
-                _prefetch_bits(data, column.missing + 8 * (first - size), column.missing + 8 * (stop - size))
         _prefetch_bits(
             data, column.missing + low * footer.missing_bits, column.missing + high * footer.missing_bits
         )
         start, width = column.values, footer.value_bits
-        if footer.entries != count:
+        if footer.entries != count or targets[ahead, _FORM] & TEXT:
             _prefetch_bits(data, start, 8 * end)
             start, width = column.codes, footer.code_bits
         _prefetch_bits(data, start + low * width, start + high * width)
@@ -241,7 +234,7 @@ def _numbers(
     work: OutBytes,
 ) -> int:
     """Decode columns of numbers. Returns 1 if one may have a gap, and otherwise 0 or `_DAMAGED`."""
-    found, staging = 0, work[2 * _DICTIONARY_AT :]
+    found, staging = 0, work[_STAGING_AT:]
     for first in range(0, len(rows), _TILE):
         tile, own = rows[first : first + _TILE], places[first : first + _TILE]
         span, are_neighbours = _span(tile), len(own) > _FEW and own[_FEW] - own[0] == _FEW
@@ -264,7 +257,7 @@ def _numbers(
                 if (
                     size < 4
                     or (size == 8 and form)
-                    or not _unpack_span(data, end, footer, column, span, work)
+                    or not _unpack_span(data, end, footer, column, span, work, False)
                 ):
                     is_sound = _fill(data, footer, column, tile, where, to, origin, step, size, form)
                 elif size == 4:
@@ -275,13 +268,23 @@ def _numbers(
                     return _DAMAGED
             if footer.missing_bits or not end:
                 found = 1
-                for at in range(len(tile)):
-                    if not end or bits_at(data, column.missing, tile[at], 1):
-                        _store(to, origin + where[at] * step, size, form, 0)
-                        store8(gaps, flag + own[at] * width, 1)
+                for gap in range(_list_gaps(data, footer, column, tile, work)):
+                    at = load32(work, 4 * gap)
+                    _store(to, origin + where[at] * step, size, form, 0)
+                    store8(gaps, flag + own[at] * width, 1)
             if staged == slot + size:
                 _copy_runs(staging, staged, out, start - slot, width * size, own)
     return found
+
+
+@inline
+def _list_gaps(data: Bytes, footer: Footer, column: Sections, rows: Ints, work: OutBytes) -> int:
+    """List which of some rows are missing, and count them. With no branch, since nothing foretells a gap."""
+    count = 0
+    for at in range(len(rows)):
+        store32(work, 4 * count, at)
+        count += bits_at(data, column.missing, rows[at], 1) if footer.rows else 1
+    return count
 
 
 @inline
@@ -309,14 +312,23 @@ def _fill(
 
 @inline
 def _unpack_span(
-    data: Bytes, end: int, footer: Footer, column: Sections, span: tuple[int, int], work: OutBytes
+    data: Bytes,
+    end: int,
+    footer: Footer,
+    column: Sections,
+    span: tuple[int, int],
+    work: OutBytes,
+    is_text: bool,
 ) -> bool:
-    """Unpack a span of a column's rows, and any dictionary, if that can be done and pays. Says if it was."""
+    """Unpack a span of a column's rows, if that can be done and pays. Says if it was.
+
+    The entries of a dictionary or of text are all unpacked too.
+    """
     low, high = span
     if not high or footer.value_bits > WIDEST or end - FOOTER + OVERRUN > len(data):
         return False
     start, width = column.values, footer.value_bits
-    if footer.entries != footer.elements:
+    if footer.entries != footer.elements or is_text:
         if footer.entries > _MOST_UNPACKED:
             return False
         unpack_groups(data, start >> 3, width, 0, footer.entries, work, _DICTIONARY_AT)
@@ -386,6 +398,7 @@ def _slices(
     out: OutBytes,
     gaps: OutBytes,
     targets: IntGrid,
+    work: OutBytes,
     text: OutBytes,
     text_size: int,
     items: OutInts,
@@ -409,37 +422,44 @@ def _slices(
         if column.missing < 0 or not is_whole(data, footer, column, form):
             return _DAMAGED, 0
         size = text_end(data, footer, column, footer.entries) if form & TEXT else 0
-        if not 0 <= size <= column.missing >> 3:
+        if not 0 <= size <= min(column.missing >> 3, LONGEST):
             return _DAMAGED, 0
         for at in range(len(rows) if footer.missing_bits else 0):
             store8(gaps, flag + places[at] * width, bits_at(data, column.missing, rows[at], 1))
-        for at in range(0 if form & LIST else len(rows)):
-            length = _copy_text(data, footer, column, rows[at], size, text, text_size)
-            if length < 0:
+        can_be_staged = form == TEXT and 8 * len(rows) <= _STAGING_BYTES
+        if can_be_staged and _unpack_span(data, end, footer, column, span, work, True):
+            if not _find_texts(data, footer, column, span, rows, size, work):
                 return _DAMAGED, 0
-            store64(out, start + 8 * places[at] * width, slice_at(text_size, length))
-            text_size += length
-        for at in range(len(rows) if form & LIST else 0):
-            first = bits_at(data, column.ends, rows[at] - 1, footer.end_bits) if rows[at] else 0
-            stop = bits_at(data, column.ends, rows[at], footer.end_bits)
-            if not first <= stop <= footer.elements:
-                return _DAMAGED, 0
-            store64(out, start + 8 * places[at] * width, slice_at(item_count, stop - first))
+            text_size = _copy_texts(data, work, places, out, start, 8 * width, text, text_size)
+            continue
+        for at in range(len(rows)):
+            first, stop, cell = rows[at], rows[at] + 1, 0
+            if form & LIST:
+                first = bits_at(data, column.ends, rows[at] - 1, footer.end_bits) if rows[at] else 0
+                stop = bits_at(data, column.ends, rows[at], footer.end_bits)
+                if not first <= stop <= footer.elements:
+                    return _DAMAGED, 0
             for element in range(first, stop):
+                entry = _entry(data, footer, column, element)
+                if entry >= footer.entries:
+                    return _DAMAGED, 0
                 if form & TEXT:
-                    length = _copy_text(data, footer, column, element, size, text, text_size)
-                    if length < 0:
+                    begin, past = (
+                        text_end(data, footer, column, entry),
+                        text_end(data, footer, column, entry + 1),
+                    )
+                    if not 0 <= begin <= past <= size:
                         return _DAMAGED, 0
-                    cell = slice_at(text_size, length)
-                    text_size += length
+                    cell = _copied(data, (column.missing >> 3) - size + begin, past - begin, text, text_size)
+                    text_size += past - begin
                 else:
-                    entry = _entry(data, footer, column, element)
-                    if entry >= footer.entries:
-                        return _DAMAGED, 0
                     cell = cell_of(footer.base + bits_at(data, column.values, entry, footer.value_bits), form)
-                if item_count < len(items):
-                    items[np.uint64(item_count)] = cell
-                item_count += 1
+                if form & LIST:
+                    if item_count < len(items):
+                        items[np.uint64(item_count)] = cell
+                    item_count += 1
+            cell = slice_at(item_count - (stop - first), stop - first) if form & LIST else cell
+            store64(out, start + 8 * places[at] * width, cell)
     return text_size, item_count
 
 
@@ -451,16 +471,50 @@ def _entry(data: Bytes, footer: Footer, column: Sections, element: int) -> int:
 
 
 @inline
-def _copy_text(
-    data: Bytes, footer: Footer, column: Sections, element: int, size: int, text: OutBytes, at: int
+def _find_texts(
+    data: Bytes,
+    footer: Footer,
+    column: Sections,
+    span: tuple[int, int],
+    rows: Ints,
+    size: int,
+    work: OutBytes,
+) -> bool:
+    """Stage a slice of `data` for each row of an unpacked span. Returns whether all are within its text.
+
+    They are all found before any is copied, so that they are on their way into the cache together.
+    """
+    origin, text_start = GROUP_BYTES - 4 * span[0], (column.missing >> 3) - size
+    store32(work, _DICTIONARY_AT - 4, 0)  # what comes before the first entry
+    for at in range(len(rows)):
+        entry = rows[at] if footer.entries == footer.elements else load32(work, origin + 4 * rows[at])
+        if entry >= footer.entries:
+            return False
+        before = load32(work, _DICTIONARY_AT + 4 * entry - 4)
+        begin = entry * footer.base + before
+        length = footer.base + load32(work, _DICTIONARY_AT + 4 * entry) - before
+        if length < 0 or begin + length > size:
+            return False
+        prefetch(data, text_start + begin, 1)
+        store64(work, _STAGING_AT + 8 * at, slice_at(text_start + begin, length))
+    return True
+
+
+@outlined
+def _copy_texts(
+    data: Bytes, work: OutBytes, places: Ints, out: OutBytes, start: int, step: int, text: OutBytes, end: int
 ) -> int:
-    """Copy one element of `size` bytes of text, if it fits. Returns its length, or `_DAMAGED`."""
-    entry = _entry(data, footer, column, element)
-    if entry >= footer.entries:
-        return _DAMAGED
-    start, stop = text_end(data, footer, column, entry), text_end(data, footer, column, entry + 1)
-    if not 0 <= start <= stop <= size:
-        return _DAMAGED
-    if at + stop - start <= len(text):
-        append(text, at, data, (column.missing >> 3) - size + start, stop - start)
-    return stop - start
+    """Copy the staged slices into a heap of text, and their cells into their places. Returns its new end."""
+    for at in range(len(places)):
+        found = load64(work, _STAGING_AT + 8 * at)
+        store64(out, start + places[at] * step, _copied(data, start_of(found), length_of(found), text, end))
+        end += length_of(found)
+    return end
+
+
+@inline
+def _copied(data: Bytes, start: int, length: int, text: OutBytes, at: int) -> int:
+    """Copy some text into a heap, if it fits. Returns its slice of that heap."""
+    if at + length <= len(text):
+        append(text, at, data, start, length)
+    return slice_at(at, length)
