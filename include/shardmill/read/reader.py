@@ -102,7 +102,7 @@ class Reader:
         Nothing is read until a batch is asked for.
         """
         stretches = self.stretches(loop, first, threads)
-        # The next stretch is made while the caller has this one. Reads, NumPy and the kernels release the GIL.
+        # The next stretch is made while the caller has this one. Reads and kernels release the GIL.
         with ThreadPoolExecutor(1) as thread:
             coming = thread.submit(next, stretches, None)
             while stretch := coming.result():

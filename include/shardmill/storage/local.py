@@ -79,7 +79,11 @@ class LocalStore:
     def read_ranges(self, uri: str, ranges: Iterable[tuple[int, int]]) -> Sequence[bytes]:
         """Read several ranges of one file, which is opened once: that costs more than a small read."""
         with _explained("read", uri), io.FileIO(uri) as file:
-            return [os.pread(file.fileno(), stop - start, start) for start, stop in ranges]
+            parts = []
+            for start, stop in ranges:
+                file.seek(start)  # Windows has no `os.pread`
+                parts.append(file.read(stop - start))
+            return parts
 
     def create(self, uri: str, data: Data) -> bool:
         return _linked(uri, data) or self.read(uri) == bytes(data)

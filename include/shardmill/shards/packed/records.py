@@ -38,7 +38,7 @@ def records_in(data: Bytes) -> Iterator[Record]:
             record = _parsed(view, start)
             yield record
             start = record.end
-    except (IndexError, struct.error):
+    except (IndexError, OverflowError, struct.error):
         raise FormatError("a record is not a packed block") from None
 
 
