@@ -87,6 +87,12 @@ def test_large_batches_of_a_vector(source, tmp_path, read, label):
     )
 
 
+def test_columns_are_fetched_without_pread_which_windows_lacks(data, monkeypatch):
+    monkeypatch.delattr("os.pread")
+
+    assert data.to_arrow(columns="c4")["c4"].to_pylist() == VALUES[:, 4].tolist()
+
+
 def test_damage_is_found_in_the_columns_that_are_read(data):
     path = Path(data.uri, data.manifest.shards[0].path)
     stored = bytearray(path.read_bytes())

@@ -10,6 +10,7 @@ from shardmill.errors import FormatError
 from shardmill.kernels import as_bytes
 from shardmill.rows.rows import Rows
 from shardmill.shards.layouts import codec_for
+from shardmill.shards.packed.records import records_in
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.spec.columns import Column
 from tests.fuzz import fuzz_packed
@@ -119,6 +120,14 @@ def test_plain_blocks_are_not_taken_for_packed_ones():
 
     with pytest.raises(FormatError, match="not a packed block"):
         list(codec_for("blocks", [ID], {}, compression="packed").decode(data, [0]))
+
+
+def test_a_feature_longer_than_any_memory_is_damage():
+    length = b"\xff" * 9 + b"\x7f"
+    record = bytes(12) + b"\n" + length + b"\n" + length + b"\n\1x" + bytes(40)
+
+    with pytest.raises(FormatError, match="not a packed block"):
+        list(records_in(as_bytes(record)))
 
 
 def test_damaged_blocks_give_an_error_or_other_rows():

@@ -84,12 +84,12 @@ class LaneBuffers:
 
 
 class _Part(NamedTuple):
+    """The rows of one block that a lane gives, from a position on."""
+
     position: int
-    fetched: Fetched
-    block: Block | None
-    """The block that holds it, if one does."""
+    shard: Shard
+    block: Block
     rows: Array
-    """Its rows in their order, by their numbers in that block, or else in the shard."""
 
 
 class Passed(NamedTuple):
@@ -105,44 +105,41 @@ class PackedLanes:
     def __init__(self, lanes: int, reader: ShardReader) -> None:
         self._queues: list[deque[_Part]] = [deque() for _ in range(lanes)]
         self._reader, self._memory = reader, Recycler()
+        self._last_places: tuple[list[bytes], Array] | None = None
 
     def put(self, lane: int, position: int, fetched: Fetched, parts: Iterable[tuple[int, Array]]) -> None:
-        """Add the parts of a chunk to a lane, as the rows from a position on."""
-        size = fetched.blocks[0].rows
+        """Add the blocks of a chunk to a lane, as the rows from a position on."""
         for first, order in parts:
-            block, within = divmod(first - fetched.start, size)
-            if within + len(order) <= size:
-                part = _Part(position, fetched, fetched.blocks[block], order + within if within else order)
-            else:
-                part = _Part(position, fetched, None, order + first)
-            self._queues[lane].append(part)
+            block, within = divmod(first - fetched.start, fetched.blocks[0].rows)
+            rows = order + within if within else order
+            self._queues[lane].append(_Part(position, fetched.shard, fetched.blocks[block], rows))
             position += len(order)
 
     def take(self, starts: Array, stops: Array, runs: Runs) -> Passed:
         """Move every lane on from its start to its stop, and pick some runs of the rows that they pass."""
-        ends = np.cumsum(stops - starts)
-        picks = runs.places(ends - (stops - starts))
-        # A lane that is shared with another worker passes that one's rows too. They go to a spare place.
-        places = np.full(ends[-1], len(picks))
-        places[picks] = np.arange(len(picks))
+        places, at = self._places(stops - starts, runs), 0
         pieces: list[tuple[Shard, Piece]] = []
-        for queue, start, stop, end in zip(
-            self._queues, *(one.tolist() for one in (starts, stops, ends)), strict=True
-        ):
+        for queue, start, stop in zip(self._queues, starts.tolist(), stops.tolist(), strict=True):
             while start < stop:
-                position, fetched, block, rows = queue[0]
+                position, shard, block, rows = queue[0]
                 if position + len(rows) <= stop:
                     queue.popleft()
-                rows, first = rows[start - position : stop - position], end - (stop - start)
-                own = places[first : first + len(rows)]
-                if block:
-                    pieces.append((fetched.shard, (block, rows, own)))
-                else:
-                    pieces += [
-                        (fetched.shard, (one, some, own[at])) for one, some, at in fetched.pieces(rows)
-                    ]
-                start += len(rows)
-        return Passed(Unpacked(self._reader.unpacker, len(picks), self._memory.lend), pieces)
+                rows = rows[start - position : stop - position]
+                pieces.append((shard, (block, rows, places[at : at + len(rows)])))
+                start, at = start + len(rows), at + len(rows)
+        return Passed(Unpacked(self._reader.unpacker, runs.total, self._memory.lend), pieces)
+
+    def _places(self, passed: Array, runs: Runs) -> Array:
+        """Say where in a stretch each row goes, given how many each lane passes. Most stretches are alike.
+
+        A lane that is shared with another worker passes that one's rows too. They go to a spare place.
+        """
+        key = [np.asarray(one).tobytes() for one in (passed, *runs)]
+        if not self._last_places or self._last_places[0] != key:
+            places = np.full(passed.sum(), runs.total)
+            places[runs.places(passed.cumsum() - passed)] = np.arange(runs.total)
+            self._last_places = key, places
+        return self._last_places[1]
 
     def decoded(self, passed: Passed) -> Decoded:
         """Decode what `take` gave. Any number of threads can."""

@@ -90,7 +90,7 @@ class Chunks:
         row_bytes = [max((shard.plain_bytes or shard.bytes) // shard.rows, cells) for shard in shards]
         self.stay_packed = all(piece.shard.block_rows and piece.rows == piece.shard.rows for piece in pieces)
         """Whether lanes hold packed blocks. They do not if those have rows of unwanted sources too."""
-        self._windows = [_window_rows(size) * self.stay_packed for size in row_bytes]
+        self._windows = [_window_rows(size) if self.stay_packed else 0 for size in row_bytes]
         if self.stay_packed:
             row_bytes = [shard.bytes // shard.rows + 1 for shard in shards]
         total = sum(piece.rows * size for piece, size in zip(pieces, row_bytes, strict=True))
@@ -162,18 +162,12 @@ class Shuffler:
         return np.concatenate([order + (first - chunk.start) for first, order in self.parts_of(chunk)])
 
     def parts_of(self, chunk: Chunk) -> Iterator[tuple[int, Array]]:
-        """Give a chunk's blocks in their order: each one's first row in the shard, and its rows' order.
-
-        Blocks that are shorter than a window are taken several at a time.
-        """
-        start, size = chunk.start, max(chunk.window, chunk.shard.block_rows or 0)
+        """Give a chunk's blocks in their order: each one's first row in the shard, and its rows' order."""
+        start, size = chunk.start, chunk.shard.block_rows or chunk.shard.rows
         edges = [start, *range(start - start % size + size, chunk.stop, size), chunk.stop]
         for part in self.order("blocks", chunk.number, len(edges) - 1).tolist():
-            first = edges[part]
-            yield (
-                first,
-                self.order("rows", chunk.number + first - start, edges[part + 1] - first, chunk.window),
-            )
+            first, stop = edges[part : part + 2]
+            yield first, self.order("rows", chunk.number + first - start, stop - first, chunk.window)
 
     def order(self, kind: str, position: int, count: int, window: int = 0) -> Array:
         """Shuffle the numbers below `count`, for the things of one kind that start at a position.
@@ -215,6 +209,11 @@ class Runs(NamedTuple):
     """How far on each run is from where its lane was before the first of these steps."""
     rows: int
     """How many rows each run has."""
+
+    @property
+    def total(self) -> int:
+        """The rows of all the runs."""
+        return np.broadcast(self.lanes, self.offsets).size * self.rows
 
     def places(self, starts: Array) -> Array:
         """List the batches' rows one by one, given where each lane's rows of these steps start."""

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count, islice, pairwise, repeat
+from itertools import count, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,29 +43,16 @@ class Fetched(NamedTuple):
 
     def by_row(self) -> Iterator[tuple[tuple[str, int], Block]]:
         """Give each block with the shard's path and its first row."""
-        return zip(
-            zip(repeat(self.shard.path), count(self.start, self.blocks[0].rows)), self.blocks, strict=False
-        )
+        for first, block in zip(count(self.start, self.blocks[0].rows), self.blocks):
+            yield (self.shard.path, first), block
 
-    def pieces(self, rows: range | Array) -> Iterator[Piece]:
-        """Say which of these rows of the shard, in any order, each block holds."""
-        size = self.blocks[0].rows
-        if isinstance(rows, range):
-            counted = np.arange(max(len(rows), size))
-            for base, block in zip(count(self.start, size), self.blocks):
-                if (start := max(rows.start, base)) < (stop := min(rows.stop, base + size)):
-                    yield (
-                        block,
-                        counted[start - base : stop - base],
-                        counted[start - rows.start : stop - rows.start],
-                    )
-            return
-        owners, within = np.divmod(rows - self.start, size)
-        order = owners.argsort(kind="stable")
-        bounds = owners[order].searchsorted(np.arange(len(self.blocks) + 1)).tolist()
-        for block, (first, stop) in zip(self.blocks, pairwise(bounds), strict=True):
-            if first < stop:
-                yield block, within[order[first:stop]], order[first:stop]
+    def pieces(self, rows: Array) -> Iterator[Piece]:
+        """Say which of these sorted rows of the shard each block holds."""
+        firsts = self.start + np.arange(len(self.blocks)) * self.blocks[0].rows
+        bounds, places = [*rows.searchsorted(firsts).tolist(), len(rows)], np.arange(len(rows))
+        for block, first, (start, stop) in zip(self.blocks, firsts.tolist(), pairwise(bounds), strict=True):
+            if start < stop:
+                yield block, rows[start:stop] - first, places[start:stop]
 
 
 class PackedColumns:
@@ -79,18 +66,6 @@ class PackedColumns:
         self._places: dict[bytes, tuple[Array, Array]] = {}
         self.cached: Kept | None = None
         """If this is set, every block that is fetched goes into it."""
-
-    def pieces(self, shard: Shard, rows: range | Array) -> Iterator[Piece]:
-        """Fetch the blocks that hold a range of rows, or those with some sorted numbers."""
-        cuts = [0, len(rows)] if len(rows) else []
-        if not isinstance(rows, range):
-            cuts[1:1] = (
-                np.flatnonzero(np.diff(rows // mark_rows(self._shards.manifest, shard)) > 1) + 1
-            ).tolist()
-        for first, stop in pairwise(cuts):
-            fetched = self.fetch((shard, int(rows[first]), int(rows[stop - 1]) + 1))
-            for block, own, places in fetched.pieces(rows[first:stop]):
-                yield block, own, places + first if first else places
 
     def fetch(self, span: Span, kept: Kept | None = None) -> Fetched:
         """Fetch and check the blocks that hold some rows of a shard, unless they are all kept or cached."""

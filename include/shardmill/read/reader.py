@@ -26,7 +26,7 @@ _SLICED_FACTOR = 2
 """Text and lists cost some Python for each lane in each stretch, so they get this many times the bytes."""
 _BLOCKS_FACTOR = 4
 """The same for packed blocks in their stored order, since one at each end of a stretch is read twice."""
-_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 3 * 2**16, 2**26
+_PACKED_STRETCH_ROWS, _PACKED_STRETCH_BYTES = 2**18, 2**26
 """For all workers' lanes of packed blocks, each of which costs a pass over its dictionaries in a stretch."""
 _PACKED_WHOLE_BYTES = 2**28
 """A split of up to this many packed bytes is fetched at once, since lanes would fetch many blocks twice."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from shardmill.errors import FormatError
 from shardmill.format.manifest import Shard
-from shardmill.kernels import as_bytes
+from shardmill.kernels import as_bytes, defined_kernels, prepare
 from shardmill.read.arrays import Arrays
 from shardmill.read.decoded import Array, Decoded, emptied, joined
 from shardmill.read.open_shards import OpenShard, OpenShards
@@ -19,6 +19,7 @@ from shardmill.read.selection import Selection
 from shardmill.read.shares import Share
 from shardmill.shards.index import mark_rows
 from shardmill.shards.layouts import layout_named
+from shardmill.shards.packed.dictionary import distinct_texts
 from shardmill.shards.packed.unpacking import Unpacked, Unpacker
 from shardmill.shards.raw_blocks import BlockFinder, Matrix
 from shardmill.shards.shard_format import damaged, naming
@@ -65,6 +66,8 @@ class ShardReader:
     @cached_property
     def unpacker(self) -> Unpacker:
         """What makes `finished` rows of packed blocks."""
+        if self.arrays.grids and self.arrays.texts:  # on a new machine, these are compiled side by side
+            prepare([*defined_kernels(Unpacker.__module__), *defined_kernels(distinct_texts.__module__)])
         place = {column: place for place, column in enumerate(self._selection.columns)}
         types = [self.shards.manifest.columns[column].type for column in self._selection.columns]
         matrices = [[place[column] for column in grid.columns] for grid in self.arrays.grids]
@@ -129,18 +132,18 @@ class ShardReader:
         """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
         shard, start, stop = span
         if not self._share.wanted(shard):
-            return (
-                self._unpacked(self.packed, shard, range(start, stop))
-                if self.packed
-                else self._records(*span)
-            )
+            if self.packed:
+                return self._unpacked(self.packed, shard, np.arange(start, stop))
+            return self._records(*span)
         runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
         return joined([self.picked(shard, places) for places in runs])
 
-    def _unpacked(self, packed: PackedColumns, shard: Shard, rows: range | Array) -> Decoded:
+    def _unpacked(self, packed: PackedColumns, shard: Shard, rows: Array) -> Decoded:
+        """Fetch and decode the sorted rows of a run of neighbouring blocks."""
+        fetched = packed.fetch((shard, int(rows[0]), int(rows[-1]) + 1))
         unpacked = Unpacked(self.unpacker, len(rows))
-        for piece in packed.pieces(shard, rows):
-            with naming(shard):
+        with naming(shard):
+            for piece in fetched.pieces(rows):
                 unpacked.add(*piece)
         return self.finished(unpacked)
 

@@ -50,9 +50,10 @@ class ShardFormat:
     ) -> tuple[Shard, dict[str, memoryview]]:
         """Encode the rows numbered in `order`. Returns the shard, and by path the bytes to store for it."""
         data, raw_size = self.codec.encode(rows, order, sizes), int(sizes[order].sum())
-        return self.seal(data, len(order), raw_size, name=name, split=split, sources=sources, sample=sample)[
-            :2
-        ]
+        shard, files, _ = self.seal(
+            data, len(order), raw_size, name=name, split=split, sources=sources, sample=sample
+        )
+        return shard, files
 
     def seal(
         self,

@@ -34,10 +34,10 @@ class PackedCodec(BlockRecords):
         self._features = Features([PACKED_ROWS, *self._keys], ["int64", *["string"] * len(columns)])
         members = {member for members in vectors.values() for member in members}
         # Other layouts store a gap in a vector of floats as NaN, and all must read alike.
-        nans = [column.name in members and element_of(column.type).is_float for column in columns]
-        self._forms = np.array(list(map(form_of, self._types)), np.int64) | NAN_IS_MISSING * np.array(
-            nans, int
-        )
+        self._forms = np.array(list(map(form_of, self._types)), np.int64)
+        for place, column in enumerate(columns):
+            if column.name in members and element_of(column.type).is_float:
+                self._forms[place] |= NAN_IS_MISSING
 
     def rows_per_block(self, row_bytes: float) -> int:
         """Choose how many rows the blocks of one shard have, given their average raw size."""

@@ -46,29 +46,16 @@ def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tup
     """
     lengths = np.zeros(0, np.int64)
     if len(listed := np.flatnonzero(forms & LIST)):
-        cells = np.ix_(numbers, listed)
-        lengths = (length_of(rows.values[cells]) * rows.present[cells]).sum(axis=0)
+        lists = np.ix_(numbers, listed)
+        lengths = (length_of(rows.values[lists]) * rows.present[lists]).sum(axis=0)
     longest = int(lengths.max(initial=len(numbers)))
     # Pages that stay untouched cost nothing.
-    room, work = (
-        np.empty(longest, np.int64),
-        np.empty((_ENDS + 1, min(longest, MOST_LOOKED_UP) + 1), np.int64),
-    )
+    room = np.empty(longest, np.int64)
+    work = np.empty((_ENDS + 1, min(longest, MOST_LOOKED_UP) + 1), np.int64)
     most = 8 * int(lengths.sum()) + (9 * len(numbers) + 2 * FOOTER) * len(forms)
     out, columns = np.empty(most + (raw_size if (forms & TEXT).any() else 0), np.uint8), np.empty_like(forms)
-    end = _pack(
-        rows.values,
-        rows.present,
-        rows.text,
-        rows.items,
-        numbers,
-        forms,
-        room,
-        work,
-        new_table(),
-        out,
-        columns,
-    )
+    cells = rows.values, rows.present, rows.text, rows.items
+    end = _pack(*cells, numbers, forms, room, work, new_table(), out, columns)
     return out[:end], columns
 
 

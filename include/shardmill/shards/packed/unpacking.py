@@ -96,7 +96,8 @@ class Unpacker:
                 size = dtype.itemsize
                 start, slot = place * size, place * size % _CACHE_LINE
                 run = min(width * size - (start - slot), _CACHE_LINE)
-                run *= run >= _SHORTEST_RUN and group < len(matrices)
+                if run < _SHORTEST_RUN or group == len(matrices):
+                    run = 0
                 targets.append((column, form_of(types[column]), start, place, width, size, run, slot))
                 groups.append(group)
         self.targets = np.array(targets, np.int64).reshape(-1, len(_FIELDS))
@@ -138,10 +139,12 @@ class Unpacked:
             if 0 <= found <= len(self._text) and items <= len(self._items):
                 self._text_size, self._item_count = found, items
                 return
-            if max(found - self._text_size, items - self._item_count) > LONGEST:
-                found = _DAMAGED  # no block that is written holds so much
+            # No block that is written holds more than LONGEST.
+            if found == _DAMAGED or max(found - self._text_size, items - self._item_count) > LONGEST:
+                found = _DAMAGED
+                break
             self._text = self._with_room(self._text, self._text_size, found)
-            self._items = self._with_room(self._items, self._item_count, items * (found != _DAMAGED))
+            self._items = self._with_room(self._items, self._item_count, items)
         if found == _DAMAGED:
             raise FormatError("a block does not fit this dataset's columns")
 
