@@ -149,7 +149,7 @@ def fuzz_packed(rounds, seed):
     columns, rng, refused = [Column(name=type_, type=type_) for type_ in TYPES], random.Random(seed), 0
     keys, unpacker = (
         [f"packed/{type_}".encode() for type_ in TYPES],
-        Unpacker(TYPES, [[0] * 3, [1] * 5, [3]], range(len(TYPES))),
+        Unpacker(TYPES, [[0] * 3, [1] * 5, [3]], [True, False, True], range(len(TYPES))),
     )
     codec, blocks = codec_for("blocks", columns, {}, compression="packed"), []
     for count in (1, 3, 70, 200):

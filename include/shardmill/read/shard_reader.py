@@ -71,14 +71,13 @@ class ShardReader:
         place = {column: place for place, column in enumerate(self._selection.columns)}
         types = [self.shards.manifest.columns[column].type for column in self._selection.columns]
         matrices = [[place[column] for column in grid.columns] for grid in self.arrays.grids]
-        return Unpacker(types, matrices, [place[column] for column in self.arrays.sliced])
+        flagged = [self._selection.masks or grid.finisher.needs_gaps for grid in self.arrays.grids]
+        return Unpacker(types, matrices, flagged, [place[column] for column in self.arrays.sliced])
 
     def finished(self, unpacked: Unpacked) -> Decoded:
         """Make what batches hold of rows that were unpacked."""
-        stored = unpacked.matrices(
-            [self._selection.masks or one.finisher.needs_gaps for one in self.arrays.grids]
-        )
-        return self.arrays.finished(stored, unpacked.cells() if self.arrays.sliced else None, None)
+        sliced = unpacked.cells() if self.arrays.sliced else None
+        return self.arrays.finished(unpacked.matrices(), sliced, None)
 
     @property
     def requests_at_once(self) -> int:

@@ -67,7 +67,7 @@ class PackedCodec(BlockRecords):
 
     def decode(self, data: Bytes, columns: Sequence[int]) -> Iterator[Rows]:
         unframe(data)  # which checks each record
-        unpacker = Unpacker([self._types[column] for column in columns], [], range(len(columns)))
+        unpacker = Unpacker([self._types[column] for column in columns], [], [], range(len(columns)))
         for block in blocks_in(data, [self._keys[column].encode() for column in columns]):
             unpacked, numbers = Unpacked(unpacker, block.rows), np.arange(block.rows)
             unpacked.add(block, numbers, numbers)

@@ -69,7 +69,7 @@ _STAGING_AT, _STAGING_BYTES = 2 * _DICTIONARY_AT, _TILE * _CACHE_LINE
 """Working memory has room for a span, then for as many entries, and then for a tile's runs or for texts."""
 _LEAST_SPAN = 256
 """What a dictionary costs, as rows of a span."""
-_DAMAGED = -1
+_DAMAGED = _UNFLAGGED = -1
 
 
 class Block(NamedTuple):
@@ -84,8 +84,18 @@ class Block(NamedTuple):
 class Unpacker:
     """Knows where some columns go: numbers into matrices of their own type, and any others into `Rows`."""
 
-    def __init__(self, types: Sequence[str], matrices: Sequence[Sequence[int]], cells: Sequence[int]) -> None:
-        """`matrices` and `cells` list places in `types`, which describes the columns of every `Block`."""
+    def __init__(
+        self,
+        types: Sequence[str],
+        matrices: Sequence[Sequence[int]],
+        flagged: Sequence[bool],
+        cells: Sequence[int],
+    ) -> None:
+        """`matrices` and `cells` list places in `types`, which describes the columns of every `Block`.
+
+        `flagged` says of each matrix whether it matters where its gaps are.
+        """
+        self.flagged = [*flagged, True] if cells else list(flagged)
         self.cell_types = tuple(types[column] for column in cells)
         self.shapes = [(len(one), np.dtype(element_of(types[one[0]]).dtype)) for one in matrices]
         """The width and type of each matrix, and then of the cells if there are any."""
@@ -114,14 +124,15 @@ class Unpacked:
     def __init__(self, unpacker: Unpacker, count: int, lend: Callable[[int], OutBytes] = fresh) -> None:
         self._unpacker, self._count, self._lend = unpacker, count, lend
         self._starts, self._first_flags = [0], [0]
-        for width, dtype in unpacker.shapes:
+        for (width, dtype), flagged in zip(unpacker.shapes, unpacker.flagged, strict=True):
             size = (count + 1) * width * dtype.itemsize
             self._starts.append(self._starts[-1] + size + -size % _CACHE_LINE)
-            self._first_flags.append(self._first_flags[-1] + (count + 1) * width)
+            self._first_flags.append(self._first_flags[-1] + ((count + 1) * width if flagged else 0))
         self._out, self._gaps = lend(self._starts[-1]), np.zeros(self._first_flags[-1], np.uint8)
         targets = unpacker.targets.copy()
         targets[:, _START] += np.take(self._starts, unpacker.groups)
         targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
+        targets[~np.array(unpacker.flagged, np.bool_)[unpacker.groups], _FLAG] = _UNFLAGGED
         self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
         self._has_gaps, self._work = False, np.empty(_STAGING_AT + _STAGING_BYTES, np.uint8)
         self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
@@ -158,26 +169,29 @@ class Unpacked:
         larger[:used] = heap[:used]
         return larger
 
-    def matrices(self, flagged: Sequence[bool]) -> list[tuple[Array, Array | None]]:
-        """Give each matrix, with 0 in its gaps. One that is `flagged` and has gaps comes with flags."""
-        found = zip(map(self._group, range(len(flagged))), flagged, strict=True)
-        return [
-            (values, gaps if flags and self._has_gaps and gaps.any() else None)
-            for (values, gaps), flags in found
-        ]
+    def matrices(self) -> list[tuple[Array, Array | None]]:
+        """Give each matrix, with 0 in its gaps. One that is flagged and has gaps comes with flags."""
+        found = []
+        for group in range(len(self._unpacker.shapes) - bool(self._unpacker.cell_types)):
+            gaps = self._flags(group) if self._has_gaps and self._unpacker.flagged[group] else None
+            found.append((self._values(group), gaps if gaps is not None and gaps.any() else None))
+        return found
 
     def cells(self) -> Rows:
         """Give the columns that were wanted as `Rows`."""
         if not (types := self._unpacker.cell_types):
             return Rows((), np.empty((self._count, 0), np.int64), np.empty((self._count, 0), np.bool_))
-        values, gaps = self._group(len(self._unpacker.shapes) - 1)
-        return Rows(types, values, ~gaps, self._text[: self._text_size], self._items[: self._item_count])
+        last = len(self._unpacker.shapes) - 1
+        heaps = self._text[: self._text_size], self._items[: self._item_count]
+        return Rows(types, self._values(last), ~self._flags(last), *heaps)
 
-    def _group(self, group: int) -> tuple[Array, Array]:
+    def _values(self, group: int) -> Array:
         width, dtype = self._unpacker.shapes[group]
-        shape = (self._count, width)
-        values = np.ndarray(shape, dtype, self._out, self._starts[group])
-        return values, np.ndarray(shape, np.bool_, self._gaps, self._first_flags[group])
+        return np.ndarray((self._count, width), dtype, self._out, self._starts[group])
+
+    def _flags(self, group: int) -> Array:
+        width, _ = self._unpacker.shapes[group]
+        return np.ndarray((self._count, width), np.bool_, self._gaps, self._first_flags[group])
 
 
 @inline
@@ -274,7 +288,8 @@ def _numbers(
                 for gap in range(_list_gaps(data, footer, column, tile, work)):
                     at = load32(work, 4 * gap)
                     _store(to, origin + where[at] * step, size, form, 0)
-                    store8(gaps, flag + own[at] * width, 1)
+                    if flag != _UNFLAGGED:
+                        store8(gaps, flag + own[at] * width, 1)
             if staged == slot + size:
                 _copy_runs(staging, staged, out, start - slot, width * size, own)
     return found
