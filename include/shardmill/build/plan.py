@@ -28,7 +28,6 @@ from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import REBUILD
 from shardmill.rounds.parts import deal, store_parts, worker_count, worker_count_for
-from shardmill.rows.recycler import keep_freed_memory
 from shardmill.schema import bools, text_columns
 from shardmill.schema.compatibility import check_like_published, check_same_lookups
 from shardmill.schema.formulas import typed, unsuitable
@@ -63,7 +62,6 @@ def plan(
 
     Very many files are first surveyed by the workers of `run_round`. Without that, `plan_survey` comes first.
     """
-    keep_freed_memory()
     folder = destination(spec)
     published = versions.latest_for_writing(folder)
     versions.mend_latest(folder, published)

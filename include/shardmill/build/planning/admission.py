@@ -18,6 +18,7 @@ from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal
 from shardmill.format.sources import Packing, Source, SourceFile, Unpacked
 from shardmill.messages import quoted
+from shardmill.rows.recycler import keep_freed_memory
 from shardmill.schema.compatibility import check_columns
 from shardmill.schema.formulas import check_names, typed
 from shardmill.schema.globs import ColumnNames
