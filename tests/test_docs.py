@@ -45,7 +45,7 @@ def test_the_tutorial_does_what_it_says(tmp_path, monkeypatch, capsys):
 
 def test_the_page_on_features_does_what_it_says(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    clicks, trips, films = map(yaml.safe_load, snippets("reference/features.md", "yaml"))
+    clicks, trips, films, shared = map(yaml.safe_load, snippets("reference/features.md", "yaml"))
     click_logs.write(tmp_path / "logs", 1, 500)
     dataset, names = convert(tmp_path, tmp_path / "logs", destination="datasets/clicks", **clicks), {}
     for code in (*snippets("reference/features.md"), snippets("internals/format.md")[0]):
@@ -57,6 +57,8 @@ def test_the_page_on_features_does_what_it_says(tmp_path, monkeypatch):
     (row,) = convert(tmp_path / "trips", text, **trips).rows()
     assert [row[name] for name in ("fare", "hour", "band")] == [500, 7, 2]
     assert convert(tmp_path / "films", "n,genres\n1,Drama|War\n", **films).column("genres") == [[2, 3]]
+    rows = convert(tmp_path / "shared", "movie,watched\nUp,Big|Up\n", **shared).rows()
+    assert rows == [{"movie": 2, "watched": [1, 2]}]
 
 
 def test_keys_are_hashed_as_the_format_says(tmp_path):
