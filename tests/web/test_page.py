@@ -309,6 +309,7 @@ def test_a_block_leads_to_required_actions_only_once_airflow_has_asked(airflow):
         "asked", source=airflow.home.parent / "asked/uploads", destination=folder.uri, gates=gates
     )
     shown = airflow.client().get("/shardmill/datasets/asked/build").text
+    assert "A gate blocked july.csv" in shown
     assert ("required_actions" in shown, "shardmill approve" in shown) == (False, True)
     reported.record(folder, to_decide(folder)[0].block.request, "approval")
     assert "required_actions" in airflow.client().get("/shardmill/datasets/asked/build").text

@@ -64,6 +64,8 @@ class CurrentBuild:
     id: str
     lease: Lease
     pace: Pace | None = None
+    about: str | None = None
+    """What a gate has blocked."""
     asked: bool = False
     """Whether Airflow has asked a person about its block."""
 
@@ -117,7 +119,10 @@ def _files_waiting(folder: Folder, spec: Spec) -> int:
 def current_builds(folder: Folder) -> list[CurrentBuild]:
     """List the builds that run or wait for a person, and the last one if it failed or was stopped."""
     found, leased = [], [(build, lease) for build, lease in open_builds(folder) if lease.state != "done"]
-    waiting = {one.build.id for one in to_decide(folder)} if any(lease.blocked for _, lease in leased) else ()
+    waiting = {
+        one.build.id: one.about
+        for one in (to_decide(folder) if any(lease.blocked for _, lease in leased) else ())
+    }
     told = reported(folder) if waiting else None
     for place, (build, lease) in enumerate(leased):
         if place and lease.state != "running" and build.id not in waiting:
@@ -125,8 +130,9 @@ def current_builds(folder: Folder) -> list[CurrentBuild]:
         state = state_now(build, lease)
         if state != lease.state:  # its process has died
             lease = lease.but(state=state, message=lease.blocked.message if lease.blocked else STOPPED)
+        pace = _pace(build, lease) if state == "running" else None
         asked = bool(told and lease.blocked and "approval" in told.causes.get(lease.blocked.request, ()))
-        current = CurrentBuild(build.id, lease, _pace(build, lease) if state == "running" else None, asked)
+        current = CurrentBuild(build.id, lease, pace, waiting.get(build.id), asked)
         if state != "done" and not (place and current.state in ("stopped", "abandoned")):
             found.append(current)
     return found
