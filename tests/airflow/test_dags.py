@@ -460,6 +460,8 @@ def test_a_person_removes_a_file_and_takes_it_back_and_a_stale_confirmation_does
         page.get_by_role("button", name="Publish version 4").click()
         assert removal.wait() == "success", removal.logs()
     assert (undone.ids(), "Confirmed by olga" in removal.note()) == ([1, 3], True)
+    cleared = {"dry_run": False, "only_failed": False, "dag_run_id": removal.id, "task_ids": ["publish"]}
+    airflow.api("POST", f"dags/{dag_id}/clearTaskInstances", cleared)
 
     retake = airflow.trigger(dag_id, retake=[name])
     retake.wait_for_task("confirm", "awaiting_input")  # an answer within a second would be asked for again
@@ -469,6 +471,7 @@ def test_a_person_removes_a_file_and_takes_it_back_and_a_stale_confirmation_does
     assert retake.wait() == "success", retake.logs()
     assert (latest(undone.folder).excluded, "Took back" in retake.note()) == ((), True)
     assert [run["state"] for run in airflow.runs(undone.dag_id)] == ["queued"]  # the DAG is still paused
+    assert (removal.wait(), removal.states()["publish"]) == ("success", "skipped")
     assert [event["version"] for event in undone.events()] == [4]
 
 

@@ -71,6 +71,6 @@ def test_the_check_repairs_and_says_what_maintenance_would_do(home, tmp_path):
     result = home.dags_test("shardmill_maintenance.check", keep=1, grace=0, repair=True)
 
     assert result.returncode == 0, result.stdout[-5000:]
-    for said in ("Repaired:", "Would merge 3 small shards into 1", "Would expire versions [1, 2, 3]"):
+    for said in ("Repaired:", "Would merge 3 small shards into 1", "Would expire versions 1, 2, 3,"):
         assert said in result.stdout
     assert (len(Converted.at(made.uri).manifest.shards), versions.find(made.folder, 1).rows) == (3, 1)

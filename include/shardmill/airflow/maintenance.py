@@ -142,7 +142,7 @@ def _add_check(name: str, spec: Spec) -> None:
 
 
 def _report(name: str, *sentences: str) -> None:
-    report([f"{name}: {' '.join(sentences)}"])
+    report(f"{name}: {sentence}" for sentence in sentences)
 
 
 def _verify(folder: Folder, params: Mapping[str, Any]) -> str:
