@@ -535,4 +535,5 @@ def _copied(data: Bytes, start: int, length: int, text: OutBytes, at: int) -> in
     """Copy some text into a heap, if it fits. Returns its slice of that heap."""
     if at + length <= len(text):
         append(text, at, data, start, length)
-    return slice_at(at, length)
+    cell: int = slice_at(at, length)
+    return cell
