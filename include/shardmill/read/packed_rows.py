@@ -13,6 +13,7 @@ from shardmill.format.manifest import Shard
 from shardmill.kernels import Bytes, as_bytes
 from shardmill.read.decoded import Array
 from shardmill.read.open_shards import OpenShard, OpenShards
+from shardmill.rows.recycler import keep_freed_memory
 from shardmill.shards.index import mark_rows
 from shardmill.shards.packed.records import ColumnIndex, blocks_in, key_hash
 from shardmill.shards.packed.unpacking import Block
@@ -107,6 +108,7 @@ class PackedColumns:
                     reads[-1] = shard, first, min(at + size, shard.rows)
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
+        keep_freed_memory()  # or each request's bytes would be new pages
         room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
         at_once = store_for(self._shards.files.uri).parallel_requests

@@ -14,7 +14,7 @@ def fresh(size: int) -> NDArray[np.uint8]:
 
 
 def keep_freed_memory() -> None:
-    """Have the allocator reuse the few MB that each file needs, and not hand them back to the system.
+    """Have the allocator reuse the few MB of a file or a request, and not hand them back to the system.
 
     glibc keeps freed memory up to twice the largest block that it has handed back. This one is never touched.
     """
