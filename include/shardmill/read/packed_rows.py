@@ -108,9 +108,10 @@ class PackedColumns:
                     reads[-1] = shard, first, min(at + size, shard.rows)
                 else:
                     reads.append((shard, at, min(at + size, shard.rows)))
-        keep_freed_memory()  # or each request's bytes would be new pages
         room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
+        if expected > _KEPT_TOGETHER:
+            keep_freed_memory()  # or each request's bytes would be new pages
         at_once = store_for(self._shards.files.uri).parallel_requests
         indexed = {shard.path: shard for shard, _, _ in reads if shard.index}
         # Otherwise all the requests in flight would wait for each shard's index in turn.
