@@ -10,7 +10,7 @@ TOOLS := etcd kubernetes-server=1.34 kubernetes-client=1.34 docker-compose postg
 
 setup: .venv/.installed
 	@$(BIN)/python -m compileall -q include
-	@$(BIN)/shardmill compile
+	@$(BIN)/shardmill compile --this-cpu
 
 .venv/.installed: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -17,4 +17,4 @@ RUN useradd --uid 50000 --create-home airflow \
     && mkdir -p .local/airflow .local/demo/uploads secrets numba \
     && chown -R airflow .local secrets numba
 USER 50000
-RUN shardmill compile
+RUN shardmill compile --any-cpu

@@ -1,14 +1,5 @@
 # From the repository's root: docker build --file deploy/worker.Dockerfile --tag IMAGE .
-ARG TARGETARCH
-
-# Numba keys its cache on the CPU. Naming one lets kernels compiled here load on any machine.
-FROM python:3.11-slim AS amd64
-ENV NUMBA_CPU_NAME=x86-64-v2 NUMBA_CPU_FEATURES=+sse4.2,+crc32
-
-FROM python:3.11-slim AS arm64
-ENV NUMBA_CPU_NAME=generic NUMBA_CPU_FEATURES=+neon
-
-FROM ${TARGETARCH:-amd64} AS base
+FROM python:3.11-slim AS base
 ENV PATH=/opt/shardmill/bin:$PATH
 ENV NUMBA_CACHE_DIR=/opt/shardmill/kernels
 
@@ -21,7 +12,7 @@ COPY pyproject.toml requirements.txt README.md LICENSE /build/
 COPY include/shardmill /build/include/shardmill
 RUN python3 -m venv --without-pip /opt/shardmill
 RUN uv pip install --python /opt/shardmill --compile-bytecode --link-mode copy --constraint requirements.txt ".[s3]"
-RUN shardmill compile
+RUN shardmill compile --any-cpu
 
 FROM base
 COPY --from=build /opt/shardmill /opt/shardmill

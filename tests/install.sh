@@ -77,7 +77,7 @@ case_composer() {
     "google-cloud-storage<3.2"
   "$uv" pip check --quiet
   shardmill init home >/dev/null
-  shardmill compile
+  shardmill compile --this-cpu
   script installed_home.py "$PWD/home" --in-buckets
 }
 

@@ -1,7 +1,6 @@
 """The worker image's steps, run without a container engine: in a folder, with a bare environment."""
 
 import os
-import platform
 import re
 import shutil
 import subprocess
@@ -19,7 +18,6 @@ from tests.support.machine import ROOT, program
 pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("worker image")]
 
 DOCKERFILE = (ROOT / "deploy/worker.Dockerfile").read_text()
-ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}[platform.machine()]
 
 
 def instructions(*stages):
@@ -47,7 +45,7 @@ def image(tmp_path_factory):
     (tools / "python3").symlink_to(Path(sys.executable).resolve())
     env, folder = {"PATH": f"{tools}:{os.defpath}"}, root
     uv = {name: value for name, value in os.environ.items() if re.match("UV_|XDG_|HOME$", name)}
-    for keyword, text in instructions(ARCHITECTURE, "base", "build"):
+    for keyword, text in instructions("base", "build"):
         text = re.sub(r"(?<![\w.])/(opt|build)\b", rf"{root}/\1", text).replace("$PATH", env["PATH"])
         if keyword == "ENV":
             env |= dict(pair.split("=", 1) for pair in text.split())

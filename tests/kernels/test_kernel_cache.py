@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 from shardmill.kernels.helpers import usable_cores
+from shardmill.kernels.numba_internals import PORTABLE
 from tests.support.machine import program
 
 SOURCES = {
@@ -124,6 +126,24 @@ def test_a_read_only_install_uses_the_code_that_came_with_it(install):
     install.run()
     lock(install.package, install.home)
     assert install.run() == (111, LOADED)
+
+
+@pytest.mark.skipif(not get_host_cpu_features().get("avx2"), reason="It runs code for AVX2.")
+def test_portable_code_is_used_by_each_processor_that_can_run_it(install):
+    def run(name, features):
+        code = f"""
+            import os
+            os.environ.update(NUMBA_CPU_NAME={name!r}, NUMBA_CPU_FEATURES={features!r})
+            from toy.outer import total, twice_total
+            stored = total.load()
+            print(twice_total(1), int(stored))
+            """
+        return tuple(map(int, install.output(code)))
+
+    assert run(*PORTABLE) == (222, COMPILED)
+    assert run("haswell", PORTABLE[1] + ",+pclmul") == (222, LOADED)
+    assert install.run() == (111, LOADED)
+    assert run("ivybridge", "+avx,+sse4.2,-avx2") == (222, COMPILED)
 
 
 def test_with_a_read_only_install_and_home_it_compiles_once(install):

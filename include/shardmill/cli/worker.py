@@ -34,8 +34,16 @@ def worker(
 
 
 @commands.command("compile")
-def compile_kernels() -> None:
-    """Compile for this machine now. Otherwise each command compiles what it needs, once."""
-    from shardmill.kernels.compiling import compile_everything
+def compile_kernels(
+    this_cpu: Annotated[bool, typer.Option("--this-cpu", help="Only the fastest code for this CPU.")] = False,
+    any_cpu: Annotated[
+        bool, typer.Option("--any-cpu", help="Only code for any x86-64 CPU with AVX2, or any 64-bit Arm.")
+    ] = False,
+) -> None:
+    """Compile now, for this CPU and for others. Otherwise each command compiles what it needs, once."""
+    from shardmill.kernels.compiling import compile_everything, compile_portably
 
-    compile_everything()
+    if this_cpu or not any_cpu:
+        compile_everything()
+    if any_cpu or not this_cpu:
+        compile_portably()

@@ -25,11 +25,15 @@ class CacheEntry:
         source = Path(function.__code__.co_filename)
         self._package = source.parent
         # Machines and settings that need other code get other files, so they can share a folder.
-        self._name = f"{source.stem}.{function.__name__}-{digest(numba_internals.target())[:12]}.kernel"
+        self._name, *self._portable_names = (
+            f"{source.stem}.{function.__name__}-{digest(target)[:12]}.kernel"
+            for target in numba_internals.targets()
+        )
 
     def read(self) -> bytes | None:
-        """Give the stored code, or None if no folder has a whole and current copy."""
-        for path in self._paths():
+        """Give the code for this processor, or else portable code. None if no copy is whole and current."""
+        names = (self._name, *self._portable_names)
+        for path in (folder / name for folder in _cache_folders(self._package) for name in names):
             with suppress(OSError):
                 seal, _, code = path.read_bytes().partition(b"\n")
                 if seal == self._seal(code):

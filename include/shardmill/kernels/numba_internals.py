@@ -4,6 +4,7 @@ They serve three ends: a cache of our own, a shorter compile, and raw access to 
 """
 
 import pickle
+import platform
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,14 +25,24 @@ OPTIONS = {
     "no_cfunc_wrapper": True,  # nothing calls a kernel from C
 }
 
+_AVX2 = "+avx,+avx2,+bmi,+bmi2,+crc32,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sahf,+sse4.2,+xsave"
+PORTABLE = {"x86_64": ("x86-64-v3", _AVX2), "aarch64": ("generic", "+neon")}.get(platform.machine())
+"""LLVM's name and features for a processor whose code runs on nearly all of this machine's kind."""
+
 COMPILER_LOCK = global_compiler_lock
 """Numba holds this reentrant lock while it compiles. A second lock of ours could deadlock with it."""
 
 
-def target() -> tuple[object, ...]:
-    """Describe what machine code must suit: the processor, the interpreter and the bounds checks."""
-    processor = registry.cpu_target.target_context.codegen().magic_tuple()
-    return processor, sys.implementation.cache_tag, config.BOUNDSCHECK
+def targets() -> list[tuple[object, ...]]:
+    """Describe the machine code that suits this process: that which it makes, and then any portable code.
+
+    Code must suit the processor, the interpreter and the bounds checks.
+    """
+    triple, name, features = registry.cpu_target.target_context.codegen().magic_tuple()
+    processors = [(name, features)]
+    if PORTABLE and set(PORTABLE[1].split(",")) <= set(features.split(",")):
+        processors.append(PORTABLE)
+    return [(triple, *one, sys.implementation.cache_tag, config.BOUNDSCHECK) for one in processors]
 
 
 def chosen_cache_folder() -> str:
