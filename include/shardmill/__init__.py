@@ -49,7 +49,7 @@ __all__ = [
     "versions",
     "wait_for_version",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Every worker, DAG file and command imports this module, so a name's own module is imported on first use.
 _EXPORTS = {
