@@ -33,7 +33,7 @@ class Events(Document):
     index: File
     """An `EventIndex`."""
     files: str
-    """A digest of the names of its files, by which a tail knows that it still holds."""
+    """A digest of what its files hold, by which a tail knows that it still stands for them."""
     first: int
     last: int
     reading: str
@@ -71,6 +71,6 @@ class Affected(Document):
     """The published sources of one version whose history was found to change. All go by their ids."""
 
     by: dict[str, tuple[str, ...]] = {}
-    """By the source that comes or goes."""
+    """By the upload that comes, or the source that goes with none in its place."""
     rows: dict[str, int] = {}
     """How many stored rows of each change."""

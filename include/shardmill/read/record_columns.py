@@ -30,8 +30,11 @@ class Columns(NamedTuple):
 class ColumnFinder:
     """Finds some columns by the names that the sources or the dataset have for them."""
 
-    def __init__(self, names: Sequence[str], spec: Spec, known: Collection[str]) -> None:
-        """`known` are the names of all the dataset's columns."""
+    def __init__(
+        self, names: Sequence[str], spec: Spec, known: Collection[str], optional: Collection[str] = ()
+    ) -> None:
+        """`known` are the names of all the dataset's columns. `optional` ones are missing where absent."""
+        self._optional = optional
         self._keys = {name: [name] * (name not in spec.rename) for name in names}
         for key, name in spec.rename.items():
             self._keys.get(name, []).insert(0, key)
@@ -57,9 +60,10 @@ class ColumnFinder:
         absent = [name for name, value in zip(self._keys, values, strict=True) if value is _ABSENT]
         if not absent:
             return values
-        self._check_spelling(f"record {number}", "key", record, absent)
-        if not allow_absent:
-            raise _no_key(number, absent)
+        if needed := [name for name in absent if name not in self._optional]:
+            self._check_spelling(f"record {number}", "key", record, needed)
+            if not allow_absent:
+                raise _no_key(number, needed)
         return [None if value is _ABSENT else value for value in values]
 
     def check_table(self, what: str, own: Collection[Any], absent: Sequence[str], allow_absent: bool) -> None:
@@ -86,12 +90,12 @@ class ColumnFinder:
         names = frame.column_names if hasattr(frame, "to_pylist") else getattr(frame, "columns", frame)
         own = Counter(list(names))
         found = {name: _frame_column(frame, own, keys) for name, keys in self._keys.items()}
-        absent = [name for name, values in found.items() if values is None]
+        absent = [name for name, values in found.items() if values is None and name not in self._optional]
         self.check_table("data frame", own, absent, allow_absent)
         for name, values in found.items():
             if isinstance(values, list) and name not in own:
                 for number in (at for at, value in enumerate(values) if value is _ABSENT):
-                    if not allow_absent:
+                    if not (allow_absent or name in self._optional):
                         raise _no_key(number, [name])
                     values[number] = None
         return Columns(count, [[None] * count if values is None else values for values in found.values()])

@@ -5,7 +5,7 @@ succeed must agree, so that no result depends on which upload came last.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -138,6 +138,8 @@ class Server:
                 f"The column {quoted(needs.streams[0].name)} is made from earlier rows. Pass those as "
                 "earlier=, or earlier=[] if there are none."
             )
+        if isinstance(earlier, Sized) and not len(earlier):  # a frame that is made of no rows has no columns
+            earlier = []
         try:
             rows = self.parse_records(earlier, columns, csv, allow_absent, as_events=True)
         except (DataError, UsageError) as error:
@@ -195,11 +197,11 @@ class Server:
     ) -> tuple[ColumnFinder, list[RecordParser]]:
         """Make a parser for each way in which the columns' numbers may be written."""
         ways, stated = self._ways(csv)
-        recipe = (
-            _for_events(self._recipe, self._history_needs(columns).columns)
-            if as_events
-            else _narrowed(self._recipe, columns)
-        )
+        recipe = least = _narrowed(self._recipe, columns)
+        if as_events:
+            needed = self._history_needs(columns).columns
+            least = _for_events(self._recipe, needed, finds_bad=False)
+            recipe = _for_events(self._recipe, needed, finds_bad=self._spec.bad_rows.absolute != 0)
         fields = [field for field in recipe.fields if field.from_source]
         names = tuple(field.column.name for field in fields)
         manner = Manner(
@@ -215,7 +217,10 @@ class Server:
             table = SourceTable(file=_NO_FILE, format=format_, dialect=dialect, names=names)
             tables.setdefault(tuple(map(table.number_style, fields)), table)
         parsers = [RecordParser(table, recipe, manner) for table in tables.values()]
-        return ColumnFinder(names, self._spec, self._known), sorted(parsers, key=_is_plain, reverse=True)
+        optional = set(names).difference(field.column.name for field in least.fields)
+        return ColumnFinder(names, self._spec, self._known, optional), sorted(
+            parsers, key=_is_plain, reverse=True
+        )
 
 
 def _is_plain(parser: RecordParser) -> bool:
@@ -249,11 +254,20 @@ def _without_values(field: Field, recipe: Recipe) -> Field:
     return field.but(added=field.added.but(inputs=(*field.history.by, *recipe.order_by)))
 
 
-def _for_events(recipe: Recipe, columns: Sequence[str]) -> Recipe:
-    """Keep some columns as `history` sees them, and the settings that drop rows before it."""
+def _for_events(recipe: Recipe, columns: Sequence[str], *, finds_bad: bool) -> Recipe:
+    """Keep some columns as `history` sees them, and the settings that drop rows before it.
+
+    `finds_bad` also keeps the other columns that can make a bad row.
+    """
     early, by_name = recipe.before_history(), {field.column.name: field for field in recipe.fields}
     conditions = {setting: one for setting, one in early.conditions.items() if setting == "where"}
     fields = [by_name[name].but(stored=True, id_type=None) for name in columns]
+    fields += [
+        field.but(stored=False, id_type=None)
+        for field in early.fields
+        if finds_bad and field.column.name not in {*columns, *recipe.late}
+        if field.binding == "declared" or field.from_text or field.formulas
+    ]
     return _with_only(early.but(conditions=conditions), fields)
 
 

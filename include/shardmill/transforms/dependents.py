@@ -59,7 +59,8 @@ class Dependents:
         self._by_uri = defaultdict[str, dict[str, Source]](dict)
         """By the URI of each file that comes or goes: its dependents, by id."""
         for uri, key in causes:
-            changing = set(self.affected.by.get(key, ()))
+            is_overwritten = key == self._leaving.get(uri) and key not in dropped
+            changing = set(() if is_overwritten else self.affected.by.get(key, ()))
             self._by_uri[uri] |= {s.key: s for s in sources if s.key in changing or s.lost_to_any([key])}
 
     def to_survey(self) -> list[Source]:

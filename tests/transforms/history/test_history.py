@@ -121,6 +121,18 @@ def test_keys_go_by_value_in_any_format(tmp_path):
     assert stored(dataset.uri, rules) == {n + 1: {"visits": n} for n in range(3)}
 
 
+@pytest.mark.parametrize("ids", [{"vocabulary": True}, {"hash": 99}])
+@pytest.mark.parametrize("items", [[8, 9, 10, 100], ["0a", "19", "1a", "20"], ["a10", "a9", "b", None]])
+def test_a_column_that_becomes_ids_breaks_ties_as_it_would_without_them(tmp_path, ids, items):
+    rows = [{"id": n, "at": 1, "user": 1, "item": item} for n, item in enumerate(items)]
+    lines = [f"{row['id']},1,1,{row['item'] or ''}\n" for row in rows]
+    for own in (lines[::2], lines[1::2]):
+        settings = COUNT | {"order_by": ["at", "item"], "columns": {"item": ids}}
+        dataset = convert(tmp_path, "id,at,user,item\n" + "".join(own), **settings)
+    assert stored(dataset.uri, ["visits"]) == {n: {"visits": n} for n in range(4)}
+    assert shardmill.load(dataset.uri).parse_records(rows, earlier=rows)["visits"].tolist() == [0, 1, 2, 3]
+
+
 def test_a_stream_may_have_many_columns(tmp_path):
     names = [f"v{n}" for n in range(100)]
     rules = {f"last_{name}": {**USER, "agg": "last", "of": name} for name in names}
@@ -190,6 +202,25 @@ def test_rows_count_unless_they_are_left_out_before_history(tmp_path):
     kept = [row for row in rows if row["id"] in found]
     served = shardmill.load(dataset.uri).parse_records(raw(kept), ["ever", "spend"], earlier=earlier)
     assert served["spend"].tolist() == [found[row["id"]]["spend"] for row in kept]
+
+
+def test_an_earlier_row_is_bad_by_columns_that_history_does_not_need(tmp_path):
+    good = {"at": 1, "user": 1, "n": "1", "kind": "a", "code": "5"}
+    rows = [good, good | {"n": "x"}, good | {"kind": "z"}, good | {"code": "five"}, good | {"at": 2}]
+    source = "".join(",".join(map(str, line)) + "\n" for line in [good, *(row.values() for row in rows)])
+    settings = {
+        "columns": {"n": {"type": "int64"}, "kind": {"labels": {"a": 0}}},
+        "derive": {"number": "code::INTEGER"},
+        "bad_rows": {"max": 3},
+    }
+    data = shardmill.load(convert(tmp_path, source, **COUNT, **settings).uri)
+    assert data.to_arrow()["visits"].to_pylist() == [0, 1]
+    bare = [{"at": 1, "user": 1}]
+    for earlier in (rows, pa.Table.from_pylist(rows), bare, pa.Table.from_pylist(bare)):
+        assert data.parse_records(rows[-1:], ["visits"], earlier=earlier)["visits"].tolist() == [1]
+    assert data.parse_records(rows[-1:], ["visits"], earlier=pa.table({}))["visits"].tolist() == [0]
+    with pytest.raises(DataError, match='has no key "user"'):
+        data.parse_records(rows[-1:], ["visits"], earlier=[{"at": 1}])
 
 
 def test_results_take_settings_and_feed_expressions(tmp_path):

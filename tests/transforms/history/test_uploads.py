@@ -212,8 +212,9 @@ def test_the_dataset_agrees_with_the_model(rules, unique):
     run_state_machine_as_test(lambda: Life(rules, unique), settings=chosen)
 
 
-@pytest.mark.parametrize(("rules", "most"), [(WINDOWS, 24 + 36), (TAILS, 120)])
-def test_an_upload_in_order_reads_what_it_reaches_and_rewrites_nothing(tmp_path, monkeypatch, rules, most):
+@pytest.fixture
+def read(monkeypatch):
+    """How many events each read of a file gave."""
     read, original = [], reducer.read_events
 
     def counting(*arguments):
@@ -221,6 +222,11 @@ def test_an_upload_in_order_reads_what_it_reaches_and_rewrites_nothing(tmp_path,
         return batch
 
     monkeypatch.setattr(reducer, "read_events", counting)
+    return read
+
+
+@pytest.mark.parametrize(("rules", "most"), [(WINDOWS, 24 + 36), (TAILS, 120)])
+def test_an_upload_in_order_reads_what_it_reaches_and_rewrites_nothing(tmp_path, read, rules, most):
     before = days(tmp_path, range(8), rules).manifest
     for number in range(8, 14):
         read.clear()
@@ -230,6 +236,40 @@ def test_an_upload_in_order_reads_what_it_reaches_and_rewrites_nothing(tmp_path,
     assert dataset.manifest.shards[:8] == before.shards
     assert stored(dataset.uri, rules) == whole(range(14), rules)
     assert not list((tmp_path / "dataset" / "events").glob("*.results"))
+
+
+def test_uploads_that_each_overlap_the_last_do_not_read_ever_more(tmp_path, read):
+    rules, rows = {"seen": TAILS["seen"]}, []
+    for number in range(10):
+        read.clear()
+        own = events(number, 30, 10 * number, 10 * number + 14, gaps=0)
+        rows += own
+        dataset = convert(tmp_path, text(own), **spec_with(rules))
+        assert len(converted_in(dataset.manifest)) == 1 + bool(number)
+        assert sum(read) < 10 * 30
+    assert stored(dataset.uri, rules) == expected(rows, ORDER, rules)
+
+
+def test_small_uploads_after_a_large_one_do_not_open_ever_more_files(tmp_path, read):
+    settings = {"order_by": "at", "history": {"before": {"by": "user", "agg": "last", "of": "at"}}}
+    convert(tmp_path, "at,user\n" + "".join(f"0,{user}\n" for user in range(9000)), **settings)
+    for at in range(1, 10):
+        read.clear()
+        dataset = convert(tmp_path, f"at,user\n{at},7\n", **settings)
+        assert len(read) <= 5
+    assert shardmill.load(dataset.uri).to_arrow()["before"].to_pylist()[-9:] == list(range(9))
+
+
+def test_a_refused_change_does_not_hold_up_an_overwrite_that_changes_no_other_file(tmp_path):
+    dataset = days(tmp_path, range(3))
+    (tmp_path / "uploads" / "2.csv").unlink()
+    with pytest.raises(DataError, match="would change"):
+        convert(tmp_path, upload(tmp_path, text(day(1, seed=9)), "1.csv"), **spec_with(WINDOWS))
+    with pytest.raises(DataError, match="would change"):
+        remove(dataset.folder, [str(tmp_path / "uploads" / "1.csv")])
+    mended = upload(tmp_path, text([row | {"item": "other"} for row in day(1)]), "1.csv")
+    assert converted_in(convert(tmp_path, mended, **spec_with(WINDOWS)).manifest) == ["1.csv"]
+    assert stored(dataset.uri, WINDOWS) == whole(range(3))
 
 
 def test_a_key_that_is_done_in_periods_finds_the_same_changes(tmp_path, monkeypatch):

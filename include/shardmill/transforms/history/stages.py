@@ -8,7 +8,7 @@ history decides which values there are.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NoReturn
 
@@ -43,6 +43,8 @@ HISTORY = Exchange("history", EventBuckets, HistoryFinder, FoundHistory)
 
 BYTES_PER_BUCKET, BYTES_PER_READ, _MOST_BYTES_PER_BUCKET = 16 * MiB, 128 * KiB, 96 * MiB
 """A bucket should stay in the processor's cache, unless that would make many small reads."""
+_EVENTS_PER_FILE, _EVENTS_PER_SOURCE = 4096, 16
+"""What it costs to open a file, and for a tail to list a source, as so many events."""
 
 
 def plan_history(build: Build) -> None:
@@ -65,9 +67,10 @@ def plan_history(build: Build) -> None:
     choice.add(Role.STAYING, staying)
     choice.add(Role.LEAVING, _readable(build, leaving, staying, streams.values()))
     files, tail = [*new, *choice.files], None
-    # A new tail pays once as many events have come after the last as are in it.
-    carried = sum(file.events for file in files if streams[file.stream].has_tail)
-    if new and carried and carried >= 2 * choice.in_tail and not plan.keeps_vocabularies:
+    # A new tail pays once what came after the last costs as much to read as a tail does.
+    cost = _cost(file for file in files if streams[file.stream].has_tail)
+    tail_cost = _cost(choice.tail) + _EVENTS_PER_SOURCE * len(staying)
+    if new and cost > 2 * tail_cost and not plan.keeps_vocabularies:
         keeper = max(by_source, key=lambda key: max((file.last for file in by_source[key]), default=-(2**63)))
         tail = keeper, max([*(file.last for file in new), *(one.last for one in staying.values())])
     size = sum(file.bytes for file in files)
@@ -83,6 +86,10 @@ def plan_history(build: Build) -> None:
         bytes=size,
     )
     HISTORY.deal(build, work)
+
+
+def _cost(files: Iterable[EventFile]) -> int:
+    return sum(file.events + _EVENTS_PER_FILE for file in files)
 
 
 class _Choice:
@@ -104,7 +111,7 @@ class _Choice:
         )
         self.chosen: list[Chosen] = []
         self.files: list[EventFile] = []
-        self.in_tail = 0
+        self.tail: Sequence[EventFile] = ()
 
     def add_tail(self, staying: Mapping[str, Events]) -> None:
         """Use the newest tail whose sources all stay, and end before anything changes."""
@@ -119,7 +126,7 @@ class _Choice:
                         Chosen(source=key, role=Role.TAIL, index=tail, files=tuple(range(len(index.files))))
                     )
                     self.files += index.files
-                    self.in_tail = sum(file.events for file in index.files)
+                    self.tail = index.files
                     return
 
     def add(self, role: Role, sources: Mapping[str, Events]) -> None:
@@ -223,15 +230,12 @@ def _changed_rows(reports: Sequence[FoundHistory]) -> dict[str, int]:
 def _replan(build: Build, causes: Mapping[str, Collection[str]], rows: dict[str, int]) -> NoReturn:
     """Store the sources that must come along. One that is only converted again passes on the blame."""
     plan, by = build.plan, defaultdict[str, set[str]](set)
-    uris = {file.uri for file in plan.files if file.id not in plan.again}
-    leaving = [*plan.dropped, *(key for key, (uri, _) in plan.events.items() if uri in uris)]
+    uploads = {file.uri: file.id for file in plan.files if file.id not in plan.again}
+    overwrites = {key: uploads[uri] for key, (uri, _) in plan.events.items() if uri in uploads}
+    changes = [*plan.dropped, *overwrites.values()] or uploads.values()
     for cause, sources in causes.items():
-        for root in (
-            (leaving or [file.id for file in plan.files if file.uri in uris])
-            if cause in plan.again
-            else [cause]
-        ):
-            by[root].update(sources)
+        for change in changes if cause in plan.again else [overwrites.get(cause, cause)]:
+            by[change].update(sources)
     add_affected(
         build.folder, plan.base, Affected(by={k: tuple(sorted(own)) for k, own in by.items()}, rows=rows)
     )
@@ -250,9 +254,13 @@ def _events(
     for key, table in ((cut.table.file.id, cut.table) for cut in build.plan.cuts):
         if not (filled := [file for file in files.get(key, ()) if file.events]):
             continue
+        contents = digest(key, *(str(file.slices) for file in files[key]))
+        _, before = build.plan.events.get(key, (None, None))
+        is_same = before and before.files == contents and not build.plan.keeps_vocabularies
         events[key] = Events(
             index=build.folder.add_file("events", key, EventIndex(files=tuple(files[key])).dump(), ".json"),
-            files=digest(*(file.path for file in files[key])),
+            files=contents,
+            tail=before.tail if before and is_same else None,
             first=min(file.first for file in filled),
             last=max(file.last for file in filled),
             reading=reading_of(

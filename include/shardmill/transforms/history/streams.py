@@ -73,6 +73,8 @@ class Stream:
         self.columns = list(dict.fromkeys((*ties, *in_order, *(r.of for r in rules.values() if r.of))))
         self.types = tuple(fields[name].computed.type for name in self.columns)
         self.texts = [CELLS + at for at, type_ in enumerate(self.types) if element_of(type_).is_text]
+        self.ids = [at for at, name in enumerate(self.columns) if fields[name].binding == "text"]
+        """The cells that are read as text only because they become ids. They may well be integers."""
         self.windows = [
             Window(
                 name,

@@ -123,9 +123,16 @@ class Timeline:
             ),
             self.text,
         )
-        names = list(map(str, range(len(cells.types))))
-        table = pa.Table.from_arrays([to_arrow(cells, at) for at in range(len(names))], names)
-        indices = pc.sort_indices(table, [(name, "ascending") for name in names])
+        keys = [to_arrow(cells, 0)]
+        for at in range(stream.ordering):
+            column = to_arrow(cells, 1 + at)
+            if at in stream.ids and CELLS + at in stream.texts:  # so that 9 comes before 10
+                keys.append(
+                    pc.if_else(pc.match_substring_regex(column, r"^\d"), pc.binary_length(column), None)
+                )
+            keys.append(column)
+        names = list(map(str, range(len(keys))))
+        indices = pc.sort_indices(pa.Table.from_arrays(keys, names), [(name, "ascending") for name in names])
         order = np.frombuffer(indices.buffers()[1], np.int64, len(places))
         self.events[places], self.owners[places] = events.take(order, axis=0), self.owners[places[order]]
         if stream.ties:
