@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException, T
 from airflow.sdk.execution_time.context import set_current_context
 from markdown_it import MarkdownIt
 
+from shardmill.airflow import publishing
 from shardmill.airflow.broken import PostponingOperator
 from shardmill.airflow.context import step_context
 from shardmill.airflow.convert import convert_dag
@@ -17,6 +18,7 @@ from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
 from shardmill.airflow.task_log import log_reason
 from shardmill.build import driver
+from shardmill.build.approval import to_approve
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import GateError
 from tests.support.machine import ROOT
@@ -46,6 +48,29 @@ def test_a_question_stands_until_its_upload_is_mended(tmp_path):
     with set_current_context(context), pytest.raises(AirflowSkipException):
         operator.execute_complete(context, timeout)
     assert (asked_about(data.spec, request), notes[0][:9]) == (None, "Withdrawn")
+
+
+def test_a_question_says_that_approving_rebuilds(tmp_path):
+    data = Watched(tmp_path, gates=COLUMN_GATE)
+    data.block("high", [500.5])
+    data.take("low", [1])
+    assert re.search(
+        r'(?s)rebuilds the dataset.*"n" to float32', question("trips", *to_decide(data.folder))[1]
+    )
+
+
+def test_an_approval_outlasts_an_upload_that_overtakes_it(tmp_path):
+    data = Watched(tmp_path, gates=COLUMN_GATE, unique="n")
+    data.block("high", [500])
+    [shown] = to_decide(data.folder)
+    planned = to_approve(shown.build)
+    data.take("low", [1])
+    ti = SimpleNamespace(dag_id="shardmill_trips.approval", xcom_pull=lambda **_: {"by": "olga"})
+    context = {"run_id": shown.block.request, "params": {}, "ti": ti}
+    with set_current_context(context):
+        first, retried = (publishing._outcome(context, planned) for _ in range(2))
+    assert (first.manifest.rows, first.manifest.decided_by, to_decide(data.folder)) == (2, "olga", [])
+    assert (retried.manifest.version, retried.again) == (first.manifest.version, True)
 
 
 def test_an_answer_does_not_cover_gates_that_have_failed_since(tmp_path):

@@ -88,6 +88,46 @@ def test_an_approved_file_widens_the_types_that_the_others_got_without_it(tmp_pa
     assert (data.column("v"), data.waiting()) == ([1, 900.5], {})
 
 
+def test_an_approval_rebuilds_nothing_if_the_published_type_is_wider(tmp_path):
+    data = Uploads(tmp_path)
+    data.put(b="2,500")
+    data.blocked()
+    data.put(a="1,1.5")
+    data.convert()
+    assert (data.approve("b").operation, data.column("v")) == ("convert", [1.5, 500])
+
+
+@pytest.mark.parametrize(
+    ("gate", "uploads", "waiting"),
+    [
+        ({"max_row_change": 1}, {"c": "x,4 x,5 x,6 x,7"}, "c"),
+        ({"max_row_change": 0.3}, {"a": ""}, "a"),
+        ({"column": "k", "max_vocabulary": 4}, {"c": "p,4 q,5 r,6", "d": "x,7 s,8"}, "c"),
+        ({"column": "k", "max_vocabulary": 3}, {"c": "p,4", "d": "x,5 q,6"}, "c d"),
+        ({"column": "*", "max_vocabulary_growth": 9}, {"c": [f"w{n},4" for n in range(3000)]}, "c"),
+    ],
+)
+def test_a_limit_on_growth_holds_back_only_the_files_that_break_it(tmp_path, gate, uploads, waiting):
+    data = Uploads(tmp_path, [gate], columns={"k": {"vocabulary": {}}})
+    data.put(a="x,1 y,2 y,2 y,2" if "a" in uploads else "x,1 y,2")
+    data.convert()
+    data.put(b="x,3", **uploads)
+    assert "b.csv" not in data.blocked()
+    assert ("b" in data.published(), list(data.waiting())) == (True, [waiting])
+    if "column" in gate:
+        data.approve(waiting)
+        data.put(e="y,9")
+        assert not data.convert().manifest.approved
+        assert not data.convert(rebuild=True).manifest.approved
+
+
+def test_a_word_far_into_one_file_holds_back_no_other(tmp_path):
+    data = Uploads(tmp_path)
+    data.put(a="1,1", b=[f"{n},{'oops' if n == 333_333 else 1}" for n in range(600_000)])
+    assert "a.csv" not in data.blocked()
+    assert (data.column("v"), list(data.waiting())) == ([1], ["b"])
+
+
 def test_an_approval_rebuilds_nothing_if_the_types_agree(tmp_path):
     columns = {"word": {"vocabulary": {}}, "x": {"impute": "mean", "standardize": True}}
     data = Uploads(tmp_path, columns=columns, vectors={"all": ["k", "word"]}, derive={"twice": "v * 2"})

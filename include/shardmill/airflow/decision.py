@@ -15,7 +15,7 @@ from shardmill.airflow.task_log import skipped
 from shardmill.build.sense import destination
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
-from shardmill.messages import count, escaped
+from shardmill.messages import count, escaped, quoted
 from shardmill.spec.spec import Spec
 
 APPROVE, DISCARD = "Approve", "Discard"
@@ -76,6 +76,8 @@ def asked_about(spec: Spec, request: str) -> Waiting | None:
 
 def question(name: str, waiting: Waiting) -> tuple[str, str]:
     """Write the subject of the required action, and its body as Markdown."""
+    from shardmill.build.approval import wider_types
+
     plan, newest = waiting.build.plan, latest(waiting.build.folder)
     published = {source.key: source.uri for source in newest.read_sources()} if newest else {}
     uploads = [
@@ -91,6 +93,9 @@ def question(name: str, waiting: Waiting) -> tuple[str, str]:
         parts += [f"**{count(len(uploads), 'upload')}**", as_list(sized)]
     if again := sum(file.id in published for file in waiting.files):
         parts.append(f"It converts {count(again, 'published file')} again.")
+    if newest and (wider := wider_types(waiting.build, newest)):
+        types = [f"{quoted(column)} to {type_}" for column, type_ in wider.items()]
+        parts += ["**Approving it rebuilds the dataset, and may change these types**", as_list(types)]
     if dropped := [published[key] for key in plan.dropped if key in published]:
         parts += ["**It drops the rows of**", as_list(dropped)]
     discards = f"keeps {'this upload' if len(uploads) == 1 else 'these uploads'} out of the dataset"

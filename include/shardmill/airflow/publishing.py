@@ -55,7 +55,7 @@ def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
     if (manifest := outcome.manifest) is None or outcome.uri is None:
         outcome.check()
         raise skipped("There was nothing to publish.")
-    build = Build(build.folder, str(manifest.build))  # another, if uploads were held back
+    build = Build(build.folder, str(manifest.build))  # another, if it had to be planned again
     if outcome.again:
         _check_unannounced(build, manifest)
     report(summary_lines(build.folder, manifest))
@@ -72,16 +72,15 @@ def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
 
 
 def _outcome(context: Context, build: Build) -> "Outcome":
-    from shardmill.build.driver import publish_passing
-    from shardmill.build.publish import publish
+    from shardmill.build.driver import approve, publish_passing
 
-    if approves(context):
-        return publish(build, approve=True, by=_approver(context, build), run=this_run())
-    if build.plan.settings.can_block:  # an earlier try may have published the others, and not announced them
+    if build.plan.settings.can_block:  # an earlier try may have committed a build in this one's place
         later = takewhile(lambda one: one.version > build.plan.base, history(build.folder))
         build = next(
             (Build(build.folder, v.build) for v in later if v.build and v.airflow_run == this_run()), build
         )
+    if approves(context):
+        return approve(build, run_in_task, by=_approver(context, build), run=this_run())
     blocked = list[GateError]()
     outcome = publish_passing(build, run_in_task, blocked=blocked, run=this_run(), goes_on=is_for_a_task)
     return replace(outcome, blocked=tuple(blocked))

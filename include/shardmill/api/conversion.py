@@ -4,6 +4,7 @@
 print a summary, so they call `prepare_conversion` and `publish_blocked`, as these two do.
 """
 
+import getpass
 import logging
 import os
 import time
@@ -185,7 +186,15 @@ def publish_blocked(folder: Folder, build: str | None, asked_at: float) -> "Outc
     """
     from shardmill.build.driver import approve
 
-    return approve(replace(blocked_build(folder, build, asked_at), in_one_process=True))
+    return approve(replace(blocked_build(folder, build, asked_at), in_one_process=True), by=_user())
+
+
+def _user() -> str | None:
+    """Give the login name. A container's user may have none."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return None
 
 
 def _given_spec(spec: Mapping[str, Any] | Location | None) -> Spec | None:

@@ -60,7 +60,9 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
             "the new build if that is blocked too."
         )
     newest = versions.latest_for_writing(folder)
-    if not lease or plan.rebuild or (newest and versions.made_by(folder, blocked.id, plan.base, newest)):
+    if not lease or lease.state == "done" or plan.rebuild:
+        return blocked
+    if newest and versions.made_by(folder, blocked.id, plan.base, newest):
         return blocked
     now = basis_of(newest, (), plan.recipe)
     is_reshaped = bool(newest and newest.source_list and now.shape != plan.basis.shape)
@@ -76,19 +78,26 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
         if not newest or not (is_stale(blocked, newest) or (is_reshaped and shape != shape_of(dict(newest)))):
             return blocked
     keys = {file.id for file in uploads_of(blocked)}
-    widens = bool(newest and _needs_other_types(blocked, newest))
+    widens = bool(newest and wider_types(blocked, newest))
     if build := _planned_again(blocked, keys, runner, drops=True, widens=widens):
         build.renew("convert", "blocked", lease.message, lease.blocked)
     return build or blocked
 
 
-def _needs_other_types(blocked: Build, newest: Manifest) -> bool:
-    """Tell whether files that were published while a build waited gave a new column a narrower type."""
+def wider_types(blocked: Build, newest: Manifest) -> dict[str, str]:
+    """Give the types for which approving a build rebuilds the dataset, by column.
+
+    These columns were new when its files came, and others have since given them types that may not suffice.
+    """
     published = {column.name: column.type for column in newest.columns if column.bound}
     plan = blocked.plan
     own = [one for one in plan.recipe.columns if one.bound and one.name not in plan.published_columns]
-    differs = any(published.get(column.name, column.type) != column.type for column in own)
-    return differs and not plan.takes_all and not changed(newest.read_sources())
+    wider = {one.name: one.type for one in own if not _holds(published.get(one.name, one.type), one.type)}
+    return wider if wider and not plan.takes_all and not changed(newest.read_sources()) else {}
+
+
+def _holds(published: str, own: str) -> bool:
+    return published in (own, "string") or (published in ("float32", "float64") and own == "int64")
 
 
 def _drops(build: Build, keys: Container[str]) -> bool:

@@ -1,6 +1,5 @@
 """A whole build in one call, with local workers. A DAG runs the same steps as tasks."""
 
-import getpass
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -113,24 +112,22 @@ def _can_go_on(planned: Plan, refused: set[str]) -> bool:
     return not planned.takes_all and bool(uploads & refused and uploads - refused)
 
 
-def approve(build: Build, run_round: Callable[[Build, str], None] = run_locally) -> Outcome:
+def approve(
+    build: Build,
+    run_round: Callable[[Build, str], None] = run_locally,
+    *,
+    by: str | None = None,
+    run: AirflowRun | None = None,
+) -> Outcome:
     """Publish a blocked build. If its ids, keys or history have been overtaken, it is converted again."""
     for attempt in range(1, ATTEMPTS + 1):
         build = _proven(partial(to_approve, build, LocalRunner()), run_round, lambda _: True) or build
         try:
-            return publish(build, approve=True, by=_user())
+            return publish(build, approve=True, by=by, run=run)
         except StaleBuildError:
             if attempt == ATTEMPTS or build.plan.rebuild:
                 raise
     return Outcome()
-
-
-def _user() -> str | None:
-    """Give the login name. A container's user may have none."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return None
 
 
 def prove(build: Build, run_round: Callable[[Build, str], None], before: Step | None = None) -> None:

@@ -161,6 +161,8 @@ def _allowed(gate: Gate, tally: Tally) -> Finding:
 def _vocabulary(check: str, limit: float, figures: VocabularyFigures) -> Finding:
     values, before = figures.values, figures.before
     if check == "max_vocabulary":
+        if limit < values <= before:
+            return True, f"its vocabulary keeps its {values:,} values, so max_vocabulary has none to judge."
         return values <= limit, f"its vocabulary has {values:,} values; max_vocabulary is {limit:,}."
     if check == "max_vocabulary_growth":
         if not before:

@@ -14,9 +14,10 @@ from shardmill.format.receipts import Correction
 from shardmill.format.recipe import Recipe
 from shardmill.format.sources import Source
 from shardmill.messages import clipped
+from shardmill.rows.types import element_of
 from shardmill.sources.formats import format_of
 from shardmill.sources.records import FIRST_DROP, Records
-from shardmill.spec.gates import GateResult
+from shardmill.spec.gates import VOCABULARY_CHECKS, GateResult
 from shardmill.spec.spec import MiB
 from shardmill.stats.checks import Evidence
 from shardmill.stats.collect import summarise
@@ -33,6 +34,8 @@ _Search = Callable[[Records], int | None]
 
 def example(build: Build, recipe: Recipe, file: Source, result: GateResult) -> str:
     """Say where the first such line is, and quote it. Empty if none is found."""
+    if result.check == "max_row_change":
+        return ""
     cut = next(cut for cut in build.plan.cuts if cut.table.file.id == file.key)
     search = _in_column(build, recipe, result) if result.column else _in_rows(file, result)
     correction = build.folder.find(build.correction_path(file.key), Correction)
@@ -77,7 +80,9 @@ def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | No
         ((n, one) for n, one in enumerate(recipe.columns) if one.name == result.column), (0, None)
     )
     is_late = result.column in late_fields(recipe) and not recipe.fields[place].from_source
-    if column is None or is_late or result.check == "max_unknown":
+    if column is None or is_late or result.check in VOCABULARY_CHECKS:
+        return None
+    if result.check in ("min", "max") and not element_of(column.type).has_range:
         return None
     gates = [g.but(max_missing=0) if g.max_missing else g for g in build.plan.settings.gates]
 
@@ -86,9 +91,7 @@ def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | No
 
         def shows(count: int) -> bool:
             new = Tallies(lambda: summarise([column], rows, good[:count], ""))
-            if (
-                result.check == "max_drift"
-            ):  # no line fails it, so one with a value other than 0 stands for all
+            if result.check == "max_drift":  # no line fails it, so any value but 0 stands for all
                 return bool((tally := new.of(column.name)) and (tally.min, tally.max) != (0, 0))
             results = evaluate(gates, [result.check], [column], Evidence(new=new))
             return any(one.blocks and one.column == column.name for one in results)

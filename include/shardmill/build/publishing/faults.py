@@ -12,6 +12,7 @@ from shardmill.format.receipts import Proven
 from shardmill.format.sources import Source
 from shardmill.format.statistics import Statistics
 from shardmill.messages import few
+from shardmill.spec.columns import FIRST_ID
 from shardmill.spec.gates import (
     COLUMN_CHECKS,
     FILE_CHECKS,
@@ -24,6 +25,9 @@ from shardmill.spec.gates import (
 from shardmill.stats.checks import Evidence
 from shardmill.stats.drift import SMALL, Baseline, Tallies
 from shardmill.stats.gates import evaluate
+from shardmill.stats.merge import tally_of
+from shardmill.stats.sketches import estimate_distinct
+from shardmill.stats.value_counts import counted
 from shardmill.stats.vocabularies import VocabularyFigures
 from shardmill.transforms.dedup.returning_rows import of_returning_rows
 
@@ -69,16 +73,14 @@ class Judge:
 
     def faults(self) -> list[Fault]:
         """Find all that fails, whether it blocks or warns."""
-        checks: Sequence[str] = VERSION_CHECKS
         found = list[Fault]()
-        if not self._plan.removes:
-            for _, batch in groupby(sorted(self._files, key=self._arrival), self._arrival):
-                found += self._of_batch(list(batch))
-        elif self._previous:  # fewer rows are what was asked for, but more ids are not
-            has_grown = self._manifest.vocabularies != self._previous.vocabularies
-            checks = [check for check in checks if has_grown and check in VOCABULARY_CHECKS]
-        whole = (*self._failed((), checks), *self._drift_of_rebuild())
-        return [*found, *self._of_returning_rows(), *([Fault((), whole)] if whole else [])]
+        for _, batch in groupby(sorted(self._files, key=self._arrival), self._arrival):
+            found += self._of_batch(list(batch))
+        # In a removal, fewer rows are what was asked for, but more ids are not.
+        checks = [check for check in VERSION_CHECKS if not self._plan.removes or check in VOCABULARY_CHECKS]
+        for result in self._failed((), checks):
+            found += list(self._of_growth(result)) or [Fault((), (result,))]
+        return [*found, *self._of_returning_rows(), *(Fault((), (one,)) for one in self._drift_of_rebuild())]
 
     def passed(self, failed: Collection[str]) -> list[GateResult]:
         """List the results of the gates that hold, other than those with these names."""
@@ -93,6 +95,7 @@ class Judge:
         sound, doubts = [], {}
         for file in files:
             failed = self._unapproved(file, self._failed([file], checks))
+            failed = [result for result in failed if not self._is_text_by_others(file, result)]
             if failed and file.rows < SMALL and len(files) > 1:
                 plain = {result.name for result in self._failed([file], checks, self._lenient(file))}
                 doubts[file.key] = {result.name for result in failed} - plain
@@ -111,6 +114,38 @@ class Judge:
                 blamed = [file for file in small if result.name in doubts.get(file.key, ())]
                 if blamed or result.check == "max_drift":
                     yield self._fault(blamed or small, [result])
+
+    def _is_text_by_others(self, file: Source, result: GateResult) -> bool:
+        """Tell whether a range cannot be judged only because other files make its column text."""
+        cause = self._manifest.text_because.get(result.column or "")
+        others = [one for one in self._files if one.key in cause.sources] if cause else []
+        return result.check in ("min", "max") and bool(others) and file not in others
+
+    def _of_growth(self, result: GateResult) -> Iterator[Fault]:
+        """Blame a limit on the whole version on each upload that breaks it alone.
+
+        If none does, the uploads that add to a vocabulary are to blame together.
+        """
+        if result.check == "min_rows" or self._plan.takes_all or self._plan.dropped:
+            return
+        whole, is_found, adding = self._evidence(()), False, []
+        for file in self._files:
+            if figures := whole.vocabularies.get(result.column or ""):
+                added = _ids_added(self._statistics([file]), str(result.column), figures.before)
+                own = {str(result.column): replace(figures, values=figures.before + added)}
+                alone = replace(whole, vocabularies={**whole.vocabularies, **own})
+                adding += [file] if added else []
+            else:
+                overwritten = self._previous.source_list.named([file.uri]) if self._previous else ()
+                rows = whole.previous_rows + file.rows - sum(source.rows for source in overwritten)
+                alone = replace(whole, rows=rows)
+            results = evaluate(self._gates, [result.check], self._manifest.columns, alone)
+            for one in results:
+                if not one.passed and (one.name, one.action) == (result.name, result.action):
+                    is_found = True
+                    yield self._fault([file], [one])
+        if adding and not is_found:
+            yield self._fault(adding, [result])
 
     def _lenient(self, file: Source) -> list[Gate]:
         """Loosen the shares that a file is too small for, so that it fails them only if it is far over."""
@@ -158,23 +193,27 @@ class Judge:
         baseline: Baseline | None = None,
     ) -> list[GateResult]:
         """Judge some files together, and give what fails."""
-        manifest, previous = self._manifest, self._previous
-        evidence = Evidence(
-            rows=manifest.rows,
-            previous_rows=previous.rows if previous else 0,
-            uploads=files,
-            new=Tallies(lambda: statistics or self._statistics(files)),
-            baseline=baseline or self._baseline,
-            vocabularies=VocabularyFigures.of(manifest, previous, files),
-        )
-        evidence = evidence if self._plan.recipe.statistics else replace(evidence, new=None)
-        results = evaluate(gates or self._gates, checks, manifest.columns, evidence)
+        evidence = self._evidence(files, statistics, baseline)
+        results = evaluate(gates or self._gates, checks, self._manifest.columns, evidence)
         for result in (result for result in results if result.passed and not gates):
             if len(self._files) > 1 and result.check in FILE_CHECKS:
                 about = f'Column "{result.column}": the' if result.column else "The"
                 result = result.but(message=f"{about} {len(self._files):,} files meet {result.check}.")
             self._passed.setdefault(result.name, result)
         return [result for result in results if not result.passed]
+
+    def _evidence(
+        self, files: Sequence[Source], statistics: Statistics | None = None, baseline: Baseline | None = None
+    ) -> Evidence:
+        new = Tallies(lambda: statistics or self._statistics(files))
+        return Evidence(
+            rows=self._manifest.rows,
+            previous_rows=self._previous.rows if self._previous else 0,
+            uploads=files,
+            new=new if self._plan.recipe.statistics else None,
+            baseline=baseline or self._baseline,
+            vocabularies=VocabularyFigures.of(self._manifest, self._previous, files),
+        )
 
     def _statistics(self, files: Sequence[Source]) -> Statistics:
         own = self._manifest.but(shards=tuple(shard for file in files for shard in self._shards[file.key]))
@@ -199,3 +238,11 @@ class Judge:
             return result.but(files=uris, message=result.message + where)
 
         return Fault(tuple(files), tuple(map(blamed, failed)))
+
+
+def _ids_added(statistics: Statistics, column: str, before: int) -> int:
+    """Count a column's ids past the `before` values of its vocabulary. Of very many, it is an estimate."""
+    if not (tally := tally_of(statistics, column)) or (tally.max or 0) < FIRST_ID + before:
+        return 0
+    listed = sum(int(value) >= FIRST_ID + before for value in counted(tally))
+    return max(listed, estimate_distinct(tally.registers) - before, 1) if tally.count_error else listed

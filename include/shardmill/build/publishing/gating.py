@@ -15,10 +15,11 @@ from shardmill.format.receipts import Proven
 from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy
-from shardmill.spec.gates import GateResult
+from shardmill.spec.gates import VOCABULARY_CHECKS, GateResult
 
 _MOST_RESULTS, _MOST_EXAMPLES = 200, 3
 """The failures that a manifest or a message lists, and those of each file that get a line to show them."""
+_SHARED_CHECKS = ("unique", "max_dropped", *VOCABULARY_CHECKS)
 
 
 def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> None:
@@ -118,9 +119,7 @@ def _to_hold(
 
     def is_own(result: GateResult) -> bool:
         """Tell whether a failure is sure not to come from another upload, as one on duplicates can."""
-        is_shared = (
-            result.check in ("unique", "max_dropped", "max_unknown") or result.column in manifest.added
-        )
+        is_shared = result.check in _SHARED_CHECKS or result.column in manifest.added
         return not (plan.recipe.counting and is_shared)
 
     faults = [one for one in faults if one.files and not (plan.rebuild and one.files[0].key in tied)]
