@@ -1,10 +1,14 @@
 """What a person is shown before a rollback, a removal or a retake, and that just this is then done."""
 
 from html import unescape
+from types import SimpleNamespace
 
 import pytest
+from airflow.sdk.execution_time.context import set_current_context
 from markdown_it import MarkdownIt
 
+import shardmill
+from shardmill.airflow.undo import _published
 from shardmill.airflow.undo_changes import change_asked_for
 from shardmill.api.summary import change_lines
 from shardmill.build import driver
@@ -74,6 +78,20 @@ def test_only_a_rollback_that_undoes_something_changes_rows(data):
     assert not confirm(asked(data, rollback="2")).changes_no_row
     confirm(asked(data, retake=["c.csv"]))
     assert confirm(asked(data, rollback="4")).changes_no_row
+
+
+def test_a_rollback_is_not_done_if_its_tag_has_moved_since_it_was_shown(data):
+    shardmill.tag(data.folder.uri, "good", 2)
+    change = asked(data, rollback="good")
+    answer = {"version": change.version, "by": "olga", "choice": change.choice}
+    ti = SimpleNamespace(dag_id=RUN.dag_id, xcom_push=lambda *_: None)
+    context = {"params": {"rollback": "good", "remove": None, "retake": None}, "ti": ti, "run_id": RUN.run_id}
+    with set_current_context(context):
+        shardmill.tag(data.folder.uri, "good", 1)
+        with pytest.raises(UsageError, match="tag has moved"):
+            _published(context, data.spec, answer)
+        shardmill.tag(data.folder.uri, "good", 2)
+        assert _published(context, data.spec, answer).rows == 5
 
 
 def test_a_rollback_passes_a_lost_newest_manifest(data):

@@ -11,6 +11,7 @@ import pytest
 
 import shardmill
 from shardmill.build import driver
+from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
@@ -71,13 +72,24 @@ def test_failing_files_wait_and_are_decided_apart(tmp_path):
     assert latest(data.folder).columns[1].type == "int64"  # the fraction waits with its file
     assert data.convert().version == 1
     with pytest.raises(UsageError, match="decided apart"):
-        shardmill.approve(data.uri)
+        blocked_build(data.folder)
 
     discard(data.waiting()["d"].build, by="olga")
     shardmill.gc(data.uri, keep=1, grace=0)
     shardmill.approve(data.uri)
     assert (data.column("v"), data.waiting()) == ([1, 2, 4, 5, 500], {})
     assert [Path(one.uri).stem for one in latest(data.folder).excluded] == ["d"]
+
+
+def test_an_approval_with_no_id_takes_all_that_the_last_run_blocked(tmp_path):
+    data = Uploads(tmp_path, unique="k")
+    data.put(earlier="9,900")
+    data.blocked()
+    data.put(a="1,1", b="2,500", c="3,600", d="4,700")
+    data.blocked()
+    data.put(d="4,4")
+    assert shardmill.approve(data.uri).rows == 3
+    assert (data.published(), list(data.waiting())) == (["a", "b", "c"], ["earlier"])
 
 
 def test_an_approved_file_widens_the_types_that_the_others_got_without_it(tmp_path):

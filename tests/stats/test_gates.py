@@ -172,6 +172,16 @@ def test_only_a_glob_leaves_out_ids_and_times(type_, make):
     assert not judge({"column": "x", "max_drift": 0.1}, type_, new, old).passed
 
 
+@pytest.mark.parametrize(("step", "passed"), [(0, False), (1500, True)])
+def test_whole_numbers_that_jump_are_rising_ids_only_if_they_rose_before(step, passed):
+    def numbers(start):
+        return [start + n * n % 1499 for n in range(1000)]
+
+    earlier = Baseline([tallies("int64", numbers(step * version), version) for version in (2, 1)])
+    result = judge({"column": "*", "max_drift": 0.1}, "int64", numbers(4500), [1], baseline=earlier)
+    assert result.passed == passed
+
+
 @pytest.mark.parametrize(
     ("earlier", "new", "passed"),
     [("gb", "g", True), ("gggb", "g", True), ("gggb", "b", False), ("gggbb", "b", True), ("ab", "c", True)],

@@ -29,7 +29,7 @@ from shardmill.airflow.task_log import report, skipped
 from shardmill.build.sense import destination
 from shardmill.catalog import versions
 from shardmill.catalog.history import Confirmation
-from shardmill.errors import FormatError, GateError
+from shardmill.errors import FormatError, GateError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.maintenance.problems import problems
 from shardmill.messages import escaped
@@ -70,7 +70,7 @@ def undo_dag(
                 raise skipped(f"Version {answer['version']} has already been published and announced.")
             with step_context(spec.connections):
                 try:
-                    manifest = _published(context, spec, Confirmation(**answer, run=this_run()))
+                    manifest = _published(context, spec, answer)
                 except GateError:  # on rows that a removal brings back
                     report_each(problems(spec, ["blocked"]), entry.name, spec, notifiers)
                     raise
@@ -94,16 +94,20 @@ def _field(title: str, description: str, kind: str) -> Param:
     return Param(None, type=[kind, "null"], title=title, description=description)
 
 
-def _published(context: Context, spec: Spec, confirmation: Confirmation) -> Manifest:
+def _published(context: Context, spec: Spec, answer: Mapping[str, Any]) -> Manifest:
     from shardmill.airflow.undo_changes import change_asked_for
     from shardmill.api.summary import summary_lines
 
     folder, manifest = destination(spec), None
+    confirmation = Confirmation(answer["version"], answer["by"], this_run())
     with suppress(FormatError):  # a rollback can pass a lost manifest
         manifest = versions.find(folder, confirmation.version)
     if not (manifest and manifest.airflow_run == confirmation.run):  # or an earlier try has published it
         confirmation.check(versions.newest_number(folder))
-        manifest = change_asked_for(spec, context["params"]).publish(confirmation)
+        change = change_asked_for(spec, context["params"])
+        if change.choice != answer["choice"]:
+            raise UsageError("Nothing was done: the tag has moved to another version. Ask for it again.")
+        manifest = change.publish(confirmation)
     report(summary_lines(folder, manifest))
     return manifest
 
@@ -132,7 +136,7 @@ class ConfirmOperator(HITLOperator):
         self.subject = escaped(f"{self.name}: {change.title}?", one_line=True)
         self.body = "\n\n".join([*change.effects, f"[Open the dataset's page]({dataset_url(self.name)})"])
         # A task that is cleared keeps its first question. So the answer itself says which version was shown.
-        self.options = [f"Publish version {change.version}", CANCEL]
+        self.options = [change.choice, CANCEL]
         super().execute(context)
 
     def execute_complete(self, context: Context, event: dict[str, Any]) -> dict[str, Any]:
@@ -141,4 +145,4 @@ class ConfirmOperator(HITLOperator):
         [choice], by = event["chosen_options"], event["responded_by_user"]["name"]
         if choice == CANCEL:
             raise skipped(f"Cancelled by {by}. Nothing was changed.")
-        return {"version": int(choice.split()[-1]), "by": by}
+        return {"version": int(choice.split()[-1]), "by": by, "choice": choice}

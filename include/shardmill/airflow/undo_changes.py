@@ -35,6 +35,14 @@ class Change:
     effects: list[str]
     """Paragraphs of Markdown."""
     publish: Callable[[Confirmation], Manifest]
+    tagged: int | None = None
+    """The version to roll back to, if a tag names it. A tag can move while the question waits."""
+
+    @property
+    def choice(self) -> str:
+        """The answer that confirms it. It says what was shown, so that nothing else is done."""
+        again = f" {self.tagged} again, as version" if self.tagged else ""
+        return f"Publish version{again} {self.version}"
 
 
 def change_asked_for(spec: Spec, form: Mapping[str, Any]) -> Change:
@@ -85,7 +93,8 @@ def _rollback(spec: Spec, version: str) -> Change:
             as_code_block(short_lines(error)),
         ]
     publish = partial(history.rollback, folder, target.version)
-    return Change(f"roll back to version {target.version}", after.version, [*effects, _STAY_OUT], publish)
+    title, tagged = f"roll back to version {target.version}", None if version.isdigit() else target.version
+    return Change(title, after.version, [*effects, _STAY_OUT], publish, tagged)
 
 
 def _removal(spec: Spec, names: Sequence[str]) -> Change:

@@ -8,7 +8,7 @@ import getpass
 import logging
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,7 @@ from shardmill.api.arguments import Location, size_in_bytes, source_names
 from shardmill.api.notes import notes_on_files_left_out, notes_on_version
 from shardmill.api.results import VersionInfo, version_info
 from shardmill.build.sense import Request, destination
-from shardmill.catalog.approvals import blocked_build
+from shardmill.catalog.approvals import blocked_builds
 from shardmill.catalog.folder import Folder, folder_at
 from shardmill.catalog.versions import latest
 from shardmill.errors import UsageError
@@ -117,7 +117,7 @@ def approve(dataset: Location, build: str | None = None) -> VersionInfo | None:
 
     Args:
         dataset: The dataset's folder, local, `gs://` or `s3://`.
-        build: The id in the gate's message. By default, the last build that was blocked before this call.
+        build: The id in the gate's message. By default, all that were blocked last before this call.
 
     Raises:
         UsageError: No such build is blocked.
@@ -125,12 +125,12 @@ def approve(dataset: Location, build: str | None = None) -> VersionInfo | None:
             publishing the others, if one of its files was refused.
     """
     folder = folder_at(dataset)
-    outcome = publish_blocked(folder, build, asked_at=time.time())
     published = None
-    if outcome.manifest:
-        published = version_info(outcome.manifest)
-        _log_published(folder, published, notes_on_version(outcome.manifest))
-    outcome.check()
+    for outcome in publish_blocked(folder, build, asked_at=time.time()):
+        if outcome.manifest:
+            published = version_info(outcome.manifest)
+            _log_published(folder, published, notes_on_version(outcome.manifest))
+        outcome.check()
     return published
 
 
@@ -179,14 +179,15 @@ def prepare_conversion(
     return settings, replace(request, at_once=at_once, rebuild=rebuild, runner=runner)
 
 
-def publish_blocked(folder: Folder, build: str | None, asked_at: float) -> "Outcome":
-    """Publish the blocked build with this id, or else the last that was blocked before `asked_at`.
+def publish_blocked(folder: Folder, build: str | None, asked_at: float) -> Iterator["Outcome"]:
+    """Publish the blocked build with this id, or else those that were blocked last before `asked_at`.
 
     Take that time before any slow import, during which a scheduled run could block another build.
     """
     from shardmill.build.driver import approve
 
-    return approve(replace(blocked_build(folder, build, asked_at), in_one_process=True), by=_user())
+    for blocked in blocked_builds(folder, build, asked_at):
+        yield approve(replace(blocked, in_one_process=True), by=_user())
 
 
 def _user() -> str | None:

@@ -14,16 +14,33 @@ from shardmill.remedies import SHOW, Remedy
 _Blocked = tuple[Build, Lease, GateBlock]
 
 
-def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float | None = None) -> Build:
-    """Find the blocked build with this id, or else the one that was blocked last before `asked_at`.
+def blocked_builds(folder: Folder, build_id: str | None = None, asked_at: float | None = None) -> list[Build]:
+    """Find the blocked build with this id, or else those that were blocked last, together, before `asked_at`.
 
     `asked_at` is when the person asked, in seconds since 1970; by default, now.
     """
     ever_blocked = [(build, lease, lease.blocked) for build, lease in open_builds(folder) if lease.blocked]
     if build_id:
-        build, lease, block = _with_id(folder, ever_blocked, build_id)
+        chosen = [_with_id(folder, ever_blocked, build_id)]
     else:
-        build, lease, block = _blocked_last(folder, ever_blocked, asked_at or time.time())
+        chosen = _blocked_last(folder, ever_blocked, asked_at or time.time())
+    return [_approvable(folder, entry, ever_blocked) for entry in chosen]
+
+
+def blocked_build(folder: Folder, build_id: str | None = None, asked_at: float | None = None) -> Build:
+    """Do the same for a caller that can publish only one build."""
+    first, *others = blocked_builds(folder, build_id, asked_at)
+    if others:
+        raise UsageError(
+            "The last run blocked several uploads, which are decided apart. Name the build to approve.",
+            *(Remedy("approve", folder.uri, (one.id,)) for one in (first, *others[:9])),
+            SHOW,
+        )
+    return first
+
+
+def _approvable(folder: Folder, entry: _Blocked, ever_blocked: list[_Blocked]) -> Build:
+    build, lease, block = entry
     if lease.state == "done":
         others = [other.id for other, held, _ in ever_blocked if state_now(other, held) == "blocked"]
         advice = f" These are still blocked: {few(others, 5)}." if others else ""
@@ -55,7 +72,7 @@ def _with_id(folder: Folder, ever_blocked: list[_Blocked], build_id: str) -> _Bl
     raise UsageError(f"{folder.uri} has no blocked build {build_id}.", SHOW)
 
 
-def _blocked_last(folder: Folder, ever_blocked: list[_Blocked], asked_at: float) -> _Blocked:
+def _blocked_last(folder: Folder, ever_blocked: list[_Blocked], asked_at: float) -> list[_Blocked]:
     def shown_at(entry: _Blocked) -> float:
         block = entry[2]
         return block.last if block.last <= asked_at else block.first
@@ -64,22 +81,18 @@ def _blocked_last(folder: Folder, ever_blocked: list[_Blocked], asked_at: float)
     earlier = [entry for entry in ever_blocked if entry[2].first <= asked_at]
     if not earlier:
         raise UsageError(f"No build of {folder.uri} was blocked, so there is nothing to approve.")
-    chosen = max(earlier, key=shown_at)
-    together = [
-        build.id
+    last = max(earlier, key=shown_at)
+    # An interrupted approval leaves two builds with one request, of which one is taken.
+    together = {
+        block.request: (build, lease, block)
         for build, lease, block in earlier
-        if block.last == chosen[2].last and block.request != chosen[2].request
-        if state_now(build, lease) == "blocked"
-    ]
-    if together and chosen[1].state != "done":
-        raise UsageError(
-            "The last run blocked several uploads, which are decided apart. Name the build to approve.",
-            *(Remedy("approve", folder.uri, (one,)) for one in (chosen[0].id, *together[:9])),
-            SHOW,
-        )
+        if block.last == last[2].last and state_now(build, lease) == "blocked"
+    }
+    chosen = list(together.values())[::-1] or [last]
     later = [entry for entry in ever_blocked if entry[2].first > asked_at]
-    if later and chosen[0].find_plan():
-        _check_not_superseded(chosen[0], later)
+    for build, _, _ in chosen:
+        if later and build.find_plan():
+            _check_not_superseded(build, later)
     return chosen
 
 

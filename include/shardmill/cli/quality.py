@@ -54,7 +54,7 @@ def approve(
     build: Annotated[
         str | None,
         typer.Option(
-            help="The id from the gate's message. By default, the last build that was blocked.", metavar="ID"
+            help="The id from the gate's message. By default, all that the last run blocked.", metavar="ID"
         ),
     ] = None,
 ) -> None:
@@ -68,19 +68,18 @@ def approve(
     from shardmill.cli.display import say
 
     folder = Folder(dataset)
-    outcome = publish_blocked(folder, build, asked_at)
-    if manifest := outcome.manifest:
-        for result in manifest.gates:
-            if result.blocks:
-                say(f"Approved: {result.message}")
-        say(
-            f"Published version {manifest.version} of {folder.uri}: {version_totals(version_info(manifest))}."
-        )
-        for line in change_lines(folder, manifest):
-            say(line)
-    else:
-        say("Nothing to publish: the newest version already has this build's uploads.")
-    outcome.check()
+    for outcome in publish_blocked(folder, build, asked_at):
+        if manifest := outcome.manifest:
+            for result in manifest.gates:
+                if result.blocks:
+                    say(f"Approved: {result.message}")
+            totals = version_totals(version_info(manifest))
+            say(f"Published version {manifest.version} of {folder.uri}: {totals}.")
+            for line in change_lines(folder, manifest):
+                say(line)
+        else:
+            say("Nothing to publish: the newest version already has this build's uploads.")
+        outcome.check()
 
 
 @commands.command()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property, partial
-from itertools import combinations, islice, pairwise
+from itertools import combinations, groupby, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -89,8 +89,18 @@ class Baseline:
             return found
         olds = (one.of(column.name) for one in self.earlier if one.version)
         recent = list(islice((old for old in olds if old and old.values), ENOUGH_VERSIONS + 1))
-        counts = not _is_categorical(column) and _counts_on(found.earlier.of(column.name) or now, now)
-        return None if counts or _always_moves(recent, column) else found
+        if _always_moves(recent, column):
+            return None
+        if _is_categorical(column):
+            return found
+        old = found.earlier.of(column.name) or now
+        return None if _counts_on(old, now, has_stood_still=self._stood_still(column.name, limit)) else found
+
+    def _stood_still(self, name: str, limit: float) -> bool:
+        """Tell whether the numbers of the last two versions were alike, as ids that rise are not."""
+        versions = (next(own) for version, own in groupby(self.earlier, lambda one: one.version) if version)
+        last = [tally for one in islice(versions, 2) if (tally := one.of(name)) and tally.values]
+        return len(last) == 2 and _jensen_shannon(*last).distance <= limit
 
     def missing_change(self, name: str, new: Tallies, limit: float) -> Match | None:
         """Measure how far the share of rows that lack a column has moved."""
@@ -140,7 +150,7 @@ def _always_moves(uploads: Sequence[Tally], column: Column) -> bool:
     return len(uploads) > 2 and all(_jensen_shannon(*p).distance > 0.5 for p in combinations(uploads, 2))
 
 
-def _counts_on(old: Tally, new: Tally) -> bool:
+def _counts_on(old: Tally, new: Tally, *, has_stood_still: bool) -> bool:
     """Tell whether numbers are ids or times, which were bound to move."""
     if not (old.moments and new.moments) or None in (old.min, old.max, new.min, new.max):
         return False
@@ -156,7 +166,8 @@ def _counts_on(old: Tally, new: Tally) -> bool:
         return False
     many = max(old.values / 20, min(old.values / 5, SMALL))
     if _distinct(old) > many and _distinct(new) > new.values / 20:
-        return (last - first) / new.values < 5 * (high - low) / old.values  # a larger unit would spread them
+        is_as_dense = (last - first) / new.values < 5 * (high - low) / old.values  # unlike a larger unit
+        return is_as_dense and not has_stood_still
     return last - high <= max(_distinct(new), high / 1000) and 2 * _distinct(new) <= _distinct(old) + 1
 
 
