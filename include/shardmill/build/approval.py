@@ -92,7 +92,9 @@ def wider_types(blocked: Build, newest: Manifest) -> dict[str, str]:
     published = {column.name: column.type for column in newest.columns if column.bound}
     plan = blocked.plan
     own = [one for one in plan.recipe.columns if one.bound and one.name not in plan.published_columns]
-    wider = {one.name: one.type for one in own if not _holds(published.get(one.name, one.type), one.type)}
+    wider = {
+        one.name: str(one.type) for one in own if not _holds(published.get(one.name, one.type), one.type)
+    }
     return wider if wider and not plan.takes_all and not changed(newest.read_sources()) else {}
 
 
