@@ -57,10 +57,8 @@ class Server:
         self._finder = ColumnFinder((), self._spec, self._known)
         keep = lru_cache(_MOST_PARSERS)
         self._ways, self._text_parser = keep(self._find_ways), keep(self._make_text_parser)
-        self._record_parsers, self._history_needs = (
-            keep(self._make_record_parsers),
-            keep(self._find_history_needs),
-        )
+        self._record_parsers = keep(self._make_record_parsers)
+        self._history_needs = keep(self._find_history_needs)
 
     def parse_text(
         self,
@@ -121,10 +119,8 @@ class Server:
         found = finder.columns(records, allow_absent=allow_absent)
         if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
             parsers = parsers[:1]
-        readings, skips_bad = (
-            [one.read(found) for one in parsers],
-            as_events and self._spec.bad_rows.absolute != 0,
-        )
+        readings = [one.read(found) for one in parsers]
+        skips_bad = as_events and self._spec.bad_rows.absolute != 0
         return agreed(readings, first_decides=_is_plain(parsers[0]), skips_bad=skips_bad)
 
     def past(

@@ -37,13 +37,14 @@ def with_history_fields(added: dict[str, Field], spec: Spec) -> dict[str, Field]
 
 
 def with_shared_ids(rules: Mapping[str, ColumnSpec], spec: Spec, names: ColumnNames) -> dict[str, ColumnSpec]:
-    """Give each `last` and `list` the ids of its column, unless it has ids or an `expr` of its own."""
+    """Give each `last` and `list` the ids of its column, unless it asks for other ids or has an `expr`."""
     shared = dict(rules)
     for name, history in spec.history.items():
         column = names.own_name(history.of or "")
         own, theirs = rules.get(name, ColumnSpec()), rules.get(column, ColumnSpec())
-        by_glob = not spec.columns.get(name, ColumnSpec()).makes_ids
-        if history.copies_values and theirs.makes_ids and by_glob and own.expr is None:
+        stated = spec.columns.get(name, ColumnSpec())
+        differs = stated.makes_ids and (stated.hash, stated.vocabulary) != (theirs.hash, theirs.vocabulary)
+        if history.copies_values and theirs.makes_ids and not differs and own.expr is None:
             vocabulary = theirs.vocabulary and theirs.vocabulary.but(name=theirs.vocabulary.name or column)
             shared[name] = own.but(hash=theirs.hash, vocabulary=vocabulary)
     return shared

@@ -281,9 +281,8 @@ def test_a_list_shares_the_ids_of_its_column(tmp_path, ids, pad):
         "seen": {**USER, "agg": "list", "of": "item", "last": 5},
         "before": {**USER, "agg": "last", "of": "item"},
     }
-    dataset = convert(
-        tmp_path, source, order_by="at", history=rules, columns={"item": ids, "seen": {"pad": pad}}
-    )
+    columns = {"item": ids, "seen": {"pad": pad} | (ids if pad == "left" else {})}  # stated again, or not
+    dataset = convert(tmp_path, source, order_by="at", history=rules, columns=columns)
     data = shardmill.load(dataset.uri)
     (batch,) = data.batches(batch_size=4, shuffle=False)
     own = batch["item"].tolist()
@@ -360,6 +359,7 @@ def test_history_of_the_label_states_its_delay(tmp_path, label, derive, of):
             "history.x cannot use",
         ),
         ({"where": "visits > 1"}, 'where cannot use "visits"'),
+        ({"derive": {"day": "date_trunc('day', at)"}}, 'If at is a column, write "at"'),
         ({"unique": "visits"}, "unique cannot use"),
         ({"split_by": "visits", "splits": {"a": 0.5, "b": 0.5}}, "split_by cannot use"),
         ({"columns": {"n": {"expr": "value / visits"}}}, "Derive a new column instead"),

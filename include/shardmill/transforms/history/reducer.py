@@ -113,9 +113,8 @@ def new_inputs(build: Build, part: EventBuckets) -> Iterator[tuple[int, Input]]:
         for output in sorted(task.outputs, key=lambda one: one.unit) if task.source in accepted else ():
             for file in output.event_files:
                 own = Input(file, task.source, Role.NEW, group=file.path)
-                if (
-                    one := last.get((report, file.stream))
-                ) and one.before + one.file.rows + file.rows <= most:
+                one = last.get((report, file.stream))
+                if one and one.before + one.file.rows + file.rows <= most:
                     own = own._replace(group=one.group, before=one.before + one.file.rows)
                 last[report, file.stream] = own
                 yield output.unit, own
@@ -207,7 +206,7 @@ class HistoryFinder:
         bucket: int,
         period: tuple[int, int],
     ) -> list[Batch]:
-        """Read a period's events. Files that are not `needed` give little but the keys of those that are."""
+        """Read a period's events. Of files that are not `needed` whole, keep just the keys of the others."""
         (after, until), has_key = period, np.zeros(_SIEVE, np.bool_)
 
         def read(at: int) -> Batch:
@@ -234,9 +233,8 @@ class HistoryFinder:
         if not len(wanted):
             return
         results, owners = timeline.results(wanted, counted), timeline.owners[wanted]
-        rows = (timeline.events[:, MARKS][wanted] & MOST_ROWS - 1) + np.array([one.before for one in inputs])[
-            owners
-        ]
+        rows = timeline.events[:, MARKS][wanted] & MOST_ROWS - 1
+        rows += np.array([one.before for one in inputs])[owners]
         groups, numbers = np.unique([one.group for one in inputs], return_inverse=True)
         for number, own in _by_owner(numbers[owners], len(groups)):
             self._results.add(

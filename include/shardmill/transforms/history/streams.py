@@ -58,6 +58,8 @@ class Window(NamedTuple):
 
 
 class Stream:
+    """The layout of the events of some results, and the window of each result."""
+
     def __init__(
         self, results: Sequence[Field], fields: Mapping[str, Field], order_by: Sequence[str]
     ) -> None:
@@ -104,21 +106,9 @@ class Stream:
             (places.get(name, -1), element_of(type_).is_float, *self._flag(at))
             for at, (name, type_) in enumerate(zip(self.columns, self.types, strict=True))
         ]
-        events, columns = (
-            np.zeros((np.count_nonzero(wanted), self.width), np.int64),
-            np.array(table, np.int64),
-        )
-        _fill(
-            rows.values,
-            rows.present,
-            row_hashes(key),
-            times,
-            wanted,
-            stored,
-            columns.reshape(-1, 4),
-            first_row,
-            events,
-        )
+        columns = np.array(table, np.int64).reshape(-1, 4)
+        events = np.zeros((np.count_nonzero(wanted), self.width), np.int64)
+        _fill(rows.values, rows.present, row_hashes(key), times, wanted, stored, columns, first_row, events)
         for at, name in enumerate(self.columns, CELLS):
             if self._fields[name].rule.type == "float32":  # as expressions see it
                 events[:, at] = _as_float32(events[:, at])

@@ -68,10 +68,8 @@ class Timeline:
 
     def seen_owners(self, wanted: Ints, counted: Bools, among: Sequence[int]) -> Iterator[tuple[int, Bools]]:
         """Tell for each of some owners which of these events have one of its events in a window."""
-        bounds, owners = (
-            [self._bounds(one, wanted, counted) for one in self.stream.windows],
-            self.owners[counted],
-        )
+        bounds = [self._bounds(one, wanted, counted) for one in self.stream.windows]
+        owners = self.owners[counted]
         for owner in among:
             places = np.flatnonzero(owners == owner)
             seen = [places.searchsorted(starts) < places.searchsorted(stops) for starts, stops in bounds]
@@ -79,11 +77,9 @@ class Timeline:
 
     def within_reach(self, time: int, counted: Bools) -> Bools:
         """Find the `counted` events that can be in the window of a row after `time`."""
-        reached = np.zeros(len(self.events), np.uint8)
+        reached, end = np.zeros(len(self.events), np.uint8), time - self.stream.delay
         for window in self.stream.windows:
-            _reach(
-                self.events, self._steps, counted, time - self.stream.delay, window.over, window.last, reached
-            )
+            _reach(self.events, self._steps, counted, end, window.over, window.last, reached)
         return reached.view(np.bool_)
 
     def _rearrange(self, order: Ints) -> None:

@@ -153,9 +153,7 @@ def _convert(records: Records, index: int, field: Field, type_: str) -> None:
         with np.errstate(all="ignore"):
             scaled = numbers.astype(np.float64) * field.rule.scale + field.rule.offset
         column = replace(column, values=scaled.view(np.int64))
-    gives = (
-        "float64" if field.rule.scaled else type_.replace("float32", "float64")
-    )  # so that nothing is rounded
+    gives = "float64" if field.rule.scaled else type_.replace("float32", "float64")  # so nothing is rounded
     formula = Formula(sql="", names={}, gives=cast(ColumnType, gives), wanted=field.column.type)
     heaps = Heaps(rows.text, rows.items)
     array = to_arrow(replace(column, types=(gives,)), 0)

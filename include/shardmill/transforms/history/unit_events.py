@@ -63,10 +63,8 @@ class UnitEvents:
     def item_ids(self, field: Field, lists: Cells) -> Ints:
         name = field.column.name
         if name not in self._ids or self._ids[name][0] is not lists.items:
-            self._ids[name] = (
-                lists.items,
-                known_ids(field, lists.text, lists.items.copy(), None, self.vocabularies),
-            )
+            ids = known_ids(field, lists.text, lists.items.copy(), None, self.vocabularies)
+            self._ids[name] = lists.items, ids
         return self._ids[name][1]
 
     def note(self, rows: Rows, places: Mapping[str, int], stored: Bools) -> None:

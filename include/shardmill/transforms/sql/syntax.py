@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, cast
@@ -59,11 +60,21 @@ def columns_in(sql: str, setting: str) -> tuple[str, ...]:
     try:
         return _names(sql)
     except _Mistake as mistake:
-        raise error_at(
-            sql, setting, f"{mistake.problem.rstrip('.')}.".replace("?.", "?"), mistake.location
-        ) from None
+        problem = f"{mistake.problem.rstrip('.')}.".replace("?.", "?")
+        if problem.startswith("syntax error") and (word := _keyword_as_name(sql)):
+            problem += f' If {word} is a column, write "{word}", since SQL has a use for that word.'
+        raise error_at(sql, setting, problem, mistake.location) from None
     except RecursionError:
         raise SpecError(f"{setting} is nested too deeply.") from None
+
+
+def _keyword_as_name(sql: str) -> str | None:
+    """Find a word, such as `at`, that makes an expression sound once it is in double quotes."""
+    for word in dict.fromkeys(re.findall(r"[A-Za-z_]+", sql)):
+        with suppress(_Mistake):
+            if word in _names(re.sub(rf"\b{word}\b", f'"{word}"', sql)):
+                return str(word)
+    return None
 
 
 def error_about_name(sql: str, setting: str, name: str, problem: str) -> SpecError:
