@@ -200,17 +200,29 @@ def test_replace_mode_is_all_or_nothing_and_names_the_file(tmp_path):
 
 def test_a_partition_that_is_written_again_waits_whole(tmp_path):
     data = Uploads(tmp_path, rerun="replace")
-    for day in (1, 2):
+    for day in (1, 2, 3):
         (data.home / f"day={day}").mkdir()
-    data.put(**{"day=1/a": "1,1", "day=1/b": "2,2"})
+    data.put(**{"day=1/a": "1,1", "day=1/b": "2,2", "day=3/old": "6,6"})
     data.convert()
-    for name in "ab":
-        (data.home / f"day=1/{name}.csv").unlink()
-    data.put(**{"day=1/c": "1,3", "day=1/d": "2,500", "day=2/e": "5,5"})
-    data.blocked()
-    assert data.published() == ["a", "b", "e"]
+    for path in data.home.glob("*/*.csv"):
+        path.unlink()
+    data.put(**{"day=1/c": "1,3", "day=1/d": "2,500", "day=2/e": "5,5", "day=3/f": "6,7"})
+    assert "old.csv" not in data.blocked()
+    assert data.published() == ["a", "b", "e", "f"]
     data.approve("c d")
-    assert (data.published(), data.column("day")) == (["c", "d", "e"], [1, 2, 1])
+    assert (data.published(), data.column("day")) == (["c", "d", "e", "f"], [1, 2, 3, 1])
+
+
+def test_overwrites_that_lost_duplicates_to_one_file_do_not_wait_for_each_other(tmp_path):
+    data = Uploads(tmp_path, unique="k")
+    data.put(a="1,1", b="1,2 2,3", c="1,4 3,5")
+    data.convert()
+    data.put(a="5,11", b="6,500", c="7,13")
+    data.blocked()
+    assert (data.column("v"), list(data.waiting())) == ([1, 3, 13], ["b"])
+    data.approve("b")
+    data.convert()
+    assert data.column("v") == [11, 13, 500]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 """Planning some files of a build again: those that wait for approval, and those that go on without them."""
 
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 
 from shardmill.build.plan import draft_of, store
-from shardmill.build.publishing.gating import Held, blocked_error
+from shardmill.build.publishing.gating import Held, blocked_error, successors
 from shardmill.build.publishing.next_version import NextVersion
 from shardmill.build.publishing.rebase import is_stale
 from shardmill.build.sense import Changes, Request
@@ -25,13 +25,13 @@ def hold(build: Build, groups: Sequence[Held]) -> list[BlockedError]:
     """Store a blocked build for each group of a build's uploads. It keeps their finished work from gc."""
     plan, spec, newest = build.plan, _spec_of(build), versions.latest(build.folder)
     errors, now, recipe = [], time.time(), (build.settlement() or plan).recipe
+    ties = successors(plan)
     for group in groups:
         cuts = tuple(cut for cut in plan.cuts if cut.table.file.id in group.keys)
         own = plan.but(recipe=recipe, cuts=cuts, workers=1, again={}, required=(), refused=(), notes=())
-        if not _drops(build, group.keys):
-            own = own.but(
-                rebuild=False, retypes=False, resplit=False, new_vocabulary=False, dropped=(), missing=()
-            )
+        dropped = tuple(key for key, tied in ties.items() if tied & group.keys)
+        own = own.but(dropped=dropped, missing=tuple(file for file in plan.missing if file.id in dropped))
+        own = own.but(rebuild=False, retypes=False, resplit=False, new_vocabulary=False)
         waiting = store(own, spec, newest, in_one_process=build.in_one_process)
         published = newest.read_sources() if newest and (own.dropped or plan.again) else ()
         errors.append(blocked_error(waiting, group.results, own.files, published))
@@ -39,10 +39,11 @@ def hold(build: Build, groups: Sequence[Held]) -> list[BlockedError]:
     return errors
 
 
-def without(build: Build, held: Container[str], runner: Runner | None = None) -> Build | None:
+def without(build: Build, held: Collection[str], runner: Runner | None = None) -> Build | None:
     """Plan a build again without the uploads that have these ids. None if that leaves nothing to do."""
     others = {file.id for file in uploads_of(build) if file.id not in held}
-    return _planned_again(build, others, runner, drops=not _drops(build, held))
+    staying = {key for key, tied in successors(build.plan).items() if not tied.isdisjoint(held)}
+    return _planned_again(build, others, runner, staying=staying)
 
 
 def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
@@ -79,7 +80,7 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
             return blocked
     keys = {file.id for file in uploads_of(blocked)}
     widens = bool(newest and wider_types(blocked, newest))
-    if build := _planned_again(blocked, keys, runner, drops=True, widens=widens):
+    if build := _planned_again(blocked, keys, runner, widens=widens):
         build.renew("convert", "blocked", lease.message, lease.blocked)
     return build or blocked
 
@@ -102,18 +103,17 @@ def _holds(published: str, own: str) -> bool:
     return published in (own, "string") or (published in ("float32", "float64") and own == "int64")
 
 
-def _drops(build: Build, keys: Container[str]) -> bool:
-    """Tell whether the sources that a build drops leave together with the coming of these uploads."""
-    plan = build.plan
-    tied = [file for file in plan.files if file.uri in plan.required and file.id not in plan.again]
-    return bool(plan.dropped) and not plan.rebuild and any(file.id in keys for file in tied or plan.files)
-
-
 def _planned_again(
-    build: Build, keys: Container[str], runner: Runner | None, *, drops: bool, widens: bool = False
+    build: Build,
+    keys: Container[str],
+    runner: Runner | None,
+    *,
+    staying: Container[str] = (),
+    widens: bool = False,
 ) -> Build | None:
     """Plan the files with these ids on the newest version. Planning finds those that must come along.
 
+    The sources with the `staying` ids are not dropped after all.
     If it `widens` a type, it is a rebuild, which ends as if all the files had been published together.
     """
     plan, spec, newest = build.plan, _spec_of(build), versions.latest_for_writing(build.folder)
@@ -122,8 +122,8 @@ def _planned_again(
     published = newest.source_list.named([file.uri for file in plan.files]) if newest else []
     taken = set() if plan.rebuild else {source.key for source in published}
     files = tuple(file for file in plan.files if file.id in keys and file.id not in taken)
-    leaving = newest.read_sources() if newest and drops and plan.dropped else ()
-    gone = tuple(source for source in leaving if source.key in plan.dropped)
+    leaving = newest.read_sources() if newest and plan.dropped else ()
+    gone = tuple(source for source in leaving if source.key in plan.dropped and source.key not in staying)
     if not (files or gone):
         return None
     if newest and widens:

@@ -1,5 +1,6 @@
 """What follows from the gates that a build fails: which uploads wait, and what an approval lets past."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from shardmill.format.receipts import Proven
 from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy
+from shardmill.sources.reruns import rerun_folders
 from shardmill.spec.gates import VOCABULARY_CHECKS, GateResult
 
 _MOST_RESULTS, _MOST_EXAMPLES = 200, 3
@@ -111,9 +113,8 @@ def _to_hold(
     """Group the uploads that must wait. There are no groups if the build can only wait as a whole."""
     if plan.settings.mode == "replace" or (plan.takes_all and not plan.rebuild):
         return []
-    keys, required = frozenset(one.key for one in uploads), set(plan.required)
-    tied = frozenset(one.key for one in uploads if one.uri in required)
-    tied = keys if plan.dropped and not tied and not plan.rebuild else tied
+    keys, ties = frozenset(one.key for one in uploads), set(successors(plan).values())
+    rebuilt = set(plan.required if plan.rebuild else ())
     overwritten = previous.source_list.named([one.uri for one in uploads]) if previous and plan.again else ()
     causes = frozenset(one.key for one in uploads if any(one.uri == old.uri for old in overwritten)) or keys
 
@@ -122,16 +123,32 @@ def _to_hold(
         is_shared = result.check in _SHARED_CHECKS or result.column in manifest.added
         return not (plan.recipe.counting and is_shared)
 
-    faults = [one for one in faults if one.files and not (plan.rebuild and one.files[0].key in tied)]
+    faults = [one for one in faults if one.files and one.files[0].uri not in rebuilt]
     held: list[Held] = []
     for fault in [one for one in faults if any(map(is_own, one.results))] or faults:
         own = keys.intersection(file.key for file in fault.files) or causes
-        group = Held(own | tied if own & tied else own, fault.results)
+        group = Held(own.union(*(tied & keys for tied in ties if tied & own)), fault.results)
         for other in [other for other in held if other.keys & group.keys]:
             held.remove(other)
             group = Held(other.keys | group.keys, (*other.results, *group.results))
         held.append(group)
     return [] if len(held) == 1 and held[0].keys == keys else held
+
+
+def successors(plan: Plan) -> dict[str, frozenset[str]]:
+    """Give the ids of the uploads that take each dropped source's place. They are published all or none.
+
+    Those are the new files of its partition, if that was written again. A rebuild drops sources regardless.
+    """
+    uploads = [file for file in plan.files if file.id not in plan.again]
+    by_folder = defaultdict[str, set[str]](set)
+    for file in uploads if plan.missing else ():
+        for folder in rerun_folders(file.uri):
+            by_folder[folder].add(file.id)
+    homes = {file.id: folder for file in plan.missing for folder in rerun_folders(file.uri)[:1]}
+    groups = {folder: frozenset(own) for folder, own in by_folder.items()}
+    every = frozenset(file.id for file in uploads)
+    return {key: groups.get(homes.get(key, ""), every) for key in plan.dropped if not plan.rebuild}
 
 
 def _were_shown(build: Build, names: Sequence[str]) -> bool:
