@@ -73,7 +73,7 @@ def test_keys_are_hashed_as_the_format_says(tmp_path):
 
 def test_every_link_leads_to_a_file_and_a_heading():
     broken = []
-    for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+    for page in (*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")):
         for file, anchor in re.findall(
             r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())
         ):

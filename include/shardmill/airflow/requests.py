@@ -28,7 +28,7 @@ _SWITCHES = {
         "Take all the source's files that were removed, rolled back or discarded. To choose some, use the "
         "dataset's .undo DAG.",
     ),
-    "approve": ("Approve", "Publish the build that a gate blocked, without converting again."),
+    "approve": ("Approve", "Publish the build that a gate blocked."),
 }
 
 
