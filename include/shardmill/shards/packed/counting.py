@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.format.manifest import Shard
-from shardmill.kernels import Bytes, Ints, OutInts, inline, kernel
+from shardmill.kernels import Bytes, Ints, OutInts, count_ones, inline, kernel, load8, trailing_zeros
 from shardmill.rows.counted import Counted
 from shardmill.rows.lists import ELEMENTS_AT_ONCE
 from shardmill.rows.slices import slice_at
@@ -76,26 +76,33 @@ def _count(
             and footer.entries == footer.elements
             and footer.entries >> min(footer.value_bits, 62) > 0
         )
-        own = weights[count:][: 1 << footer.value_bits if is_narrow else footer.entries]
+        size = 1 << footer.value_bits if is_narrow else footer.entries
+        own_cells, own = cells[count:][:size], weights[count:][:size]
         if is_narrow:
             _weigh(data, sections.values, footer.value_bits, footer.elements, sections.missing, gap_bits, own)
         elif footer.entries < footer.elements:
             _weigh(data, sections.codes, footer.code_bits, footer.elements, sections.missing, gap_bits, own)
         else:
-            for entry in range(len(own)):
-                own[entry] = 1 - bits_at(data, sections.missing, entry, gap_bits)
-        start, total = (sections.missing >> 3) - text_end(data, footer, sections, footer.entries), 0
-        origin = start
-        for entry in range(len(own)):
-            if form & TEXT:
+            own[:] = 1
+            for entry in range(size if gap_bits else 0):
+                own[entry] -= bits_at(data, sections.missing, entry, 1)
+        if form & TEXT:
+            origin = start = (sections.missing >> 3) - text_end(data, footer, sections, size)
+            for entry in range(size):
                 stop = origin + text_end(data, footer, sections, entry + 1)
-                cell, start = slice_at(start, stop - start), stop
-            else:
-                above = entry if is_narrow else bits_at(data, sections.values, entry, footer.value_bits)
-                cell = cell_of(footer.base + above, form)
-            weight = own[entry] * ((cell != 0) | (not zero_is_missing))
-            cells[count], weights[count] = cell, weight
-            count, total = count + np.uint64(weight != 0), total + weight
+                own_cells[entry], start = slice_at(start, stop - start), stop
+        else:
+            for entry in range(size):
+                own_cells[entry] = (
+                    entry if is_narrow else bits_at(data, sections.values, entry, footer.value_bits)
+                )
+            for entry in range(size):  # on its own, this loop becomes vector instructions
+                own_cells[entry] = cell_of(footer.base + own_cells[entry], form)
+        total = unused = 0
+        for entry in range(size):
+            own[entry] *= (own_cells[entry] != 0) | (not zero_is_missing)
+            total, unused = total + own[entry], unused + (own[entry] == 0)
+        count += _without_unused(own_cells, own) if unused else np.uint64(size)
         figures[_LISTED] = count
         figures[_ROWS] += _measure_lists(data, footer, sections, figures) if form & LIST else total
     return len(ends)
@@ -105,14 +112,24 @@ def _count(
 def _weigh(
     data: Bytes, codes: int, bits: int, count: int, gaps: int, gap_bits: int, weights: OutInts
 ) -> None:
-    """Count how often each code occurs outside the gaps."""
+    """Count how often each code occurs outside the gaps, which all have the same one."""
     weights[:] = 0
-    if gap_bits:
-        for at in range(count):
-            weights[np.uint64(bits_at(data, codes, at, bits))] += 1 - bits_at(data, gaps, at, 1)
-    else:
-        for at in range(count):
-            weights[np.uint64(bits_at(data, codes, at, bits))] += 1
+    for at in range(count):
+        weights[np.uint64(bits_at(data, codes, at, bits))] += 1
+    missing = gap = 0
+    for byte in range((count + 7) >> 3 if gap_bits else 0):
+        flags = load8(data, (gaps >> 3) + byte)
+        missing, gap = missing + count_ones(flags), 8 * byte + trailing_zeros(flags) if flags else gap
+    weights[np.uint64(bits_at(data, codes, gap, bits))] -= missing
+
+
+@inline
+def _without_unused(cells: OutInts, weights: OutInts) -> np.uint64:
+    """Move the cells that have any weight to the front, and return how many they are."""
+    kept = np.uint64(0)
+    for at in range(len(cells)):
+        cells[kept], weights[kept], kept = cells[at], weights[at], kept + np.uint64(weights[at] != 0)
+    return kept
 
 
 @inline

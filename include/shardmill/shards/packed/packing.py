@@ -15,6 +15,7 @@ from shardmill.kernels import (
     inline,
     kernel,
     leading_zeros,
+    load_flag,
     outlined,
     shift_right,
     store64,
@@ -35,6 +36,8 @@ from shardmill.shards.packed.footer import FOOTER, LIST, NAN_IS_MISSING, SINGLE,
 
 _GAPS, _ENDS = len(LINES), len(LINES) + 1
 """Two more lines of working memory."""
+_AT_ONCE = 8
+"""Columns whose cells fill a cache line."""
 _WIDEST_SHIFTED = 56
 """A wider value might not lie within eight bytes, and so takes all 64 bits."""
 
@@ -52,10 +55,11 @@ def packed_columns(rows: Rows, numbers: Ints, forms: Ints, raw_size: int) -> tup
     # Pages that stay untouched cost nothing.
     room = np.empty(longest, np.int64)
     work = np.empty((_ENDS + 1, min(longest, MOST_LOOKED_UP) + 1), np.int64)
+    lines = np.empty((_AT_ONCE + 1, len(numbers) + 8), np.int64)  # padded, to start in different cache sets
     most = 8 * int(lengths.sum()) + (9 * len(numbers) + 2 * FOOTER) * len(forms)
     out, columns = np.empty(most + (raw_size if (forms & TEXT).any() else 0), np.uint8), np.empty_like(forms)
     cells = rows.values, rows.present, rows.text, rows.items
-    end = _pack(*cells, numbers, forms, room, work, new_table(), out, columns)
+    end = _pack(*cells, numbers, forms, room, lines, work, new_table(), out, columns)
     return out[:end], columns
 
 
@@ -68,6 +72,7 @@ def _pack(
     numbers: Ints,
     forms: Ints,
     room: OutInts,
+    lines: OutIntGrid,
     work: OutIntGrid,
     table: Slots,
     out: OutBytes,
@@ -78,7 +83,9 @@ def _pack(
     for column in range(len(forms)):
         form, start = forms[column], at
         elements = ends if form & LIST else room[:rows]
-        missing = _gather(values, present, numbers, column, form & NAN_IS_MISSING != 0, elements, gaps)
+        if column % _AT_ONCE == 0:
+            _transpose(values, present, numbers, column, lines)
+        missing = _gather(lines, column % _AT_ONCE, form & NAN_IS_MISSING != 0, elements, gaps)
         if missing == rows:
             store_footer(out, at, Footer(0, 0, 0, 0, 0, 0, 0, 0))
             columns[column], at = slice_at(at, FOOTER), at + FOOTER
@@ -118,22 +125,24 @@ def _pack(
 
 
 @inline
-def _gather(
-    values: IntGrid,
-    present: BoolGrid,
-    numbers: Ints,
-    column: int,
-    nan_is_missing: bool,
-    cells: OutInts,
-    gaps: OutInts,
-) -> int:
-    """Copy a column's cells, with 0 for each gap. Returns the number of gaps."""
-    missing = 0
+def _transpose(values: IntGrid, present: BoolGrid, numbers: Ints, first: int, lines: OutIntGrid) -> None:
+    """Copy the next few columns into a line each. The last line gets a bit for each cell that is present."""
     for at in range(len(numbers)):
-        place = np.uint64(numbers[at]), np.uint64(column)
-        cell = values[place]
-        gap = int((not present[place]) | (nan_is_missing & np.isnan(bits_float(cell))))
-        cells[at], gaps[at] = cell & (gap - 1), gap
+        row, flags = np.uint64(numbers[at]), 0
+        for line in range(_AT_ONCE):
+            column = np.uint64(min(first + line, values.shape[1] - 1))
+            lines[line, at] = values[row, column]
+            flags |= load_flag(present[row], column) << line
+        lines[_AT_ONCE, at] = flags
+
+
+@inline
+def _gather(lines: OutIntGrid, line: int, nan_is_missing: bool, cells: OutInts, gaps: OutInts) -> int:
+    """Copy a line's cells, with 0 for each gap. Returns the number of gaps."""
+    missing, own, flags = 0, lines[line], lines[_AT_ONCE]
+    for at in range(len(cells)):
+        gap = (~flags[at] >> line & 1) | (nan_is_missing & np.isnan(bits_float(own[at])))
+        cells[at], gaps[at] = own[at] & (gap - 1), gap
         missing += gap
     return missing
 
@@ -201,10 +210,29 @@ def _put_text(text: Bytes, entries: OutInts, out: OutBytes, at: int) -> tuple[in
 @outlined
 def _put_bits(numbers: OutInts, base: int, width: int, out: OutBytes, at: int) -> int:
     """Write how far each number is above a base, lowest bits first. Returns the new end."""
+    whole = len(numbers) & ~7  # so many end on a byte
+    if 8 * width <= _WIDEST_SHIFTED:
+        at = _put_joined(numbers[:whole], 8, base, width, out, at)
+    elif 4 * width <= _WIDEST_SHIFTED:
+        at = _put_joined(numbers[:whole], 4, base, width, out, at)
+    elif 2 * width <= _WIDEST_SHIFTED:
+        at = _put_joined(numbers[:whole], 2, base, width, out, at)
+    else:
+        whole = 0
+    return _put_joined(numbers[whole:], 1, base, width, out, at)
+
+
+@inline
+def _put_joined(numbers: OutInts, together: int, base: int, width: int, out: OutBytes, at: int) -> int:
+    """Write several numbers with each store. `together` is a constant, so that its loop is unrolled."""
     pending = bits = 0
-    for index in range(len(numbers) if width else 0):
-        pending |= np.int64(np.uint64(numbers[index]) - np.uint64(base)) << bits  # type: ignore[assignment]
-        bits += width
+    for group in range(len(numbers) // together if width else 0):
+        joined = 0
+        for index in range(together):
+            above = np.uint64(numbers[np.uint64(group * together + index)]) - np.uint64(base)
+            joined |= np.int64(above) << index * width  # type: ignore[assignment]
+        pending |= joined << bits
+        bits += width * together
         store64(out, at, pending)
         at += bits >> 3
         pending = 0 if width == 64 else shift_right(pending, bits & ~7)
