@@ -153,7 +153,8 @@ def _dot_is_open(dialect: Dialect, known: Dialect | None) -> bool:
 
 def _spaced_style(data: bytes, start: int, known: Dialect | None) -> _Style | None:
     """Find a sign of numbers such as `1 249,50`."""
-    signs = (pattern.search(data, start, start + _SEARCHED_BYTES) for pattern in _SPACED_FRACTIONS)
+    part = data[start : start + _SEARCHED_BYTES]
+    signs = (sought.search(part) for sought in _SPACED_FRACTIONS if sought.pattern[0] in part)
     if sign := min(filter(None, signs), key=re.Match.start, default=None):
         return _Style(sign[1].decode(), " ")
     return _Style(known.decimal, " ") if known and known.thousands == " " else None

@@ -179,7 +179,7 @@ def _quotes_most_records(head: Head, dialect: Dialect) -> bool:
 
 def _quotes_join_rows(head: Head, dialect: Dialect) -> bool:
     """Tell whether quotes join lines of a tab-separated file that are whole rows without them."""
-    if dialect.delimiter != "\t" or not dialect.quote:
+    if dialect.delimiter != "\t" or not dialect.quote or dialect.quote.encode() not in head.data:
         return False
     return bool(head.scan(dialect).records[:, BREAKS].any()) and not _bad_records(head, dialect.but(quote=""))
 
