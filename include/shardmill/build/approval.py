@@ -19,11 +19,14 @@ from shardmill.format.receipts import Proven
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.runners import Runner
 from shardmill.spec.spec import Spec
+from shardmill.transforms.dependents import forget_affected
 
 
 def hold(build: Build, groups: Sequence[Held]) -> list[BlockedError]:
     """Store a blocked build for each group of a build's uploads. It keeps their finished work from gc."""
     plan, spec, newest = build.plan, _spec_of(build), versions.latest(build.folder)
+    if plan.changed_rows:  # those were counted with the uploads that now wait
+        forget_affected(build.folder, plan.base)
     errors, now, recipe = [], time.time(), (build.settlement() or plan).recipe
     ties = successors(plan)
     for group in groups:

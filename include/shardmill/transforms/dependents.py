@@ -109,6 +109,11 @@ def add_affected(folder: Folder, version: int, found: Affected) -> None:
     folder.put(_affected_path(version), Affected(by=known.by | by, rows=known.rows | found.rows))
 
 
+def forget_affected(folder: Folder, version: int) -> None:
+    """Have the next build find the affected sources, and count their rows, for its own uploads."""
+    folder.delete(_affected_path(version))
+
+
 def _affected(folder: Folder, version: int) -> Affected:
     return folder.find(_affected_path(version), Affected) or Affected()
 

@@ -323,6 +323,17 @@ def test_an_upload_that_is_held_back_is_in_no_history_until_it_is_approved(tmp_p
     assert stored(uri, WINDOWS) == expected([*day(0), *odd, *day(2)], ORDER, WINDOWS)
 
 
+def test_rows_that_only_a_waiting_upload_would_change_are_not_counted(tmp_path):
+    rules, gates = {"visits": {"by": ["user"], "agg": "count"}}, [{"column": "n", "min": -5}]
+    uri = days(tmp_path, [2], rules, gates=gates).uri
+    odd, late = [row | {"n": -9} for row in day(0)], day(1)[:1]
+    with pytest.raises(GateError):
+        convert(tmp_path, [text(odd), text(late)], **spec_with(rules, gates=gates))
+    changed = sum(row["user"] == late[0]["user"] for row in day(2))
+    assert f"history of {changed} published row" in Converted.at(tmp_path / "dataset").notes
+    assert stored(uri, rules) == expected([*late, *day(2)], ORDER, rules)
+
+
 def test_the_commands_say_how_many_rows_changed(tmp_path):
     uri, late = days(tmp_path, [0, 2]).uri, upload(tmp_path, text(day(1)), "1.csv")
     old, new = whole([0, 2]), whole(range(3))
