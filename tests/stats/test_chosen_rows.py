@@ -41,11 +41,8 @@ def test_the_last_day_is_eval_as_days_arrive_and_after_compaction(tmp_path, plac
     days = [day(0, 40_000), day(1, 30), day(2, 50)]
     for number, rows in enumerate(days):
         add(tmp_path, f"{number}.csv", rows, destination=place, output={"layout": layout})
-    assert [bool(source.statistics) for source in shardmill.load(place).manifest.sources] == [
-        True,
-        False,
-        False,
-    ]
+    with_own_file = [bool(source.statistics) for source in shardmill.load(place).manifest.sources]
+    assert with_own_file == [layout != "blocks", False, False]  # packed, even the first day is small
     assert shardmill.compact(place)
 
     for version, arrived in ((2, 2), (3, 3), (4, 3)):
