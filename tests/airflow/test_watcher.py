@@ -51,7 +51,7 @@ def test_a_change_to_the_spec_is_work_only_if_it_makes_a_version_or_needs_a_pers
     data.change(columns={"n": {"default": 0}})
     assert work_of(data.spec).reason == "The spec has changed."
     data.change(output={"layout": "rows"})
-    assert "does not suit" in work_of(data.spec).reason
+    assert "until you rebuild" in work_of(data.spec).reason
     tell(data)
     assert work_of(data.spec).keys == []
     data.write("b", [2])

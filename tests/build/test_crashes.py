@@ -135,7 +135,7 @@ def test_a_disk_that_fills_up_gives_a_clear_error_and_leaves_the_last_version_wh
     source = upload(tmp_path, numbers(3, 5000))
 
     def no_room():  # the kernel then fails a write past this size, as it does on a full disk
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
 
     failed = shardmill("convert", source, "--to", dataset.uri, status=1, preexec_fn=no_room)
     assert f"Error: Cannot write {dataset.uri}/shards/" in failed.stderr

@@ -22,7 +22,8 @@ from tests.support.datasets import Converted, convert, upload
 from tests.support.faults import intercepted
 
 LARGE, SMALL = 12_000, 30
-"""Rows with which a source keeps a statistics file, and with which it does not."""
+"""Rows with which a source keeps a statistics file, and with which it does not, in plain blocks."""
+PLAIN = {"compression": "none"}
 
 
 def column(first, rows):
@@ -55,14 +56,14 @@ def test_many_small_uploads_store_their_statistics_once(tmp_path):
 
 
 def test_a_large_upload_shares_its_file_with_the_first_version(tmp_path):
-    manifest = convert(tmp_path, text(column(0, LARGE)), output={"shard_size": "96KiB"}).manifest
+    manifest = convert(tmp_path, text(column(0, LARGE)), output=PLAIN | {"shard_size": "96KiB"}).manifest
     assert manifest.sources[0].statistics == manifest.statistics
     assert len(files_with_statistics(tmp_path)) == 1
 
 
 @pytest.mark.parametrize("rows", [SMALL, LARGE])
 def test_a_source_that_workers_share_keeps_a_file_only_if_that_is_small(tmp_path, rows):
-    settings = {"request": {"workers": 2}, "output": {"shard_size": 8 * rows}}
+    settings = {"request": {"workers": 2}, "output": PLAIN | {"shard_size": 8 * rows}}
     dataset = convert(tmp_path, text(column(0, rows)), **settings)
     assert bool(dataset.manifest.sources[0].statistics) == (rows == LARGE)
     assert_describes(dataset.uri, column(0, rows))
@@ -153,7 +154,7 @@ def test_a_dataset_without_statistics_keeps_having_none(tmp_path):
 
 def test_damaged_files_are_taken_again_from_compacted_shards(tmp_path):
     a, b, c = column(0, LARGE), column(10, SMALL), column(20, LARGE)
-    folder = convert(tmp_path, [text(a), text(b), text(c)]).folder
+    folder = convert(tmp_path, [text(a), text(b), text(c)], output=PLAIN).folder
     before = compact(folder)
     damaged = {before.statistics.path, before.sources[0].statistics.path}
     for path in damaged:

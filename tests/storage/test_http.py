@@ -1,6 +1,6 @@
 """Downloads over TLS, through proxies, and from servers that frame their replies in other ways."""
 
-import select
+import selectors
 import socket
 import socketserver
 import ssl
@@ -143,8 +143,11 @@ def test_a_proxy_is_asked_for_a_tunnel_with_its_password(secure, monkeypatch):
         heads.append(head_of(file))
         with socket.create_connection(("127.0.0.1", int(secure.endpoint().rpartition(":")[2]))) as far:
             near.sendall(OK + b"\r\n")
-            while data := (ready := select.select([near, far], [], [])[0][0]).recv(2**16):
-                (far if ready is near else near).sendall(data)
+            with selectors.DefaultSelector() as sockets:
+                sockets.register(near, selectors.EVENT_READ, far)
+                sockets.register(far, selectors.EVENT_READ, near)
+                while data := (ready := sockets.select()[0][0]).fileobj.recv(2**16):
+                    ready.data.sendall(data)
 
     with listening(tunnel) as proxy:
         monkeypatch.setenv("https_proxy", proxy.replace("//", "//user:word@"))

@@ -172,8 +172,6 @@ class Dataset(ArrowTable):
             split: A split's name, or several.
             columns: The `columns` that training used, if any. A Keras model's named inputs stand for them.
             label: The `label` that training used, if any. It only says what to leave out.
-            earlier: For `history`: the raw rows that came before, in the same forms. Rows of other keys or
-                times do no harm. The `records` see only these, and not each other.
             batch_size: The rows that the model is given at once.
             sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
             defaults: The `defaults` that training used, if any.
@@ -352,6 +350,9 @@ class Dataset(ArrowTable):
         Its columns have the dataset's names, expressions and ids: the key as in `by`, and the others as
         `NAME_column`. A key that the dataset stores as ids is also given as it is, as `NAME_key`.
 
+        Args:
+            name: The lookup's name in the spec.
+
         Raises:
             UsageError: There is no such lookup.
         """
@@ -424,6 +425,8 @@ class Dataset(ArrowTable):
                 A value is a cell's text, or a number, bool, time or list. None and NaN are missing.
             columns: The `columns` that training used, if any.
             label: The `label` that training used, if any. It only says what to leave out.
+            earlier: For `history`: the raw rows that came before, in the same forms. Rows of other keys or
+                times do no harm. The `records` see only these, and not each other.
             defaults: The `defaults` that training used, if any.
             impute: The `impute` that training used, if any.
             masks: The `masks` that training used, if any.

@@ -33,7 +33,7 @@ class VocabularyFigures:
     values: int
     """The ids for missing and unknown come on top."""
     before: int
-    """How many values it had before the newest of `uploads` came. 0 if none are known of."""
+    """How many values it had before the newest of `uploads` came, as far as the kept versions tell."""
     uploads: tuple[UploadFigures, ...]
     """The oldest first."""
     added: int | None = None
@@ -60,7 +60,11 @@ class VocabularyFigures:
             uploads = _uploads(manifest.read_sources(), name)
             before = _values_in(uploads[-1].version - 1 if uploads else 0, vocabulary.origin, uploads, find)
             added = uploads[-1].vocabulary - before if uploads and before is not None else None
-            figures[name] = cls(vocabulary.size - FIRST_ID, before or 0, uploads, added)
+            if before is None:
+                before = max(
+                    (one.vocabulary for one in uploads if one.version < uploads[-1].version), default=0
+                )
+            figures[name] = cls(vocabulary.size - FIRST_ID, before, uploads, added)
         return figures
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 C = TypeVar("C")
@@ -86,6 +86,6 @@ def _client_of_the_machine(scheme: str, make: Callable[[Any], Any], variables: S
     return _of_the_machine(*map(os.environ.get, variables)).client(scheme, make)
 
 
-@cache
+@lru_cache(maxsize=4)  # so that the connections of earlier settings are closed
 def _of_the_machine(*_settings: str | None) -> _Identity:
     return _Identity(lambda _scheme: None)
