@@ -61,12 +61,15 @@ _FEW, _FAR = 7, 256
 """Places lie close together if this many follow each other, and a row is shorter than this many bytes."""
 _AHEAD = 2
 """Columns."""
+_PART = 64
+"""A few lines are prefetched for every this many rows. All at once would keep the processor waiting."""
 _SPARSEST = 16
 """Prefetching and unpacking a whole span of rows pay if one in this many is wanted."""
 _MOST_UNPACKED = _SPARSEST * _TILE
 _DICTIONARY_AT = 4 * _MOST_UNPACKED + 3 * GROUP_BYTES
 _STAGING_AT, _STAGING_BYTES = 2 * _DICTIONARY_AT, _TILE * _CACHE_LINE
-"""Working memory has room for a span, then for as many entries, and then for a tile's runs or for texts."""
+_LINES_AT, _MOST_LINES = _STAGING_AT + _STAGING_BYTES, 1024
+"""Working memory has a span, as many entries, a tile's runs or texts, and the cache lines to prefetch."""
 _LEAST_SPAN = 256
 """What a dictionary costs, as rows of a span."""
 _DAMAGED = _UNFLAGGED = -1
@@ -134,7 +137,7 @@ class Unpacked:
         targets[:, _FLAG] += np.take(self._first_flags, unpacker.groups)
         targets[~np.array(unpacker.flagged, np.bool_)[unpacker.groups], _FLAG] = _UNFLAGGED
         self._numbers, self._sliced = targets[~unpacker.is_sliced], targets[unpacker.is_sliced]
-        self._has_gaps, self._work = False, np.empty(_STAGING_AT + _STAGING_BYTES, np.uint8)
+        self._has_gaps, self._work = False, np.empty(_LINES_AT + 8 * _MOST_LINES, np.uint8)
         self._text, self._items = np.empty(0, np.uint8), np.empty(0, np.int64)
         self._text_size = self._item_count = self._added = 0
 
@@ -205,15 +208,15 @@ def _span(rows: Ints) -> tuple[int, int]:
 
 @outlined
 def _look_ahead(
-    data: Bytes, ends: Ints, count: int, targets: IntGrid, target: int, span: tuple[int, int]
-) -> None:
-    """Prefetch what the next few columns need for a span of rows.
+    data: Bytes, ends: Ints, count: int, targets: IntGrid, target: int, span: tuple[int, int], work: OutBytes
+) -> int:
+    """List the cache lines that a coming column needs for a span of rows. Returns how many there are.
 
     A lane's block has long left the cache, and its rows come in no order that the processor could foresee.
     """
-    low, high = span
+    (low, high), lines = span, 0
     for ahead in range(target + 2 * _AHEAD if target else 0, min(target + 2 * _AHEAD + 1, len(targets))):
-        prefetch(data, ends[targets[ahead, _SOURCE]] - FOOTER, 1)
+        prefetch(data, ends[targets[ahead, _SOURCE]] - FOOTER, FOOTER)
     for ahead in range(
         target + _AHEAD if target else 0, min(target + _AHEAD + 1, len(targets)) if high else 0
     ):
@@ -221,20 +224,30 @@ def _look_ahead(
         footer, column = located(data, end, count)
         if column.missing < 0 or footer.elements != count:
             continue
-        _prefetch_bits(
-            data, column.missing + low * footer.missing_bits, column.missing + high * footer.missing_bits
-        )
+        start, width = column.missing, footer.missing_bits
+        lines = _list_lines(start + low * width, start + high * width, work, lines)
         start, width = column.values, footer.value_bits
         if footer.entries != count or targets[ahead, _FORM] & TEXT:
-            _prefetch_bits(data, start, 8 * end)
+            lines = _list_lines(start, 8 * end, work, lines)
             start, width = column.codes, footer.code_bits
-        _prefetch_bits(data, start + low * width, start + high * width)
+        lines = _list_lines(start + low * width, start + high * width, work, lines)
+    return lines
 
 
 @inline
-def _prefetch_bits(data: Bytes, start: int, stop: int) -> None:
-    for line in range(start >> 3 & -_CACHE_LINE, (stop >> 3) + 1, _CACHE_LINE):
-        prefetch(data, line, 1)
+def _list_lines(start: int, stop: int, work: OutBytes, lines: int) -> int:
+    """Add the cache lines of some bits to the list, as far as it has room. Returns its new length."""
+    first = start >> 3 & -_CACHE_LINE
+    added = min(((stop >> 3) - first) // _CACHE_LINE + 1, _MOST_LINES - lines)
+    for line in range(added):
+        store64(work, _LINES_AT + 8 * (lines + line), first + line * _CACHE_LINE)
+    return lines + added
+
+
+@inline
+def _prefetch_lines(data: Bytes, work: OutBytes, first: int, stop: int) -> None:
+    for line in range(first, stop):
+        prefetch(data, load64(work, _LINES_AT + 8 * line), 1)
 
 
 @on_demand
@@ -256,7 +269,7 @@ def _numbers(
         tile, own = rows[first : first + _TILE], places[first : first + _TILE]
         span, are_neighbours = _span(tile), len(own) > _FEW and own[_FEW] - own[0] == _FEW
         for target in range(len(targets)):
-            _look_ahead(data, ends, count, targets, target, span)
+            lines = _look_ahead(data, ends, count, targets, target, span, work)
             end, form = end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
             start, flag = targets[target, _START], targets[target, _FLAG]
             width, size = targets[target, _WIDTH], targets[target, _SIZE]
@@ -270,19 +283,22 @@ def _numbers(
             if end:
                 if column.missing < 0 or footer.elements != count:
                     return _DAMAGED
-                # The sizes are constants here, so that each gets a loop with no test of it.
-                if (
-                    size < 4
-                    or (size == 8 and form)
-                    or not _unpack_span(data, end, footer, column, span, work, False)
-                ):
-                    is_sound = _fill(data, footer, column, tile, where, to, origin, step, size, form)
-                elif size == 4:
-                    is_sound = _pick(work, span, footer, tile, where, to, origin, step, 4)
-                else:
-                    is_sound = _pick(work, span, footer, tile, where, to, origin, step, 8)
-                if not is_sound:
+                is_picked = size == 4 or (size == 8 and not form)
+                is_picked = is_picked and _unpack_span(data, end, footer, column, span, work, False)
+                if is_picked and not _has_sound_codes(work, span, footer):
                     return _DAMAGED
+                share, line = lines * _PART // len(tile) + 1, 0
+                for part in range(0, len(tile), _PART):
+                    _prefetch_lines(data, work, line, min(line + share, lines))
+                    some, theirs, line = tile[part : part + _PART], where[part : part + _PART], line + share
+                    # The sizes are constants here, so that each gets a loop with no test of it.
+                    if not is_picked:
+                        if not _fill(data, footer, column, some, theirs, to, origin, step, size, form):
+                            return _DAMAGED
+                    elif size == 4:
+                        _pick(work, span, footer, some, theirs, to, origin, step, 4)
+                    else:
+                        _pick(work, span, footer, some, theirs, to, origin, step, 8)
             if footer.missing_bits or not end:
                 found = 1
                 for gap in range(_list_gaps(data, footer, column, tile, work)):
@@ -356,6 +372,17 @@ def _unpack_span(
 
 
 @inline
+def _has_sound_codes(work: OutBytes, span: tuple[int, int], footer: Footer) -> bool:
+    """Tell whether all the codes of an unpacked span, if it has any, are in its dictionary."""
+    if footer.entries == footer.elements:
+        return True
+    greatest = np.uint32(0)  # in a loop of its own, which vector instructions can do
+    for row in range(span[1] - span[0]):
+        greatest = max(greatest, np.uint32(load32(work, GROUP_BYTES + 4 * row)))
+    return bool(greatest < footer.entries)
+
+
+@inline
 def _pick(
     work: OutBytes,
     span: tuple[int, int],
@@ -366,24 +393,17 @@ def _pick(
     start: int,
     step: int,
     size: int,
-) -> bool:
-    """Do as `_fill` does, with a span that `_unpack_span` has unpacked."""
-    low, high = span
-    origin = GROUP_BYTES - 4 * low
+) -> None:
+    """Do as `_fill` does, with a span that `_unpack_span` has unpacked and whose codes are sound."""
+    origin = GROUP_BYTES - 4 * span[0]
     if footer.entries == footer.elements:
         for at in range(len(rows)):
             number = footer.base + load32(work, origin + 4 * rows[at])
             _store(out, start + places[at] * step, size, 0, number)
-        return True
-    greatest = np.uint32(0)  # in a loop of its own, which vector instructions can do
-    for row in range(low, high):
-        greatest = max(greatest, np.uint32(load32(work, origin + 4 * row)))
-    if greatest >= footer.entries:
-        return False
+        return
     for at in range(len(rows)):
         number = footer.base + load32(work, _DICTIONARY_AT + 4 * load32(work, origin + 4 * rows[at]))
         _store(out, start + places[at] * step, size, 0, number)
-    return True
 
 
 @inline
@@ -428,7 +448,7 @@ def _slices(
     """
     span = _span(rows)
     for target in range(len(targets)):
-        _look_ahead(data, ends, count, targets, target, span)
+        _prefetch_lines(data, work, 0, _look_ahead(data, ends, count, targets, target, span, work))
         end, form = end_if_filled(data, ends[targets[target, _SOURCE]]), targets[target, _FORM]
         start, flag, width = targets[target, _START], targets[target, _FLAG], targets[target, _WIDTH]
         if not end:
