@@ -16,6 +16,7 @@ os.environ["POLARS_MAX_THREADS"] = "1"
 
 import duckdb
 import numpy as np
+import pandas  # noqa: F401 - or pyarrow imports it while it is timed
 import polars as pl
 import pyarrow.parquet as pq
 
