@@ -46,12 +46,13 @@ def tf_dataset(reader: Reader) -> Data:
         return handover.stacks(reader.stretches(loop, options.start_step), singly)
 
     signature = handover.signature()
-    batches = generated(stacks, signature, handover.only_batch if singly else handover.unpacked)
     batch_bytes = reader.arrays.row_bytes(0) * schedule.batch // schedule.workers
     if not reader.arrays.sliced and batch_bytes >= _LARGE_TENSOR * len(signature):
-        batches = batches.flat_map(as_written(_views))
-    elif not singly:
-        batches = batches.unbatch()
+        batches = generated(stacks, signature, lambda *stack: _views(handover.unpacked(*stack)), flat=True)
+    elif singly:
+        batches = generated(stacks, signature, handover.only_batch)
+    else:
+        batches = generated(stacks, signature, handover.unpacked).unbatch()
     if handover.lists:
         batches = batches.map(as_written(handover.padded))
     batches = batches.apply(tf.data.experimental.assert_cardinality(schedule.steps))
@@ -66,11 +67,14 @@ def tf_dataset(reader: Reader) -> Data:
     return batches
 
 
-def _views(*stack: Any) -> Data:
+def _views(stack: Any) -> Data:
     """Give a stack's batches, which share its memory."""
 
     def batch(number: Tensor) -> Any:
-        return tf.nest.map_structure(lambda tensor: tensor[number], stack if len(stack) > 1 else stack[0])
+        # This is `tensor[number]`, but the bounds are traced only once.
+        begin, one = tf.expand_dims(number, 0), tf.constant([1], tf.int64)
+        bounds = {"begin": begin, "end": begin + one, "strides": one, "shrink_axis_mask": 1}
+        return tf.nest.map_structure(lambda tensor: tf.raw_ops.StridedSlice(input=tensor, **bounds), stack)
 
     return tf.data.Dataset.range(tf.shape(tf.nest.flatten(stack)[0], tf.int64)[0]).map(as_written(batch))
 

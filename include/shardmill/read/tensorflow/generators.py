@@ -53,9 +53,16 @@ class _Loops:
 
 
 def generated(
-    generate: Callable[[int], Iterator[Element]], specs: tuple[Any, ...], then: Callable[..., Any]
+    generate: Callable[[int], Iterator[Element]],
+    specs: tuple[Any, ...],
+    then: Callable[..., Any],
+    *,
+    flat: bool = False,
 ) -> Data:
-    """Make a dataset of `then` applied to each element. `generate` gets the number of earlier loops."""
+    """Make a dataset of `then` applied to each element. `generate` gets the number of earlier loops.
+
+    With `flat`, `then` gives datasets, which are joined.
+    """
     loops = _Loops(generate)
 
     def tokens(_: Tensor) -> Data:
@@ -69,7 +76,8 @@ def generated(
         return then(*map(tf.ensure_shape, tf.nest.flatten(tensors), [spec.shape for spec in specs]))
 
     repeated = tf.data.Dataset.range(1).flat_map(as_written(tokens))
-    return repeated.take_while(as_written(advanced)).map(as_written(element))
+    ready = repeated.take_while(as_written(advanced))
+    return (ready.flat_map if flat else ready.map)(as_written(element))
 
 
 def as_written(function: Callable[..., Any]) -> Any:
