@@ -17,7 +17,11 @@ from benchmarks.targets import at_most
 
 RELEASE, TARGET = "9e76018", 0.5
 ROOT = Path(__file__).parents[1]
-READ = "import shardmill, sys; list(shardmill.load(sys.argv[1]).batches(impute='zero'))"
+READ = """
+import shardmill, sys
+gaps_as_zeros = {} if shardmill.__version__ == "0.1.0" else {"impute": "zero"}
+list(shardmill.load(sys.argv[1]).batches(**gaps_as_zeros))
+"""
 
 
 def _source(scratch: Path) -> Path:

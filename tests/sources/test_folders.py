@@ -22,6 +22,7 @@ from shardmill.catalog.versions import latest
 from shardmill.errors import DataError, SpecError
 from shardmill.schema.specs import parse_spec
 from shardmill.storage import store_for
+from shardmill.storage.local import LocalStore
 from tests.promises.commands import run
 from tests.support.builds import proven
 from tests.support.datasets import Converted
@@ -444,3 +445,12 @@ def test_the_same_text_in_another_packing_is_a_copy(local, packed, first):
     assert local.numbers == [1]
     local.put("a.csv", 2) if first == "packed" else pack(b"n\n2\n")
     assert local.build(**at_once) == [1, 2]
+
+
+def test_files_of_one_size_are_not_compared_in_pairs(tmp_path, monkeypatch):
+    for number in range(100, 160):
+        (tmp_path / f"{number}.csv").write_text(f"n\n{number}\n")
+    stat, looked_up = LocalStore.stat, []
+    monkeypatch.setattr(LocalStore, "stat", lambda self, uri: looked_up.append(uri) or stat(self, uri))
+    assert shardmill.convert(tmp_path / "*.csv", to=tmp_path / "dataset", workers=1).rows == 60
+    assert 0 < looked_up.count(str(tmp_path / "100.csv")) < 20

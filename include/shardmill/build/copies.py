@@ -1,9 +1,8 @@
 """Refusing an upload that has the same bytes or text as another, and so would double its rows."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cache, reduce
-from itertools import chain
 
 import google_crc32c
 
@@ -43,38 +42,59 @@ def copies_among(
     if spec.allow.copies or spec.unique:
         return {}
     files = {file.uri: file for file in sorted(new, key=lambda file: (len(file.uri), file.uri))}
-    by_size = defaultdict[int, list[SourceFile]](list)
+    earlier = _Originals()
     sizes = {file.bytes for file in files.values()}
     for source in published.source_list.listing().of_sizes(sizes) if published else ():
         if source.uri in files and files[source.uri].generation == source.generation:
             del files[source.uri]  # it is only converted again
         if source.uri not in files and source.id not in gone:
-            by_size[source.bytes].append(source)
+            earlier.add(source)
     twins = {name for uri in files for name in _packed_otherwise(uri)} - files.keys()
     namesakes = published.source_list.named(twins) if published else ()
     by_name = {source.uri: source.file_only() for source in namesakes if source.id not in gone}
-    checksum, originals = cache(checksum_of), {}
-
-    def is_copy(file: SourceFile, of: SourceFile) -> bool:
-        if partition_values(file.uri) != partition_values(of.uri):
-            return False
-        if of.crc32c is None and changed([of]):
-            # A file that was moved keeps its generation, but for any time of upload in it.
-            return file.generation.partition("@")[0] == of.generation.partition("@")[0]
-        return checksum(file) == checksum(of)
-
+    originals = {}
     for file in files.values():
         named_alike = filter(None, map(by_name.get, _packed_otherwise(file.uri)))
-        found = chain(
-            (one for one in by_size[file.bytes] if is_copy(file, one)),
-            (one for one in named_alike if _has_same_text(file, one, spec)),
-        )
-        if original := next(found, None):
+        same_text = (one for one in named_alike if _has_same_text(file, one, spec))
+        if original := earlier.with_bytes_of(file) or next(same_text, None):
             originals[file] = original
         else:
-            by_size[file.bytes].append(file)
+            earlier.add(file)
             by_name[file.uri] = file
     return originals
+
+
+class _Originals:
+    """Files by their bytes. One is read only when another of its size and partition is asked about."""
+
+    def __init__(self) -> None:
+        self._unread = defaultdict[Hashable, list[SourceFile]](list)
+        self._by_checksum = defaultdict[Hashable, dict[int, SourceFile]](dict)
+        self._moved: dict[tuple[Hashable, str], SourceFile] = {}
+        self._checksum = cache(checksum_of)
+
+    def add(self, file: SourceFile) -> None:
+        self._unread[_size_and_partition(file)].append(file)
+
+    def with_bytes_of(self, file: SourceFile) -> SourceFile | None:
+        group = _size_and_partition(file)
+        by_checksum = self._by_checksum[group]
+        for one in self._unread.pop(group, ()):
+            if one.crc32c is None and changed([one]):
+                self._moved.setdefault((group, _when_moved(one)), one)
+            else:
+                by_checksum.setdefault(self._checksum(one), one)
+        copied = by_checksum.get(self._checksum(file)) if by_checksum else None
+        return copied or self._moved.get((group, _when_moved(file)))
+
+
+def _size_and_partition(file: SourceFile) -> Hashable:
+    return file.bytes, frozenset(partition_values(file.uri).items())
+
+
+def _when_moved(file: SourceFile) -> str:
+    """Give what a file keeps of its generation when it is moved: all but any time of upload."""
+    return file.generation.partition("@")[0]
 
 
 def _packed_otherwise(uri: str) -> list[str]:
