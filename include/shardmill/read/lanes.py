@@ -44,6 +44,8 @@ _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**16, 2**18
 """Larger chunks hide more of the cost of a request and of the Python around it, and take more memory."""
 _MOST_PACKED_BYTES, _MOST_PACKED_ROWS = 2**19, 2**16
 """The same for a chunk of packed blocks, as it is stored."""
+_LARGEST_PACKED_BLOCK = 2**20
+"""Every lane has room for one of these, since fewer lanes would mix sorted rows less well."""
 _WINDOW_BYTES, _WINDOW_ROWS = 2**18, 2**12
 """The most in a window, once it is decoded."""
 _CHUNKS_PER_LANE = 4
@@ -99,7 +101,8 @@ class Chunks:
         record_rows = manifest.block_rows if layout_named(manifest.layout).in_blocks else 1
         records = [shard.block_rows or record_rows for shard in shards]
         least = max(min(max(records), rows // len(shards)) * self.row_bytes, _LEAST_CHUNK_BYTES)
-        room = shuffle_buffer * self.row_bytes if shuffle_buffer else _MOST_BYTES
+        usual_room = _MOST_LANES * _LARGEST_PACKED_BLOCK if self.stay_packed else _MOST_BYTES
+        room = shuffle_buffer * self.row_bytes if shuffle_buffer else usual_room
         is_large = total > max(room, _MOST_LANES * _LEAST_CHUNK_BYTES)
         most = [_MOST_LANES, rows // _LANE_ROWS, room // least if is_large else _MOST_LANES]
         if manifest.shuffles and sum(self._seekable) < len(shards) / 2 and is_large:
