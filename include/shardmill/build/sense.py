@@ -197,14 +197,14 @@ def _compare(
 
 
 def _listed_tables(spec: Spec) -> dict[str, list[Entry]]:
-    """List the files of each lookup's table."""
+    return {name: _listed_table(spec, name) for name in spec.lookups}
+
+
+def _listed_table(spec: Spec, name: str) -> list[Entry]:
+    """List the files of one lookup's table, each once."""
     destination_ = spec.destination and absolute(spec.destination)
-    return {
-        name: list(
-            {entry.uri: entry for one in lookup.source for entry in matching(one, destination_)}.values()
-        )
-        for name, lookup in spec.lookups.items()
-    }
+    entries = (entry for pattern in spec.lookups[name].source for entry in matching(pattern, destination_))
+    return list({entry.uri: entry for entry in entries}.values())
 
 
 def _with_tables(
@@ -371,7 +371,7 @@ def _not_kept_out(
     folder, current = destination(spec), spec_digest(spec.recorded())
 
     def has_changed(name: str, table: LookupTable) -> bool:
-        listed = {(entry.uri, entry.generation) for entry in _listed_tables(spec)[name]}
+        listed = {(entry.uri, entry.generation) for entry in _listed_table(spec, name)}
         return bool(listed) and listed != {(file.uri, file.generation) for file in table.sources}
 
     kept_out = set_aside(folder, spec, rebuild=rebuild, has_changed=has_changed)
