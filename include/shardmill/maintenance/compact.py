@@ -17,6 +17,9 @@ from shardmill.shards.layouts import layout_named
 from shardmill.spec.columns import is_list
 from shardmill.spec.spec import Output
 
+_TAILS_KEPT = 4
+"""An upload that overlaps the last ones needs a tail from before those."""
+
 
 def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None:
     """Merge small shards, counts and keys, as a new version. Gives None if there is nothing to merge."""
@@ -43,6 +46,7 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
             stamp = versions.stamp(previous, "compact") | {"airflow_run": run}
             if index and set(base.source_list.taken()) <= set(previous.source_list.taken()):
                 previous = previous.but(merged=index)
+            previous = _without_old_tails(previous)
             return previous.but(**stamp, shards=swapped(previous.shards), samples=swapped(previous.samples))
 
         return versions.commit(folder, change)
@@ -52,6 +56,17 @@ def planned_merges(manifest: Manifest) -> list[list[Shard]]:
     """List the groups of shards that compacting this version would each make one."""
     output = manifest.settings.output
     return [*_groups(manifest, manifest.shards, output), *_groups(manifest, manifest.samples, output)]
+
+
+def _without_old_tails(manifest: Manifest) -> Manifest:
+    """Let go of all but the latest of history's tails. They only save reading, and each can be large."""
+    sources = manifest.read_sources() if manifest.settings.history else ()
+    keepers = sorted((one.events.last, one.key) for one in sources if one.events and one.events.tail)
+    if not (old := {key for _, key in keepers[:-_TAILS_KEPT]}):
+        return manifest
+    return manifest.but(
+        sources=[s.but(events=s.events.but(tail=None)) if s.events and s.key in old else s for s in sources]
+    )
 
 
 def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:

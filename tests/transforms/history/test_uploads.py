@@ -260,6 +260,19 @@ def test_small_uploads_after_a_large_one_do_not_open_ever_more_files(tmp_path, r
     assert shardmill.load(dataset.uri).to_arrow()["before"].to_pylist()[-9:] == list(range(9))
 
 
+def test_compact_and_gc_leave_only_the_events_in_use_and_a_few_tails(tmp_path):
+    for number in range(1, 13):
+        dataset = days(tmp_path, [number], TAILS)
+    remove(dataset.folder, [str(tmp_path / "uploads" / "12.csv")])
+    assert sum(bool(one.events.tail) for one in Converted.at(dataset.uri).manifest.read_sources()) > 4
+    compact(dataset.folder)
+    collect(dataset.folder, keep=1, grace=0)
+    indexes = [path.read_text() for path in (tmp_path / "dataset" / "events").glob("*.json")]
+    assert (len(indexes), sum("covers" in index for index in indexes)) == (11 + 4, 4)
+    assert len(list((tmp_path / "dataset" / "events").glob("*.events"))) == len(TAILS) * (11 + 4)
+    assert stored(days(tmp_path, [0, 13], TAILS).uri, TAILS) == whole([*range(12), 13], TAILS)
+
+
 def test_a_refused_change_does_not_hold_up_an_overwrite_that_changes_no_other_file(tmp_path):
     dataset = days(tmp_path, range(3))
     (tmp_path / "uploads" / "2.csv").unlink()
