@@ -24,14 +24,14 @@ _WORTH_A_PROCESS, _WORTH_A_CONTAINER = 64 * MiB, GiB
 """Converting less than this takes no longer than starting the worker."""
 _MOST_CONTAINERS = 1000
 """Unless the spec asks for more. Only some of them run at once."""
-_PROCESS_MEMORY, _MEMORY_PER_SHARD_BYTE = 300 * MiB, 5
+PROCESS_MEMORY, _MEMORY_PER_SHARD_BYTE = 300 * MiB, 5
 """What a process needs before it has any rows, and what a worker's rows add at most."""
 
 
 def workers_in_memory(output: Output) -> int:
     """Count the workers that fit into this machine's memory, beside the process that starts them."""
-    each = _PROCESS_MEMORY + _MEMORY_PER_SHARD_BYTE * output.shard_size
-    return max((usable_memory() - _PROCESS_MEMORY) // each, 1)
+    each = PROCESS_MEMORY + _MEMORY_PER_SHARD_BYTE * output.shard_size
+    return max((usable_memory() - PROCESS_MEMORY) // each, 1)
 
 
 def workers_for(plan: Plan, size: int, most: int) -> int:

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill
-from shardmill.errors import DataError, SpecError, UsageError
+from shardmill.errors import DataError, MissingValueError, SpecError, UsageError
 from shardmill.transforms.history import reducer, stages, streams, timeline
 from tests.support.datasets import convert, upload
 from tests.support.history import DECLARED, events, expected, raw, stored, text
@@ -83,9 +83,32 @@ def test_a_huge_value_spoils_no_later_window(tmp_path):
     settings = {"order_by": "at", "history": rules, "columns": {"amount": {"type": "float64"}}}
     found = stored(convert(tmp_path, "id,at,user,amount,n\n" + "".join(lines), **settings).uri, rules)
     assert [found[at]["s"] for at in range(1, 13)] == [
-        *(0.1, 1.7e308, math.inf, 1.7e308, math.inf, None, -math.inf, 0.3, 1e100, 1e100, 0.5, 0.1 + 0.2)
+        *(0.1, 1.7e308, None, 1.7e308, math.inf, None, -math.inf, 0.3, 1e100, 1e100, 0.5, 0.1 + 0.2)
     ]
     assert [found[at]["t"] for at in range(1, 6)] == [2**63 - 1, None, -1, 5 - 2**63, 11]
+
+
+def test_no_infinity_is_made_of_finite_values(tmp_path):
+    source = "id,at,user,amount\n1,1,1,3e38\n2,2,1,3e38\n3,3,1,1\n"
+    rules, derive = {"spend": {**USER, "agg": "sum", "of": "amount"}}, {"ratio": "amount / spend"}
+    single = {"amount": {"type": "float32"}}
+    uri = convert(tmp_path, source, order_by="at", history=rules, derive=derive, columns=single).uri
+    found = stored(uri, ["spend", "ratio"])
+    assert ([found[n]["ratio"] for n in (1, 2, 3)], found[3]["spend"]) == ([None, 1, None], None)
+    with pytest.raises(MissingValueError, match="ratio"):
+        shardmill.load(uri).parse_records([{"at": 1, "user": 1, "amount": 2}], ["ratio"], earlier=[])
+
+
+def test_a_window_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(reducer, "BYTES_AT_ONCE", 2400)
+    monkeypatch.setattr(reducer, "_SAMPLED", 1)
+    monkeypatch.setattr(reducer, "usable_memory", lambda: reducer.PROCESS_MEMORY + 50_000)
+    source = "id,at,user\n" + "".join(f"{n},{n},1\n" for n in range(1000))
+    with pytest.raises(SpecError, match=r"history\.visits has a window of about \d+ rows of one key"):
+        convert(tmp_path, source, **COUNT)
+    rules = {"visits": {**USER, "agg": "count", "over": 101}}
+    found = stored(convert(tmp_path, source, order_by="at", history=rules).uri, rules)
+    assert found == {n: {"visits": min(n, 100)} for n in range(1000)}
 
 
 def test_sums_are_rounded_once(tmp_path):
@@ -122,10 +145,19 @@ def test_keys_go_by_value_in_any_format(tmp_path):
 
 
 @pytest.mark.parametrize("ids", [{"vocabulary": True}, {"hash": 99}])
-@pytest.mark.parametrize("items", [[8, 9, 10, 100], ["0a", "19", "1a", "20"], ["a10", "a9", "b", None]])
+@pytest.mark.parametrize(
+    "items",
+    [
+        [8, 9, 10, 100],
+        [-10, -9, -1, 0],
+        [-21, -12, 5, 10**30],
+        ["0a", "19", "1a", "20"],
+        ["a10", "a9", "b", None],
+    ],
+)
 def test_a_column_that_becomes_ids_breaks_ties_as_it_would_without_them(tmp_path, ids, items):
     rows = [{"id": n, "at": 1, "user": 1, "item": item} for n, item in enumerate(items)]
-    lines = [f"{row['id']},1,1,{row['item'] or ''}\n" for row in rows]
+    lines = [f"{row['id']},1,1,{row['item']}\n".replace("None", "") for row in rows]
     for own in (lines[::2], lines[1::2]):
         settings = COUNT | {"order_by": ["at", "item"], "columns": {"item": ids}}
         dataset = convert(tmp_path, "id,at,user,item\n" + "".join(own), **settings)

@@ -43,6 +43,7 @@ class NextVersion:
             "roles": roles_of(build.plan.settings, recipe),
             "splitting": recipe.splitting,
             "whole_numbers_alike": recipe.whole_numbers_alike,
+            "infinities_missing": recipe.infinities_missing,
             "spec": build.plan.spec,
             "resolved": build.plan.resolved,
         }

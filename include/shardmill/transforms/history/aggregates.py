@@ -11,7 +11,7 @@ import numpy as np
 from shardmill.errors import SpecError
 from shardmill.kernels import Bools, Bytes, Ints, OutInts, bits_float, float_bits, inline, kernel, on_demand
 from shardmill.rows.slices import slice_at
-from shardmill.rows.types import ElementType
+from shardmill.rows.types import FLOAT32_MAX, ElementType
 from shardmill.spec.history import LONGEST_LIST
 from shardmill.transforms.history.streams import NO_TEXT, Window
 
@@ -70,6 +70,8 @@ def aggregate(window: Window, column: Cells, element: ElementType, starts: Ints,
         with np.errstate(invalid="ignore"):
             sums /= stops - starts
     present = ~np.isnan(sums)
+    if element.is_single_precision:  # the sum must not become infinite when it is stored
+        present &= (np.abs(sums) <= FLOAT32_MAX) | np.isinf(sums)
     return Cells(sums.view(np.int64) * present, present)
 
 
@@ -100,6 +102,8 @@ def _extremes(values: Ints, are_floats: bool, greatest: bool, starts: Ints, stop
 
 
 def _float_sums(numbers: np.ndarray, starts: Ints, stops: Ints) -> np.ndarray:
+    """Add up each window. A sum that overflows is NaN, and only an infinite term makes an infinite one."""
+
     def sums(terms: np.ndarray) -> np.ndarray:
         out, (rest, spare) = np.empty(len(starts), np.int64), np.empty((2, _MOST_PARTIALS), np.int64)
         _exact_sums(terms.view(np.int64), starts, stops, rest, spare, out)
@@ -111,6 +115,7 @@ def _float_sums(numbers: np.ndarray, starts: Ints, stops: Ints) -> np.ndarray:
     with np.errstate(all="ignore"):
         total = sums(np.where(usual, numbers, 0.0))
         total += sums(np.where(~usual & np.isfinite(numbers), numbers * _SHRINK, 0.0)) / _SHRINK
+        total[np.isinf(total)] = np.nan
         infinite = np.zeros(len(starts))
         for infinity in (np.inf, -np.inf):
             before = before_each(numbers == infinity)

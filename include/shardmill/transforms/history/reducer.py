@@ -13,16 +13,19 @@ from numpy.typing import NDArray
 
 from shardmill.catalog.builds import Build
 from shardmill.documents import Document, File
+from shardmill.errors import SpecError
 from shardmill.format.events import EventFile, EventIndex, Piece
 from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.format.recipe import Recipe
 from shardmill.kernels import Bools, IntGrid, Ints
+from shardmill.machine import usable_memory
+from shardmill.rounds.parts import PROCESS_MEMORY
 from shardmill.rounds.reports import task_reports
 from shardmill.rounds.slices import published_indexes, read_ahead
 from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows
-from shardmill.spec.spec import MiB
+from shardmill.spec.spec import GiB, MiB
 from shardmill.transforms.history.aggregates import Cells
 from shardmill.transforms.history.event_files import bytes_in, read_events, write_events
 from shardmill.transforms.history.result_files import ResultWriter, has_text
@@ -43,6 +46,8 @@ from shardmill.transforms.history.timeline import Timeline
 BYTES_AT_ONCE = 48 * MiB
 """A bucket with more than twice this, as one key can make it, is done in periods of time of this size."""
 _FEW_EVENTS = 256 * MiB
+_WORK_PER_EVENT = 80
+"""The bytes that sorting and sliding windows take for each event, besides its own."""
 _MOST_READS, _SAMPLED, _SIEVE = 8, 64, 2**18
 _NEVER, _FOREVER = -(2**63), 2**63 - 1
 
@@ -170,7 +175,11 @@ class HistoryFinder:
             files = {
                 at: file for at, (file, *_) in enumerate(inputs) if file.last > after and file.first <= until
             }
-            timeline.add(self._read(stream, files, needed, bucket, (after, until)), list(files))
+            batches = self._read(stream, files, needed, bucket, (after, until))
+            if ends:
+                _check_memory(stream, [Batch(timeline.events, timeline.text), *batches])
+            timeline.add(batches, list(files))
+            del batches
             role, due = roles[timeline.owners], timeline.events[:, TIME] > after if ends else True
             now, before = role != Role.LEAVING, role != Role.NEW
             self._answer(timeline, inputs, np.flatnonzero(~before & due), None if now.all() else now)
@@ -263,6 +272,19 @@ class HistoryFinder:
             among = [at for at, one in enumerate(inputs) if one.role == role]
             for cause, seen in timeline.seen_owners(changed, counted, among):
                 self._causes[inputs[cause].source].update(inputs[at].source for at in np.unique(owners[seen]))
+
+
+def _check_memory(stream: Stream, batches: Sequence[Batch]) -> None:
+    """Refuse the events that windows span, if working on them would get the process killed."""
+    events, memory = sum(len(one.events) for one in batches), usable_memory()
+    size = sum(one.events.nbytes + len(one.text) for one in batches)
+    if PROCESS_MEMORY + size + _WORK_PER_EVENT * events > memory:
+        widest = max(stream.windows, key=lambda window: (window.last, window.over))
+        raise SpecError(
+            f"history.{widest.name} has a window of about {events:,} rows of one key, which is too many "
+            f"for a worker's {memory / GiB:.1f} GiB. Give it a shorter over or a last, leave that key out "
+            "with where, or give the workers more memory."
+        )
 
 
 def _by_owner(owners: NDArray[np.integer], count: int) -> list[tuple[int, Ints]]:

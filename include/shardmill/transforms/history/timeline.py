@@ -119,16 +119,14 @@ class Timeline:
             ),
             self.text,
         )
-        keys = [to_arrow(cells, 0)]
+        keys = [(to_arrow(cells, 0), "ascending")]
         for at in range(stream.ordering):
             column = to_arrow(cells, 1 + at)
-            if at in stream.ids and CELLS + at in stream.texts:  # so that 9 comes before 10
-                keys.append(
-                    pc.if_else(pc.match_substring_regex(column, r"^\d"), pc.binary_length(column), None)
-                )
-            keys.append(column)
-        names = list(map(str, range(len(keys))))
-        indices = pc.sort_indices(pa.Table.from_arrays(keys, names), [(name, "ascending") for name in names])
+            if at in stream.ids and CELLS + at in stream.texts:
+                keys += _as_integers(column)
+            keys.append((column, "ascending"))
+        table = pa.table({str(number): column for number, (column, _) in enumerate(keys)})
+        indices = pc.sort_indices(table, [(str(number), way) for number, (_, way) in enumerate(keys)])
         order = np.frombuffer(indices.buffers()[1], np.int64, len(places))
         self.events[places], self.owners[places] = events.take(order, axis=0), self.owners[places[order]]
         if stream.ties:
@@ -136,6 +134,21 @@ class Timeline:
             described = np.column_stack([row_hashes(ties), ties.present])
             differs = (described[1:] != described[:-1]).any(axis=1) & follows[places[1:]]
             self._steps[places[1:][differs]] = _LATER
+
+
+def _as_integers(ids: pa.Array) -> list[tuple[pa.Array, str]]:
+    """Make the sort keys that put -10 before -9, and 9 before 10, however long. Other text comes after."""
+    import pyarrow.compute as pc
+
+    def matching(pattern: str) -> pa.Array:
+        return pc.if_else(pc.match_substring_regex(ids, pattern), ids, None)
+
+    negative, others = matching(r"^-\d"), matching(r"^\d")
+    return [
+        (pc.binary_length(negative), "descending"),
+        (negative, "descending"),
+        (pc.binary_length(others), "ascending"),
+    ]
 
 
 def _by_key_and_time(events: IntGrid) -> Ints:

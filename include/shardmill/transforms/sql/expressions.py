@@ -43,6 +43,7 @@ class Expressions:
 
     def __init__(self, _table: SourceTable, recipe: Recipe) -> None:
         self._fields, self._queries = recipe.fields, Queries(recipe)
+        self._infinities_missing = recipe.infinities_missing
         self._types = self._result_types()
         self._stages = [self._grouped(formulas) for formulas in self._in_stages() if formulas]
 
@@ -82,10 +83,12 @@ class Expressions:
             table = as_table(Rows((type_,), cells[:, None], present[:, None]), sources[:1])
             if (array := evaluate_unless_it_fails(first.query.sql, table)) is None:
                 return None
-            values, filled, misfits = stored_results(array, first.formula, None, Heaps())
+            values, filled, misfits = stored_results(
+                array, first.formula, None, Heaps(), infinities_missing=self._infinities_missing
+            )
             return None if misfits.any() else (values, filled)
 
-        known = cache_for((first.query.sql, type_, first.formula.gives, first.formula.wanted))
+        known = cache_for((first.query.sql, type_, first.formula.wanted, self._infinities_missing))
         return Memo(sources, [step.target for step in steps], results, known, of_integers=type_ == "int64")
 
     def _run(self, stage: _Stage, records: Records) -> None:
@@ -109,7 +112,9 @@ class Expressions:
         for step, (array, failed) in zip(steps, results, strict=True):
             field = self._fields[step.target]
             length = field.column.length if step.formula is field.derive else None
-            values, present, misfits = stored_results(array, step.formula, length, heaps)
+            values, present, misfits = stored_results(
+                array, step.formula, length, heaps, infinities_missing=self._infinities_missing
+            )
             rows.values[:, step.target], rows.present[:, step.target] = values, present
             bad = misfits if failed is None else misfits | failed
             if bad.any():
