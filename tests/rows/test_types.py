@@ -19,12 +19,6 @@ def test_the_table_has_the_types_that_a_spec_may_name():
     assert {name for name, element in ELEMENT_TYPES.items() if element.is_number} == set(NUMBER_TYPES)
 
 
-@pytest.mark.parametrize("type_", ["int16", "list<decimal>", ""])
-def test_an_unknown_type_raises(type_):
-    with pytest.raises(LookupError, match="There is no column type"):
-        element_of(type_)
-
-
 @pytest.mark.parametrize("element", ELEMENT_TYPES.values(), ids=list(ELEMENT_TYPES))
 def test_the_forms_of_a_type_agree(element):
     assert element.takes_default(element.zero)

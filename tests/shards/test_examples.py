@@ -109,7 +109,7 @@ def test_tensorflow_reads_runs_of_columns_with_names_and_values_of_every_length(
 
 def test_a_version_with_no_columns_has_a_codec():
     """An upload with no rows makes such a version, and the datasets page shows a sample of it."""
-    assert ExampleCodec([], {}, 0).count(np.empty(0, np.uint8)) == 0
+    assert ExampleCodec([], {}, 0).record_bounds(np.empty(0, np.uint8)).tolist() == [0]
 
 
 def test_a_missing_value_parses_with_a_default_and_a_gap_in_a_vector_is_nan(tmp_path):

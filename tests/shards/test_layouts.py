@@ -114,7 +114,8 @@ for layout in {LAYOUTS}:
     for types in ({TYPES}, ("int64",)):
         codec = codec_for(layout, [Column(name=type_, type=type_) for type_ in types], {{}})
         rows = Rows(types, np.zeros((1, len(types)), np.int64), np.ones((1, len(types)), bool))
-        assert codec.count(codec.encode(rows, np.arange(1), codec.sizes(rows))) == 1
+        data = codec.encode(rows, np.arange(1), codec.sizes(rows))
+        assert codec.count(data, codec.record_bounds(data)) == 1
 print(sorted({{"pandas", "tensorflow"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

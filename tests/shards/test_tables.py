@@ -1,4 +1,4 @@
-"""The tables of layouts and compressions agree with what a spec may name, and with the shards' bytes."""
+"""The table of layouts agrees with what a spec may name, and with the shards' bytes."""
 
 import gzip
 import subprocess
@@ -11,35 +11,21 @@ import pytest
 from shardmill.errors import FormatError
 from shardmill.format.recipe import Field, Recipe
 from shardmill.rows.types import element_of
-from shardmill.shards.compression import COMPRESSORS, Gzip, compressor_named
-from shardmill.shards.layouts import LAYOUTS, SHARD_SUFFIXES, codec_for, layout_named
+from shardmill.shards.compression import gunzipped
+from shardmill.shards.layouts import LAYOUTS, SHARD_SUFFIXES, codec_for
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.spec.columns import Column
-from shardmill.spec.layouts import VECTOR_LAYOUTS
-from shardmill.spec.spec import Compression, Layout, Output
+from shardmill.spec.spec import Layout, Output
 from tests.read.stored import ID, as_rows
 
 
 def test_the_tables_have_what_a_spec_may_name():
     assert tuple(LAYOUTS) == get_args(Layout)
-    assert tuple(COMPRESSORS) == get_args(Compression)
-    assert tuple(name for name, layout in LAYOUTS.items() if layout.holds_vectors) == VECTOR_LAYOUTS
-
-
-@pytest.mark.parametrize("look_up", [layout_named, compressor_named])
-def test_an_unknown_name_raises(look_up):
-    with pytest.raises(LookupError, match=r"There is no \w+ 'zip'"):
-        look_up("zip")
 
 
 @pytest.mark.parametrize("name", LAYOUTS)
 def test_a_codec_is_of_its_layout(name):
     assert codec_for(name, [ID], {}).layout is LAYOUTS[name]
-
-
-def test_a_layout_refuses_vectors_that_it_cannot_hold():
-    with pytest.raises(ValueError, match="cannot hold vectors"):
-        codec_for("csv", [Column(name="x", type="float32")], {"v": ["x"]})
 
 
 def test_a_recipe_gives_the_format_that_its_output_names():
@@ -70,18 +56,16 @@ def test_no_element_takes_fewer_bytes_than_its_layout_states(name, element, leas
     assert len(shard) // count >= LAYOUTS[name].least_element_bytes(element_of(element))
 
 
-@pytest.mark.parametrize("name", COMPRESSORS)
-def test_what_is_packed_unpacks_however_it_is_cut(name):
-    plain, compressor = b"0123456789" * 1000, COMPRESSORS[name]
-    packed = bytes(compressor.pack(memoryview(plain)))
+def test_gzip_unpacks_however_it_is_cut():
+    plain = b"0123456789" * 1000
+    packed = gzip.compress(plain)
 
-    assert b"".join(compressor.unpack(packed[at : at + 7] for at in range(0, len(packed), 7))) == plain
-    assert (packed != plain) == compressor.changes_bytes
+    assert b"".join(gunzipped(packed[at : at + 7] for at in range(0, len(packed), 7))) == plain
 
 
 def test_what_is_not_gzip_is_reported_as_damage():
     with pytest.raises(FormatError):
-        list(Gzip().unpack([b"this is not a gzip file"]))
+        list(gunzipped([b"this is not a gzip file"]))
 
 
 def test_the_tables_load_no_numba():

@@ -13,7 +13,7 @@ from shardmill.format.manifest import AirflowRun, Manifest, Shard
 from shardmill.maintenance import merged_slices
 from shardmill.rows.buffer import MEMORY_PER_CELL, MEMORY_PER_ELEMENT, MEMORY_PER_OUTPUT, MEMORY_PER_ROW
 from shardmill.rows.types import element_of
-from shardmill.shards.layouts import layout_named
+from shardmill.shards.layouts import LAYOUTS
 from shardmill.spec.columns import is_list
 from shardmill.spec.spec import Output
 
@@ -76,7 +76,7 @@ def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output
 
 def _list_memory_per_byte(manifest: Manifest) -> float:
     """Bound the memory that list elements can take for each byte of a shard."""
-    layout = layout_named(manifest.layout)
+    layout = LAYOUTS[manifest.layout]
     lists = (column for column in manifest.columns if is_list(column.type))
     sizes = (layout.least_element_bytes(element_of(column.type)) for column in lists)
     return max((MEMORY_PER_ELEMENT / size for size in sizes), default=0)

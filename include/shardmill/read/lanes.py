@@ -33,7 +33,7 @@ from shardmill.read.decoded import Array
 from shardmill.read.shares import Piece
 from shardmill.rows.types import element_of
 from shardmill.shards.index import mark_rows
-from shardmill.shards.layouts import layout_named
+from shardmill.shards.layouts import LAYOUTS
 from shardmill.shards.seeking import is_seekable
 
 _MOST_LANES, _FEWEST_LANES = 256, 8
@@ -98,7 +98,7 @@ class Chunks:
         total = sum(piece.rows * size for piece, size in zip(pieces, row_bytes, strict=True))
         self.row_bytes = total // rows
 
-        record_rows = manifest.block_rows if layout_named(manifest.layout).in_blocks else 1
+        record_rows = manifest.block_rows if LAYOUTS[manifest.layout].in_blocks else 1
         records = [shard.block_rows or record_rows for shard in shards]
         least = max(min(max(records), rows // len(shards)) * self.row_bytes, _LEAST_CHUNK_BYTES)
         usual_room = _MOST_LANES * _LARGEST_PACKED_BLOCK if self.stay_packed else _MOST_BYTES

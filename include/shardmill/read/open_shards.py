@@ -15,7 +15,7 @@ import numpy as np
 from shardmill.errors import FormatError, NotFoundError, ShardmillError, ShardmillWarning
 from shardmill.format.manifest import Manifest, Shard
 from shardmill.read.files import Files
-from shardmill.shards.compression import compressor_named
+from shardmill.shards.compression import gunzipped
 from shardmill.shards.index import MARK, lacks_index, mark_rows
 from shardmill.shards.packed.records import ColumnIndex
 from shardmill.shards.seeking import Seeker, Unpacked, is_seekable
@@ -41,14 +41,14 @@ class OpenShard:
         files, manifest = shards.files, shards.manifest
         self._files, self.shard = files, shard
         self._uri = files.nearest(shard)
-        compressor, self._seeker = compressor_named(manifest.compression), None
-        if compressor.changes_bytes:
+        self._seeker = None
+        if manifest.compression == "gzip":
             places = 4 + _PLACES * shard.rows // manifest.rows
-            self._seeker = Seeker(compressor, shard.bytes / (shard.plain_bytes or shard.bytes), places)
+            self._seeker = Seeker(shard.bytes / (shard.plain_bytes or shard.bytes), places)
         self._unpacked: Unpacked | None = None
         if self._seeker and mark_rows(manifest, shard) < shard.rows and is_seekable(manifest, shard):
             with suppress(OSError):  # there is no temporary folder
-                self._unpacked = Unpacked(compressor.unpack(files.stream(shard, self._uri)))
+                self._unpacked = Unpacked(gunzipped(files.stream(shard, self._uri)))
         index = self._index(shards)
         self.columns: ColumnIndex | None = None
         """Where the columns of a packed shard are, unless it is small enough to read whole."""

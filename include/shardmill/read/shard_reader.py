@@ -18,7 +18,7 @@ from shardmill.read.packed_rows import PackedColumns, Span
 from shardmill.read.selection import Selection
 from shardmill.read.shares import Share
 from shardmill.shards.index import mark_rows
-from shardmill.shards.layouts import layout_named
+from shardmill.shards.layouts import LAYOUTS
 from shardmill.shards.packed.dictionary import distinct_texts
 from shardmill.shards.packed.unpacking import Unpacked, Unpacker
 from shardmill.shards.raw_blocks import BlockFinder, Matrix
@@ -54,7 +54,7 @@ class ShardReader:
         self._wanted_rows: dict[str, Array] = {}
         self._row_bytes = self.arrays.row_bytes(0)
         self._kept: dict[tuple[str, int, int], bytes] | None = None
-        self._in_blocks = layout_named(selection.manifest.layout).in_blocks
+        self._in_blocks = LAYOUTS[selection.manifest.layout].in_blocks
         self.packed = (
             PackedColumns(shards, selection.columns) if shards.manifest.compression == "packed" else None
         )

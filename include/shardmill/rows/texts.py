@@ -6,10 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.kernels import as_bytes
-from shardmill.rows.arrow import strings
-from shardmill.rows.slices import slices_of
-
 TEXT = pa.large_string()
 _MICROSECONDS_TO_YEAR_1 = -62_135_596_800 * 10**6
 _MICROSECONDS_TO_YEAR_10000 = 253_402_300_800 * 10**6
@@ -18,13 +14,12 @@ _MAY_BE_ESCAPED = r'["\\\p{Cc}\p{Cf}\p{Zl}\p{Zp}]'
 
 def text_array(texts: Iterable[str]) -> pa.Array:
     encoded = [text.encode() for text in texts]
-    return strings(as_bytes(b"".join(encoded)), slices_of(encoded))
+    buffers = [None, pa.py_buffer(np.cumsum([0, *map(len, encoded)])), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(TEXT, len(encoded), buffers)
 
 
 def text_scalar(text: str) -> pa.Scalar:
-    data = text.encode()
-    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(TEXT, 1, buffers)[0]
+    return text_array([text])[0]
 
 
 def joined(*parts: pa.Array | str, separator: str = "", missing: str | None = None) -> pa.Array:

@@ -219,9 +219,7 @@ ELEMENT_TYPES = {element.name: element for element in _TABLE}
 
 @cache  # it is asked for every column of every block of rows
 def element_of(type_: str) -> ElementType:
-    """Look up a column type's element type. An unknown one raises `LookupError`."""
-    if element_type(type_) not in ELEMENT_TYPES:
-        raise LookupError(f"There is no column type {type_!r}. The types are {', '.join(ELEMENT_TYPES)}.")
+    """Look up a column type's element type."""
     return ELEMENT_TYPES[element_type(type_)]
 
 

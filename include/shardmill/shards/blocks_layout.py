@@ -4,13 +4,11 @@ Blocks are themselves `Rows`, one to a block, whose cells are bytes and lists of
 encoder and decoder write and read them, and what is left to do is to transpose.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shardmill.errors import DataError, FormatError
 from shardmill.kernels import Bytes, Ints, as_bytes
@@ -18,13 +16,12 @@ from shardmill.rows.buffer import roomy
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import LONGEST, length_of
 from shardmill.rows.types import element_of
-from shardmill.shards.layouts import BLOCKS_LAYOUT
+from shardmill.shards.layouts import BLOCKS_LAYOUT, Codec
 from shardmill.shards.sizes import raw_sizes, runs
 from shardmill.shards.tfrecord.decode import decode
-from shardmill.shards.tfrecord.encode import encode
+from shardmill.shards.tfrecord.encode import encode, record_sizes
 from shardmill.shards.tfrecord.features import Features
 from shardmill.shards.tfrecord.framing import record_bounds, unframe, whole_tfrecords
-from shardmill.shards.tfrecord.measure import record_sizes
 from shardmill.shards.transpose import ROW_COUNT, Packer, Places, Unpacker, Vector
 from shardmill.spec.columns import Column, is_list
 from shardmill.spec.layouts import LENGTH_TYPE, LENGTHS, MISSING, ROWS, VALUES
@@ -38,20 +35,16 @@ _LARGEST_RUN = LONGEST // 2
 """A record must fit in a slice, with room to spare for what raw sizes leave out."""
 
 
-class BlockRecords(ABC):
+class BlockRecords(Codec):
     """What the codecs of plain and of packed blocks share: a record is an Example of many rows."""
 
     layout = BLOCKS_LAYOUT
     _features: Features
 
     def __init__(self, columns: Sequence[Column], block_rows: int) -> None:
-        self._types, self._block_rows = [column.type for column in columns], block_rows
+        self._types, self.record_rows = [column.type for column in columns], block_rows
 
-    @property
-    def record_rows(self) -> int:
-        return self._block_rows
-
-    def sizes(self, rows: Rows) -> NDArray[np.int64]:
+    def sizes(self, rows: Rows) -> Ints:
         return raw_sizes(rows)
 
     def encode(self, rows: Rows, order: Ints, sizes: Ints) -> Bytes:
@@ -132,14 +125,14 @@ class BlockCodec(BlockRecords):
         return sizes
 
     def _pieces(self, rows: Rows, order: Ints, sizes: Ints) -> Iterator[Bytes]:
-        for run in runs(order, sizes, _BYTES_AT_ONCE, self._block_rows):
-            check_block_size(self._block_rows, int(sizes[run].sum()))
-            whole = len(run) - len(run) % self._block_rows
-            for numbers in (run[:whole].reshape(-1, self._block_rows), run[None, whole:]):
+        for run in runs(order, sizes, _BYTES_AT_ONCE, self.record_rows):
+            check_block_size(self.record_rows, int(sizes[run].sum()))
+            whole = len(run) - len(run) % self.record_rows
+            for numbers in (run[:whole].reshape(-1, self.record_rows), run[None, whole:]):
                 if numbers.size:
                     yield self._records(self._pack(rows, numbers))
 
-    def count(self, data: Bytes) -> int:
+    def count(self, data: Bytes, bounds: Ints) -> int:
         records, total = unframe(data), 0
         features, per_row = [ROW_COUNT, *self._per_row], np.array(list(self._per_row.values()))
         for at in range(0, len(records), _COUNTED_AT_ONCE):
@@ -150,13 +143,10 @@ class BlockCodec(BlockRecords):
             total += int(stated.sum())
         return total
 
-    def traits(self, data: Bytes) -> dict[str, Any]:
-        return {}
-
     def decode(self, data: Bytes, columns: Sequence[int]) -> Iterator[Rows]:
         records = unframe(data)
         width = max(len(columns), len(self._types) // _LEAST_SHARE_DECODED, 1)
-        step = max(1, _CELLS_AT_ONCE // (self._block_rows * width))
+        step = max(1, _CELLS_AT_ONCE // (self.record_rows * width))
         targets = np.full(len(self._types), -1)
         targets[list(columns)] = np.arange(len(columns))
         for first in range(0, len(records), step):
@@ -164,12 +154,12 @@ class BlockCodec(BlockRecords):
                 self._features, data, records[first : first + step], range(len(self._features.types))
             )
             counts = blocks.values[:, ROW_COUNT]
-            if not ((counts > 0) & (counts <= self._block_rows)).all():
+            if not ((counts > 0) & (counts <= self.record_rows)).all():
                 raise FormatError("a record is not a block")
             for alike in np.split(np.arange(len(blocks)), np.flatnonzero(np.diff(counts)) + 1):
                 yield self._unpack(blocks.take(alike), columns, targets)
 
-    def _pack(self, rows: Rows, numbers: NDArray[np.int64]) -> Rows:
+    def _pack(self, rows: Rows, numbers: Ints) -> Rows:
         """Make one block of each line of row numbers."""
         packer = Packer(rows, numbers, self._features.types)
         for vector in self._vectors:

@@ -11,23 +11,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from shardmill.errors import FormatError
 from shardmill.kernels import Bytes, Ints, as_bytes
-from shardmill.rows.arrow import Heaps, arrow_type, flat_array, from_arrow, list_array, strings, to_arrow
+from shardmill.rows.arrow import (
+    Heaps,
+    arrow_type,
+    bitmap,
+    flat_array,
+    from_arrow,
+    list_array,
+    strings,
+    to_arrow,
+)
 from shardmill.rows.lists import in_runs
 from shardmill.rows.rows import Rows, gather
 from shardmill.rows.slices import offsets_of, slice_at
+from shardmill.rows.texts import TEXT, joined, text_scalar
 from shardmill.rows.types import element_of
-from shardmill.shards.csv_records import (
-    count_csv_records,
-    csv_record_ends,
-    end_of_records,
-    holds_carriage_return,
-    whole_csv_records,
-)
-from shardmill.shards.layouts import CSV_LAYOUT
+from shardmill.shards.csv_records import count_csv_records, csv_record_ends, end_of_records, whole_csv_records
+from shardmill.shards.layouts import CSV_LAYOUT, Codec
 from shardmill.shards.sizes import raw_sizes, runs
 from shardmill.spec.columns import Column, element_type, is_list
 from shardmill.spec.layouts import ELEMENT_ESCAPES, EMPTY_ELEMENT, csv_header, csv_names
@@ -38,15 +41,13 @@ _MOST_CELLS_ENCODED = 2**22
 """A missing cell takes one byte as text and 17 on its way there, so bytes alone do not bound a run."""
 _ROWS_SAMPLED = 64
 """Sizes are only estimates, so this many rows are enough to measure as text."""
-_TEXT = pa.large_string()
 _COMMA = re.compile(b",")
 
 
-class CsvCodec:
+class CsvCodec(Codec):
     """The `Codec` of the `csv` layout. It holds no vectors."""
 
     layout = CSV_LAYOUT
-    record_rows = 1
 
     def __init__(
         self, columns: Sequence[Column], _vectors: Mapping[str, Sequence[str]], _block_rows: int
@@ -55,7 +56,7 @@ class CsvCodec:
         self._types = tuple(column.type for column in columns)
         self._written = tuple(type_ if is_list(type_) else element_of(type_).in_csv for type_ in self._types)
 
-    def sizes(self, rows: Rows) -> NDArray[np.int64]:
+    def sizes(self, rows: Rows) -> Ints:
         """Scale the raw sizes by what a few rows take as text."""
         sizes = raw_sizes(rows)
         if not len(rows):
@@ -71,19 +72,11 @@ class CsvCodec:
                 out += memoryview(self._text(rows.take(some)))
         return as_bytes(memoryview(out).toreadonly())
 
-    def count(self, data: Bytes) -> int:
-        records, end, _ = count_csv_records(data, len(data))
-        if end != len(data):
-            raise FormatError("its last record is cut short")
-        return records - 1  # the header
-
     def record_bounds(self, data: Bytes) -> Ints:
         return csv_record_ends(data)  # the first is the header's
 
     def traits(self, data: Bytes) -> dict[str, Any]:
-        _, _, line_feeds_in_cells = count_csv_records(data, len(data))
-        # TensorFlow's line reader drops carriage returns, so one counts as a line break.
-        multiline = line_feeds_in_cells > 0 or holds_carriage_return(data)
+        _, _, multiline = count_csv_records(data, len(data))
         return {"header": google_crc32c.value(data[: end_of_records(data, 1)]), "multiline": multiline}
 
     def whole_records(self, pieces: Iterable[bytes]) -> Iterator[Bytes]:
@@ -104,7 +97,7 @@ class CsvCodec:
         rows = Rows(self._written, rows.values, rows.present, rows.text, rows.items)
         arrays = [(_spelled if is_list(t) else to_arrow)(rows, at) for at, t in enumerate(self._types)]
         if len(arrays) == 1:  # a missing value would be a blank line, which most readers skip
-            arrays = [pc.coalesce(arrays[0].cast(_TEXT), _scalar(""))]
+            arrays = [pc.coalesce(arrays[0].cast(TEXT), text_scalar(""))]
         sink = pa.BufferOutputStream()
         options = pyarrow.csv.WriteOptions(include_header=False, batch_size=len(rows))
         pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(arrays, self._names), sink, options)
@@ -113,7 +106,7 @@ class CsvCodec:
     def _parse(self, data: Bytes, header: list[str], columns: Sequence[int]) -> Rows:
         """Read some columns of whole records. A column that the header lacks is missing."""
         names, types = [self._names[c] for c in columns], [self._written[c] for c in columns]
-        read_as = {n: _TEXT if is_list(t) else arrow_type(t) for n, t in zip(names, types, strict=True)}
+        read_as = {n: TEXT if is_list(t) else arrow_type(t) for n, t in zip(names, types, strict=True)}
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(data)),
             # As one block: Arrow can lose part of a quoted line break that falls between two.
@@ -133,14 +126,9 @@ class CsvCodec:
         return Rows(tuple(self._types[c] for c in columns), rows.values, rows.present, rows.text, rows.items)
 
 
-def _scalar(text: str) -> pa.Scalar:
-    """Make an Arrow scalar of ASCII text. `pa.scalar` would import pandas."""
-    return strings(as_bytes(text.encode()), np.array([len(text)]))[0]
-
-
 def _spelled(rows: Rows, column: int) -> pa.Array:
     """Write a column of lists as text. Long lists are written in pieces, which are then joined."""
-    present, comma = rows.present[:, column], _scalar(",")
+    present, comma = rows.present[:, column], text_scalar(",")
     some_runs, first_pieces = in_runs(rows.values[:, column] * present)
     pieces = pa.concat_arrays(
         [
@@ -148,18 +136,16 @@ def _spelled(rows: Rows, column: int) -> pa.Array:
             for run in some_runs
         ]
     )
-    validity = pa.py_buffer(np.packbits(present, bitorder="little"))
-    inner = pc.binary_join(list_array(pieces, first_pieces, validity), comma)
-    return pc.binary_join_element_wise(_scalar("["), inner, _scalar("]"), _scalar(""))
+    return joined("[", pc.binary_join(list_array(pieces, first_pieces, bitmap(present)), comma), "]")
 
 
 def _escaped(elements: pa.Array) -> pa.Array:
     """Write elements as text that is never empty and holds no comma."""
-    if elements.type != _TEXT:
-        return elements.cast(_TEXT)
+    if elements.type != TEXT:
+        return elements.cast(TEXT)
     for plain, escaped in ELEMENT_ESCAPES:
         elements = pc.replace_substring(elements, plain, escaped)
-    return pc.if_else(pc.equal(elements, _scalar("")), _scalar(EMPTY_ELEMENT), elements)
+    return pc.if_else(pc.equal(elements, text_scalar("")), text_scalar(EMPTY_ELEMENT), elements)
 
 
 def _lists(cells: pa.Array, type_: str, heaps: Heaps) -> pa.Array:
@@ -174,8 +160,8 @@ def _lists(cells: pa.Array, type_: str, heaps: Heaps) -> pa.Array:
     return pa.Array.from_buffers(pa.int64(), len(cells), buffers)
 
 
-def _element_counts(cells: pa.Array) -> NDArray[np.int64]:
-    known = pc.coalesce(cells, _scalar("[]"))
+def _element_counts(cells: pa.Array) -> Ints:
+    known = pc.coalesce(cells, text_scalar("[]"))
     sizes, commas = (
         np.frombuffer(found.buffers()[1], np.int64, len(cells))
         for found in (pc.binary_length(known), pc.count_substring(known, ","))
@@ -183,22 +169,22 @@ def _element_counts(cells: pa.Array) -> NDArray[np.int64]:
     return np.where(sizes > len("[]"), commas + 1, 0)
 
 
-def _element_texts(cells: pa.Array, counts: NDArray[np.int64]) -> Iterator[pa.Array]:
+def _element_texts(cells: pa.Array, counts: Ints) -> Iterator[pa.Array]:
     """Give the text of all the lists' elements, some at a time, since one list can hold tens of millions."""
     text, bounds = as_bytes(cells.buffers()[2]), np.frombuffer(cells.buffers()[1], np.int64, len(cells) + 1)
     starts, stops = bounds[:-1][counts > 0] + 1, bounds[1:][counts > 0]
-    joined, ends = gather(text, slice_at(starts, stops - starts))
-    joined[ends[1:] - 1] = ord(",")  # in place of each closing bracket, so that a comma ends every element
+    inner, ends = gather(text, slice_at(starts, stops - starts))
+    inner[ends[1:] - 1] = ord(",")  # in place of each closing bracket, so that a comma ends every element
     at = 0
-    while at < len(joined):
-        comma = _COMMA.search(joined.data, at + _BYTES_AT_ONCE)
-        stop = comma.start() if comma else len(joined) - 1
-        yield pc.split_pattern(strings(joined, np.array([slice_at(at, stop - at)])), ",").values
+    while at < len(inner):
+        comma = _COMMA.search(inner.data, at + _BYTES_AT_ONCE)
+        stop = comma.start() if comma else len(inner) - 1
+        yield pc.split_pattern(strings(inner, np.array([slice_at(at, stop - at)])), ",").values
         at = stop + 1
 
 
 def _unescaped(elements: pa.Array) -> pa.Array:
-    elements = pc.if_else(pc.equal(elements, _scalar(EMPTY_ELEMENT)), _scalar(""), elements)
+    elements = pc.if_else(pc.equal(elements, text_scalar(EMPTY_ELEMENT)), text_scalar(""), elements)
     for plain, escaped in reversed(ELEMENT_ESCAPES):
         elements = pc.replace_substring(elements, escaped, plain)
     return elements

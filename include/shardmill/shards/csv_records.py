@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from shardmill.errors import FormatError
-from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, find, kernel, load8, on_demand
+from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, find, kernel, load8
 
 _QUOTE, _LINE_FEED, _CARRIAGE_RETURN = b'"\n\r'
+_NO_ENDS = np.empty(0, np.int64)
 
 
 def whole_csv_records(pieces: Iterable[bytes]) -> Iterator[Bytes]:
@@ -17,7 +18,7 @@ def whole_csv_records(pieces: Iterable[bytes]) -> Iterator[Bytes]:
     """
     held, header, quoted = bytearray(), bytearray(), False
     for piece in pieces:
-        end, quoted = _csv_records_end(as_bytes(piece), quoted)
+        _, end, _, quoted = _walk(as_bytes(piece), quoted, len(piece), _NO_ENDS)
         start = len(held)
         held += piece
         if end:
@@ -37,7 +38,7 @@ def end_of_records(data: Bytes, limit: int) -> int:
 def csv_record_ends(data: Bytes) -> Ints:
     """Find where each whole record ends."""
     ends = np.empty(count_csv_records(data, len(data))[0], np.int64)
-    _walk(data, len(ends), ends)
+    _walk(data, False, len(ends), ends)
     return ends
 
 
@@ -45,45 +46,28 @@ def _view(held: bytearray) -> Bytes:
     return as_bytes(memoryview(held).toreadonly())
 
 
-@on_demand
-@kernel
-def _csv_records_end(data: Bytes, quoted: bool) -> tuple[int, bool]:
-    """Find the end of the last record that ends in a piece, and whether the piece stops inside quotes."""
-    end = 0
-    at = find(data, 0, (_QUOTE, _LINE_FEED))
-    while at < len(data):
-        if load8(data, at) == _QUOTE:
-            quoted = not quoted
-        elif not quoted:
-            end = at + 1
-        at = find(data, at + 1, (_QUOTE, _LINE_FEED))
-    return end, quoted
-
-
-def count_csv_records(data: Bytes, limit: int) -> tuple[int, int, int]:
-    """Count up to `limit` records. Also returns where they end, and the line feeds inside their cells."""
-    return _walk(data, limit, np.empty(0, np.int64))
+def count_csv_records(data: Bytes, limit: int) -> tuple[int, int, bool]:
+    """Count up to `limit` records. Also returns where they end, and whether a cell holds a line break."""
+    return _walk(data, False, limit, _NO_ENDS)[:3]
 
 
 @kernel
-def _walk(data: Bytes, limit: int, ends: OutInts) -> tuple[int, int, int]:
-    """Do what `count_csv_records` says, and note the ends of as many records as `ends` has room for."""
-    count = end = inside = 0
-    quoted = False
-    at = find(data, 0, (_QUOTE, _LINE_FEED))
+def _walk(data: Bytes, quoted: bool, limit: int, ends: OutInts) -> tuple[int, int, bool, bool]:
+    """Do what `count_csv_records` says, from inside quotes or outside, and also say where it stopped.
+
+    The ends of as many records are noted as `ends` has room for.
+    """
+    count = end = 0
+    multiline, wanted = False, (_QUOTE, _LINE_FEED, _CARRIAGE_RETURN)
+    at = find(data, 0, wanted)
     while at < len(data) and count < limit:
         if load8(data, at) == _QUOTE:
             quoted = not quoted
-        elif quoted:
-            inside += 1
+        elif quoted or load8(data, at) == _CARRIAGE_RETURN:  # which TensorFlow's line reader drops
+            multiline = True
         else:
             if count < len(ends):
                 ends[count] = at + 1
             count, end = count + 1, at + 1
-        at = find(data, at + 1, (_QUOTE, _LINE_FEED))
-    return count, end, inside
-
-
-@kernel
-def holds_carriage_return(data: Bytes) -> bool:
-    return find(data, 0, (_CARRIAGE_RETURN,)) < len(data)
+        at = find(data, at + 1, wanted)
+    return count, end, multiline, quoted

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from shardmill.errors import FormatError
 from shardmill.format.manifest import Manifest, Shard
-from shardmill.shards.layouts import Codec, layout_named
+from shardmill.shards.layouts import LAYOUTS, Codec
 
 if TYPE_CHECKING:
     from shardmill.kernels import Bytes, Ints
@@ -47,7 +47,7 @@ def mark_rows(manifest: Manifest, shard: Shard) -> int:
     """Give the rows from one mark of a shard's index to the next: the fewest that can be read."""
     if shard.block_rows:
         return shard.block_rows if shard.index else shard.rows
-    record_rows = manifest.block_rows if layout_named(manifest.layout).in_blocks else 1
+    record_rows = manifest.block_rows if LAYOUTS[manifest.layout].in_blocks else 1
     return rows_per_mark(shard.rows, shard.plain_bytes or shard.bytes, record_rows)
 
 

@@ -3,13 +3,13 @@
 Importing this loads no kernel. A layout's codec, and so its kernels, are loaded when it is first used.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from shardmill.rows.types import ElementType, Encoding
-from shardmill.shards.compression import COMPRESSORS
 from shardmill.spec.columns import Column
 from shardmill.spec.layouts import BLOCK_ROWS
 
@@ -28,7 +28,6 @@ class ShardLayout:
     suffix: str
     checks_records: bool
     """Whether each record has a checksum. If not, readers check a whole shard before they give a row."""
-    holds_vectors: bool
     in_blocks: bool = False
     """Whether a record holds `block_rows` rows and not one."""
     least_element_bytes: Callable[[ElementType], int]
@@ -36,39 +35,44 @@ class ShardLayout:
 
     @property
     def suffixes(self) -> tuple[str, ...]:
-        """How the names of its shards can end, with each compression."""
-        return tuple(dict.fromkeys(self.suffix + one.suffix for one in COMPRESSORS.values()))
+        """How the names of its shards can end, plain or compressed."""
+        return self.suffix, self.suffix + ".gz"
 
 
-class Codec(Protocol):
+class Codec(ABC):
     """One layout for one set of columns. It knows nothing of compression."""
 
     layout: ShardLayout
+    record_rows = 1
+    """The rows in every record but a shard's last."""
 
-    @property
-    def record_rows(self) -> int:
-        """The rows in every record but a shard's last."""
-
+    @abstractmethod
     def sizes(self, rows: "Rows") -> "Ints":
         """Estimate how many bytes each row takes in a shard."""
 
+    @abstractmethod
     def encode(self, rows: "Rows", order: "Ints", sizes: "Ints") -> "Bytes":
         """Make a shard of the rows numbered in `order`. `sizes` is what `sizes` gave for all the rows."""
 
-    def count(self, data: "Bytes") -> int:
-        """Count the rows in what `encode` made, from its bytes."""
-
+    @abstractmethod
     def record_bounds(self, data: "Bytes") -> "Ints":
         """Find where each record of rows starts in a shard, and then where the last one ends."""
 
-    def traits(self, data: "Bytes") -> dict[str, Any]:
-        """Find what the manifest records of a shard in this layout alone, as fields of `Shard`."""
-
+    @abstractmethod
     def whole_records(self, pieces: Iterable[bytes]) -> Iterator["Bytes"]:
         """Cut a shard's pieces again, so that each holds whole records and is like a small shard."""
 
+    @abstractmethod
     def decode(self, data: "Bytes", columns: Sequence[int]) -> Iterator["Rows"]:
         """Read the given columns of a shard, some rows at a time. Damage raises `FormatError`."""
+
+    def count(self, data: "Bytes", bounds: "Ints") -> int:
+        """Count the rows in a new shard, from its bytes and their `record_bounds`."""
+        return len(bounds) - 1
+
+    def traits(self, data: "Bytes") -> dict[str, Any]:
+        """Find what the manifest records of a shard in this layout alone, as fields of `Shard`."""
+        return {}
 
 
 def _least_raw_bytes(element: ElementType) -> int:
@@ -80,7 +84,6 @@ ROWS_LAYOUT = ShardLayout(
     codec="shardmill.shards.rows_layout:ExampleCodec",
     suffix=".tfrecord",
     checks_records=True,
-    holds_vectors=True,
     # A small varint takes one byte.
     least_element_bytes=lambda element: 1 if element.encoding is Encoding.INT else _least_raw_bytes(element),
 )
@@ -89,7 +92,6 @@ BLOCKS_LAYOUT = ShardLayout(
     codec="shardmill.shards.blocks_layout:BlockCodec",
     suffix=".tfrecord",
     checks_records=True,
-    holds_vectors=True,
     in_blocks=True,
     least_element_bytes=_least_raw_bytes,
 )
@@ -98,7 +100,6 @@ CSV_LAYOUT = ShardLayout(
     codec="shardmill.shards.csv_layout:CsvCodec",
     suffix=".csv",
     checks_records=False,
-    holds_vectors=False,
     least_element_bytes=lambda _element: 2,  # a character and a comma
 )
 LAYOUTS = {layout.name: layout for layout in (ROWS_LAYOUT, BLOCKS_LAYOUT, CSV_LAYOUT)}
@@ -106,13 +107,6 @@ _PACKED_CODEC = "shardmill.shards.packed.codec:PackedCodec"
 
 SHARD_SUFFIXES = frozenset(suffix for layout in LAYOUTS.values() for suffix in layout.suffixes)
 """How the name of any shard ends, such as `.tfrecord.gz`."""
-
-
-def layout_named(name: str) -> ShardLayout:
-    """Look up a layout. An unknown one raises `LookupError`."""
-    if name not in LAYOUTS:
-        raise LookupError(f"There is no layout {name!r}. The layouts are {', '.join(LAYOUTS)}.")
-    return LAYOUTS[name]
 
 
 def codec_for(
@@ -123,9 +117,6 @@ def codec_for(
     compression: str = "none",
 ) -> Codec:
     """Load a layout's codec, for these columns and vectors."""
-    layout = layout_named(name)
-    if vectors and not layout.holds_vectors:
-        raise ValueError(f"The {name} layout cannot hold vectors.")
-    kind = _PACKED_CODEC if compression == "packed" else layout.codec
+    kind = _PACKED_CODEC if compression == "packed" else LAYOUTS[name].codec
     codec: Codec = resolve_name(kind)(columns, vectors, block_rows)
     return codec

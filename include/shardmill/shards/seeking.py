@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from shardmill.errors import FormatError
 from shardmill.format.manifest import Manifest, Shard
-from shardmill.shards.compression import UNPACKED_AT_ONCE, Compressor, Unpacking
+from shardmill.shards.compression import UNPACKED_AT_ONCE
 
 _SPARE = 2**13
 """Stored bytes that are read beyond the estimate of what is needed."""
@@ -53,7 +53,7 @@ class Unpacked:
 class _Place(NamedTuple):
     """An unpacker, which takes about 40 kB, and how many stored bytes it has consumed."""
 
-    unpacking: Unpacking
+    unpacking: "zlib._Decompress"
     stored: int
 
 
@@ -64,10 +64,11 @@ class Seeker:
     readers that each move forward through the shard unpack every byte about once.
     """
 
-    def __init__(self, compressor: Compressor, ratio: float, most_places: int) -> None:
+    def __init__(self, ratio: float, most_places: int) -> None:
         """`ratio` is the shard's stored size over its unpacked size."""
-        self._ratio = ratio
-        self._start, self._most_places = _Place(compressor.unpacking(), 0), most_places
+        self._ratio, self._most_places = ratio, most_places
+        # It expects gzip's header. ISA-L's unpacker is faster, but cannot be copied.
+        self._start = _Place(zlib.decompressobj(16 + zlib.MAX_WBITS), 0)
         self._places: dict[int, _Place] = {}
         self._lock = threading.Lock()
 
@@ -94,10 +95,7 @@ class Seeker:
                 consumed += len(packed) - len(unpacking.unconsumed_tail)
                 pieces += [piece] if at >= start else []
                 at, packed = at + len(piece), unpacking.unconsumed_tail
-            self._remember(stop, _Place(unpacking, consumed))
+            self._places[stop] = _Place(unpacking, consumed)
+            if len(self._places) > self._most_places:
+                del self._places[next(iter(self._places))]
             return b"".join(pieces)
-
-    def _remember(self, offset: int, place: _Place) -> None:
-        self._places[offset] = place
-        if len(self._places) > self._most_places:
-            del self._places[next(iter(self._places))]

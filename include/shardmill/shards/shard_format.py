@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 import google_crc32c
 
@@ -12,7 +12,7 @@ from shardmill.format.manifest import Manifest, Shard
 from shardmill.format.recipe import Recipe
 from shardmill.kernels import Bytes, Ints, as_bytes
 from shardmill.rows.rows import Rows
-from shardmill.shards.compression import UNPACKED_AT_ONCE, compressor_named
+from shardmill.shards.compression import gunzipped, gzipped
 from shardmill.shards.index import READ_WHOLE, marks_of
 from shardmill.shards.layouts import Codec, codec_for
 from shardmill.shards.packed.records import column_index
@@ -25,8 +25,7 @@ class ShardFormat:
     """Writes and reads the shards of one dataset. Make it with `of`."""
 
     def __init__(self, codec: Codec, compression: str) -> None:
-        self.codec, self._compressor = codec, compressor_named(compression)
-        self._is_packed = compression == "packed"
+        self.codec, self._is_gzip, self._is_packed = codec, compression == "gzip", compression == "packed"
 
     @classmethod
     def of(cls, dataset: Manifest | Recipe) -> Self:
@@ -38,22 +37,11 @@ class ShardFormat:
         return cls(codec, output.compression)
 
     def write(
-        self,
-        rows: Rows,
-        order: Ints,
-        sizes: Ints,
-        *,
-        name: str,
-        split: str,
-        sources: dict[str, int],
-        sample: bool = False,
+        self, rows: Rows, order: Ints, sizes: Ints, **named: Any
     ) -> tuple[Shard, dict[str, memoryview]]:
-        """Encode the rows numbered in `order`. Returns the shard, and by path the bytes to store for it."""
-        data, raw_size = self.codec.encode(rows, order, sizes), int(sizes[order].sum())
-        shard, files, _ = self.seal(
-            data, len(order), raw_size, name=name, split=split, sources=sources, sample=sample
-        )
-        return shard, files
+        """Encode the rows numbered in `order`, and `seal` them."""
+        data = self.codec.encode(rows, order, sizes)
+        return self.seal(data, len(order), int(sizes[order].sum()), **named)[:2]
 
     def seal(
         self,
@@ -66,18 +54,23 @@ class ShardFormat:
         sources: dict[str, int],
         sample: bool = False,
     ) -> tuple[Shard, dict[str, memoryview], bytes]:
-        """Do as `write` does, for rows that are encoded. Also gives the index, which may not be stored.
+        """Make a shard of encoded rows. Also gives the bytes to store by path, and its index, stored or not.
 
         Every shard is made here, so this is where its rows are counted in the encoded bytes.
         """
-        index, crc32c, needs_index = self._proven_index(data, count)
-        traits, suffix = self.codec.traits(data), self.codec.layout.suffix + self._compressor.suffix
-        if self._is_packed:
-            traits["plain_bytes"] = raw_size
-        if self._compressor.changes_bytes:
-            traits["plain_bytes"] = len(data)
-            data = self._proven_packing(data)
-            crc32c = google_crc32c.value(data)
+        try:
+            index, crc32c, needs_index = self._proven_index(data, count)
+            traits, suffix = self.codec.traits(data), self.codec.layout.suffix
+            if self._is_packed:
+                traits["plain_bytes"] = raw_size
+            if self._is_gzip:
+                traits["plain_bytes"], data = len(data), as_bytes(gzipped(data.data, crc32c))
+                crc32c, suffix = google_crc32c.value(data), f"{suffix}.gz"
+        except FormatError as error:
+            raise ProofError(
+                f"Nothing was published: a new shard cannot be read back ({error}). If it happens again, "
+                "report it as a bug in shardmill."
+            ) from None
         # A sample's path has no split in it, so that no glob for a split's shards finds its rows twice.
         stem = f"samples/{name}-sample" if sample else f"shards/{name}-{split}"
         path = f"{stem}-{crc32c:08x}{suffix}"
@@ -91,7 +84,7 @@ class ShardFormat:
     def index(self, shard: Shard, stored: Iterable[bytes]) -> bytes:
         """Work out the index of a shard whose bytes come in pieces, and check the shard on the way."""
         with naming(shard):
-            runs = self.codec.whole_records(self._compressor.unpack(_checked(shard, stored)))
+            runs = self._runs(shard, stored)
             if self._is_packed:
                 index, rows, _ = column_index(runs)
                 if rows != shard.rows:
@@ -111,7 +104,7 @@ class ShardFormat:
         stop = shard.rows if stop is None else stop
         with naming(shard):
             at = 0
-            for data in self.codec.whole_records(self._compressor.unpack(_checked(shard, stored))):
+            for data in self._runs(shard, stored):
                 for rows in self.codec.decode(data, columns):
                     if at + len(rows) > shard.rows:
                         raise FormatError(f"it holds more than {shard.rows:,} rows")
@@ -123,50 +116,29 @@ class ShardFormat:
             if at != shard.rows:
                 raise FormatError(f"it holds {at:,} rows, not {shard.rows:,}")
 
+    def _runs(self, shard: Shard, stored: Iterable[bytes]) -> Iterator[Bytes]:
+        """Check and unpack a shard's pieces, and cut them into runs of whole records."""
+        pieces = checked_pieces(shard, stored, "its size or checksum is not the manifest's")
+        return self.codec.whole_records(gunzipped(pieces) if self._is_gzip else pieces)
+
     def _proven_index(self, data: Bytes, expected: int) -> tuple[bytes, int, bool]:
         """Index a new shard from its bytes, and check that they hold as many rows as were encoded.
 
         Also gives its checksum, and whether a reader needs the index.
         """
-        try:
-            bounds = self.codec.record_bounds(data)
-            if bounds[-1:].tolist() != [len(data)]:
-                raise FormatError("its last record is cut short")
-            if self._is_packed:
-                index, count, crc32c = column_index([data])
-            else:
-                count = self.codec.count(data) if self.codec.layout.in_blocks else len(bounds) - 1
-        except FormatError as error:
-            raise _unproven(f"a new shard cannot be read back ({error})") from None
+        bounds = self.codec.record_bounds(data)
+        if bounds[-1:].tolist() != [len(data)]:
+            raise FormatError("its last record is cut short")
+        if self._is_packed:
+            index, count, crc32c = column_index([data])
+        else:
+            count = self.codec.count(data, bounds)
         if count != expected:
-            raise _unproven(f"{expected:,} rows were encoded as a shard that holds {count:,}")
+            raise FormatError(f"{expected:,} rows were encoded as a shard that holds {count:,}")
         if self._is_packed:
             return index, crc32c, len(data) > READ_WHOLE
         marks = marks_of(self.codec, count, len(data), [(data, bounds)])
         return marks.tobytes(), int(marks["crc32c"][-1]), len(marks) > 2  # or they are only its two ends
-
-    def _proven_packing(self, plain: Bytes) -> Bytes:
-        """Compress a shard, and check that unpacking it gives back the bytes whose rows were counted."""
-        packed = bytes(self._compressor.pack(plain.data))
-        size = crc32c = 0
-        try:
-            for piece in self._compressor.unpack(_in_pieces(packed, UNPACKED_AT_ONCE)):
-                size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
-        except FormatError as error:
-            raise _unproven(f"a new shard cannot be unpacked ({error})") from None
-        if (size, crc32c) != (len(plain), google_crc32c.value(plain)):
-            raise _unproven("a new shard does not unpack to the bytes that were compressed")
-        return as_bytes(packed)
-
-
-def _in_pieces(data: bytes, size: int) -> Iterator[bytes]:
-    return (data[at : at + size] for at in range(0, len(data), size))
-
-
-def _unproven(fault: str) -> ProofError:
-    return ProofError(
-        f"Nothing was published: {fault}. If it happens again, report it as a bug in shardmill."
-    )
 
 
 @contextmanager
@@ -181,7 +153,3 @@ def naming(shard: Shard) -> Iterator[None]:
 def damaged(shard: Shard, fault: object) -> FormatError:
     """Make the error that names a damaged shard. It costs less than `naming` does around a small read."""
     return FormatError(f"The shard {shard.path} is damaged: {fault}.")
-
-
-def _checked(shard: Shard, stored: Iterable[bytes]) -> Iterator[bytes]:
-    return checked_pieces(shard, stored, "its size or checksum is not the manifest's")

@@ -10,6 +10,7 @@ from shardmill.read.tables import TableView
 from shardmill.rows.arrow import from_arrow
 from shardmill.shards.layouts import ROWS_LAYOUT, codec_for
 from shardmill.shards.sizes import runs
+from shardmill.shards.tfrecord.framing import count_records
 
 _ENCODED_AT_ONCE = 2**22
 """Every Example repeats the columns' names, so rows can take many times their size once encoded."""
@@ -37,4 +38,4 @@ class TfRecordFile:
 
     def finish(self) -> tuple[memoryview, int]:
         data = memoryview(self._data).toreadonly()
-        return data, self._codec.count(as_bytes(data))
+        return data, count_records(as_bytes(data))

@@ -41,7 +41,7 @@ class PackedCodec(BlockRecords):
 
     def rows_per_block(self, row_bytes: float) -> int:
         """Choose how many rows the blocks of one shard have, given their average raw size."""
-        rows, most = self._block_rows, max(_BLOCK_BYTES, _COLUMN_BYTES * len(self._types))
+        rows, most = self.record_rows, max(_BLOCK_BYTES, _COLUMN_BYTES * len(self._types))
         while rows > 1 and rows * row_bytes > most:
             rows //= 2
         return rows
@@ -59,7 +59,7 @@ class PackedCodec(BlockRecords):
         for start in range(0, len(order), step):
             yield self.record(rows, order[start : start + step], int(own[start : start + step].sum()))
 
-    def count(self, data: Bytes) -> int:
+    def count(self, data: Bytes, bounds: Ints) -> int:
         return sum(record.rows for record in records_in(data))
 
     def traits(self, data: Bytes) -> dict[str, Any]:
