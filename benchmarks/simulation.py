@@ -48,7 +48,8 @@ class Synthetic:
         crcs = np.random.default_rng(0).integers(0, 2**32, cut.ranges)
         whole = combine(np.append(table.head_crc32c, crcs), np.diff(starts, prepend=0))
         crcs[-1] ^= whole ^ table.file.crc32c
-        return np.column_stack([starts[:-1], starts[1:], crcs, records, records, np.zeros_like(records)])
+        zeros = np.zeros_like(records)
+        return np.column_stack([starts[:-1], starts[1:], crcs, records, records, zeros, zeros])
 
 
 def simulate_workers(bucket, build: Build, source: Synthetic) -> None:

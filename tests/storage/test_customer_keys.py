@@ -74,7 +74,7 @@ def test_an_object_with_no_checksum_at_all_is_still_recognised_by_its_bytes(buck
 
 def test_a_source_with_no_checksum_at_all_is_published_with_a_note(bucket):
     bucket.store("gs://uploads/a.csv", TEXT, None)
-    assert "a.csv: its bucket gave no checksum" in run("convert", "gs://uploads/a.csv", "--to", DATASET)
+    assert "a.csv: the bucket gave no checksum" in run("convert", "gs://uploads/a.csv", "--to", DATASET)
 
 
 def test_a_shard_with_no_checksum_at_all_is_read_before_it_is_published(bucket):

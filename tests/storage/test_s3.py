@@ -1,15 +1,15 @@
 """What is particular to S3, on real servers. Faults are put in between boto3 and the server."""
 
 import base64
-import hashlib
 import io
 import json
 import multiprocessing
 import random
+import re
 import sys
 import time
+import zipfile
 import zlib
-from unittest import mock
 
 import boto3
 import google_crc32c
@@ -17,6 +17,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from awscrt import checksums
+from boto3.s3.transfer import TransferConfig
 from botocore.awsrequest import AWSResponse
 from botocore.config import Config
 from botocore.exceptions import ConnectionClosedError
@@ -26,7 +28,8 @@ import shardmill
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, ProofError, StorageError, UnsafeStoreError, UsageError
 from shardmill.maintenance.verify import verify
-from shardmill.storage import overlap, s3_objects, s3_uploads, store_for, with_source_checksums
+from shardmill.storage import s3_objects, s3_uploads, store_for
+from shardmill.storage.checksums import OtherChecksum
 from shardmill.storage.http import Host
 from shardmill.storage.identity import Login, use_identity
 from tests.support.builds import assert_whole, numbers
@@ -174,79 +177,143 @@ def test_a_whole_object_that_is_damaged_on_the_way_down_is_fetched_again(root, g
     assert store_for(root).read(f"{root}/a") == b"7"
 
 
-def spelled(number):
-    return base64.b64encode(number.to_bytes(4)).decode()
+CSV = numbers(0, 10).encode()
+LONG = b"n,v\n" + b"".join(b"%d,a7%s\n" % (n, b"x" * 9000) for n in range(1300))
+"""Over two of the least parts, and over the 8 MiB from which boto3 uploads in parts."""
 
 
-def put_in_parts(server, uri, parts, checksum=None):
-    """Upload as boto3's `upload_file` does, with a checksum of the parts' checksums or with none."""
-    client, name = server.client, f"Checksum{checksum}"
-    begun = client.create_multipart_upload(
-        **located(uri), **{"ChecksumAlgorithm": checksum} if checksum else {}
+def upload(uri, data, algorithm=None):
+    """Upload with boto3's defaults, as `upload_file` does on all but a few kinds of machine."""
+    extra = {"ChecksumAlgorithm": algorithm} if algorithm else {}
+    config = TransferConfig(preferred_transfer_client="classic")
+    boto3.Session().client("s3").upload_fileobj(
+        io.BytesIO(data), *located(uri).values(), extra, Config=config
     )
+
+
+def upload_in_parts(server, uri, parts):
+    begun = server.client.create_multipart_upload(**located(uri), ChecksumAlgorithm="CRC32")
     session, sent = {**located(uri), "UploadId": begun["UploadId"]}, []
     for number, part in enumerate(parts, 1):
-        function = zlib.crc32 if checksum == "CRC32" else google_crc32c.value
-        stated = {"PartNumber": number} | ({name: spelled(function(part))} if checksum else {})
-        sent.append({"ETag": client.upload_part(**session, **stated, Body=part)["ETag"], **stated})
-    client.complete_multipart_upload(**session, MultipartUpload={"Parts": sent})
+        stated = {
+            "PartNumber": number,
+            "ChecksumCRC32": base64.b64encode(zlib.crc32(part).to_bytes(4)).decode(),
+        }
+        sent.append({"ETag": server.client.upload_part(**session, **stated, Body=part)["ETag"], **stated})
+    server.client.complete_multipart_upload(**session, MultipartUpload={"Parts": sent})
 
 
-def checksum_found(uri):
-    (entry,) = with_source_checksums(list(store_for(uri).list(uri)))
-    return entry.crc32c
+@pytest.fixture
+def assert_proven(tmp_path, monkeypatch):
+    """Converts a file as it is, and then while its last "a7" arrives as "a8"."""
+    read = s3_objects.S3Store.read
+
+    def assert_proven(uri, data, sources=None, **settings):
+        dataset = convert(tmp_path, sources or uri, **settings)
+        assert UNCHECKED not in dataset.notes
+        at = data.rindex(b"a7") + 1
+        damaged = data[:at] + b"8" + data[at + 1 :]
+
+        def garbled(store, name, start=0, stop=None, generation=None):
+            found = read(store, name, start, stop, generation)
+            return damaged[start:stop] if name == uri else found
+
+        monkeypatch.setattr(s3_objects.S3Store, "read", garbled)
+        with pytest.raises(ProofError, match="do not have its checksum"):
+            convert(tmp_path / "again", sources or uri, **settings)
+        return shardmill.load(dataset.uri)
+
+    return assert_proven
+
+
+@pytest.mark.parametrize("data", [b"n,v\n1,a7\n", LONG], ids=["at once", "in parts"])
+@pytest.mark.parametrize("algorithm", [None, "CRC32C", "CRC64NVME"])
+def test_a_source_is_proven_by_the_crc_that_it_has(root, assert_proven, data, algorithm):
+    upload(f"{root}/a.csv", data, algorithm)
+    dataset = assert_proven(f"{root}/a.csv", data, range_size=3_000_001)
+    (source,) = dataset.manifest.read_sources()
+    assert (source.crc32c, source.other_checksum) == (google_crc32c.value(data), None)
+
+
+def test_parts_may_differ_in_size_and_be_listed_in_pages(server, root, once, assert_proven):
+    upload_in_parts(server, f"{root}/a.csv", [LONG[:PART], LONG[PART : 2 * PART + 1], LONG[2 * PART + 1 :]])
+    once("before-parameter-build.s3.GetObjectAttributes", lambda params, **_: params.update(MaxParts=2))
+    assert_proven(f"{root}/a.csv", LONG, range_size=3_000_001)
+
+
+def zipped(text):
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("in.csv", text)
+        archive.comment = b"a7"  # which has no checksum of its own
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "settings"),
+    [
+        ("header.csv", b"n,a7\n1,2\n", {}),
+        ("footer.csv", b"n,v\n1,2\n3,4\nmade by a7\n", {"csv": {"skip_footer": 1}}),
+        ("a.jsonl", b'\xef\xbb\xbf{"v": "x"}\n{"v": "y"}\n{"v": "a7"}\n', {"range_size": 12}),
+        ("streamed.zip", zipped(CSV), {}),
+        ("unpacked.zip", zipped(numbers(0, 2000)), {"output": {"shard_size": 1000}}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_byte_of_every_kind_of_text_is_proven(server, root, assert_proven, name, data, settings):
+    upload_in_parts(server, f"{root}/{name}", [data])
+    assert_proven(f"{root}/{name}", data, **settings)
+
+
+def test_a_lookup_table_is_proven(root, assert_proven):
+    upload(f"{root}/names.csv", table := b"n,name\n0,a7\n", "CRC64NVME")
+    lookups = {"of": {"source": f"{root}/names.csv", "key": ["n"]}}
+    assert_proven(f"{root}/names.csv", table, numbers(0, 3), lookups=lookups)
+
+
+def test_a_file_of_blank_lines_has_its_checksum(tmp_path, root):
+    for name, data in {"a.csv": CSV, "blank.csv": b"\n\n", "empty.csv": b""}.items():
+        upload(f"{root}/{name}", data)
+    assert_whole(convert(tmp_path, f"{root}/*.csv").uri, list(range(10)))
 
 
 @on_each_server
-@pytest.mark.parametrize("checksum", [None, "CRC32", "CRC32C"])
-def test_the_checksums_of_parts_lead_to_the_crc32c_of_the_whole(server, root, checksum):
-    put_in_parts(server, f"{root}/a", [TWO_PARTS[:PART], TWO_PARTS[PART:]], checksum)
-    assert checksum_found(f"{root}/a") == google_crc32c.value(TWO_PARTS)
+def test_files_with_no_usable_crc_are_named_in_a_note(tmp_path, server, root):
+    server.put(f"{root}/md5.csv", b"n,v\n-1,x\n")
+    upload(f"{root}/sha.csv", b"n,v\n-2,x\n", "SHA256")
+    upload(f"{root}/parts", LONG, "CRC32C")
+    server.client.copy_object(**located(f"{root}/copy.csv"), CopySource=located(f"{root}/parts"))
+    server.put(f"{root}/names", b"n,name\n0,zero\n")
+    dataset = convert(tmp_path, f"{root}/*.csv", lookups={"of": {"source": f"{root}/names", "key": ["n"]}})
+    for name in ("md5.csv", "sha.csv", "copy.csv", "names"):
+        assert re.search(rf"{root}/{name}[^\n]*: the bucket {UNCHECKED}", dataset.notes)
 
 
-def test_parts_of_several_sizes_give_no_checksum(server, root):
-    put_in_parts(server, f"{root}/a", [TWO_PARTS[:PART], TWO_PARTS, b"x"], "CRC32")
-    assert checksum_found(f"{root}/a") is None
+def test_a_source_whose_parts_may_not_be_asked_about_gets_a_note(tmp_path, server, root):
+    upload_in_parts(server, f"{root}/a.csv", [CSV])
+    with use_identity(lambda _scheme: None):  # a new client
+        events = store_for(root).client().api.meta.events
+        events.register("before-send.s3.GetObjectAttributes", answer(403, "AccessDenied"))
+        assert UNCHECKED in convert(tmp_path, f"{root}/a.csv").notes
 
 
-CSV = numbers(0, 10).encode()
-STATED = {
-    "md5": {},
-    "crc32": {"ChecksumCRC32": spelled(zlib.crc32(CSV))},
-    "crc32c": {"ChecksumCRC32C": spelled(google_crc32c.value(CSV))},
-    "sha256": {"ChecksumSHA256": base64.b64encode(hashlib.sha256(CSV).digest()).decode()},
-}
+@pytest.mark.parametrize("algorithm", ["crc32", "crc32c", "crc64nvme"])
+def test_shares_hold_for_terabytes(algorithm):
+    """The share of the first bytes is worked out by the CRC's definition, as a product of polynomials."""
+    bits, polynomial = {"crc32": (32, 0xEDB88320), "crc32c": (32, 0x82F63B78)}.get(
+        algorithm, (64, 0x9A6C9329AC4BC9B5)
+    )
 
+    def times(a, b):
+        product = 0
+        for bit in reversed(range(bits)):
+            product ^= b * (a >> bit & 1)
+            b = b >> 1 ^ polynomial * (b & 1)
+        return product
 
-@pytest.mark.parametrize("kind", STATED)
-def test_a_source_is_proven_by_the_checksum_that_it_has(tmp_path, server, root, garble, kind):
-    server.put(f"{root}/a.csv", CSV, **STATED[kind])
-    assert UNCHECKED not in convert(tmp_path, f"{root}/a.csv").notes
-    pinned = with_source_checksums([store_for(root).stat(f"{root}/a.csv")])
-    garble("/a.csv")
-    with (
-        mock.patch("shardmill.build.sense.with_source_checksums", return_value=pinned),
-        pytest.raises(ProofError, match="do not have its checksum"),
-    ):
-        convert(tmp_path / "again", f"{root}/a.csv")
-
-
-def test_damaged_bytes_never_lend_a_source_their_checksum(server, root, garble):
-    server.put(f"{root}/crc32", CSV, **STATED["crc32"])
-    server.put(f"{root}/md5", CSV)
-    garble("/crc32", times=1)
-    assert checksum_found(f"{root}/crc32") == google_crc32c.value(CSV)
-    garble("/md5")
-    assert checksum_found(f"{root}/md5") is None
-
-
-def test_sources_that_are_too_much_to_read_twice_get_a_note(tmp_path, server, root, monkeypatch):
-    monkeypatch.setattr(overlap, "_MOST_TRANSLATED", len(CSV))
-    server.put(f"{root}/small.csv", CSV)
-    server.put(f"{root}/large.csv", numbers(10, 30).encode())
-    notes = convert(tmp_path, [f"{root}/small.csv", f"{root}/large.csv"]).notes
-    assert f"large.csv: its bucket {UNCHECKED}" in notes
-    assert "small.csv" not in notes
+    following, share, power = 5 * 10**12 + 1, getattr(checksums, algorithm)(b"abc"), 1 << bits - 9
+    for bit in range(following.bit_length()):
+        share, power = times(share, power) if following >> bit & 1 else share, times(power, power)
+    assert OtherChecksum(algorithm, 0, ((3 + following, 1),)).share(0, b"abc") == share % 2**63
 
 
 def in_the_next_second():
@@ -276,8 +343,7 @@ def test_uploads_are_told_apart_by_their_bytes_and_by_their_time(server, root):
     assert_whole(f"{root}/d", [2, 3, 4])
 
 
-def test_a_moved_file_with_no_checksum_is_known_as_a_copy(tmp_path, server, root, monkeypatch):
-    monkeypatch.setattr(overlap, "_MOST_TRANSLATED", 0)
+def test_a_moved_file_with_no_checksum_is_known_as_a_copy(tmp_path, server, root):
     pq.write_table(pa.table({"n": [1, 2]}), file := io.BytesIO())
     server.put(f"{root}/a.parquet", file.getvalue())
     convert(tmp_path, f"{root}/a.parquet")

@@ -122,4 +122,4 @@ def checksum_of(file: SourceFile) -> int:
     """Give the checksum that the store lists for a file, or else read the file to find it."""
     if file.crc32c is not None:
         return file.crc32c
-    return pinned.checksum(file)
+    return pinned.tally_of(file).crc32c

@@ -39,6 +39,7 @@ from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import Found, judge
 from shardmill.schema.specs import published_spec
+from shardmill.sources.byte_ranges import on_unchecked
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
@@ -295,6 +296,7 @@ class TableReader:
         self.notes += [note for survey in surveys for note in survey.notes]
         self.notes += [note for chain, findings in found for note in remarks(chain, findings, recipe.fields)]
         self.notes += [
+            *on_unchecked(survey.table for survey in surveys),
             *on_texts,
             *rounding([f.but(stored=f.column.name in self._taken_names) for f in recipe.fields], seen, {}),
         ]

@@ -30,7 +30,7 @@ from shardmill.sources.reruns import rerun_folders, reruns
 from shardmill.sources.table_logs import in_logged_tables
 from shardmill.spec.runners import Runner
 from shardmill.spec.spec import Spec
-from shardmill.storage import Entry, absolute, with_source_checksums
+from shardmill.storage import Entry, absolute, with_checksums
 
 
 @dataclass(frozen=True)
@@ -132,9 +132,9 @@ def sense(spec: Spec) -> Changes:
 def changes(spec: Spec, request: Request, published: Manifest | None, *, to_prove: bool = True) -> Changes:
     """Pin the files that a build must convert, and find those it must leave out.
 
-    Only files `to_prove` get checksums, since finding one can take a reading of the file.
+    Only files `to_prove` get checksums, since finding one can take a request for each file.
     """
-    completed = with_source_checksums if to_prove else list
+    completed = with_checksums if to_prove else list
     tables = _listed_tables(spec)
     entries, misnamed = _listed(spec, request, tables)
     found = _despite(misnamed, _compare(spec, request, published, entries, completed), spec)
@@ -386,7 +386,13 @@ def _not_kept_out(
 
 
 def _pinned(entry: Entry) -> SourceFile:
-    return SourceFile(uri=entry.uri, generation=entry.generation, bytes=entry.size, crc32c=entry.crc32c)
+    return SourceFile(
+        uri=entry.uri,
+        generation=entry.generation,
+        bytes=entry.size,
+        crc32c=entry.crc32c,
+        other_checksum=entry.other_checksum,
+    )
 
 
 def _without_doubles(found: Changes, sources: SourceList, names: FileNames) -> Changes:

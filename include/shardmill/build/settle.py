@@ -23,9 +23,9 @@ from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import check_types_kept, judge
 from shardmill.schema.roles import roles_of
 from shardmill.sources import kinds
+from shardmill.sources.byte_ranges import on_unchecked
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
-from shardmill.storage import store_for
 from shardmill.transforms.vocabulary.inheritance import with_vocabularies
 
 
@@ -49,6 +49,7 @@ def settle(build: Build) -> None:
     for error, _ in unsuitable(recipe) if any(seen) else ():
         raise error
     notes = [note for source in accepted.values() for note in _notes(source, recipe)]
+    notes += on_unchecked(source.chain.table for source in accepted.values())
     notes += on_text_columns(
         [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.diagnoses
     )
@@ -74,9 +75,6 @@ def settle(build: Build) -> None:
 
 
 def _notes(source: _Source, recipe: Recipe) -> Iterator[str]:
-    uri = source.chain.table.file.uri
-    if source.chain.table.file.crc32c is None and store_for(uri).keeps_checksums:
-        yield f"{uri}: its bucket gave no checksum that could be used, so its bytes could not be checked."
     if not recipe.rejects_rest_on_types:  # otherwise their number is known only after `reconvert`
         yield from on_rejects(source.chain)
     yield from remarks(source.chain, source.findings, recipe.fields)

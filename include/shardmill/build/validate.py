@@ -195,7 +195,7 @@ def _source(
     )
     counted = tuple(one for unit in reported.units for one in unit.output.counts)
     return Source(
-        **dict(file.but(crc32c=format_of(cut.table).checksum(chain))),
+        **dict(file.but(crc32c=format_of(cut.table).checksum(chain), other_checksum=None)),
         key=file.id,
         rows=chain.records - chain.rejects - sum(dropped.values()),
         dropped=dropped,

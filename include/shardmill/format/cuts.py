@@ -3,6 +3,7 @@
 from shardmill.documents import Document, File, unless
 from shardmill.format.recipe import Field
 from shardmill.format.sources import Dialect, Packing, SourceFile, Unpacked
+from shardmill.storage.checksums import OtherChecksum
 
 
 class SourceTable(Document):
@@ -41,6 +42,8 @@ class SourceTable(Document):
     head_crc32c: int = 0
     foot_crc32c: int = 0
     """The checksums of the bytes before `begin` and after `end`."""
+    outer_share: int = unless(0)
+    """The share of those bytes in `other_checksum`."""
     texts: tuple[str, ...] = ()
     """Columns that the head proves to be text, so that their other cells need no examining."""
     multiline: bool = False
@@ -67,6 +70,11 @@ class SourceTable(Document):
     def bytes(self) -> int:
         """The size of what workers read: the file, or its unpacked copy."""
         return (self.unpacked or self.file).bytes
+
+    @property
+    def other_checksum(self) -> OtherChecksum | None:
+        """That of what workers read. A file with an unpacked copy was proven when that was made."""
+        return None if self.unpacked else self.file.other_checksum
 
     @property
     def available(self) -> tuple[str, ...]:

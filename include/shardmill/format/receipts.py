@@ -28,6 +28,8 @@ class Span(NamedTuple):
     lines: int
     records: int
     rejects: int
+    share: int = 0
+    """In its source's `other_checksum`."""
 
 
 class Place(Document):

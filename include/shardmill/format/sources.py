@@ -8,6 +8,7 @@ from shardmill.documents import Document, File, digest, unless
 from shardmill.format.claims import Claims
 from shardmill.format.events import Events
 from shardmill.format.vocabularies import IdCounts
+from shardmill.storage.checksums import OtherChecksum
 
 _FIGURES = ("bytes", "data_bytes", "ranges", "records", "rows", "rejected_rows")
 DROPPED_BY = "dropped by "
@@ -34,6 +35,8 @@ class SourceFile(Document):
     """An object's generation, or in S3 its ETag and time; a local file's size and modification time."""
     bytes: int
     crc32c: int | None = None
+    other_checksum: OtherChecksum | None = unless(None)
+    """What its store has in place of a CRC32C. A published source has the CRC32C of its proven bytes."""
 
     @property
     def id(self) -> str:
@@ -41,7 +44,7 @@ class SourceFile(Document):
 
     def file_only(self) -> "SourceFile":
         """Give a copy without the fields that a subclass adds."""
-        return SourceFile(uri=self.uri, generation=self.generation, bytes=self.bytes, crc32c=self.crc32c)
+        return SourceFile(**{name: getattr(self, name) for name in SourceFile.model_fields})
 
 
 class Dialect(Document):

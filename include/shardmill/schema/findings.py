@@ -81,8 +81,8 @@ class FindingsCollector:
             **self.place(records, record), reason=self._transforms.explain(records, record).reason, text=text
         )
 
-    def span(self, crc32c: int) -> Span:
-        return Span(self._start, self.offset, crc32c, self.lines, self.records, self.rejects)
+    def span(self) -> Span:
+        return Span(self._start, self.offset, 0, self.lines, self.records, self.rejects)
 
     def findings(self, fatal: Reject | None = None) -> Findings:
         seen, numbers, others = map(tuple, self._totals.tolist())
@@ -109,7 +109,7 @@ class FindingsCollector:
             fatal = fatal.but(
                 offset=self.offset + error.skipped, line=self.lines + error.lines, text=error.text
             )
-        return self.span(0)._replace(stop=UNFINISHED), self.findings(fatal)
+        return self.span()._replace(stop=UNFINISHED), self.findings(fatal)
 
     def place(self, records: Records, record: int) -> dict[str, int]:
         offset, line = records.origin.place(record)

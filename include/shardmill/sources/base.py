@@ -14,8 +14,10 @@ from shardmill.sources.chain import SpanChain
 from shardmill.sources.opening import Opened
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
+from shardmill.sources.pinned import Tally
 from shardmill.sources.records import Records
 from shardmill.spec.spec import Spec
+from shardmill.storage.checksums import OtherChecksum
 
 
 @dataclass(frozen=True)
@@ -84,26 +86,26 @@ class OpenSpan:
     records: Iterator[Records]
     """They are typed, but not transformed. A `DataError` from here refuses the source."""
 
-    def __init__(self, start: int, stream: Stored | None = None) -> None:
+    def __init__(self, start: int, other: OtherChecksum | None = None, stream: Stored | None = None) -> None:
         self.start, self._stream = start, stream
-        self.crc32c = 0
-        """Of the bytes of the records so far. It stays 0 in a format that is not cut by bytes."""
+        self.tally = Tally(other, start)
+        """Of the bytes of the records so far. It stays empty in a format that is not cut by bytes."""
 
     @classmethod
     def of_stream(cls, table: SourceTable, packing: Packing) -> tuple[Self, Iterator[bytes]]:
         """Open the one span of a source that is unpacked as it is read, and give the text of its rows."""
         stored = Stored(table.file)
         text = streams.between(streams.text(stored, packing), table.begin, table.dialect.skip_footer)
-        return cls(table.begin, stored), text
+        return cls(table.begin, stream=stored), text
 
     def check_bad_rows(self, records: Records) -> None:
         """Raise if the rows that were found not to fit their types show that the file is no single table."""
 
     def as_stored(self, span: Span) -> Span:
-        """Measure a stream's span in its stored bytes, which the proof goes by. Others are so already."""
-        if self._stream is None:
-            return span
-        return span._replace(start=0, stop=self._stream.checked, crc32c=self._stream.crc32c)
+        """Give a span its checksums. A stream's is measured in its stored bytes, which the proof goes by."""
+        tally = self._stream.tally if self._stream else self.tally
+        span = span._replace(crc32c=tally.crc32c, share=tally.share)
+        return span._replace(start=0, stop=tally.stop) if self._stream else span
 
 
 class RangeReader(Protocol):

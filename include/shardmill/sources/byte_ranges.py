@@ -4,13 +4,15 @@ It suits any format whose records lie end to end.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from shardmill.format.cuts import Cut, SourceTable
+from shardmill.messages import few
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.sources.chain import SpanChain
-from shardmill.sources.pinned import PIECE
+from shardmill.sources.pinned import PIECE, Tally, has_checksum, tally_of
 from shardmill.spec.spec import GiB
 from shardmill.storage import store_for
 
@@ -20,6 +22,27 @@ _LARGE_OBJECT, _RANGES_PER_UNIT_OF_A_LARGE_OBJECT = GiB, 8
 """A bucket limits requests and not their size, so a source that many workers read gets longer ranges."""
 _LEAST_RECORDS_PER_RANGE = 4
 """Each range reads past its end, so with fewer records most bytes would be read twice."""
+
+
+def between(table: SourceTable, head: bytes, foot: bytes) -> SourceTable:
+    """Place a table's records between the first and last bytes of its text, which no span will cover."""
+    if table.stream:  # whose one span covers all its stored bytes
+        return table.but(begin=len(head))
+    end = table.bytes - len(foot)
+    above, below = Tally(table.other_checksum).add(head), Tally(table.other_checksum, end).add(foot)
+    return table.but(
+        begin=len(head),
+        end=end,
+        head_crc32c=above.crc32c,
+        foot_crc32c=below.crc32c,
+        outer_share=above.share ^ below.share,
+    )
+
+
+def without_records(table: SourceTable) -> SourceTable:
+    """Count all the stored bytes of a table's file as its head."""
+    whole = tally_of(table.file)
+    return table.but(begin=whole.stop, end=whole.stop, head_crc32c=whole.crc32c, outer_share=whole.share)
 
 
 def cut(
@@ -47,10 +70,22 @@ def unproven(chain: SpanChain) -> str | None:
     if gap := chain.first_break():
         how = "leave a gap" if gap[0] < gap[1] else "overlap"
         return f"the ranges of {file.uri} {how} between bytes {min(gap)} and {max(gap)}"
-    stored = (chain.table.unpacked or file).crc32c
-    if stored is not None and stored != _checksum_of_spans(chain):
+    shares = chain.table.outer_share ^ int(np.bitwise_xor.reduce(chain.spans["share"]))
+    crc32c, copy = _checksum_of_spans(chain), chain.table.unpacked
+    if not (crc32c == copy.crc32c if copy else has_checksum(file, crc32c, shares)):
         return f"the bytes that were read from {file.uri} do not have its checksum"
     return None
+
+
+def on_unchecked(tables: Iterable[SourceTable]) -> Iterator[str]:
+    """Note the files whose bytes would have been proven if their bucket had given a CRC."""
+    files = (table.file for table in tables if table.row_groups is None)
+    lacking = (file.uri for file in files if file.crc32c is None and not file.other_checksum)
+    if uris := [uri for uri in lacking if store_for(uri).keeps_checksums]:
+        yield (
+            f"{few(uris, 3)}: the bucket gave no checksum that could be used, so the bytes could not be "
+            "checked. That takes a CRC32, CRC32C or CRC64NVME."
+        )
 
 
 def checksum(chain: SpanChain) -> int:

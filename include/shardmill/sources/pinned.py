@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
+from typing import Self
 
 import google_crc32c
 
@@ -11,6 +12,7 @@ from shardmill.errors import SourceChangedError
 from shardmill.format.sources import SourceFile
 from shardmill.spec.spec import KiB, MiB
 from shardmill.storage import overlapped, store_for
+from shardmill.storage.checksums import OtherChecksum
 
 PIECE = 4 * MiB
 """The most that one request reads."""
@@ -69,6 +71,26 @@ def pieces_of(
         needed, size = needed + size, min(4 * size, PIECE)
 
 
-def checksum(file: SourceFile) -> int:
-    """Read a whole file, and give its CRC32C."""
-    return reduce(google_crc32c.extend, pieces(file, 0, file.bytes, file.bytes), 0)
+class Tally:
+    """Takes the checksums of bytes that follow one another from some offset: all that the proof needs."""
+
+    def __init__(self, other: OtherChecksum | None, start: int = 0) -> None:
+        self._other, self.stop = other, start
+        self.crc32c = self.share = 0
+
+    def add(self, data: bytes | memoryview) -> Self:
+        self.crc32c = google_crc32c.extend(self.crc32c, data)
+        if self._other:
+            self.share ^= self._other.share(self.stop, data)
+        self.stop += len(data)
+        return self
+
+
+def tally_of(file: SourceFile) -> Tally:
+    """Read a whole file for its checksums."""
+    return reduce(Tally.add, pieces(file, 0, file.bytes, file.bytes), Tally(file.other_checksum))
+
+
+def has_checksum(file: SourceFile, crc32c: int, shares: int) -> bool:
+    """Tell whether the checksums of all the bytes that were read agree with whichever the store has."""
+    return file.other_checksum.is_met_by(shares) if file.other_checksum else file.crc32c in (None, crc32c)

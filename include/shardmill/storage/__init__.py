@@ -1,7 +1,7 @@
 """Local folders, Cloud Storage and S3 behind one small interface."""
 
 from shardmill.storage.base import Entry, Store
-from shardmill.storage.overlap import overlapped, requests_at_once, with_checksums, with_source_checksums
+from shardmill.storage.overlap import overlapped, requests_at_once, with_checksums
 from shardmill.storage.schemes import URI_PATTERN, absolute, store_for
 
 __all__ = [
@@ -13,5 +13,4 @@ __all__ = [
     "requests_at_once",
     "store_for",
     "with_checksums",
-    "with_source_checksums",
 ]

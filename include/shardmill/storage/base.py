@@ -3,11 +3,12 @@
 import base64
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import google_crc32c
 
 from shardmill.errors import NotFoundError, ShardmillError, SourceChangedError
+from shardmill.storage.checksums import OtherChecksum
 
 Data = bytes | memoryview
 
@@ -39,6 +40,8 @@ class Entry:
     """
     crc32c: int | None = None
     """None where the store keeps no checksum, or where a listing leaves it out: see `with_checksums`."""
+    other_checksum: OtherChecksum | None = None
+    """What S3 may have in its place."""
 
     @classmethod
     def of_folder(cls, uri: str) -> "Entry":
@@ -103,11 +106,3 @@ class Store(Protocol):
 
     def delete(self, uri: str) -> None:
         """Delete the file if it exists."""
-
-
-@runtime_checkable
-class HasOtherChecksums(Protocol):
-    """A store in which another program's file may have some other checksum than a CRC32C."""
-
-    def translate_checksum(self, entry: Entry) -> int | None:
-        """Read a file, and give the CRC32C of bytes that have that other checksum. None if it has none."""

@@ -5,18 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
 from typing import TypeVar
 
-from shardmill.storage.base import Entry, HasOtherChecksums
+from shardmill.storage.base import Entry
 from shardmill.storage.schemes import store_for
 
 T = TypeVar("T")
 R = TypeVar("R")
-
-_MOST_TRANSLATED = 2**30
-"""How many bytes one plan reads to translate checksums. No worker shares in that reading."""
-_TRANSLATED_AT_ONCE = 8
 
 
 def overlapped(call: Callable[[T], R], items: Iterable[T], at_once: int) -> Iterator[R]:
@@ -47,26 +42,10 @@ def with_checksums(entries: Sequence[Entry]) -> list[Entry]:
     file has changed since, or if even that request gives none.
     """
     lacking = [
-        entry.uri for entry in entries if entry.crc32c is None and store_for(entry.uri).keeps_checksums
+        entry.uri
+        for entry in entries
+        if entry.crc32c is None and not entry.other_checksum and store_for(entry.uri).keeps_checksums
     ]
     asked = overlapped(lambda uri: store_for(uri).stat(uri), lacking, requests_at_once(lacking))
     found = {(entry.uri, entry.generation): entry for entry in asked if entry}
     return [found.get((entry.uri, entry.generation), entry) for entry in entries]
-
-
-def with_source_checksums(entries: Sequence[Entry]) -> list[Entry]:
-    """Do as `with_checksums` does, and then translate other checksums into CRC32Cs, smallest files first.
-
-    Only CRC32Cs of spans are combined, so any other checksum takes one more reading of its file.
-    """
-    known = with_checksums(entries)
-    lacking = (entry for entry in known if entry.crc32c is None and store_for(entry.uri).keeps_checksums)
-    chosen, total = {}, 0
-    for entry in sorted(lacking, key=lambda entry: entry.size):
-        if isinstance(store := store_for(entry.uri), HasOtherChecksums):
-            total += entry.size
-            if total <= _MOST_TRANSLATED:
-                chosen[entry] = store
-    found = overlapped(lambda entry: chosen[entry].translate_checksum(entry), chosen, _TRANSLATED_AT_ONCE)
-    checksums = dict(zip(chosen, found, strict=True))
-    return [replace(entry, crc32c=checksums[entry]) if entry in chosen else entry for entry in known]

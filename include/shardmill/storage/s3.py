@@ -21,13 +21,15 @@ _VARIABLES = (
 
 def open_store() -> "S3Store":
     try:
+        import awscrt  # noqa: F401 (a build would miss it only when it first meets a checksum)
+
         from shardmill.storage.s3_client import Client
         from shardmill.storage.s3_objects import S3Store
     except ModuleNotFoundError as error:
-        if error.name not in ("boto3", "botocore"):
+        if error.name not in ("awscrt", "boto3", "botocore"):
             raise
         advice = 'Install shardmill with its s3 extra: pip install "shardmill[s3]"'
-        raise UsageError(f"An s3:// location needs boto3. {advice}") from None
+        raise UsageError(f"An s3:// location needs {error.name}. {advice}") from None
     return S3Store(lazy_client("s3", Client, _VARIABLES))
 
 

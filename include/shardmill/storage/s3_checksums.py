@@ -1,21 +1,14 @@
-"""The CRC32C of an S3 object: as the store states it, or by way of another checksum that it has."""
+"""Finding the checksum of an S3 object in the headers that describe it."""
 
 import base64
-import hashlib
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import groupby
+from typing import get_args
 
-import google_crc32c
-from botocore.httpchecksum import Crc32Checksum
-
-from shardmill.storage.s3_errors import Damaged
+from shardmill.storage.checksums import Algorithm, OtherChecksum
 
 OUR_CRC32C = "shardmill-crc32c"
 """The metadata key that holds the CRC32C on a server that keeps none, and has checked an MD5 instead."""
-_PIECE = 2**23
-
-md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
 def etag_in(headers: Mapping[str, str]) -> str:
@@ -23,44 +16,36 @@ def etag_in(headers: Mapping[str, str]) -> str:
 
 
 def crc32c_in(headers: Mapping[str, str]) -> int | None:
-    """Find the CRC32C of a whole object. An upload in parts may only have one of its parts' checksums."""
-    stated = headers.get("x-amz-checksum-crc32c") if _covers_whole_object(headers) else None
-    stated = stated or headers.get(f"x-amz-meta-{OUR_CRC32C}")
-    return int.from_bytes(base64.b64decode(stated)) if stated else None
+    """Find the CRC32C of a whole object."""
+    stated = headers.get("x-amz-checksum-crc32c")
+    if not (stated and _is_of_the_whole(stated, headers)):
+        stated = headers.get(f"x-amz-meta-{OUR_CRC32C}")
+    return _number(stated) if stated else None
 
 
-def translated(
-    headers: Mapping[str, str], read: Callable[[int, int], bytes], first_part_size: Callable[[], int]
-) -> int | None:
-    """Read an object, and give its CRC32C if its bytes have the stated CRC32, or the MD5 that its ETag is.
-
-    An ETag need not be an MD5, and parts need not be of one size. So only a whole object's CRC32 can show
-    that bytes are damaged, and any other difference gives None.
-    """
-    size, crc32 = int(headers["content-length"]), headers.get("x-amz-checksum-crc32")
-    if not crc32 and "kms" in headers.get("x-amz-server-side-encryption", ""):  # whose ETags are random
-        return None
-    new_digest: Callable[[], Any] = Crc32Checksum if crc32 else md5
-    in_parts = not _covers_whole_object(headers) if crc32 else "-" in etag_in(headers)
-    part_size = first_part_size() if in_parts else size
-    crc32c, digest, of_parts = 0, new_digest(), new_digest()
-    for part in range(0, size, max(part_size, 1)):
-        digest, end = new_digest(), min(part + part_size, size)
-        for start in range(part, end, _PIECE):
-            data = read(start, min(start + _PIECE, end))
-            digest.update(data)
-            crc32c = google_crc32c.extend(crc32c, data)
-        of_parts.update(digest.digest())
-    found = (of_parts if in_parts else digest).digest()
-    spelled = base64.b64encode(found).decode() if crc32 else found.hex()
-    if spelled == (crc32 or etag_in(headers)).partition("-")[0]:
-        return crc32c
-    if crc32 and not in_parts:
-        raise Damaged
+def other_checksum_in(
+    headers: Mapping[str, str], part_sizes: Callable[[], Sequence[int]]
+) -> OtherChecksum | None:
+    """Find any CRC of an object. A hash, such as the MD5 in an ETag, cannot be put together from ranges."""
+    size = int(headers["content-length"])
+    for algorithm in get_args(Algorithm):
+        if stated := headers.get(f"x-amz-checksum-{algorithm}"):
+            if _is_of_the_whole(stated, headers):
+                return OtherChecksum(algorithm, _number(stated), ((size, 1),))
+            value, _, count = stated.partition("-")
+            sizes = part_sizes()
+            # MinIO gives a copy the checksum of the original's parts, although it has only one.
+            if sizes and sum(sizes) == size and count == str(len(sizes)):
+                parts = tuple((one, len(list(same))) for one, same in groupby(sizes))
+                return OtherChecksum(algorithm, _number(value), parts, is_composite=True)
     return None
 
 
-def _covers_whole_object(headers: Mapping[str, str]) -> bool:
-    """Tell whether a stated checksum is that of the bytes. The ETag of an upload in parts has a hyphen."""
+def _is_of_the_whole(stated: str, headers: Mapping[str, str]) -> bool:
+    """Tell a checksum of the bytes from one of the parts' checksums. A hyphen marks a count of parts."""
     usual = "COMPOSITE" if "-" in etag_in(headers) else "FULL_OBJECT"
-    return headers.get("x-amz-checksum-type", usual) == "FULL_OBJECT"
+    return "-" not in stated and headers.get("x-amz-checksum-type", usual) == "FULL_OBJECT"
+
+
+def _number(stated: str) -> int:
+    return int.from_bytes(base64.b64decode(stated))

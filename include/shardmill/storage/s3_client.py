@@ -111,6 +111,7 @@ class Client:
         )
         request.context = dict(route.context)
         self.api._request_signer.sign("GetObject", request)
+        del request.headers["Host"]  # which the signer of awscrt adds, and `http.py` sends itself
         return dict(request.headers.items())
 
     def _note_route(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:

@@ -1,8 +1,9 @@
 """Objects in S3, or in a server that speaks its protocol. A URI is `s3://BUCKET/KEY`."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
@@ -16,7 +17,7 @@ from shardmill.storage.base import Data, Entry, not_there, spelled_crc32c
 from shardmill.storage.buckets import WRITER, BucketStore, split
 from shardmill.storage.http import Reply
 from shardmill.storage.retries import Contended, retried
-from shardmill.storage.s3_checksums import crc32c_in, etag_in, translated
+from shardmill.storage.s3_checksums import crc32c_in, etag_in, other_checksum_in
 from shardmill.storage.s3_client import Client
 from shardmill.storage.s3_errors import Damaged, explained, ignoring, share_of_patience
 from shardmill.storage.s3_uploads import Upload
@@ -24,6 +25,13 @@ from shardmill.storage.s3_uploads import Upload
 T = TypeVar("T")
 
 _ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
+_NO_ATTRIBUTES = (
+    _ABSENT,
+    HTTPStatus.BAD_REQUEST,
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.METHOD_NOT_ALLOWED,
+    HTTPStatus.NOT_IMPLEMENTED,
+)
 _PAGE = 1000
 _keeps_crc32c: dict[tuple[str, str], bool] = {}
 """By endpoint and bucket, for those that this process has seen to obey the conditions of a write."""
@@ -39,8 +47,16 @@ class S3Store(BucketStore[Client]):
     """
 
     def stat(self, uri: str) -> Entry | None:
-        headers = self._retried("read", uri, lambda: self._head(uri))
-        return _described(uri, headers) if headers else None
+        def attempt() -> Entry | None:
+            if not (headers := self._head(uri)):
+                return None
+            written = parsedate_to_datetime(headers["last-modified"])
+            entry = _entry(uri, int(headers["content-length"]), headers["etag"], written)
+            if (crc32c := crc32c_in(headers)) is not None:
+                return replace(entry, crc32c=crc32c)
+            return replace(entry, other_checksum=other_checksum_in(headers, partial(self._part_sizes, uri)))
+
+        return self._retried("read", uri, attempt)
 
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
         bucket, start = split(prefix)
@@ -73,25 +89,6 @@ class S3Store(BucketStore[Client]):
         if reply := self._retried("read", uri, lambda: self._download(uri, etag, start, stop)):
             return reply.content
         raise not_there(uri, generation)
-
-    def translate_checksum(self, entry: Entry) -> int | None:
-        def read(start: int, stop: int) -> bytes:
-            return self.read(entry.uri, start, stop, entry.generation)
-
-        def first_part_size() -> int:
-            with ignoring(HTTPStatus.BAD_REQUEST, _ABSENT, HTTPStatus.NOT_IMPLEMENTED):
-                part = self.client().api.get_object(**_place(entry.uri), PartNumber=1)
-                part["Body"].close()  # to a HEAD, SeaweedFS would give the size of the whole
-                return int(part["ContentLength"])
-            return entry.size
-
-        def attempt() -> int | None:
-            headers = self._head(entry.uri)
-            if headers and _described(entry.uri, headers).generation == entry.generation:
-                return translated(headers, read, first_part_size)
-            return None
-
-        return self._retried("read", entry.uri, attempt)
 
     def create(self, uri: str, data: Data) -> bool:
         def attempt() -> bool:
@@ -153,6 +150,21 @@ class S3Store(BucketStore[Client]):
                 reply = self.client().api.head_object(**_place(uri), ChecksumMode="ENABLED")
                 return dict(reply["ResponseMetadata"]["HTTPHeaders"])
         return None
+
+    def _part_sizes(self, uri: str) -> Sequence[int]:
+        """Ask for the sizes of the parts in which an object was uploaded. A server may not tell them."""
+        ask = partial(
+            self.client().api.get_object_attributes, **_place(uri), ObjectAttributes=["ObjectParts"]
+        )
+        sizes = []
+        with ignoring(*_NO_ATTRIBUTES):
+            page = ask().get("ObjectParts", {})
+            while page.get("Parts"):
+                sizes += [part["Size"] for part in page["Parts"]]
+                if not page.get("IsTruncated"):
+                    break
+                page = ask(PartNumberMarker=page["NextPartNumberMarker"])["ObjectParts"]
+        return sizes
 
     def _download(
         self, uri: str, etag: str | None = None, start: int = 0, stop: int | None = None
@@ -246,11 +258,6 @@ def _place(uri: str) -> dict[str, str]:
     return {"Bucket": bucket, "Key": key}
 
 
-def _entry(uri: str, size: int, etag: str, written: datetime, crc32c: int | None = None) -> Entry:
+def _entry(uri: str, size: int, etag: str, written: datetime) -> Entry:
     second = int(written.timestamp())
-    return Entry(uri, size, "@".join([etag.strip('"'), str(second)]), second, crc32c)
-
-
-def _described(uri: str, headers: Mapping[str, str]) -> Entry:
-    written = parsedate_to_datetime(headers["last-modified"])
-    return _entry(uri, int(headers["content-length"]), headers["etag"], written, crc32c_in(headers))
+    return Entry(uri, size, "@".join([etag.strip('"'), str(second)]), second)

@@ -1,6 +1,7 @@
 """Sending one object to S3. A large one goes in parts, so a cut connection costs only one of them."""
 
 import base64
+import hashlib
 from contextlib import suppress
 from http import HTTPStatus
 from typing import Any, Self
@@ -9,7 +10,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from shardmill.storage import traffic
 from shardmill.storage.base import Data, spelled_crc32c
-from shardmill.storage.s3_checksums import OUR_CRC32C, md5
+from shardmill.storage.s3_checksums import OUR_CRC32C
 from shardmill.storage.s3_errors import code_of, status_of
 
 PART = 2**24
@@ -78,7 +79,8 @@ class Upload:
     def _body(self, data: memoryview) -> dict[str, Any]:
         if self._keeps_crc32c:
             return {"Body": bytes(data), "ChecksumCRC32C": spelled_crc32c(data)}
-        return {"Body": bytes(data), "ContentMD5": base64.b64encode(md5(data).digest()).decode()}
+        md5 = hashlib.md5(data, usedforsecurity=False).digest()
+        return {"Body": bytes(data), "ContentMD5": base64.b64encode(md5).decode()}
 
     def _abandon(self) -> None:
         if self._session:

@@ -40,7 +40,7 @@ class SpanConverter:
         except DataError as error:
             span, findings = collector.stopped(error)
         else:
-            span, findings = collector.span(opened.crc32c), collector.findings()
+            span, findings = collector.span(), collector.findings()
         return opened.as_stored(span), findings
 
     def _convert_records(

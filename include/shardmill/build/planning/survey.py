@@ -283,7 +283,7 @@ class Samples:
         for records in self._first_records:
             collector.observe(records)
             collector.advance(records)
-        return SpanChain.of(self.table, [packed([collector.span(0)])]), collector.findings()
+        return SpanChain.of(self.table, [packed([collector.span()])]), collector.findings()
 
     @property
     def notes(self) -> tuple[str, ...]:

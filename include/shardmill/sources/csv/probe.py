@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import google_crc32c
 import numpy as np
 
 from shardmill.errors import DataError
@@ -11,7 +10,7 @@ from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
-from shardmill.sources import pinned
+from shardmill.sources import byte_ranges
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
@@ -104,12 +103,10 @@ def probe(
     if not top.names:
         if content.packing and len(content.packing.members) > 1:
             raise DataError("the first of its members holds no record. Choose the others with zip_members.")
-        return CsvProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=pinned.checksum(file)))
+        return CsvProbe(byte_ranges.without_records(table))
     packing = with_header(content, top.size, spec.csv.skip_footer)
-    table = table.but(header=top.header, packing=packing, begin=top.size, first_line=1 + top.lines)
-    if not table.stream:
-        above, below = google_crc32c.value(head.data[: top.size]), google_crc32c.value(footer)
-        table = table.but(end=content.size - len(footer), head_crc32c=above, foot_crc32c=below)
+    table = table.but(header=top.header, packing=packing, first_line=1 + top.lines)
+    table = byte_ranges.between(table, head.data[: top.size], footer)
     if len(top.names) > 1 and None in (spec.csv.skip_rows, spec.csv.header_rows):
         table = table.but(may_have_second_table=True)
     text = _Text(table, head)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import cast
 
-import google_crc32c
 import numpy as np
 
 from shardmill.format.cuts import Cut, Starts
@@ -95,12 +94,13 @@ class CsvRangeReader:
         end = self._cut.bounds(fetched.index)[1]
         rest = self._content.pieces(fetched.origin + len(fetched.data), end + self._lookahead, table.end)
         if fetched.proven:
-            return self._open(_CsvSpan(fetched.origin), chain([fetched.data], rest), fetched.origin, end)
+            span = _CsvSpan(fetched.origin, table.other_checksum)
+            return self._open(span, chain([fetched.data], rest), fetched.origin, end)
         found = self._guess(fetched, rest, end)
         if found is None:
             return None
         data, origin, start = found
-        return self._open(_CsvSpan(start), chain([data], rest), origin, end)
+        return self._open(_CsvSpan(start, table.other_checksum), chain([data], rest), origin, end)
 
     def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[bytes, int, int] | None:
         """Guess where the first line starts. Gives some bytes, their offset, and that line's offset."""
@@ -129,7 +129,7 @@ class CsvRangeReader:
                 self._check(scan)
                 yield self._reader.read(scan, offset)
                 offset += scan.stop - scan.start
-                span.crc32c = google_crc32c.extend(span.crc32c, as_bytes(scan.data)[scan.start : scan.stop])
+                span.tally.add(as_bytes(scan.data)[scan.start : scan.stop].data)
                 del scan  # or two long records would be in memory at once
         except LongRecordError as error:
             raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None

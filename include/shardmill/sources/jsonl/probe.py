@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
-import google_crc32c
 import numpy as np
 
 from shardmill.errors import DataError
@@ -16,7 +15,7 @@ from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Dialect
 from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
-from shardmill.sources import pinned
+from shardmill.sources import byte_ranges
 from shardmill.sources.base import ProbeContext
 from shardmill.sources.jsonl import other_json
 from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
@@ -70,7 +69,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     head, ended = _head(opened, context)
     head = head[begin:]
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
-        return JsonLinesProbe(table.but(begin=file.bytes, end=file.bytes, head_crc32c=pinned.checksum(file)))
+        return JsonLinesProbe(byte_ranges.without_records(table))
     expected, stated = _expected(context, file.uri), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:
         other_json.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
@@ -102,10 +101,8 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         unseen_keys=tuple(place for place, path in enumerate(paths.values()) if path not in seen),
         ignores_other_keys=_selects_by_name(spec),
         packing=with_header(content, begin, 0),
-        begin=begin,
-        end=0 if content.stream else content.size,
-        head_crc32c=0 if content.stream else google_crc32c.value(opened.start[:begin]),
     )
+    table = byte_ranges.between(table, opened.start[:begin], b"")
     seen.update(stated)
     return JsonLinesProbe(
         table,

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-import google_crc32c
-
 from shardmill.errors import DataError
 from shardmill.format.cuts import Cut, SourceTable, Starts
 from shardmill.format.recipe import Recipe
@@ -76,7 +74,7 @@ class LineRangeReader:
             start, data = start + line_feed + 1, data[line_feed + 1 :]
             if line_feed < 0 or start >= end:
                 return None
-        return self._open(OpenSpan(start), chain([data], rest), end - start)
+        return self._open(OpenSpan(start, table.other_checksum), chain([data], rest), end - start)
 
     def _open(self, span: OpenSpan, text: Iterator[bytes], before: int | None) -> OpenSpan:
         span.records = self._records(
@@ -90,7 +88,7 @@ class LineRangeReader:
             for lines in some_lines:
                 yield self._reader.read(lines, offset)
                 offset += len(lines.data)
-                span.crc32c = google_crc32c.extend(span.crc32c, lines.data)
+                span.tally.add(lines.data)
                 del lines  # or two long lines would be in memory at once
         except LongRecordError as error:
             reason = f"a line is longer than {self._limit:,} bytes. To allow that, raise limits.record_size."

@@ -3,8 +3,6 @@
 import io
 from collections.abc import Iterator
 
-import google_crc32c
-
 from shardmill.format.sources import SourceFile
 from shardmill.sources import pinned
 from shardmill.sources.pinned import PIECE
@@ -15,11 +13,11 @@ _LEAST_READ, _READ_PER_POSITION = KiB, 8
 
 
 class Stored(io.RawIOBase):
-    """Reads a source, and keeps the count and checksum of the bytes fetched without a gap, for the proof."""
+    """Reads a source, and keeps a tally of the bytes fetched without a gap, for the proof."""
 
     def __init__(self, file: SourceFile, *, read_ahead: bool = True) -> None:
         self.file, self._read_ahead = file, read_ahead
-        self._position = self.checked = self.crc32c = 0
+        self._position, self.tally = 0, pinned.Tally(file.other_checksum)
         self._piece, self._piece_start = b"", 0
         self._following: Iterator[bytes] | None = None
 
@@ -49,8 +47,8 @@ class Stored(io.RawIOBase):
 
     def check_rest(self) -> None:
         """Fetch whatever was passed over, so that the checksum is the whole file's."""
-        while self.checked < self.file.bytes:
-            self._fetch(self.checked)
+        while self.tally.stop < self.file.bytes:
+            self._fetch(self.tally.stop)
 
     def _fetch(self, start: int) -> None:
         goes_on = start == self._piece_start + len(self._piece)
@@ -62,8 +60,5 @@ class Stored(io.RawIOBase):
             next(self._following) if self._following else pinned.read(self.file, start, start + PIECE)
         )
         self._piece_start = start
-        if start == self.checked:
-            self.checked, self.crc32c = (
-                start + len(self._piece),
-                google_crc32c.extend(self.crc32c, self._piece),
-            )
+        if start == self.tally.stop:
+            self.tally.add(self._piece)
