@@ -15,7 +15,7 @@ from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.versions import latest
 from shardmill.catalog.waiting import to_decide
-from shardmill.errors import GateError, UsageError
+from shardmill.errors import DataError, GateError, UsageError
 from shardmill.maintenance.discard import discard
 from shardmill.web.history import History
 from shardmill.web.trends import trend
@@ -100,6 +100,63 @@ def test_an_approved_file_widens_the_types_that_the_others_got_without_it(tmp_pa
     assert (data.column("v"), data.waiting()) == ([1, 900.5], {})
 
 
+def test_the_rebuild_of_an_approval_joins_old_rows_with_their_own_table(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("k,size\n1,10\n2,20\n")
+    gates = [*MAX, {"column": "*", "max_drift": 0.9}]
+    data = Uploads(tmp_path, gates, lookups={"of": {"source": str(table), "key": ["k"]}})
+    data.put(a="1,1", b="2,900.5")
+    data.blocked()
+    table.write_text("k,size\n1,11\n2,21\n")
+    data.put(c="1,3")
+    data.convert()
+    assert (data.approve("b").operation, data.column("of_size")) == ("rebuild", [10, 11, 21])
+    shardmill.gc(data.uri, keep=1, grace=0)
+    shardmill.verify(data.uri, deep=True)
+    data.convert(rebuild=True)
+    assert data.column("of_size") == [11, 11, 21]
+
+
+def test_waiting_files_can_be_approved_after_a_table_that_was_never_published_has_changed(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("k,size\n1,10\n2,20\n")
+    data = Uploads(tmp_path, lookups={"of": {"source": str(table), "key": ["k"]}})
+    data.put(a="1,500", b="2,600")
+    data.blocked()
+    table.write_text("k,size\n1,11\n2,21\n3,31\n")
+    shardmill.approve(data.uri)
+    assert data.column("of_size") == [10, 20]
+
+
+@pytest.mark.parametrize("published", [{}, {"a": "1,1"}])
+@pytest.mark.parametrize("planned_apart", [False, True])
+def test_an_approval_that_is_overtaken_goes_again(tmp_path, monkeypatch, published, planned_apart):
+    data, publish = Uploads(tmp_path), driver.publish
+
+    def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        data.put(c="3,3")
+        data.convert()
+        return publish(*arguments, **options)
+
+    data.put(**published, b="2,900.5")
+    data.blocked()
+    build = data.waiting()["b"].build
+    build = driver.to_approve(build) if planned_apart else build  # as a DAG's first task does
+    monkeypatch.setattr(driver, "publish", overtaken)
+    driver.approve(build)
+    assert (data.column("v"), data.waiting()) == ([1] * len(published) + [3, 900.5], {})
+
+
+@pytest.mark.parametrize(("rows", "reason"), [("2,500", "line 2: 2,500"), ("2,5 3,4,5 4,4", "line 3")])
+def test_a_new_dataset_whose_only_file_is_kept_out_says_why_each_time(tmp_path, rows, reason):
+    data = Uploads(tmp_path)
+    data.put(b=rows)
+    for _ in range(2):
+        with pytest.raises((DataError, GateError), match=reason):
+            data.convert()
+
+
 def test_an_approval_rebuilds_nothing_if_the_published_type_is_wider(tmp_path):
     data = Uploads(tmp_path)
     data.put(b="2,500")
@@ -133,10 +190,16 @@ def test_a_limit_on_growth_holds_back_only_the_files_that_break_it(tmp_path, gat
         assert not data.convert(rebuild=True).manifest.approved
 
 
-def test_a_word_far_into_one_file_holds_back_no_other(tmp_path):
+@pytest.mark.parametrize(
+    ("cells", "line"),
+    [([*[1] * 333_333, "oops", *[1] * 266_666], 333_335), ([1, "oops", 2], 3), (["oops"] * 3, 2)],
+    ids=["far down", "near the top", "throughout"],
+)
+def test_a_word_in_a_column_with_a_range_holds_back_only_its_file(tmp_path, cells, line):
     data = Uploads(tmp_path)
-    data.put(a="1,1", b=[f"{n},{'oops' if n == 333_333 else 1}" for n in range(600_000)])
-    assert "a.csv" not in data.blocked()
+    data.put(a="1,1", b=[f"{n},{cell}" for n, cell in enumerate(cells)])
+    message = data.blocked()
+    assert (f"b.csv, line {line}: {line - 2},oops" in message, "a.csv" in message) == (True, False)
     assert (data.column("v"), list(data.waiting())) == ([1], ["b"])
 
 

@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Collection, Container, Sequence
+from contextlib import suppress
 
 from shardmill.build.plan import draft_of, store
 from shardmill.build.publishing.gating import Held, blocked_error, successors
 from shardmill.build.publishing.next_version import NextVersion
-from shardmill.build.publishing.rebase import is_stale
 from shardmill.build.sense import Changes, Request
 from shardmill.catalog import versions
-from shardmill.catalog.build_states import basis_of, shape_of, uploads_of
-from shardmill.catalog.builds import PROOF, BlockedError, Build
+from shardmill.catalog.approvals import withdrawn
+from shardmill.catalog.build_states import basis_of, uploads_of
+from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.sources import changed
-from shardmill.errors import ConflictError, DataError
+from shardmill.errors import ConflictError
 from shardmill.format.manifest import Manifest
-from shardmill.format.plans import spec_digest
-from shardmill.format.receipts import Proven
+from shardmill.format.plans import Plan, spec_digest
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.runners import Runner
 from shardmill.spec.spec import Spec
@@ -57,35 +57,36 @@ def to_approve(blocked: Build, runner: Runner | None = None) -> Build:
     """
     folder, plan, lease = blocked.folder, blocked.plan, blocked.lease()
     if not plan.can_go_on:
-        blocked.renew("publish", "done", "Discarded.")
-        again = "Run the same remove again" if plan.removes else "Convert again"
-        raise DataError(
-            f"Build {blocked.id} cannot be approved: another release planned it. {again}, and approve "
-            "the new build if that is blocked too."
-        )
+        raise withdrawn(blocked, "another release planned it")
     newest = versions.latest_for_writing(folder)
-    if not lease or lease.state == "done" or plan.rebuild:
+    if not (lease and lease.blocked) or lease.state == "done":
         return blocked
     if newest and versions.made_by(folder, blocked.id, plan.base, newest):
         return blocked
-    now = basis_of(newest, (), plan.recipe)
-    is_reshaped = bool(newest and newest.source_list and now.shape != plan.basis.shape)
-    is_respecified = newest and is_reshaped and spec_digest(newest.spec) != spec_digest(plan.spec)
-    if newest and (is_respecified or (plan.takes_all and now.sources != plan.basis.sources)):
-        raise DataError(
-            f"Build {blocked.id} cannot be approved: version {newest.version} has changed what it was built "
-            "on. Convert again."
-        )
-    proven, settlement = folder.find(blocked.path(PROOF), Proven), blocked.settlement()
-    if proven and settlement:
-        shape = shape_of(NextVersion(blocked, settlement, proven, None).shape)
-        if not newest or not (is_stale(blocked, newest) or (is_reshaped and shape != shape_of(dict(newest)))):
+    if upcoming := NextVersion.find(blocked):
+        with suppress(ConflictError):
+            upcoming.sources_after(newest)
             return blocked
-    keys = {file.id for file in uploads_of(blocked)}
-    widens = bool(newest and wider_types(blocked, newest))
-    if build := _planned_again(blocked, keys, runner, widens=widens):
-        build.renew("convert", "blocked", lease.message, lease.blocked)
-    return build or blocked
+    keys = {file.id for file in uploads_of(blocked)} - set(plan.basis.namesakes if plan.widens else ())
+    if not (newest and _has_lost_its_basis(plan, keys, newest)):
+        widens = plan.widens or bool(newest and wider_types(blocked, newest))
+        if build := _planned_again(blocked, keys, runner, widens=widens):
+            build.renew("convert", "blocked", lease.blocked.message, lease.blocked)
+            return build
+        if not upcoming:  # its files are published, as publishing it will find
+            return blocked
+    raise withdrawn(blocked, "a later version has changed what it was built on")
+
+
+def _has_lost_its_basis(plan: Plan, keys: set[str], newest: Manifest) -> bool:
+    """Tell whether planning the files with these ids again would undo what was decided since."""
+    then, now = plan.basis, basis_of(newest, plan.files, plan.recipe)
+    is_reshaped = bool(newest.source_list) and now.shape != then.shape
+    return (
+        (is_reshaped and spec_digest(newest.spec) != spec_digest(plan.spec))
+        or (plan.takes_all and not plan.widens and now.sources != then.sources)
+        or not keys.isdisjoint(set(now.excluded) - set(then.excluded))
+    )
 
 
 def wider_types(blocked: Build, newest: Manifest) -> dict[str, str]:
@@ -117,13 +118,14 @@ def _planned_again(
     """Plan the files with these ids on the newest version. Planning finds those that must come along.
 
     The sources with the `staying` ids are not dropped after all.
-    If it `widens` a type, it is a rebuild, which ends as if all the files had been published together.
+    If it `widens` a type, it is a rebuild that nobody asked for, in which old rows keep their lookup tables.
     """
     plan, spec, newest = build.plan, _spec_of(build), versions.latest_for_writing(build.folder)
-    if plan.rebuild and basis_of(newest, (), plan.recipe).sources != plan.basis.sources:
+    rebuild = plan.rebuild and not plan.widens
+    if rebuild and basis_of(newest, (), plan.recipe).sources != plan.basis.sources:
         raise ConflictError("Another version changed the sources during this rebuild. Run again.")
     published = newest.source_list.named([file.uri for file in plan.files]) if newest else []
-    taken = set() if plan.rebuild else {source.key for source in published}
+    taken = set() if rebuild else {source.key for source in published}
     files = tuple(file for file in plan.files if file.id in keys and file.id not in taken)
     leaving = newest.read_sources() if newest and plan.dropped else ()
     gone = tuple(source for source in leaving if source.key in plan.dropped and source.key not in staying)
@@ -132,17 +134,20 @@ def _planned_again(
     if newest and widens:
         leave = {file.uri for file in (*files, *gone)}
         files = (*(one.file_only() for one in newest.read_sources() if one.uri not in leave), *files)
-    tables = {name: one.sources for name, one in plan.lookups.items() if _brings_table(build, name, newest)}
+    brought = (name for name in plan.lookups if not widens and _brings_table(build, name, newest))
+    tables = {name: plan.lookups[name].sources for name in brought}
     replacing = tuple(file for file in files if gone and not plan.rebuild and file.uri in plan.required)
     request = Request(
         runner=runner,
-        rebuild=plan.rebuild or widens,
+        rebuild=rebuild or widens,
+        widens=widens,
         resplit=plan.resplit,
         new_vocabulary=plan.new_vocabulary,
     )
     drafted = draft_of(spec, request, newest, Changes(files, gone, replacing=replacing, tables=tables))
     assert drafted
-    return store(drafted.plan.but(removes=plan.removes), spec, newest, in_one_process=build.in_one_process)
+    planned = drafted.plan.but(removes=plan.removes, widens=widens)
+    return store(planned, spec, newest, in_one_process=build.in_one_process)
 
 
 def _brings_table(build: Build, name: str, newest: Manifest | None) -> bool:

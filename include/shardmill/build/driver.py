@@ -1,25 +1,29 @@
 """A whole build in one call, with local workers. A DAG runs the same steps as tasks."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from typing import TypeVar
 
 from shardmill.build.approval import hold, to_approve, without
 from shardmill.build.plan import plan
 from shardmill.build.publish import Outcome, publish, refused_by
 from shardmill.build.publishing.gating import SomeBlockedError
-from shardmill.build.publishing.rebase import StaleBuildError
-from shardmill.build.sense import Request
+from shardmill.build.sense import Request, destination
 from shardmill.build.stages import STAGES, Step
 from shardmill.build.workers.local import run_locally
 from shardmill.catalog.builds import BlockedError, Build
-from shardmill.catalog.refusals import RefusedError
+from shardmill.catalog.refusals import RefusedError, refusals
+from shardmill.catalog.versions import newest_number
+from shardmill.catalog.waiting import to_decide
 from shardmill.errors import ConflictError, GateError
 from shardmill.format.manifest import AirflowRun
 from shardmill.format.plans import Plan
 from shardmill.kernels import expecting, usual_kernels
 from shardmill.spec.runners import LocalRunner, Runner
 from shardmill.spec.spec import Spec
+
+T = TypeVar("T")
 
 ATTEMPTS = 20
 """Each lost race means that another build was published, so only a crowd of writers uses these up."""
@@ -37,6 +41,9 @@ def run(spec: Spec, request: Request, run_round: Callable[[Build, str], None] = 
         with expecting(usual_kernels()):
             build = plan(spec, request, run_round, in_one_process=True)
         if build is None:
+            if not (blocked or newest_number(folder := destination(spec))):  # nothing to give, so say why
+                blocked += (GateError(one.block.message, *one.block.remedies) for one in to_decide(folder))
+                outcome = Outcome(refused=tuple(refusals(folder)))
             break
         try:
             prove(build, run_round)
@@ -80,30 +87,33 @@ def publish_passing(
     blocked += hold(build, groups)
     build.renew("publish", "done", "Planned again, without the uploads that wait.")
     held = {key for group in groups for key in group.keys}
-    if not (rest := _proven(partial(without, build, held, runner), run_round, goes_on)):
+
+    def the_others() -> Build | None:
+        rest = without(build, held, runner)
+        if rest and not goes_on(rest):
+            rest.renew("convert", "stopped", "It is left to the next run.")
+            return None
+        return rest and _proven(rest, run_round)
+
+    if not (rest := _until_no_conflict(the_others)):
         return Outcome(refused=refused)
     outcome = publish_passing(rest, run_round, runner, blocked=blocked, run=run, goes_on=goes_on)
     return replace(outcome, refused=tuple(dict.fromkeys((*refused, *outcome.refused))))
 
 
-def _proven(
-    planned: Callable[[], Build | None],
-    run_round: Callable[[Build, str], None],
-    goes_on: Callable[[Build], bool],
-) -> Build | None:
-    """Plan and prove a build, again while its stages find that it needs another plan."""
-    for attempt in range(1, ATTEMPTS + 1):
-        if (build := planned()) and not goes_on(build):
-            build.renew("convert", "stopped", "It is left to the next run.")
-            break
-        try:
-            if build and not (build.is_proven() and (lease := build.lease()) and lease.blocked):
-                prove(build, run_round)
-            return build
-        except ConflictError:
-            if attempt == ATTEMPTS:
-                raise
-    return None
+def _proven(build: Build, run_round: Callable[[Build, str], None]) -> Build:
+    """Prove a build, unless it has waited with its proof."""
+    if not (build.is_proven() and (lease := build.lease()) and lease.blocked):
+        prove(build, run_round)
+    return build
+
+
+def _until_no_conflict(attempt: Callable[[], T]) -> T:
+    """Try again while another version gets in first, or a stage finds that another plan is needed."""
+    for _ in range(ATTEMPTS - 1):
+        with suppress(ConflictError):
+            return attempt()
+    return attempt()
 
 
 def _can_go_on(planned: Plan, refused: set[str]) -> bool:
@@ -119,15 +129,12 @@ def approve(
     by: str | None = None,
     run: AirflowRun | None = None,
 ) -> Outcome:
-    """Publish a blocked build. If its ids, keys or history have been overtaken, it is converted again."""
-    for attempt in range(1, ATTEMPTS + 1):
-        build = _proven(partial(to_approve, build, LocalRunner()), run_round, lambda _: True) or build
-        try:
-            return publish(build, approve=True, by=by, run=run)
-        except StaleBuildError:
-            if attempt == ATTEMPTS or build.plan.rebuild:
-                raise
-    return Outcome()
+    """Publish a blocked build. If its types, ids, keys or history are overtaken, it is converted again."""
+
+    def attempt() -> Outcome:
+        return publish(_proven(to_approve(build, LocalRunner()), run_round), approve=True, by=by, run=run)
+
+    return _until_no_conflict(attempt)
 
 
 def prove(build: Build, run_round: Callable[[Build, str], None], before: Step | None = None) -> None:

@@ -68,12 +68,18 @@ def tables_for(
     this process can use the new tables.
     """
     tables, notes = {}, []
+    folder = Folder(spec.destination) if store and spec.destination else None
     for name in spec.lookups:
         before = published.lookups.get(name) if published else None
-        if before and name not in listed and before.reading == _reading(spec, name, before.columns):
-            tables[name] = before
+        files = tuple(listed.get(name, before.sources if before else ()))
+        columns = before.columns if before and keeps_columns else ()
+        stored = [before] if before and name not in listed else []
+        if name in listed and changed(files):  # since a build that waits for approval read them
+            stored = [one for one in _of_open_builds(folder) if columns in ((), one.columns)]
+        stored = [one for one in stored if one.reading == _reading(spec, name, one.columns)]
+        if table := next((one for one in stored if one.sources == files), None):
+            tables[name] = table
             continue
-        files = listed.get(name, before.sources if before else ())
         if name not in listed and (gone := changed(files)):
             raise DataError(
                 f"lookups.{name} has other settings, so its table must be read again. But {gone[0].uri} is "
@@ -81,13 +87,13 @@ def tables_for(
                 RETAKE,
             )
         with _about_lookup(name):
-            reader = TableReader(spec, name, files, before.columns if before and keeps_columns else ())
+            reader = TableReader(spec, name, files, columns)
             data = reader.read()
         tables[name] = table = LookupTable(
-            file=_file_for(data, Folder(spec.destination) if store and spec.destination else None, before),
+            file=_file_for(data, folder, before),
             rows=reader.rows,
             columns=reader.taken,
-            sources=tuple(files),
+            sources=files,
             reading=_reading(spec, name, reader.taken),
         )
         opened(name, spec.destination or "", table.file, data)
@@ -144,11 +150,15 @@ def _file_for(data: Bytes, folder: Folder | None, before: LookupTable | None) ->
     own, crc32c = _digest_of(data), google_crc32c.value(data)
     if folder is None:
         return File(path=f"lookups/{fresh_name(own)}", bytes=len(data), crc32c=crc32c)
-    plans = (build.find_plan() for build, lease in open_builds(folder) if lease.state != "done")
-    held = [*filter(None, [before]), *(table for plan in plans if plan for table in plan.lookups.values())]
-    same = (table.file for table in held if table.id == own)
+    same = (table.file for table in (before, *_of_open_builds(folder)) if table and table.id == own)
     whole = next((file for file in same if all_whole(folder, [file])), None)
     return whole or folder.add_file("lookups", own, data.data, ".table")
+
+
+def _of_open_builds(folder: Folder | None) -> list[LookupTable]:
+    builds = open_builds(folder) if folder else []
+    plans = (build.find_plan() for build, lease in builds if lease.state != "done")
+    return [table for plan in plans if plan for table in plan.lookups.values()]
 
 
 class TableReader:

@@ -33,6 +33,7 @@ from shardmill.schema.compatibility import check_like_published, check_same_look
 from shardmill.schema.formulas import typed, unsuitable
 from shardmill.schema.recipes import Schema, published_columns
 from shardmill.schema.roles import roles_of
+from shardmill.sources.kinds import TYPED
 from shardmill.spec.spec import Spec
 from shardmill.stats.gates import check_gates
 from shardmill.transforms.dependents import Dependents, claimants
@@ -184,7 +185,7 @@ def draft_of(
         return None
     recipe = recipe.but(rebuild_of=published.version) if published and request.rebuild else recipe
     cuts = tuple(survey.cut(spec.output, request.range_size or spec.range_size) for survey in surveys)
-    if published and (spec.downsample or spec.lookups) and not request.rebuild:
+    if published and (spec.downsample or spec.lookups) and (request.widens or not request.rebuild):
         cuts = _as_before(cuts, published, spec)
     base, known = published.version if published else 0, {}
     if published and not request.new_vocabulary:
@@ -298,7 +299,8 @@ def _first_recipe(schema: Schema, surveys: Sequence[Survey]) -> Recipe:
     recipe = typed(untyped, [seen[field.column.name] for field in untyped.fields])
     _check_expressions(recipe, surveys)
     check_like_published(schema, recipe)
-    check_gates(spec.gates, published_columns(recipe), spec.statistics)
+    mixed = {f.column.name for f in recipe.fields if f.binding == "inferred" and seen[f.column.name] & TYPED}
+    check_gates(spec.gates, published_columns(recipe), spec.statistics, mixed)
     return recipe
 
 

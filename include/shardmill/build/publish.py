@@ -1,19 +1,18 @@
 """Publish: commit a proven build as the next version, on top of whatever is newest by then."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from shardmill.build.copies import copies_among, reason_for
 from shardmill.build.publishing.gating import check_approvable, gated
 from shardmill.build.publishing.next_version import NextVersion
-from shardmill.build.publishing.rebase import StaleBuildError, is_stale, rebased
 from shardmill.catalog import refusals, version_statistics, versions
-from shardmill.catalog.builds import PROOF, Build, open_builds
+from shardmill.catalog.builds import Build, open_builds
 from shardmill.catalog.refusals import give_up_if_spoiled, refusal_error
-from shardmill.errors import ConflictError, DataError, GateError, ProofError, ShardmillError
+from shardmill.errors import GateError, ProofError, ShardmillError
 from shardmill.format.manifest import AirflowRun, Manifest
 from shardmill.format.plans import Refusal
-from shardmill.format.receipts import Proven, Settlement
 from shardmill.format.sources import Source
 from shardmill.remedies import SHOW
 
@@ -55,17 +54,16 @@ def publish(
     if lease and lease.state == "done":
         return _outcome(build, _committed(build, versions.latest(folder)), again=True)
     with build.step("publish"):
-        proven = folder.find(build.path(PROOF), Proven)
-        settlement = build.settlement()
-        if proven is None or settlement is None:
+        upcoming = NextVersion.find(build, run)
+        if upcoming is None:
             raise ProofError(f"{build.uri} has not passed validation. Convert again.")
-        commit = _Commit(build, settlement, proven, approve, by, run)
-        manifest = versions.commit(folder, commit.on_top_of, new_vocabulary=build.plan.new_vocabulary)
+        change = partial(_on_top_of, upcoming=upcoming, approve=approve, by=by)
+        manifest = versions.commit(folder, change, new_vocabulary=build.plan.new_vocabulary)
     build.renew("publish", "done")
     build.delete_unpacked()
     if build.plan.settings.gates or build.plan.rebuild:
         _release_superseded(build)
-    return _outcome(build, manifest or commit.earlier, again=manifest is None)
+    return _outcome(build, manifest or _committed(build, versions.latest(folder)), again=manifest is None)
 
 
 def refused_by(build: Build) -> tuple[Refusal, ...]:
@@ -83,80 +81,40 @@ def _committed(build: Build, newest: Manifest | None) -> Manifest | None:
     return newest and versions.made_by(build.folder, build.id, build.plan.base, newest)
 
 
-class _Commit:
-    def __init__(
-        self,
-        build: Build,
-        settlement: Settlement,
-        proven: Proven,
-        approve: bool,
-        by: str | None,
-        run: AirflowRun | None,
-    ) -> None:
-        self._build, self._proven, self._approve, self._by = build, proven, approve, by
-        self._next = NextVersion(build, settlement, proven, run)
-        self.earlier: Manifest | None = None
-        """The version that an earlier run of this build committed."""
+def _on_top_of(
+    previous: Manifest | None, upcoming: NextVersion, *, approve: bool, by: str | None
+) -> Manifest | None:
+    """Make the version that follows `previous`. None if that has all that the build would add."""
+    build, proven = upcoming.build, upcoming.proven
+    if _committed(build, previous):
+        return None
+    new = upcoming.sources_after(previous)
+    if proven.sources and not new:
+        return None
+    new = _without_copies(build, new, previous)
+    if approve:
+        check_approvable(upcoming, new)
+    manifest, kept = upcoming.of(previous, new)
+    manifest = gated(upcoming, manifest, previous, new, approve=approve).but(statistics=None, figures=None)
+    if build.plan.settings.statistics:
+        of_new = version_statistics.of_uploads(build, manifest, new)
+        manifest = version_statistics.with_statistics(build, manifest, kept, of_new)
+    return manifest.but(decided_by=by) if approve else manifest
 
-    def on_top_of(self, previous: Manifest | None) -> Manifest | None:
-        build = self._build
-        new: Sequence[Source] = self._proven.sources
-        if previous and previous.version != build.plan.base:
-            self.earlier = _committed(build, previous)
-            if self.earlier:
-                return None
-            new = self._rebased(previous)
-            if not new and self._proven.sources:
-                return None
-        if copies := self._copies(new, previous):
-            new = self._without_refused(new, copies)
-        if self._approve:
-            check_approvable(build, self._proven, new)
-        manifest, kept = self._next.of(previous, new)
-        manifest = gated(build, self._proven, manifest, previous, new, approve=self._approve)
-        manifest = manifest.but(statistics=None, figures=None)
-        if build.plan.settings.statistics:
-            of_new = version_statistics.of_uploads(build, manifest, new)
-            manifest = version_statistics.with_statistics(build, manifest, kept, of_new)
-        return manifest.but(decided_by=self._by) if self._approve else manifest
 
-    def _rebased(self, winner: Manifest) -> list[Source]:
-        try:
-            new = rebased(self._build, self._next.shape, self._proven.sources, winner)
-        except ConflictError:
-            if not self._approve:
-                raise
-            raise DataError(
-                f"Build {self._build.id} cannot be approved: version {winner.version} has changed what it "
-                "was built on. Convert again."
-            ) from None
-        if (new or not self._proven.sources) and is_stale(self._build, winner):
-            raise StaleBuildError(
-                f"Version {winner.version} changed the vocabularies or the sources meanwhile. Run again."
-            )
-        return new
-
-    def _copies(self, new: Sequence[Source], previous: Manifest | None) -> dict[str, DataError]:
-        """Find the copies that planning could not: their originals came meanwhile, or did not leave."""
-        plan = self._build.plan
-        files = (source.file_only() for source in new if source.has_good_rows)
-        originals = copies_among(files, plan.settings, previous, plan.dropped)
-        return {
-            file.id: reason_for(file, original, self._build.folder.uri)
-            for file, original in originals.items()
-        }
-
-    def _without_refused(self, new: Sequence[Source], reasons: Mapping[str, str | DataError]) -> list[Source]:
-        """Record the refusals, and raise unless the build can go on without these sources."""
-        plan = self._build.plan
-        refused = [
-            Refusal.of(source, plan.spec, reasons[source.key]) for source in new if source.key in reasons
-        ]
-        accepted = [source for source in new if source.key not in reasons]
-        # The vocabularies or keys have taken in the refused sources, so the others need a new build.
-        can_go_on = not (plan.rebuild or plan.recipe.counting)
-        give_up_if_spoiled(self._build.folder, plan, refused, len(accepted) * can_go_on)
-        return accepted
+def _without_copies(build: Build, new: Sequence[Source], previous: Manifest | None) -> list[Source]:
+    """Refuse the copies that planning could not find: their originals came meanwhile, or did not leave."""
+    plan, files = build.plan, (source.file_only() for source in new if source.has_good_rows)
+    originals = copies_among(files, plan.settings, previous, plan.dropped)
+    refused = [
+        Refusal.of(copy, plan.spec, reason_for(copy, one, build.folder.uri))
+        for copy, one in originals.items()
+    ]
+    accepted = [source for source in new if not originals or source.file_only() not in originals]
+    # The vocabularies or keys have taken in the refused sources, so the others need a new build.
+    can_go_on = not (plan.rebuild or plan.recipe.counting)
+    give_up_if_spoiled(build.folder, plan, refused, len(accepted) * can_go_on)
+    return accepted
 
 
 def _release_superseded(build: Build) -> None:

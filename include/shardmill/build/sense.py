@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
+from shardmill.build import lookup_files
 from shardmill.catalog import idle, versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.refusals import refusals
 from shardmill.catalog.sources import as_they_are, deletion_noticed
 from shardmill.catalog.waiting import set_aside
 from shardmill.errors import DataError, SpecError, UsageError
-from shardmill.format.lookups import LookupTable
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Refusal, spec_digest
 from shardmill.format.source_lists import SourceList
@@ -43,6 +43,8 @@ class Request:
     """Take the spec's sources with no quiet period."""
     rebuild: bool = False
     """Convert the published sources again, into one version that owes nothing to the old shards."""
+    widens: bool = False
+    """The rebuild is an approval's, so each published source keeps the lookup tables that it had."""
     resplit: bool = False
     """In a rebuild, divide the rows into splits as a new dataset would, so that some may change split."""
     new_vocabulary: bool = False
@@ -100,7 +102,7 @@ def sense(spec: Spec) -> Changes:
     This is polled. So it asks for no checksum that is not listed, and reads no manifest if the listing is
     one that is known to hold nothing.
     """
-    folder, tables = destination(spec), _listed_tables(spec)
+    folder, tables = destination(spec), lookup_files.listed(spec)
     entries, misnamed = _listed(spec, Request(), tables)
     listing = idle.listing_sum((entry.uri, entry.generation) for entry in chain(entries, *tables.values()))
     known, is_timed = None if misnamed else idle.recalled(folder), bool(spec.sense.expect_every)
@@ -135,7 +137,7 @@ def changes(spec: Spec, request: Request, published: Manifest | None, *, to_prov
     Only files `to_prove` get checksums, since finding one can take a request for each file.
     """
     completed = with_checksums if to_prove else list
-    tables = _listed_tables(spec)
+    tables = lookup_files.listed(spec)
     entries, misnamed = _listed(spec, request, tables)
     found = _despite(misnamed, _compare(spec, request, published, entries, completed), spec)
     found = _with_tables(found, spec, request, published, tables, completed)
@@ -196,17 +198,6 @@ def _compare(
     return found
 
 
-def _listed_tables(spec: Spec) -> dict[str, list[Entry]]:
-    return {name: _listed_table(spec, name) for name in spec.lookups}
-
-
-def _listed_table(spec: Spec, name: str) -> list[Entry]:
-    """List the files of one lookup's table, each once."""
-    destination_ = spec.destination and absolute(spec.destination)
-    entries = (entry for pattern in spec.lookups[name].source for entry in matching(pattern, destination_))
-    return list({entry.uri: entry for entry in entries}.values())
-
-
 def _with_tables(
     found: Changes,
     spec: Spec,
@@ -215,36 +206,17 @@ def _with_tables(
     listed: Mapping[str, Sequence[Entry]],
     complete_entries: Callable[[Sequence[Entry]], list[Entry]],
 ) -> Changes:
-    """Add the lookup tables that must be read. While one is being written, the uploads wait for it.
-
-    A published table stays if its files are gone, or if all that is new of them was rolled back.
-    """
+    """Add the lookup tables that must be read. While one is being written, the uploads wait for it."""
     if not (listed and (published or found)):
         return found
-    exclusions = published.excluded if published and not request.retake else ()
-    excluded, tables = {(one.uri, one.generation) for one in exclusions}, {}
-    unmarked = spec.but(sense=spec.sense.but(marker=None))
-    for name, entries in listed.items():
-        before = published.lookups.get(name) if published else None
-        known = {(file.uri, file.generation) for file in before.sources} if before else set()
-        fresh = [entry for entry in entries if (entry.uri, entry.generation) not in known]
-        if before and fresh and all((entry.uri, entry.generation) in excluded for entry in fresh):
-            found = replace(found, held_back=(*found.held_back, *(entry.uri for entry in fresh)))
-            continue
-        has_shrunk = 0 < len(entries) < len(known) and not (published and published.rolled_back)
-        is_moved = (
-            published and before and published.settings.lookups[name].source != spec.lookups[name].source
-        )
-        if not (fresh or has_shrunk or request.rebuild or (is_moved and not entries)):
-            found = replace(found, lost_tables=(*found.lost_tables, *[name] * (not entries)))
-            continue
+    tables = lookup_files.compare(spec, listed, published, retake=request.retake, rebuild=request.rebuild)
+    held_back, unmarked = (*found.held_back, *tables.held_back), spec.but(sense=spec.sense.but(marker=None))
+    for fresh in tables.to_read.values():
         if unfinished := _uris_left(fresh, _complete(unmarked, request, fresh)):
             unseen = (*found.unseen, *unfinished)
-            return Changes(
-                held_back=found.held_back, unfinished=(*found.unfinished, *unfinished), unseen=unseen
-            )
-        tables[name] = tuple(map(_pinned, complete_entries(entries)))
-    return replace(found, tables=tables)
+            return Changes(held_back=held_back, unfinished=(*found.unfinished, *unfinished), unseen=unseen)
+    pinned = {name: tuple(map(_pinned, complete_entries(listed[name]))) for name in tables.to_read}
+    return replace(found, tables=pinned, held_back=held_back, lost_tables=tuple(tables.lost))
 
 
 def _complete(spec: Spec, request: Request, entries: Sequence[Entry]) -> list[Entry]:
@@ -369,12 +341,7 @@ def _not_kept_out(
     if not ready:
         return ready
     folder, current = destination(spec), spec_digest(spec.recorded())
-
-    def has_changed(name: str, table: LookupTable) -> bool:
-        listed = {(entry.uri, entry.generation) for entry in _listed_table(spec, name)}
-        return bool(listed) and listed != {(file.uri, file.generation) for file in table.sources}
-
-    kept_out = set_aside(folder, spec, rebuild=rebuild, has_changed=has_changed)
+    kept_out = set_aside(folder, spec, rebuild=rebuild, has_changed=partial(lookup_files.has_changed, spec))
     if not rebuild:
         kept_out |= {
             (refusal.uri, refusal.generation)

@@ -53,11 +53,16 @@ def _approvable(folder: Folder, entry: _Blocked, ever_blocked: list[_Blocked]) -
         for twin, _, shown in ever_blocked:
             if shown.request == block.request and _is_published(twin):
                 return twin
-        build.renew("publish", "done", "Discarded.")
-        removes = (plan := build.find_plan()) and plan.removes
-        advice = "Run the same remove again" if removes else "Convert again to take the uploads as they are"
-        raise DataError(f"Build {build.id} cannot be approved: {reason}. {advice}.")
+        raise withdrawn(build, reason)
     return build
+
+
+def withdrawn(build: Build, reason: str) -> DataError:
+    """End a blocked build that can no longer be approved, and give the error that says why."""
+    build.renew("publish", "done", "Discarded.")
+    removes = (plan := build.find_plan()) and plan.removes
+    advice = "Run the same remove again" if removes else "Convert again to take the uploads as they are"
+    return DataError(f"Build {build.id} cannot be approved: {reason}. {advice}.")
 
 
 def _is_published(build: Build) -> bool:

@@ -93,6 +93,8 @@ class Plan(HoldsSpec):
     basis: Basis = Basis(shape="", sources="", vocabularies="", claims="", namesakes=(), excluded=())
     """Release 0.2.0 stored none. Its plans are read so that the uploads which it blocked stay set aside."""
     rebuild: bool = False
+    widens: bool = unless(False)
+    """Whether it is a rebuild that an approval has started, since its files need a wider type."""
     resplit: bool = unless(False)
     new_vocabulary: bool = unless(False)
     retypes: bool = False

@@ -11,7 +11,7 @@ from shardmill.messages import clipped, few
 from shardmill.rows.types import ElementType, element_of
 from shardmill.spec.columns import Column, Scalar, microseconds
 from shardmill.spec.gates import VOCABULARY_CHECKS, Gate, as_number
-from shardmill.stats.drift import Baseline, Tallies
+from shardmill.stats.drift import Baseline, Tallies, are_comparable
 from shardmill.stats.value_counts import as_stored, counted
 from shardmill.stats.vocabularies import UploadFigures, VocabularyFigures
 from shardmill.stats.wording import show, typical
@@ -187,7 +187,7 @@ def _drift(limit: float, column: Column, new: Tallies, evidence: Evidence, *, na
     if (now := new.of(column.name)) is None:
         emptied = baseline.missing_change(column.name, new, limit)
         return not emptied or emptied.drift.distance <= limit, "the new rows have no values for max_drift."
-    if (last := baseline.earlier[0].of(column.name)) and last.type != now.type:
+    if (last := baseline.earlier[0].of(column.name)) and not are_comparable(last, now):
         return False, f"max_drift cannot be judged, because the type changes from {last.type} to {now.type}."
     if (found := baseline.drift(column, new, limit, named=named)) is None:
         return True, "max_drift has nothing to compare: it has no earlier values, or they always move."

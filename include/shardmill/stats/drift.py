@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from shardmill.format.statistics import Statistics, Tally
 from shardmill.rows.types import element_of
-from shardmill.spec.columns import Column
+from shardmill.spec.columns import NUMBER_TYPES, Column
 from shardmill.stats.distributions import Distribution, Floats
 from shardmill.stats.merge import pooled, tally_of
 from shardmill.stats.sketches import KLL_SIZE, SAMPLE_SIZE, estimate_distinct
@@ -80,7 +80,7 @@ class Baseline:
 
         def measure(earlier: Tallies) -> Drift | None:
             old = earlier.of(column.name)
-            return drift(old, now, column) if old and old.values and old.type == now.type else None
+            return drift(old, now, column) if old and old.values and are_comparable(old, now) else None
 
         found = self._closest(measure, limit)
         if found is None or found.drift.distance <= limit:
@@ -130,6 +130,10 @@ class Baseline:
         ranked = sorted(closest.values(), key=lambda match: match.drift)
         is_enough = len(within) == needed or len(ranked) >= ENOUGH_VERSIONS
         return ranked[needed - 1 if is_enough else 0] if ranked else None
+
+
+def are_comparable(old: Tally, new: Tally) -> bool:
+    return old.type == new.type or (old.type in NUMBER_TYPES and new.type in NUMBER_TYPES)
 
 
 def drift(old: Tally, new: Tally, column: Column) -> Drift:
@@ -192,7 +196,7 @@ def _stuck(old: Tally, new: Tally) -> Drift:
     """Notice that only one value is left, however rare the others were."""
     if new.count_error or len(new.counts) != 1:
         return Drift(0)
-    before = (old.counts.get(next(iter(new.counts)), 0) + old.count_error) / old.values
+    before = (counted(old).get(next(iter(counted(new))), 0) + old.count_error) / old.values
     return Drift(float(before < 1 and _gap(before, 1, old.values, new.values) > 0), "only one value")
 
 

@@ -17,8 +17,14 @@ _FAILURES_NAMED = 20
 """Per check. A glob can cover thousands of columns, and the results go into the manifest."""
 
 
-def check_gates(gates: Sequence[Gate], columns: Sequence[Column], statistics_on: bool) -> None:
-    """Raise `SpecError` for a gate that could never be judged."""
+def check_gates(
+    gates: Sequence[Gate], columns: Sequence[Column], statistics_on: bool, mixed: Container[str] = ()
+) -> None:
+    """Raise `SpecError` for a gate that could never be judged.
+
+    The `mixed` columns have numbers or dates. If other cells make one text, the gate blames their file.
+    """
+    columns = [one.but(bound=False) if one.name in mixed and one.type == "string" else one for one in columns]
     for index, gate in enumerate(gates):
         for check in gate.checks(COLUMN_CHECKS):
             has_figures = statistics_on or check in VOCABULARY_CHECKS

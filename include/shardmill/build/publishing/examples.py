@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import chain
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from shardmill.catalog.builds import Build
 from shardmill.errors import ShardmillError
@@ -15,6 +16,7 @@ from shardmill.format.recipe import Recipe
 from shardmill.format.sources import Source
 from shardmill.messages import clipped
 from shardmill.rows.types import element_of
+from shardmill.sources import kinds
 from shardmill.sources.formats import format_of
 from shardmill.sources.records import FIRST_DROP, Records
 from shardmill.spec.gates import VOCABULARY_CHECKS, GateResult
@@ -27,6 +29,7 @@ from shardmill.transforms.pipeline import Transforms, late_fields
 
 _MOST_SEARCHED = 512 * MiB
 _LINE_LENGTH = 300
+_MAKES_TEXT = kinds.TEXT | kinds.CODE | kinds.SEPARATED | kinds.BOOL
 
 _Search = Callable[[Records], int | None]
 """Finds the first of some records that shows the fault."""
@@ -69,9 +72,13 @@ def _in_rows(file: Source, result: GateResult) -> _Search:
         shows = records.faults >= FIRST_DROP if result.check == "max_dropped" else False
         if file.claims and file.claims.duplicates:
             shows |= records.offsets == file.claims.first_duplicate
-        return next(map(int, np.flatnonzero(shows)), None)
+        return _first(shows)
 
     return search
+
+
+def _first(shows: ArrayLike) -> int | None:
+    return next(map(int, np.flatnonzero(shows)), None)
 
 
 def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | None:
@@ -83,7 +90,7 @@ def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | No
     if column is None or is_late or result.check in VOCABULARY_CHECKS:
         return None
     if result.check in ("min", "max") and not element_of(column.type).has_range:
-        return None
+        return lambda records: _first((records.kinds[:, place] & _MAKES_TEXT > 0) & (records.faults == 0))
     gates = [g.but(max_missing=0) if g.max_missing else g for g in build.plan.settings.gates]
 
     def search(records: Records) -> int | None:

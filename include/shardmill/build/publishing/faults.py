@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 
+from shardmill.build.publishing.next_version import NextVersion
 from shardmill.catalog import version_statistics, versions
-from shardmill.catalog.builds import Build
 from shardmill.format.manifest import Manifest
-from shardmill.format.receipts import Proven
 from shardmill.format.sources import Source
 from shardmill.format.statistics import Statistics
 from shardmill.messages import few
@@ -48,13 +47,9 @@ class Judge:
     """Judges the version `manifest`, which has the `new` sources and would follow `previous`."""
 
     def __init__(
-        self,
-        build: Build,
-        proven: Proven,
-        manifest: Manifest,
-        previous: Manifest | None,
-        new: Sequence[Source],
+        self, upcoming: NextVersion, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]
     ) -> None:
+        build, proven, self._texts = upcoming.build, upcoming.proven, upcoming.settlement.texts
         self._build, self._plan, self._manifest, self._previous = build, build.plan, manifest, previous
         self._gates, self._pools = build.plan.settings.gates, proven.pools
         self._shards = version_statistics.shards_by_source(proven.shards)
@@ -117,7 +112,7 @@ class Judge:
 
     def _is_text_by_others(self, file: Source, result: GateResult) -> bool:
         """Tell whether a range cannot be judged only because other files make its column text."""
-        cause = self._manifest.text_because.get(result.column or "")
+        cause = self._texts.get(result.column or "")
         others = [one for one in self._files if one.key in cause.sources] if cause else []
         return result.check in ("min", "max") and bool(others) and file not in others
 

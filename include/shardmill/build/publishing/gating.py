@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from shardmill.build.publishing.examples import example
 from shardmill.build.publishing.faults import Fault, Judge
+from shardmill.build.publishing.next_version import NextVersion
 from shardmill.catalog.builds import BlockedError, Build
 from shardmill.catalog.damage import damaged_among, indexed_files
 from shardmill.catalog.sources import changed
 from shardmill.errors import DataError, GateError, ProofError
 from shardmill.format.manifest import Manifest
 from shardmill.format.plans import Plan
-from shardmill.format.receipts import Proven
 from shardmill.format.sources import Source, SourceFile
 from shardmill.messages import few
 from shardmill.remedies import CONVERT_AGAIN, Remedy
@@ -24,7 +25,7 @@ _MOST_RESULTS, _MOST_EXAMPLES = 200, 3
 _SHARED_CHECKS = ("unique", "max_dropped", *VOCABULARY_CHECKS)
 
 
-def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> None:
+def check_approvable(upcoming: NextVersion, new: Sequence[Source]) -> None:
     """Raise if a blocked build's uploads or its own files have changed in the days that it waited."""
     if gone := changed(new):
         raise DataError(
@@ -32,10 +33,10 @@ def check_approvable(build: Build, proven: Proven, new: Sequence[Source]) -> Non
             "discarded. Convert again to take the uploads as they are now.",
             CONVERT_AGAIN,
         )
+    build, proven = upcoming.build, upcoming.proven
     indexes = [index for source in new for index in source.indexes]
     indexed = [*indexes, *indexed_files(build.folder, indexes)]
-    settlement = build.settlement()
-    of_ids = [f for one in settlement.recipe.vocabularies.values() for f in one.files()] if settlement else []
+    of_ids = [file for one in upcoming.settlement.recipe.vocabularies.values() for file in one.files()]
     for problem in damaged_among(build.folder, [*proven.shards, *proven.samples, *indexed, *of_ids]).values():
         raise ProofError(f"Nothing was published: {problem} Convert again, and approve that build.")
 
@@ -55,8 +56,7 @@ class SomeBlockedError(GateError):
 
 
 def gated(
-    build: Build,
-    proven: Proven,
+    upcoming: NextVersion,
     manifest: Manifest,
     previous: Manifest | None,
     new: Sequence[Source],
@@ -67,16 +67,17 @@ def gated(
 
     `manifest` has the rows of the `new` sources, and would follow `previous`.
     """
+    build = upcoming.build
     if not build.plan.settings.gates:
         return manifest
-    judge = Judge(build, proven, manifest, previous, new)
+    judge = Judge(upcoming, manifest, previous, new)
     faults = judge.faults()
     failed = [result for fault in faults for result in fault.results]
     blocking = [Fault(one.files, own) for one in faults if (own := tuple(r for r in one.results if r.blocks))]
     uploads = [source for source in new if source.key not in build.plan.again]
     unpublished = [source for source in uploads if source.key not in judge.rebuilt]
     if blocking and not (approve and _were_shown(build, _names(failed, unpublished))):
-        blocking = _with_examples(build, blocking)
+        blocking = [_with_examples(upcoming, fault) if fault.files else fault for fault in blocking]
         if not approve and (held := _to_hold(build.plan, manifest, previous, blocking, uploads)):
             error = SomeBlockedError("Gates blocked some of the uploads.")
             error.held = held
@@ -91,16 +92,10 @@ def gated(
     return manifest.but(gates=tuple(results), approved=bool(blocking), approvals=judge.approvals)
 
 
-def _with_examples(build: Build, faults: Sequence[Fault]) -> list[Fault]:
-    settlement = build.settlement()
-    assert settlement
-
-    def shown(fault: Fault) -> Fault:
-        first, others = fault.results[:_MOST_EXAMPLES], fault.results[_MOST_EXAMPLES:]
-        found = (one.but(example=example(build, settlement.recipe, fault.files[0], one)) for one in first)
-        return Fault(fault.files, (*found, *others))
-
-    return [shown(fault) if fault.files else fault for fault in faults]
+def _with_examples(upcoming: NextVersion, fault: Fault) -> Fault:
+    line = partial(example, upcoming.build, upcoming.settlement.recipe, fault.files[0])
+    first, others = fault.results[:_MOST_EXAMPLES], fault.results[_MOST_EXAMPLES:]
+    return Fault(fault.files, (*(one.but(example=line(one)) for one in first), *others))
 
 
 def _to_hold(

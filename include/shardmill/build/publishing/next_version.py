@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from shardmill.build.publishing.matches import check_decimal_codes, check_matches, on_unmatched, tables_after
+from shardmill.build.publishing.rebase import rebased
 from shardmill.catalog import versions
-from shardmill.catalog.builds import Build
+from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.history import history
 from shardmill.catalog.label_tables import with_label_tables
 from shardmill.catalog.rewriting import excluding, without_sources
@@ -29,9 +30,9 @@ _MOST_NOTES = 200
 
 class NextVersion:
     def __init__(self, build: Build, settlement: Settlement, proven: Proven, run: AirflowRun | None) -> None:
-        self._build, self._plan, self._proven = build, build.plan, proven
-        self._settlement, self._run, recipe = settlement, run, settlement.recipe
-        self.shape: dict[str, Any] = {
+        self.build, self._plan, self.proven = build, build.plan, proven
+        self.settlement, self._run, recipe = settlement, run, settlement.recipe
+        self._shape: dict[str, Any] = {
             "layout": recipe.output.layout,
             "compression": recipe.output.compression,
             "block_rows": recipe.output.block_rows,
@@ -49,30 +50,41 @@ class NextVersion:
         }
         """The fields of the manifest that the build sets, whatever the version before it holds."""
 
+    @classmethod
+    def find(cls, build: Build, run: AirflowRun | None = None) -> Self | None:
+        """Read what a build has proven. None if it has not passed validation."""
+        proven, settlement = build.folder.find(build.path(PROOF), Proven), build.settlement()
+        return cls(build, settlement, proven, run) if proven and settlement else None
+
+    def sources_after(self, previous: Manifest | None) -> Sequence[Source]:
+        """List the sources to add to a version. Raises a `ConflictError` if the build cannot follow it."""
+        ours = self.proven.sources
+        return rebased(self._plan, self._shape, ours, previous) if previous else ours
+
     def of(self, previous: Manifest | None, new: Sequence[Source]) -> tuple[Manifest, Manifest]:
         """Make the version with these new sources. Also gives what it keeps of the previous one."""
         stamp = versions.stamp(
             previous, "rebuild" if self._plan.rebuild else "remove" if self._plan.removes else "convert"
         )
         kept = (
-            self._kept(previous, new) if previous else Manifest(**stamp, **self.shape, sources=(), shards=())
+            self._kept(previous, new) if previous else Manifest(**stamp, **self._shape, sources=(), shards=())
         )
-        manifest = self._extended(kept.but(**stamp, **self.shape), previous, new)
-        manifest = with_label_tables(self._build, manifest).but(lookups=tables_after(self._plan, previous))
-        check_decimal_codes(self._settlement.recipe)
+        manifest = self._extended(kept.but(**stamp, **self._shape), previous, new)
+        manifest = with_label_tables(self.build, manifest).but(lookups=tables_after(self._plan, previous))
+        check_decimal_codes(self.settlement.recipe)
         check_matches(self._plan, kept, new)
-        manifest = text_columns.with_causes(manifest, self._settlement.recipe.fields, self._settlement.texts)
+        manifest = text_columns.with_causes(manifest, self.settlement.recipe.fields, self.settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
         in_order = previous and manifest.folded_sources and not previous.shuffles
-        ordered = manifest if in_order else in_source_order(self._build, manifest)
+        ordered = manifest if in_order else in_source_order(self.build, manifest)
         return ordered.but(notes=_abridged(notes)), kept
 
     def _kept(self, previous: Manifest, new: Sequence[Source]) -> Manifest:
         if self._plan.rebuild:
             return previous.but(sources=(), shards=(), samples=(), statistics=None, merged=None)
         leaving = {source.key for source in _namesakes(previous, new)}
-        kept = without_sources(self._build, previous, leaving.union(self._plan.dropped))
+        kept = without_sources(self.build, previous, leaving.union(self._plan.dropped))
         return kept.but(excluded=excluding(previous, self._plan.dropped)) if self._plan.removes else kept
 
     def _extended(self, kept: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Manifest:
@@ -84,7 +96,7 @@ class NextVersion:
 
         added = {"added_in": kept.version, "settings": kept.value_settings()}
         arrived = {source.key: source.rank[0] for source in _namesakes(previous, new)}
-        recipe = self._settlement.recipe
+        recipe = self.settlement.recipe
         by_place = {
             table.file.id for table in tables if recipe.downsample and not table.thins_equal_rows_alike
         }
@@ -100,11 +112,11 @@ class NextVersion:
             (s for s in reversed(sources.recent) if s.key in names), key=lambda s: s.rank[0], default=None
         )
         return kept.but(
-            build=self._build.id,
+            build=self.build.id,
             airflow_run=self._run,
             sources=sources,
-            shards=kept.shards + own(self._proven.shards),
-            samples=kept.samples + own(self._proven.samples),
+            shards=kept.shards + own(self.proven.shards),
+            samples=kept.samples + own(self.proven.samples),
             source_columns=names[last.key] if last else kept.source_columns,
             csv_columns=_csv_columns(kept, tables),
             key_floats=recipe.unique.floats if recipe.unique else kept.key_floats,
@@ -114,17 +126,17 @@ class NextVersion:
 
     def _earlier_order(self, previous: Manifest | None) -> list[str]:
         """List the URIs in the order that their sources should keep."""
-        if self._plan.rebuild and not self._settlement.recipe.output.shuffle:
-            return older.arrival_order(history(self._build.folder))
+        if self._plan.rebuild and not self.settlement.recipe.output.shuffle:
+            return older.arrival_order(history(self.build.folder))
         return [source.uri for source in previous.read_sources()] if previous else []
 
     def _notes(self, manifest: Manifest, previous: Manifest | None, new: Sequence[Source]) -> Iterator[str]:
         if previous:
             yield from self._changes(manifest, previous)
-        yield from text_columns.unexplained(manifest, self._settlement.recipe.fields, self._settlement.texts)
+        yield from text_columns.unexplained(manifest, self.settlement.recipe.fields, self.settlement.texts)
         if manifest.rows and (empty := [name for name, rows in manifest.split_rows().items() if not rows]):
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
-        yield from self._settlement.notes
+        yield from self.settlement.notes
         yield from on_unmatched(self._plan, new)
         yield from _on_dropped(previous if not self._plan.rebuild else None, new, self._plan.changed_rows)
         if (listed := len(manifest.source_list)) > MOST_UNFOLDED and not manifest.settings.fold_history:
