@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.rewriting import without_sources
 from shardmill.errors import DataError, GateError
 from tests.support.builds import numbers, proven
 from tests.support.commands import command
@@ -335,9 +337,20 @@ def test_a_build_under_airflow_is_abandoned_only_after_a_long_silence(tmp_path, 
     uri = convert(tmp_path, numbers(0, 3)).uri
     proven(upload(tmp_path, numbers(3, 6)), uri)
     assert "nothing to repair" in command("repair", uri)
-    monkeypatch.setattr("shardmill.maintenance.abandon.DEAD_AFTER", 0)
+    monkeypatch.setattr("shardmill.maintenance.bookkeeping.DEAD_AFTER", 0)
     assert "has been silent" in command("repair", uri)
     assert len(Folder(uri).list("shards/")) == 1
+
+
+def test_a_removal_that_has_been_writing_shards_for_hours_is_not_abandoned(tmp_path):
+    uri = convert(tmp_path, [numbers(0, 3), numbers(3, 6)]).uri
+    command("compact", uri)
+    folder, manifest = Folder(uri), Converted.at(uri).manifest
+    with leased(folder, "remove") as holder:
+        folder.put(holder.lease_path, holder.lease().but(renewed=0))
+        [shard] = without_sources(holder, manifest, [manifest.sources[0].key]).shards
+        assert "nothing to repair" in command("repair", uri)
+        assert folder.read_file(shard)
 
 
 def test_a_dataset_that_holds_something_unknown_is_read_but_never_written(tmp_path):

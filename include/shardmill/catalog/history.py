@@ -127,14 +127,11 @@ def confirmed(manifest: Manifest, confirmation: Confirmation | None) -> Manifest
 def rollback(folder: Folder, version: int | str, confirmation: Confirmation | None = None) -> Manifest:
     """Publish a version with an old one's rows. The uploads that this takes out are not sensed back in."""
     target = versions.resolve(folder, version)
-
-    def change(previous: Manifest | None) -> Manifest:
-        assert previous
-        return confirmed(rolled_back(folder, target, previous), confirmation)
-
-    manifest = versions.commit(folder, change, newest=newest_or_stand_in)
-    assert manifest
-    return manifest
+    return versions.amend(
+        folder,
+        lambda previous: confirmed(rolled_back(folder, target, previous), confirmation),
+        newest=newest_or_stand_in,
+    )
 
 
 def rolled_back(folder: Folder, target: Manifest, previous: Manifest) -> Manifest:
@@ -162,21 +159,14 @@ def rolled_back(folder: Folder, target: Manifest, previous: Manifest) -> Manifes
 
 def retake(folder: Folder, uris: Sequence[str], confirmation: Confirmation | None = None) -> Manifest:
     """Publish a version with the same rows that does not exclude these files, so that they are sensed."""
-
-    def change(previous: Manifest | None) -> Manifest:
-        assert previous
-        return confirmed(taken_back(uris, previous), confirmation)
-
-    manifest = versions.commit(folder, change)
-    assert manifest
-    return manifest
+    return versions.amend(folder, lambda previous: confirmed(taken_back(uris, previous), confirmation))
 
 
 def taken_back(uris: Sequence[str], previous: Manifest) -> Manifest:
     """Make the version that `retake` would commit on top of `previous`."""
-    stamp = versions.stamp(previous, "retake") | {"notes": (f"Took back {few(uris, 20)}, for the next run.",)}
-    wanted = set(uris)
-    return previous.but(**stamp, excluded=tuple(one for one in previous.excluded if one.uri not in wanted))
+    wanted, note = set(uris), f"Took back {few(uris, 20)}, for the next run."
+    excluded = tuple(one for one in previous.excluded if one.uri not in wanted)
+    return versions.successor(previous, "retake", notes=(note,), excluded=excluded)
 
 
 def _files_taken(manifest: Manifest) -> list[tuple[str, str]]:

@@ -28,6 +28,12 @@ def without_sources(holder: Build, manifest: Manifest, keys: Collection[str]) ->
     sources = tuple(source for source in manifest.read_sources() if source.key not in keys)
     if len(sources) == len(manifest.source_list):
         return manifest
+    smaller = without_rows(holder, manifest, keys).but(sources=sources, merged=None)
+    return version_statistics.after_removal(holder, smaller)
+
+
+def without_rows(holder: Build, manifest: Manifest, keys: Collection[str]) -> Manifest:
+    """Take some sources' rows out of a manifest's shards and samples, and change nothing else."""
 
     def remaining(shards: Sequence[Shard], *, sample: bool) -> tuple[Shard, ...]:
         staying = ((shard, [key for key in shard.sources if key not in keys]) for shard in shards)
@@ -40,8 +46,7 @@ def without_sources(holder: Build, manifest: Manifest, keys: Collection[str]) ->
         )
 
     shards, samples = remaining(manifest.shards, sample=False), remaining(manifest.samples, sample=True)
-    smaller = manifest.but(sources=sources, shards=shards, samples=samples, merged=None)
-    return version_statistics.after_removal(holder, smaller)
+    return manifest.but(shards=shards, samples=samples)
 
 
 def excluding(manifest: Manifest, keys: Collection[str]) -> tuple[Exclusion, ...]:
@@ -63,6 +68,7 @@ def rewrite(
     sample: bool = False,
 ) -> Shard:
     """Store the rows of several shards of one split as one, shuffled if there is a seed."""
+    holder.renew("publish")  # or after an hour, a repair would delete the new shards as a dead build's
     folder, format_, counts = holder.folder, ShardFormat.of(manifest), Counter[str]()
     for shard in shards:
         counts.update({key: rows for key, rows in shard.sources.items() if key not in leave_out})

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from shardmill import __version__
 from shardmill.catalog import folding, idle, reserve
@@ -37,10 +37,7 @@ _HEAD = 100
 _READ = ("layout", "columns", "vectors", "roles", "splitting", "vocabularies")
 _ORIGIN = {"uri", "bytes", "crc32c", "rows", "settings", "dialect", "revision", "lookups", "ids"}
 """The fields of a manifest, and of a source, that shape what readers give."""
-
-
-Change = Callable[[Manifest | None], Manifest | None]
-"""Makes the next version from the newest, or gives None to publish nothing."""
+M = TypeVar("M", bound=Manifest | None)
 
 
 class Stored(NamedTuple):
@@ -245,9 +242,19 @@ def stamp(previous: Manifest | None, operation: str) -> dict[str, Any]:
     }
 
 
+def successor(previous: Manifest, operation: str, **changes: Any) -> Manifest:
+    """Make the version after `previous`, which differs from it only in these fields."""
+    return previous.but(**stamp(previous, operation) | changes)
+
+
+def amend(folder: Folder, change: Callable[[Manifest], M], **options: Any) -> M:
+    """Do a `commit` on a dataset that has a version."""
+    return cast(M, commit(folder, lambda previous: previous and change(previous), **options))
+
+
 def commit(
     folder: Folder,
-    change: Change,
+    change: Callable[[Manifest | None], Manifest | None],
     *,
     newest: Callable[[Folder], Manifest | None] = latest_for_writing,
     keep_reserve: bool = True,

@@ -1,13 +1,15 @@
-"""Finding faults in the files around a dataset's rows: manifests, tags, and the documents of builds."""
+"""Finding faults in the files around a dataset's rows: manifests, tags, and damaged or dead builds."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
 import google_crc32c
 
 from shardmill.catalog import versions
+from shardmill.catalog.build_states import state_now
+from shardmill.catalog.builds import Build
 from shardmill.catalog.damage import damaged_among, damaged_files, miscounts
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.history import history
@@ -18,8 +20,26 @@ from shardmill.documents import Document, is_sealed
 from shardmill.errors import FormatError, NotFoundError
 from shardmill.format.manifest import Manifest, NewerFormatError, Tags
 from shardmill.format.plans import Refusal
-from shardmill.maintenance.sweep import BUILD, LEASE, RECEIPT, owner
+from shardmill.maintenance.sweep import (
+    BUILD,
+    DATA,
+    LEASE,
+    RECEIPT,
+    UNPACKED,
+    leases,
+    owner,
+    sources_of,
+    sweep,
+)
 from shardmill.remedies import Remedy
+from shardmill.storage import Entry
+from shardmill.storage.local import UNFINISHED_WRITE
+
+DEAD_AFTER = 3600
+"""Seconds of silence. That is twice as long as a cluster may take to start a worker by default.
+
+A build that is abandoned by mistake harms no version: it stops, and the next run converts its files again.
+"""
 
 
 @dataclass(frozen=True)
@@ -200,3 +220,35 @@ def _work_files(folder: Folder, with_builds: bool) -> Iterator[Fault]:
         if read.data is not None and read.document is None:
             remedy = "It is deleted, and a build that needs it will write it again."
             yield Fault(read.problem, remedy, partial(folder.delete, read.path))
+
+
+def dead_builds(folder: Folder) -> Iterator[Fault]:
+    """Find the builds that will not publish: they failed, were stopped or killed, or lost their uploads."""
+    listed = folder.list("")
+    found = leases(folder, listed)
+    for build, lease, silence in found:
+        state = state_now(build, lease)
+        if lease.state == "done" or state == "blocked" or (state == "running" and silence < DEAD_AFTER):
+            continue
+        how = {"running": f"has been silent for {silence / 3600:,.1f} hours", "failed": "failed"}
+        yield _abandoned(build, how.get(state, "was stopped" if state == "stopped" else "is over"), listed)
+    # A build that met a full disk could not record its end, and gave up its lease.
+    planned = {name for path in listed if (name := owner(path, BUILD))}
+    for name in sorted(planned - {build.id for build, _, _ in found}):
+        yield _abandoned(Build(folder, name), "failed", listed)
+
+
+def _abandoned(build: Build, how: str, listed: Mapping[str, Entry]) -> Fault:
+    remedy = "It is abandoned, and the files that only it needed are deleted."
+    return Fault(f"Build {build.id} {how}.", remedy, partial(_delete, build, listed))
+
+
+def _delete(build: Build, listed: Mapping[str, Entry]) -> None:
+    owners = {build.id, *sources_of(build)}
+    own = [
+        path
+        for path in listed
+        if owner(path, BUILD, LEASE, RECEIPT, DATA, UNPACKED) in owners or UNFINISHED_WRITE.search(f"/{path}")
+    ]
+    build.folder.delete(build.lease_path)
+    sweep(build.folder, build.folder.list("") | dict(listed), own)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from shardmill.catalog import versions
-from shardmill.catalog.builds import Build, leased
+from shardmill.catalog.builds import leased
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.rewriting import rewrite
 from shardmill.errors import ConflictError
@@ -15,7 +15,6 @@ from shardmill.rows.buffer import MEMORY_PER_CELL, MEMORY_PER_ELEMENT, MEMORY_PE
 from shardmill.rows.types import element_of
 from shardmill.shards.layouts import LAYOUTS
 from shardmill.spec.columns import is_list
-from shardmill.spec.spec import Output
 
 _TAILS_KEPT = 4
 """An upload that overlaps the last ones needs a tail from before those."""
@@ -30,26 +29,26 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
         return None
     with leased(folder, "compact") as holder:
         output, samples = base.settings.output, {shard.path for shard in base.samples}
-        merged = {g[0].path: _merge(holder, base, g, output, sample=g[0].path in samples) for g in groups}
+        seed = output.seed if output.shuffle else None
+        merged = {g[0].path: rewrite(holder, base, g, seed=seed, sample=g[0].path in samples) for g in groups}
         index = merged_slices.store_merged(holder, base, of_slices) if of_slices else None
         retired = {shard.path for group in groups for shard in group}
 
         def swapped(shards: Sequence[Shard]) -> tuple[Shard, ...]:
             return tuple(merged.get(s.path, s) for s in shards if s.path in merged or s.path not in retired)
 
-        def change(previous: Manifest | None) -> Manifest:
-            assert previous
+        def change(previous: Manifest) -> Manifest:
             if not retired <= {shard.path for shard in (*previous.shards, *previous.samples)}:
                 raise ConflictError(
                     f"Version {previous.version} replaced shards that were being compacted. Run again."
                 )
-            stamp = versions.stamp(previous, "compact") | {"airflow_run": run}
             if index and set(base.source_list.taken()) <= set(previous.source_list.taken()):
                 previous = previous.but(merged=index)
             previous = _without_old_tails(previous)
-            return previous.but(**stamp, shards=swapped(previous.shards), samples=swapped(previous.samples))
+            smaller = previous.but(shards=swapped(previous.shards), samples=swapped(previous.samples))
+            return versions.successor(smaller, "compact", airflow_run=run)
 
-        return versions.commit(folder, change)
+        return versions.amend(folder, change)
 
 
 def planned_merges(manifest: Manifest) -> list[list[Shard]]:
@@ -72,6 +71,7 @@ def _without_old_tails(manifest: Manifest) -> Manifest:
 def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:
     holder.renew("compact")
     return rewrite(holder, manifest, group, seed=output.seed if output.shuffle else None, sample=sample)
+    return [*_groups(manifest, manifest.shards), *_groups(manifest, manifest.samples)]
 
 
 def _list_memory_per_byte(manifest: Manifest) -> float:
@@ -82,10 +82,10 @@ def _list_memory_per_byte(manifest: Manifest) -> float:
     return max((MEMORY_PER_ELEMENT / size for size in sizes), default=0)
 
 
-def _groups(manifest: Manifest, shards: Sequence[Shard], output: Output) -> Iterator[list[Shard]]:
+def _groups(manifest: Manifest, shards: Sequence[Shard]) -> Iterator[list[Shard]]:
     """Group the shards under half the full size: at random if rows are shuffled, and else with neighbours."""
     per_row = MEMORY_PER_CELL * len(manifest.columns) + MEMORY_PER_ROW
-    per_byte = _list_memory_per_byte(manifest)
+    per_byte, output = _list_memory_per_byte(manifest), manifest.settings.output
 
     def weight(shard: Shard) -> float:
         plain = shard.plain_bytes or shard.bytes

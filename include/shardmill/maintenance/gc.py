@@ -13,37 +13,19 @@ Steps 3 to 5 are `sweep`. They write nothing, so on a full disk they also run be
 """
 
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
 from shardmill.catalog import reserve, versions
 from shardmill.catalog.folder import Folder
 from shardmill.catalog.tags import tags
 from shardmill.errors import StorageError
 from shardmill.format.manifest import AirflowRun, Expiry, Manifest
-from shardmill.maintenance.sweep import BUILD, LEASE, leases, owner, sweep
+from shardmill.maintenance.sweep import BUILD, LEASE, Swept, leases, owner, sweep
 from shardmill.remedies import Remedy
 from shardmill.storage import Entry
 
 DEFAULT_GRACE = 24 * 3600.0
-
-
-@dataclass
-class Collected:
-    expired: list[int]
-    files: dict[str, int]
-    """The sizes of the deleted files, by path."""
-    unreadable: list[int]
-    """Kept versions whose manifests are damaged. They could need any data file, so none was deleted."""
-
-    @property
-    def warning(self) -> str | None:
-        if not self.unreadable:
-            return None
-        return (
-            f"The manifest of version {self.unreadable[0]} is lost or damaged, so no shard was deleted. "
-            "Repair the dataset first."
-        )
+_Change = Callable[[Manifest], Manifest | None]
 
 
 def collect(
@@ -53,7 +35,7 @@ def collect(
     grace: float = DEFAULT_GRACE,
     dry_run: bool = False,
     run: AirflowRun | None = None,
-) -> Collected:
+) -> Swept:
     """Expire old versions, and delete the files that nothing needs.
 
     It keeps `keep` versions, tagged ones, and all that was written or current within `grace` seconds.
@@ -61,15 +43,14 @@ def collect(
     newest, cutoff, listed = versions.resolve(folder), time.time() - grace, folder.list("")
     old = {path for path, entry in listed.items() if entry.modified <= cutoff}
 
-    def change(previous: Manifest | None) -> Manifest | None:
-        assert previous
-        expiry = _expiry(folder, previous, keep, cutoff)
-        stamp = versions.stamp(previous, "gc") | {"airflow_run": run}
-        return None if expiry == previous.expiry else previous.but(**stamp, expiry=expiry)
+    def change(previous: Manifest) -> Manifest | None:
+        if (expiry := _expiry(folder, previous, keep, cutoff)) == previous.expiry:
+            return None
+        return versions.successor(previous, "gc", expiry=expiry, airflow_run=run)
 
     freed: dict[str, int] = {}
     try:
-        changed = change(newest) if dry_run else versions.commit(folder, change)
+        changed = change(newest) if dry_run else versions.amend(folder, change)
     except StorageError:
         if dry_run:
             raise
@@ -78,10 +59,10 @@ def collect(
     expired = _to_bury(folder, (changed or versions.resolve(folder)).expiry)
     for number in () if dry_run else expired:
         folder.store.put(folder / versions.version_path(number), versions.TOMBSTONE)
-    swept = sweep(folder, listed, sorted(old), expired=set(expired), dry_run=dry_run)
+    swept = sweep(folder, listed, sorted(old), expired=expired, dry_run=dry_run)
     if not dry_run:
         reserve.keep(folder, len(newest.dump()))
-    return Collected(expired, freed | swept.files, swept.unreadable)
+    return swept._replace(files=freed | swept.files)
 
 
 def _make_room(folder: Folder, listed: Mapping[str, Entry], old: set[str]) -> dict[str, int]:
@@ -92,9 +73,9 @@ def _make_room(folder: Folder, listed: Mapping[str, Entry], old: set[str]) -> di
     return sweep(folder, listed, sorted(old | documents)).files
 
 
-def _commit_in_the_room(folder: Folder, change: versions.Change, freed: Mapping[str, int]) -> Manifest | None:
+def _commit_in_the_room(folder: Folder, change: _Change, freed: Mapping[str, int]) -> Manifest | None:
     try:
-        return versions.commit(folder, change, keep_reserve=False)
+        return versions.amend(folder, change, keep_reserve=False)
     except StorageError as error:
         raise StorageError(
             f"{error} gc deleted {len(freed):,} files that nothing needed, but could expire no version. "

@@ -1,6 +1,6 @@
 """Remove: a new version without the rows of some sources."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 
@@ -50,17 +50,15 @@ def check_removable(folder: Folder, newest: Manifest, patterns: Sequence[str]) -
 def _remove(folder: Folder, patterns: Sequence[str], confirmation: Confirmation | None) -> Manifest:
     with leased(folder, "remove") as holder:
 
-        def change(previous: Manifest | None) -> Manifest | None:
-            assert previous
+        def change(previous: Manifest) -> Manifest | None:
             leaving = _leaving(previous, patterns)
             if _needs_converting(previous, leaving):
                 return None
             smaller = without_sources(holder, previous, leaving)
-            stamp = versions.stamp(previous, "remove")
-            smaller = smaller.but(**stamp, excluded=excluding(previous, leaving))
+            smaller = versions.successor(smaller, "remove", excluded=excluding(previous, leaving))
             return confirmed(text_columns.without_departed(smaller), confirmation)
 
-        return versions.commit(folder, change) or _by_converting(folder, patterns, confirmation)
+        return versions.amend(folder, change) or _by_converting(folder, patterns, confirmation)
 
 
 def _needs_converting(manifest: Manifest, leaving: Mapping[str, Source]) -> bool:
@@ -101,16 +99,15 @@ def _is_removal_of(manifest: Manifest, patterns: Sequence[str]) -> bool:
 
 
 def _leaving(manifest: Manifest, patterns: Sequence[str]) -> dict[str, Source]:
-    return {source.key: source for pattern in patterns for source in _named(manifest, pattern)}
+    """Find, by id, the sources that the patterns name. Each must name one at least."""
+    sources, leaving = {source.uri: source for source in manifest.read_sources()}, dict[str, Source]()
+    for pattern in patterns:
+        if not (uris := _matching(sources, pattern)):
+            raise UsageError(f"Version {manifest.version} has no source {absolute(pattern)}.", SHOW)
+        leaving |= {sources[uri].key: sources[uri] for uri in uris}
+    return leaving
 
 
-def _named(manifest: Manifest, pattern: str) -> list[Source]:
-    uris = _matching([source.uri for source in manifest.read_sources()], pattern)
-    if not uris:
-        raise UsageError(f"Version {manifest.version} has no source {absolute(pattern)}.", SHOW)
-    return manifest.source_list.named(uris)
-
-
-def _matching(uris: Sequence[str], pattern: str) -> list[str]:
+def _matching(uris: Collection[str], pattern: str) -> list[str]:
     wanted = absolute(pattern)
     return [wanted] if wanted in uris else [uri for uri in uris if fnmatchcase(uri, wanted)]

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from shardmill.catalog import refusals, versions
 from shardmill.catalog.build_states import state_now
@@ -36,12 +36,12 @@ RECEIPT = re.compile(r"receipts/([0-9a-f]{16})-[0-9a-f]{24}(?:-stopped\w+)?\.jso
 UNPACKED = re.compile(r"unpacked/([0-9a-f]{16})-[0-9a-f]{24}(?:-\d+|\.json)")
 
 
-@dataclass
-class Swept:
-    files: dict[str, int] = field(default_factory=dict)
-    """The sizes of the deleted files, by path."""
-    unreadable: list[int] = field(default_factory=list)
-    """Kept versions whose manifests are damaged. They could need any data file, so none was deleted."""
+class Swept(NamedTuple):
+    """What went, as `GcResult` describes it."""
+
+    expired: list[int]
+    files: dict[str, int]
+    warning: str | None
 
 
 def sweep(
@@ -53,11 +53,11 @@ def sweep(
     dry_run: bool = False,
 ) -> Swept:
     """Delete those of the candidates that nothing needs. All other `listed` files count as in use."""
-    swept, others = Swept(), listed.keys() - candidates
+    deleted, others = dict[str, int](), listed.keys() - candidates
 
     def delete(paths: Iterable[str]) -> None:
         sizes = {path: listed[path].size for path in paths}
-        swept.files |= sizes
+        deleted.update(sizes)
         list(folder.overlapped(folder.delete, () if dry_run else sizes))
 
     delete(path for path in refusals.ended(folder) if path in listed)
@@ -71,12 +71,18 @@ def sweep(
     spared = {None} | held | in_use
     delete(path for path in candidates if owner(path, RECEIPT, UNPACKED) not in spared)
     held |= _held(folder, listed)
-    needed, swept.unreadable = _needed(folder, listed, expired)
-    if not swept.unreadable:
+    needed, unreadable = _needed(folder, listed, set(expired))
+    warning = None
+    if unreadable:  # it could need any data file
+        warning = (
+            f"The manifest of version {unreadable[0]} is lost or damaged, so no shard was deleted. "
+            "Repair the dataset first."
+        )
+    else:
         spared |= held
         delete(path for path in candidates if owner(path, DATA) not in spared and path not in needed)
     delete(path for path in candidates if UNFINISHED_WRITE.search(f"/{path}") and not held)
-    return swept
+    return Swept(list(expired), deleted, warning)
 
 
 def owner(path: str, *patterns: re.Pattern[str]) -> str | None:
@@ -127,9 +133,8 @@ def _needed(
     kept = [
         number
         for number in range(1, versions.newest_number(folder, thorough=True) + 1)
-        if number not in expired
+        if number not in expired and not versions.is_tombstone(listed.get(versions.version_path(number)))
     ]
-    kept = [number for number in kept if not versions.is_tombstone(listed.get(versions.version_path(number)))]
     manifests = folder.overlapped(lambda number: versions.find_readable(folder, number), kept, most=4)
     for number, manifest in zip(kept, manifests, strict=True):
         if manifest and _add_needed(folder, listed, manifest, needed):

@@ -397,6 +397,19 @@ def test_repair_makes_shards_and_events_again(tmp_path):
     verify(dataset.folder, deep=True)
 
 
+@pytest.mark.parametrize("lost", [0, 1], ids=["its index", "its events"])
+def test_a_lost_tail_is_repaired_without_any_upload(tmp_path, lost):
+    for number in range(2):
+        dataset = days(tmp_path, [number], TAILS)
+    tail = [source.events.tail for source in dataset.manifest.read_sources() if source.events.tail][-1]
+    dataset.folder.delete([tail, *indexed_files(dataset.folder, [tail])][lost].path)
+    for path in (tmp_path / "uploads").iterdir():
+        path.unlink()
+    assert [bool(fault.mend) for fault in repair(dataset.folder)] == [True]
+    assert stored(days(tmp_path, [2], TAILS).uri, TAILS) == whole(range(3), TAILS)
+    verify(dataset.folder, deep=True)
+
+
 def test_a_source_whose_events_and_file_are_lost_can_be_removed(tmp_path):
     dataset = days(tmp_path, range(5))
     source = dataset.manifest.read_sources()[1]
