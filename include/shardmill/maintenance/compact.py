@@ -53,8 +53,7 @@ def compact(folder: Folder, *, run: AirflowRun | None = None) -> Manifest | None
 
 def planned_merges(manifest: Manifest) -> list[list[Shard]]:
     """List the groups of shards that compacting this version would each make one."""
-    output = manifest.settings.output
-    return [*_groups(manifest, manifest.shards, output), *_groups(manifest, manifest.samples, output)]
+    return [*_groups(manifest, manifest.shards), *_groups(manifest, manifest.samples)]
 
 
 def _without_old_tails(manifest: Manifest) -> Manifest:
@@ -66,12 +65,6 @@ def _without_old_tails(manifest: Manifest) -> Manifest:
     return manifest.but(
         sources=[s.but(events=s.events.but(tail=None)) if s.events and s.key in old else s for s in sources]
     )
-
-
-def _merge(holder: Build, manifest: Manifest, group: list[Shard], output: Output, *, sample: bool) -> Shard:
-    holder.renew("compact")
-    return rewrite(holder, manifest, group, seed=output.seed if output.shuffle else None, sample=sample)
-    return [*_groups(manifest, manifest.shards), *_groups(manifest, manifest.samples)]
 
 
 def _list_memory_per_byte(manifest: Manifest) -> float:
