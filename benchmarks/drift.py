@@ -4,6 +4,8 @@ Each column of a generated table is of one kind. Some uploads of it are healthy,
 column that can have it. All are converted, and compared as the Datasets page compares them.
 """
 
+import calendar
+import string
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,8 +20,8 @@ from shardmill.web.history import History
 from shardmill.web.uploads import NOTABLE, compared, newest_upload
 
 SIZES = (50, 300, 2000, 20_000)
-HISTORIES = ("hbhh", "hhhhhbhb")
-"""The uploads in order, healthy or broken."""
+HISTORIES = ("hbhh", "hhhbh", "hhhhhbhb")
+"""The uploads in order, healthy or broken. They are of one day each, from a Wednesday on."""
 Make = Callable[[np.random.Generator, int, int], np.ndarray]
 """Makes a column from a generator, its number of rows, and the number of the upload."""
 
@@ -32,6 +34,16 @@ def mostly(rng: np.random.Generator, share: float, usual: float, others: np.ndar
     return np.where(rng.random(len(others)) < share, usual, others)
 
 
+def at_weekends(day: int) -> bool:
+    return day % 7 in (3, 4)
+
+
+def repeated(rng: np.random.Generator, n: int, times: int, alphabet: str, length: int) -> np.ndarray:
+    """Make random words, each on about so many of `n` rows."""
+    letters = rng.choice(list(alphabet), (max(n // times, 1), length))
+    return rng.choice(["".join(word) for word in letters], n)
+
+
 # The measures were developed on the first table of each pair, and never adjusted to the second.
 NUMBERS: tuple[dict[str, Make], ...] = (
     {
@@ -41,6 +53,7 @@ NUMBERS: tuple[dict[str, Make], ...] = (
         "90% zeros": lambda rng, n, day: mostly(rng, 0.9, 0, rng.lognormal(3, 1, n)),
         "99% zeros": lambda rng, n, day: mostly(rng, 0.99, 0, rng.lognormal(3, 1, n)),
         "cents": lambda rng, n, day: rng.lognormal(9, 1, n).astype(int),
+        "dearer at weekends": lambda rng, n, day: rng.normal(50 + 12 * at_weekends(day), 10, n),
     },
     {
         "heavy tail": lambda rng, n, day: rng.pareto(1.2, n),
@@ -49,6 +62,7 @@ NUMBERS: tuple[dict[str, Make], ...] = (
         "weekly swing": lambda rng, n, day: rng.gamma(3, 10 + np.sin(day), n),
         "signed, 80% zeros": lambda rng, n, day: mostly(rng, 0.8, 0, rng.standard_t(3, n) * 20),
         "95% minus one": lambda rng, n, day: mostly(rng, 0.95, -1, rng.integers(1, 400, n)),
+        "busier at weekends": lambda rng, n, day: rng.poisson(4 + 3 * at_weekends(day), n),
     },
 )
 TEXTS: tuple[dict[str, Make], ...] = (
@@ -61,6 +75,9 @@ TEXTS: tuple[dict[str, Make], ...] = (
     {
         "one value in 97%": lambda rng, n, day: named("v", mostly(rng, 0.97, 0, rng.integers(1, 9, n))),
         "200 skewed values": lambda rng, n, day: named("v", rng.geometric(0.03, n) % 200),
+        "other channels at weekends": lambda rng, n, day: named(
+            "v", rng.binomial(3, 0.3 + 0.2 * at_weekends(day), n)
+        ),
         "a turning catalogue": lambda rng, n, day: named("v", rng.integers(0, 100, n) + 4 * day),
     },
 )
@@ -74,10 +91,15 @@ MOVING: tuple[dict[str, Make], ...] = (
         "date as a number": lambda rng, n, day: np.full(n, 20240101 + day),
         "UUID": lambda rng, n, day: named("x", rng.integers(0, 2**62, n)),
         "session": lambda rng, n, day: named(f"s{day}-", rng.integers(0, n // 5, n)),
+        "session in hex": lambda rng, n, day: repeated(rng, n, 25, "0123456789abcdef", 32),
+        "weekend flag": lambda rng, n, day: np.full(n, at_weekends(day)),
     },
     {
         "invoice number": lambda rng, n, day: 10**6 + 3 * n * day + rng.choice(3 * n, n, replace=False),
         "ticket, some late": lambda rng, n, day: 9 * n + n * day + rng.integers(-n // 10, n, n),
+        "visit token": lambda rng, n, day: repeated(rng, n, 8, string.ascii_letters + string.digits, 12),
+        "basket, in letters": lambda rng, n, day: repeated(rng, n, 3, string.ascii_uppercase, 8),
+        "day's name": lambda rng, n, day: np.full(n, calendar.day_name[(day + 2) % 7]),
         "day number": lambda rng, n, day: np.full(n, day),
         "export's name": lambda rng, n, day: named("export-", np.full(n, day)),
         "comments": lambda rng, n, day: named("text ", mostly(rng, 0.2, 0, rng.integers(1, 10**9, n))),

@@ -1,5 +1,6 @@
 import math
 from datetime import UTC, datetime
+from uuid import NAMESPACE_URL, uuid5
 
 import numpy as np
 import pytest
@@ -193,6 +194,48 @@ def test_one_bad_upload_neither_spoils_the_comparison_nor_vouches_for_the_next(e
     uploads = [tallies("string", words(letter), version) for version, letter in enumerate(earlier, 1)]
     gate = {"column": "x", "max_drift": 0.1}
     assert judge(gate, "string", words(new), ["g"], baseline=Baseline(uploads[::-1])).passed == passed
+
+
+@pytest.mark.parametrize(
+    ("word", "passed"),
+    [
+        (lambda day, n: f"s{day}-{n // 5}", True),
+        (lambda day, n: str(uuid5(NAMESPACE_URL, f"{day} {n // 50}")), True),
+        (lambda day, n: f"shop {40 * day + n % 40}", False),
+        (lambda day, n: f"{'uU'[day]}{n // 5}", False),
+        (lambda day, n: "abcdefghij"[n % 10] + "abcdefghij"[n // 100] + "a" * day, False),
+    ],
+)
+def test_new_ids_are_told_from_replaced_categories_on_the_second_upload(word, passed):
+    old, new = ([word(day, n) for n in range(1000)] for day in (0, 1))
+    earlier = Baseline([tallies("string", old, 1)])
+    assert judge({"column": "*", "max_drift": 0.1}, "string", new, old, baseline=earlier).passed == passed
+
+
+@pytest.mark.parametrize(
+    ("days", "column", "change", "passed"),
+    [
+        (5, "*", 12, True),
+        (6, "*", 12, True),
+        (5, "x", 12, False),
+        (5, "*", 5000, False),
+        (4, "*", 12, False),
+        (12, "*", 12, True),
+        (12, "*", -12, False),
+    ],
+)
+def test_only_the_first_weekend_may_differ_a_little(days, column, change, passed):
+    def upload(day, shift):
+        times = statistics_of("timestamp", [datetime(2024, 1, day + 1, 12, tzinfo=UTC)] * 1000, name="at")
+        [split] = statistics_of(
+            "float64", np.random.default_rng(day).normal(50 + shift, 10, 1000)
+        ).splits.values()
+        both = split.but(columns=split.columns | times.splits["train"].columns)
+        return Tallies(lambda: Statistics(splits={"train": both}), day + 1)
+
+    earlier = Baseline([upload(day, 12 * (day % 7 > 4)) for day in reversed(range(days))])  # from a Monday on
+    gate = {"column": column, "max_drift": 0.1}
+    assert judge(gate, "float64", [1], [1], new=upload(days, change), baseline=earlier).passed == passed
 
 
 @pytest.mark.parametrize(

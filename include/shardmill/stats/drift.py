@@ -1,6 +1,9 @@
 """Drift: how far a column of an upload lies from earlier uploads. `max_drift` and the page both ask here."""
 
+import calendar
 import math
+import string
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property, partial
 from itertools import combinations, groupby, islice, pairwise
@@ -22,6 +25,7 @@ SMALL = 100
 ENOUGH_VERSIONS = 3
 """With so many earlier versions, an upload must be like those of two, so that no bad one can vouch for it."""
 _BINS = 10
+_DAY = 86_400 * 10**6  # in a timestamp's microseconds
 _LEAST_INT64 = -(2**63)
 _PERCENTILES = [(percent + 0.5) / 100 for percent in range(100)]
 
@@ -52,6 +56,16 @@ class Tallies:
     def missing(self, name: str) -> int:
         return self.rows - (tally.count if (tally := self.of(name)) else 0)
 
+    @cached_property
+    def is_weekend(self) -> bool | None:
+        """Whether the rows are of a weekend. None unless a timestamp puts most of them within two days."""
+        columns = (item for split in self._statistics.splits.values() for item in split.columns.items())
+        for times in (self.of(name) for name, one in columns if one.type == "timestamp" and one.moments):
+            early, middle, late = Distribution(times).quantiles([0.1, 0.5, 0.9])
+            if late - early < 2 * _DAY:
+                return (middle // _DAY + calendar.THURSDAY) % 7 >= calendar.SATURDAY  # as 1970 began
+        return None
+
 
 class Match(NamedTuple):
     """An upload's drift, and the earlier rows that it was measured from."""
@@ -66,12 +80,14 @@ class Baseline:
     def __init__(self, earlier: Sequence[Tallies], keys: Collection[str] = ()) -> None:
         """`keys` names the columns that the spec makes keys or partitions."""
         self.earlier, self._keys = earlier, keys
+        self._needed = 2 if len({one.version for one in earlier if one.version}) >= ENOUGH_VERSIONS else 1
+        """The number of versions that an upload must be like."""
 
     def drift(self, column: Column, new: Tallies, limit: float, *, named: bool = False) -> Match | None:
         """Measure a column's drift. The search for closer uploads ends once that is within `limit`.
 
         None if there is nothing to compare, or if the column is expected to move. That goes for text which is
-        always new and, unless the column was `named`, for times, keys and ids that only rise.
+        always new and, unless the column was `named`, for times, keys, rising ids and a first weekend.
         """
         now = new.of(column.name)
         is_time_or_key = element_of(column.type).is_time or column.name in self._keys
@@ -85,16 +101,31 @@ class Baseline:
         found = self._closest(measure, limit)
         if found is None or found.drift.distance <= limit:
             return found
-        if named and not _is_categorical(column):
-            return found
-        olds = (one.of(column.name) for one in self.earlier if one.version)
-        recent = list(islice((old for old in olds if old and old.values), ENOUGH_VERSIONS + 1))
-        if _always_moves(recent, column):
-            return None
+        old, olds = (
+            found.earlier.of(column.name) or now,
+            (one.of(column.name) for one in self.earlier if one.version),
+        )
+        recent = list(islice((one for one in olds if one and one.values), ENOUGH_VERSIONS + 1))
         if _is_categorical(column):
-            return found
-        old = found.earlier.of(column.name) or now
-        return None if _counts_on(old, now, has_stood_still=self._stood_still(column.name, limit)) else found
+            moves = _always_new(recent) if len(recent) > 1 else _look_like_new_ids(old, now)
+        else:
+            moves = not named and (
+                _always_apart(recent)
+                or _counts_on(old, now, has_stood_still=self._stood_still(column.name, limit))
+            )
+        is_weekly = not named and self._is_first_of_its_days(new) and _may_be_weekly(old, now, column)
+        return None if moves or is_weekly else found
+
+    def _is_first_of_its_days(self, new: Tallies) -> bool:
+        """Tell whether too few earlier uploads are of its kind of day, a weekend or a working day."""
+        alike = {
+            one.version for one in self.earlier if one.version and one.is_weekend in (None, new.is_weekend)
+        }
+        return (
+            new.is_weekend is not None
+            and len(alike) < self._needed
+            and any(one.version for one in self.earlier)
+        )
 
     def _stood_still(self, name: str, limit: float) -> bool:
         """Tell whether the numbers of the last two versions were alike, as ids that rise are not."""
@@ -115,7 +146,6 @@ class Baseline:
 
     def _closest(self, measure: Callable[[Tallies], Drift | None], limit: float) -> Match | None:
         """Find each version's closest upload. Give the closest of those or, with enough, the next."""
-        needed = 2 if len({one.version for one in self.earlier if one.version}) >= ENOUGH_VERSIONS else 1
         closest: dict[int | None, Match] = {}
         within: set[int | None] = set()
         for earlier in self.earlier:
@@ -125,11 +155,11 @@ class Baseline:
                 closest[earlier.version] = Match(found, earlier)
             if found.distance <= limit:
                 within.add(earlier.version)
-            if len(within) == needed:
+            if len(within) == self._needed:
                 break
         ranked = sorted(closest.values(), key=lambda match: match.drift)
-        is_enough = len(within) == needed or len(ranked) >= ENOUGH_VERSIONS
-        return ranked[needed - 1 if is_enough else 0] if ranked else None
+        is_enough = len(within) == self._needed or len(ranked) >= ENOUGH_VERSIONS
+        return ranked[self._needed - 1 if is_enough else 0] if ranked else None
 
 
 def are_comparable(old: Tally, new: Tally) -> bool:
@@ -147,11 +177,47 @@ def _is_categorical(column: Column) -> bool:
     return column.holds_ids or not element_of(column.type).has_range
 
 
-def _always_moves(uploads: Sequence[Tally], column: Column) -> bool:
-    """Tell whether no two earlier uploads had much in common either."""
-    if _is_categorical(column):
-        return len(uploads) > 1 and all(_new_values(*pair).distance for pair in combinations(uploads, 2))
+def _always_new(uploads: Sequence[Tally]) -> bool:
+    """Tell whether no two earlier uploads had many values in common either."""
+    return all(_new_values(*pair).distance for pair in combinations(uploads, 2))
+
+
+def _always_apart(uploads: Sequence[Tally]) -> bool:
+    """Tell whether the numbers of each earlier upload lay far from those of all the others."""
     return len(uploads) > 2 and all(_jensen_shannon(*p).distance > 0.5 for p in combinations(uploads, 2))
+
+
+def _look_like_new_ids(old: Tally, new: Tally) -> bool:
+    """Tell new ids from replaced categories by their looks, while no earlier uploads show which it is.
+
+    Ids have digits, are long or many, and are spelled with the same letters as before.
+    """
+    before, now = (Counter("".join(tally.counts)) for tally in (old, new))
+
+    def has_ids(tally: Tally, own: Counter[str], other: Counter[str]) -> bool:
+        digits = sum(own[digit] for digit in string.digits)
+        foreign = sum(count for letter, count in own.items() if letter not in other and not letter.isdigit())
+        is_long = element_of(tally.type).is_text and digits >= 6 * len(tally.counts)
+        are_many = _distinct(tally) > min(max(tally.values / 20, 8), SMALL)
+        return (
+            digits >= len(tally.counts) and (is_long or are_many) and foreign <= (own.total() - digits) / 10
+        )
+
+    return _new_values(old, new).distance > 0 and has_ids(old, before, now) and has_ids(new, now, before)
+
+
+def _may_be_weekly(old: Tally, new: Tally, column: Column) -> bool:
+    """Tell whether another day of the week could explain a change: a flag flips, or known values shift."""
+    if _distinct(old) == _distinct(new) == 1:
+        return True
+    if _is_categorical(column):
+        unknown = sum(count for value, count in new.counts.items() if value not in old.counts) / new.values
+    elif new.moments and old.min is not None and old.max is not None:
+        width = old.max - old.min
+        unknown = 1 - Distribution(new).shares([old.min - width / 4, old.max + width / 4])[1]
+    else:
+        return False
+    return unknown < 0.1 and drift(old, new, column).distance < 0.5
 
 
 def _counts_on(old: Tally, new: Tally, *, has_stood_still: bool) -> bool:

@@ -1,9 +1,8 @@
 """Statistics of many sets of rows as those of all the rows. Memory does not grow with their number."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,14 +22,24 @@ class Merger:
     """Merges statistics as they come, split by split. A column that a part lacks is missing in its rows."""
 
     def __init__(self) -> None:
-        self._splits: defaultdict[str, _Split] = defaultdict(_Split)
+        self._rows = Counter[str]()
+        self._splits = defaultdict[str, dict[str, "Tally | _Column"]](dict)
 
     def add(self, part: Statistics) -> None:
         for name, split in part.splits.items():
-            self._splits[name].add(split)
+            self._rows[name] += split.rows
+            held = self._splits[name]
+            for column, tally in split.columns.items():
+                if column in held and (type_ := held[column].type) != tally.type:
+                    raise ProofError(f'Statistics of column "{column}" are of both {type_} and {tally.type}.')
+                held[column] = _plus(held[column], tally) if column in held else tally
 
     def result(self) -> Statistics:
-        return Statistics(splits={name: split.result() for name, split in self._splits.items()})
+        splits = {
+            name: SplitStatistics(rows=self._rows[name], columns={k: _packed(one) for k, one in held.items()})
+            for name, held in self._splits.items()
+        }
+        return Statistics(splits=splits)
 
 
 def merge(parts: Iterable[Statistics]) -> Statistics:
@@ -41,26 +50,18 @@ def merge(parts: Iterable[Statistics]) -> Statistics:
     return merger.result()
 
 
-def merged_tally(tallies: Iterable[Tally]) -> Tally:
+def merged_tally(tallies: Iterable[Tally], kll_size: int = KLL_SIZE) -> Tally:
     """Merge one or more tallies of one type, for storing."""
     rest = iter(tallies)
-    first, second = next(rest), next(rest, None)
-    if second is None:
-        return first
-    column = _Column(first)
-    for tally in chain([second], rest):
-        column.add(tally)
-    return column.result()
+    merged: Tally | _Column = next(rest)
+    for tally in rest:
+        merged = _plus(merged, tally, kll_size)
+    return _packed(merged)
 
 
 def pooled(tallies: Sequence[Tally]) -> Tally:
     """Merge tallies of one type for reading, not storing: the result is larger, but the same each time."""
-    if len(tallies) == 1:
-        return tallies[0]
-    column = _Column(tallies[0], _ROOMY)
-    for tally in tallies[1:]:
-        column.add(tally)
-    return column.result()
+    return merged_tally(tallies, _ROOMY)
 
 
 def tally_of(statistics: Statistics, name: str) -> Tally | None:
@@ -69,34 +70,21 @@ def tally_of(statistics: Statistics, name: str) -> Tally | None:
     return pooled(tallies) if tallies else None
 
 
-class _Split:
-    """The statistics of one split, while they are merged."""
+def _plus(held: "Tally | _Column", tally: Tally, kll_size: int = KLL_SIZE) -> "_Column":
+    """Add a tally to others. A lone one is never unpacked, so merging one part costs nothing."""
+    column = _Column(held, kll_size) if isinstance(held, Tally) else held
+    column.add(tally)
+    return column
 
-    def __init__(self) -> None:
-        self._rows = 0
-        self._columns: dict[str, Tally | _Column] = {}
 
-    def add(self, split: SplitStatistics) -> None:
-        self._rows += split.rows
-        for name, tally in split.columns.items():
-            held = self._columns.get(name)
-            if held is None:  # a lone tally is never unpacked, so merging one part costs nothing
-                self._columns[name] = tally
-                continue
-            if held.type != tally.type:
-                raise ProofError(f'Statistics of column "{name}" are of both {held.type} and {tally.type}.')
-            column = self._columns[name] = _Column(held) if isinstance(held, Tally) else held
-            column.add(tally)
-
-    def result(self) -> SplitStatistics:
-        columns = {name: c if isinstance(c, Tally) else c.result() for name, c in self._columns.items()}
-        return SplitStatistics(rows=self._rows, columns=columns)
+def _packed(held: "Tally | _Column") -> Tally:
+    return held if isinstance(held, Tally) else held.result()
 
 
 class _Column:
     """The tallies of one column, unpacked while they are merged."""
 
-    def __init__(self, first: Tally, kll_size: int = KLL_SIZE) -> None:
+    def __init__(self, first: Tally, kll_size: int) -> None:
         self.type = first.type
         self._count = self._values = self._nans = self._count_error = 0
         self._lengths: tuple[int, int] | None = None
