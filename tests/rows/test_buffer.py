@@ -48,4 +48,4 @@ def test_rows_come_out_as_they_went_in_however_their_text_lay(parts, expected_by
         for cells, present in zip(rows.values.tolist(), rows.present.tolist(), strict=True)
     ]
     assert found == [row for table, _ in parts for row in table]
-    assert buffer.size <= 1.4 * size_in_buffer(rows)
+    assert buffer.size == size_in_buffer(rows)

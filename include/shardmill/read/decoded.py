@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.rows.buffer import MEMORY_PER_CELL, SPAN_PER_TEXT, RowBuffer, size_in_buffer
+from shardmill.rows.buffer import MEMORY_PER_CELL, RowBuffer, size_in_buffer
 from shardmill.rows.rows import Rows, relocate
 
 Array = NDArray[Any]
@@ -88,7 +88,7 @@ def compacted(rows: Rows) -> Rows:
 
 
 def joined_rows(parts: list[Rows], expected: int = 0) -> Rows:
-    """Copy rows into one table, with little more than the text that they refer to.
+    """Copy rows into one table, with only the text that they refer to.
 
     Room for `expected` bytes is made at the start.
     """
@@ -107,5 +107,5 @@ def _heap_size(rows: Rows) -> int:
 def _expected_size(rows: Rows) -> int:
     """Estimate the room that rows need. Measuring spares the buffer a copy, which pays only if large."""
     if _heap_size(rows) > _LARGE_HEAP:
-        return int(size_in_buffer(rows) * SPAN_PER_TEXT)  # pages that stay untouched cost nothing
+        return size_in_buffer(rows)
     return MEMORY_PER_CELL * rows.values.size

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from shardmill.kernels import (
     BoolGrid,
-    Bools,
     Bytes,
     IntGrid,
     Ints,
@@ -31,23 +30,16 @@ MEMORY_PER_OUTPUT = 2
 MEMORY_PER_ROW = 64
 """The bytes that a row takes beside its cells while a shard is made: its size, split, place in the shuffled
 order and so on, in eight arrays. In a table of one column they outweigh the cells."""
-SPAN_PER_TEXT = 1.4
-"""A span of text is copied whole if it is at most this many times as long as the cells in it. So a buffer
-may take up to this many times `size_in_buffer`."""
-
-_NEAR = 1024  # bytes
-_NOWHERE = 2**62  # past the start of any cell
 
 T = TypeVar("T", bound=np.generic)
 
 
 class RowBuffer:
-    """Holds copies of rows, and of little more than the text that they refer to."""
+    """Holds copies of rows, and of only the text that they refer to."""
 
     def __init__(self, types: tuple[str, ...], expected_bytes: int) -> None:
         self._types, self._expected_bytes = types, expected_bytes
         self._sliced = sliced_columns(types)
-        self._is_text = np.isin(np.arange(len(types)), self._sliced[:, COLUMN])
         self.release()
 
     def release(self) -> None:
@@ -83,42 +75,18 @@ class RowBuffer:
         """Copy some rows in, growing if they do not fit."""
         first, end = self._count, self._count + len(rows)
         self._values, self._present = roomy(self._values, first, end), roomy(self._present, first, end)
-        self._present[first:end] = rows.present
-        if not self._add_with_span(rows, self._values[first:end]):
-            self._add_cell_by_cell(rows, self._values[first:end])
-        self._count = end
-
-    def _add_with_span(self, rows: Rows, values: OutIntGrid) -> bool:
-        """Copy the rows' text as one piece, if they have no list and little else lies between their cells."""
-        if self._sliced[:, IS_LIST].any() or self._lies_by_column(rows):
-            return False
-        start, end, size = _span(rows.values, rows.present, self._is_text) if len(self._sliced) else (0, 0, 0)
-        text_end = self._text_size + end - start
-        if end - start > size * SPAN_PER_TEXT or text_end > len(self._text):
-            return False
-        self._text[self._text_size : text_end] = rows.text[start:end]
-        _copy_moved(rows.values, rows.present, self._is_text, start, end, self._text_size, values)
-        self._text_size = text_end
-        return True
-
-    def _lies_by_column(self, rows: Rows) -> bool:
-        """Tell whether a row's texts are far apart, as Arrow's are. A shuffle misses the cache for each."""
-        start, end, size = _span(rows.values[:1], rows.present[:1], self._is_text)
-        return end - start > size * SPAN_PER_TEXT + _NEAR
-
-    def _add_cell_by_cell(self, rows: Rows, values: OutIntGrid) -> None:
+        self._values[first:end], self._present[first:end], self._count = rows.values, rows.present, end
         text_size, item_count = _measure(rows.values, rows.present, self._sliced, rows.items)
         self._text = roomy(self._text, self._text_size, self._text_size + text_size)
         self._items = roomy(self._items, self._item_count, self._item_count + item_count)
-        values[:] = rows.values
         own = (self._text, self._text_size, self._items, self._item_count)
-        _adopt(values, rows.present, self._sliced, rows.text, rows.items, *own)
+        _adopt(self._values[first:end], rows.present, self._sliced, rows.text, rows.items, *own)
         self._text_size += text_size
         self._item_count += item_count
 
 
 def size_in_buffer(rows: Rows) -> int:
-    """Measure the bytes that these rows would take in a `RowBuffer`, with no gaps between their texts."""
+    """Measure the bytes that these rows would take in a `RowBuffer`."""
     text_size, item_count = _measure(rows.values, rows.present, sliced_columns(rows.types), rows.items)
     return _memory(rows.values.size, text_size, item_count)
 
@@ -134,35 +102,6 @@ def roomy(array: NDArray[T], used: int, needed: int) -> NDArray[T]:
     larger = np.empty((2 * needed, *array.shape[1:]), array.dtype)
     larger[:used] = array[:used]
     return larger
-
-
-@kernel
-def _span(values: IntGrid, present: BoolGrid, is_text: Bools) -> tuple[int, int, int]:
-    """Find where the text of all cells starts and ends, and count its bytes."""
-    start, end, size = _NOWHERE, 0, 0
-    for row in range(len(values)):
-        cells, here = values[row], present[row]
-        for column in range(len(is_text)):
-            length = length_of(cells[column]) * (here[column] & is_text[column])
-            start = min(start, start_of(cells[column]) if length else _NOWHERE)
-            end = max(end, start_of(cells[column]) + length if length else 0)
-            size += length
-    return min(start, end), end, size
-
-
-@kernel
-def _copy_moved(
-    values: IntGrid, present: BoolGrid, is_text: Bools, start: int, end: int, to: int, out: OutIntGrid
-) -> None:
-    """Copy cells whose text, from `start` to `end`, has moved to `to`. Missing text becomes empty."""
-    for row in range(len(values)):
-        cells, here, own = values[row], present[row], out[row]
-        for column in range(len(is_text)):
-            cell = cells[column]
-            moved = slice_at(
-                min(max(start_of(cell), start), end) - start + to, length_of(cell) * here[column]
-            )
-            own[column] = moved if is_text[column] else cell
 
 
 @kernel
