@@ -10,7 +10,8 @@ from shardmill.errors import FormatError
 from shardmill.kernels import as_bytes
 from shardmill.rows.rows import Rows
 from shardmill.shards.layouts import codec_for
-from shardmill.shards.packed.records import records_in
+from shardmill.shards.packed.records import blocks_in, records_in
+from shardmill.shards.packed.unpacking import Unpacked, Unpacker
 from shardmill.shards.shard_format import ShardFormat
 from shardmill.spec.columns import Column
 from tests.fuzz import fuzz_packed
@@ -104,6 +105,21 @@ def test_repeated_values_and_ids_take_few_bytes():
     assert round_trip("float64", random.choices([0.1, -7e30, 3.0, None], k=5000)) < 0.5
     assert round_trip("string", random.choices([f"a city called {n}" for n in range(16)], k=5000)) < 0.7
     assert round_trip("list<int64>", [random.sample(range(100_000), 50) for _ in range(500)]) < 110
+
+
+def test_scattered_rows_of_the_longest_blocks_read_back():
+    random, types = Random(0), ("string", "int64")
+    numbers = [random.randrange(3000) for _ in range(2**15)]
+    columns = [Column(name=type_, type=type_) for type_ in types]
+    rows = as_rows(columns, [{"string": str(number), "int64": number} for number in numbers])
+    _, shard, files = write(columns, rows, 2**16)
+    (block,) = blocks_in(as_bytes(files[shard.path]), [b"packed/string", b"packed/int64"])
+    chosen = np.arange(0, block.rows, 7)
+
+    unpacked = Unpacked(Unpacker(types, [], [], [0, 1]), len(chosen))
+    unpacked.add(block, chosen, np.arange(len(chosen)))
+
+    assert cells([unpacked.cells()]) == [(str(number), number) for number in numbers[::7]]
 
 
 def test_long_rows_make_shorter_blocks():

@@ -20,6 +20,7 @@ from shardmill.read.shares import Share
 from shardmill.shards.index import mark_rows
 from shardmill.shards.layouts import LAYOUTS
 from shardmill.shards.packed.dictionary import distinct_texts
+from shardmill.shards.packed.texts_and_lists import unpack_slices
 from shardmill.shards.packed.unpacking import Unpacked, Unpacker
 from shardmill.shards.raw_blocks import BlockFinder, Matrix
 from shardmill.shards.shard_format import damaged, naming
@@ -67,7 +68,8 @@ class ShardReader:
     def unpacker(self) -> Unpacker:
         """What makes `finished` rows of packed blocks."""
         if self.arrays.grids and self.arrays.texts:  # on a new machine, these are compiled side by side
-            prepare([*defined_kernels(Unpacker.__module__), *defined_kernels(distinct_texts.__module__)])
+            users = (Unpacker, unpack_slices, distinct_texts)
+            prepare(one for user in users for one in defined_kernels(user.__module__))
         place = {column: place for place, column in enumerate(self._selection.columns)}
         types = [self.shards.manifest.columns[column].type for column in self._selection.columns]
         matrices = [[place[column] for column in grid.columns] for grid in self.arrays.grids]

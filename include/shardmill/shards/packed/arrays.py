@@ -25,13 +25,22 @@ from shardmill.kernels import (
     store64,
 )
 from shardmill.rows.arrow import arrow_type, bitmap, list_array, nans_as_nulls, strings
-from shardmill.rows.slices import LONGEST, slice_at
 from shardmill.rows.types import element_of
-from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
-from shardmill.shards.packed.sections import Sections, bits_at, end_if_filled, is_whole, located, text_end
+from shardmill.shards.packed.column import (
+    DAMAGED,
+    LIST,
+    TEXT,
+    Footer,
+    Sections,
+    bits_at,
+    end_if_filled,
+    form_of,
+    is_whole,
+    located,
+    slice_entries,
+)
 from shardmill.spec.columns import element_type
 
-_DAMAGED = -1
 _SEVEN_BYTES, _A_BIT_OF_EACH = 0x01010101010101, 0x40201008040201
 
 
@@ -44,7 +53,7 @@ def column_array(type_: str, data: Bytes, ends: Ints, counts: Ints) -> pa.Array:
     while count > room:  # lists may need a second try
         room, entries = count, np.empty(count, np.int64)
         out = np.frombuffer(pa.allocate_buffer(count * size), np.uint8)  # Arrow's pool keeps its pages
-        if (count := _decode(data, ends, counts, form, size, entries, out, gaps, offsets)) == _DAMAGED:
+        if (count := _decode(data, ends, counts, form, size, entries, out, gaps, offsets)) == DAMAGED:
             raise FormatError("a block does not fit this dataset's columns")
     validity = bitmap(gaps[:rows] == 0) if gaps.max() else None
     values, own_validity = out[: count * size], None if form & LIST else validity
@@ -69,7 +78,7 @@ def _decode(
     gaps: OutBytes,
     offsets: OutInts,
 ) -> int:
-    """Write the elements: numbers of this size, or slices of `data`. Returns how many, or `_DAMAGED`.
+    """Write the elements: numbers of this size, or slices of `data`. Returns how many, or `DAMAGED`.
 
     There is room for as many as `entries` has, and any more are only counted. A gap's byte is not 0.
     """
@@ -87,16 +96,16 @@ def _decode(
             row, count = row + rows, count + (0 if form & LIST else rows)
             continue
         if column.missing < 0 or footer.entries > footer.elements or not is_whole(data, footer, column, form):
-            return _DAMAGED
+            return DAMAGED
         for byte in range((rows + 7) >> 3 if footer.missing_bits else 0):
             store64(gaps, row + 8 * byte, _as_bytes(load8(data, (column.missing >> 3) + byte)))
         for at in range(rows if form & LIST else 0):
             offsets[row + at + 1] = count + bits_at(data, column.ends, at, footer.end_bits)
             if offsets[row + at + 1] < offsets[row + at]:
-                return _DAMAGED
+                return DAMAGED
         fits = count + footer.elements <= len(entries)
         if fits and not _read_elements(data, footer, column, form, entries, out, count, size):
-            return _DAMAGED
+            return DAMAGED
         row, count = row + rows, count + footer.elements
     return count
 
@@ -121,7 +130,7 @@ def _read_elements(
     """Write one block's elements. Returns whether all its text and its codes are where they may be."""
     is_plain, count = footer.entries == footer.elements, footer.elements
     if form & TEXT:
-        if not _find_texts(data, footer, column, entries):
+        if not slice_entries(data, footer, column, entries):
             return False
     elif is_plain:
         _unpack(data, column.values, footer.value_bits, footer.base, count, out, first, size)
@@ -143,18 +152,6 @@ def _read_elements(
         code = load32(out, 4 * at) if size == 4 else load64(out, 8 * at)
         _store(out, at, size, entries[np.uint64(code)])
     return True
-
-
-@inline
-def _find_texts(data: Bytes, footer: Footer, column: Sections, entries: OutInts) -> bool:
-    """Make a slice of each entry. Returns whether all lie within the column."""
-    size = text_end(data, footer, column, footer.entries)
-    origin, begin, shortest = (column.missing >> 3) - size, 0, 0
-    for at in range(footer.entries):
-        past = text_end(data, footer, column, at + 1)
-        entries[np.uint64(at)] = slice_at(origin + begin, past - begin)
-        begin, shortest = past, min(shortest, past - begin)
-    return origin >= 0 and shortest == 0 and size <= LONGEST
 
 
 @outlined

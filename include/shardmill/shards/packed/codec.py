@@ -9,7 +9,7 @@ from shardmill.kernels import Bytes, Ints
 from shardmill.rows.rows import Rows
 from shardmill.rows.types import element_of
 from shardmill.shards.blocks_layout import BlockRecords, check_block_size
-from shardmill.shards.packed.footer import NAN_IS_MISSING, form_of
+from shardmill.shards.packed.column import NAN_IS_MISSING, form_of
 from shardmill.shards.packed.packing import packed_columns
 from shardmill.shards.packed.records import blocks_in, records_in
 from shardmill.shards.packed.unpacking import Unpacked, Unpacker

@@ -11,10 +11,19 @@ from shardmill.format.manifest import Shard
 from shardmill.kernels import Bytes, Ints, OutInts, count_ones, inline, kernel, load8, trailing_zeros
 from shardmill.rows.counted import Counted
 from shardmill.rows.lists import ELEMENTS_AT_ONCE
-from shardmill.rows.slices import slice_at
-from shardmill.shards.packed.footer import LIST, TEXT, Footer, form_of
+from shardmill.shards.packed.column import (
+    LIST,
+    TEXT,
+    Footer,
+    Sections,
+    bits_at,
+    cell_of,
+    end_if_filled,
+    form_of,
+    located,
+    slice_entries,
+)
 from shardmill.shards.packed.records import ColumnIndex, key_hash
-from shardmill.shards.packed.sections import Sections, bits_at, cell_of, end_if_filled, located, text_end
 from shardmill.spec.columns import Column, is_list
 from shardmill.spec.layouts import PACKED
 
@@ -87,10 +96,7 @@ def _count(
             for entry in range(size if gap_bits else 0):
                 own[entry] -= bits_at(data, sections.missing, entry, 1)
         if form & TEXT:
-            origin = start = (sections.missing >> 3) - text_end(data, footer, sections, size)
-            for entry in range(size):
-                stop = origin + text_end(data, footer, sections, entry + 1)
-                own_cells[entry], start = slice_at(start, stop - start), stop
+            slice_entries(data, footer, sections, own_cells)
         else:
             for entry in range(size):
                 own_cells[entry] = (

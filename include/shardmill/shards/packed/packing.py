@@ -22,6 +22,7 @@ from shardmill.kernels import (
 )
 from shardmill.rows.rows import Rows
 from shardmill.rows.slices import length_of, slice_at, start_of
+from shardmill.shards.packed.column import FOOTER, LIST, NAN_IS_MISSING, SINGLE, TEXT, Footer, store_footer
 from shardmill.shards.packed.dictionary import (
     CODES,
     ENTRIES,
@@ -32,7 +33,6 @@ from shardmill.shards.packed.dictionary import (
     look_up_text,
     new_table,
 )
-from shardmill.shards.packed.footer import FOOTER, LIST, NAN_IS_MISSING, SINGLE, TEXT, Footer, store_footer
 
 _GAPS, _ENDS = len(LINES), len(LINES) + 1
 """Two more lines of working memory."""

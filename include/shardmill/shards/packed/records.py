@@ -12,7 +12,7 @@ from shardmill.errors import FormatError
 from shardmill.format.manifest import Shard
 from shardmill.kernels import Bytes
 from shardmill.shards.index import MARK
-from shardmill.shards.packed.footer import FOOTER, ROWS_AT
+from shardmill.shards.packed.column import FOOTER, ROWS_AT
 from shardmill.shards.packed.unpacking import Block
 from shardmill.shards.raw_blocks import field_at, varint_at
 from shardmill.shards.tfrecord.framing import HEAD, TAIL
