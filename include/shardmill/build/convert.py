@@ -255,7 +255,7 @@ def _receipt_paths(task: Task, recipe_key: str) -> dict[int, str]:
         results = (
             str([one.before, *(piece.crc32c for piece in one.pieces)]) for one in task.results.get(unit, ())
         )
-        return [*(some.sha256 for some in task.duplicates.get(unit, ())), *results]
+        return [*(str(some.crc32c) for some in task.duplicates.get(unit, ())), *results]
 
     return {
         unit: f"receipts/{source}-{digest(PROTOCOL, recipe_key, key, unit, str(own), *found(unit))}"

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from shardmill.documents import Document, File, unless
+from shardmill.format.vocabularies import Piece
 
 KeyFloats = Literal["shortest", "shortest_in_parquet", "as_read"]
 """Which float32s of a key are hashed as their shortest spellings. Keys that are stored fix the choice."""
@@ -47,14 +48,5 @@ class Claimant(Document):
         return self.arrived_in, self.uri
 
 
-class Duplicates(Document):
-    """The offsets of some duplicates of one unit: a slice of a file of little-endian int64s."""
-
-    path: str
-    start: int
-    count: int
-    sha256: str
-    """The `digest` of those bytes. It checks them, and goes into the name of the unit's receipt."""
-
-
-DuplicatesByUnit = dict[int, tuple[Duplicates, ...]]
+DuplicatesByUnit = dict[int, tuple[Piece, ...]]
+"""The offsets of each unit's duplicates, as little-endian int64s."""

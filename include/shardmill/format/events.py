@@ -1,9 +1,7 @@
 """What a dataset records of the events that `history` goes by. Times are in microseconds."""
 
-from typing import NamedTuple
-
 from shardmill.documents import Document, File, unless
-from shardmill.format.vocabularies import SlicedFile
+from shardmill.format.vocabularies import Piece, SlicedFile
 
 
 class EventFile(SlicedFile):
@@ -40,15 +38,6 @@ class Events(Document):
     """As in `Claims`."""
     tail: File | None = unless(None)
     """An `EventIndex` of the few events of each key that `last` can reach from any later time."""
-
-
-class Piece(NamedTuple):
-    """Some results: a run of bytes in a file."""
-
-    path: str
-    begin: int
-    end: int
-    crc32c: int
 
 
 class Block(Document):

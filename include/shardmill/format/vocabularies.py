@@ -69,6 +69,15 @@ class SlicedIndex(Document):
     files: tuple[SlicedFile, ...]
 
 
+class Piece(NamedTuple):
+    """What a reducer found for some rows: a run of bytes in a file."""
+
+    path: str
+    begin: int
+    end: int
+    crc32c: int
+
+
 class MergedFile(SlicedFile):
     """Copies of several sources' records. Each slice starts with an int64 a member: the bytes of its run."""
 

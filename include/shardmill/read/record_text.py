@@ -52,7 +52,7 @@ class HeldValues:
         data = text.encode()
         heap, cells = as_bytes(data), slices_of([data])
         if field.output.vocabulary:
-            return bool(self.vocabularies.stored[name].lookup.ids(heap, cells)[0] > UNKNOWN_ID)
+            return bool(self.vocabularies.stored[name].ids(heap, cells)[0] > UNKNOWN_ID)
         if field.output.hash:
             put_hashed_ids(*Cells.of(heap, cells), np.array([field.output.hash]))
             text = str(cells[0])

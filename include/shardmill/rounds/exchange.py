@@ -17,7 +17,7 @@ from shardmill.errors import ProofError
 from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.rounds.parts import Advance, store_round, workers_for
-from shardmill.rounds.reports import adopted
+from shardmill.rounds.reports import adopted, reports_named
 from shardmill.rounds.slices import MOST_SLICES
 
 S = TypeVar("S", bound=Share)
@@ -83,16 +83,12 @@ class Exchange(Generic[S, R]):
         if round_ is None:
             raise ProofError(f"{build.round_uri(self.name)} is missing. Run again.")
         part_paths = (build.worker_path(self.name, "parts", index) for index in range(round_.workers))
-        parts = [part for part in folder.find_each(part_paths, self.share) if part]
-        paths, reports = [build.report_path(part.digest()) for part in parts], []
-        for path, report in zip(paths, folder.find_each(paths, self.report), strict=True):
-            if report is None:
-                raise ProofError(f"A worker has not finished: {folder / path} is missing.")
-            reports.append(report)
+        names = [part.digest() for part in folder.find_each(part_paths, self.share) if part]
+        reports = [report for _, report in reports_named(build, names, self.report)]
         done = sorted(bucket for report in reports for bucket in report.done)
         if done != list(range(round_.units)) or not adds_up(reports):
-            for path in paths:
-                folder.delete(path)
+            for name in names:
+                folder.delete(build.report_path(name))
             raise ProofError(
                 f"Nothing was published: {self.name} did not do all its work exactly once. Run again."
             )

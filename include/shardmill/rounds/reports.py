@@ -1,7 +1,7 @@
 """Reading the workers' reports one at a time, and adopting the work of an earlier run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -55,24 +55,30 @@ class ReportedUnit:
 
 
 def task_reports(build: Build, names: Sequence[str]) -> Iterator[tuple[str, TaskReport]]:
-    return ((name, task) for name, report in _reports(build, names) for task in report.tasks)
+    return ((name, task) for name, report in reports_named(build, names, Report) for task in report.tasks)
 
 
-def _reports(build: Build, names: Sequence[str]) -> Iterator[tuple[str, Report]]:
-    for name, report in zip(
-        names, build.folder.find_each(map(build.report_path, names), Report), strict=True
-    ):
+def unit_outputs(
+    build: Build, names: Sequence[str], sources: Iterable[str]
+) -> Iterator[tuple[str, UnitOutput]]:
+    """Give what these reports say of each unit of some sources, after the id of its source."""
+    wanted, tasks = set(sources), (task for _, task in task_reports(build, names))
+    return ((task.source, output) for task in tasks if task.source in wanted for output in task.outputs)
+
+
+def reports_named(build: Build, names: Sequence[str], kind: type[Work]) -> Iterator[tuple[str, Work]]:
+    """Read some workers' reports. Raises if one is missing."""
+    paths = list(map(build.report_path, names))
+    for name, path, report in zip(names, paths, build.folder.find_each(paths, kind), strict=True):
         if report is None:
-            raise ProofError(
-                f"A worker has not finished: {build.folder / build.report_path(name)} is missing."
-            )
+            raise ProofError(f"A worker has not finished: {build.folder / path} is missing.")
         yield name, report
 
 
 def gather(build: Build, names: Sequence[str]) -> defaultdict[str, Reported]:
     """Read the reports with these names, and merge them by source id."""
     sources, nothing = defaultdict[str, Reported](Reported), Findings()
-    for name, report in _reports(build, names):
+    for name, report in reports_named(build, names, Report):
         if report.pool:
             sources[report.pool.sources[0]].pool = report.pool
         for task in report.tasks:

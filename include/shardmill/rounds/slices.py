@@ -1,15 +1,20 @@
-"""The files of an exchange. They are cut into slices by hash, so that each worker reads only its own."""
+"""The files of an exchange, from which each worker reads only its own.
 
+Records go to the reducers in *slices* by hash. What those find comes back to the rows' workers in *pieces*.
+"""
+
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import google_crc32c
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.catalog.folder import Folder
 from shardmill.documents import Document, File
-from shardmill.errors import FormatError, NotFoundError
-from shardmill.format.vocabularies import SlicedFile, SlicedIndex
+from shardmill.errors import ConflictError, FormatError, NotFoundError
+from shardmill.format.vocabularies import Piece, SlicedFile, SlicedIndex
 from shardmill.kernels import Bytes, IntGrid, Ints, as_bytes
 from shardmill.remedies import Remedy
 
@@ -22,6 +27,7 @@ Kind = Literal["counts", "keys", "events", "parsed"]
 MOST_SLICES = 256
 _LEAST_SLICE = 2**18
 """In bytes. Below this, one more request costs more than reading the neighbouring slices too."""
+_BYTES_OF_PIECES = 2**24
 
 
 def buckets_of(hashes: Ints, buckets: int) -> Ints:
@@ -29,21 +35,22 @@ def buckets_of(hashes: Ints, buckets: int) -> Ints:
     return (hashes >> 32 & 0xFFFFFFFF) * buckets >> 32
 
 
-def write_records(folder: Folder, kind: Kind, owner: str, records: IntGrid) -> SlicedFile:
-    """Store records of one width, each of which begins with its hash."""
-    slices = slices_for(records.nbytes)
+def by_hash(records: IntGrid, slices: int) -> tuple[IntGrid, Ints]:
+    """Sort records, each of which begins with its hash, into slices. Also gives where each slice ends."""
     numbers = buckets_of(records[:, 0], slices).astype(np.uint8)
-    ends = np.cumsum(np.bincount(numbers, minlength=slices)) * records[0].nbytes
-    data = records.take(np.argsort(numbers, kind="stable"), axis=0).ravel().view(np.uint8)
-    data.flags.writeable = False
-    return store_slices(folder, kind, owner, data, ends.tolist())
+    ends = np.cumsum(np.bincount(numbers, minlength=slices))
+    return records.take(np.argsort(numbers, kind="stable"), axis=0), ends
 
 
-def read_records(folder: Folder, file: SlicedFile, width: int, bucket: int, buckets: int) -> IntGrid:
-    """Read one bucket's records from a file of `write_records`."""
-    data = read_checked(folder, file, slices_with(file, bucket, buckets))
+def read_records(
+    folder: Folder, file: SlicedFile, width: int, bucket: int, buckets: int, sections: int = 1
+) -> IntGrid:
+    """Read one bucket's records from a file that has them `by_hash`."""
+    data = read_checked(folder, file, slices_with(file, bucket, buckets, sections))
     records = data.view(np.int64).reshape(-1, width)
-    return records[buckets_of(records[:, 0], buckets) == bucket] if len(file.slices) < buckets else records
+    if len(file.slices) // sections >= buckets:
+        return records
+    return records.compress(buckets_of(records[:, 0], buckets) == bucket, axis=0)
 
 
 def read_ahead(
@@ -60,6 +67,7 @@ def slices_for(size: int) -> int:
 
 def store_slices(folder: Folder, kind: Kind, owner: str, data: Bytes, ends: Sequence[int]) -> SlicedFile:
     """Store bytes, with a checksum for each slice."""
+    data.flags.writeable = False  # or the checksum would refuse them
     checked = [
         (end, google_crc32c.value(data[start:end])) for start, end in zip([0, *ends], ends, strict=False)
     ]
@@ -114,3 +122,44 @@ def _damaged(folder: Folder, file: SlicedFile) -> FormatError:
         "Repair the dataset, and convert again.",
         Remedy("repair", folder.uri),
     )
+
+
+class PieceWriter(Generic[T]):
+    """Gathers pieces, and stores them whenever many are waiting."""
+
+    def __init__(self, folder: Folder, kind: Kind, owner: str, ending: str) -> None:
+        self._store = lambda data: folder.add_file(kind, owner, data, ending)
+        self._data, self._waiting = bytearray(), list[tuple[T, int, int]]()
+        self.files: list[File] = []
+        self.pieces = defaultdict[T, tuple[Piece, ...]](tuple)
+        """By the rows that they are for."""
+
+    def add(self, rows: T, *arrays: NDArray[Any]) -> None:
+        """Make one piece of some arrays, each padded to 8 bytes."""
+        begin = len(self._data)
+        for array in arrays:
+            self._data += array.data
+            self._data += bytes(-array.nbytes % 8)
+        self._waiting.append((rows, begin, len(self._data)))
+        if len(self._data) >= _BYTES_OF_PIECES:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        data = as_bytes(memoryview(self._data).toreadonly())
+        self.files.append(file := self._store(data.data))
+        for rows, begin, end in self._waiting:
+            self.pieces[rows] += (Piece(file.path, begin, end, google_crc32c.value(data[begin:end])),)
+        self._data, self._waiting = bytearray(), []
+
+
+def read_piece(folder: Folder, piece: Piece) -> Bytes:
+    try:
+        data = as_bytes(folder.store.read(folder / piece.path, piece.begin, piece.end))
+    except NotFoundError:
+        data = as_bytes(b"")
+    if (len(data), google_crc32c.value(data)) != (piece.end - piece.begin, piece.crc32c):
+        # As when another run of this build has published it, and cleared up.
+        raise ConflictError(f"The work in {folder / piece.path} is gone or damaged. Run again.")
+    return data

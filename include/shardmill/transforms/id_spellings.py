@@ -29,9 +29,6 @@ class IdSpellings:
         if len(self._columns) and self._has_points(records.rows.text):
             _mark(records.rows.text, records.rows.values, self._columns, self._marks, records.kinds)
 
-    def explain(self, records: Records, record: int) -> None:
-        return None
-
     def _has_points(self, text: Bytes) -> bool:
         if text is self._without_points():
             return False

@@ -1,6 +1,5 @@
 """Reading cells that hold lists of numbers."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from shardmill.rows.arrow import Heaps
 from shardmill.rows.rows import trimmed
 from shardmill.rows.slices import length_of, slice_at
 from shardmill.sources import kinds
-from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
+from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellRule, parser_for
 from shardmill.sources.text.dates import COMMA, SPACE
 from shardmill.spec.columns import Column
 
@@ -43,7 +42,8 @@ def parsed_lists(
     type_: str, text: Bytes, elements: Ints, offsets: Ints, heaps: Heaps, decimal: str = "."
 ) -> CellValues:
     """Read lists whose elements are cut out already. Those slices of text are overwritten."""
-    good, parser = np.ones(len(offsets) - 1, np.bool_), _parser(type_ == "int64", decimal)
+    good = np.ones(len(offsets) - 1, np.bool_)
+    parser = parser_for((CellRule(0, AS_INTEGER if type_ == "int64" else AS_FLOAT, decimal),))
     refused = kinds.impossible(Column(name="", type=type_)) | kinds.MISSING | kinds.BLANK
     if type_ == "int64":
         refused |= kinds.MARKER
@@ -57,11 +57,6 @@ def parsed_lists(
         if sizes is not None:
             kinds.add_sizes(sizes, offsets - first, found[:, 0])
     return CellValues(heaps.add_lists(elements, offsets), good, sizes)
-
-
-@cache
-def _parser(integers: bool, decimal: str) -> CellParser:
-    return CellParser([CellRule(0, AS_INTEGER if integers else AS_FLOAT, decimal)])
 
 
 @inline

@@ -3,8 +3,8 @@
 A transform takes all its settings from the recipe, which names receipts, so a changed setting never finds
 old work. It leaves a row out by giving its record a fault, and those are counted by their cause.
 
-A build that has several passes runs `TRANSFORMS` only in the first, which keeps the rows as they then are.
-Each later pass resumes from those.
+A build that has several passes runs `CELL_CHECKS` and `TRANSFORMS` only in the first, which keeps the rows as
+they then are. Each later pass resumes from those.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,7 +14,8 @@ from typing import Protocol
 from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Recipe
 from shardmill.sources.records import NO_SPLIT, Explanation, Records
-from shardmill.transforms.dedup.transform import Keys, Unique
+from shardmill.transforms.dedup.key_files import UnitKeys
+from shardmill.transforms.dedup.transform import Unique
 from shardmill.transforms.downsample import Downsample
 from shardmill.transforms.from_text import FromText
 from shardmill.transforms.history.transform import History, Past
@@ -40,17 +41,16 @@ class Transform(Protocol):
     def __init__(self, table: SourceTable, recipe: Recipe) -> None: ...
 
     def apply(self, records: Records) -> None:
-        """Change the records in place. A record that already has a fault keeps it."""
+        """Change the records in place. A record that already has a fault keeps it.
 
-    def explain(self, records: Records, record: int) -> Explanation | None:
-        """Explain a record's fault. None if it is not one that this transform gives."""
+        If it rejects a record, it puts what explains that in `records.failures`.
+        """
 
+
+CELL_CHECKS = (Scale, TypeCheck, FromText)
+"""They convert each cell by itself, and `explain` a bad one. A scaled value must fit its type."""
 
 TRANSFORMS: tuple[type[Transform], ...] = (
-    Scale,
-    TypeCheck,
-    FromText,
-    IdSpellings,
     Lookups,
     IfMissing,
     Where,
@@ -61,7 +61,7 @@ TRANSFORMS: tuple[type[Transform], ...] = (
     Expressions,
     SplitByResults,
 )
-"""Types are checked after scaling, since the scaled value must fit. Only one of the two splits acts."""
+"""They work on whole rows. Only one of the two splits acts."""
 
 
 class Keeper(Protocol):
@@ -78,21 +78,23 @@ def late_fields(recipe: Recipe) -> set[str]:
 
 
 class Transforms:
-    """All that happens to a source's records: `TRANSFORMS`, and then those that each pass runs."""
+    """All that happens to a source's records: the two tables above, and then those that each pass runs."""
 
     def __init__(
         self,
         table: SourceTable,
         recipe: Recipe,
         vocabularies: Vocabularies | None = None,
-        keys: Keys | None = None,
+        keys: UnitKeys | None = None,
         past: Past | None = None,
     ) -> None:
         self._pieces = Pieces(recipe)
         early = recipe.before_history()
+        self._checks, self._spellings = (
+            [check(table, early) for check in CELL_CHECKS],
+            IdSpellings(table, early),
+        )
         self._transforms = [transform(table, early) for transform in TRANSFORMS]
-        first_query = TRANSFORMS.index(Lookups)
-        self._of_cells, self._with_queries = self._transforms[:first_query], self._transforms[first_query:]
         self._unique, self._downsample = Unique(table, recipe, keys), Downsample(table, recipe)
         self._last = [self._unique.apply, self._downsample.apply, Lineage(table, recipe).apply]
         """These see only what is kept: the rows, their offsets and splits, `to_thin` and `unlucky`."""
@@ -128,8 +130,9 @@ class Transforms:
 
     def convert_cells(self, records: Records) -> None:
         """Check and convert each cell by itself. After this, the records' kinds are final."""
-        for transform in self._of_cells:
-            transform.apply(records)
+        for check in self._checks:
+            check.apply(records)
+        self._spellings.apply(records)
 
     def _in_pieces(self, records: Records, apply: Callable[[Records], None]) -> Iterator[Records]:
         if self._pieces.are_needed(records):
@@ -138,7 +141,7 @@ class Transforms:
         return iter([records])
 
     def _finish(self, records: Records, keeper: Keeper | None = None) -> None:
-        for transform in self._with_queries:
+        for transform in self._transforms:
             transform.apply(records)
         self._unique.claim(records)
         self._downsample.draw(records)
@@ -158,7 +161,7 @@ class Transforms:
             return records.origin.explain(record, fault)
         if fault in records.failures:
             return records.failures[fault](record)
-        for transform in self._transforms:
-            if explanation := transform.explain(records, record):
+        for check in self._checks:
+            if explanation := check.explain(records, record):
                 return explanation
         raise LookupError(f"No transform explains the fault {fault}.")

@@ -8,12 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from shardmill.catalog.folder import Folder
-from shardmill.documents import digest
-from shardmill.errors import NotFoundError, ProofError
-from shardmill.format.claims import Duplicates
-from shardmill.format.vocabularies import SlicedFile
+from shardmill.format.vocabularies import Piece, SlicedFile
 from shardmill.kernels import Bools, Bytes, IntGrid, Ints
-from shardmill.rounds.slices import read_records, write_records
+from shardmill.rounds.slices import by_hash, read_piece, read_records, slices_for, store_slices
 
 _FIELDS = HIGH, LOW, OFFSET = range(3)
 BYTES_PER_KEY = 8 * len(_FIELDS)
@@ -36,21 +33,24 @@ def as_keys(data: Bytes) -> IntGrid:
 
 
 class UnitKeys:
-    """The `Keys` of a worker, for one unit at a time."""
+    """What a worker knows of the keys of the unit in hand."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         self.begin_unit("", ())
 
-    def begin_unit(self, source: str, duplicates: Sequence[Duplicates]) -> None:
+    def begin_unit(self, source: str, duplicates: Sequence[Piece]) -> None:
         self._source, self._count = source, 0
         self._waiting: list[IntGrid] = []
         self._files: list[SlicedFile] = []
-        read = self._folder.overlapped(self._offsets, duplicates)
+        read = self._folder.overlapped(
+            lambda piece: read_piece(self._folder, piece).view(np.int64), duplicates
+        )
         # The last is past every record, so that each search finds a place.
         self._duplicates = np.sort(np.concatenate([*read, [np.iinfo(np.int64).max]]))
 
     def claim(self, hashes: IntGrid, offsets: Ints) -> None:
+        """Record the hashed keys of the rows at these offsets."""
         self._waiting.append(np.column_stack([hashes, offsets]))
         self._count += len(offsets)
         if self._count >= _KEYS_PER_FILE:
@@ -68,14 +68,6 @@ class UnitKeys:
         if self._count:
             keys = np.concatenate(self._waiting)
             self._waiting, self._count = [], 0
-            self._files.append(write_records(self._folder, "keys", self._source, keys))
-
-    def _offsets(self, some: Duplicates) -> Ints:
-        uri = self._folder / some.path
-        try:
-            data = self._folder.store.read(uri, 8 * some.start, 8 * (some.start + some.count))
-        except NotFoundError:
-            data = b""
-        if digest(data) != some.sha256:
-            raise ProofError(f"The list of duplicates in {uri} is lost or damaged. Convert again.")
-        return np.frombuffer(data, np.int64)
+            keys, ends = by_hash(keys, slices_for(keys.nbytes))
+            data, byte_ends = keys.ravel().view(np.uint8), (ends * BYTES_PER_KEY).tolist()
+            self._files.append(store_slices(self._folder, "keys", self._source, data, byte_ends))

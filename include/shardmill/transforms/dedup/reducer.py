@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.catalog.builds import Build
-from shardmill.documents import Document, File, digest
-from shardmill.format.claims import Claimant, Duplicates, DuplicatesByUnit
+from shardmill.documents import Document, File
+from shardmill.format.claims import Claimant, DuplicatesByUnit
 from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.format.vocabularies import SlicedFile
 from shardmill.kernels import IntGrid, Ints
 from shardmill.rounds.published import OwnedFile, owned_files
-from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import read_ahead
+from shardmill.rounds.reports import unit_outputs
+from shardmill.rounds.slices import PieceWriter, read_ahead
 from shardmill.transforms.dedup.first_rows import FirstRows
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY, as_keys, read_keys
 
@@ -44,7 +44,7 @@ class SourceDuplicates(Document):
 class FoundDuplicates(ShareReport):
     """The duplicates in some `KeyBuckets`."""
 
-    keys: int = 0
+    keys: int
     """The new rows whose keys were looked up."""
     sources: dict[str, SourceDuplicates]
     offsets: tuple[File, ...]
@@ -65,24 +65,45 @@ class DuplicateFinder:
 
     def __init__(self, build: Build, part: KeyBuckets) -> None:
         self._folder, self._buckets = build.folder, part.buckets
-        self._new, self._published = _files(build, part)
+        self._sources = [one.source for one in part.claimants]
+        ranks = {one.source: rank for rank, one in enumerate(part.claimants) if not one.index}
+        self._new = [
+            _KeyFile(file, ranks[source], output.unit)
+            for source, output in unit_outputs(build, part.reports, ranks)
+            for file in output.key_files
+        ]
+        self._published = published_keys(build, part.claimants)
         self._expected = sum(one.file.bytes for one in self._new) // BYTES_PER_KEY // part.buckets
-        self._found, self._looked_up = _Found(build, part.claimants), 0
+        self._offsets = PieceWriter[tuple[int, int]](build.folder, "keys", build.id, ".offsets")
+        self._waiting = defaultdict[tuple[int, int], list[Ints]](list)
+        """By rank and unit: the duplicates of several buckets, so that a unit has few pieces to read."""
+        self._looked_up = self._waiting_count = 0
+        self._firsts, self._winners = dict[int, int](), defaultdict[int, set[str]](set)
 
     def reduce(self, bucket: int) -> None:
         first_rows = FirstRows(self._expected)
         for one, keys in self._read(self._new, bucket):
             first_rows.add(keys, one.rank)
         read = partial(OwnedFile.read, folder=self._folder, bucket=bucket, buckets=self._buckets)
-        for _, runs in read_ahead(self._folder, read, self._published, _MOST_READS):
+        for runs in self._folder.overlapped(read, self._published, most=_MOST_READS):
             # Keys of other buckets are among these, but find no rival.
             first_rows.contest(as_keys(runs.data), np.repeat(runs.owners, runs.sizes // BYTES_PER_KEY))
         for one, keys in self._read(self._new, bucket):
-            self._found.add(one, *first_rows.duplicates(keys, one.rank))
+            self._add(one, *first_rows.duplicates(keys, one.rank))
             self._looked_up += len(keys)
 
     def report(self) -> FoundDuplicates:
-        return self._found.finish().but(keys=self._looked_up)
+        self._write()
+        by_unit = defaultdict[int, DuplicatesByUnit](dict)
+        for (rank, unit), pieces in self._offsets.pieces.items():
+            by_unit[rank][unit] = pieces
+        sources = {
+            self._sources[rank]: SourceDuplicates(
+                by_unit=own, first=self._firsts[rank], lost_to=tuple(sorted(self._winners[rank]))
+            )
+            for rank, own in by_unit.items()
+        }
+        return FoundDuplicates(keys=self._looked_up, sources=sources, offsets=tuple(self._offsets.files))
 
     def _read(self, files: Sequence[_KeyFile], bucket: int) -> Iterator[tuple[_KeyFile, IntGrid]]:
         def read(one: _KeyFile) -> IntGrid:
@@ -90,71 +111,26 @@ class DuplicateFinder:
 
         return read_ahead(self._folder, read, files, _MOST_READS)
 
+    def _add(self, of: _KeyFile, offsets: Ints, winners: Ints) -> None:
+        if not len(offsets):
+            return
+        first = int(offsets.min())
+        self._firsts[of.rank] = min(first, self._firsts.get(of.rank, first))
+        self._winners[of.rank].update(self._sources[rank] for rank in np.flatnonzero(np.bincount(winners)))
+        self._waiting[of.rank, of.unit].append(offsets)
+        self._waiting_count += len(offsets)
+        if self._waiting_count >= _DUPLICATES_PER_FILE:
+            self._write()
 
-def _files(build: Build, part: KeyBuckets) -> tuple[list[_KeyFile], list[OwnedFile]]:
-    """List the files of keys of the build's accepted sources, and those of the published ones."""
-    ranks = {one.source: rank for rank, one in enumerate(part.claimants) if not one.index}
-    new = [
-        _KeyFile(file, ranks[task.source], output.unit)
-        for _, task in task_reports(build, part.reports)
-        if task.source in ranks
-        for output in task.outputs
-        for file in output.key_files
-    ]
-    return new, published_keys(build, part.claimants)
+    def _write(self) -> None:
+        for place, some in self._waiting.items():
+            self._offsets.add(place, np.sort(np.concatenate(some)))
+        self._offsets.flush()
+        self._waiting.clear()
+        self._waiting_count = 0
 
 
 def published_keys(build: Build, claimants: Sequence[Claimant]) -> list[OwnedFile]:
     """List the files of keys of the sources that are not converted. Their owners are ranks."""
     indexes = {rank: one.index for rank, one in enumerate(claimants) if one.index}
     return owned_files(build.folder, indexes, build.plan.merged)
-
-
-class _Found:
-    """Gathers duplicates by unit, and stores their offsets whenever many are waiting."""
-
-    def __init__(self, build: Build, claimants: Sequence[Claimant]) -> None:
-        self._build, self._sources = build, [one.source for one in claimants]
-        self._waiting = defaultdict[tuple[str, int], list[Ints]](list)
-        self._count = 0
-        self._files: list[File] = []
-        self._stored = defaultdict[str, DuplicatesByUnit](dict)
-        self._firsts: dict[str, int] = {}
-        self._winners = defaultdict[str, set[str]](set)
-
-    def add(self, of: _KeyFile, offsets: Ints, winners: Ints) -> None:
-        if not len(offsets):
-            return
-        source, first = self._sources[of.rank], int(offsets.min())
-        self._waiting[source, of.unit].append(offsets)
-        self._firsts[source] = min(first, self._firsts.get(source, first))
-        self._winners[source].update(self._sources[rank] for rank in np.flatnonzero(np.bincount(winners)))
-        self._count += len(offsets)
-        if self._count >= _DUPLICATES_PER_FILE:
-            self._write()
-
-    def finish(self) -> FoundDuplicates:
-        self._write()
-        sources = {
-            key: SourceDuplicates(
-                by_unit=own, first=self._firsts[key], lost_to=tuple(sorted(self._winners[key]))
-            )
-            for key, own in self._stored.items()
-        }
-        return FoundDuplicates(sources=sources, offsets=tuple(self._files))
-
-    def _write(self) -> None:
-        if not self._count:
-            return
-        joined = {place: np.sort(np.concatenate(some)).tobytes() for place, some in self._waiting.items()}
-        file, start = (
-            self._build.folder.add_file("keys", self._build.id, b"".join(joined.values()), ".offsets"),
-            0,
-        )
-        for (source, unit), data in joined.items():
-            own = Duplicates(path=file.path, start=start, count=len(data) // 8, sha256=digest(data))
-            self._stored[source][unit] = (*self._stored[source].get(unit, ()), own)
-            start += own.count
-        self._files.append(file)
-        self._waiting.clear()
-        self._count = 0

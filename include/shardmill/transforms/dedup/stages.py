@@ -16,7 +16,7 @@ from shardmill.format.receipts import Settlement
 from shardmill.format.vocabularies import SlicedIndex
 from shardmill.rounds.exchange import Exchange, buckets_for
 from shardmill.rounds.parts import parts_of, store_parts
-from shardmill.rounds.reports import gather, task_reports
+from shardmill.rounds.reports import gather, unit_outputs
 from shardmill.spec.spec import MiB
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
 from shardmill.transforms.dedup.reducer import (
@@ -37,10 +37,10 @@ _BYTES_PER_BUCKET, _MOST_BYTES_PER_BUCKET = 16 * MiB, 96 * MiB
 def plan_deduplicate(build: Build) -> None:
     """Plan the round that finds the duplicates."""
     settlement = build.folder.get(build.path(CHECKED), Settlement)
-    accepted, claimants = set(settlement.sources), _claimants(build.plan, settlement.sources)
-    tasks = (task for _, task in task_reports(build, settlement.reports) if task.source in accepted)
-    if not (new := sum(file.bytes for task in tasks for output in task.outputs for file in output.key_files)):
+    outputs = unit_outputs(build, settlement.reports, settlement.sources)
+    if not (new := sum(file.bytes for _, output in outputs for file in output.key_files)):
         return
+    claimants = _claimants(build.plan, settlement.sources)
     size = new + sum(one.file.bytes for one in published_keys(build, claimants))
     buckets = max(buckets_for(size, _BYTES_PER_BUCKET), buckets_for(new, _MOST_BYTES_PER_BUCKET, most=None))
     work = KeyBuckets(reports=settlement.reports, claimants=claimants, buckets=buckets, bytes=size)
@@ -54,19 +54,22 @@ def record_duplicates(build: Build) -> None:
     settlement = build.folder.get(build.path(CHECKED), Settlement)
     reported, found = gather(build, settlement.reports), defaultdict(list)
     files = {key: [f for u in reported[key].units for f in u.output.key_files] for key in settlement.sources}
-    for report in _proven_reports(build, sum(file.bytes for own in files.values() for file in own)):
+    keys = sum(file.bytes for own in files.values() for file in own) // BYTES_PER_KEY
+    reports = DEDUPLICATE.proven_reports(build, lambda own: sum(r.keys for r in own) == keys) if keys else []
+    for report in reports:
         for key, own in report.sources.items():
             found[key].append(own)
     claims, duplicates = {}, {key: _by_unit(own) for key, own in found.items()}
     tables = {cut.table.file.id: cut.table for cut in build.plan.cuts}
     for key, own_files in files.items():
+        pieces = [piece for some in duplicates.get(key, {}).values() for piece in some]
         rejects = reported[key].chain(tables[key]).rejects
         winners = {winner for own in found[key] for winner in own.lost_to if unique.drops}
         claims[key] = Claims(
             key=unique.key,
             index=build.folder.add_file("keys", key, SlicedIndex(files=tuple(own_files)).dump(), ".json"),
             reading=reading_of(tables[key], settlement.recipe, has_rejects=bool(rejects)),
-            duplicates=sum(one.count for some in duplicates.get(key, {}).values() for one in some),
+            duplicates=sum(piece.end - piece.begin for piece in pieces) // 8,
             first_duplicate=min((own.first for own in found[key]), default=None),
             lost_to=tuple(sorted(winners - {key})),
         )
@@ -76,15 +79,6 @@ def record_duplicates(build: Build) -> None:
         store_parts(build, "recount", parts)
         settlement = settlement.but(reports=tuple(part.digest() for part in parts))
     build.folder.put(build.path(DEDUPLICATED), settlement)
-
-
-def _proven_reports(build: Build, key_bytes: int) -> list[FoundDuplicates]:
-    """Read the reports of `deduplicate`, and prove that it looked up every new key."""
-
-    def adds_up(reports: Sequence[FoundDuplicates]) -> bool:
-        return sum(report.keys for report in reports) * BYTES_PER_KEY == key_bytes
-
-    return DEDUPLICATE.proven_reports(build, adds_up) if key_bytes else []
 
 
 def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:

@@ -1,7 +1,6 @@
 """`unique`: noting each row's key, and later dropping the rows that were found to repeat one."""
 
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -18,15 +17,7 @@ from shardmill.rows.types import element_of
 from shardmill.sources import kinds
 from shardmill.sources.records import DROPS, Records
 from shardmill.spec.columns import element_type, is_list
-
-
-class Keys(Protocol):
-    """What a worker knows of the keys of the unit in hand."""
-
-    def claim(self, hashes: IntGrid, offsets: Ints) -> None:
-        """Record the hashed keys of the rows at these offsets."""
-
-    def are_duplicates(self, offsets: Ints) -> Bools: ...
+from shardmill.transforms.dedup.key_files import UnitKeys
 
 
 class KeyHashes:
@@ -83,7 +74,7 @@ def _shortest(cells: Ints, singles: Bools, rounds: bool) -> Ints:
 class Unique:
     """Records keys and drops duplicates. With no `keys`, as for samples, it does nothing."""
 
-    def __init__(self, table: SourceTable, recipe: Recipe, keys: Keys | None) -> None:
+    def __init__(self, table: SourceTable, recipe: Recipe, keys: UnitKeys | None) -> None:
         self._hashes, self._claims = KeyHashes(table, recipe), recipe.counting
         self._keys = keys if recipe.unique else None
 

@@ -64,7 +64,7 @@ class Earlier:
                 for window, cells in zip(
                     stream.windows, timeline.results(wanted, timeline.owners == 0), strict=True
                 ):
-                    results[window.name].append(in_rows(stream, window, len(rows), [numbers], [cells]))
+                    results[window.name].append(in_rows(window, len(rows), [numbers], [cells]))
         return results
 
     def item_ids(self, field: Field, lists: Cells) -> Ints:

@@ -4,22 +4,20 @@ import numpy as np
 
 from shardmill.catalog.folder import Folder
 from shardmill.format.events import EventFile
-from shardmill.rounds.slices import buckets_of, read_checked, slices_for, slices_with, store_slices
+from shardmill.rounds.slices import by_hash, read_checked, read_records, slices_for, slices_with, store_slices
 from shardmill.rows.slices import length_of, slice_at
-from shardmill.transforms.history.streams import HIGH, TIME, Batch, Stream
+from shardmill.transforms.history.streams import TIME, Batch, Stream
 
 
 def write_events(folder: Folder, owner: str, stream: Stream, batch: Batch, share: int = 1) -> EventFile:
     """Store events. If they are those of one bucket, `share` is the number of buckets."""
     slices = slices_for(share * (batch.events.nbytes + len(batch.text)))
-    numbers = buckets_of(batch.events[:, HIGH], slices).astype(np.uint8)
-    ends, order = np.cumsum(np.bincount(numbers, minlength=slices)), np.argsort(numbers, kind="stable")
-    events, text = stream.with_own_text(Batch(batch.events.take(order, axis=0), batch.text))
+    events, ends = by_hash(batch.events, slices)
+    events, text = stream.with_own_text(Batch(events, batch.text))
     data, text_ends = events.reshape(-1).view(np.uint8), np.zeros(slices, np.int64)
     if len(text):
         data = np.concatenate([data, text])
         text_ends = np.append(0, np.cumsum(length_of(events[:, stream.texts]).sum(axis=1)))[ends]
-    data.flags.writeable = False
     all_ends = np.concatenate([ends * 8 * stream.width, events.nbytes + text_ends]).tolist()
     times = events[:, TIME] if len(events) else np.zeros(1, np.int64)
     return EventFile(
@@ -33,13 +31,10 @@ def write_events(folder: Folder, owner: str, stream: Stream, batch: Batch, share
 
 def read_events(folder: Folder, file: EventFile, stream: Stream, bucket: int, buckets: int) -> Batch:
     """Read the events that a file has of one bucket."""
-    slices = len(file.slices) // 2
-    own = slices_with(file, bucket, buckets, sections=2)
-    events = read_checked(folder, file, own).view(np.int64).reshape(-1, stream.width)
-    if slices < buckets:
-        events = events.compress(buckets_of(events[:, HIGH], buckets) == bucket, axis=0)
+    events = read_records(folder, file, stream.width, bucket, buckets, sections=2)
     if not stream.texts:
         return Batch(events)
+    slices, own = len(file.slices) // 2, slices_with(file, bucket, buckets, sections=2)
     events = events.copy()
     events[:, stream.texts] -= slice_at(_start(file, slices + own.start) - _start(file, slices), 0)
     batch = Batch(events, read_checked(folder, file, range(slices + own.start, slices + own.stop)))

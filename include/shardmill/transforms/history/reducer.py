@@ -14,21 +14,22 @@ from numpy.typing import NDArray
 from shardmill.catalog.builds import Build
 from shardmill.documents import Document, File
 from shardmill.errors import SpecError
-from shardmill.format.events import EventFile, EventIndex, Piece
+from shardmill.format.events import EventFile, EventIndex
 from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
 from shardmill.format.recipe import Recipe
+from shardmill.format.vocabularies import Piece
 from shardmill.kernels import Bools, IntGrid, Ints
 from shardmill.machine import usable_memory
 from shardmill.rounds.parts import PROCESS_MEMORY
 from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import published_indexes, read_ahead
+from shardmill.rounds.slices import PieceWriter, published_indexes, read_ahead
 from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows
 from shardmill.spec.spec import GiB, MiB
 from shardmill.transforms.history.aggregates import Cells
 from shardmill.transforms.history.event_files import bytes_in, read_events, write_events
-from shardmill.transforms.history.result_files import ResultWriter, has_text
+from shardmill.transforms.history.result_files import as_piece
 from shardmill.transforms.history.streams import (
     HIGH,
     MARKS,
@@ -139,7 +140,8 @@ class HistoryFinder:
                 Input(index.files[at], one.source, one.role, at // len(self._streams)) for at in one.files
             ]
         self._inputs = sorted((one for one in inputs if one.file.events), key=lambda one: one.file.first)
-        self._results, self._events, self._tail = ResultWriter(build), 0, list[EventFile]()
+        self._results = PieceWriter[str](build.folder, "events", build.id, ".results")
+        self._events, self._tail = 0, list[EventFile]()
         self._changed = defaultdict[str, dict[int, Bools]](dict)
         self._causes = defaultdict[str, set[str]](set)
 
@@ -159,7 +161,7 @@ class HistoryFinder:
         }
         return FoundHistory(
             events=self._events,
-            pieces={path: tuple(own) for path, own in self._results.pieces.items()},
+            pieces=self._results.pieces,
             results=tuple(self._results.files),
             tail=tuple(self._tail),
             changed=changed,
@@ -246,9 +248,8 @@ class HistoryFinder:
         rows += np.array([one.before for one in inputs])[owners]
         groups, numbers = np.unique([one.group for one in inputs], return_inverse=True)
         for number, own in _by_owner(numbers[owners], len(groups)):
-            self._results.add(
-                str(groups[number]), timeline.stream, rows[own], [one.take(own) for one in results]
-            )
+            piece = as_piece(timeline.stream, rows[own], [one.take(own) for one in results])
+            self._results.add(str(groups[number]), *piece)
         self._events += len(wanted)
 
     def _compare(
@@ -259,7 +260,7 @@ class HistoryFinder:
         for window, old, new in zip(
             stream.windows, timeline.results(wanted, before), timeline.results(wanted, now), strict=True
         ):
-            differs |= (_hashes(stream, window, old) != _hashes(stream, window, new)).any(axis=1)
+            differs |= (_hashes(window, old) != _hashes(window, new)).any(axis=1)
             differs |= old.present != new.present
         if not len(changed := wanted[differs]):
             return
@@ -296,7 +297,7 @@ def _by_owner(owners: NDArray[np.integer], count: int) -> list[tuple[int, Ints]]
     ]
 
 
-def _hashes(stream: Stream, window: Window, cells: Cells) -> IntGrid:
-    element = "string" if has_text(stream, window) else "int64"
+def _hashes(window: Window, cells: Cells) -> IntGrid:
+    element = "string" if window.has_text else "int64"
     type_ = f"list<{element}>" if window.agg == "list" else element
     return row_hashes(Rows((type_,), cells.values[:, None], cells.present[:, None], cells.text, cells.items))

@@ -1,87 +1,53 @@
 """Results on their way from the reducer, which has them by key, to the workers that have their rows.
 
-A *piece* holds arrays, each padded to 8 bytes, after their sizes: the numbers of some rows, and then the
-`Cells` of each window. The lists of one key share their elements, so a piece is smaller than its rows.
+A piece holds arrays after their sizes: the numbers of some rows, and then the `Cells` of each window.
+The lists of one key share their elements, so a piece is smaller than its rows.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.catalog.builds import Build
 from shardmill.catalog.folder import Folder
-from shardmill.documents import File
-from shardmill.errors import ConflictError, NotFoundError
-from shardmill.format.events import Block, Piece
-from shardmill.kernels import Bytes, Ints, OutInts, as_bytes, kernel, on_demand
+from shardmill.format.events import Block
+from shardmill.kernels import Bytes, Ints, OutInts, kernel, on_demand
+from shardmill.rounds.slices import read_piece
 from shardmill.rows.rows import relocate
 from shardmill.rows.slices import length_of, slice_at, start_of
-from shardmill.rows.types import element_of
-from shardmill.spec.spec import MiB
 from shardmill.transforms.history.aggregates import NO_ITEMS, Cells
 from shardmill.transforms.history.streams import NO_TEXT, Stream, Window
 
-_BYTES_PER_FILE = 16 * MiB
 _DTYPES = (np.int64, np.bool_, np.int64, np.uint8)
 """Those of the arrays in `Cells`."""
 
 
-class ResultWriter:
-    """Gathers pieces, and stores them whenever many are waiting."""
-
-    def __init__(self, build: Build) -> None:
-        self._build, self._data = build, bytearray()
-        self._waiting: list[tuple[str, int, int]] = []
-        self.files: list[File] = []
-        self.pieces = defaultdict[str, list[Piece]](list)
-        """By their group."""
-
-    def add(self, group: str, stream: Stream, rows: Ints, results: Sequence[Cells]) -> None:
-        arrays: list[NDArray[Any]] = [rows.astype(np.int32)]
-        for window, cells in zip(stream.windows, results, strict=True):
-            arrays += _with_own_heaps(cells, window.agg == "list", has_text(stream, window))
-        begin = len(self._data)
-        for array in (np.array([len(one) for one in arrays], np.int64), *arrays):
-            self._data += array.data
-            self._data += bytes(-array.nbytes % 8)
-        self._waiting.append((group, begin, len(self._data)))
-        if len(self._data) >= _BYTES_PER_FILE:
-            self.flush()
-
-    def flush(self) -> None:
-        if not self._waiting:
-            return
-        data = as_bytes(memoryview(self._data).toreadonly())
-        self.files.append(self._build.folder.add_file("events", self._build.id, data.data, ".results"))
-        for group, begin, end in self._waiting:
-            crc32c = google_crc32c.value(data[begin:end])
-            self.pieces[group].append(Piece(self.files[-1].path, begin, end, crc32c))
-        self._data, self._waiting = bytearray(), []
+def as_piece(stream: Stream, rows: Ints, results: Sequence[Cells]) -> list[NDArray[Any]]:
+    """Give the arrays of a piece that has each window's results for some rows."""
+    arrays: list[NDArray[Any]] = [rows.astype(np.int32)]
+    for window, cells in zip(stream.windows, results, strict=True):
+        arrays += _with_own_heaps(cells, window.agg == "list", window.has_text)
+    return [np.array([len(one) for one in arrays], np.int64), *arrays]
 
 
 def read_group(folder: Folder, stream: Stream, block: Block) -> list[Cells]:
     """Give each window's results, in the order of the rows of a block's group."""
     rows, found = [], []
-    for data in folder.overlapped(lambda piece: _read(folder, piece), block.pieces):
+    for data in folder.overlapped(lambda piece: read_piece(folder, piece), block.pieces):
         own, *arrays = _arrays(data, [np.int32, *_DTYPES * len(stream.windows)])
         rows.append(own.astype(np.int64))
         found.append([Cells(*arrays[at : at + len(_DTYPES)]) for at in range(0, len(arrays), len(_DTYPES))])
     return [
-        in_rows(stream, window, block.in_group, rows, [one[at] for one in found])
+        in_rows(window, block.in_group, rows, [one[at] for one in found])
         for at, window in enumerate(stream.windows)
     ]
 
 
-def in_rows(
-    stream: Stream, window: Window, count: int, rows: Sequence[Ints], parts: Sequence[Cells]
-) -> Cells:
+def in_rows(window: Window, count: int, rows: Sequence[Ints], parts: Sequence[Cells]) -> Cells:
     """Put some parts of a window's results at their rows. Any other row has no history."""
     values, present = np.zeros(count, np.int64), np.full(count, window.agg in ("count", "sum"))
-    is_list, is_text = window.agg == "list", has_text(stream, window)
+    is_list, is_text = window.agg == "list", window.has_text
     items, item_count, text_size = [NO_ITEMS], 0, 0
     for own, part in zip(rows, parts, strict=True):
         shift = item_count if is_list else text_size * is_text
@@ -89,11 +55,6 @@ def in_rows(
         items.append(part.items + slice_at(text_size, 0) if is_text else part.items)
         item_count, text_size = item_count + len(part.items), text_size + len(part.text)
     return Cells(values, present, np.concatenate(items), np.concatenate([NO_TEXT, *(p.text for p in parts)]))
-
-
-def has_text(stream: Stream, window: Window) -> bool:
-    copies = window.agg in ("last", "list")
-    return copies and window.column is not None and element_of(stream.types[window.column]).is_text
 
 
 def _with_own_heaps(cells: Cells, is_list: bool, is_text: bool) -> Cells:
@@ -104,17 +65,6 @@ def _with_own_heaps(cells: Cells, is_list: bool, is_text: bool) -> Cells:
         items = items[: _copy_once(cells.items, cells.values, items)]
     text = relocate(cells.text, items if is_list else cells.values, 0) if is_text else NO_TEXT
     return Cells(cells.values, cells.present, items, text)
-
-
-def _read(folder: Folder, piece: Piece) -> Bytes:
-    try:
-        data = as_bytes(folder.store.read(folder / piece.path, piece.begin, piece.end))
-    except NotFoundError:
-        data = as_bytes(b"")
-    if (len(data), google_crc32c.value(data)) != (piece.end - piece.begin, piece.crc32c):
-        # As when another run of this build has published it, and cleared up.
-        raise ConflictError(f"The history in {folder / piece.path} is gone or damaged. Run again.")
-    return data
 
 
 def _arrays(data: Bytes, dtypes: Sequence[type]) -> list[NDArray[Any]]:

@@ -55,6 +55,8 @@ class Window(NamedTuple):
     """The place of its values among the stream's cells."""
     over: int
     last: int
+    has_text: bool
+    """Whether its results are text, or lists of it."""
 
 
 class Stream:
@@ -84,6 +86,7 @@ class Stream:
                 self.columns.index(rule.of) if rule.of else None,
                 in_microseconds(rule.over),
                 1 if rule.agg == "last" else rule.last or ALL_ROWS,
+                rule.copies_values and element_of(fields[str(rule.of)].computed.type).is_text,
             )
             for name, rule in rules.items()
         ]

@@ -1,7 +1,6 @@
 """Comparing keys by value. A row's key is converted to the types of the table's key, and then to words."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import cast
 
 import numpy as np
@@ -14,7 +13,7 @@ from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows, text_at
 from shardmill.rows.types import element_of
 from shardmill.sources import kinds
-from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellParser, CellRule
+from shardmill.sources.text.cells import AS_FLOAT, AS_INTEGER, CellRule, parser_for
 from shardmill.spec.columns import Column, ColumnType, is_list
 
 _WIDEST = {"int32": "int64", "float32": "float64"}
@@ -38,7 +37,7 @@ def decimal_code(column: Rows) -> str | None:
     """Show a text of a column, such as `428.0` or `1.10`, that is a decimal but not its shortest spelling."""
     if column.types != ("string",):
         return None
-    found = _parser(True).parse(column.text, column.values)[1][:, 0]
+    found = parser_for((CellRule(0, AS_FLOAT),)).parse(column.text, column.values)[1][:, 0]
     decimals = column.take(found & (kinds.FLOAT | kinds.CODE) == kinds.FLOAT)
     respelled = converted(converted(decimals, ["float64"]), ["string"])
     differing = np.flatnonzero(row_hashes(decimals)[:, 0] != row_hashes(respelled)[:, 0])
@@ -80,7 +79,8 @@ def _as_type(column: Rows, type_: str, heaps: Heaps) -> tuple[Ints, Bools | bool
     if is_list(column.types[0]) or (own.is_time != wanted.is_time and not own.is_text):
         return cells, False
     if own.is_text:
-        values, found = _parser(wanted.is_float).parse(column.text, cells[:, None])
+        parser = parser_for((CellRule(0, AS_FLOAT if wanted.is_float else AS_INTEGER),))
+        values, found = parser.parse(column.text, cells[:, None])
         misfits = kinds.lossy(Column(name="", type=cast(ColumnType, type_))) | kinds.MISSING | kinds.MARKER
         cells, exact = values[:, 0], found[:, 0] & misfits == 0
         return (_shortest(cells) if wanted.is_float else cells), exact
@@ -99,11 +99,6 @@ def _as_type(column: Rows, type_: str, heaps: Heaps) -> tuple[Ints, Bools | bool
         back = np.where(floats < _PAST_INT64, floats, 0).astype(np.int64)
         return floats.view(np.int64), back == cells
     return (_spelled(cells, own.name, heaps) if wanted.is_text else cells), True
-
-
-@cache
-def _parser(of_floats: bool) -> CellParser:
-    return CellParser([CellRule(0, AS_FLOAT if of_floats else AS_INTEGER)])
 
 
 def _spelled(cells: Ints, type_: str, heaps: Heaps) -> Ints:

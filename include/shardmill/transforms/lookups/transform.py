@@ -36,9 +36,6 @@ class Lookups:
         for step in self._steps:
             step(records)
 
-    def explain(self, records: Records, record: int) -> None:
-        """The faults of its expressions are explained by `records.failures`."""
-
 
 class _Join:
     def __init__(self, lookup: Lookup, recipe: Recipe) -> None:

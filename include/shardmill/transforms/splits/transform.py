@@ -55,9 +55,6 @@ class Split:
         records.splits = self._assign(records, key, texts)
         records.leave_out(records.splits < 0, self._fault)
 
-    def explain(self, records: Records, record: int) -> None:
-        """Its faults are explained by `records.failures`."""
-
     def _explain(self, text: Bytes, cells: Ints, record: int) -> Explanation:
         value = quoted(text_at(text, int(cells[record]), _SHOWN_BYTES).decode(errors="backslashreplace"))
         column = quoted(self._splitting.key[0])

@@ -1,12 +1,17 @@
-"""A DuckDB in memory that can reach no file, network, extension or setting."""
+"""A DuckDB in memory that can reach no file, network, extension or setting, and queries on Arrow tables."""
 
 import os
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import pyarrow as pa
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+T = TypeVar("T")
 SETTINGS: dict[str, Any] = {
     "threads": 1,
     "autoinstall_known_extensions": False,
@@ -15,23 +20,79 @@ SETTINGS: dict[str, Any] = {
     "arrow_large_buffer_size": True,
 }
 _MEMORY = "512MiB"
-_local = threading.local()
+_MOST_PREPARED = 64
 
 
+class QueryError(Exception):
+    """DuckDB's reason why a query failed."""
+
+
+def per_thread(make: Callable[[], T]) -> Callable[[], T]:
+    """Call a function once in each thread. A forked process calls it again, and leaves its parent's alone."""
+    local = threading.local()
+
+    def own() -> T:
+        by_process: dict[int, T] = vars(local)  # type: ignore[assignment]
+        if os.getpid() not in by_process:
+            by_process[os.getpid()] = make()
+        return by_process[os.getpid()]
+
+    return own
+
+
+@per_thread
 def connection() -> "DuckDBPyConnection":
-    """Give this thread's connection. A forked process makes its own, and leaves its parent's alone."""
-    by_process: dict[int, DuckDBPyConnection] = vars(_local)  # type: ignore[assignment]
-    if os.getpid() not in by_process:
-        import duckdb
+    import duckdb
 
-        made = duckdb.connect(config=SETTINGS | {"memory_limit": _MEMORY, "temp_directory": ""})
-        made.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")  # in place of the machine's
-        made.execute("SET enable_external_access = false; SET lock_configuration = true")
-        by_process[os.getpid()] = made
-    return by_process[os.getpid()]
+    made = duckdb.connect(config=SETTINGS | {"memory_limit": _MEMORY, "temp_directory": ""})
+    made.execute("SET TimeZone = 'UTC'; SET Calendar = 'gregorian'")  # in place of the machine's
+    made.execute("SET enable_external_access = false; SET lock_configuration = true")
+    return made
+
+
+def select(selected: str, table: pa.Table) -> pa.Table:
+    """Give what `SELECT selected FROM table` gives, or raise a `QueryError`."""
+    import duckdb
+
+    try:
+        return _prepared()(selected, table.schema).run(table)
+    except duckdb.Error as error:
+        raise QueryError(reason_of(error)) from None
 
 
 def reason_of(error: Exception) -> str:
     """Give the gist of DuckDB's error, without the query, which is not the text that the user wrote."""
     first = str(error).split("\n")[0].partition("Error: ")[2] or str(error)
     return first.removesuffix(" You might need to add explicit type casts.").rstrip(".!")
+
+
+class _Input:
+    """A table that can be swapped. DuckDB asks it for a new stream each time that a query runs."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
+
+
+class _Prepared:
+    """A query that is set up once for many tables. Setting it up costs half as much as running it."""
+
+    def __init__(self, selected: str, schema: pa.Schema) -> None:
+        self._empty = pa.Table.from_batches([], schema)
+        self._input = _Input(self._empty)
+        self._relation = connection().from_arrow(self._input).project(selected)
+
+    def run(self, table: pa.Table) -> pa.Table:
+        self._input.table = table
+        try:
+            return self._relation.to_arrow_table()
+        finally:
+            self._input.table = self._empty
+
+
+_prepared = per_thread(lambda: lru_cache(_MOST_PREPARED)(_Prepared))

@@ -9,9 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.spec.columns import ColumnType, element_type, is_list
-from shardmill.transforms.sql import growth
-from shardmill.transforms.sql.connection import connection, reason_of
-from shardmill.transforms.sql.prepared import select
+from shardmill.transforms.sql.connection import QueryError, connection, reason_of
+from shardmill.transforms.sql.growth import query
 
 _SQL_TYPES = {
     "int64": "BIGINT",
@@ -75,63 +74,24 @@ def as_type(sql: str, type_: ColumnType) -> str:
 
 def evaluate(expressions: Sequence[str], table: pa.Table) -> list[Result]:
     """Evaluate some expressions on every row. If any row fails, each is evaluated again more slowly."""
-    import duckdb
-
     try:
-        return [Result(values, None) for values in _query(expressions, table)]
-    except duckdb.Error:
+        return [Result(values, None) for values in query(expressions, table)]
+    except QueryError:
         return [_despite_errors(sql, table) for sql in expressions]
-
-
-def evaluate_unless_it_fails(sql: str, table: pa.Table) -> pa.Array | None:
-    """Evaluate one expression on every row. None if it fails on any."""
-    import duckdb
-
-    try:
-        return _query([sql], table)[0]
-    except duckdb.Error:
-        return None
-
-
-def reason_to_fail(sql: str, row: pa.Table) -> str | None:
-    """Give DuckDB's reason why an expression fails on one row. None if it does not."""
-    import duckdb
-
-    try:
-        _query([sql], row)
-    except duckdb.Error as error:
-        return reason_of(error)
-    return None
 
 
 def _despite_errors(sql: str, table: pa.Table) -> Result:
     """Evaluate one expression so that an error costs only its row. The struct tells an error from NULL."""
-    import duckdb
-
     try:
-        (boxed,) = _query([f"TRY(struct_pack(result := {sql}))"], table)
+        (boxed,) = query([f"TRY(struct_pack(result := {sql}))"], table)
         return Result(boxed.flatten()[0], boxed.is_null().to_numpy(zero_copy_only=False))
-    except duckdb.Error:  # TRY catches only some kinds of error, so the others are found by halving
+    except QueryError:  # TRY catches only some kinds of error, so the others are found by halving
         if len(table) == 1:
             return Result(pa.nulls(1), np.ones(1, np.bool_))
     halves = [_despite_errors(sql, half) for half in (table[: len(table) // 2], table[len(table) // 2 :])]
     types = [half.values.type for half in halves if half.values.type != pa.null()] or [pa.null()]
     values = pa.concat_arrays([half.values.cast(types[0]) for half in halves])
     return Result(values, np.concatenate([cast(NDArray[np.bool_], half.failed) for half in halves]))
-
-
-def _query(expressions: Sequence[str], table: pa.Table) -> list[pa.Array]:
-    selected = ", ".join(f"{sql} AS result_{number}" for number, sql in enumerate(expressions))
-    if growth.is_metered(selected):
-        results = None
-        growth.begin_query()
-        try:
-            results = select(selected, table)
-        finally:  # an error may come from the NULLs that the meter gave
-            growth.end_query(results.nbytes if results else 0)
-    else:
-        results = select(selected, table)
-    return [column.combine_chunks() for column in results.columns]
 
 
 def _sql_type(type_: str) -> str:

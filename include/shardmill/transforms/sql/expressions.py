@@ -16,9 +16,10 @@ from shardmill.rows.arrow import Heaps
 from shardmill.rows.rows import Rows
 from shardmill.rows.types import is_sliced
 from shardmill.sources.records import BAD_CELL, FROM_EXPRESSION, Explanation, Records
-from shardmill.transforms.sql.evaluation import evaluate, evaluate_unless_it_fails
-from shardmill.transforms.sql.growth import is_metered
-from shardmill.transforms.sql.memo import Memo, cache_for
+from shardmill.transforms.sql.connection import QueryError
+from shardmill.transforms.sql.evaluation import evaluate
+from shardmill.transforms.sql.growth import is_metered, query
+from shardmill.transforms.sql.memo import Memo
 from shardmill.transforms.sql.queries import Queries, Query, as_table
 from shardmill.transforms.sql.results import stored_results
 
@@ -34,7 +35,7 @@ class _Stage(NamedTuple):
     """Expressions that all see the same values."""
 
     alike: list[tuple[Memo, list[_Step]]]
-    """Those that map one number to another, grouped by their SQL and types. Each group has a cache."""
+    """Those that map one integer to a number, grouped by their SQL and types. Each group has a cache."""
     others: list[_Step]
 
 
@@ -53,9 +54,6 @@ class Expressions:
         if self._stages:
             records.rows = replace(records.rows, types=self._types)
 
-    def explain(self, records: Records, record: int) -> None:
-        """Its faults are explained by `records.failures`."""
-
     def _result_types(self) -> tuple[str, ...]:
         return tuple(field.computed.type for field in self._fields)
 
@@ -68,28 +66,30 @@ class Expressions:
         for target, formula in formulas.items():
             step = _Step(target, formula, self._queries.of(formula))
             types = [self._queries.types[place] for place in step.query.inputs.values()]
-            of_one_number = len(types) == 1 and not any(map(is_sliced, (*types, formula.gives or "string")))
-            if of_one_number and not is_metered(step.query.sql):  # a cache would try values that no row has
-                alike[formula.sql, types[0], formula.gives, formula.wanted].append(step)
+            is_simple = types == ["int64"] and formula.gives and not is_sliced(formula.gives)
+            if is_simple and not is_metered(step.query.sql):  # a cache would try values that no row has
+                alike[formula.sql, formula.wanted].append(step)
             else:
                 others.append(step)
         return _Stage([(self._memo(own), own) for own in alike.values()], others)
 
     def _memo(self, steps: Sequence[_Step]) -> Memo:
         sources = [place for step in steps for place in step.query.inputs.values()]
-        first, type_ = steps[0], self._queries.types[sources[0]]
+        sql, formula, missing = steps[0].query.sql, steps[0].formula, self._infinities_missing
 
         def results(cells: Ints, present: Bools) -> tuple[Ints, Bools] | None:
-            table = as_table(Rows((type_,), cells[:, None], present[:, None]), sources[:1])
-            if (array := evaluate_unless_it_fails(first.query.sql, table)) is None:
+            try:
+                (array,) = query(
+                    [sql], as_table(Rows(("int64",), cells[:, None], present[:, None]), sources[:1])
+                )
+            except QueryError:
                 return None
             values, filled, misfits = stored_results(
-                array, first.formula, None, Heaps(), infinities_missing=self._infinities_missing
+                array, formula, None, Heaps(), infinities_missing=missing
             )
             return None if misfits.any() else (values, filled)
 
-        known = cache_for((first.query.sql, type_, first.formula.wanted, self._infinities_missing))
-        return Memo(sources, [step.target for step in steps], results, known, of_integers=type_ == "int64")
+        return Memo(sources, [step.target for step in steps], results, (sql, formula.wanted, missing))
 
     def _run(self, stage: _Stage, records: Records) -> None:
         steps, recalled, good = list(stage.others), [], records.faults == 0

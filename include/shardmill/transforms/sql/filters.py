@@ -42,9 +42,6 @@ class IfMissing:
             whole = np.asarray(present.take(self._dropping, axis=1).all(axis=1))
             records.leave_out(~whole, DROPS["if_missing"])
 
-    def explain(self, records: Records, record: int) -> None:
-        """Its faults are explained by `records.failures`."""
-
     def _explain(self, index: int, _record: int) -> Explanation:
         name = self._names[index]
         return Explanation(
@@ -81,9 +78,6 @@ class Where:
             records.leave_out(failed, self._fault)
             records.failures[self._fault] = partial(self._explain, table)
         self._act(records, (Heaps().add(results, "bool") != 0) & validity_of(results))
-
-    def explain(self, records: Records, record: int) -> None:
-        """Its faults are explained by `records.failures`."""
 
     def _act(self, records: Records, holds: Bools) -> None:
         records.leave_out(~holds, DROPS["where"])

@@ -5,7 +5,6 @@ how many bytes it needs, and gets NULL for an argument once its query has asked 
 no error in SQL, which `TRY` could hide: it is read after the query.
 """
 
-import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.errors import DataError
-from shardmill.transforms.sql.connection import connection
+from shardmill.transforms.sql.connection import connection, per_thread, select
 from shardmill.transforms.sql.syntax import Node, parsed, written
 
 MOST_BYTES = 16 * 2**20
@@ -65,8 +64,6 @@ class _Meter(threading.local):
     """By the query in hand."""
     peak: float = 0
     """The most that a query has asked for or given back."""
-    process = 0
-    """The one in which this thread's connection knows the meter."""
 
 
 _meter = _Meter()
@@ -82,20 +79,29 @@ def allowing(limit: int) -> Iterator[_Meter]:
         _meter.limit = before
 
 
-def begin_query() -> None:
-    """Set this thread's meter to zero."""
-    if _meter.process != os.getpid():
-        options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
-        connection().create_function(_METER, _count, cast(Any, ["DOUBLE", "BOOLEAN"]), "BOOLEAN", **options)
-        _meter.process = os.getpid()
+def query(expressions: Sequence[str], table: pa.Table) -> list[pa.Array]:
+    """Evaluate some expressions on every row. Raises a `QueryError` if any fails, or a `TooLargeError`."""
+    selected = ", ".join(f"{sql} AS result_{number}" for number, sql in enumerate(expressions))
+    results = _select_with_meter(selected, table) if is_metered(selected) else select(selected, table)
+    return [column.combine_chunks() for column in results.columns]
+
+
+def _select_with_meter(selected: str, table: pa.Table) -> pa.Table:
+    _install_meter()
     _meter.asked = 0
+    try:
+        results = select(selected, table)
+    finally:  # the NULLs that the meter gave make the results wrong, and may have caused an error
+        if _meter.asked > _meter.limit:
+            raise TooLargeError
+    _meter.peak = max(_meter.peak, _meter.asked, results.nbytes)
+    return results
 
 
-def end_query(result_bytes: int) -> None:
-    """Raise if the query asked for too much, since its results are then wrong."""
-    _meter.peak = max(_meter.peak, _meter.asked, result_bytes)
-    if _meter.asked > _meter.limit:
-        raise TooLargeError
+@per_thread
+def _install_meter() -> None:
+    options: dict[str, Any] = {"type": "arrow", "null_handling": "special"}
+    connection().create_function(_METER, _count, cast(Any, ["DOUBLE", "BOOLEAN"]), "BOOLEAN", **options)
 
 
 def _count(sizes: pa.ChunkedArray, _wanted: pa.ChunkedArray) -> pa.Array:

@@ -36,6 +36,8 @@ _LEAST, _SIZE = -1024, 2**16
 _OF_MISSING, _OF_OTHERS = _SIZE, _SIZE + 1
 """The slot for a missing cell, and one that all other values share and that stays unknown."""
 _UNKNOWN, _PRESENT, _MISSING = range(3)
+_lock = Lock()
+"""A server's threads share the caches, and must not read one while `_remember` writes."""
 
 
 class Recalled(NamedTuple):
@@ -49,42 +51,27 @@ class Recalled(NamedTuple):
         _store(self.targets, self.values, self.present, rows.values, rows.present)
 
 
-class Cache(NamedTuple):
-    """An expression's results by slot."""
-
-    results: OutInts
-    states: OutBytes
-    lock: Lock
-    """A server's threads share the cache, and must not read it while `_remember` writes."""
-
-
 @lru_cache(maxsize=64)
-def cache_for(expression: Hashable) -> Cache:
-    """Give the cache of an expression with its types. It lasts from file to file."""
-    return Cache(np.zeros(_OF_OTHERS + 1, np.int64), np.zeros(_OF_OTHERS + 1, np.uint8), Lock())
+def _cache(expression: Hashable) -> tuple[OutInts, OutBytes]:
+    """Give an expression's result and its state for each slot. They last from file to file."""
+    return np.zeros(_OF_OTHERS + 1, np.int64), np.zeros(_OF_OTHERS + 1, np.uint8)
 
 
 class Memo:
-    """Caches an expression of one number for the columns that share it. Misses go into one query."""
+    """Caches an expression of one integer for the columns that share it. Misses go into one query."""
 
     def __init__(
-        self,
-        sources: Sequence[int],
-        targets: Sequence[int],
-        evaluate: Evaluate,
-        cache: Cache,
-        *,
-        of_integers: bool,
+        self, sources: Sequence[int], targets: Sequence[int], evaluate: Evaluate, key: Hashable
     ) -> None:
+        """`key` has all that decides the results."""
         self._sources, self._targets = np.array(sources, np.int64), np.array(targets, np.int64)
-        self._evaluate, self._looks_ahead = evaluate, of_integers
-        self._known, self._lock = (cache.results, cache.states), cache.lock
+        self._evaluate, self._known, self._looks_ahead = evaluate, _cache(key), True
 
     def results(self, rows: Rows, good: Bools) -> Recalled | None:
         """Give the results for some rows. None if the expression fails on any of the good ones."""
         values = np.empty((len(rows), len(self._sources)), np.int64)
         present, lacking = np.empty(values.shape, np.bool_), np.empty(values.size, np.int64)
-        with self._lock:
+        with _lock:
             count = _recall(
                 rows.values, rows.present, good, self._sources, *self._known, values, present, lacking
             )
@@ -102,7 +89,7 @@ class Memo:
         ahead = np.flatnonzero(self._known[1][1 - _LEAST : reach - _LEAST] == _UNKNOWN) + 1
         asked = np.concatenate([cells, ahead]), np.concatenate([filled, np.ones(len(ahead), np.bool_)])
         if found := self._evaluate(*asked):
-            with self._lock:
+            with _lock:
                 _remember(*asked, *found, *self._known)
         elif len(ahead):
             self._looks_ahead = False

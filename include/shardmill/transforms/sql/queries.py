@@ -13,7 +13,9 @@ from shardmill.messages import clipped, few, quoted
 from shardmill.rows.arrow import to_arrow
 from shardmill.rows.rows import Rows
 from shardmill.spec.columns import ColumnType
-from shardmill.transforms.sql.evaluation import as_type, reason_to_fail
+from shardmill.transforms.sql import growth
+from shardmill.transforms.sql.connection import QueryError
+from shardmill.transforms.sql.evaluation import as_type
 from shardmill.transforms.sql.growth import WANTED, is_metered, metered
 from shardmill.transforms.sql.syntax import renamed
 
@@ -44,7 +46,7 @@ class Queries:
     def __init__(self, recipe: Recipe) -> None:
         self.places = {field.column.name: index for index, field in enumerate(recipe.fields)}
         self.types = tuple(map(input_type, recipe.fields))
-        self._reasons: dict[tuple[str, str], str | None] = {}
+        self._reasons: dict[tuple[str, str], str] = {}
 
     def of(self, formula: Formula) -> Query:
         inputs = {written: self.places[name] for written, name in formula.names.items()}
@@ -71,7 +73,10 @@ class Queries:
         cells = [f"{written} = {_shown(row[input_name(place)])}" for written, place in query.inputs.items()]
         key = (query.sql, ", ".join(cells))
         if not reason and key not in self._reasons and len(self._reasons) < _MOST_ASKED:
-            self._reasons[key] = reason_to_fail(query.sql, row)
+            try:
+                growth.query([query.sql], row)
+            except QueryError as error:
+                self._reasons[key] = str(error)
         reason = reason or self._reasons.get(key)
         return (
             "fails"

@@ -5,13 +5,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from shardmill.format.recipe import Formula
+from shardmill.kernels import Bools, Ints
 from shardmill.rows.arrow import Heaps, arrow_type, validity_of
 from shardmill.rows.slices import length_of
 from shardmill.rows.types import FLOAT32_MAX, ElementType, element_of
 from shardmill.spec.columns import element_type, is_list
 
-Cells = NDArray[np.int64]
-Mask = NDArray[np.bool_]
 _FIRST_TIME, _END_OF_TIME = -62135596800 * 10**6, 253402300800 * 10**6
 """The years 1 to 9999, as in a source. DuckDB has far more, and infinities."""
 
@@ -25,7 +24,7 @@ def can_store(gives: str, wanted: str) -> bool:
 
 def stored_results(
     array: pa.Array, formula: Formula, length: int | None, heaps: Heaps, *, infinities_missing: bool
-) -> tuple[Cells, Mask, Mask]:
+) -> tuple[Ints, Bools, Bools]:
     """Give the cells, which of them are present, and which do not fit their type.
 
     As in a source, NaN and the empty text are missing.
@@ -50,7 +49,7 @@ def stored_results(
 
 def _scalars(
     array: pa.Array, gives: str, wanted: ElementType, heaps: Heaps, infinities_missing: bool
-) -> tuple[Cells, Mask, Mask]:
+) -> tuple[Ints, Bools, Bools]:
     element, cells, present = element_of(gives), heaps.add(array, gives), validity_of(array)
     fits = np.ones(len(cells), np.bool_)
     if element.is_text:
@@ -67,13 +66,13 @@ def _scalars(
     return cells, present, present & ~fits
 
 
-def _as_floats(numbers: NDArray[np.number], wanted: ElementType) -> tuple[Cells, Mask]:
+def _as_floats(numbers: NDArray[np.number], wanted: ElementType) -> tuple[Ints, Bools]:
     floats = numbers.astype(np.float64, copy=False)
     too_large = (np.abs(floats) > FLOAT32_MAX) & np.isfinite(floats) & wanted.is_single_precision
     return floats.view(np.int64), ~too_large
 
 
-def _as_integers(numbers: NDArray[np.number], wanted: ElementType) -> tuple[Cells, Mask]:
+def _as_integers(numbers: NDArray[np.number], wanted: ElementType) -> tuple[Ints, Bools]:
     integers = numbers.astype(wanted.dtype)
     in_range = numbers < 2.0**63 if numbers.dtype.kind == "f" else True  # where a cast could round into range
     return integers.astype(np.int64, copy=False), (integers == numbers) & in_range

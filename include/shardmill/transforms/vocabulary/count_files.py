@@ -23,7 +23,7 @@ from shardmill.kernels import (
     on_demand,
     store64,
 )
-from shardmill.rounds.slices import buckets_of, read_checked, slices_for, store_slices
+from shardmill.rounds.slices import buckets_of, slices_for, store_slices
 from shardmill.rows.farmhash import farm_hashes
 from shardmill.rows.recycler import Recycler
 from shardmill.rows.slices import length_of, slice_at, start_of
@@ -50,13 +50,7 @@ def write_slices(
     """Store counts, each in the slice that `places` gives it. Those that are not above 0 are left out."""
     data, ends = Recycler().lend(_size_of(values.slices, counts)), np.zeros(slices, np.int64)
     _lay_out(*values, counts, places, ends, data)
-    data.flags.writeable = False
     return store_slices(folder, "counts", owner, data, ends.tolist()).but(columns=tuple(names))
-
-
-def read_slices(folder: Folder, file: SlicedFile, slices: range) -> tuple[Values, Ints]:
-    """Read the values in some slices, and their counts."""
-    return entries_in(read_checked(folder, file, slices))
 
 
 def records_in(data: Bytes) -> tuple[Ints, Ints]:

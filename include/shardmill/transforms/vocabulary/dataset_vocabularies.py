@@ -42,7 +42,7 @@ class DatasetVocabularies:
     def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
         slices = np.ascontiguousarray((cells.values[:, cells.places] * cells.present[:, cells.places]).T)
         for line, column in enumerate(columns):
-            slices[line] = self.stored[column].lookup.ids(cells.text, slices[line])
+            slices[line] = self.stored[column].ids(cells.text, slices[line])
         cells.values[:, cells.places], cells.present[:, cells.places] = slices.T, True
 
 

@@ -12,11 +12,11 @@ from shardmill.format.recipe import Recipe
 from shardmill.format.vocabularies import SlicedFile, Vocabulary
 from shardmill.kernels import Ints
 from shardmill.rounds.published import OwnedFile, owned_files
-from shardmill.rounds.reports import task_reports
-from shardmill.rounds.slices import read_ahead
+from shardmill.rounds.reports import unit_outputs
+from shardmill.rounds.slices import read_ahead, read_checked
 from shardmill.rows.buffer import roomy
 from shardmill.spec.columns import FIRST_ID, UNKNOWN_ID
-from shardmill.transforms.vocabulary.count_files import buckets_by_hash, entries_in, read_slices, write_slices
+from shardmill.transforms.vocabulary.count_files import buckets_by_hash, entries_in, write_slices
 from shardmill.transforms.vocabulary.dictionary import Cells, Dictionary, Values
 from shardmill.transforms.vocabulary.ranking import ranked
 from shardmill.transforms.vocabulary.vocabulary_files import StoredVocabulary, ids_of
@@ -71,10 +71,10 @@ class Merger:
     """Adds up the counts of the new sources and of those that stay, and stores the values to admit."""
 
     def __init__(self, build: Build, part: ValueBuckets) -> None:
-        folder, recipe, counted = build.folder, part.recipe, set(part.sources)
+        folder, recipe = build.folder, part.recipe
         self._folder, self._owner, self._buckets = folder, build.id, part.buckets
-        tasks = (task for _, task in task_reports(build, part.reports) if task.source in counted)
-        self._files = [OwnedFile(one) for task in tasks for output in task.outputs for one in output.counts]
+        outputs = unit_outputs(build, part.reports, part.sources)
+        self._files = [OwnedFile(one) for _, output in outputs for one in output.counts]
         self._files += owned_files(folder, dict(enumerate(part.published)), build.plan.merged)
         self._dictionary, self._counts, self._found = Dictionary(), np.empty(0, np.int64), list[SlicedFile]()
         self._numbers = {name: number for number, name in enumerate(open_vocabularies(recipe))}
@@ -141,9 +141,9 @@ class Assigner:
 
         def read(file: SlicedFile) -> tuple[Values, Ints]:
             number = file.columns.index(name)
-            return read_slices(self._folder, file, range(number, number + 1))
+            return entries_in(read_checked(self._folder, file, range(number, number + 1)))
 
-        candidates = (one for _, one in read_ahead(self._folder, read, self._files, _MOST_COLUMN_READS))
+        candidates = self._folder.overlapped(read, self._files, most=_MOST_COLUMN_READS)
         known, rule = self._recipe.vocabularies[name], self._recipe.vocabulary_rules[name]
         added = ranked(candidates, known.type, rule.max_size - (known.size - FIRST_ID))
         self._grown[name] = StoredVocabulary(self._folder, known).extended(self._owner, added)

@@ -9,19 +9,21 @@ from typing import Protocol
 import numpy as np
 
 from shardmill.format.recipe import Field, Recipe
-from shardmill.kernels import Bools, Bytes, Ints, OutInts
+from shardmill.kernels import Bools, Bytes, Ints, OutBytes, OutIntGrid, OutInts, kernel, on_demand, store8
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.farmhash import put_hashed_ids
 from shardmill.rows.lists import elements
-from shardmill.rows.slices import length_of, offsets_of
+from shardmill.rows.slices import length_of, offsets_of, slice_at
 from shardmill.rows.types import element_of
 from shardmill.sources.records import Records
-from shardmill.spec.columns import UNKNOWN_ID, is_list
+from shardmill.spec.columns import is_list
 from shardmill.transforms.vocabulary.dataset_vocabularies import Coder
 from shardmill.transforms.vocabulary.dictionary import Cells
-from shardmill.transforms.vocabulary.digits import as_digits
+from shardmill.transforms.vocabulary.vocabulary_files import unknown_ids
 
 _Put = Callable[[Sequence[str], Cells], None]
+_MOST_DIGITS = len(str(-(2**63)))
+_ZERO, _MINUS = b"0-"
 
 
 class Vocabularies(Protocol):
@@ -35,8 +37,8 @@ class NoVocabularies:
     """Treats every value as unknown, for rows that are read only to be checked or measured."""
 
     def put_ids(self, columns: Sequence[str], cells: Cells, splits: Ints) -> None:
-        lengths = length_of(cells.values[:, cells.places]) * cells.present[:, cells.places]
-        cells.values[:, cells.places], cells.present[:, cells.places] = np.minimum(lengths, UNKNOWN_ID), True
+        ids = unknown_ids(cells.values[:, cells.places] * cells.present[:, cells.places])
+        cells.values[:, cells.places], cells.present[:, cells.places] = ids, True
 
 
 class Ids:
@@ -110,8 +112,28 @@ def known_ids(field: Field, text: Bytes, values: OutInts, present: Bools | None,
 def _replace(fields: Sequence[Field], cells: Cells, put: _Put) -> None:
     """Hash the cells of some fields, or else hand them to `put`."""
     if not element_of(fields[0].computed.type).is_text:
-        cells = cells._replace(text=as_digits(cells.values, cells.places))
+        cells = cells._replace(text=np.empty(len(cells.values) * len(cells.places) * _MOST_DIGITS, np.uint8))
+        _spell(cells.values, cells.places, cells.text)
     if fields[0].rule.hash:
         put_hashed_ids(*cells, np.array([field.rule.hash for field in fields], np.int64))
     else:
         put([field.column.name for field in fields], cells)
+
+
+@on_demand
+@kernel
+def _spell(cells: OutIntGrid, places: Ints, text: OutBytes) -> None:
+    """Replace integers with slices of their digits. The text fills from its end, last digit first."""
+    ten, at = np.uint64(10), len(text)
+    for row in range(len(cells)):
+        for place in places:
+            integer, end = cells[row, place], at
+            size = np.uint64(0) - np.uint64(integer) if integer < 0 else np.uint64(integer)
+            while size or at == end:
+                at -= 1
+                store8(text, at, _ZERO + np.int64(size % ten))  # type: ignore[arg-type]
+                size //= ten
+            if integer < 0:
+                at -= 1
+                store8(text, at, _MINUS)
+            cells[row, place] = slice_at(at, end - at)

@@ -1,4 +1,7 @@
-"""A vocabulary's two files. They are mapped into memory, so that the processes of a machine share them."""
+"""A vocabulary's two files: its values, and a hash table whose slots hold their ids.
+
+They are mapped into memory, so that the processes of a machine share them.
+"""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -13,15 +16,17 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.mapped import map_whole, mapped
 from shardmill.documents import File
 from shardmill.format.vocabularies import Vocabulary
-from shardmill.kernels import Bytes, Ints
-from shardmill.rows.slots import slots_for
-from shardmill.spec.columns import FIRST_ID
+from shardmill.kernels import Bytes, Ints, OutInts, kernel, on_demand, prefetch
+from shardmill.rows.farmhash import farm_hashes
+from shardmill.rows.slices import length_of, slices, start_of
+from shardmill.rows.slots import AHEAD, PLACE, same_bytes, same_hash, slots_for
+from shardmill.spec.columns import FIRST_ID, MISSING_ID, UNKNOWN_ID
 from shardmill.storage.temporary import temporary_file
 from shardmill.transforms.vocabulary.dictionary import Values
-from shardmill.transforms.vocabulary.lookup import EMPTY, Lookup, fill_index
 
 COLUMN = "value"
 """The one column of a vocabulary's Arrow file."""
+_INDEXED_AT_ONCE = 2**18
 
 
 class StoredVocabulary:
@@ -35,16 +40,20 @@ class StoredVocabulary:
         """The text of each id, which is null for the first two. The file may have ids past `size`."""
         if self.vocabulary.values is None:
             return pa.nulls(FIRST_ID, pa.large_string())
-        return pa.ipc.open_file(pa.py_buffer(mapped(self._folder, self.vocabulary.values))).get_batch(0)[
-            COLUMN
-        ]
+        return _read_arrow(mapped(self._folder, self.vocabulary.values))
 
     @cached_property
-    def lookup(self) -> Lookup:
-        if self.vocabulary.index is None:
-            return EMPTY
-        slots = mapped(self._folder, self.vocabulary.index).view(np.int64)
-        return Lookup(*_arrays(self.texts), slots, self.vocabulary.size)
+    def _table(self) -> tuple[Bytes, Ints, Ints]:
+        assert self.vocabulary.index
+        return *_arrays(self.texts), mapped(self._folder, self.vocabulary.index).view(np.int64)
+
+    def ids(self, text: Bytes, cells: Ints) -> Ints:
+        """Give the id of each slice of text. Those from `size` on are unknown, as in an earlier state."""
+        if self.vocabulary.size == FIRST_ID:
+            return unknown_ids(cells)
+        ids = farm_hashes(text, cells)
+        _look_up(text, cells, *self._table, self.vocabulary.size, ids)
+        return ids
 
     def extended(self, owner: str, added: Iterable[pa.Array]) -> Vocabulary:
         """Store the vocabulary with more values at its end. It goes through temporary files, not memory."""
@@ -65,8 +74,7 @@ class StoredVocabulary:
         file = self._folder.add_file("vocabularies", owner, data.data, ".arrow")
         sha256 = hashlib.sha256(data.data).hexdigest()
         grown = self.vocabulary.but(size=size, sha256=sha256, parent=self.vocabulary.sha256, values=file)
-        index = self._new_index(owner, pa.ipc.open_file(pa.py_buffer(data)).get_batch(0)[COLUMN])
-        return grown.but(index=index)
+        return grown.but(index=self._new_index(owner, _read_arrow(data)))
 
     def indexed_again(self, owner: str) -> Vocabulary:
         """Store a new index, in place of one that is damaged."""
@@ -75,20 +83,28 @@ class StoredVocabulary:
     def _new_index(self, owner: str, texts: pa.Array) -> File:
         with temporary_file() as file:
             slots = np.memmap(file, np.int64, "w+", shape=slots_for(len(texts)))
-        fill_index(*_arrays(texts), np.asarray(slots))
+        text, offsets = _arrays(texts)
+        for first in range(FIRST_ID, len(texts), _INDEXED_AT_ONCE):
+            hashes = farm_hashes(text, slices(offsets[first : first + _INDEXED_AT_ONCE + 1]))
+            _enter(hashes, first, np.asarray(slots))
         return self._folder.add_file("vocabularies", owner, slots.view(np.uint8).data, ".index")
+
+
+def unknown_ids(cells: Ints) -> Ints:
+    """Give the ids that slices of text have in an empty vocabulary. An empty one is missing."""
+    return np.minimum(length_of(cells), UNKNOWN_ID)
 
 
 def ids_of(values: Values, vocabularies: Sequence[StoredVocabulary]) -> Ints:
     """Look each value up in the vocabulary that has its number."""
     if all(one.vocabulary.size == FIRST_ID for one in vocabularies):
-        return EMPTY.ids(values.text, values.slices)
+        return unknown_ids(values.slices)
     ids = np.empty_like(values.slices)
     order = np.argsort(values.numbers.astype(np.min_scalar_type(len(vocabularies))), kind="stable")
     ends = np.cumsum(np.bincount(values.numbers)).tolist()
     for vocabulary, start, end in zip(vocabularies, [0, *ends], ends, strict=False):
         if len(own := order[start:end]):
-            ids[own] = vocabulary.lookup.ids(values.text, values.slices[own])
+            ids[own] = vocabulary.ids(values.text, values.slices[own])
     return ids
 
 
@@ -100,6 +116,10 @@ def _arrays(texts: pa.Array) -> tuple[Bytes, Ints]:
     )
 
 
+def _read_arrow(data: Bytes) -> pa.Array:
+    return pa.ipc.open_file(pa.py_buffer(data)).get_batch(0)[COLUMN]
+
+
 def _write_arrow(file: IO[bytes], size: int, text: Bytes, offsets: Bytes) -> None:
     validity = np.full(size // 8 + 1, 0xFF, np.uint8)
     validity[0] = 0xFF << FIRST_ID & 0xFF
@@ -107,3 +127,39 @@ def _write_arrow(file: IO[bytes], size: int, text: Bytes, offsets: Bytes) -> Non
     batch = pa.RecordBatch.from_arrays([pa.Array.from_buffers(pa.large_string(), size, buffers)], [COLUMN])
     with pa.ipc.new_file(file, batch.schema) as writer:
         writer.write_batch(batch)
+
+
+@on_demand
+@kernel
+def _enter(hashes: Ints, first: int, slots: OutInts) -> None:
+    last = len(slots) - 1
+    for i in range(len(hashes)):
+        prefetch(slots, 8 * (hashes[min(i + AHEAD, len(hashes) - 1)] & last), 0)
+        at = hashes[i] & last
+        while slots[at]:
+            at = (at + 1) & last
+        slots[at] = (hashes[i] & ~PLACE) | (first + i)
+
+
+@on_demand
+@kernel
+def _look_up(
+    text: Bytes, cells: Ints, values: Bytes, offsets: Ints, slots: Ints, size: int, found: OutInts
+) -> None:
+    """Replace each cell's hash in `found` with its id."""
+    last, final = len(slots) - 1, len(cells) - 1
+    for i in range(len(cells)):
+        if i + AHEAD <= final:  # a large vocabulary misses the cache three times for each value
+            prefetch(slots, 8 * (found[i + AHEAD] & last), 0)
+            prefetch(offsets, 8 * (slots[found[i + AHEAD // 2] & last] & PLACE), 0)
+            prefetch(values, offsets[slots[found[i + AHEAD // 4] & last] & PLACE], 0)
+        hash_, length = found[i], length_of(cells[i])
+        at, result = hash_ & last, UNKNOWN_ID if length else MISSING_ID
+        while length and slots[at]:
+            id_ = slots[at] & PLACE
+            alike = same_hash(slots[at], hash_) and offsets[id_ + 1] - offsets[id_] == length
+            if alike and same_bytes(text, start_of(cells[i]), values, offsets[id_], length):
+                result = id_ if id_ < size else UNKNOWN_ID
+                break
+            at = (at + 1) & last
+        found[i] = result
