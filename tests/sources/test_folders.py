@@ -447,6 +447,19 @@ def test_the_same_text_in_another_packing_is_a_copy(local, packed, first):
     assert local.build(**at_once) == [1, 2]
 
 
+def test_a_published_file_that_is_unpacked_in_place_is_a_copy(local):
+    at_once, packed = {"request": {"at_once": True}}, Path(local.root, "a.csv.gz")
+    packed.parent.mkdir(exist_ok=True)
+    packed.write_bytes(gzip.compress(b"n\n1\n"))
+    local.build(**at_once)
+    packed.unlink()
+    local.put("a.csv", 1)
+    with pytest.raises(DataError, match="If it was moved or unpacked, remove the old name"):
+        local.build(**at_once)
+    shardmill.remove(local.dataset, str(packed))
+    assert local.build(**at_once) == [1]
+
+
 def test_files_of_one_size_are_not_compared_in_pairs(tmp_path, monkeypatch):
     for number in range(100, 160):
         (tmp_path / f"{number}.csv").write_text(f"n\n{number}\n")

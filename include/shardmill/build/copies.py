@@ -18,12 +18,15 @@ from shardmill.sources.packing.stored import Stored
 from shardmill.sources.partitions import partition_values
 from shardmill.spec.spec import Spec
 
+_PACKED = ("gz", "zst", "zip")
+
 
 def reason_for(copy: SourceFile, original: SourceFile, dataset: str) -> DataError:
     # The copy may be all that is left of the file, so nobody is told to delete it then.
     advice, remedies = "Delete it", []
     if changed([original]):
-        advice = "If it was moved, remove the old name from the dataset and convert again"
+        unpacked = " or unpacked" if _is_packed(original) else ""
+        advice = f"If it was moved{unpacked}, remove the old name from the dataset and convert again"
         remedies = [Remedy("remove", dataset, (original.uri,))]
     return DataError(
         f"{copy.uri} is a copy of {original.uri}, so its rows would be there twice. {advice}, or set "
@@ -100,9 +103,13 @@ def _when_moved(file: SourceFile) -> str:
 def _packed_otherwise(uri: str) -> list[str]:
     """List the names that packing or unpacking a file beside itself would give."""
     stem, _, suffix = uri.rpartition(".")
-    if suffix in ("gz", "zst", "zip"):
+    if suffix in _PACKED:
         return [stem, f"{stem}.csv"]
     return [f"{uri}.gz", f"{uri}.zst", f"{uri}.zip", f"{stem}.zip"]
+
+
+def _is_packed(file: SourceFile) -> bool:
+    return file.uri.rpartition(".")[2] in _PACKED
 
 
 def _has_same_text(file: SourceFile, other: SourceFile, spec: Spec) -> bool:
@@ -113,7 +120,10 @@ def _has_same_text(file: SourceFile, other: SourceFile, spec: Spec) -> bool:
         return reduce(google_crc32c.extend, streams.text(Stored(one), packing.but(encoding=None)), 0)
 
     try:
-        return unpacked_checksum(file) == (other.crc32c if changed([other]) else unpacked_checksum(other))
+        if not changed([other]):
+            return unpacked_checksum(file) == unpacked_checksum(other)
+        # gunzip deletes the packed file, and nothing is left to show that its text was another.
+        return _is_packed(other) or unpacked_checksum(file) == other.crc32c
     except DataError:  # converting says what is wrong with it
         return False
 

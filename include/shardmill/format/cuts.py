@@ -17,6 +17,8 @@ class SourceTable(Document):
     dialect: Dialect
     names: tuple[str, ...]
     """One per cell of a record, as the dataset calls it."""
+    blank_columns: tuple[int, ...] = unless(())
+    """The places of columns that are left out for having no name and no value. A value there is a fault."""
     constants: dict[str, str] = {}
     """Columns taken from the path."""
     constants_found: bool = unless(False)

@@ -24,7 +24,7 @@ from shardmill.rows.slices import slices_of
 from shardmill.schema.refusals import point_zero
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
-from shardmill.sources.csv.reader import TextReader
+from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.parquet.reader import BatchReader
 from shardmill.sources.parquet.types import Form, form_of
 from shardmill.sources.records import FIRST_DROP, Origin, Records
@@ -105,11 +105,11 @@ class Reading:
 class TextParser(Parser):
     def __init__(self, table: SourceTable, recipe: Recipe, vocabularies: Vocabularies) -> None:
         super().__init__(table, recipe, vocabularies)
-        self._reader = TextReader(table, recipe)
+        self._reader = RecordReader(table, recipe)
 
     def read(self, data: bytes, start: int) -> Reading:
         """Read the lines from `start` on. A text is written in one way, so any bad line is an error."""
-        records = self._reader.read(data, start)
+        records = self._reader.read_text(data, start)
         self.transforms.apply_to_request(records)
         reading = Reading(self, records, lambda at: f"Line {records.origin.place(at)[1] + 1 + bool(start)}")
         for record in np.flatnonzero(reading.problems)[:1].tolist():

@@ -42,11 +42,12 @@ def shaped(table: SourceTable, spec: Spec) -> SourceTable:
 
 def unnamed_indexes(names: Iterable[str], spec: Spec, published: Sequence[str]) -> list[str]:
     """List the columns that are only a data frame's row labels, unless the spec or the dataset has them."""
-    return [
-        name
-        for name in filter(_UNNAMED_INDEX.fullmatch, names)
-        if name not in published and all(name != selector for _, selector in _selectors(spec))
-    ]
+    return [name for name in filter(_UNNAMED_INDEX.fullmatch, names) if not is_wanted(name, spec, published)]
+
+
+def is_wanted(name: str, spec: Spec, published: Sequence[str]) -> bool:
+    """Tell whether the dataset has a column, or the spec names it."""
+    return name in published or any(name == selector for _, selector in _selectors(spec))
 
 
 class ColumnNames:

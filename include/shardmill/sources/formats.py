@@ -7,7 +7,7 @@ from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import SourceFile
 from shardmill.sources.base import Probe, ProbeContext, SourceFormat
 from shardmill.sources.csv.source_format import CsvFormat
-from shardmill.sources.encoding_advice import check_no_zeros
+from shardmill.sources.encodings import check_no_zeros
 from shardmill.sources.jsonl.source_format import JsonLinesFormat
 from shardmill.sources.opening import Opened, open_source
 from shardmill.sources.packing.streams import can_be_cut

@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from shardmill.errors import DataError
+from tests.support.advice import proposals
 from tests.support.datasets import Converted, in_order
 
 CLEAN = "id,name,score\n1,Zoë,1.5\n2,Bo b,\n3,Al,-20.25\n"
@@ -41,6 +42,8 @@ SAVED = {
     "short rows": (CLEAN.replace("b,\n", "b\n"), {"pad_short_rows": True}),
     "empty rows": (CLEAN + ",,\n,,\n", {"skip_empty_rows": True}),
     "a delimiter after the header": (CLEAN.replace("score", "score,"), {}),
+    "a delimiter after every line": (CLEAN.replace("\n", ",\n"), {}),
+    "a spreadsheet's empty columns": (SEMICOLONS.replace("\n", ";;;\r\n"), {}),
     "given names": (CLEAN.partition("\n")[2], {"names": ["id", "name", "score"]}),
     "given names over a header": (CLEAN.replace("id,", "key,"), {"names": ["id", "name", "score"]}),
     "cp1252": (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
@@ -91,7 +94,8 @@ def test_every_choice_is_recorded_and_a_skipped_title_is_reported(tmp_path):
         ('a,b\n"1,234.5",1\n7,2\n', [[1234.5, 1], [7.0, 2]]),
         ("a;b\n1.234,5;1\n7;2\n", [[1234.5, 1], [7.0, 2]]),
         ('units,b\n2,x\n3,y\n"2,2",z\n', [["2", "x"], ["3", "y"], ["2,2", "z"]]),
-        ("a,b\n1,2,\n3,4,\n", [[1, 2, None], [3, 4, None]]),
+        ("a,b\n1,2,\n3,4,\n", [[1, 2], [3, 4]]),
+        ("1,2,\n3,4,\n", [[1, 2, None], [3, 4, None]]),
     ],
 )
 def test_the_one_plausible_reading_is_taken(tmp_path, text, rows):
@@ -106,6 +110,18 @@ def test_a_last_row_that_looks_like_a_total_is_kept_and_pointed_out(tmp_path):
 def test_blank_and_repeated_names_become_distinct(tmp_path):
     dataset = in_order(tmp_path, ",a, a ,A,a_2,\n1,2,3,4,5,6\n")
     assert list(dataset.types) == ["column_1", "a", "a_3", "A", "a_2", "column_6"]
+
+
+def test_an_empty_column_with_no_name_stays_in_a_dataset_that_has_it(tmp_path):
+    in_order(tmp_path, "a,\n1,x\n")
+    assert in_order(tmp_path, "a,\n2,\n").column("column_2") == ["x", None]
+
+
+def test_a_late_value_in_a_column_with_no_name_is_not_lost(tmp_path):
+    content = "a,b,\n" + "1,2,\n" * 21_000 + "3,4,late\n"
+    with pytest.raises(DataError, match=r"line 21002\): a value in a column that has no name") as stop:
+        in_order(tmp_path, content)
+    assert in_order(tmp_path, content, **proposals(str(stop.value))[0]).column("column_3")[-1] == "late"
 
 
 def zipped(name):

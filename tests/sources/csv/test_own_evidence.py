@@ -160,9 +160,20 @@ def test_a_second_table_is_found_at_the_edge_of_a_range(tmp_path, shift):
         in_order(tmp_path, f"id,text\n{rows}\nno,why\n7,a\n8,b\n", range_size=len(rows) + shift, **TYPED)
 
 
-def test_the_header_in_another_order_is_no_mere_bad_row(tmp_path):
-    with pytest.raises(DataError, match=r"line 4\): a second table"):
-        in_order(tmp_path, "id,n\n1,10\n2,20\nn,id\n30,3\n", **TYPED)
+@pytest.mark.parametrize(
+    ("header", "settings"),
+    [("n,id,x", {}), ("ID,N,y", {}), ("n,id,x", TYPED), ("key,n,y", TYPED), ("sku,price,tax", TYPED)],
+)
+def test_a_second_table_needs_no_gap_above_it(tmp_path, header, settings):
+    content = f"id,n,x\n1,10,5\n2,20,6\n{header}\n30,3,7\n"
+    with pytest.raises(DataError, match=r"line 4\): a second table") as stop:
+        in_order(tmp_path, content, **settings)
+    assert in_order(tmp_path, content, **settings, **proposals(str(stop.value))[0]).manifest.rows >= 3
+
+
+def test_units_markers_and_a_footer_are_no_second_table(tmp_path):
+    dataset = in_order(tmp_path, "id,n,x\nno,m,kg\n1,10,5\n?,?,?\n2,20,6\nend,of,file\n", **TYPED)
+    assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, 2], 3)
 
 
 def test_bad_rows_and_a_repeated_header_beside_gaps_are_no_second_table(tmp_path):

@@ -21,7 +21,7 @@ from shardmill.rows.buffer import MEMORY_PER_OUTPUT, MEMORY_PER_ROW, size_in_buf
 from shardmill.schema import bools
 from shardmill.schema.findings import PLAINLY_TEXT, FindingsCollector, kinds_seen, watched_kinds
 from shardmill.schema.formulas import typed
-from shardmill.schema.globs import ColumnNames, shaped, unnamed_indexes
+from shardmill.schema.globs import ColumnNames, is_wanted, shaped, unnamed_indexes
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import bad_rows, certain, check_types_kept, judge, over_budget
 from shardmill.shards.shard_format import ShardFormat
@@ -168,13 +168,17 @@ class Samples:
             context = ProbeContext(spec, schema.published, hints or Hints(), packing, before_growing, brief)
             opened, self._probe = probe(file, context)
             self.table = shaped(self._probe.table, spec)
-        self._text_size, self._packing_notes = (
-            opened.text_size,
-            tuple(f"{file.uri}: {note}" for note in opened.notes),
-        )
+        self._text_size = opened.text_size
+        self._packing_notes = tuple(f"{file.uri}: {note}" for note in opened.notes)
         kept = ColumnNames(self.table.available, spec).kept()
         self._indexes = unnamed_indexes(kept, spec, schema.expected)
-        self.stored = tuple(name for name in kept if name not in self._indexes)
+        blank = {
+            name: place
+            for place in self.table.blank_columns
+            if (name := self._probe.table.names[place]) in kept and not is_wanted(name, spec, schema.expected)
+        }
+        self.table = self.table.but(blank_columns=tuple(blank.values()))
+        self.stored = tuple(name for name in kept if name not in self._indexes and name not in blank)
 
     def survey(self) -> Survey:
         """Sum the samples up. Raises a `DataError` if they already show that the source will be refused."""

@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardmill.candidates import Candidate, Settings, propose
 from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import Dialect
+from shardmill.messages import settings
+from shardmill.rows.slices import length_of
 from shardmill.sources.csv.detect.syntax import mostly_well_quoted
 from shardmill.sources.csv.scanner import (
     BREAKS,
     END,
     FAULT,
+    LINE,
     START,
     TEXT_AFTER_QUOTE,
     TOO_FEW_CELLS,
@@ -23,59 +28,109 @@ from shardmill.sources.csv.scanner import (
     Scanner,
     Syntax,
 )
-from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.encodings import advice_on_lines
+from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.records import Explanation
 from shardmill.spec.spec import KiB
 
 # Faults beyond the scanner's.
-UNDECODABLE, REPEATED_HEADER = TOO_MANY_CELLS + 1, TOO_MANY_CELLS + 2
+UNDECODABLE, REPEATED_HEADER, UNNAMED_VALUE = range(TOO_MANY_CELLS + 1, TOO_MANY_CELLS + 4)
 _LONE_CR = re.compile(rb"\r[^\n]")
 _RECORDS_BEFORE, _MOST_RECORDS, _BYTES_AFTER = 50, 500, 64 * KiB
 _RECORDS_PER_OTHER_FAULT = 20
 """A setting works if it mends the record, and leaves fewer than one in so many bad for other reasons."""
 _LONGEST_FOOTER = 10
+_OPEN_NULL = (
+    "Cloud SQL writes NULL as \"N, with a quote that is never closed. Export with IFNULL(column, '')."
+)
 
 
-def explain(table: SourceTable, scan: Scan, record: int, fault: int) -> Explanation:
-    cause = {
-        TEXT_AFTER_QUOTE: "text after a closing quote",
-        UNCLOSED_QUOTE: "a quote that is never closed",
-        TOO_FEW_CELLS: "too few cells",
-        TOO_MANY_CELLS: "too many cells",
-        UNDECODABLE: f"bytes that are not {table.dialect.encoding}",
-        REPEATED_HEADER: "a repeat of the header",
-    }[fault]
-    cells, breaks = scan.records[record, [WIDTH, BREAKS]]
-    detail = f" ({cells:,}, not {len(table.names):,})" if fault in (TOO_FEW_CELLS, TOO_MANY_CELLS) else ""
-    return Explanation(cause, cause + detail + (f", in a record of {breaks + 1:,} lines" if breaks else ""))
+@dataclass(frozen=True)
+class CsvOrigin:
+    """Where scanned records stand in their file, and what is wrong with the bad ones."""
 
+    scan: Scan
+    table: SourceTable
 
-def touches_lone_cr(scan: Scan, record: int) -> bool:
-    """Tell whether a carriage return with no line feed starts or ends a record, among lines that have one."""
-    start, end = scan.records[record, [START, END]].tolist()
-    edges = (_LONE_CR.match(scan.data, at) for at in (max(start - 1, 0), end))
-    return any(edges) and b"\n" in scan.data
+    @property
+    def size(self) -> int:
+        return self.scan.stop - self.scan.start
 
+    @property
+    def line_count(self) -> int:
+        return self.scan.lines
 
-def advice(table: SourceTable, scan: Scan, record: int, fault: int) -> str:
-    """Say what to do about a record that has this fault."""
-    if fault == UNDECODABLE:
-        return advice_on_lines(scan.data[scan.records[record, START] : scan.stop])
-    if fault == REPEATED_HEADER:
-        return "Upload joined files one by one."
-    first = int(scan.records[max(record - _RECORDS_BEFORE, 0), START])
-    start, end = scan.records[record, [START, END]].tolist()
-    near = Neighbourhood(table, scan.data, first, start, end)
-    raw, lone_cr = scan.raw(record), touches_lone_cr(scan, record)
-    if re.search(_open_null(table.dialect), raw) and fault != TOO_FEW_CELLS:
-        return (
-            "Cloud SQL writes NULL as \"N, with a quote that is never closed. Export with IFNULL(column, '')."
+    @property
+    def multiline_count(self) -> int:
+        return 0 if self.scan.is_one_record_a_line else int(np.count_nonzero(self.scan.records[:, BREAKS]))
+
+    def offsets(self) -> NDArray[np.int64]:
+        return self.scan.records[:, START] - self.scan.start
+
+    def place(self, record: int) -> tuple[int, int]:
+        start, line = self.scan.records[record, [START, LINE]].tolist()
+        return start - self.scan.start, line
+
+    def text(self, record: int) -> str:
+        return shown(self.scan.raw(record), self.table)
+
+    def explain(self, record: int, fault: int) -> Explanation:
+        cause = {
+            TEXT_AFTER_QUOTE: "text after a closing quote",
+            UNCLOSED_QUOTE: "a quote that is never closed",
+            TOO_FEW_CELLS: "too few cells",
+            TOO_MANY_CELLS: "too many cells",
+            UNDECODABLE: f"bytes that are not {self.table.dialect.encoding}",
+            REPEATED_HEADER: "a repeat of the header",
+            UNNAMED_VALUE: "a value in a column that has no name and was empty so far",
+        }[fault]
+        (cells, breaks), width = self.scan.records[record, [WIDTH, BREAKS]], len(self.table.names)
+        detail = f" ({cells:,}, not {width:,})" if fault in (TOO_FEW_CELLS, TOO_MANY_CELLS) else ""
+        return Explanation(
+            cause, cause + detail + (f", in a record of {breaks + 1:,} lines" if breaks else "")
         )
-    cause = "A lone carriage return (CR) splits its line. " if lone_cr else ""
-    if mended := near.propose(near.other_syntaxes(lone_cr=lone_cr)):
-        return cause + mended
-    footer = near.footer() if fault == TOO_FEW_CELLS else ""
-    return cause + (f"{footer} {near.propose(near.other_rules(fault))}".strip() or _by_hand(fault))
+
+    def advice(self, record: int, fault: int) -> str:
+        table, scan = self.table, self.scan
+        start, end = scan.records[record, [START, END]].tolist()
+        if fault == UNDECODABLE:
+            return advice_on_lines(scan.data[start : scan.stop])
+        if fault == REPEATED_HEADER:
+            return "Upload joined files one by one."
+        if fault == UNNAMED_VALUE:
+            names = [
+                table.names[place] for place in table.blank_columns if length_of(scan.cells[record, place])
+            ]
+            return f"To keep it, set {settings({f'columns.{name}.type': 'string' for name in names})}."
+        if re.search(_open_null(table.dialect), scan.raw(record)) and fault != TOO_FEW_CELLS:
+            return _OPEN_NULL
+        first = int(scan.records[max(record - _RECORDS_BEFORE, 0), START])
+        near = Neighbourhood(table, scan.data, first, start, end)
+        lone_cr = any(_LONE_CR.match(scan.data, at) for at in (max(start - 1, 0), end)) and b"\n" in scan.data
+        cause = "A lone carriage return (CR) splits its line. " if lone_cr else ""
+        if mended := near.propose(near.other_syntaxes(lone_cr=lone_cr)):
+            return cause + mended
+        footer = near.footer() if fault == TOO_FEW_CELLS else ""
+        return cause + (f"{footer} {near.propose(near.other_rules(fault))}".strip() or _by_hand(fault))
+
+    def warning(self) -> str:
+        """Write a note if cells hold what a database writes for a tab, a line break or a backslash."""
+        dialect, scan = self.table.dialect, self.scan
+        is_open = self.table.may_have_sequences and not dialect.escape_sequences
+        if not is_open or scan.data.find(b"\\", scan.start, scan.stop) < 0:
+            return ""
+        data = np.frombuffer(scan.data, np.uint8)[scan.start : scan.stop]
+        following = data[np.flatnonzero(data[:-1] == ord("\\")) + 1]
+        if not np.isin(following, list(b"tnr\r\n" if dialect.escape else b"tnr\\")).any():
+            return ""
+        candidate = Candidate("If a database escaped the text", {"csv.escape_sequences": True})
+        proposed = if_no_worse(candidate, scan, dialect)
+        return proposed and f"backslash sequences such as \\t, \\n or \\\\ are kept as they are. {proposed}"
+
+
+def shown(raw: bytes, table: SourceTable) -> str:
+    """Decode a source's bytes for a message. Any that are not text are written as `\\xNN`."""
+    return raw.decode(scanned_encoding(table.dialect.encoding), "backslashreplace")
 
 
 def _open_null(dialect: Dialect) -> bytes:
@@ -154,19 +209,6 @@ class Neighbourhood:
         return Scanner(self._data, syntax, final=self._to_the_end).next(
             most=max(min(_MOST_RECORDS, syntax.records_per_scan), 2 * _RECORDS_BEFORE)
         )
-
-
-def kept_sequences(table: SourceTable, scan: Scan) -> str:
-    """Write a note if cells hold what a database writes for a tab, a line break or a backslash."""
-    if table.dialect.escape_sequences or scan.data.find(b"\\", scan.start, scan.stop) < 0:
-        return ""
-    data = np.frombuffer(scan.data, np.uint8)[scan.start : scan.stop]
-    following = data[np.flatnonzero(data[:-1] == ord("\\")) + 1]
-    if not np.isin(following, list(b"tnr\r\n" if table.dialect.escape else b"tnr\\")).any():
-        return ""
-    candidate = Candidate("If a database escaped the text", {"csv.escape_sequences": True})
-    proposed = if_no_worse(candidate, scan, table.dialect)
-    return proposed and f"backslash sequences such as \\t, \\n or \\\\ are kept as they are. {proposed}"
 
 
 def if_no_worse(candidate: Candidate, scan: Scan, dialect: Dialect) -> str:

@@ -22,10 +22,10 @@ from shardmill.sources.csv.detect.preamble import (
     shown_lines,
     stated_dialect,
 )
+from shardmill.sources.csv.later_headers import header_below_gap
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
-from shardmill.sources.csv.second_tables import header_below_gap
 from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
 from shardmill.spec.spec import CsvSpec, KiB, Spec
@@ -99,7 +99,7 @@ def probe(
     head, footer = read_head(opened, stated_dialect(spec), spec.limits.record_size, before_growing)
     content = opened.content
     file, top = content.file, Preamble(head, spec, precedent)
-    table = SourceTable(file=file, dialect=top.dialect, names=top.names)
+    table = SourceTable(file=file, dialect=top.dialect, names=top.names, blank_columns=top.blank_columns)
     if not top.names:
         if content.packing and len(content.packing.members) > 1:
             raise DataError("the first of its members holds no record. Choose the others with zip_members.")

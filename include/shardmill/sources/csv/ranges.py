@@ -7,15 +7,15 @@ from typing import cast
 
 import numpy as np
 
-from shardmill.format.cuts import Cut, Starts
+from shardmill.format.cuts import Cut, SourceTable, Starts
 from shardmill.format.recipe import Recipe
 from shardmill.kernels import as_bytes
+from shardmill.messages import settings
 from shardmill.sources import pinned
 from shardmill.sources.base import FatalRecordError, OpenSpan
-from shardmill.sources.csv import bad_records, second_tables
+from shardmill.sources.csv import bad_records, later_headers
+from shardmill.sources.csv.bad_records import CsvOrigin, shown
 from shardmill.sources.csv.detect.escapes import Backslashes
-from shardmill.sources.csv.encodings import shown
-from shardmill.sources.csv.origin import CsvOrigin
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.scanner import (
@@ -44,7 +44,6 @@ _NO_DATABASE = (
     "the other files have a database's escapes, but below here is a backslash that none writes. "
     "If its backslashes are text, set csv.escape: none."
 )
-_SECOND_TABLE = "a second table starts here. Save each as a file of its own."
 _KEPT_OF_A_LONG_RECORD = 64 * KiB
 
 
@@ -62,9 +61,17 @@ class _CsvSpan(OpenSpan):
     def check_bad_rows(self, records: Records) -> None:
         origin = cast(CsvOrigin, records.origin)
         if origin.table.may_have_second_table and (
-            place := second_tables.reordered_header(origin.scan, origin.table, records.faults)
+            place := later_headers.header_among_rows(origin.scan, origin.table, records)
         ):
-            raise FatalRecordError(_SECOND_TABLE, "", *place)
+            raise _second_table(origin.table, place)
+
+
+def _second_table(table: SourceTable, place: tuple[int, int]) -> FatalRecordError:
+    layout = settings(
+        {"csv.skip_rows": table.dialect.skip_rows, "csv.header_rows": table.dialect.header_rows}
+    )
+    reason = f"a second table starts here. Save each as a file of its own. If it is only a row, set {layout}."
+    return FatalRecordError(reason, "", *place)
 
 
 class CsvRangeReader:
@@ -140,8 +147,8 @@ class CsvRangeReader:
             raise fatal
         if self._shows_no_database(scan):
             raise FatalRecordError(_NO_DATABASE)
-        if self._table.may_have_second_table and (place := second_tables.header_below_gap(scan, self._table)):
-            raise FatalRecordError(_SECOND_TABLE, "", *place)
+        if self._table.may_have_second_table and (place := later_headers.header_below_gap(scan, self._table)):
+            raise _second_table(self._table, place)
 
     def _shows_no_database(self, scan: Scan) -> bool:
         """Tell whether a scan contradicts escapes that were taken from other files."""
@@ -161,9 +168,9 @@ class CsvRangeReader:
             if long[record]:
                 reason = self._too_long(raw)
             elif fault == UNCLOSED_QUOTE and len(raw.strip().splitlines()) > 1:
-                reason = f"a quote is never closed. {bad_records.advice(self._table, scan, record, fault)}"
+                reason = f"a quote is never closed. {CsvOrigin(scan, self._table).advice(record, fault)}"
             elif fault == TEXT_AFTER_QUOTE and breaks >= _MOST_LINES_IN_A_MISQUOTED_RECORD:
-                advice = bad_records.advice(self._table, scan, record, fault)
+                advice = CsvOrigin(scan, self._table).advice(record, fault)
                 reason = f"a stray quote seems to have swallowed {breaks:,} lines. {advice}"
             else:
                 continue

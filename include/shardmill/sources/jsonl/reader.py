@@ -14,12 +14,12 @@ from shardmill.messages import settings
 from shardmill.rows.rows import text_at
 from shardmill.sources import kinds
 from shardmill.sources.cell_reader import CellReader
+from shardmill.sources.encodings import is_text
 from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
 from shardmill.sources.jsonl.lines import Lines
 from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
 from shardmill.sources.records import Explanation, Records
 from shardmill.sources.text.numbers import FLOAT32_TINY
-from shardmill.sources.text.utf8 import is_text
 
 _STRINGS = msgspec.json.Decoder(list[str])
 _NUMBERS = msgspec.json.Decoder(list[int | float | None])

@@ -13,7 +13,7 @@ from typing import IO
 
 from shardmill.errors import DataError
 from shardmill.format.sources import Packing
-from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.encodings import advice_on_lines
 from shardmill.sources.packing import archives
 from shardmill.sources.packing.compressions import explaining_damage, members, open_archive
 from shardmill.sources.packing.stored import Stored

@@ -1,12 +1,13 @@
 """The start of a source's text."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 
 from shardmill.errors import DataError
 from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
 from shardmill.sources.csv.scanner import Scan, Scanner, Syntax
 from shardmill.sources.opening import HEAD_SIZE, Content, Opened
 from shardmill.sources.packing import streams
@@ -40,6 +41,11 @@ class Head:
                 return scan
         return Scanner(self.data, syntax, final=self.final).next(most=most)
 
+    def rows(self, dialect: Dialect, width: int, most: int = _MOST_RECORDS) -> list[list[bytes]]:
+        """Give the cells of the first records. Short ones are padded."""
+        scan = self.scan(dialect.but(pad_short_rows=True), width, most)
+        return [cells_of(scan, record) for record in range(len(scan.records))]
+
     def first(self, size: int) -> "Head":
         return Head(self.data[:size], self.final and size >= len(self.data))
 
@@ -47,27 +53,34 @@ class Head:
         return Head(self.data[size:], self.final)
 
 
+def cells_of(scan: Scan, record: int) -> list[bytes]:
+    return [text_at(scan.text, cell) for cell in scan.cells[record].tolist()]
+
+
 def read_head(
     opened: Opened, dialect: Dialect, record_limit: int, before_growing: Callable[[], object] | None = None
 ) -> tuple[Head, bytes]:
     """Read a source's head and its footer. A stream's footer is left out as it is read, and not known here.
 
-    `before_growing` is called whenever long records make the head larger than usual.
+    The head holds a few records, or more than the longest that is allowed. `before_growing` is called
+    whenever that makes it larger than usual.
     """
     content, footer = opened.content, b""
     if content.stream:
-        head, rest = (
-            Head(b"", False),
-            streams.between(chain([opened.start], opened.rest), 0, dialect.skip_footer),
-        )
+        head = Head(b"", False)
+        rest = streams.between(chain([opened.start], opened.rest), 0, dialect.skip_footer)
     else:
         footer = _footer(content, dialect.skip_footer)
         end = content.size - len(footer)
-        head, rest = (
-            Head(opened.start[:end], end <= len(opened.start)),
-            content.pieces(len(opened.start), 0, end),
-        )
-    head = _grown(head, rest, dialect, record_limit, before_growing)
+        head = Head(opened.start[:end], end <= len(opened.start))
+        rest = content.pieces(len(opened.start), 0, end)
+    most = record_limit + HEAD_SIZE
+    while (
+        not head.final and (size := len(head.data)) < most and (size < HEAD_SIZE or _too_few(head, dialect))
+    ):
+        if size >= HEAD_SIZE and before_growing:
+            before_growing()
+        head = Head(*streams.extended(head.data, rest, min(max(HEAD_SIZE, _GROWTH * size), most) - size))
     if head.data.startswith(codecs.BOM_UTF8) and streams.scanned_encoding(dialect.encoding) != "utf-8":
         raise DataError(f"it starts with UTF-8's byte order mark, but csv.encoding is {dialect.encoding}.")
     return head, footer
@@ -76,25 +89,6 @@ def read_head(
 def _footer(content: Content, lines: int) -> bytes:
     tail = content.read(max(content.size - streams.FOOTER_ROOM, 0), content.size) if lines else b""
     return tail[streams.footer_start(tail, lines) :]
-
-
-def _grown(
-    head: Head,
-    rest: Iterator[bytes],
-    dialect: Dialect,
-    record_limit: int,
-    before_growing: Callable[[], object] | None,
-) -> Head:
-    """Read on until the head holds a few records, or more than the longest that is allowed."""
-    most = record_limit + HEAD_SIZE
-    while (
-        not head.final and len(head.data) < most and (len(head.data) < HEAD_SIZE or _too_few(head, dialect))
-    ):
-        size = len(head.data)
-        if size >= HEAD_SIZE and before_growing:
-            before_growing()
-        head = Head(*streams.extended(head.data, rest, min(max(HEAD_SIZE, _GROWTH * size), most) - size))
-    return head
 
 
 def _too_few(head: Head, dialect: Dialect) -> bool:

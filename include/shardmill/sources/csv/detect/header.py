@@ -1,15 +1,19 @@
-"""Classifies a file's first records as titles, the header or rows."""
+"""Classifies a file's first records as titles, rows of names or units, or data."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
+from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of, start_of
+from shardmill.sources import kinds
 from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.header_evidence import ColumnSample, HeaderEvidence
 from shardmill.sources.csv.detect.number_style import cell_kinds
@@ -25,6 +29,8 @@ _ROWS_IN_A_TABLE = 3
 """Fewer lines alike are a caption and its value, twice over."""
 _ROWS_PER_REPEAT = 10
 """A record that recurs more often than once in so many rows is a common row, and no repeated header."""
+_MOST_EXTRA_ROWS, _LEAST_ROWS_BELOW = 3, 2
+_WORD = re.compile(rb"[A-Za-z%$\x80-\xff]")
 _LONGEST_CELL = 2**20
 """More of a cell says no more about whether it is a name, and would be one more copy of a long record."""
 
@@ -202,6 +208,42 @@ class FirstRecords:
 
 def _is_numbering(cells: Sequence[bytes]) -> bool:
     return bool(cells) and all(cell == b"%d" % number for number, cell in enumerate(cells))
+
+
+class ExtraRows(NamedTuple):
+    number: int
+    certain: bool
+    """Whether they are pandas's levels of names. Others could be rows in which words stand for gaps."""
+
+
+def extra_rows(below_header: Head, dialect: Dialect, header: list[str]) -> ExtraRows | None:
+    """Find the records that have only words over the columns which hold numbers or dates from there on."""
+    scan = below_header.scan(dialect, len(header), most=_MOST_ROWS)
+    if len(scan.records) <= _LEAST_ROWS_BELOW or scan.records[0, FAULT] or len(header) < 2:
+        return None
+    sound = scan.records[:, FAULT] == 0
+    found, cells = cell_kinds(scan, dialect)[sound, :_MOST_COLUMNS], scan.cells[sound, :_MOST_COLUMNS]
+    for count in range(min(_MOST_EXTRA_ROWS, len(found) - _LEAST_ROWS_BELOW), 0, -1):
+        top, rest = found[:count], found[count:]
+        typed = (rest & kinds.TYPED).any(axis=0) & ~(rest & kinds.TEXT).any(axis=0)
+        is_text = top & kinds.TEXT != 0
+        if (top & kinds.TYPED).any() or not is_text[:, typed].any(axis=1).all():
+            continue
+        texts = [text_at(scan.text, cell) for cell in cells[:count][is_text & typed].tolist()]
+        words = [text for text in texts if _WORD.search(text)]
+        only_over_typed = not is_text[:, ~typed].any()
+        if len(words) < (1 if only_over_typed else 2):
+            continue
+        # pandas puts the index's name in a row of its own, which looks just like a row with no values.
+        next_is_empty = not (rest[0, typed] & kinds.VALUE).any()
+        # It repeats a name over each of its parts, and so the first row cannot be all of the names.
+        levels = len(set(header)) < len(header) or (count > 1 and not is_text[-1, 1:].any())
+        return ExtraRows(count, levels and only_over_typed and len(set(words)) > 1 and not next_is_empty)
+    return None
+
+
+def joined_names(rows: list[list[str]]) -> list[str]:
+    return ["_".join(filter(None, column)) for column in zip(*rows, strict=True)]
 
 
 def unique_names(cells: Sequence[str]) -> tuple[str, ...]:

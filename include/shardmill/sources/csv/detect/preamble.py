@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +10,13 @@ import numpy as np
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.errors import DataError
 from shardmill.format.sources import Dialect
-from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of
-from shardmill.sources.csv.detect.head import Head
-from shardmill.sources.csv.detect.header import FirstRecords, unique_names
-from shardmill.sources.csv.detect.header_rows import extra_rows, joined_names
+from shardmill.sources.csv.detect.head import Head, cells_of
+from shardmill.sources.csv.detect.header import FirstRecords, extra_rows, joined_names, unique_names
 from shardmill.sources.csv.detect.rare_delimiters import check_one_column
 from shardmill.sources.csv.detect.syntax import sniff_syntax, usual_width
 from shardmill.sources.csv.scanner import FAULT, LINE, START, TOO_MANY_CELLS, WIDTH, Scan
-from shardmill.sources.encoding_advice import advice_on_lines
+from shardmill.sources.encodings import advice_on_lines
 from shardmill.sources.packing.streams import first_lines, scanned_encoding
 from shardmill.spec.name_ranges import all_names_in
 from shardmill.spec.spec import Spec
@@ -57,6 +56,7 @@ class Preamble:
         self.header = ""
         self.names: tuple[str, ...] = ()
         """Empty if the source holds no record at all."""
+        self.blank_columns: tuple[int, ...] = ()
         self._skip_stated_lines()
         self.dialect, note = sniff_syntax(self._rest, self._spec, self.dialect, precedent.dialect)
         self.notes += filter(None, [note])
@@ -149,6 +149,15 @@ class Preamble:
         if given and len(given) != len(cells):
             raise DataError(f"it has {len(cells)} columns, but csv.names has {len(given)}.")
         self.names = unique_names(given or cells)
+        self.blank_columns = self._blank_columns(given or cells)
+
+    def _blank_columns(self, names: Sequence[str]) -> tuple[int, ...]:
+        """Find the last columns that have no name and no value, as delimiters at each line's end make."""
+        if names[-1] or not len((scan := self._rest.scan(self.dialect, len(names))).records):
+            return ()
+        filled = length_of(scan.cells[scan.records[:, FAULT] == 0]).any(axis=0)
+        last_used = max(place for place, name in enumerate(names) if name or filled[place] or not place)
+        return tuple(range(last_used + 1, len(names)))
 
     def _header_cells(self, width: int) -> list[str]:
         """Read the header's records and any row of units, and give each column's name."""
@@ -194,12 +203,9 @@ class Preamble:
             )
 
     def _joins_to_known_names(self, first: list[str], header_rows: int) -> bool:
-        scan = self._rest.scan(self.dialect.but(pad_short_rows=True), len(first), most=header_rows - 1)
+        rows = self._rest.rows(self.dialect, len(first), header_rows - 1)
         encoding = scanned_encoding(self.dialect.encoding)
-        below = [
-            [text_at(scan.text, cell).decode(encoding, "replace").strip() for cell in row]
-            for row in scan.cells.tolist()
-        ]
+        below = [[cell.decode(encoding, "replace").strip() for cell in row] for row in rows]
         names = joined_names([first, *below])
         return names != first and set(filter(None, names)) <= set(self._precedent.names)
 
@@ -241,18 +247,15 @@ def _decoded(header: Scan, head: Head, encoding: str) -> tuple[str, list[str]]:
     if header.records[0, FAULT] == TOO_MANY_CELLS:
         raise DataError("a later row of its header has more cells than the first. Check csv.skip_rows.")
     if header.records[0, FAULT]:
+        escaped = Candidate("a backslash escapes them", {"csv.escape": "\\"})
         raise AmbiguityError(
             "its header has a quote out of place. It could be that",
             Candidate("quotes are plain text", {"csv.quote": ""}),
-            *(
-                [Candidate("a backslash escapes them", {"csv.escape": "\\"})]
-                if b"\\" in header.raw(0)
-                else []
-            ),
+            *([escaped] if b"\\" in header.raw(0) else []),
         )
     scanned = scanned_encoding(encoding)
     try:
-        cells = [text_at(header.text, cell).decode(scanned).strip() for cell in header.cells[0].tolist()]
+        cells = [cell.decode(scanned).strip() for cell in cells_of(header, 0)]
         return header.raw(0).decode(scanned), cells
     except UnicodeDecodeError as error:
         raise DataError(

@@ -11,9 +11,8 @@ import numpy as np
 from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
-from shardmill.rows.rows import text_at
 from shardmill.sources.csv.detect.escapes import Backslashes
-from shardmill.sources.csv.detect.head import Head
+from shardmill.sources.csv.detect.head import Head, cells_of
 from shardmill.sources.csv.detect.rare_delimiters import certain_delimiter
 from shardmill.sources.csv.scanner import BREAKS, FAULT, QUOTES, WIDTH, Scan
 from shardmill.spec.spec import CsvSpec, KiB
@@ -94,11 +93,9 @@ def _contends(scan: Scan, most: int) -> bool:
 def _leaves_clean_cells(head: Head, dialect: Dialect) -> bool:
     """Tell whether the first full record has no other delimiter, except in numbers."""
     scan = head.scan(dialect, usual_width(head.scan(dialect))[0], most=_PAST_TITLES)
-    cells = [
-        text_at(scan.text, cell) for cell in scan.cells[scan.records[:, FAULT] == 0][:1].ravel().tolist()
-    ]
+    sound = np.flatnonzero(scan.records[:, FAULT] == 0)
     other = re.compile(rb"[;\t|]|(?<!\d),(?! )|,(?![\d ])")
-    return not any(map(other.search, cells))
+    return not (len(sound) and any(map(other.search, cells_of(scan, sound[0]))))
 
 
 def _quoting(head: Head, spec: CsvSpec, dialect: Dialect) -> Dialect:

@@ -1,6 +1,9 @@
-"""Advice on bytes that are not text in the stated encoding. A file is never read in a guessed one."""
+"""Checks that bytes are text in the stated encoding, and advises where not. No encoding is ever guessed."""
 
 import re
+
+import numpy as np
+import pyarrow as pa
 
 from shardmill.errors import DataError
 from shardmill.messages import quoted
@@ -17,6 +20,19 @@ _CELL = re.compile(r'[^,;|"\t\r\n\ufeff]+')
 _LINE_WITH_NO_ZERO = re.compile(rb"[^\0\r\n\xfe\xff]+[\r\n][^\0]")
 _BYTES_TO_A_ZERO = 200
 """In UTF-16, a delimiter or a line end has a zero byte, and comes within so many."""
+
+
+def is_text(data: bytes | memoryview, encoding: str = "utf-8") -> bool:
+    """Tell whether bytes decode. Arrow checks UTF-8 several times as fast as Python does."""
+    try:
+        if encoding == "utf-8":
+            buffers = [None, pa.py_buffer(np.array([0, len(data)])), pa.py_buffer(data)]
+            pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+        else:
+            str(data, encoding)
+    except (pa.ArrowInvalid, UnicodeDecodeError):
+        return False
+    return True
 
 
 def advice_on_lines(data: bytes) -> str:

@@ -1,0 +1,128 @@
+"""Finds headers among the rows: repeats of the file's own, and those of a second table."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shardmill.format.cuts import SourceTable
+from shardmill.format.sources import Dialect
+from shardmill.kernels import Bytes, Ints
+from shardmill.rows.slices import length_of, start_of
+from shardmill.sources import kinds
+from shardmill.sources.csv.bad_records import REPEATED_HEADER
+from shardmill.sources.csv.detect.head import Head, cells_of
+from shardmill.sources.csv.detect.header import FirstRecords
+from shardmill.sources.csv.detect.number_style import cell_kinds
+from shardmill.sources.csv.scanner import BREAKS, END, FAULT, LINE, START, Scan
+from shardmill.sources.packing.streams import scanned_encoding
+from shardmill.sources.records import Records
+from shardmill.spec.spec import KiB
+
+_MOST_GAPS, _BYTES_BELOW = 4, 64 * KiB
+"""A gap is weighed in Python, so only so many of one scan are, each with this much of what follows."""
+_MOST_SUSPECTS = 20
+"""So many rows of one scan are compared with the header in Python."""
+_WORDS_IN_A_HEADER = 3
+"""A row with fewer words in place of values is likelier to be a bad row than names."""
+
+
+def repeats_of_header(scan: Scan, table: SourceTable) -> Iterator[NDArray[np.intp]]:
+    """For each record of the header, find the rows that are the same."""
+    lengths = length_of(scan.cells[:, 0])
+    for header in _header_rows(table.header, table.dialect, len(table.names)):
+        alike = np.flatnonzero(lengths == len(header[0]))
+        for position, name in enumerate(header):
+            if not len(alike):
+                break
+            alike = alike[_equal(scan.text, scan.cells[alike, position], name)]
+        yield alike
+
+
+def _equal(text: Bytes, cells: Ints, name: bytes) -> NDArray[np.int64]:
+    """Find the cells that hold exactly this text. The first byte rules out nearly all the others."""
+    alike = np.flatnonzero(length_of(cells) == len(name))
+    for at, byte in enumerate(name):
+        if not len(alike):
+            break
+        alike = alike[text[start_of(cells[alike]) + at] == byte]
+    return alike
+
+
+def header_below_gap(scan: Scan, table: SourceTable) -> tuple[int, int] | None:
+    """Find another header below blank lines of this scan. Gives the scan's bytes and lines before it."""
+    for start, line in _below_gaps(scan, table)[:_MOST_GAPS]:
+        data = scan.data[start : start + _BYTES_BELOW]
+        below = FirstRecords(Head(data, len(data) < _BYTES_BELOW), table.dialect, len(table.names))
+        if found := below.other_header(_own_names(table)):
+            return start - scan.start + found[0], line + found[1]
+    return None
+
+
+def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple[int, int] | None:
+    """Find another header with no gap above it, as where files were joined.
+
+    A row is one if most of its cells are the file's own names. A bad row is also one if it is all different
+    words, and one is such a name or several stand below values.
+    """
+    names, found, rejected = _own_names(table), records.kinds, records.rejected
+    if not names or not len(found):
+        return None
+    typed = np.flatnonzero((found[0] | found[-1]) & kinds.TYPED)
+    suspects = np.flatnonzero(rejected | (found[:, typed[0]] & kinds.TEXT != 0) if len(typed) else rejected)
+    suspects = suspects[(scan.records[suspects, FAULT] == 0) & (records.faults[suspects] != REPEATED_HEADER)]
+    if not len(suspects):
+        return None
+    from_cells = [field for field, position in enumerate(records.positions) if 0 <= position < len(names)]
+    only_words = ~(found[np.ix_(suspects, from_cells)] & kinds.TYPED).any(axis=1)
+    as_long = length_of(scan.cells[suspects]).sum(axis=1) == sum(map(len, names))
+    for record in (*suspects[as_long][:_MOST_SUSPECTS], *suspects[only_words][:_MOST_SUSPECTS]):
+        cells = [cell.strip().lower() for cell in cells_of(scan, record) if cell]
+        shared = len(set(cells).intersection(map(bytes.lower, names)))
+        is_header = 2 * shared > len(list(filter(None, names)))
+        is_inner = (record or records.start > table.begin) and scan.records[record, END] + 2 < len(scan.data)
+        if rejected[record] and is_inner and record in suspects[only_words] and len(set(cells)) == len(cells):
+            below_values = (found[record - 1] & kinds.TYPED != 0) & (found[record] & kinds.TEXT != 0)
+            is_header |= shared > 0 or np.count_nonzero(below_values) >= _WORDS_IN_A_HEADER
+        if is_header:
+            return int(scan.records[record, START]) - scan.start, int(scan.records[record, LINE])
+    return None
+
+
+def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
+    """Give the start and line of what follows each gap, if that could be words above a row with numbers."""
+    records = scan.records
+    empty = records[:, END] - records[:, START] == len(table.names) - 1
+    if scan.is_one_record_a_line and not empty.any():
+        return []
+    # The scan's end stands for the record that follows it.
+    starts, lines = np.append(records[:, START], scan.stop), np.append(records[:, LINE], scan.lines)
+    blank_above = lines > np.append(0, records[:, LINE] + records[:, BREAKS] + 1)
+    empty &= records[:, FAULT] == 0
+    places = np.flatnonzero((blank_above | np.append(False, empty)) & ~np.append(empty, False))
+
+    def has_values(some: NDArray[np.intp], past_the_end: bool) -> NDArray[np.bool_]:
+        found, inside = np.full(len(some), past_the_end), some < len(records)
+        seen = cell_kinds(replace(scan, cells=scan.cells[some[inside]]), table.dialect)
+        found[inside] = (seen & kinds.TYPED).any(axis=1)
+        return found
+
+    places = places[~has_values(places, past_the_end=False)]
+    places = places[has_values(places + 1, past_the_end=True) | has_values(places + 2, past_the_end=True)]
+    return list(zip(starts[places].tolist(), lines[places].tolist(), strict=True))
+
+
+def _own_names(table: SourceTable) -> list[bytes]:
+    rows = _header_rows(table.header, table.dialect, len(table.names))
+    return [cell.strip() for row in rows[:1] for cell in row]
+
+
+@lru_cache(maxsize=8)  # every scan asks
+def _header_rows(header: str, dialect: Dialect, width: int) -> list[list[bytes]]:
+    """Scan a header's records as they would be among the rows: also after a byte order mark."""
+    data = header.encode(scanned_encoding(dialect.encoding))
+    texts = (data, BOM_UTF8 + data) if header and width > 1 else ()
+    return [row for text in texts for row in Head(text, True).rows(dialect, width) if any(row)]
