@@ -43,3 +43,13 @@ def test_a_tag_can_be_moved_and_cannot_pass_for_a_number(tmp_path):
     for name in ("1", "latest", "a/b"):
         with pytest.raises(UsageError, match="cannot be a tag"):
             history.tag(folder, name)
+
+
+def test_a_rebuild_that_brings_a_newer_rule_for_values_is_news(tmp_path):
+    """The rows are an earlier release's, though this one has published a version since."""
+    settings = {"derive": {"ratio": "a / b"}}
+    folder = convert(tmp_path, "a,b\n", **settings).folder
+    versions.amend(folder, lambda old: versions.successor(old, "gc", infinities_missing=False))
+    assert convert(tmp_path, "a,b\n1,0\n", **settings).column("ratio") == [float("inf")]
+    rebuilt = convert(tmp_path, [], request={"rebuild": True}, **settings)
+    assert (rebuilt.column("ratio"), rebuilt.manifest.changes_no_row) == ([None], False)

@@ -45,8 +45,7 @@ class Difference:
 
     @classmethod
     def between(cls, old: Manifest, new: Manifest) -> Self:
-        shared = {page.path for page in old.source_list.pages if page in new.source_list.pages}
-        was, now = (list(one.source_list.outside(shared)) for one in (old, new))
+        was, now = old.source_list.apart_from(new.source_list), new.source_list.apart_from(old.source_list)
         old_keys, new_keys = (set(map(_as_joined, sources)) for sources in (was, now))
         before, after = ({column.name: column for column in one.columns} for one in (old, new))
         return cls(

@@ -301,20 +301,23 @@ def _reads_alike(old: Manifest | None, new: Manifest) -> bool:
         return False
     if [table.id for table in old.lookups.values()] != [table.id for table in new.lookups.values()]:
         return False
-    shared = {page.path for page in old.source_list.pages if page in new.source_list.pages}
+    if new.operation == "rebuild":  # an earlier release, with other rules, may have converted the old rows
+        before, after = (sorted((s.split, s.bytes, s.crc32c) for s in one.shards) for one in (old, new))
+        if before != after:
+            return False
     converts_alike = (spec_digest(old.spec), old.shardmill_version) == (spec_digest(new.spec), __version__)
 
-    def origins(manifest: Manifest) -> Counter[object]:
+    def origins(manifest: Manifest, other: Manifest) -> Counter[object]:
         """Describe the sources that bear on rows. The same bytes, converted in the same way, are alike."""
         return Counter(
             one.model_dump_json(include=_ORIGIN)
             if converts_alike and one.crc32c is not None
             else (one.key, one.added_in)
-            for one in manifest.source_list.outside(shared)
+            for one in manifest.source_list.apart_from(other.source_list)
             if one.rows or one.dropped.keys() - {"unique", "where"}  # others may count as earlier events
         )
 
-    return origins(old) == origins(new)
+    return origins(old, new) == origins(new, old)
 
 
 def _check_ids_kept(previous: Manifest, manifest: Manifest) -> None:

@@ -127,7 +127,7 @@ class Manifest(HoldsSpec):
     lookups: dict[str, LookupTable] = unless({})
     """The tables for new uploads and for serving. Each source names those that its own rows got."""
     vocabularies: dict[str, Vocabulary] = unless({})
-    """By column. One stays here when its column goes, so that its ids are the same if that comes back."""
+    """By name. One stays here when its column goes, so that its ids are the same if that comes back."""
     source_columns: tuple[str, ...] = ()
     """The cells of a record in the newest source, selected or not, as the dataset calls them."""
     csv_columns: tuple[CsvColumns, ...] = unless(())

@@ -47,6 +47,10 @@ class SourceList:
                 yield from self._reader.sources(page)
         yield from self.recent
 
+    def apart_from(self, other: "SourceList") -> list[Source]:
+        """List the sources without those in the pages that another version has too."""
+        return list(self.outside({page.path for page in other.pages}))
+
     def extended(self, new: Iterable[Source]) -> "SourceList":
         recent = (*self.recent, *new)
         return SourceList(self.folded.but(recent=recent) if self.folded else recent, self._reader)
