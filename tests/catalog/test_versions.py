@@ -48,8 +48,8 @@ def test_a_tag_can_be_moved_and_cannot_pass_for_a_number(tmp_path):
 def test_a_rebuild_that_brings_a_newer_rule_for_values_is_news(tmp_path):
     """The rows are an earlier release's, though this one has published a version since."""
     settings = {"derive": {"ratio": "a / b"}}
-    folder = convert(tmp_path, "a,b\n", **settings).folder
+    folder = convert(tmp_path, "a,b\n1,2\n", **settings).folder
     versions.amend(folder, lambda old: versions.successor(old, "gc", infinities_missing=False))
-    assert convert(tmp_path, "a,b\n1,0\n", **settings).column("ratio") == [float("inf")]
+    assert convert(tmp_path, "a,b\n1,0\n", **settings).column("ratio") == [0.5, float("inf")]
     rebuilt = convert(tmp_path, [], request={"rebuild": True}, **settings)
-    assert (rebuilt.column("ratio"), rebuilt.manifest.changes_no_row) == ([None], False)
+    assert (rebuilt.column("ratio"), rebuilt.manifest.changes_no_row) == ([0.5, None], False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from shardmill.errors import UsageError
-from shardmill.spec.spec import Size
+from shardmill.spec.values import Size
 
 Location = str | Path
 """A local path, or a `gs://` or `s3://` URI."""

@@ -16,7 +16,8 @@ from shardmill.format.recipe import Recipe
 from shardmill.format.sources import SourceFile
 from shardmill.remedies import Remedy
 from shardmill.spec.effects import Effect, settings_with
-from shardmill.spec.spec import BadRows, HoldsSpec, Spec
+from shardmill.spec.parsing import BadRows
+from shardmill.spec.spec import HoldsSpec, Spec
 
 
 class Obstacle(Document):

@@ -24,7 +24,8 @@ from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
 from shardmill.schema.specs import parse_spec
 from shardmill.sources.csv.reader import first_line, unique_names
-from shardmill.spec.spec import CsvSpec, Spec
+from shardmill.spec.parsing import CsvSpec
+from shardmill.spec.spec import Spec
 from shardmill.spec.splits import Splitting
 from shardmill.transforms.history.earlier import Earlier, Needs
 

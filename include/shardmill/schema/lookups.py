@@ -9,8 +9,8 @@ from shardmill.messages import quoted
 from shardmill.schema.globs import ColumnNames
 from shardmill.schema.specs import laid_over
 from shardmill.spec.columns import FOR_CELLS, ColumnSpec
-from shardmill.spec.durations import in_microseconds
 from shardmill.spec.spec import Output, Spec
+from shardmill.spec.values import in_microseconds
 
 _NEVER_CUT = Output().but(shard_size=2**60)
 """A table is read from its start to its end, so no packed one is worth unpacking first."""

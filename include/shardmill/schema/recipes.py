@@ -43,7 +43,8 @@ from shardmill.spec.columns import (
     is_list,
     microseconds,
 )
-from shardmill.spec.spec import CsvSpec, Spec
+from shardmill.spec.parsing import CsvSpec
+from shardmill.spec.spec import Spec
 from shardmill.spec.splits import TEXT_HASH, VALUE_HASH, HashName, Period, Splitting
 
 

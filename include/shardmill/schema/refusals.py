@@ -11,7 +11,7 @@ from shardmill.remedies import REBUILD
 from shardmill.sources import kinds
 from shardmill.sources.chain import SpanChain
 from shardmill.sources.text.sampled import are_numbers
-from shardmill.spec.spec import BadRows
+from shardmill.spec.parsing import BadRows
 
 Found = tuple[SpanChain, Findings]
 

@@ -21,6 +21,7 @@ from pydantic.json_schema import SkipJsonSchema
 from shardmill.documents import Document, Setting, unless
 from shardmill.spec.effects import AffectsInput, AffectsReading, AffectsValues, Effect, settings_with
 from shardmill.spec.labels import LabelTable, checked_labels, label_type, recorded_labels
+from shardmill.spec.values import Name, may_be_blank
 
 ColumnType = Literal[
     "int32",
@@ -61,7 +62,7 @@ MOST_IDS = {"float32": 2**24, "int32": 2**31, "int64": 2**63}
 class VocabularySpec(Setting):
     """Which values get an id of their own."""
 
-    name: Annotated[str, Field(min_length=1)] | None = unless(None)
+    name: Name | None = unless(None)
     """Columns that give one name share its ids and its other settings. By default it is the column's name."""
     min_count: PositiveInt = 1
     """A value is admitted once it has occurred this often."""
@@ -205,6 +206,7 @@ class ColumnSpec(Setting):
         return self
 
 
+ColumnRules = Annotated[dict[str, ColumnSpec], may_be_blank(dict[str, ColumnSpec])]
 FOR_READERS = set(settings_with(ColumnSpec, Effect.READING))
 """The settings of a column that only readers apply, and so no digest of stored values holds."""
 FOR_CELLS = {

@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, FiniteFloat, NonNegativeInt, model_validator
+from pydantic import Field, FiniteFloat, NonNegativeInt, model_validator
 
 from shardmill.documents import Document, Setting, unless
 from shardmill.spec.columns import Scalar, microseconds
+from shardmill.spec.values import Texts
 
 Action = Literal["block", "warn"]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -23,10 +24,6 @@ def as_number(limit: float | datetime) -> float:
     return microseconds(limit) if isinstance(limit, datetime) else limit
 
 
-def _listed(names: object) -> object:
-    return [names] if isinstance(names, str) else names
-
-
 class Gate(Setting):
     """Limits that a build must meet. Those on a column's values judge each upload."""
 
@@ -40,9 +37,7 @@ class Gate(Setting):
     """The largest share of an upload's rows for which a lookup may find nothing."""
     lookup: str | None = None
     """The lookup that `max_unmatched` applies to. By default, each."""
-    unique: Annotated[tuple[str, ...], BeforeValidator(_listed, str | list[str])] | None = Field(
-        default=None, min_length=1
-    )
+    unique: Texts | None = Field(default=None, min_length=1)
     """The columns of a key that no new row may share with an earlier row. The gate drops nothing."""
     column: str | None = None
     """The column that the limits below apply to: a name or a glob."""

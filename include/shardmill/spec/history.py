@@ -2,22 +2,18 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from shardmill.documents import Setting
-from shardmill.spec.durations import Delay, Duration
+from shardmill.spec.values import Delay, Duration, Texts
 
 LONGEST_LIST = 2048
-Names = Annotated[
-    tuple[str, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value, str | list[str]),
-]
 
 
 class HistorySpec(Setting):
     """One column that is made from the rows of the same key which come earlier in `order_by`."""
 
-    by: Names = Field(min_length=1)
+    by: Texts = Field(min_length=1)
     """The columns of the key."""
     agg: Literal["count", "sum", "mean", "min", "max", "last", "list"]
     of: str | None = None

@@ -10,6 +10,7 @@ from pydantic import ValidationInfo
 
 from shardmill.documents import digest
 from shardmill.errors import SpecError
+from shardmill.spec.values import without_nul
 
 LabelEntries = dict[str, int] | dict[str, str]
 LabelType = Literal["int64", "string"]
@@ -76,11 +77,9 @@ def checked_labels(labels: Any, info: ValidationInfo) -> Any:
         if not labels or "" in labels.values():
             raise ValueError("neither the label table nor a label may be empty")
         return LabelTable.of(labels) if len(labels) > MOST_INLINE else labels
-    if isinstance(labels, str) and "\0" in labels:
-        raise ValueError("a path cannot hold the character NUL")
     if isinstance(labels, str) and (found := _REFERENCE.fullmatch(labels)):
         return LabelTable(found[1], "int64" if found[2] == "int64" else "string", info.context)
-    return labels
+    return without_nul(labels)
 
 
 def recorded_labels(labels: Any) -> Any:

@@ -1,6 +1,5 @@
 """The spec: everything that a user can say about a dataset. Every key is optional."""
 
-import io
 import itertools
 import math
 from functools import cached_property
@@ -15,14 +14,12 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
-    StrictInt,
     Tag,
     model_validator,
 )
 
 from shardmill.documents import Document, Setting
-from shardmill.spec.columns import FOR_CELLS, ColumnSpec
-from shardmill.spec.durations import Delay, Duration
+from shardmill.spec.columns import ColumnRules
 from shardmill.spec.effects import (
     AffectsInput,
     AffectsOperation,
@@ -38,12 +35,11 @@ from shardmill.spec.gates import Gate
 from shardmill.spec.history import HistorySpec
 from shardmill.spec.labels import LabelTable
 from shardmill.spec.layouts import BLOCK_ROWS, MOST_BLOCK_ROWS, PACKED_BLOCK_ROWS, VECTOR_LAYOUTS
+from shardmill.spec.lookups import LookupSpec
+from shardmill.spec.parsing import BadRows, CsvSpec, JsonLinesSpec, SourceFormatName
 from shardmill.spec.runners import LocalRunner, Runner
 from shardmill.spec.splits import SAMPLE, Period, Splits
-
-SourceFormatName = Literal["csv", "parquet", "jsonl"]
-WHITESPACE = "whitespace"
-"""In place of a delimiter: any run of spaces and tabs."""
+from shardmill.spec.values import Duration, Name, Paths, Selectors, Size, Texts, may_be_blank, without_nul
 
 Made = Literal["weight", "source", "offset"]
 """The columns that come neither from a cell nor from an expression."""
@@ -52,8 +48,6 @@ LINEAGE: dict[str, Made] = {"_source": "source", "_offset": "offset"}
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 Layout = Literal["rows", "blocks", "csv"]
 Compression = Literal["none", "gzip", "packed"]
-LONGEST_DELIMITER = 8
-"""In bytes. The scanner holds a delimiter in one integer."""
 ON_UPLOAD = "on_upload"
 
 
@@ -68,226 +62,6 @@ class DownsampleSpec(Setting):
     """The name of a new float32 column: `1 / keep` for a row that was thinned, and 1 for any other."""
     splits: tuple[str, ...] = Field(default=("train",), min_length=1)
     """The splits that are thinned."""
-
-
-def _one_character(text: str) -> str:
-    text = "\t" if text in ("\\t", "tab") else text
-    if len(text) > 1 or not text.isascii() or text in ("\r", "\n", "\0"):
-        raise ValueError("must be one ASCII character other than a line break")
-    return text
-
-
-def _usable_delimiter(text: str) -> str:
-    text = "\t" if text in ("\\t", "tab") else text
-    too_long = len(text.encode()) > LONGEST_DELIMITER and text != WHITESPACE
-    if too_long or not {"\r", "\n", "\0"}.isdisjoint(text):
-        raise ValueError(f"must be {WHITESPACE}, or up to {LONGEST_DELIMITER} bytes with no line break")
-    if text in ("\\s", "\\s+"):
-        raise ValueError(f"is no pattern. For runs of spaces and tabs, write {WHITESPACE}")
-    return text
-
-
-def _known_encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name, "replace").read()
-    except (LookupError, UnicodeError):
-        raise ValueError(f"{name!r} is not an encoding that Python knows") from None
-    return name
-
-
-def _usable_locations(texts: Any) -> Any:
-    if "\0" in "".join(texts or ""):
-        raise ValueError("a path cannot hold the character NUL")
-    return texts
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
-
-
-def _none_is_empty(value: Any) -> Any:
-    return "" if value is None or value is False or value == "none" else value
-
-
-def _none_is_no_entries(value: Any) -> Any:
-    """Read a section whose lines are all commented out as an empty one."""
-    return {} if value is None else value
-
-
-Character = Annotated[str, AfterValidator(_one_character)]
-NoneIsEmpty = BeforeValidator(_none_is_empty, json_schema_input_type=str | None)
-Texts = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | float])]
-Selectors = Annotated[
-    tuple[StrictInt | str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str | int])
-]
-Size = Annotated[ByteSize, Field(ge=1, lt=2**63)]
-ColumnRules = Annotated[
-    dict[str, ColumnSpec], BeforeValidator(_none_is_no_entries, dict[str, ColumnSpec] | None)
-]
-Histories = Annotated[
-    dict[Annotated[str, Field(min_length=1)], HistorySpec],
-    BeforeValidator(_none_is_no_entries, dict[str, HistorySpec] | None),
-]
-Expressions = Annotated[dict[str, str], BeforeValidator(_none_is_no_entries, dict[str, str] | None)]
-
-
-class CsvSpec(Setting):
-    """How to read the text. What is left out is worked out from each source, except the encoding."""
-
-    delimiter: Annotated[str, Field(min_length=1), AfterValidator(_usable_delimiter)] | None = None
-    """One character or several, or `whitespace` for runs of spaces and tabs."""
-    quote: Annotated[Character | None, NoneIsEmpty] = None
-    """The quote character, or `none` where quotes are plain text."""
-    escape: Annotated[Character | None, NoneIsEmpty] = None
-    """The character that escapes a quote, or `none`. Doubled quotes are always understood."""
-    escape_sequences: bool | None = None
-    """Decode the backslash escapes of databases: `\\t`, `\\n`, an escaped line break and so on."""
-    cr_ends_line: bool = True
-    """With `false`, a carriage return that no line feed follows is text."""
-    encoding: Annotated[str, AfterValidator(_known_encoding)] = "utf-8"
-    """Never guessed."""
-    header: bool | None = None
-    """Whether the first record holds the column names."""
-    header_rows: Annotated[int, Field(ge=1, le=100)] | None = None
-    """The records that hold names. A column's name is its cells that are not blank, joined with `_`."""
-    units_row: bool | None = None
-    """Leave out the record below the header."""
-    row_names: bool = False
-    """The header has no name for the first column, as R writes it."""
-    names: Texts | None = None
-    """Column names, in place of the header's or of `column_1` and so on. `I{1..13}` stands for 13."""
-    skip_rows: NonNegativeInt | None = Field(default=None, lt=2**63)
-    """Lines above the header, blank ones included."""
-    skip_footer: NonNegativeInt = 0
-    """Lines to leave out at the end, not counting blank ones."""
-    comment: Annotated[Character, NoneIsEmpty] = ""
-    """Lines that start with this character are left out."""
-    trim: bool = True
-    """Drop spaces around cells. Spaces inside quotes always stay."""
-    pad_short_rows: bool = False
-    """Read absent cells at the end of a row as missing, where they would make a bad row."""
-    skip_empty_rows: bool = False
-    """Leave out rows of nothing but delimiters, where they would be rows of missing values."""
-    decimal: Literal[".", ","] | None = None
-    thousands: Annotated[Literal[",", ".", " ", "'", "_", ""] | None, NoneIsEmpty] = None
-    missing: Texts = ()
-    """Markers that mean missing in every column, text columns too."""
-
-    @model_validator(mode="after")
-    def _distinct(self) -> Self:
-        quote = '"' if self.quote is None else self.quote
-        escape = None if self.escape == quote else self.escape
-        delimiter = " \t" if self.delimiter == WHITESPACE else self.delimiter or ""
-        marks = [*set(delimiter), *filter(None, (quote, escape, self.comment))]
-        if len(set(marks)) < len(marks):
-            raise ValueError("delimiter, quote, escape and comment must differ")
-        if delimiter.encode(self.encoding, "replace").decode(self.encoding) != delimiter:
-            raise ValueError(f"{self.encoding} has no such delimiter")
-        if self.escape_sequences and self.escape not in (None, "\\"):
-            raise ValueError("escape_sequences need a backslash as the escape")
-        if self.header is False and self.describes_header:
-            raise ValueError("header_rows, units_row and row_names need a header")
-        if self.decimal and self.decimal == self.thousands:
-            raise ValueError("decimal and thousands must differ")
-        return self
-
-    @property
-    def describes_header(self) -> bool:
-        """Whether a setting shows that there is a header."""
-        return (self.header_rows or 1) > 1 or bool(self.units_row) or self.row_names
-
-
-class JsonLinesSpec(Setting):
-    """How to read JSON Lines."""
-
-    keys: Texts = ()
-    """Keys that are too rare for samples to find. `a.b` is the key `b` in the object under `a`."""
-
-
-class BadRows(Setting):
-    """How many bad rows each source may have. With both limits, both must hold. By default, none."""
-
-    max: NonNegativeInt | None = None
-    max_fraction: float | None = Field(default=None, ge=0, le=1)
-
-    @property
-    def absolute(self) -> int | None:
-        """The count past which a source is sure to fail, however many rows it has."""
-        return 0 if self.max is None and not self.max_fraction else self.max
-
-    def allowed(self, records: int) -> int:
-        by_share = records if self.max_fraction is None else math.floor(self.max_fraction * records + 1e-9)
-        return by_share if self.absolute is None else min(by_share, self.absolute)
-
-
-class AsOf(Setting):
-    """For a table that changes with time: a row gets its key's newest entry that is not in its future."""
-
-    time: str
-    """The table's column that says from when an entry holds."""
-    by: str | None = None
-    """The column with a row's own time. By default, the one that is named as `time`."""
-    delay: Delay = 0
-    """How long an entry takes to become known: seconds, or such as `90m`, `6h` or `1d`."""
-    within: Delay | None = None
-    """How long an entry can be used once it is known. By default, until the next."""
-
-
-class LookupSpec(Setting):
-    """A table from which each row gets the columns of the one entry with its key."""
-
-    source: AffectsInput[Annotated[Texts, Field(min_length=1), AfterValidator(_usable_locations)]]
-    """Files, folders or globs, which together are the table."""
-    key: AffectsValues[Texts] = ()
-    """The table's columns that tell its entries apart."""
-    by: AffectsValues[Texts | None] = None
-    """The dataset's columns that hold the key, if they have other names."""
-    take: AffectsValues[Annotated[Texts, Field(min_length=1)] | None] = None
-    """The columns to add, each as `NAME_column`. By default, all but the key and the time."""
-    as_of: AffectsValues[AsOf | None] = None
-    format: AffectsInput[SourceFormatName | None] = None
-    csv: AffectsInput[CsvSpec] = CsvSpec()
-    jsonl: AffectsInput[JsonLinesSpec] = JsonLinesSpec()
-    zip_members: AffectsInput[Texts] = ()
-    columns: AffectsInput[ColumnRules] = {}
-    """How the table's cells are read, by its own column names."""
-    bad_rows: AffectsInput[BadRows] = BadRows()
-
-    @model_validator(mode="after")
-    def _agree(self) -> Self:
-        if "" in self.source:  # as from an unset variable, which must not mean the current folder
-            raise ValueError("the name of its source is empty")
-        if not self.compared:
-            raise ValueError("it needs a key: the table's columns that tell its entries apart")
-        if len(set(self.compared)) < len(self.compared):
-            raise ValueError("a column stands twice in its key and as_of.time")
-        if self.by is not None and len(self.by) != len(self.key):
-            raise ValueError("by must name as many columns as key")
-        for name, rule in self.columns.items():
-            misplaced = rule.model_fields_set - FOR_CELLS
-            if misplaced := misplaced | (set() if isinstance(rule.labels, dict | None) else {"labels"}):
-                raise ValueError(
-                    f"columns.{name}.{min(misplaced)} belongs under the dataset's own columns, where a "
-                    f"lookup called NAME adds NAME_{name}"
-                )
-        return self
-
-    @property
-    def compared(self) -> tuple[str, ...]:
-        """The table's columns that rows are compared with: the key, and then any time."""
-        return (*self.key, self.as_of.time) if self.as_of else self.key
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The dataset's columns that are compared with those."""
-        key = self.by or self.key
-        return (*key, self.as_of.by or self.as_of.time) if self.as_of else key
-
-
-Lookups = Annotated[
-    dict[Annotated[str, Field(min_length=1)], LookupSpec],
-    BeforeValidator(_none_is_no_entries, dict[str, LookupSpec] | None),
-]
 
 
 class Output(Setting):
@@ -372,12 +146,17 @@ class Limits(Setting):
     """The most that a lookup's table may take as it is stored, and so as each machine maps it."""
 
 
+Lookups = Annotated[dict[Name, LookupSpec], may_be_blank(dict[str, LookupSpec])]
+Histories = Annotated[dict[Name, HistorySpec], may_be_blank(dict[str, HistorySpec])]
+Expressions = Annotated[dict[str, str], may_be_blank(dict[str, str])]
+
+
 class Spec(Setting):
     """A shardmill dataset."""
 
-    source: AffectsOperation[ForSensing[Annotated[Texts, AfterValidator(_usable_locations)]]] = ()
+    source: AffectsOperation[ForSensing[Paths]] = ()
     """Files, folders or globs, local, `gs://` or `s3://`."""
-    destination: AffectsOperation[Annotated[str | None, AfterValidator(_usable_locations)]] = None
+    destination: AffectsOperation[Annotated[str | None, AfterValidator(without_nul)]] = None
     """The dataset's folder, local, `gs://` or `s3://`."""
     schedule: AffectsOperation[ForSensing[str | None]] = ON_UPLOAD
     """When the DAG runs: `on_upload`, a cron expression, a preset such as `@continuous`, or null."""
@@ -394,7 +173,7 @@ class Spec(Setting):
     """The members of a zip archive to read, by name or glob. By default, all that hold data."""
     columns: AffectsValues[ColumnRules] = {}
     """Settings by column name or glob."""
-    label: AffectsReading[Annotated[str, Field(min_length=1)] | tuple[str, ...] | None] = None
+    label: AffectsReading[Name | tuple[str, ...] | None] = None
     """The column or vector to predict, or a list. Readers then give `(features, label)`."""
     weight: AffectsReading[str | None] = None
     """The column that weighs each row. Readers then give `(features, label, weight)`."""

@@ -27,7 +27,8 @@ from shardmill.schema.roles import roles_of
 from shardmill.schema.row_filters import NameTakenError
 from shardmill.sources.base import Hints, ProbeContext
 from shardmill.sources.formats import FORMATS
-from shardmill.spec.spec import BadRows, Spec
+from shardmill.spec.parsing import BadRows
+from shardmill.spec.spec import Spec
 from shardmill.storage import overlapped, requests_at_once
 
 Results = dict[SourceFile, Survey | DataError]

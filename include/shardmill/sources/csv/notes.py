@@ -18,7 +18,7 @@ from shardmill.sources.csv.bad_records import if_no_worse
 from shardmill.sources.csv.scanner import FAULT, Scan
 from shardmill.sources.records import Records
 from shardmill.spec.columns import NUMBER_TYPES
-from shardmill.spec.spec import CsvSpec
+from shardmill.spec.parsing import CsvSpec
 
 _ROWS, _COLUMNS = 30, 200
 """Cells are examined one by one in Python, so only this many are."""

@@ -28,7 +28,8 @@ from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
 from shardmill.sources.opening import Content, Opened, with_header
 from shardmill.sources.records import Records
-from shardmill.spec.spec import CsvSpec, KiB, Spec
+from shardmill.spec.parsing import CsvSpec
+from shardmill.spec.spec import KiB, Spec
 from shardmill.storage import overlapped
 
 _SAMPLES, _SAMPLE_SIZE = 24, 64 * KiB

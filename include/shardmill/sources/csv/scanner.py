@@ -36,7 +36,7 @@ from shardmill.kernels import (
 )
 from shardmill.rows.slices import slice_at
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.spec.spec import WHITESPACE
+from shardmill.spec.parsing import WHITESPACE
 
 LF, CR, SPACE, TAB = b"\n\r \t"
 _NONE = -1

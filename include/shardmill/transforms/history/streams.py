@@ -22,9 +22,9 @@ from shardmill.rows.row_hashes import row_hashes
 from shardmill.rows.rows import Rows, relocate
 from shardmill.rows.slices import slice_at
 from shardmill.rows.types import element_of
-from shardmill.spec.durations import in_microseconds
 from shardmill.spec.history import LONGEST_LIST
 from shardmill.spec.spec import MiB
+from shardmill.spec.values import in_microseconds
 from shardmill.transforms.times import as_microseconds
 
 HIGH, MARKS, TIME, CELLS = range(4)

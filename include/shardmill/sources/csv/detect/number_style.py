@@ -15,7 +15,7 @@ from shardmill.sources import kinds
 from shardmill.sources.csv.scanner import FAULT, WIDTH, Scan
 from shardmill.sources.text.cells import ALWAYS_MISSING, CellRule, parser_for
 from shardmill.sources.text.dates import DOT
-from shardmill.spec.spec import CsvSpec
+from shardmill.spec.parsing import CsvSpec
 
 NUMERIC = kinds.NUMBER | kinds.SEPARATED
 _NUMBERS_PER_WORD = 9

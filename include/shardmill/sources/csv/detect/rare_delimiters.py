@@ -11,7 +11,7 @@ from shardmill.sources.csv.detect.head import Head
 from shardmill.sources.csv.detect.number_style import cell_kinds
 from shardmill.sources.csv.scanner import FAULT, WIDTH
 from shardmill.sources.packing.streams import scanned_encoding
-from shardmill.spec.spec import WHITESPACE
+from shardmill.spec.parsing import WHITESPACE
 
 _NEVER_IN_TEXT = ("\x01", "\x1f", "\x02", "\x1c", "\x1d", "\x07")
 _SELDOM_IN_TEXT = ("+++$+++", "<SEP>", "|~|", "~|~", "|^|", "||", "::", "~~", "^^", "§", "¦", "þ")

@@ -15,7 +15,8 @@ from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, cells_of
 from shardmill.sources.csv.detect.rare_delimiters import certain_delimiter
 from shardmill.sources.csv.scanner import BREAKS, FAULT, QUOTES, WIDTH, Scan
-from shardmill.spec.spec import CsvSpec, KiB
+from shardmill.spec.parsing import CsvSpec
+from shardmill.spec.spec import KiB
 
 DELIMITERS = ",;\t|"
 _SHORT_HEAD, _ENOUGH_RECORDS = 128 * KiB, 20
