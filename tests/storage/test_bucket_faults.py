@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from shardmill.errors import StorageError
-from shardmill.storage import retries, store_for
-from shardmill.storage.traffic import last_sent
+from shardmill.storage import buckets, store_for
+from shardmill.storage.buckets import last_sent
 from tests.support.bucket import serve
 
 pytestmark = pytest.mark.cloud
@@ -29,8 +29,8 @@ def store(bucket):
 def long_pauses(monkeypatch):
     """Gives the retries a clock that only their pauses move, each by over half of a store's patience."""
     pauses = []
-    clock = SimpleNamespace(sleep=pauses.append, monotonic=lambda: 100 * len(pauses))
-    monkeypatch.setattr(retries, "time", clock)
+    clock = SimpleNamespace(time=time.time, sleep=pauses.append, monotonic=lambda: 100 * len(pauses))
+    monkeypatch.setattr(buckets, "time", clock)
 
 
 @pytest.mark.parametrize("fault", [408, 429, 500, 502, 503, 504, "cut", "lost"])

@@ -1,6 +1,8 @@
 import asyncio
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from google.auth.exceptions import DefaultCredentialsError, RefreshError, TransportError
 from google.cloud.storage import Client
@@ -57,6 +59,29 @@ def test_concurrent_triggers_each_keep_their_own_client(bucket):
 
     asyncio.run(triggerer())
     assert tokens(bucket) == {"a": "Bearer a", "b": "Bearer b"}
+
+
+@pytest.mark.parametrize("scheme", ["gs", "s3"])
+def test_an_identity_that_is_no_longer_used_leaves_no_connection_open(bucket, s3_server, scheme):
+    """The page makes one for each request, in a process that seldom collects all its garbage."""
+    server = s3_server("minio")
+    root, endpoint = (
+        (server.new_bucket(), server.endpoint) if scheme == "s3" else ("gs://b", bucket.endpoint())
+    )
+
+    def connections():
+        ports = [one.raddr.port for one in psutil.Process().net_connections() if one.raddr]
+        return ports.count(int(endpoint.rpartition(":")[2]))
+
+    gc.collect()
+    before = connections()
+    with use_identity(lambda _scheme: None):
+        store = store_for(root)
+    store.put(f"{root}/a", b"x")
+    assert store.read(f"{root}/a") == b"x"
+    assert connections() > before
+    del store
+    assert connections() == before
 
 
 def test_a_thread_never_guesses_between_two_identities(bucket):

@@ -288,6 +288,13 @@ def test_files_with_no_usable_crc_are_named_in_a_note(tmp_path, server, root):
         assert re.search(rf"{root}/{name}[^\n]*: the bucket {UNCHECKED}", dataset.notes)
 
 
+@pytest.mark.parametrize("server", ["garage"], indirect=True)
+def test_a_server_that_cannot_list_parts_can_still_hold_sources(tmp_path, server):
+    upload(uri := f"{server.new_bucket()}/a.csv", LONG)
+    assert store_for(uri)._part_sizes(uri) == []  # it answers with the object
+    assert UNCHECKED in convert(tmp_path, uri).notes
+
+
 def test_a_source_whose_parts_may_not_be_asked_about_gets_a_note(tmp_path, server, root):
     upload_in_parts(server, f"{root}/a.csv", [CSV])
     with use_identity(lambda _scheme: None):  # a new client

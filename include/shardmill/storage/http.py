@@ -20,6 +20,8 @@ from urllib3.exceptions import HTTPError
 from urllib3.util.proxy import connection_requires_http_tunnel
 from urllib3.util.ssl_ import create_urllib3_context, resolve_cert_reqs
 
+from shardmill.storage.buckets import Failure
+
 _LONGEST_LINE = 2**16
 
 
@@ -27,8 +29,17 @@ class ConnectionFailed(ConnectionError):
     """No whole reply came. The message is only the name of the cause, whose own may hold a credential."""
 
 
-class AlteredDownload(Exception):
+def cause_of(error: Exception) -> str:
+    """Name why a connection failed, with nothing that could hold a credential."""
+    return str(error) if isinstance(error, ConnectionFailed) else type(error).__name__
+
+
+class AlteredDownload(Failure):
     """The reply holds other bytes than the stored ones that were asked for."""
+
+    def __init__(self) -> None:
+        advice = "A proxy may be dropping or changing Accept-Encoding or Range."
+        super().__init__(f"it arrived unpacked or as another range. {advice}", patience=0)
 
 
 class Reply(NamedTuple):
@@ -80,6 +91,9 @@ class Host:
             raise
         finally:
             self._pool._put_conn(connection)
+
+    def close(self) -> None:
+        self._pool.close()
 
     def _connect(self, connection: Any, timeout: float) -> None:
         connection.timeout = timeout

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,6 +38,7 @@ class _Identity:
         self._clients: dict[tuple[str, int], Any] = {}
         self._locks: dict[int, threading.Lock] = {}
         self._supply = supply
+        weakref.finalize(self, _close, self._clients).atexit = False
 
     def client(self, scheme: str, make: Callable[[Any], Any]) -> Any:
         process = os.getpid()
@@ -44,6 +46,12 @@ class _Identity:
             if (scheme, process) not in self._clients:
                 self._clients[scheme, process] = make(self._supply(scheme))
             return self._clients[scheme, process]
+
+
+def _close(clients: dict[tuple[str, int], Any]) -> None:
+    """Close connections at once. Clients refer to themselves, so they would last until a full collection."""
+    for client in clients.values():
+        client.close()
 
 
 _supplied: ContextVar[_Identity | None] = ContextVar("supplied", default=None)

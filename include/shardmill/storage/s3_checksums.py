@@ -33,7 +33,7 @@ def other_checksum_in(
             if _is_of_the_whole(stated, headers):
                 return OtherChecksum(algorithm, _number(stated), ((size, 1),))
             value, _, count = stated.partition("-")
-            sizes = part_sizes()
+            sizes = part_sizes() if count else ()
             # MinIO gives a copy the checksum of the original's parts, although it has only one.
             if sizes and sum(sizes) == size and count == str(len(sizes)):
                 parts = tuple((one, len(list(same))) for one, same in groupby(sizes))

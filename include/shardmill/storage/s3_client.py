@@ -19,15 +19,15 @@ from botocore.config import Config
 from botocore.exceptions import ClientError, NoCredentialsError
 
 from shardmill.errors import UsageError
-from shardmill.storage.buckets import longest_silence
+from shardmill.storage.buckets import CONNECTIONS, longest_silence
 from shardmill.storage.http import Host, Reply
 from shardmill.storage.identity import Login
 
-_CONNECTIONS = 64
 _SIGNED_FOR = 60
 """Seconds for which one signature serves all ranges of an object. S3 would take it for five minutes."""
 _SIGNATURES_KEPT = 4096
 _SMALL_BODY = 2**17
+_LONGEST_PARTS_LIST = 2**22
 _USUAL_ENDPOINT = re.compile(r"https://s3([.-][a-z0-9-]+)?\.amazonaws\.com")
 
 
@@ -50,7 +50,7 @@ class Client:
             retries={"total_max_attempts": 1},
             connect_timeout=silence,
             read_timeout=silence,
-            max_pool_connections=_CONNECTIONS,
+            max_pool_connections=CONNECTIONS,
             request_checksum_calculation="when_required",  # or it would add a CRC32 to our CRC32C
         )
         config = login.config.merge(ours) if login.config else ours
@@ -64,9 +64,15 @@ class Client:
             raise UsageError(f"The settings of S3 cannot be used: {error}") from None
         self.api.meta.events.register("after-call.s3.HeadObject", self._note_route)
         self.api.meta.events.register("before-send.s3.PutObject", _send_small_bodies_at_once)
+        self.api.meta.events.register("before-send.s3.GetObjectAttributes", _limit_reply)
         self._login = login
         self._routes: dict[str, _Route] = {}
         self._signed = lru_cache(_SIGNATURES_KEPT)(self._sign)
+
+    def close(self) -> None:
+        self.api.close()
+        for route in self._routes.values():
+            route.host.close()
 
     def environment(self, with_keys: bool) -> dict[str, str]:
         """Give the variables that lead another process to this server, and if asked, to this identity."""
@@ -126,6 +132,11 @@ def _send_small_bodies_at_once(request: Any, **_: Any) -> None:
     """Save the round trip of asking first. After an empty body, that also leaves some botocores waiting."""
     if int(request.headers.get("Content-Length", 0)) <= _SMALL_BODY:
         request.headers.pop("Expect", None)
+
+
+def _limit_reply(request: Any, **_: Any) -> None:
+    """Ask for no more than a list of parts can take. A server that lacks this call sends the object."""
+    request.headers["Range"] = f"bytes=0-{_LONGEST_PARTS_LIST}"
 
 
 def _host(api: Any, url: str) -> Host:

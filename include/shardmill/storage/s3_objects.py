@@ -1,28 +1,26 @@
 """Objects in S3, or in a server that speaks its protocol. A URI is `s3://BUCKET/KEY`."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from functools import partial
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any
 
 import google_crc32c
+from botocore.parsers import ResponseParserError
 
 from shardmill.errors import StorageError, UnsafeStoreError
 from shardmill.storage.base import Data, Entry, not_there, spelled_crc32c
-from shardmill.storage.buckets import WRITER, BucketStore, split
+from shardmill.storage.buckets import CONTENDED, DAMAGED, WRITER, BucketStore, Current, Failure, split
 from shardmill.storage.http import Reply
-from shardmill.storage.retries import Contended, retried
 from shardmill.storage.s3_checksums import crc32c_in, etag_in, other_checksum_in
 from shardmill.storage.s3_client import Client
-from shardmill.storage.s3_errors import Damaged, explained, ignoring, share_of_patience
+from shardmill.storage.s3_errors import failure_of, ignoring
 from shardmill.storage.s3_uploads import Upload
-
-T = TypeVar("T")
 
 _ABSENT, _OTHER = HTTPStatus.NOT_FOUND, HTTPStatus.PRECONDITION_FAILED
 _NO_ATTRIBUTES = (
@@ -45,6 +43,8 @@ class S3Store(BucketStore[Client]):
     A generation is `ETAG@SECOND`. The ETag pins reads, with or without versioning. The time tells apart two
     uploads of the same bytes. It is cut to whole seconds, since only a listing gives more.
     """
+
+    _failure_of = staticmethod(failure_of)
 
     def stat(self, uri: str) -> Entry | None:
         def attempt() -> Entry | None:
@@ -90,50 +90,6 @@ class S3Store(BucketStore[Client]):
             return reply.content
         raise not_there(uri, generation)
 
-    def create(self, uri: str, data: Data) -> bool:
-        def attempt() -> bool:
-            with ignoring(_OTHER):
-                upload.attempt(IfNoneMatch="*")
-                return True
-            # What is there may be from an earlier attempt whose reply was lost.
-            if headers := self._head(uri):
-                if crc32c_in(headers) not in (None, google_crc32c.value(data)):
-                    return False
-                if there := self._download(uri):
-                    return there.content == bytes(data)
-            raise Contended
-
-        with self._upload(uri, data) as upload:
-            return self._retried("write", uri, attempt, upload.kept)
-
-    def put(self, uri: str, data: Data) -> None:
-        with self._upload(uri, data) as upload:
-            self._retried("write", uri, upload.attempt, upload.kept)
-
-    def update(self, uri: str, change: Callable[[bytes | None], bytes | None]) -> None:
-        mark = uuid.uuid4().hex
-
-        def attempt() -> None:
-            there = self._download(uri)
-            if there and there.headers.get(f"x-amz-meta-{WRITER}") == mark:  # an earlier reply was lost
-                return None
-            data = change(there.content if there else None)
-            if data is None:
-                return None
-            if there and not self._head(uri):  # MinIO lets If-Match pass where there is no object
-                raise Contended
-            condition = {"IfMatch": there.headers["etag"]} if there else {"IfNoneMatch": "*"}
-            with (
-                self._upload(uri, data, {WRITER: mark}) as upload,
-                ignoring(_OTHER, *([_ABSENT] if there else [])),
-            ):
-                return retried(
-                    partial(upload.attempt, **condition), share_of_patience, self.patience, upload.kept
-                )
-            raise Contended
-
-        self._retried("write", uri, attempt)
-
     def delete(self, uri: str) -> None:
         def attempt() -> None:
             with ignoring(_ABSENT):
@@ -157,7 +113,7 @@ class S3Store(BucketStore[Client]):
             self.client().api.get_object_attributes, **_place(uri), ObjectAttributes=["ObjectParts"]
         )
         sizes = []
-        with ignoring(*_NO_ATTRIBUTES):
+        with ignoring(*_NO_ATTRIBUTES), suppress(ResponseParserError):
             page = ask().get("ObjectParts", {})
             while page.get("Parts"):
                 sizes += [part["Size"] for part in page["Parts"]]
@@ -178,17 +134,24 @@ class S3Store(BucketStore[Client]):
                 return None
             is_whole = not start and stop is None
             if is_whole and crc32c_in(reply.headers) not in (None, google_crc32c.value(reply.content)):
-                raise Damaged
+                raise Failure(DAMAGED)
             return reply
         return None
 
-    def _upload(self, uri: str, data: Data, metadata: dict[str, str] | None = None) -> Upload:
+    def _current(self, uri: str) -> Current | None:
+        if not (reply := self._download(uri)):
+            return None
+        return Current(reply.content, reply.headers["etag"], reply.headers.get(f"x-amz-meta-{WRITER}"))
+
+    def _upload(self, uri: str, data: Data, replaces: str | None, metadata: dict[str, str]) -> Upload:
         """Prepare a write. Before the first to a bucket, make sure that commits would be safe there."""
+        if replaces and not self._head(uri):  # MinIO lets If-Match pass where there is no object
+            raise Failure(CONTENDED)
         api = self._retried("write", uri, self.client).api
         self._check_folders(api.meta.endpoint_url, uri)
         if (bucket := (api.meta.endpoint_url, _place(uri)["Bucket"])) not in _keeps_crc32c:
             _keeps_crc32c[bucket] = self._try_out(api, uri)
-        return Upload(api, _place(uri), data, metadata or {}, _keeps_crc32c[bucket])
+        return Upload(api, _place(uri), data, replaces, metadata, _keeps_crc32c[bucket])
 
     def _check_folders(self, endpoint: str, uri: str) -> None:
         """Refuse a name that a server with real folders would not list, or that would hide another object."""
@@ -244,12 +207,6 @@ class S3Store(BucketStore[Client]):
                 "Amazon S3, MinIO, SeaweedFS 4.18 or later, Cloud Storage or a disk."
             )
         return "ChecksumCRC32C" in reply
-
-    def _retried(
-        self, verb: str, uri: str, attempt: Callable[[], T], progress: Callable[[], int] = lambda: 0
-    ) -> T:
-        with explained(verb, uri):
-            return retried(attempt, share_of_patience, self.patience, progress)
 
 
 def _place(uri: str) -> dict[str, str]:

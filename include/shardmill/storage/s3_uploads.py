@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from shardmill.storage import traffic
 from shardmill.storage.base import Data, spelled_crc32c
+from shardmill.storage.buckets import NO_OBJECT, content_type, note_sent
 from shardmill.storage.s3_checksums import OUR_CRC32C
 from shardmill.storage.s3_errors import code_of, status_of
 
@@ -24,14 +24,21 @@ class Upload:
     """
 
     def __init__(
-        self, api: Any, place: dict[str, str], data: Data, metadata: dict[str, str], keeps_crc32c: bool
+        self,
+        api: Any,
+        place: dict[str, str],
+        data: Data,
+        replaces: str | None,
+        metadata: dict[str, str],
+        keeps_crc32c: bool,
     ) -> None:
         self._api, self._place, self._keeps_crc32c = api, place, keeps_crc32c
         self._data = memoryview(data).cast("B")
+        self._condition = {"IfMatch": replaces} if replaces else {}
+        if replaces == NO_OBJECT:
+            self._condition = {"IfNoneMatch": "*"}
         self._description = {
-            "ContentType": "application/json"
-            if place["Key"].endswith(".json")
-            else "application/octet-stream",
+            "ContentType": content_type(place["Key"]),
             "Metadata": metadata if keeps_crc32c else {**metadata, OUR_CRC32C: spelled_crc32c(self._data)},
         }
         self._session: dict[str, str] = {}
@@ -44,22 +51,25 @@ class Upload:
         self._abandon()
 
     def kept(self) -> int:
-        """Say how many parts the server has."""
         return len(self._parts)
 
-    def attempt(self, **condition: str) -> None:
-        """Send whatever the server lacks. After a failure, call it again."""
-        if len(self._data) <= PART:
-            self._api.put_object(**self._place, **self._description, **self._body(self._data), **condition)
-            return
+    def attempt(self) -> bool:
         try:
-            self._send_in_parts(condition)
+            if len(self._data) <= PART:
+                body = self._body(self._data)
+                self._api.put_object(**self._place, **self._description, **body, **self._condition)
+            else:
+                self._send_in_parts()
         except ClientError as error:
             if status_of(error) == HTTPStatus.CONFLICT or code_of(error) == "NoSuchUpload":
                 self._abandon()  # it cannot be completed any more
+            is_gone = status_of(error) == HTTPStatus.NOT_FOUND and "IfMatch" in self._condition
+            if is_gone or status_of(error) == HTTPStatus.PRECONDITION_FAILED:
+                return False
             raise
+        return True
 
-    def _send_in_parts(self, condition: dict[str, str]) -> None:
+    def _send_in_parts(self) -> None:
         at_start, at_end = {}, {}
         if self._keeps_crc32c:  # or it would keep only a checksum of the parts' checksums
             at_start = {"ChecksumType": "FULL_OBJECT", "ChecksumAlgorithm": "CRC32C"}
@@ -71,9 +81,9 @@ class Upload:
             part = {"PartNumber": len(self._parts) + 1, **self._body(self._data[start : start + PART])}
             part["ETag"] = self._api.upload_part(**self._session, **part)["ETag"]
             self._parts.append({name: part[name] for name in part.keys() - {"Body", "ContentMD5"}})
-            traffic.note_sent()
+            note_sent()
         parts = {"MultipartUpload": {"Parts": self._parts}}
-        self._api.complete_multipart_upload(**self._session, **parts, **at_end, **condition)
+        self._api.complete_multipart_upload(**self._session, **parts, **at_end, **self._condition)
         self._session = {}
 
     def _body(self, data: memoryview) -> dict[str, Any]:

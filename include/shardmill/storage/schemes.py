@@ -4,11 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 from shardmill.errors import UsageError
-from shardmill.storage import gcs, s3
+from shardmill.storage import s3
 from shardmill.storage.base import Store
+from shardmill.storage.identity import lazy_client
 from shardmill.storage.local import LocalStore
 
-_REMOTE_STORES: dict[str, Callable[[], Store]] = {"gs": gcs.open_store, "s3": s3.open_store}
+
+def _open_gcs() -> Store:
+    from shardmill.storage.gcs_client import Client  # only here, since Google's client is slow to import
+    from shardmill.storage.gcs_objects import GcsStore
+
+    return GcsStore(lazy_client("gs", Client, ["STORAGE_EMULATOR_HOST"]))
+
+
+_REMOTE_STORES: dict[str, Callable[[], Store]] = {"gs": _open_gcs, "s3": s3.open_store}
 """From the scheme of `SCHEME://BUCKET/NAME` to what opens its store. A location with none is a local path."""
 
 URI_PATTERN = f"^(/|{'|'.join(f'{scheme}://' for scheme in _REMOTE_STORES)}|file:///)"

@@ -8,7 +8,7 @@ import pytest
 from shardmill.build.workers import heartbeat
 from shardmill.build.workers.watch import RoundState, Watch
 from shardmill.format.parts import Progress, Round
-from shardmill.storage.traffic import note_sent
+from shardmill.storage.buckets import note_sent
 from tests.support.builds import numbers, planned
 from tests.support.datasets import upload
 

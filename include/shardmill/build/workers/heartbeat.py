@@ -8,7 +8,7 @@ from shardmill.build.converting.uploader import Uploader
 from shardmill.catalog.builds import Build
 from shardmill.errors import StorageError
 from shardmill.format.parts import Progress
-from shardmill.storage.traffic import last_sent
+from shardmill.storage.buckets import last_sent
 
 _LOCAL_BEAT_SECONDS = 0.5  # often enough for a progress bar
 _REMOTE_BEAT_SECONDS = 5.0  # a bucket takes only one write a second to a name
