@@ -85,6 +85,7 @@ _CLOCKS = (
     "%H%M%S",
 )
 _WHOLE_FORMATS = ("%a %b %d %H:%M:%S %Y", "%a %b %d %H:%M:%S %z %Y")
+_EMPTY_LISTS = ("[]", "{}", "()")
 _LIST_TYPES = ("list<int64>", "list<float32>", "list<string>")
 
 
@@ -127,7 +128,7 @@ class _Column:
             return self._dates(typed) if typed else None
         if diagnosis := self._markers(odd, typed):
             return diagnosis
-        markers = list(filter(_MARKER.fullmatch, odd))
+        markers = [cell for cell in odd if _MARKER.fullmatch(cell) and cell not in _EMPTY_LISTS]
         if 0 < len(markers) < len(odd):
             self._needed, odd = self._as_missing(markers), [cell for cell in odd if cell not in markers]
         return self._numbers(odd, typed) or self._lists(odd) or self._dates(odd + typed)

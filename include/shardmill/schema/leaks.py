@@ -54,7 +54,7 @@ def leaks(labels: Collection[str], features: Mapping[str, Sequence[str]], inputs
 
 def have_one_origin(column: str, other: str, inputs: Inputs) -> bool:
     """Tell whether two columns are one, or made from one."""
-    own, others = ({one, *(_ancestors(one, inputs) if one in inputs else ())} for one in (column, other))
+    own, others = ({one, *_ancestors(one, inputs)} for one in (column, other))
     return not own.isdisjoint(others)
 
 
@@ -66,7 +66,7 @@ def relatives(labels: Collection[str], inputs: Inputs) -> set[str]:
 
 
 def _ancestors(column: str, inputs: Inputs) -> set[str]:
-    found = list(inputs[column])
+    found = list(inputs.get(column, ()))
     for one in found:  # it grows
         found += [further for further in inputs.get(one, ()) if further not in found]
     return set(found)

@@ -165,9 +165,8 @@ class Schema:
             record_limit=spec.limits.record_size,
         )
         fields = self._fields(names, recipe, everything, rules, implied)
-        if (
-            spec.history and spec.column_exprs
-        ):  # it sees what a column's `expr` gave, even if that column is not stored
+        # History sees what a column's `expr` gave, even if that column is not stored.
+        if spec.history and spec.column_exprs:
             seen = recipe.but(fields=fields, order_by=spec.order_by).seen_late
             fields = self._fields(names, recipe, everything, rules, implied, seen)
         made = made_fields(spec, {*everything.all, *(field.column.name for field in fields)})

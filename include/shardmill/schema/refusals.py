@@ -155,7 +155,7 @@ def first_cell(chain: SpanChain, findings: Findings, field: int, wanted: int, na
 
 
 def check_types_kept(fields: Sequence[Field], sources: Sequence[Found], *, whole: bool = True) -> None:
-    """Stop a rebuild whose sources would retype a column in this way, naming the first file that does.
+    """Stop a rebuild that would turn a typed column into text, or swap its day and month. It names the file.
 
     `whole` is False for a file's first rows alone, where only a cell that is surely text decides.
     """

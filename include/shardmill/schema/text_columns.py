@@ -40,7 +40,7 @@ def evidence(recipe: Recipe, findings: Mapping[str, Findings]) -> dict[str, Text
 
 
 def unbound_again(published: Manifest, leaving: Collection[str]) -> Manifest:
-    """Free the columns that stray cells made text, if every published source is among those leaving.
+    """Have the columns that stray cells made text inferred afresh, if every published source is leaving.
 
     Codes such as 007 are no accident, and tomorrow's file may have them again, so their columns stay text.
     """

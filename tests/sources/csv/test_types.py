@@ -225,6 +225,14 @@ def test_thousands_separators(tmp_path, separator, cell):
     assert column(tmp_path, [cell, "8"], csv={"thousands": separator}).column("x") == [1234567, 8]
 
 
+@pytest.mark.parametrize("brackets", ["[]", "{}", "()"])
+def test_the_advice_on_lists_keeps_the_empty_ones(tmp_path, brackets):
+    cells = ["1,2".join(brackets), brackets, ""]
+    (note,) = column(tmp_path / "inferred", cells).manifest.notes
+    assert note.endswith("If these are lists, set columns.x.type: list<int64>.")
+    assert column(tmp_path / "advised", cells, {"type": "list<int64>"}).column("x") == [[1, 2], [], None]
+
+
 def test_a_default_must_suit_the_settled_type(tmp_path):
     assert column(tmp_path, ["1", ""], {"default": -1}).manifest.columns[1].default == -1
     with pytest.raises(SpecError, match=r'columns\.x\.default: "none" is not an int64'):
