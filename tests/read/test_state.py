@@ -147,6 +147,19 @@ def test_rows_that_were_held_back_for_the_last_step_need_the_same_workers(data):
         other.load_state_dict(saved(same) | {"step": 1, "ended": False})
 
 
+@pytest.mark.parametrize(("then", "now", "rest"), [(4, 2, [2, 2, 1, 2, 2, 2, 1]), (2, 4, [1, 1, 1, 1, 1])])
+def test_a_later_epoch_is_resumed_on_workers_for_which_it_has_other_steps(tmp_path, then, now, rest):
+    """Four workers leave out the last two of 14 rows, and two workers do not."""
+    data = Stored(tmp_path).numbered(14).publish()
+    options = {"global_batch_size": 4, "epochs": 3, "equal_steps": True}
+    first, resumed = (data.batches(shard=(0, workers), **options) for workers in (then, now))
+    list(islice(first, len(first) // 3 + 1))
+
+    resumed.load_state_dict(saved(first))
+
+    assert [len(batch["id"]) for batch in resumed] == rest
+
+
 def test_a_copy_takes_a_state_but_another_version_or_dataset_does_not(tmp_path):
     stored = Stored(tmp_path / "a").numbered(30)
     first = stored.publish().batches(batch_size=4)

@@ -66,13 +66,13 @@ def position_in(state: Mapping[str, Any], schedule: Schedule) -> Position:
     for name, now in schedule.order.items():
         if (then := saved.order.get(name)) != now:
             raise _unresumable(_change(name, then, now))
-    if saved.step > schedule.end:
-        raise UsageError(f"This state is at step {saved.step:,}, but there are only {schedule.end:,} steps.")
-    if not schedule.suits_other_workers(saved.step, saved.workers):
+    if (step := schedule.resumed_step(saved.step, saved.workers)) is None:
         raise _unresumable(
             f"its next step has fewer rows than workers. Resume it on {saved.workers} of them."
         )
-    return Position(saved.loop, saved.step, saved.ended)
+    if step > schedule.end:
+        raise UsageError(f"This state is at step {step:,}, but there are only {schedule.end:,} steps.")
+    return Position(saved.loop, step, saved.ended)
 
 
 def _unresumable(reason: str) -> UsageError:

@@ -19,24 +19,26 @@ class Schedule:
         self.batch = options.rows_per_step
         """The rows in a step of all workers together."""
         self.whole_steps, self._left = divmod(self.share.rows, self.batch)
-        self.epoch_steps = self.whole_steps + self._has_short_step()
+        self.epoch_steps = self.whole_steps + self._has_short_step(self.workers)
+        if (
+            self._left
+            and self.epoch_steps == self.whole_steps
+            and not (options.drop_remainder or options.equal_steps)
+        ):
+            raise UsageError(
+                f"An epoch's last step has {count(self._left, 'row')}, so some of the {self.workers:,} "
+                "workers would get none. Pass drop_remainder=True to leave it out."
+            )
         self.end = self.epoch_steps * (options.epochs or 1)
         """The steps of a loop that starts at its beginning."""
         if options.start_step > self.end:
             raise UsageError(f"start_step is {options.start_step:,}, but there are only {self.end:,} steps.")
         self.steps = self.end - options.start_step
 
-    def _has_short_step(self) -> bool:
-        if self.options.drop_remainder or not self._left:
-            return False
-        if self._left >= self.workers or (self.whole_steps and self.batch > self.workers):
-            return True
-        if self.options.equal_steps:
-            return False
-        raise UsageError(
-            f"An epoch's last step has {count(self._left, 'row')}, so some of the {self.workers:,} workers "
-            "would get none. Pass drop_remainder=True to leave it out."
-        )
+    def _has_short_step(self, workers: int) -> bool:
+        """Say whether rows are left after the whole steps, and each of this many workers can get one."""
+        can_hold_back = self.whole_steps > 0 and self.batch > workers
+        return not self.options.drop_remainder and self._left >= (1 if can_hold_back else workers)
 
     @property
     def holds_back(self) -> bool:
@@ -44,10 +46,17 @@ class Schedule:
         first, end = ((self.worker + edge) * self._left // self.workers for edge in (0, 1))
         return self.epoch_steps > self.whole_steps and first == end
 
-    def suits_other_workers(self, step: int, workers: int) -> bool:
-        """Say whether this many workers have the same rows left before a step as ours do."""
-        at_short_step = self.epoch_steps > self.whole_steps and step % self.epoch_steps == self.whole_steps
-        return workers == self.workers or not at_short_step or self._left >= max(workers, self.workers)
+    def resumed_step(self, step: int, workers: int) -> int | None:
+        """Find our step for one that this many workers had reached. None if they had other rows left.
+
+        With `equal_steps`, only one of the two jobs may have a short step in each epoch.
+        """
+        if workers == self.workers or not step:
+            return step
+        epoch, within = divmod(step, self.whole_steps + self._has_short_step(workers) or 1)
+        if within and within == self.whole_steps and self._left < max(workers, self.workers):
+            return None
+        return epoch * self.epoch_steps + within
 
     @cached_property
     def order(self) -> dict[str, Any]:
