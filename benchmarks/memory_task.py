@@ -32,7 +32,7 @@ def read(dataset: str) -> None:
 if __name__ == "__main__":
     reading = sys.argv[1] == "read"
     sys.modules["scipy"] = None  # as the command does, before Numba is imported
-    import_module("shardmill.read.batches" if reading else "shardmill.build.driver")
+    import_module("shardmill.read.loops" if reading else "shardmill.build.driver")
     atexit.register(print_cost, cpu_seconds())
     if reading:
         read(sys.argv[2])

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from shardmill.api.history import remove, rollback, tag, untag, versions
     from shardmill.api.maintenance import compact, gc, repair, verify
     from shardmill.api.results import ExportResult, GcResult, Repair, VersionInfo
-    from shardmill.read.dataset import Dataset, load, wait_for_version
+    from shardmill.read.dataset import Dataset
+    from shardmill.read.loading import load, wait_for_version
 
 __all__ = [
     "Dataset",
@@ -58,7 +59,8 @@ _EXPORTS = {
     "shardmill.api.history": ("remove", "rollback", "tag", "untag", "versions"),
     "shardmill.api.maintenance": ("compact", "gc", "repair", "verify"),
     "shardmill.api.results": ("ExportResult", "GcResult", "Repair", "VersionInfo"),
-    "shardmill.read.dataset": ("Dataset", "load", "wait_for_version"),
+    "shardmill.read.dataset": ("Dataset",),
+    "shardmill.read.loading": ("load", "wait_for_version"),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelled name

@@ -144,7 +144,7 @@ def test_so_does_that_of_a_dataset_too_large_to_store_here(uneven, row_bytes, di
     """The sizes of chunks and the number of lanes reach their limits only in such a one."""
     manifest = uneven[3].manifest
     shards = [manifest.shards[0].but(rows=9**6 + n, bytes=(9**6 + n) * row_bytes) for n in range(1000)]
-    chunks = lanes.Chunks(manifest, [Piece(shard, 0, shard.rows) for shard in shards], None)
+    chunks = lanes.Chunks(manifest, [Piece(shard, shard.rows) for shard in shards], None)
     own = lanes.Lanes(chunks.lanes, sum(shard.rows for shard in shards), 6000, (0, 1))
     shuffler, found = lanes.Shuffler(seed=5, epoch=70), []
 

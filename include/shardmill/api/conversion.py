@@ -94,7 +94,7 @@ def convert(
     settings, request = prepare_conversion(request, to, spec, _PYTHON_HINTS, layout)
 
     from shardmill.build.driver import run
-    from shardmill.read.dataset import load
+    from shardmill.read.loading import load
 
     outcome, folder = run(settings, request), destination(settings)
     manifest = outcome.manifest or latest(folder)

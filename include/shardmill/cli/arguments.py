@@ -95,11 +95,11 @@ def column_names(option: str | None, data: "shardmill.Dataset") -> list[str] | N
 
 def source_uris(manifest: "Manifest", patterns: list[str] | None, skip_newest: int) -> list[str] | None:
     """List the sources that match, less those of them that arrived last. None stands for all."""
-    from shardmill.read.cautions import checked_share
+    from shardmill.read.shares import Share
 
     if patterns is None and not skip_newest:
         return None
-    keys = checked_share(manifest, None, patterns).sources
+    keys = Share.of(manifest, None, patterns).sources
     uris = [source.uri for source in manifest.read_sources() if source.key in keys]
     if skip_newest >= len(uris):
         raise UsageError(f"--skip-newest {skip_newest} leaves no source, since there are {len(uris):,}.")

@@ -46,7 +46,7 @@ def export(
     """Write a version as Parquet, TFRecord or CSV, in one folder per split."""
     from shardmill.api.exporting import export as export_version
     from shardmill.cli.display import say
-    from shardmill.read.dataset import load
+    from shardmill.read.loading import load
 
     data = load(dataset, version)
     with plain_warnings(), _progress() as progress:
@@ -74,7 +74,7 @@ def files(
 ) -> None:
     """Print the URIs of one split's shards, one on each line."""
     from shardmill.cli.display import say
-    from shardmill.read.dataset import load
+    from shardmill.read.loading import load
 
     for uri in load(dataset, version).shard_uris(split.split(",")):
         say(uri)

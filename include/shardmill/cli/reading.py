@@ -42,7 +42,7 @@ def cat(
     A missing value is null, a timestamp is in ISO 8601, and infinity is the string "Infinity".
     """
     from shardmill.cli.json_rows import print_rows
-    from shardmill.read.dataset import load
+    from shardmill.read.loading import load
 
     data = load(dataset, version)
     with plain_warnings():

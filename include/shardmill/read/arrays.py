@@ -89,14 +89,6 @@ class Arrays:
         numbers = sum(len(grid.columns) * (grid.finisher.dtype.itemsize + masks) for grid in self.grids)
         return numbers + MEMORY_PER_CELL * len(self.sliced) + stored * bool(self.sliced)
 
-    def batches(self, rows: Rows, batch_size: int) -> Iterator[Any]:
-        """Cut rows into batches. Even no rows make one batch."""
-        decoded = self.decoded(rows)
-        for start in range(0, len(rows) or 1, batch_size):
-            some = decoded.take(slice(start, start + batch_size))
-            # Copies, so that a batch that is kept does not keep all the other rows in memory.
-            yield self.batch(Decoded([grid.copy() for grid in some.grids], some.sliced))
-
     def decoded(self, rows: Rows, wanted: Array | None = None) -> Decoded:
         """Convert the numbers in some rows to what batches hold. `wanted` is as in `finished`."""
         stored = []

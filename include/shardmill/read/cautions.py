@@ -4,48 +4,29 @@ A manifest records only its own spec, and `output.shuffle` may change between up
 were shuffled is found in the manifests of the versions that stored them.
 """
 
-import sys
-import warnings
-from collections.abc import Iterator
-from types import FrameType
-
 from shardmill.catalog import versions
 from shardmill.catalog.folder import Folder
-from shardmill.errors import ShardmillWarning
 from shardmill.format.manifest import Manifest
-from shardmill.messages import few
-from shardmill.read.options import FROM_SPEC, Names, Options, listed
+from shardmill.read.options import FROM_SPEC, Options, listed, warn
 from shardmill.read.schedule import Schedule
 from shardmill.read.shares import Share
-
-_NAMES_SHOWN = 5
 
 _MOST_VERSIONS = 32
 """Of a longer history this many are read, evenly spaced, so that a reader still starts at once."""
 
 
-def warn(caution: str) -> None:
-    """Give a warning at the line that called into shardmill."""
-    frame: FrameType | None = sys._getframe()
-    level = 1
-    while frame and frame.f_globals.get("__name__", "").startswith("shardmill."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(caution, ShardmillWarning, stacklevel=level)
-
-
-def cautions(uri: str, manifest: Manifest, schedule: Schedule) -> Iterator[str]:
-    """Give each warning."""
+def warn_of_doubts(uri: str, manifest: Manifest, schedule: Schedule) -> None:
+    """Warn if a reader gives nothing, or gives an order that may be taken for the files'."""
     share, options = schedule.share, schedule.options
-    yield from unmatched(manifest, share)
     if not schedule.epoch_steps:
-        yield f"This reader gives no batches: {_why_empty(manifest, share, options)}."
+        warn(f"This reader gives no batches: {_why_empty(manifest, share, options)}.")
     elif _may_be_joined_by_position(manifest, options) and (reason := out_of_order(uri, manifest, share)):
-        yield f"This reader gives the stored order. {reason}"
+        warn(f"This reader gives the stored order. {reason}")
 
 
 def out_of_order(uri: str, manifest: Manifest, share: Share) -> str | None:
     """Say why predictions for these rows cannot be matched to the files by position, if they cannot."""
-    if (were := shuffled_when_stored(Folder(uri), manifest, share)) is False:
+    if (were := _shuffled_when_stored(Folder(uri), manifest, share)) is False:
         return None
     return (
         f"These rows {'were' if were else 'may have been'} shuffled when they were stored, so predictions "
@@ -61,16 +42,6 @@ def _may_be_joined_by_position(manifest: Manifest, options: Options) -> bool:
     return has_no_label and was_asked and set(manifest.roles.keys).isdisjoint(listed(options.columns))
 
 
-def unmatched(manifest: Manifest, share: Share) -> Iterator[str]:
-    """Give a warning if some of the patterns in `sources=` match nothing."""
-    if share.unmatched:
-        patterns = few(list(map(repr, share.unmatched)), _NAMES_SHOWN)
-        yield (
-            f"No source of version {manifest.version} matches {patterns} in "
-            "sources=, so only the other patterns give rows. `shardmill show` lists the sources."
-        )
-
-
 def _why_empty(manifest: Manifest, share: Share, options: Options) -> str:
     split = f"the split {options.split!r} of version {manifest.version}"
     if not share.rows:
@@ -79,7 +50,7 @@ def _why_empty(manifest: Manifest, share: Share, options: Options) -> str:
     return f"{setting} leaves out all {share.rows:,} rows of {split}"
 
 
-def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bool | None:
+def _shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bool | None:
     """Say whether any of a share's rows were shuffled. None if the version that would tell is unreadable."""
     keys = {key for piece in share.pieces for key in piece.shard.sources} & share.sources
     uploads = {source.added_in for source in manifest.read_sources() if source.key in keys}
@@ -95,12 +66,3 @@ def shuffled_when_stored(folder: Folder, manifest: Manifest, share: Share) -> bo
         elif version.shuffles and (number in uploads or version.operation == "compact"):
             return True
     return answer
-
-
-def checked_share(manifest: Manifest, split: Names | None, sources: Names | None = None) -> Share:
-    """Find the rows that a reader would give, in the stored order. A `split` of None stands for all."""
-    splits = list(manifest.splitting.splits) if split is None else split
-    share = Share(manifest, Options(split=splits, sources=sources, shuffle=False))
-    for caution in unmatched(manifest, share):
-        warn(caution)
-    return share

@@ -6,7 +6,6 @@ from shardmill.catalog.folder import Folder
 from shardmill.catalog.summaries import statistics_file, vocabulary_figures
 from shardmill.format.manifest import Manifest
 from shardmill.format.statistics import Statistics
-from shardmill.read.cautions import checked_share
 from shardmill.read.options import Names, listed, reusable
 from shardmill.read.shares import Share
 from shardmill.spec.splits import SAMPLE
@@ -25,7 +24,7 @@ class ChosenStatistics:
         """Describe some sources' rows in some splits. None stands for all."""
         manifest, split = self._manifest, reusable(split)
         statistics_file(Folder(self._uri), manifest)  # raises if the version has no statistics
-        share, whole_splits = checked_share(manifest, split, sources), list(manifest.splitting.splits)
+        share, whole_splits = Share.of(manifest, split, sources), list(manifest.splitting.splits)
         names = whole_splits if split is None else listed(split)
         question, last = (set(names), share.sources), self._last
         if last and last[0] == question:

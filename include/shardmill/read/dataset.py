@@ -1,33 +1,20 @@
 """One version of a dataset, and the ways to read it. Frameworks are imported only when asked for."""
 
-import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shardmill.catalog import versions
-from shardmill.catalog.folder import Folder, folder_at
+from shardmill.catalog.folder import Folder
 from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.format.manifest import Manifest
 from shardmill.messages import suggestion
 from shardmill.read import ranks
 from shardmill.read.arrow_interface import ArrowTable
-from shardmill.read.cautions import cautions, checked_share, out_of_order, unmatched, warn
-from shardmill.read.disk_cache import disk_cache
+from shardmill.read.cautions import out_of_order, warn_of_doubts
 from shardmill.read.figures import VersionFigures
 from shardmill.read.files import Files
-from shardmill.read.options import (
-    FROM_SPEC,
-    Label,
-    LoaderOptions,
-    Names,
-    Options,
-    listed,
-    takes,
-    whole_number,
-)
+from shardmill.read.options import FROM_SPEC, Label, LoaderOptions, Names, Options, takes, whole_number
 from shardmill.read.schedule import Schedule
 from shardmill.read.selection import Selection
 from shardmill.read.shares import Share
@@ -39,22 +26,17 @@ if TYPE_CHECKING:
     import polars
     import pyarrow
 
-    from shardmill.read.arrays import Arrays
-    from shardmill.read.batches import Batches
     from shardmill.read.chosen_statistics import ChosenStatistics
+    from shardmill.read.loops import Batches
     from shardmill.read.open_shards import OpenShards
     from shardmill.read.pytorch import TorchDataset
-    from shardmill.read.random_access import NumberedRows, RowSource
+    from shardmill.read.random_access import RowSource
     from shardmill.read.reader import Reader
     from shardmill.read.serving import Server
+    from shardmill.read.shard_reader import ShardReader
     from shardmill.read.tables import TableView
     from shardmill.read.torch_loader import TorchLoader
-    from shardmill.rows.rows import Rows
     from shardmill.stats.summary import Summaries
-    from shardmill.transforms.history.transform import Past
-
-_MOST_SERVED = 64
-"""For how many different calls of a server the work of choosing their features is kept."""
 
 
 class Dataset(ArrowTable):
@@ -75,7 +57,6 @@ class Dataset(ArrowTable):
 
     def __init__(self, files: Files, manifest: Manifest) -> None:
         self._files, self._manifest = files, manifest
-        self._served_arrays: dict[str, Arrays] = {}
         self.uri: str = files.uri
         self.version: int = manifest.version
         self.rows: int = manifest.rows
@@ -110,7 +91,7 @@ class Dataset(ArrowTable):
     @takes(Options)
     def batches(self, options: Options) -> "Batches":
         """Read batches of NumPy arrays: dicts by column, or `(dict, label)`. It needs no TensorFlow."""
-        from shardmill.read.batches import Batches
+        from shardmill.read.loops import Batches
 
         ranks.check_shard(options)
         return Batches(self._reader(options))
@@ -194,7 +175,7 @@ class Dataset(ArrowTable):
             raise UsageError(reason)
         selection = Selection(self._manifest, options, self._figures, features_only=True)
         selection.check_gaps()
-        batches = Reader(self._numbered(selection, schedule.share), schedule).iterate(0, 0)
+        batches = Reader(self._shard_reader(selection, schedule.share), schedule).iterate(0, 0)
         sizes = (min(batch_size, left) for left in range(schedule.share.rows, 0, -batch_size))
         table = self.to_arrow(options.split, keys, options.sources) if keys else None
         return predictions(model, zip(batches, sizes, strict=True), table)
@@ -229,8 +210,9 @@ class Dataset(ArrowTable):
         Raises:
             NoSuchRowError: A number is negative or too large. It is a `UsageError` and an `IndexError`.
         """
-        arguments = {name: value for name, value in locals().items() if name != "rows"}
-        return self._source(_options(arguments | {"shuffle": False}), for_all_rows=False).take(rows)
+        reading: dict[str, Any] = {"defaults": defaults, "impute": impute, "masks": masks, "ragged": ragged}
+        options = Options(split, None, columns, label, sources=sources, **reading)
+        return self._source(options, for_all_rows=False).take(rows)
 
     def source(
         self,
@@ -258,7 +240,8 @@ class Dataset(ArrowTable):
             masks: Add `NAME_present` beside each feature: false where a value is a default or padding.
             ragged: Give a batch's lists without padding, as `(values, offsets)`.
         """
-        return self._source(_options(locals() | {"shuffle": False}))
+        reading: dict[str, Any] = {"defaults": defaults, "impute": impute, "masks": masks, "ragged": ragged}
+        return self._source(Options(split, None, columns, label, sources=sources, **reading))
 
     @cached_property
     def statistics(self) -> "Summaries":
@@ -397,12 +380,10 @@ class Dataset(ArrowTable):
         Raises:
             DataError: A cell does not fit its column, or the text can be read in two ways.
         """
-        return self._served(
-            lambda places: self._server.parse_text(text, places, header, csv, allow_absent),
-            lambda places: self._server.past(earlier, places, csv, allow_absent),
-            Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
-            decode,
-        )
+        from shardmill.read.serving import Call
+
+        options = Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks)
+        return self._server.batch_of_text(text, header, Call(options, earlier, decode, allow_absent, csv))
 
     def parse_records(
         self,
@@ -437,12 +418,10 @@ class Dataset(ArrowTable):
         Raises:
             DataError: A key is absent, a value does not fit its column, or an expression fails on it.
         """
-        return self._served(
-            lambda places: self._server.parse_records(records, places, csv, allow_absent),
-            lambda places: self._server.past(earlier, places, csv, allow_absent),
-            Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks),
-            decode,
-        )
+        from shardmill.read.serving import Call
+
+        options = Options(columns=columns, label=label, defaults=defaults, impute=impute, masks=masks)
+        return self._server.batch_of_records(records, Call(options, earlier, decode, allow_absent, csv))
 
     def to_arrow(
         self,
@@ -531,10 +510,7 @@ class Dataset(ArrowTable):
             sources: Read only the sources whose URI, or whose last path parts, match one of these globs.
             limit: The most rows to give. Only the shards that hold them are read.
         """
-        with naming_missing_extra():
-            from shardmill.read.polars_scan import lazy_frame
-
-        return lazy_frame(self.arrow_stream(split, columns, sources, limit))
+        return self.arrow_stream(split, columns, sources, limit).to_polars()
 
     def _record_batches(self, columns: Sequence[int] | None = None) -> "pyarrow.RecordBatchReader":
         return self.arrow_stream()._record_batches(columns)
@@ -551,42 +527,17 @@ class Dataset(ArrowTable):
         Args:
             split: A split's name, or a list.
         """
-        return [f"{self.uri}/{piece.shard.path}" for piece in checked_share(self._manifest, split).pieces]
+        return [f"{self.uri}/{piece.shard.path}" for piece in Share.of(self._manifest, split).pieces]
 
     @cached_property
     def _server(self) -> "Server":
         from shardmill.read.serving import Server
 
-        return Server(Folder(self.uri), self._manifest)
+        return Server(Folder(self.uri), self._manifest, self._figures)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the server, which would take whole vocabularies along."""
         return {name: value for name, value in vars(self).items() if name != "_server"}
-
-    def _served(
-        self,
-        parse: "Callable[[Sequence[int]], Rows]",
-        past: "Callable[[Sequence[int]], Past | None]",
-        options: Options,
-        decode: bool,
-    ) -> dict[str, Any]:
-        from shardmill.read.arrays import Arrays
-        from shardmill.transforms.history.transform import serving_after
-
-        names = [
-            one if one is None or one is FROM_SPEC else listed(one)
-            for one in (options.columns, options.label)
-        ]
-        call = repr((names, dict(options.defaults or {}), options.impute, options.masks, decode))
-        if not (arrays := self._served_arrays.get(call)):
-            arrays = Arrays(
-                Selection(self._manifest, options, self._figures, features_only=True), decode=decode
-            )
-            if len(self._served_arrays) < _MOST_SERVED:
-                self._served_arrays[call] = arrays
-        with serving_after(past(arrays.selection.columns)):
-            rows = parse(arrays.selection.columns)
-        return dict(next(arrays.batches(rows, len(rows) or 1)))
 
     def _reader(self, options: Options, *, has_devices: bool = False) -> "Reader":
         """Make the reader that every framework draws on, and warn of what was probably not meant."""
@@ -597,25 +548,22 @@ class Dataset(ArrowTable):
         schedule = Schedule(self._manifest, options)
         selection = Selection(self._manifest, options, self._figures)
         selection.check_gaps()
-        for caution in cautions(self.uri, self._manifest, schedule):
-            warn(caution)
-        return Reader(self._numbered(selection, schedule.share), schedule)
+        warn_of_doubts(self.uri, self._manifest, schedule)
+        return Reader(self._shard_reader(selection, schedule.share), schedule)
 
     def _source(self, options: Options, *, for_all_rows: bool = True) -> "RowSource":
         from shardmill.read.random_access import RowSource
 
-        selection, share = Selection(self._manifest, options, self._figures), Share(self._manifest, options)
+        selection = Selection(self._manifest, options, self._figures)
+        share = Share(self._manifest, options.split, options.sources)
         if for_all_rows:
             selection.check_gaps()
-        for caution in unmatched(self._manifest, share):
-            warn(caution)
-        return RowSource(self._numbered(selection, share), selection, share)
+        return RowSource(self._shard_reader(selection, share))
 
-    def _numbered(self, selection: Selection, share: Share) -> "NumberedRows":
-        from shardmill.read.random_access import NumberedRows
+    def _shard_reader(self, selection: Selection, share: Share) -> "ShardReader":
         from shardmill.read.shard_reader import ShardReader
 
-        return NumberedRows(ShardReader(self._open_shards, selection, share), selection, share)
+        return ShardReader(self._open_shards, selection, share)
 
     @cached_property
     def _open_shards(self) -> "OpenShards":
@@ -626,67 +574,3 @@ class Dataset(ArrowTable):
     @cached_property
     def _figures(self) -> VersionFigures:
         return VersionFigures(Folder(self.uri), self._manifest)
-
-
-def _options(arguments: Mapping[str, Any]) -> Options:
-    """Check a reader's arguments, which are its `locals()` as it starts."""
-    return Options(**{name: value for name, value in arguments.items() if name != "self"})
-
-
-def load(
-    uri: str | Path,
-    version: int | str | None = None,
-    *,
-    cache_dir: str | Path | None = None,
-    cache_limit: int | str | None = None,
-) -> Dataset:
-    """Open one version of a dataset for reading.
-
-    Args:
-        uri: The dataset's folder, local, `gs://` or `s3://`.
-        version: A number or a tag. By default, the newest.
-        cache_dir: A local folder. Each shard is copied there when it is first read, and is checked whenever
-            it is opened. Any number of processes can share it.
-        cache_limit: The most that all copies in `cache_dir` may take: bytes, or text such as `"50GiB"`.
-
-    Raises:
-        UsageError: There is no such dataset, version or tag.
-    """
-    cache, folder = disk_cache(cache_dir, cache_limit), folder_at(uri, "uri")
-    return Dataset(Files(folder.uri, cache), versions.resolve(folder, version))
-
-
-def wait_for_version(
-    uri: str | Path,
-    after: int = 0,
-    *,
-    timeout: float | None = None,
-    interval: float = 10,
-    cache_dir: str | Path | None = None,
-    cache_limit: int | str | None = None,
-) -> Dataset:
-    """Wait until a version with new rows or columns is published, and open the newest version.
-
-    The versions that gc, compaction and a discard make do not count, since their rows are the same.
-
-    Args:
-        uri: The dataset's folder, local, `gs://` or `s3://`. It need not exist yet.
-        after: The number of the last version that is not new. By default any version will do.
-        timeout: The most seconds to wait. By default there is no limit.
-        interval: Seconds between checks.
-        cache_dir: A local folder for copies of the shards, as in `load`.
-        cache_limit: The most that those copies may take, as in `load`.
-
-    Raises:
-        TimeoutError: No such version came in time.
-    """
-    folder, seen = folder_at(uri, "uri"), after
-    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-    while True:
-        for number in range(max(seen, 0) + 1, versions.newest_number(folder) + 1):
-            manifest, seen = versions.find_readable(folder, number), number
-            if manifest is None or not manifest.changes_no_row:
-                return load(uri, cache_dir=cache_dir, cache_limit=cache_limit)
-        if (left := deadline - time.monotonic()) <= 0:
-            raise TimeoutError(f"{folder.uri} got no version after {after} within {timeout:g} seconds.")
-        time.sleep(min(interval, left))

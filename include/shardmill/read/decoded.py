@@ -38,10 +38,6 @@ class Decoded:
             return Decoded([grid[chosen] for grid in self.grids], sliced)
         return Decoded([grid.take(chosen, axis=0) for grid in self.grids], sliced)
 
-    def compacted(self) -> "Decoded":
-        """Give the same rows without holding on to other rows' text."""
-        return self if self.sliced is None else Decoded(self.grids, compacted(self.sliced))
-
 
 def collected(parts: Iterator[Decoded], count: int) -> Decoded:
     """Lay `count` rows end to end as they come, so that they are not all held twice."""
@@ -61,15 +57,6 @@ def collected(parts: Iterator[Decoded], count: int) -> Decoded:
             buffer.add(part.sliced)
         at += len(part)
     return Decoded(grids, None if buffer is None else buffer.rows)
-
-
-def joined(parts: list[Decoded]) -> Decoded:
-    """Lay some rows end to end. It empties the list as it goes, so long records are not all held twice."""
-    if len(parts) == 1 and parts[0].sliced is None:
-        return parts.pop()
-    grids = [np.concatenate(alike) for alike in zip(*(part.grids for part in parts), strict=True)]
-    sliced = [part.sliced for part in emptied(parts) if part.sliced is not None]
-    return Decoded(grids, joined_rows(sliced) if sliced else None)
 
 
 def emptied(parts: list[T]) -> Iterator[T]:

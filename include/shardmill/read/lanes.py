@@ -44,14 +44,14 @@ _LEAST_CHUNK_BYTES, _MOST_CHUNK_BYTES = 2**16, 2**18
 """Larger chunks hide more of the cost of a request and of the Python around it, and take more memory."""
 _MOST_PACKED_BYTES, _MOST_PACKED_ROWS = 2**19, 2**16
 """The same for a chunk of packed blocks, as it is stored."""
-_LARGEST_PACKED_BLOCK = 2**20
-"""Every lane has room for one of these, since fewer lanes would mix sorted rows less well."""
 _WINDOW_BYTES, _WINDOW_ROWS = 2**18, 2**12
 """The most in a window, once it is decoded."""
 _CHUNKS_PER_LANE = 4
 """Between those sizes, a reader holds one part in this many of the split."""
 _MOST_BYTES = 2**27
 """The most that one chunk for each lane takes in all. Large blocks or rows mean fewer lanes."""
+_MOST_BYTES_PACKED = 2**28
+"""The same for packed blocks. Every lane has room for a large one, or sorted rows would mix less well."""
 _TEXT_CELL_BYTES = 16
 """The memory that a cell of short text takes."""
 _CYCLES_KEPT = 16
@@ -101,7 +101,7 @@ class Chunks:
         record_rows = manifest.block_rows if LAYOUTS[manifest.layout].in_blocks else 1
         records = [shard.block_rows or record_rows for shard in shards]
         least = max(min(max(records), rows // len(shards)) * self.row_bytes, _LEAST_CHUNK_BYTES)
-        usual_room = _MOST_LANES * _LARGEST_PACKED_BLOCK if self.stay_packed else _MOST_BYTES
+        usual_room = _MOST_BYTES_PACKED if self.stay_packed else _MOST_BYTES
         room = shuffle_buffer * self.row_bytes if shuffle_buffer else usual_room
         is_large = total > max(room, _MOST_LANES * _LEAST_CHUNK_BYTES)
         most = [_MOST_LANES, rows // _LANE_ROWS, room // least if is_large else _MOST_LANES]

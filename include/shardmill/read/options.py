@@ -3,10 +3,13 @@
 import inspect
 import operator
 import os
+import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY
 from enum import Enum
 from functools import wraps
+from types import FrameType
 from typing import Annotated, Any, Concatenate, Final, ParamSpec, Self, TypeVar
 
 from pydantic import (
@@ -25,7 +28,7 @@ from pydantic import (
 )
 from pydantic.dataclasses import dataclass
 
-from shardmill.errors import UsageError
+from shardmill.errors import ShardmillWarning, UsageError
 from shardmill.spec.columns import Impute, Scalar
 
 Names = str | Sequence[str]
@@ -252,3 +255,12 @@ def whole_number(name: str, value: object, *, least: int) -> int:
     """Check one argument of another call, as a reader's numbers are checked."""
     explained = _or_say(_NOT_WHOLE, name=name, least=least)
     return TypeAdapter[int](Annotated[_Whole, Field(ge=least), explained]).validate_python(value)
+
+
+def warn(caution: str) -> None:
+    """Warn of a doubtful argument, at the line that called into shardmill."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").startswith("shardmill."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(caution, ShardmillWarning, stacklevel=level)

@@ -1,7 +1,7 @@
 """Some columns of packed shards: fetched with little else, and held packed until rows are asked for."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count, islice, pairwise
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from shardmill.kernels import Bytes, as_bytes
 from shardmill.read.decoded import Array
 from shardmill.read.open_shards import OpenShard, OpenShards
 from shardmill.rows.recycler import keep_freed_memory
-from shardmill.shards.index import mark_rows
 from shardmill.shards.packed.records import ColumnIndex, blocks_in, key_hash
 from shardmill.shards.packed.unpacking import Block
 from shardmill.shards.shard_format import naming
@@ -23,8 +22,10 @@ from shardmill.storage import overlapped, store_for
 
 _LOCAL_GAP, _REMOTE_GAP = 2**14, 2**16
 """Wanted columns with no more bytes than this between them are fetched by one request."""
-_LARGE_READ, _KEPT_TOGETHER = 2**21, 2**25
+_KEPT_TOGETHER = 2**25
+"""The most bytes of kept blocks that share one array."""
 _OPENED_FIRST = 256
+"""The most shards whose indexes are fetched ahead. They must all stay open."""
 
 Span = tuple[Shard, int, int]
 """A shard's rows from one number up to another, counting only those of wanted sources."""
@@ -65,23 +66,24 @@ class PackedColumns:
         self._hashes = list(map(key_hash, self._keys))
         self._gap = _REMOTE_GAP if store_for(shards.files.uri).is_remote else _LOCAL_GAP
         self._places: dict[bytes, tuple[Array, Array]] = {}
-        self.cached: Kept | None = None
-        """If this is set, every block that is fetched goes into it."""
 
-    def fetch(self, span: Span, kept: Kept | None = None) -> Fetched:
-        """Fetch and check the blocks that hold some rows of a shard, unless they are all kept or cached."""
+    def fetch(self, span: Span, kept: Kept | None) -> Fetched:
+        """Find the blocks that hold a span among those that are kept, or else read and keep them."""
+        if kept is None:
+            return self.read(span)
         shard, start, stop = span
         size = shard.block_rows or shard.rows
-        if kept := kept or self.cached:
-            firsts = range(start - start % size, stop, size)
-            with suppress(KeyError):
-                return Fetched(shard, firsts.start, [kept[shard.path, first] for first in firsts])
-        fetched = self._read(shard, start, stop, size)
-        if self.cached is not None:
-            self.cached.update(fetched.by_row())
+        firsts = range(start - start % size, stop, size)
+        with suppress(KeyError):
+            return Fetched(shard, firsts.start, [kept[shard.path, first] for first in firsts])
+        fetched = self.read(span)
+        kept.update(fetched.by_row())
         return fetched
 
-    def _read(self, shard: Shard, start: int, stop: int, size: int) -> Fetched:
+    def read(self, span: Span) -> Fetched:
+        """Read and check the blocks that hold a span. They all lie in the same `data`."""
+        shard, start, stop = span
+        size = shard.block_rows or shard.rows
         opened = self._shards.open(shard)
         first, last = opened.marks_around(start, stop)
         start, stop = opened.rows.item(first), opened.rows.item(last)
@@ -96,18 +98,8 @@ class PackedColumns:
                 raise FormatError(f"it does not hold {shard.rows:,} rows")
         return Fetched(shard, start, blocks)
 
-    def keep(self, spans: Iterable[Span], kept: Kept) -> None:
-        """Fetch the blocks of some sorted spans in a few large requests, to serve later fetches."""
-        reads: list[Span] = []
-        for shard, start, stop in spans:
-            size = mark_rows(self._shards.manifest, shard)
-            for at in range(start - start % size, stop, size):
-                last, first, end = reads[-1] if reads else (None, 0, 0)
-                is_large = (at - first) * shard.bytes >= _LARGE_READ * shard.rows
-                if last is shard and (at < end or (at == end and not is_large)):
-                    reads[-1] = shard, first, min(at + size, shard.rows)
-                else:
-                    reads.append((shard, at, min(at + size, shard.rows)))
+    def keep(self, reads: Sequence[Span], kept: Kept) -> None:
+        """Read the blocks of some large spans, to serve the small ones that are fetched later."""
         room = np.empty(0, np.uint8)
         expected = sum(shard.bytes * (stop - start) // shard.rows for shard, start, stop in reads)
         if expected > _KEPT_TOGETHER:
@@ -116,7 +108,7 @@ class PackedColumns:
         indexed = {shard.path: shard for shard, _, _ in reads if shard.index}
         # Otherwise all the requests in flight would wait for each shard's index in turn.
         deque(overlapped(self._shards.open, islice(indexed.values(), _OPENED_FIRST), at_once), maxlen=0)
-        for shard, start, blocks in overlapped(self.fetch, reads, at_once):
+        for shard, start, blocks in overlapped(self.read, reads, at_once):
             # The first touch of a request's small pages costs more than a copy into an array's large ones.
             size = len(blocks[0].data)
             room = room if size <= len(room) else np.empty(max(size, min(expected, _KEPT_TOGETHER)), np.uint8)

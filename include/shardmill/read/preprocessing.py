@@ -1,11 +1,11 @@
 """Keras preprocessing layers made from statistics, where `adapt()` would read the whole dataset."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from shardmill.errors import ShardmillWarning, UsageError
+from shardmill.errors import UsageError
 from shardmill.format.manifest import Manifest
+from shardmill.read.options import warn
 from shardmill.rows.types import element_of
 from shardmill.spec.columns import FIRST_ID
 from shardmill.stats.summary import Summaries, Summary
@@ -50,13 +50,11 @@ def string_lookup(statistics: Summaries, column: str, **options: Any) -> Any:
         raise UsageError(f'No value of column "{column}" is common enough to list. Try keras.layers.Hashing.')
     if summary.commonest_error or len(vocabulary) < len(values):
         share = sum(summary.commonest[value] for value in vocabulary) / summary.values
-        warnings.warn(
+        warn(
             f'The vocabulary of "{column}" is cut short: it has {len(vocabulary):,} of '
             f"{'about ' if summary.distinct_error else ''}{summary.distinct:,} values, which cover at least "
             f"{share * 1000 // 1 / 10}% of the cells. The others are out of vocabulary."
-            + (" Keras cannot hold a value that ends in a NUL character." if usable != values else ""),
-            ShardmillWarning,
-            stacklevel=3,
+            + (" Keras cannot hold a value that ends in a NUL character." if usable != values else "")
         )
     return keras.layers.StringLookup(vocabulary=vocabulary, **options)
 

@@ -10,11 +10,9 @@ import numpy as np
 from shardmill.errors import NoSuchRowError, UsageError
 from shardmill.format.manifest import Shard
 from shardmill.read.arrays import Ragged
-from shardmill.read.decoded import Array, Decoded, collected, joined
+from shardmill.read.decoded import Array, Decoded, collected
 from shardmill.read.packed_rows import Span
-from shardmill.read.selection import Selection
 from shardmill.read.shard_reader import ShardReader
-from shardmill.read.shares import Share
 from shardmill.rows.rows import Rows
 from shardmill.spec.columns import is_list
 from shardmill.storage import overlapped
@@ -23,21 +21,22 @@ from shardmill.storage import overlapped
 class NumberedRows:
     """The rows of a share, numbered from 0 in the order of its pieces, which are whole shards."""
 
-    def __init__(self, reader: ShardReader, selection: Selection, share: Share) -> None:
-        self.reader, self._selection, self._shards = reader, selection, [p.shard for p in share.pieces]
-        self._starts = np.cumsum([0, *(piece.rows for piece in share.pieces)])
-        self.count = share.rows
+    def __init__(self, reader: ShardReader) -> None:
+        self.reader, self.count = reader, reader.share.rows
+        self._shards = [piece.shard for piece in reader.share.pieces]
+        self._starts = np.cumsum([0, *(piece.rows for piece in reader.share.pieces)])
 
     def read(self, ranges: Sequence[range], threads: int = 1) -> Decoded:
-        """Read some sorted ranges of rows, end to end. Those that touch are read together."""
+        """Read some ranges of rows, and lay them end to end in the stored order."""
         return collected(self.reader.spans(self.spans(ranges), threads), sum(map(len, ranges)))
 
     def spans(self, ranges: Sequence[range]) -> Iterator[Span]:
-        """Cut some sorted ranges of rows into reads."""
-        edges: list[int] = []
-        for rows in filter(None, ranges):
-            edges[-1:] = [rows.stop] if edges[-1:] == [rows.start] else [*edges[-1:], rows.start, rows.stop]
-        return (span for ends in zip(edges[::2], edges[1::2], strict=True) for span in self._spans(*ends))
+        """Cut some ranges of rows into reads, in the stored order. Those that touch are read together."""
+        joined: list[range] = []
+        for rows in sorted(filter(None, ranges), key=lambda one: one.start):
+            touches = joined and joined[-1].stop == rows.start
+            joined.append(range(joined.pop().start, rows.stop) if touches else rows)
+        return (span for rows in joined for span in self._spans(rows.start, rows.stop))
 
     def _spans(self, start: int, stop: int) -> Iterator[Span]:
         """Cut a range of rows into reads."""
@@ -52,8 +51,8 @@ class NumberedRows:
     def take(self, numbers: Array) -> Decoded:
         """Read these rows, in this order. Each record that holds any of them is read once."""
         if not len(numbers):
-            columns = self._selection.manifest.columns
-            types = tuple(columns[column].type for column in self._selection.columns)
+            selection = self.reader.selection
+            types = tuple(selection.manifest.columns[column].type for column in selection.columns)
             shape = (0, len(types))
             return self.reader.arrays.decoded(Rows(types, np.empty(shape, np.int64), np.empty(shape, bool)))
         self.reader.shards.in_this_process()
@@ -64,7 +63,7 @@ class NumberedRows:
         at_once = self.reader.requests_at_once
         runs = (run for own in overlapped(self._runs, wanted, min(at_once, len(wanted))) for run in own)
         found = overlapped(lambda run: self.reader.picked(*run), runs, min(at_once, len(distinct)))
-        return joined(list(found)).take(order)
+        return collected(found, len(distinct)).take(order)
 
     def around(self, number: int) -> tuple[range, Decoded]:
         """Read a row with the others that its records hold. Also says which rows those are."""
@@ -92,8 +91,9 @@ class RowSource:
     without its first dimension, and its lists are not padded unless the column has a `length`.
     """
 
-    def __init__(self, rows: NumberedRows, selection: Selection, share: Share) -> None:
-        self._rows, self._selection, self._share = rows, selection, share
+    def __init__(self, reader: ShardReader) -> None:
+        self._rows, self._arrays = NumberedRows(reader), reader.arrays
+        self._selection = selection = reader.selection
         treatments = (one for own in selection.treatments.values() for one in own)
         self._lengths_differ = any(
             is_list(one.column.type) and (selection.ragged or not one.width) for one in treatments
@@ -103,7 +103,7 @@ class RowSource:
     def __repr__(self) -> str:
         """Describe the rows. Grain keeps this in a checkpoint, and refuses one of other rows."""
         version = self._selection.manifest.version
-        return f"<RowSource of version {version}: {len(self):,} rows, {self._share.digest}>"
+        return f"<RowSource of version {version}: {len(self):,} rows, {self._rows.reader.share.digest}>"
 
     def __len__(self) -> int:
         return self._rows.count
@@ -128,13 +128,13 @@ class RowSource:
 
     def take(self, numbers: Any) -> Any:
         """Read one batch of the rows with these numbers, in this order."""
-        return self._rows.reader.arrays.batch(self._rows.take(self._checked(numbers)))
+        return self._arrays.batch(self._rows.take(self._checked(numbers)))
 
     def _each(self, rows: Decoded) -> Iterator[Any]:
         """Take some rows apart."""
         size = 1 if self._lengths_differ else len(rows) or 1
         for start in range(0, len(rows), size):
-            values, masks = self._rows.reader.arrays.features(rows.take(slice(start, start + size)))
+            values, masks = self._arrays.features(rows.take(slice(start, start + size)))
             for row in range(size):
                 own = {
                     name: one.values if isinstance(one, Ragged) else one[row] for name, one in values.items()

@@ -18,6 +18,7 @@ from shardmill.read.lanes import Chunk, Chunks, Lanes, Shuffler
 from shardmill.read.packed_rows import Kept, PackedColumns
 from shardmill.read.random_access import NumberedRows
 from shardmill.read.schedule import Schedule
+from shardmill.read.shard_reader import ShardReader
 from shardmill.storage import overlapped
 
 _STRETCH_ROWS, _STRETCH_BYTES = 2**16, 2**22
@@ -50,9 +51,9 @@ class Stretch(NamedTuple):
 class Reader:
     """Reads one worker's batches."""
 
-    def __init__(self, rows: NumberedRows, schedule: Schedule) -> None:
+    def __init__(self, reader: ShardReader, schedule: Schedule) -> None:
         self.schedule, self._options = schedule, schedule.options
-        self._rows, self._reader, self.arrays = rows, rows.reader, rows.reader.arrays
+        self._rows, self._reader, self.arrays = NumberedRows(reader), reader, reader.arrays
         self._cached: Decoded | None = None
         self._fixes_short_step = False
         self.steps_at_once = 1
@@ -62,17 +63,15 @@ class Reader:
         shards = [piece.shard for piece in schedule.share.pieces]
         stored = sum(one.plain_bytes or one.bytes for one in shards) // sum(one.rows for one in shards) + 1
         row_bytes = self.arrays.row_bytes(stored)
-        self._chunks = Chunks(
-            rows.reader.shards.manifest, schedule.share.pieces, self._options.shuffle_buffer
-        )
+        self._chunks = Chunks(reader.shards.manifest, schedule.share.pieces, self._options.shuffle_buffer)
         lanes = self._chunks.lanes if self._options.shuffles else schedule.workers
-        self._lanes = Lanes(lanes, rows.count, schedule.batch, (schedule.worker, schedule.workers))
+        self._lanes = Lanes(lanes, self._rows.count, schedule.batch, (schedule.worker, schedule.workers))
         self._strata = self._lanes.strata
         self._packed = self._reader.packed if self._chunks.stay_packed else None
         own_rows, cache = sum(map(len, self._strata)), self._options.cache
         self._whole = own_rows * (row_bytes + _NUMBER_BYTES) <= _READ_WHOLE_BYTES
-        is_small = rows.count * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
-        self._keeps_packed = cache or (is_small and not self._options.shuffle_buffer)
+        is_small = self._rows.count * self._chunks.row_bytes <= _PACKED_WHOLE_BYTES
+        self._keeps_packed = is_small and not self._options.shuffle_buffer
         self.steps_at_once = max(self._stretch_rows(row_bytes) // self._lanes.rows_per_step, 1)
         if cache and self._options.shuffles and not self._packed and row_bytes < _SPARSE_FACTOR * stored:
             self._whole = True
@@ -119,12 +118,14 @@ class Reader:
         if not steps:
             return
         self._reader.shards.in_this_process()
-        kept: Kept = {}  # only for as long as this loop lasts
+        kept = self._reader.kept_blocks
+        if kept is None and self._keeps_packed:
+            kept = {}  # only for as long as this loop lasts
         for epoch in range(first // steps, epochs or 1):
             self._reader.shards.forget_uncopied()
             yield from self._epoch(epoch if epochs else loop, max(first - epoch * steps, 0), threads, kept)
 
-    def _epoch(self, epoch: int, first: int, threads: int, kept: Kept) -> Iterator[Stretch]:
+    def _epoch(self, epoch: int, first: int, threads: int, kept: Kept | None) -> Iterator[Stretch]:
         whole, holds_back = self.schedule.whole_steps, self.schedule.holds_back
         start = min(first, whole - holds_back)
         last = [whole - 1, whole] if holds_back else range(whole, self.schedule.epoch_steps + 1)
@@ -137,7 +138,7 @@ class Reader:
             else:
                 yield stretch
 
-    def _read(self, epoch: int, cuts: list[range], threads: int, kept: Kept) -> Iterator[Stretch]:
+    def _read(self, epoch: int, cuts: list[range], threads: int, kept: Kept | None) -> Iterator[Stretch]:
         if not self._options.shuffles:
             yield from (self._in_stored_order(steps, threads) for steps in cuts)
             return
@@ -167,7 +168,7 @@ class Reader:
     def _from_memory(self, shuffler: Shuffler, cuts: list[range], threads: int) -> Iterator[Stretch]:
         """Read all the worker's rows, in the stored order, and pick each stretch out of them."""
         lanes = self._lanes
-        rows = self._cached or self._rows.read(sorted(self._strata, key=lambda one: one.start), threads)
+        rows = self._cached or self._rows.read(self._strata, threads)
         self._cached = rows if self._options.cache else None
         starts, lengths = lanes.positions(0), np.array(list(map(len, self._strata)))
         by_start, shifts = starts.argsort(), np.empty_like(starts)
@@ -196,16 +197,15 @@ class Reader:
             yield Stretch(rows, len(rows) // len(steps))
 
     def _from_packed(
-        self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range], threads: int, kept: Kept
+        self, packed: PackedColumns, shuffler: Shuffler, cuts: list[range], threads: int, kept: Kept | None
     ) -> Iterator[Stretch]:
         """Hold each lane's chunks as they are stored, and decode each stretch out of them."""
-        lanes, at_once = self._lanes, self._reader.requests_at_once
-        kept = kept if packed.cached is None else packed.cached
-        if self._keeps_packed and not kept:
-            packed.keep(self._rows.spans(sorted(self._strata, key=lambda one: one.start)), kept)
+        lanes, at_once = self._lanes, self._reader.requests_at_once if kept is None else 1
+        if kept is not None and not kept:
+            packed.keep(list(self._rows.spans(self._strata)), kept)
         plans, ahead = tee(self._plans(shuffler, cuts))
         spans = (chunk[:3] for plan in ahead for _, chunk in plan)
-        fetched = overlapped(partial(packed.fetch, kept=kept), spans, 1 if self._keeps_packed else at_once)
+        fetched = overlapped(partial(packed.fetch, kept=kept), spans, at_once)
         buffers = PackedLanes(len(self._strata), self._reader)
 
         def passed(steps: range, plan: list[tuple[int, Chunk]]) -> Passed:

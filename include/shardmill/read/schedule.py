@@ -14,7 +14,8 @@ class Schedule:
     """One worker's steps. Every worker of a job has the same number of them."""
 
     def __init__(self, manifest: Manifest, options: Options) -> None:
-        self.options, self.share, self.version = options, Share(manifest, options), manifest.version
+        self.options, self.version = options, manifest.version
+        self.share = Share(manifest, options.split, options.sources)
         self.worker, self.workers = options.shard or (0, 1)
         self.batch = options.rows_per_step
         """The rows in a step of all workers together."""

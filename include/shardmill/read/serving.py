@@ -5,9 +5,9 @@ succeed must agree, so that no result depends on which upload came last.
 """
 
 import json
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, UsageError
@@ -16,9 +16,13 @@ from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Dialect, SourceFile
 from shardmill.messages import quoted
+from shardmill.read.arrays import Arrays
+from shardmill.read.figures import VersionFigures
+from shardmill.read.options import FROM_SPEC, Options, listed
 from shardmill.read.readings import RecordParser, TextParser, agreed
 from shardmill.read.record_columns import ColumnFinder
 from shardmill.read.record_text import HeldValues, Manner
+from shardmill.read.selection import Selection
 from shardmill.rows.rows import Rows
 from shardmill.schema.formulas import typed
 from shardmill.schema.recipes import Schema
@@ -28,6 +32,7 @@ from shardmill.spec.parsing import CsvSpec
 from shardmill.spec.spec import Spec
 from shardmill.spec.splits import Splitting
 from shardmill.transforms.history.earlier import Earlier, Needs
+from shardmill.transforms.history.transform import serving_after
 
 _MOST_PARSERS = 64
 """How many parsers are kept ready. Each is for one way of writing, one header and one choice of columns."""
@@ -37,6 +42,18 @@ _OF_FILES = {"header", "header_rows", "units_row", "row_names", "skip_rows", "sk
 
 Way = tuple[str, Dialect]
 """A way of writing rows: a format and a dialect."""
+Places = tuple[int, ...]
+"""Columns, by their positions in the manifest."""
+
+
+class Call(NamedTuple):
+    """The arguments that `Dataset.parse_csv` and `Dataset.parse_records` have in common."""
+
+    options: Options
+    earlier: Any
+    decode: bool
+    allow_absent: bool
+    csv: Mapping[str, Any] | None
 
 
 def published_recipe(folder: Folder, manifest: Manifest) -> tuple[Spec, Recipe]:
@@ -48,9 +65,10 @@ def published_recipe(folder: Folder, manifest: Manifest) -> tuple[Spec, Recipe]:
 
 
 class Server:
-    """Parses rows for one version. Several threads can use it at once."""
+    """Makes batches of requests for one version. Several threads can use it at once."""
 
-    def __init__(self, folder: Folder, manifest: Manifest) -> None:
+    def __init__(self, folder: Folder, manifest: Manifest, figures: VersionFigures) -> None:
+        self._figures, self._known_arrays = figures, dict[str, Arrays]()
         self._manifest, self._held = manifest, HeldValues(folder, manifest)
         self._spec, self._recipe = published_recipe(folder, manifest)
         self._known = {*manifest.source_columns, *(column.name for column in manifest.columns)}
@@ -61,20 +79,42 @@ class Server:
         self._record_parsers = keep(self._make_record_parsers)
         self._history_needs = keep(self._find_history_needs)
 
-    def parse_text(
-        self,
-        text: str | bytes,
-        columns: Sequence[int],
-        header: bool | None,
-        csv: Mapping[str, Any] | None,
-        allow_absent: bool,
-    ) -> Rows:
+    def batch_of_text(self, text: str | bytes, header: bool | None, call: Call) -> dict[str, Any]:
+        """Read CSV text as one batch of features."""
+        return self._batch(call, lambda columns: self._parse_text(text, header, columns, call))
+
+    def batch_of_records(self, records: Any, call: Call) -> dict[str, Any]:
+        """Read dicts or a data frame as one batch of features."""
+        return self._batch(call, lambda columns: self._parse_records(records, columns, call))
+
+    def _batch(self, call: Call, parse: Callable[[Places], Rows]) -> dict[str, Any]:
+        arrays = self._arrays(call.options, call.decode)
+        columns = tuple(arrays.selection.columns)
+        with serving_after(self._past(columns, call)):
+            rows = parse(columns)
+        return dict(arrays.batch(arrays.decoded(rows)))
+
+    def _arrays(self, options: Options, decode: bool) -> Arrays:
+        """Choose a call's features, unless an earlier call had the same arguments."""
+        names = [
+            one if one is None or one is FROM_SPEC else listed(one)
+            for one in (options.columns, options.label)
+        ]
+        key = repr((names, dict(options.defaults or {}), options.impute, options.masks, decode))
+        if not (arrays := self._known_arrays.get(key)):
+            selection = Selection(self._manifest, options, self._figures, features_only=True)
+            arrays = Arrays(selection, decode=decode)
+            if len(self._known_arrays) < _MOST_PARSERS:
+                self._known_arrays[key] = arrays
+        return arrays
+
+    def _parse_text(self, text: str | bytes, header: bool | None, columns: Places, call: Call) -> Rows:
         """Read CSV text as rows of these columns."""
         if not isinstance(text, str | bytes | bytearray):
             raise UsageError(f"text is a str or bytes, not {text!r:.60}.")
         data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
         data = data.removeprefix("\ufeff".encode())
-        ways, stated = self._ways(_as_key(csv))
+        ways, stated = self._ways(_as_key(call.csv))
         dialects = [dialect for _, dialect in ways]
         if isinstance(text, str):
             dialects = [dialect.but(encoding="utf-8") for dialect in dialects]
@@ -92,10 +132,10 @@ class Server:
             # As in a source, csv.names take the place of a header's own.
             replaces = (stated.names or self._spec.csv.names) and self._known.isdisjoint(named)
             for names in [named] if has_header and not replaces else orders:
-                parser = self._text_parser(dialect, names, tuple(columns))
+                parser = self._text_parser(dialect, names, columns)
                 try:
                     absent = [name for name in parser.needed if name not in names]
-                    self._finder.check_table("text", names, absent, allow_absent)
+                    self._finder.check_table("text", names, absent, call.allow_absent)
                     readings.append(parser.read(data, end if has_header else 0))
                 except DataError as error:
                     errors.append(error)
@@ -103,34 +143,24 @@ class Server:
             raise errors[0]
         return agreed(readings)
 
-    def parse_records(
-        self,
-        records: Any,
-        columns: Sequence[int],
-        csv: Mapping[str, Any] | None,
-        allow_absent: bool,
-        *,
-        as_events: bool = False,
-    ) -> Rows:
+    def _parse_records(self, records: Any, columns: Places, call: Call, *, as_events: bool = False) -> Rows:
         """Read dicts or a data frame as rows of these columns, by writing each value as a source would.
 
         `as_events` gives instead what their history needs, of the rows that a build would keep.
         """
-        finder, parsers = self._record_parsers(_as_key(csv), tuple(columns), as_events)
-        found = finder.columns(records, allow_absent=allow_absent)
+        finder, parsers = self._record_parsers(_as_key(call.csv), columns, as_events)
+        found = finder.columns(records, allow_absent=call.allow_absent)
         if len(parsers) > 1 and not parsers[0].has_numbers_as_text(found):
             parsers = parsers[:1]
         readings = [one.read(found) for one in parsers]
         skips_bad = as_events and self._spec.bad_rows.absolute != 0
         return agreed(readings, first_decides=_is_plain(parsers[0]), skips_bad=skips_bad)
 
-    def past(
-        self, earlier: Any, columns: Sequence[int], csv: Mapping[str, Any] | None, allow_absent: bool
-    ) -> Earlier | None:
+    def _past(self, columns: Places, call: Call) -> Earlier | None:
         """Read the rows that came before a request. None if these columns need no history."""
-        if not (self._recipe.order_by and (needs := self._history_needs(tuple(columns))).streams):
+        if not (self._recipe.order_by and (needs := self._history_needs(columns)).streams):
             return None
-        if earlier is None:
+        if (earlier := call.earlier) is None:
             raise UsageError(
                 f"The column {quoted(needs.streams[0].name)} is made from earlier rows. Pass those as "
                 "earlier=, or earlier=[] if there are none."
@@ -138,13 +168,13 @@ class Server:
         if isinstance(earlier, Sized) and not len(earlier):  # a frame that is made of no rows has no columns
             earlier = []
         try:
-            rows = self.parse_records(earlier, columns, csv, allow_absent, as_events=True)
+            rows = self._parse_records(earlier, columns, call, as_events=True)
         except (DataError, UsageError) as error:
             error.args = (f"In earlier: {error}",)
             raise
         return Earlier(needs, rows, self._held.vocabularies)
 
-    def _find_history_needs(self, columns: tuple[int, ...]) -> Needs:
+    def _find_history_needs(self, columns: Places) -> Needs:
         return Needs.of(self._recipe, _narrowed(self._recipe, columns).late)
 
     @cached_property
@@ -183,14 +213,12 @@ class Server:
             )
         return any(named)
 
-    def _make_text_parser(
-        self, dialect: Dialect, names: tuple[str, ...], columns: tuple[int, ...]
-    ) -> TextParser:
+    def _make_text_parser(self, dialect: Dialect, names: tuple[str, ...], columns: Places) -> TextParser:
         table = SourceTable(file=_NO_FILE, dialect=dialect, names=names)
         return TextParser(table, _narrowed(self._recipe, columns), self._held.vocabularies)
 
     def _make_record_parsers(
-        self, csv: str, columns: tuple[int, ...], as_events: bool
+        self, csv: str, columns: Places, as_events: bool
     ) -> tuple[ColumnFinder, list[RecordParser]]:
         """Make a parser for each way in which the columns' numbers may be written."""
         ways, stated = self._ways(csv)

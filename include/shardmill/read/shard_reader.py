@@ -11,10 +11,9 @@ from shardmill.errors import FormatError
 from shardmill.format.manifest import Shard
 from shardmill.kernels import as_bytes, defined_kernels, prepare
 from shardmill.read.arrays import Arrays
-from shardmill.read.decoded import Array, Decoded, emptied, joined
+from shardmill.read.decoded import Array, Decoded, collected, emptied
 from shardmill.read.open_shards import OpenShard, OpenShards
-from shardmill.read.origins import wanted_flags
-from shardmill.read.packed_rows import PackedColumns, Span
+from shardmill.read.packed_rows import Kept, PackedColumns, Span
 from shardmill.read.selection import Selection
 from shardmill.read.shares import Share
 from shardmill.shards.index import mark_rows
@@ -28,8 +27,8 @@ from shardmill.storage import overlapped, store_for
 
 _MOST_BYTES = 2**20
 """Neighbouring records are fetched together, about this many bytes at a time."""
-_PACKED_FACTOR = 3
-"""Packed rows are measured as they are once decoded, which is often this many times as large."""
+_PACKED_FACTOR = 6
+"""Packed rows are measured as they are once decoded. So many more of those make a request of about 2 MiB."""
 _REQUESTS = 4
 """Multiplies a bucket's usual number of requests in flight, as these are at most an eighth of the size."""
 
@@ -51,10 +50,13 @@ class ShardReader:
 
     def __init__(self, shards: OpenShards, selection: Selection, share: Share) -> None:
         self.shards, self.arrays = shards, Arrays(selection)
-        self._selection, self._share = selection, share
+        self.selection, self.share = selection, share
+        self._has_unwanted_rows = any(piece.rows < piece.shard.rows for piece in share.pieces)
         self._wanted_rows: dict[str, Array] = {}
         self._row_bytes = self.arrays.row_bytes(0)
         self._kept: dict[tuple[str, int, int], bytes] | None = None
+        self.kept_blocks: Kept | None = None
+        """After `keep_bytes`, every packed block that has been read."""
         self._in_blocks = LAYOUTS[selection.manifest.layout].in_blocks
         self.packed = (
             PackedColumns(shards, selection.columns) if shards.manifest.compression == "packed" else None
@@ -70,10 +72,10 @@ class ShardReader:
         if self.arrays.grids and self.arrays.texts:  # on a new machine, these are compiled side by side
             users = (Unpacker, unpack_slices, distinct_texts)
             prepare(one for user in users for one in defined_kernels(user.__module__))
-        place = {column: place for place, column in enumerate(self._selection.columns)}
-        types = [self.shards.manifest.columns[column].type for column in self._selection.columns]
+        place = {column: place for place, column in enumerate(self.selection.columns)}
+        types = [self.shards.manifest.columns[column].type for column in self.selection.columns]
         matrices = [[place[column] for column in grid.columns] for grid in self.arrays.grids]
-        flagged = [self._selection.masks or grid.finisher.needs_gaps for grid in self.arrays.grids]
+        flagged = [self.selection.masks or grid.finisher.needs_gaps for grid in self.arrays.grids]
         return Unpacker(types, matrices, flagged, [place[column] for column in self.arrays.sliced])
 
     def finished(self, unpacked: Unpacked) -> Decoded:
@@ -95,21 +97,22 @@ class ShardReader:
 
     def keep_bytes(self) -> None:
         """Keep all bytes that are read from now on, to serve the same reads again."""
-        self._kept = {}
-        if self.packed:
-            self.packed.cached = {}
+        self._kept, self.kept_blocks = {}, {}
 
     def places(self, shard: Shard, rows: Array) -> Array:
         """Find where some rows are in their shard. They are numbered among those of the wanted sources."""
         if shard.path not in self._wanted_rows:
-            if (flags := wanted_flags(self.shards.files, self._share, shard)) is None:
+            if (flags := self.share.wanted_flags(self.shards.files, shard)) is None:
                 return rows
             self._wanted_rows[shard.path] = np.packbits(flags)  # as bits, since they are kept
         return np.flatnonzero(np.unpackbits(self._wanted_rows[shard.path]).view(np.bool_))[rows]
 
     def spans(self, wanted: Iterable[Span], threads: int = 1) -> Iterator[Decoded]:
-        """Read each span in turn. A call to decode has a cost for each column, so small ones share it."""
-        fetched = overlapped(self._fetched, wanted, self.requests_at_once)
+        """Read each span in turn. Decoding records has a cost for each column, which small spans share."""
+        if self.packed or self._has_unwanted_rows:
+            yield from overlapped(self._span, wanted, max(self.requests_at_once, threads))
+            return
+        fetched = overlapped(lambda span: self._records(*span), wanted, self.requests_at_once)
         for found in overlapped(self._decoded_together, _in_groups(fetched), threads):
             yield from emptied(found)
 
@@ -121,32 +124,26 @@ class ShardReader:
         return (places[a:b] for a, b in pairwise([0, *(np.flatnonzero(ends) + 1).tolist(), len(places)]))
 
     def picked(self, shard: Shard, places: Array) -> Decoded:
-        """Read one of the `runs`. The result holds no other row's text."""
-        if self.packed:
-            return self._unpacked(self.packed, shard, places)
+        """Read the rows at some sorted places, with one request for all the records from first to last."""
         start, stop = int(places[0]), int(places[-1]) + 1
-        records = self._records(shard, start, stop)
-        wanted = np.arange(records.rows)[records.wanted][places - start]
-        return self._decoded_together([records._replace(wanted=wanted)])[0].compacted()
-
-    def _fetched(self, span: Span) -> _Records | Decoded:
-        """Fetch a span's records. Where they mix in other sources' rows, decode them a run at a time."""
-        shard, start, stop = span
-        if not self._share.wanted(shard):
-            if self.packed:
-                return self._unpacked(self.packed, shard, np.arange(start, stop))
-            return self._records(*span)
-        runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
-        return joined([self.picked(shard, places) for places in runs])
-
-    def _unpacked(self, packed: PackedColumns, shard: Shard, rows: Array) -> Decoded:
-        """Fetch and decode the sorted rows of a run of neighbouring blocks."""
-        fetched = packed.fetch((shard, int(rows[0]), int(rows[-1]) + 1))
-        unpacked = Unpacked(self.unpacker, len(rows))
+        if not self.packed:
+            records = self._records(shard, start, stop)
+            wanted = np.arange(records.rows)[records.wanted][places - start]
+            return self._decoded_together([records._replace(wanted=wanted)])[0]
+        fetched = self.packed.fetch((shard, start, stop), self.kept_blocks)
+        unpacked = Unpacked(self.unpacker, len(places))
         with naming(shard):
-            for piece in fetched.pieces(rows):
+            for piece in fetched.pieces(places):
                 unpacked.add(*piece)
         return self.finished(unpacked)
+
+    def _span(self, span: Span) -> Decoded:
+        """Read one span. Where other sources' rows lie among its own, that takes a request for each run."""
+        shard, start, stop = span
+        if not self.share.wanted(shard):
+            return self.picked(shard, np.arange(start, stop))
+        runs = self.runs(shard, self.places(shard, np.arange(start, stop)))
+        return collected((self.picked(shard, places) for places in runs), stop - start)
 
     def _records(self, shard: Shard, start: int, stop: int) -> _Records:
         """Fetch the records that hold a shard's rows from `start` up to `stop`."""
@@ -165,9 +162,7 @@ class ShardReader:
         size = max(len(data), (end - base) * self._row_bytes)
         return _Records(shard, header, data, end - base, slice(start - base, stop - base), size)
 
-    def _decoded_together(self, group: list[_Records] | Decoded) -> list[Decoded]:
-        if isinstance(group, Decoded):
-            return [group]
+    def _decoded_together(self, group: list[_Records]) -> list[Decoded]:
         starts = [0, *accumulate(one.rows for one in group)]
         spans, wanted = [slice(*ends) for ends in pairwise(starts)], np.zeros(starts[-1], np.bool_)
         for span, one in zip(spans, group, strict=True):
@@ -194,29 +189,26 @@ class ShardReader:
         """Decode whole records. Only a gap in one of the `wanted` rows can raise."""
         if not self._matrices:
             parts = []
-            for rows in self.shards.format.codec.decode(as_bytes(data), self._selection.columns):
+            for rows in self.shards.format.codec.decode(as_bytes(data), self.selection.columns):
                 parts.append(self.arrays.decoded(rows, wanted))
                 wanted = wanted[len(rows) :]
-            return parts[0] if len(parts) == 1 else joined(parts)
+            return collected(filter(None, emptied(parts)), sum(map(len, parts)))
         blocks = self._finder.find(data)
         stored = [
-            matrix.read(blocks, flags=self._selection.masks or grid.finisher.needs_gaps)
+            matrix.read(blocks, flags=self.selection.masks or grid.finisher.needs_gaps)
             for matrix, grid in zip(self._matrices, self.arrays.grids, strict=True)
         ]
         return self.arrays.finished(stored, None, wanted)
 
 
-def _in_groups(fetched: Iterable[_Records | Decoded]) -> Iterator[list[_Records] | Decoded]:
+def _in_groups(fetched: Iterable[_Records]) -> Iterator[list[_Records]]:
     """Gather neighbours that can be decoded together."""
     group: list[_Records] = []
     size = 0
     for one in fetched:
-        if group and (isinstance(one, Decoded) or one.header != group[0].header):
+        if group and one.header != group[0].header:
             yield group
             group, size = [], 0
-        if isinstance(one, Decoded):
-            yield one
-            continue
         group.append(one)
         if (size := size + one.size) > _MOST_BYTES * 3 // 4:
             yield group

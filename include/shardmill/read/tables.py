@@ -13,14 +13,12 @@ from shardmill.errors import UsageError
 from shardmill.extras import naming_missing_extra
 from shardmill.format.manifest import Manifest
 from shardmill.read.arrow_interface import ArrowTable
-from shardmill.read.cautions import checked_share
 from shardmill.read.files import Files
 from shardmill.read.open_shards import OpenShards
 from shardmill.read.options import Names, listed, whole_number
-from shardmill.read.origins import wanted_flags
 from shardmill.read.packed_rows import PackedColumns, Span
 from shardmill.read.selection import columns_matching
-from shardmill.read.shares import Piece, cut
+from shardmill.read.shares import Piece, Share
 from shardmill.rows.arrow import arrow_type, bitmap, nans_as_nulls, to_arrow
 from shardmill.rows.buffer import RowBuffer
 from shardmill.rows.rows import Rows
@@ -31,6 +29,7 @@ from shardmill.storage import overlapped, requests_at_once, store_for
 
 if TYPE_CHECKING:
     import pandas
+    import polars
 
 BATCH_BYTES = 8 * 2**20
 """The size of a record batch in memory. Each costs some calls per column, so it cannot be tiny."""
@@ -63,7 +62,7 @@ class TableView(ArrowTable):
         limit: int | None = None,
     ) -> None:
         self._files, self._manifest = files, manifest
-        self._share = checked_share(manifest, split, sources)
+        self._share = Share.of(manifest, split, sources)
         self.rows = self._share.rows
         if limit is not None:
             self.rows = min(self.rows, whole_number("limit", limit, least=0))
@@ -108,13 +107,29 @@ class TableView(ArrowTable):
         }
         return self.reader().read_all().to_pandas(types_mapper=nullable.get)
 
+    def to_polars(self) -> "polars.LazyFrame":
+        """Make a frame that reads the rows for each query, where `scan_arrow_c_stream` does so once."""
+        with naming_missing_extra():
+            import polars
+            from polars.io.plugins import register_io_source
+
+        def frames(
+            columns: list[str] | None, predicate: polars.Expr | None, limit: int | None, _size: int | None
+        ) -> Iterator[polars.DataFrame]:
+            places = None if columns is None else [self.names.index(name) for name in columns] or [0]
+            for batch in self.narrowed(places, limit):
+                frame = polars.DataFrame(batch)
+                yield frame if predicate is None else frame.filter(predicate)
+
+        return register_io_source(frames, schema=polars.DataFrame(self.schema.empty_table()).schema)
+
     def _unpacked(self) -> Iterator[pa.RecordBatch]:
         """Decode packed columns straight into Arrow's buffers. No other column is fetched."""
         packed = PackedColumns(OpenShards(self._files, self._manifest), self._places)
 
         def batch(run: tuple[Span, Flags]) -> pa.RecordBatch:
             (shard, start, stop), wanted = run
-            _, first, blocks = packed.fetch((shard, start, stop))
+            _, first, blocks = packed.read((shard, start, stop))
             ends = np.array([block.ends for block in blocks]).T.copy()
             counts = np.array([block.rows for block in blocks])
             with naming(shard):
@@ -135,7 +150,7 @@ class TableView(ArrowTable):
         types = [column.type for column in self.columns]
         fixed = sum(element_of(type_).raw_size or 0 for type_ in types if not is_sliced(type_))
         most = _MOST_REMOTE_ROWS if store_for(self._files.uri).is_remote else self._manifest.rows
-        for piece in cut(self._share.pieces, 0, self.rows):
+        for piece in self._within_limit():
             shard, (stop, wanted) = piece.shard, self._wanted(piece)
             whole = (shard.plain_bytes or shard.bytes) // shard.rows + 1
             row_bytes = whole if any(map(is_sliced, types)) else fixed
@@ -161,11 +176,9 @@ class TableView(ArrowTable):
 
     def pieces(self) -> Iterator[Rows]:
         """Give the rows as they are decoded. A damaged shard raises a `FormatError`."""
-        if not self.rows:
-            return
         format_, stored_places = ShardFormat.of(self._manifest), sorted(self._places)
         order = np.searchsorted(stored_places, self._places).tolist()
-        pieces = list(cut(self._share.pieces, 0, self.rows))
+        pieces = list(self._within_limit())
         at_once = requests_at_once([self._files.uri], _SHARDS_AHEAD)
         for piece, (stored, stop, wanted) in zip(
             pieces, overlapped(self._open, pieces, at_once), strict=True
@@ -177,6 +190,14 @@ class TableView(ArrowTable):
                 if len(rows):
                     yield rows if stored_places == self._places else rows.select(order)
 
+    def _within_limit(self) -> Iterator[Piece]:
+        """Give the pieces that hold the view's rows. The last may be cut short."""
+        left = self.rows
+        for shard, rows in self._share.pieces:
+            if left > 0:
+                yield Piece(shard, min(rows, left))
+            left -= rows
+
     def _open(self, piece: Piece) -> tuple[Iterator[bytes], int, Flags]:
         """Start to read a shard."""
         stored = self._files.stream(piece.shard, self._files.locate(piece.shard))
@@ -184,9 +205,9 @@ class TableView(ArrowTable):
 
     def _wanted(self, piece: Piece) -> tuple[int, Flags]:
         """Count a shard's rows up to the piece's last, and flag those that are the piece's."""
-        if (wanted := wanted_flags(self._files, self._share, piece.shard)) is None:
-            return piece.stop, None
-        stop = int(np.flatnonzero(wanted)[piece.stop - 1]) + 1
+        if (wanted := self._share.wanted_flags(self._files, piece.shard)) is None:
+            return piece.rows, None
+        stop = int(np.flatnonzero(wanted)[piece.rows - 1]) + 1
         return stop, wanted[:stop]
 
 

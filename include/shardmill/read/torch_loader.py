@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from shardmill.read.batches import Batches
-from shardmill.read.loops import State
+from shardmill.read.loops import Batches, State
 from shardmill.read.options import LoaderOptions, Options, whole_number
 from shardmill.read.ranks import accelerate_device, torch_shard
 from shardmill.read.reader import Reader

@@ -12,11 +12,11 @@ from shardmill.documents import File
 from shardmill.errors import ProofError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.kernels import as_bytes
-from shardmill.read.cautions import checked_share
 from shardmill.read.exporting.destination import CLAIM, SUMMARY, part_path, writing
 from shardmill.read.exporting.formats import ExportFile, format_named
 from shardmill.read.files import Files
 from shardmill.read.options import Names, listed, reusable
+from shardmill.read.shares import Share
 from shardmill.read.tables import TableView
 
 FILE_BYTES = 128 * 2**20
@@ -49,7 +49,7 @@ class Export:
         if not manifest.columns:
             raise UsageError(f"Version {manifest.version} has no columns, so there is nothing to export.")
         split, columns = reusable(split), reusable(columns)
-        keys = checked_share(manifest, split, sources).sources
+        keys = Share.of(manifest, split, sources).sources
         uris = (
             None
             if sources is None

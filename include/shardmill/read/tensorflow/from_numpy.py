@@ -16,8 +16,7 @@ from shardmill.read.arrays import Arrays
 from shardmill.read.decoded import Decoded
 from shardmill.read.options import Options
 from shardmill.read.reader import Reader, Stretch
-from shardmill.read.tensorflow.generators import as_written, generated
-from shardmill.read.tensorflow.python_calls import Data, Tensor
+from shardmill.read.tensorflow.generators import Data, Tensor, as_written, generated
 from shardmill.read.tensorflow.text_slices import TextSlices
 from shardmill.rows.buffer import size_in_buffer
 
