@@ -83,11 +83,11 @@ def _first(shows: ArrayLike) -> int | None:
 
 def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | None:
     """Search by judging ever fewer rows, so that a line fails exactly as its file did."""
-    place, column = next(
-        ((n, one) for n, one in enumerate(recipe.columns) if one.name == result.column), (0, None)
-    )
-    is_late = result.column in late_fields(recipe) and not recipe.fields[place].from_source
-    if column is None or is_late or result.check in VOCABULARY_CHECKS:
+    names = [one.name for one in recipe.columns]
+    if result.column not in names or result.check in VOCABULARY_CHECKS:
+        return None
+    column = recipe.columns[place := names.index(result.column)]
+    if column.name in late_fields(recipe) and not recipe.fields[place].from_source:
         return None
     if result.check in ("min", "max") and not element_of(column.type).has_range:
         return lambda records: _first((records.kinds[:, place] & _MAKES_TEXT > 0) & (records.faults == 0))

@@ -82,18 +82,18 @@ class Judge:
         return [result for name, result in self._passed.items() if name not in failed]
 
     def _arrival(self, source: Source) -> int:
-        """A rebuild judges files beside those that they came with, so that what passed then passes again."""
+        """Give the version in which a file came. A rebuild groups by it, so what passed then passes again."""
         return self.rebuilt[source.key].rank[0] if source.key in self.rebuilt else self._manifest.version
 
     def _of_batch(self, files: Sequence[Source]) -> Iterator[Fault]:
         checks = _BUT_DRIFT if files[0].key in self.rebuilt else FILE_CHECKS
-        sound, doubts = [], {}
+        sound, unsure = [], {}
         for file in files:
             failed = self._unapproved(file, self._failed([file], checks))
             failed = [result for result in failed if not self._is_text_by_others(file, result)]
             if failed and file.rows < SMALL and len(files) > 1:
                 plain = {result.name for result in self._failed([file], checks, self._lenient(file))}
-                doubts[file.key] = {result.name for result in failed} - plain
+                unsure[file.key] = {result.name for result in failed} - plain
                 failed = [result for result in failed if result.name in plain]
             if failed:
                 yield self._fault([file], failed)
@@ -106,7 +106,7 @@ class Judge:
                 one for one in checks if one in SHARE_CHECKS or (one == "max_drift" and pool is small)
             ]
             for result in self._failed(pool, together):
-                blamed = [file for file in small if result.name in doubts.get(file.key, ())]
+                blamed = [file for file in small if result.name in unsure.get(file.key, ())]
                 if blamed or result.check == "max_drift":
                     yield self._fault(blamed or small, [result])
 

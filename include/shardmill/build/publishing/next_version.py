@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from shardmill.build.publishing.matches import check_decimal_codes, check_matches, on_unmatched, tables_after
-from shardmill.build.publishing.rebase import rebased
 from shardmill.catalog import versions
+from shardmill.catalog.build_states import basis_of, shape_of
 from shardmill.catalog.builds import PROOF, Build
 from shardmill.catalog.history import history
 from shardmill.catalog.label_tables import with_label_tables
 from shardmill.catalog.rewriting import excluding, without_sources
 from shardmill.catalog.source_order import in_places, in_source_order
+from shardmill.errors import ConflictError
 from shardmill.format import older
 from shardmill.format.cuts import SourceTable
 from shardmill.format.manifest import AirflowRun, Manifest, Shard
@@ -56,10 +57,33 @@ class NextVersion:
         proven, settlement = build.folder.find(build.path(PROOF), Proven), build.settlement()
         return cls(build, settlement, proven, run) if proven and settlement else None
 
-    def sources_after(self, previous: Manifest | None) -> Sequence[Source]:
+    def sources_after(self, newest: Manifest | None) -> Sequence[Source]:
         """List the sources to add to a version. Raises a `ConflictError` if the build cannot follow it."""
-        ours = self.proven.sources
-        return rebased(self._plan, self._shape, ours, previous) if previous else ours
+        plan, ours = self._plan, self.proven.sources
+        if newest is None or newest.version == plan.base:
+            return ours
+        then, now = plan.basis, basis_of(newest, plan.files, plan.recipe)
+        namesakes = newest.source_list.named([source.uri for source in ours])
+        fresh = {source.uri: source.key for source in namesakes if source.key not in then.namesakes}
+        new = [source for source in ours if source.uri not in fresh]
+        excluded = set(now.excluded) - set(then.excluded)
+        same_shape = now.shape == then.shape or shape_of(dict(newest)) == shape_of(self._shape)
+        only_discards = not plan.base and newest.made_by == "discard" and not newest.source_list
+        has_work, own_tables = bool(new or not ours), tuple(table.id for table in plan.lookups.values())
+        conflicts = {
+            "the columns or the spec": not (same_shape or only_discards),
+            # Only a build with keys, history or ids has claims.
+            "the sources": (plan.takes_all and now.sources != then.sources)
+            or (has_work and now.claims != then.claims),
+            "one of its files": any(fresh.get(source.uri, source.key) != source.key for source in ours),
+            "the vocabularies": has_work and now.vocabularies != then.vocabularies,
+            "the lookup tables": plan.rebuild and now.tables not in (then.tables, own_tables),
+            "the excluded files": any(source.key in excluded for source in ours),
+        }
+        for what, changed in conflicts.items():
+            if changed:
+                raise ConflictError(f"Version {newest.version} changed {what} during this build. Run again.")
+        return new
 
     def of(self, previous: Manifest | None, new: Sequence[Source]) -> tuple[Manifest, Manifest]:
         """Make the version with these new sources. Also gives what it keeps of the previous one."""

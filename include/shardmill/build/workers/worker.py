@@ -42,18 +42,13 @@ def _compatible_round(build: Build, uri: str) -> Round:
     except NotFoundError:
         raise UsageError(f"There is no plan at {uri}.") from None
     with suppress(ValueError, AttributeError):
-        if (protocol := json.loads(data).get("protocol")) != PROTOCOL:
+        stored = json.loads(data)
+        if stored.get("protocol") != PROTOCOL or stored.get("name") not in rounds():
             raise FormatError(
-                f"{uri} has protocol {protocol}, but this worker (shardmill {__version__}) has {PROTOCOL}. "
-                "Run workers of the same release as the planner."
+                f"{uri} has protocol {stored.get('protocol')} and is a round of {stored.get('name')}, which "
+                f"this worker (shardmill {__version__}) does not know. Run workers of the planner's release."
             )
-    round_ = Round.parse(data, uri)
-    if round_.name not in rounds():
-        raise FormatError(
-            f"{uri} is a round of {round_.name}, which this worker (shardmill {__version__}) does not know. "
-            "Run workers of the same release as the planner."
-        )
-    return round_
+    return Round.parse(data, uri)
 
 
 def _do_part(build: Build, stage: Workers, index: int) -> None:
