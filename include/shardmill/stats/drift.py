@@ -60,7 +60,8 @@ class Tallies:
     def is_weekend(self) -> bool | None:
         """Whether the rows are of a weekend. None unless a timestamp puts most of them within two days."""
         columns = (item for split in self._statistics.splits.values() for item in split.columns.items())
-        for times in (self.of(name) for name, one in columns if one.type == "timestamp" and one.moments):
+        names = dict.fromkeys(name for name, one in columns if one.type == "timestamp" and one.moments)
+        for times in filter(None, map(self.of, names)):
             early, middle, late = Distribution(times).quantiles([0.1, 0.5, 0.9])
             if late - early < 2 * _DAY:
                 return (middle // _DAY + calendar.THURSDAY) % 7 >= calendar.SATURDAY  # as 1970 began
