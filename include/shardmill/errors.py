@@ -4,6 +4,7 @@ from shardmill.messages import escaped
 from shardmill.remedies import FrontEnd, Remedy, with_remedies
 
 STOPPED = "Stopped. Finished work is kept, and running again goes on from there."
+NO_SOURCE = "Name a source, or set source in the spec."
 
 
 class ShardmillError(Exception):

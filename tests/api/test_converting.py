@@ -106,7 +106,7 @@ def test_a_blocked_build_raises_and_can_be_approved(tmp_path, caplog):
     ("arguments", "error", "message"),
     [
         ({"to": None}, UsageError, "with to=,"),
-        ({"source": None}, UsageError, "Pass a source"),
+        ({"source": None}, UsageError, "Name a source"),
         ({"source": []}, UsageError, "list of sources is empty"),
         ({"source": 7}, UsageError, "source is a path"),
         ({"source": "spec.yaml"}, UsageError, "pass it as spec="),

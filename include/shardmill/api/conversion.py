@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from shardmill.api.arguments import Location, size_in_bytes, source_names
 from shardmill.api.notes import notes_on_files_left_out, notes_on_version
@@ -19,9 +19,10 @@ from shardmill.build.sense import Request, destination
 from shardmill.catalog.approvals import blocked_builds
 from shardmill.catalog.folder import Folder, folder_at
 from shardmill.catalog.versions import latest
-from shardmill.errors import UsageError
+from shardmill.errors import NO_SOURCE, UsageError
 from shardmill.messages import count, escaped
 from shardmill.read.options import whole_number
+from shardmill.remedies import FrontEnd
 from shardmill.schema.specs import check_expressions, load_spec, parse_spec, spec_for
 from shardmill.spec.runners import LocalRunner
 from shardmill.spec.spec import Spec
@@ -91,7 +92,7 @@ def convert(
         range_size=None if range_size is None else size_in_bytes(range_size),
         workers=None if workers is None else whole_number("workers", workers, least=1),
     )
-    settings, request = prepare_conversion(request, to, spec, _PYTHON_HINTS, layout)
+    settings, request = prepare_conversion(request, to, spec, "python", layout)
 
     from shardmill.build.driver import run
     from shardmill.read.loading import load
@@ -134,45 +135,30 @@ def approve(dataset: Location, build: str | None = None) -> VersionInfo | None:
     return published
 
 
-class UsageHints(NamedTuple):
-    """What to say when an argument is missing or misplaced, in the terms of the call or of the command."""
-
-    no_source: str
-    no_destination: str
-    spec_as_source: str
-    """A format, with the field `source`."""
-
-
-_PYTHON_HINTS = UsageHints(
-    no_source="Pass a source, or set source in the spec.",
-    no_destination="Name the dataset with to=, or set destination in the spec.",
-    spec_as_source="{source} is named as a source. If it is the spec, pass it as spec=.",
-)
-
-
 def prepare_conversion(
     request: Request,
     to: Location | None,
     spec: Mapping[str, Any] | Location | None,
-    hints: UsageHints,
+    front_end: FrontEnd,
     layout: str | None = None,
 ) -> tuple[Spec, Request]:
     """Work out the spec that a conversion on this machine runs under, and complete its request."""
+    as_spec, as_to = ("--spec", "--to") if front_end == "cli" else ("spec=", "to=")
     for source in request.named:
         if source.endswith((".yaml", ".yml")):
-            raise UsageError(hints.spec_as_source.format(source=source))
+            raise UsageError(f"{source} is named as a source. If it is the spec, pass it as {as_spec}.")
     if not isinstance(to, str | os.PathLike | None):
         raise UsageError(f"to is the path or the URI of the dataset's folder, not {to!r:.80}.")
     given = _given_spec(spec)
     dataset = to or (given and given.destination)
     if not dataset:
-        raise UsageError(hints.no_destination)
+        raise UsageError(f"Name the dataset with {as_to}, or set destination in the spec.")
     overrides = {} if layout is None else {"output": {"layout": layout}}
     settings, rebuild = spec_for(str(dataset), given, **overrides), request.rebuild or request.resplit
     if request.new_vocabulary and not rebuild:
         raise UsageError("A new vocabulary needs a rebuild too, since the published rows hold the old ids.")
     if not (request.named or settings.source or rebuild):
-        raise UsageError(hints.no_source)
+        raise UsageError(NO_SOURCE)
     # A cluster's settings, such as its number of workers, do not apply to this machine.
     runner = settings.runner if isinstance(settings.runner, LocalRunner) else LocalRunner()
     at_once = "sense" not in settings.model_fields_set

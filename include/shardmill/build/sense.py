@@ -117,17 +117,16 @@ def sense(spec: Spec) -> Changes:
     found = _with_tables(found, spec, Request(), published, tables, list)
     # A file that a link leads to can wait under a name that is not listed, which a note could not follow.
     if published and not (found or found.deleting) and {one.uri for one in entries}.issuperset(found.unseen):
-        guards = versions.guards_of(folder, published)
-        idle.note(
-            folder,
-            published,
-            guards,
+        known = idle.Idle(
+            guards=versions.guards_of(folder, published),
+            published_spec=spec_digest(published.spec),
             mode=spec.mode,
             listing=listing,
             waiting=found.unseen,
             held_back=found.held_back,
             arrival=versions.last_arrival(folder, published) if is_timed else None,
         )
+        idle.note(folder, known)
     return found
 
 

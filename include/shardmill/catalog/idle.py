@@ -4,7 +4,7 @@ It lets a poll that finds the same listing do without the manifest. It only save
 damaged or out of date is passed over, and written again by the next poll that finds nothing.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from shardmill.catalog.folder import IDLE, Folder
@@ -62,34 +62,20 @@ def generations(folder: Folder, paths: Iterable[str]) -> Guards:
     return {path: entry.generation if entry else None for path, entry in entries.items()}
 
 
-def note(
-    folder: Folder,
-    manifest: Manifest,
-    guards: Guards,
-    *,
-    mode: str,
-    listing: str,
-    waiting: Sequence[str] = (),
-    held_back: Sequence[str] = (),
-    arrival: Arrival | None,
-) -> None:
+def note(folder: Folder, idle: Idle) -> None:
     """Store the note, if that can be done."""
-    idle = Idle(
-        guards=guards,
-        published_spec=spec_digest(manifest.spec),
-        mode=mode,
-        listing=listing,
-        waiting=tuple(waiting),
-        held_back=tuple(held_back),
-        arrival=arrival,
-    )
     with suppress(StorageError):
         folder.put(IDLE, idle)
 
 
-def note_all_taken(folder: Folder, manifest: Manifest, guards: Guards, arrival: Arrival | None) -> None:
-    """Note the listing that most often follows a commit: just the files that the version has or keeps out."""
+def all_taken(manifest: Manifest, guards: Guards, arrival: Arrival | None) -> Idle:
+    """Describe the usual listing after a commit: just the files that the version has or keeps out."""
     excluded = {(one.uri, one.generation) for one in manifest.excluded}
-    listing = key_sum([manifest.source_list.key_sum(), listing_sum(excluded)])
-    held_back = sorted(uri for uri, _ in excluded)
-    note(folder, manifest, guards, mode="append", listing=listing, held_back=held_back, arrival=arrival)
+    return Idle(
+        guards=guards,
+        published_spec=spec_digest(manifest.spec),
+        mode="append",
+        listing=key_sum([manifest.source_list.key_sum(), listing_sum(excluded)]),
+        held_back=tuple(sorted(uri for uri, _ in excluded)),
+        arrival=arrival,
+    )

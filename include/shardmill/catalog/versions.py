@@ -289,7 +289,7 @@ def commit(
         with suppress(StorageError, FormatError):
             is_timed = manifest.settings.sense.expect_every is not None
             arrival = last_arrival(folder, manifest) if is_timed else None
-            idle.note_all_taken(folder, manifest, guards_of(folder, manifest), arrival)
+            idle.note(folder, idle.all_taken(manifest, guards_of(folder, manifest), arrival))
     return manifest
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from shardmill.messages import escaped
+from shardmill.cli.display import say
 from shardmill.storage import absolute, store_for
 
 commands = typer.Typer()
@@ -42,8 +42,8 @@ def init(
         uri = absolute(folder / path)
         existed = store_for(uri).stat(uri)
         store_for(uri).create(uri, text.encode())
-        typer.echo(escaped(f"{'Kept ' if existed else 'Wrote'} {folder / path}"))
-    typer.echo(
+        say(f"{'Kept ' if existed else 'Wrote'} {folder / path}")
+    say(
         f"\nWith shardmill[airflow] installed, start Airflow with AIRFLOW_HOME={absolute(folder)},\n"
         f"switch on the DAG shardmill_example, which starts paused,\n"
         f"and put CSV files in {folder / 'uploads/example'}."

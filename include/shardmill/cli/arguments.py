@@ -13,10 +13,9 @@ from shardmill.errors import UsageError
 
 if TYPE_CHECKING:
     import shardmill
+    from shardmill.catalog.folder import Folder
     from shardmill.format.manifest import Manifest
 
-
-NO_SOURCE = "Name a SOURCE, or set source in the spec."
 
 Splits = Annotated[
     str | None, typer.Option(help="A split, or several separated by commas. By default, all.", metavar="NAME")
@@ -74,6 +73,14 @@ RangeSize = Annotated[
 Workers = Annotated[int | None, typer.Option(min=1, help="The most worker processes to start.", metavar="N")]
 Deep = Annotated[bool, typer.Option("--deep", help="Also decode every record, which is slower.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def opened(dataset: str, version: str | None) -> "tuple[Folder, Manifest]":
+    from shardmill.catalog.folder import Folder
+    from shardmill.catalog.versions import resolve
+
+    folder = Folder(dataset)
+    return folder, resolve(folder, version)
 
 
 def split_names(option: str | None) -> list[str] | None:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from shardmill.cli.arguments import NO_SOURCE, RangeSize, SpecFile, Workers, not_empty
-from shardmill.errors import STOPPED, UsageError
+from shardmill.cli.arguments import RangeSize, SpecFile, Workers, not_empty
+from shardmill.errors import NO_SOURCE, STOPPED, UsageError
 
 commands = typer.Typer()
 
@@ -70,15 +70,10 @@ def convert(
     By default there is one worker for each 64 MiB of input, up to one per core. No more run at once than fit
     in memory, and a container's limits count.
     """
-    from shardmill.api.conversion import UsageHints, prepare_conversion
+    from shardmill.api.conversion import prepare_conversion
     from shardmill.build.sense import Request
     from shardmill.cli import convert_report
 
-    hints = UsageHints(
-        no_source=NO_SOURCE,
-        no_destination="Name the dataset with --to, or set destination in the spec.",
-        spec_as_source="{source} is named as a source. If it is the spec, write --spec {source}.",
-    )
     request = Request(
         named=tuple(sources or ()),
         rebuild=rebuild,
@@ -89,7 +84,7 @@ def convert(
         range_size=range_size,
         workers=workers,
     )
-    spec, request = prepare_conversion(request, to, spec_file, hints, layout)
+    spec, request = prepare_conversion(request, to, spec_file, "cli", layout)
 
     from shardmill.build.driver import run
     from shardmill.cli.progress import run_with_bar

@@ -17,7 +17,7 @@ from shardmill.spec.spec import Spec
 def print_published(manifest: Manifest, spec: Spec) -> None:
     for line in summary_lines(destination(spec), manifest):
         say(line)
-    if version_info(manifest).rejected_rows:
+    if manifest.rejected_rows:
         say("`shardmill rejects` lists the bad rows that were set aside.")
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+import shardmill
 from shardmill.cli.arguments import (
     Columns,
     Dataset,
@@ -17,6 +18,7 @@ from shardmill.cli.arguments import (
     plain_warnings,
     split_names,
 )
+from shardmill.cli.display import say
 from shardmill.messages import count
 
 commands = typer.Typer()
@@ -44,13 +46,9 @@ def export(
     ] = False,
 ) -> None:
     """Write a version as Parquet, TFRecord or CSV, in one folder per split."""
-    from shardmill.api.exporting import export as export_version
-    from shardmill.cli.display import say
-    from shardmill.read.loading import load
-
-    data = load(dataset, version)
+    data = shardmill.load(dataset, version)
     with plain_warnings(), _progress() as progress:
-        result = export_version(
+        result = shardmill.export(
             data.uri,
             to,
             format_,
@@ -73,10 +71,7 @@ def files(
     version: Version = None,
 ) -> None:
     """Print the URIs of one split's shards, one on each line."""
-    from shardmill.cli.display import say
-    from shardmill.read.loading import load
-
-    for uri in load(dataset, version).shard_uris(split.split(",")):
+    for uri in shardmill.load(dataset, version).shard_uris(split.split(",")):
         say(uri)
 
 

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 import shardmill
-from shardmill.cli.arguments import Dataset, Json
+from shardmill.api.wording import lookup_table, version_totals
+from shardmill.cli.arguments import Dataset, Json, opened
+from shardmill.cli.display import json_lines, say, table, type_of
 from shardmill.messages import count
 
 commands = typer.Typer()
@@ -18,8 +20,6 @@ def _version(metavar: str, help_: str = "A version's number or tag.") -> object:
 @commands.command("versions")
 def list_versions(dataset: Dataset, as_json: Json = False) -> None:
     """List the versions, newest first."""
-    from shardmill.cli.display import json_lines, table
-
     headings = ("version", "created_at", "operation", "rows", "sources", "shards", "tags")
     rows = [
         (
@@ -46,13 +46,9 @@ def diff(
     new: Annotated[str | None, _version("[NEW]", "By default, the newest.")] = None,
 ) -> None:
     """Show what changed between two versions."""
-    from shardmill.api.wording import lookup_table
-    from shardmill.catalog.folder import Folder
     from shardmill.catalog.history import Difference
-    from shardmill.catalog.versions import resolve
-    from shardmill.cli.display import say, type_of
 
-    before, after = (resolve(Folder(dataset), version) for version in (old, new))
+    before, after = (opened(dataset, version)[1] for version in (old, new))
     changes = Difference.between(before, after)
     say(
         f"Version {before.version} to {after.version}: "
@@ -64,9 +60,9 @@ def diff(
             say(f"{sign} source {source.uri} ({count(source.rows, 'row')}{tables})")
     for name in before.lookups | after.lookups:
         states = before.lookups.get(name), after.lookups.get(name)
-        for sign, table in zip("-+", states, strict=True):
-            if table and len({one and one.id for one in states}) > 1:
-                say(f"{sign} lookup {name}: {lookup_table(table)}")
+        for sign, state in zip("-+", states, strict=True):
+            if state and len({one and one.id for one in states}) > 1:
+                say(f"{sign} lookup {name}: {lookup_table(state)}")
     for pair in changes.columns:
         for sign, column in zip("-+", pair, strict=True):
             if column:
@@ -84,8 +80,6 @@ def tag(
     delete: Annotated[bool, typer.Option("--delete", help="Remove the tag.")] = False,
 ) -> None:
     """Name a version. The name works wherever a number does, and gc keeps the version."""
-    from shardmill.cli.display import say
-
     if delete:
         shardmill.untag(dataset, name)
         say(f"Removed the tag {name}.")
@@ -96,9 +90,6 @@ def tag(
 @commands.command()
 def rollback(dataset: Dataset, version: Annotated[str, _version("VERSION")]) -> None:
     """Publish an earlier version's rows as a new version. Later uploads stay out."""
-    from shardmill.api.wording import version_totals
-    from shardmill.cli.display import say
-
     published = shardmill.rollback(dataset, version)
     totals = version_totals(published)
     say(f"Published version {published.version}, with the rows of version {version}: {totals}.")
@@ -115,9 +106,6 @@ def remove(
 
     Unlike in `convert`, a glob's `*` also matches `/`, and so the files of folders below.
     """
-    from shardmill.api.wording import version_totals
-    from shardmill.cli.display import say
-
     published = shardmill.remove(dataset, sources)
     say(f"Published version {published.version}: {version_totals(published)}.")
     for note in published.notes:

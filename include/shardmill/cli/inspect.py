@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from shardmill.cli.arguments import NO_SOURCE, SpecFile
-from shardmill.errors import UsageError
+from shardmill.cli.arguments import SpecFile
+from shardmill.errors import NO_SOURCE, UsageError
 
 commands = typer.Typer()
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.cli.display import as_json
-from shardmill.messages import escaped
 from shardmill.rows.texts import end_to_end, joined, json_arrays, json_strings, number_texts, time_texts
 
 BYTES_AT_ONCE = 2**23
@@ -19,7 +18,7 @@ Piece = bytes | memoryview
 
 def print_rows(rows: pa.RecordBatch) -> None:
     """Print a line for each row, as UTF-8 whatever the locale."""
-    keys = [f"{', ' if at else '{'}{_safe_json(name)}: " for at, name in enumerate(rows.schema.names)]
+    keys = [f"{', ' if at else '{'}{as_json(name)}: " for at, name in enumerate(rows.schema.names)]
     for piece in _lines(keys, rows):
         sys.stdout.buffer.write(piece)
     sys.stdout.flush()
@@ -56,7 +55,7 @@ def _elements(values: pa.Array) -> Iterator[Piece]:
         text, decoder = end_to_end(values), codecs.getincrementaldecoder("utf-8")()
         yield b'"'
         for at in range(0, len(text), BYTES_AT_ONCE):
-            yield _safe_json(decoder.decode(bytes(text[at : at + BYTES_AT_ONCE])))[1:-1].encode()
+            yield as_json(decoder.decode(bytes(text[at : at + BYTES_AT_ONCE])))[1:-1].encode()
         yield b'"'
 
 
@@ -65,7 +64,7 @@ def _json(values: pa.Array) -> pa.Array:
     if pa.types.is_large_list(values.type):
         return json_arrays(values, _json, ", ")
     if pa.types.is_large_string(values.type):
-        return json_strings(values, _safe_json)
+        return json_strings(values, as_json)
     if pa.types.is_timestamp(values.type):
         return joined('"', pc.replace_substring(time_texts(values), ".000000", ""), 'Z"')
     texts = number_texts(values)
@@ -73,7 +72,3 @@ def _json(values: pa.Array) -> pa.Array:
         return texts
     named = pc.replace_substring_regex(texts, "(-?)inf", r'"\1Infinity"')
     return pc.replace_substring(named, "nan", '"NaN"')
-
-
-def _safe_json(text: str) -> str:
-    return escaped(as_json(text))

@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 import shardmill
+from shardmill.api.wording import size, version_totals
 from shardmill.cli.arguments import Dataset, Deep, Version
+from shardmill.cli.display import say
 from shardmill.messages import count
 
 commands = typer.Typer()
@@ -20,9 +22,6 @@ def verify(
     version: Version = None,
 ) -> None:
     """Check a version's files and the dataset's metadata, and name what is damaged."""
-    from shardmill.api.wording import version_totals
-    from shardmill.cli.display import say
-
     checked = shardmill.verify(dataset, version, deep=deep)
     say(f"Version {checked.version} is whole: {version_totals(checked)}.")
 
@@ -37,7 +36,6 @@ def repair(
 ) -> None:
     """Restore lost or damaged files of the newest version, and delete those of dead builds."""
     from shardmill.api.maintenance import repair_and_report
-    from shardmill.cli.display import say
     from shardmill.cli.progress import run_with_bar
 
     if not repair_and_report(dataset, say, run_with_bar, deep=deep, dry_run=dry_run):
@@ -47,9 +45,6 @@ def repair(
 @commands.command()
 def compact(dataset: Dataset) -> None:
     """Merge small shards into full-sized ones, as a new version with the same rows."""
-    from shardmill.api.wording import version_totals
-    from shardmill.cli.display import say
-
     if published := shardmill.compact(dataset):
         say(f"Published version {published.version}: {version_totals(published)}.")
     else:
@@ -73,9 +68,6 @@ def gc(
     ] = False,
 ) -> None:
     """Expire old versions, and delete the files that nothing needs. Tagged versions are kept."""
-    from shardmill.api.wording import size
-    from shardmill.cli.display import say
-
     done = shardmill.gc(dataset, keep=keep, grace=grace, dry_run=dry_run)
     for path in done.files if dry_run else ():
         say(path)

@@ -2,26 +2,24 @@
 
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from shardmill.api.wording import version_totals
 from shardmill.cli.arguments import (
     Dataset,
     Json,
     Sources,
     Splits,
     Version,
+    opened,
     plain_warnings,
     source_uris,
     split_names,
 )
+from shardmill.cli.display import say
 from shardmill.errors import UsageError
-from shardmill.messages import escaped
-
-if TYPE_CHECKING:
-    from shardmill.catalog.folder import Folder
-    from shardmill.format.manifest import Manifest
 
 commands = typer.Typer()
 
@@ -41,7 +39,7 @@ def stats(
     from shardmill.cli.stats_report import print_json, print_table
     from shardmill.read.chosen_statistics import ChosenStatistics
 
-    folder, manifest = _open(dataset, version)
+    folder, manifest = opened(dataset, version)
     with plain_warnings():
         sources = source_uris(manifest, source or None, skip_newest)
     statistics = ChosenStatistics(folder.uri, manifest).of(split_names(split), sources)
@@ -63,9 +61,7 @@ def approve(
     from shardmill.api.conversion import publish_blocked
     from shardmill.api.results import version_info
     from shardmill.api.summary import change_lines
-    from shardmill.api.wording import version_totals
     from shardmill.catalog.folder import Folder
-    from shardmill.cli.display import say
 
     folder = Folder(dataset)
     for outcome in publish_blocked(folder, build, asked_at):
@@ -117,7 +113,7 @@ def export_metadata(
     except ModuleNotFoundError as error:
         raise UsageError(f"{error}. Install shardmill with its metadata extra.") from None
 
-    folder, manifest = _open(dataset, version)
+    folder, manifest = opened(dataset, version)
     whole = read_summaries(folder, manifest) if manifest.statistics else None
     _write(f"{to}/schema.pbtxt", str(export.schema(manifest, whole)))
     if whole is None:
@@ -127,17 +123,9 @@ def export_metadata(
     _write(f"{to}/statistics.pbtxt", str(export.feature_statistics(manifest, splits)))
 
 
-def _open(dataset: str, version: str | None) -> "tuple[Folder, Manifest]":
-    from shardmill.catalog.folder import Folder
-    from shardmill.catalog.versions import resolve
-
-    folder = Folder(dataset)
-    return folder, resolve(folder, version)
-
-
 def _write(location: str, text: str) -> None:
     from shardmill.storage import absolute, store_for
 
     uri = absolute(location)
     store_for(uri).put(uri, text.encode())
-    print(escaped(f"Wrote {uri}"))
+    say(f"Wrote {uri}")

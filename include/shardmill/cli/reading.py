@@ -1,10 +1,13 @@
 """`cat`, `rejects` and `show`."""
 
+import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import shardmill
+from shardmill.api.wording import lookup_table, version_totals
 from shardmill.cli.arguments import (
     Columns,
     Dataset,
@@ -13,9 +16,11 @@ from shardmill.cli.arguments import (
     Splits,
     Version,
     column_names,
+    opened,
     plain_warnings,
     split_names,
 )
+from shardmill.cli.display import json_lines, say, table, type_of
 from shardmill.remedies import with_remedies
 
 if TYPE_CHECKING:
@@ -42,9 +47,8 @@ def cat(
     A missing value is null, a timestamp is in ISO 8601, and infinity is the string "Infinity".
     """
     from shardmill.cli.json_rows import print_rows
-    from shardmill.read.loading import load
 
-    data = load(dataset, version)
+    data = shardmill.load(dataset, version)
     with plain_warnings():
         table = data.arrow_stream(split_names(split), column_names(columns, data), source or None, limit)
     for rows in table:
@@ -54,14 +58,9 @@ def cat(
 @commands.command()
 def rejects(dataset: Dataset, version: Version = None) -> None:
     """Print the bad rows that were set aside, as JSON Lines: source, offset, line, reason and text."""
-    from shardmill.catalog.folder import Folder
     from shardmill.catalog.rejects import read_rejects
-    from shardmill.catalog.versions import resolve
-    from shardmill.cli.display import json_lines
 
-    folder = Folder(dataset)
-    for reject in read_rejects(folder, resolve(folder, version)):
-        json_lines([reject._asdict()])
+    json_lines(reject._asdict() for reject in read_rejects(*opened(dataset, version)))
 
 
 @commands.command()
@@ -70,21 +69,15 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
 
     It also lists refused files and blocked builds. With --json, it prints the manifest.
     """
-    from shardmill.api import wording
     from shardmill.api.results import version_info
-    from shardmill.catalog.folder import Folder
-    from shardmill.catalog.versions import resolve
-    from shardmill.cli import display
-    from shardmill.cli.display import say
 
-    folder = Folder(dataset)
-    manifest = resolve(folder, version)
+    folder, manifest = opened(dataset, version)
     if as_json:
-        display.json_lines([manifest.unfolded().model_dump(mode="json")])
+        json_lines([json.loads(manifest.unfolded().dump())])
         return
     made_by = manifest.airflow_run
     run = f", Airflow run {made_by.dag_id}/{made_by.run_id}" if made_by else ""
-    say(f"Version {manifest.version} of {folder.uri}: {wording.version_totals(version_info(manifest))}")
+    say(f"Version {manifest.version} of {folder.uri}: {version_totals(version_info(manifest))}")
     say(
         f"Made     {manifest.created_at:%Y-%m-%d %H:%M:%S} UTC by {manifest.made_by}, "
         f"shardmill {manifest.shardmill_version}{run}"
@@ -92,14 +85,14 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
     say(f"Layout   {manifest.layout}, compression {manifest.compression}")
     say(f"Splits   {', '.join(f'{name} {rows:,}' for name, rows in manifest.split_rows().items())}\n")
     vector_of = {member: f"in {name}" for name, members in manifest.vectors.items() for member in members}
-    display.table(
+    table(
         ("column", "type", ""),
-        ((c.name, display.type_of(c), vector_of.get(c.name, "")) for c in manifest.columns),
+        ((c.name, type_of(c), vector_of.get(c.name, "")) for c in manifest.columns),
     )
     say("")
     sources = manifest.source_list.newest(_SOURCES_SHOWN)[::-1]
     reasons = list(manifest.dropped)
-    display.table(
+    table(
         ("source", "bytes", "rows", "rejects", *(f"by {reason}" for reason in reasons), "since version"),
         (
             (s.uri, s.bytes, s.rows, s.rejected_rows, *(s.dropped.get(one, 0) for one in reasons), s.added_in)
@@ -118,9 +111,6 @@ def show(dataset: Dataset, version: Version = None, as_json: Json = False) -> No
 
 def _print_lookups(manifest: "Manifest", sources: Sequence["Source"]) -> None:
     """Print the tables that new rows get, and those that some sources' rows got."""
-    from shardmill.api.wording import lookup_table
-    from shardmill.cli.display import say, table
-
     say("")
     for name, own in manifest.lookups.items():
         say(f"Lookup   {name}: {lookup_table(own)}")
@@ -136,13 +126,10 @@ def _print_lookups(manifest: "Manifest", sources: Sequence["Source"]) -> None:
 
 def _print_unpublished(folder: "Folder") -> None:
     """Print the files that were refused, and the builds that wait for an approval."""
-    from shardmill.catalog.build_states import state_now
-    from shardmill.catalog.builds import open_builds
     from shardmill.catalog.refusals import refusals
-    from shardmill.cli.display import say
+    from shardmill.catalog.waiting import to_decide
 
     for refusal in refusals(folder):
         say(with_remedies(f"Refused: {refusal.reason}", refusal.remedies, "cli"))
-    for build, lease in open_builds(folder):
-        if lease.blocked and lease.state != "done" and state_now(build, lease) in ("blocked", "running"):
-            say(with_remedies(f"Blocked: {lease.blocked.message}", lease.blocked.remedies, "cli"))
+    for waiting in to_decide(folder):
+        say(with_remedies(f"Blocked: {waiting.block.message}", waiting.block.remedies, "cli"))

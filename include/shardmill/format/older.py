@@ -11,6 +11,7 @@ for the old rule. Other code goes by the key, and never by a format's number.
     Manifest.infinities_missing   an expression's infinite results are stored: `infinities_missing`
     Manifest.csv_columns          only the newest source's are known: `csv_columns`
     Manifest.figures              readers take them from the statistics
+    Manifest.approvals            only the version that an approval published tells of it: `approved_past`
     Splitting.hash (or the old)   a key is hashed as it is spelled: `check_takes_uploads`
     Source.thinned_by_place       `downsample` kept or dropped equal rows together
     Source.revision               the first rules of the source's format read it
@@ -75,6 +76,12 @@ def arrival_order(history: Iterable[Manifest]) -> list[str]:
         if manifest.operation in ("rebuild", "rollback"):
             break
     return list(order)
+
+
+def approved_past(manifest: Manifest) -> tuple[str, ...]:
+    """Name the gates that a version's new sources were approved past, if it is older than `approvals`."""
+    is_unlisted = manifest.approved and manifest.format_version < 3
+    return tuple(result.name for result in manifest.gates if result.blocks and is_unlisted)
 
 
 def check_takes_uploads(published: Manifest | None, recipe: Recipe, files: Sequence[SourceFile]) -> None:

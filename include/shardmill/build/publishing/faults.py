@@ -7,6 +7,7 @@ from itertools import groupby
 
 from shardmill.build.publishing.next_version import NextVersion
 from shardmill.catalog import version_statistics, versions
+from shardmill.format import older
 from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Source
 from shardmill.format.statistics import Statistics
@@ -216,13 +217,12 @@ class Judge:
 
     def _unapproved(self, file: Source, failed: Sequence[GateResult]) -> list[GateResult]:
         if failed and self._previous and file.key not in self.approvals:
-            # Formats 1 and 2 record an approval only in the version that it published.
             earlier = self.rebuilt.get(file.key) or next(
                 iter(self._previous.source_list.named([file.uri])), None
             )
             for number in {earlier.added_in, earlier.rank[0]} if earlier and earlier.key == file.key else ():
-                if (then := self._version(number)) and then.approved and then.format_version < 3:
-                    self.approvals[file.key] = tuple(result.name for result in then.gates if result.blocks)
+                if (then := self._version(number)) and (names := older.approved_past(then)):
+                    self.approvals[file.key] = names
         return [result for result in failed if result.name not in self.approvals.get(file.key, ())]
 
     def _fault(self, files: Sequence[Source], failed: Sequence[GateResult]) -> Fault:
