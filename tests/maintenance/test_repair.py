@@ -403,7 +403,7 @@ def test_gc_and_repair_make_room_on_a_disk_that_is_really_full(tmp_path):
 
 def test_a_local_parquet_source_with_no_checksum_is_converted_again(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # as format 2 stored it
-        patch.setattr("shardmill.build.plan.with_checksum", lambda survey: survey)
+        patch.setattr("shardmill.build.plan.with_checksums", list)
         dataset = in_order(tmp_path, parquet({"n": [1, 2]}))
     assert dataset.manifest.sources[0].crc32c is None
     delete(Path(dataset.uri, dataset.manifest.shards[0].path))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from shardmill import __version__
 from shardmill.build.lookup_tables import tables_for
-from shardmill.build.planning.admission import MANY_FILES, Surveyor, admit, with_checksum, without_copies
+from shardmill.build.planning.admission import MANY_FILES, Surveyor, admit, with_checksums, without_copies
 from shardmill.build.planning.path_columns import finds_partitions, with_partitions
 from shardmill.build.planning.spreading import SURVEY, Files, taken_surveys
 from shardmill.build.planning.survey import Survey, kinds_among
@@ -164,7 +164,7 @@ def draft_of(
     folder = destination(spec) if unpack else None
     surveyed = taken_surveys(folder, schema) if folder and len(files) >= MANY_FILES else {}
     surveys, refused = admit(files, schema, dependents.to_survey(), folder, surveyed)
-    surveys = list(map(with_checksum, surveys)) if unpack else surveys
+    surveys = with_checksums(surveys) if unpack else surveys
     surveys, copies = without_copies(surveys, spec, published, dropped)
     spec = with_partitions(spec, request, (survey.table.file for survey in surveys)) if finds else spec
     recipe, suited, misfits = _fitted(schema, surveys)

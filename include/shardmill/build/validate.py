@@ -76,11 +76,10 @@ def _refuse_late_bad_rows(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cu
                 whole=True,
             )
         except DataError as error:
-            if not (
-                blamed := [one for one in plan.files if one.id not in plan.again]
-                if file.id in plan.again
-                else [file]
-            ):
+            blamed = [file]
+            if file.id in plan.again:
+                blamed = [one for one in plan.files if one.id not in plan.again]
+            if not blamed:
                 raise
             refused += [Refusal.of(one, plan.spec, error) for one in blamed]
     give_up_if_spoiled(build.folder, plan, refused, 0)
@@ -189,10 +188,8 @@ def _source(
         )
         rejects = build.folder.add_file("rejects", file.id, index.dump(), ".json")
     findings = reported.evidence.findings()
-    dropped, tables = (
-        findings.dropped,
-        {name: one.file for name, one in build.plan.lookups.items()} | cut.table.lookups,
-    )
+    dropped = findings.dropped
+    tables = {name: one.file for name, one in build.plan.lookups.items()} | cut.table.lookups
     counted = tuple(one for unit in reported.units for one in unit.output.counts)
     return Source(
         **dict(file.but(crc32c=format_of(cut.table).checksum(chain), other_checksum=None)),

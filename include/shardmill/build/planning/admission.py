@@ -285,9 +285,14 @@ def without_copies(
     return [survey for survey in surveys if survey.table.file.uri not in uris], refused
 
 
-def with_checksum(survey: Survey) -> Survey:
-    """Take the checksum of a file that workers read only parts of, by which later copies are known."""
-    table = survey.table
-    if table.row_groups is None:
-        return survey
-    return replace(survey, table=table.but(file=table.file.but(crc32c=checksum_of(table.file))))
+def with_checksums(surveys: Sequence[Survey]) -> list[Survey]:
+    """Take the checksums of the files that workers read only parts of, by which later copies are known."""
+
+    def completed(survey: Survey) -> Survey:
+        table = survey.table
+        if table.row_groups is None:
+            return survey
+        return replace(survey, table=table.but(file=table.file.but(crc32c=checksum_of(table.file))))
+
+    unread = (one.table.file.uri for one in surveys if one.table.row_groups and one.table.file.crc32c is None)
+    return list(overlapped(completed, surveys, requests_at_once(unread, _FILES_AT_ONCE)))
