@@ -1,18 +1,15 @@
-"""Defines what a source format must do: probe a file, cut it, and yield its records."""
+"""Defines what every source format provides: a probe of a file, and a reader of its ranges."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 from shardmill.errors import DataError
-from shardmill.format.cuts import Cut, SourceTable, Starts
+from shardmill.format.cuts import SourceTable, Starts
 from shardmill.format.manifest import Manifest
 from shardmill.format.receipts import Span
 from shardmill.format.recipe import Field, Recipe
-from shardmill.format.sources import Dialect, Packing, Source, SourceFile
-from shardmill.sources.chain import SpanChain
-from shardmill.sources.opening import Opened
-from shardmill.sources.packing import streams
+from shardmill.format.sources import Dialect, Packing, Source
 from shardmill.sources.packing.stored import Stored
 from shardmill.sources.pinned import Tally
 from shardmill.sources.records import Records
@@ -25,7 +22,7 @@ class Hints:
     """What the files that came with a source say about it."""
 
     numbers: Dialect | None = None
-    """One whose decimal mark and thousands separator rest on evidence."""
+    """A dialect whose decimal mark and thousands separator rest on evidence."""
     part: SourceTable | None = None
     """How the other parts of its export are read."""
     first_lines_differ: bool = False
@@ -53,19 +50,16 @@ class ProbeContext:
 class Probe(Protocol):
     """Holds how a file is read, and samples of its records."""
 
-    @property
-    def table(self) -> SourceTable:
-        """It has no names if the file is empty."""
+    table: SourceTable
+    """It has no names if the file is empty."""
+    is_brief: bool = False
+    """Whether it has far fewer records than it would without `ProbeContext.brief`."""
 
-    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        """Read the first records, whose start is certain. `table` has the dataset's names by now."""
+    def read(self, table: SourceTable, recipe: Recipe) -> tuple[list[Records], list[Records]]:
+        """Read the first records, whose start is certain, and samples from all over the rest, if any.
 
-    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        """Read records from all over the rest. There are none if the head is all of the file."""
-
-    @property
-    def is_brief(self) -> bool:
-        """Whether it has far fewer records than it would without `ProbeContext.brief`."""
+        `table` has the dataset's names by now.
+        """
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         """Say what the owner should know about how the file is read. The caller adds its name."""
@@ -91,16 +85,6 @@ class OpenSpan:
         self.tally = Tally(other, start)
         """Of the bytes of the records so far. It stays empty in a format that is not cut by bytes."""
 
-    @classmethod
-    def of_stream(cls, table: SourceTable, packing: Packing) -> tuple[Self, Iterator[bytes]]:
-        """Open the one span of a source that is unpacked as it is read, and give the text of its rows."""
-        stored = Stored(table.file)
-        text = streams.between(streams.text(stored, packing), table.begin, table.dialect.skip_footer)
-        return cls(table.begin, stream=stored), text
-
-    def check_bad_rows(self, records: Records) -> None:
-        """Raise if the rows that were found not to fit their types show that the file is no single table."""
-
     def as_stored(self, span: Span) -> Span:
         """Give a span its checksums. A stream's is measured in its stored bytes, which the proof goes by."""
         tally = self._stream.tally if self._stream else self.tally
@@ -117,34 +101,5 @@ class RangeReader(Protocol):
     def open(self, fetched: Any) -> OpenSpan | None:
         """Find the range's first record. None if no record starts in the range."""
 
-
-class SourceFormat(Protocol):
-    def recognises(self, start: bytes, uri: str) -> bool:
-        """Tell whether a file whose unpacked bytes start so has the format. Its name only breaks a tie."""
-
-    def probe(self, opened: Opened, context: ProbeContext) -> Probe:
-        """Work out how a file is read. The caller puts the file's name before any `DataError`."""
-
-    def hints(
-        self, tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], context: ProbeContext
-    ) -> Mapping[SourceFile, Hints]:
-        """Compare the new files of this format, and say which of them or of `refused` to probe again."""
-
-    def cut(
-        self,
-        table: SourceTable,
-        record_size: float,
-        unit_records: float,
-        *,
-        shuffle: bool,
-        range_size: int | None,
-    ) -> Cut:
-        """Cut a source into ranges, and deal them to units of about `unit_records` records."""
-
-    def range_reader(self, cut: Cut, recipe: Recipe) -> RangeReader: ...
-
-    def unproven(self, chain: SpanChain) -> str | None:
-        """Say why a source's spans do not prove that all of it was read exactly once. None if they do."""
-
-    def checksum(self, chain: SpanChain) -> int | None:
-        """Give the CRC32C of the whole file. None if neither the workers nor the store know it."""
+    def check_bad_rows(self, records: Records) -> None:
+        """Raise if rows whose cells have been checked show that the file is no single table."""

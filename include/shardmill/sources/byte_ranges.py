@@ -1,19 +1,27 @@
-"""Cutting a source into ranges of bytes, and proving that the spans which were read cover it.
+"""Cuts a source into ranges of bytes, reads them, and proves that the spans which were read cover it.
 
 It suits any format whose records lie end to end.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from itertools import chain as joined
+from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.format.cuts import Cut, SourceTable
+from shardmill.format.cuts import Cut, SourceTable, Starts
 from shardmill.messages import few
 from shardmill.shards.tfrecord.crc import combine
+from shardmill.sources.base import OpenSpan
 from shardmill.sources.chain import SpanChain
+from shardmill.sources.opening import Content
+from shardmill.sources.packing import streams
+from shardmill.sources.packing.stored import Stored
 from shardmill.sources.pinned import PIECE, Tally, has_checksum, tally_of
-from shardmill.spec.spec import GiB
+from shardmill.sources.records import Records
+from shardmill.spec.spec import GiB, KiB
 from shardmill.storage import store_for
 
 RANGES_PER_UNIT = 32
@@ -22,6 +30,11 @@ _LARGE_OBJECT, _RANGES_PER_UNIT_OF_A_LARGE_OBJECT = GiB, 8
 """A bucket limits requests and not their size, so a source that many workers read gets longer ranges."""
 _LEAST_RECORDS_PER_RANGE = 4
 """Each range reads past its end, so with fewer records most bytes would be read twice."""
+# A range is fetched with a little of the next, so that its last record seldom needs a request of its own.
+_RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD, _MOST_LOOKAHEAD = 32, 4 * KiB, 64 * KiB
+
+Pieces = Iterator[tuple[Records, bytes | memoryview]]
+"""Runs of records, each with the bytes that it was read from."""
 
 
 def between(table: SourceTable, head: bytes, foot: bytes) -> SourceTable:
@@ -46,7 +59,7 @@ def without_records(table: SourceTable) -> SourceTable:
 
 
 def cut(
-    table: SourceTable, record_size: float, unit_records: float, *, shuffle: bool, range_size: int | None
+    table: SourceTable, record_size: float, unit_records: float, shuffle: bool, range_size: int | None
 ) -> Cut:
     """Cut a source whose average record has `record_size` bytes. A stream is one range and one unit."""
     size = table.end - table.begin
@@ -62,6 +75,77 @@ def cut(
         range_size = math.ceil(size / (units * ranges_per_unit))
     units = min(units, math.ceil(size / range_size))
     return Cut(table=table, range_size=range_size, units=units, interleaved=shuffle)
+
+
+class Fetched(NamedTuple):
+    """The first bytes of a range, from `origin` on. Unless its start is proven, that is one byte early."""
+
+    origin: int
+    data: bytes
+    end: int
+    proven: bool
+
+
+class ByteRangeReader(ABC):
+    """Reads a range from the first line that starts in it to the end of its last record."""
+
+    def __init__(self, cut: Cut) -> None:
+        self._cut, self._table, self._content = cut, cut.table, Content.of(cut.table)
+        self._lookahead = min(max(cut.range_size // _RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD)
+
+    @abstractmethod
+    def _first_start(self, data: bytes, size: int, *, final: bool) -> int | None:
+        """Find or guess the first index, from 1 to `size`, at which a line starts."""
+
+    @abstractmethod
+    def _read(self, text: Iterator[bytes], start: int, before: int | None) -> Pieces:
+        """Read the lines that start from the index `start`, which is in the first piece, up to `before`."""
+
+    def check_bad_rows(self, records: Records) -> None:  # noqa: B027
+        pass
+
+    def fetch(self, index: int, starts: Starts) -> Fetched | None:
+        begin, end = self._cut.bounds(index)
+        start = starts.get(index, begin)
+        if start is None:
+            return None
+        proven = index == 0 or index in starts
+        origin = start if proven else begin - 1
+        stop = min(min(end, origin + PIECE) + self._lookahead, self._table.end)
+        return Fetched(origin, b"" if self._table.stream else self._content.read(origin, stop), end, proven)
+
+    def open(self, fetched: Fetched) -> OpenSpan | None:
+        (origin, data, end, proven), table = fetched, self._table
+        if table.packing and table.stream:
+            stored = Stored(table.file)
+            text = streams.between(
+                streams.text(stored, table.packing), table.begin, table.dialect.skip_footer
+            )
+            return _reading(OpenSpan(table.begin, stream=stored), self._read(text, 0, None))
+        rest = self._content.pieces(origin + len(data), end + self._lookahead, table.end)
+        start = 0 if proven else None
+        while start is None:
+            size = min(end - origin, len(data)) - 1
+            if (start := self._first_start(data, size, final=origin + len(data) == table.end)) is None:
+                if origin + size + 1 == end:
+                    return None
+                origin, data = origin + size, data[size:] + next(rest)
+        span = OpenSpan(origin + start, table.other_checksum)
+        return _reading(span, self._read(joined([data], rest), start, end - origin))
+
+
+def _reading(span: OpenSpan, pieces: Pieces) -> OpenSpan:
+    """Give a span its records, which get their offsets and are tallied as they are read."""
+
+    def placed() -> Iterator[Records]:
+        for records, data in pieces:
+            records.start = span.tally.stop
+            span.tally.add(data)
+            yield records
+            del records, data  # or two long records would be in memory at once
+
+    span.records = placed()
+    return span
 
 
 def unproven(chain: SpanChain) -> str | None:

@@ -1,22 +1,61 @@
 """The table of source formats. Only this and serving import from a format's folder."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from shardmill.errors import FormatError
-from shardmill.format.cuts import SourceTable
+from shardmill.errors import DataError, FormatError
+from shardmill.format.cuts import Cut, SourceTable
+from shardmill.format.manifest import Manifest
+from shardmill.format.recipe import Recipe
 from shardmill.format.sources import SourceFile
-from shardmill.sources.base import Probe, ProbeContext, SourceFormat
-from shardmill.sources.csv.source_format import CsvFormat
+from shardmill.sources import byte_ranges
+from shardmill.sources.base import Hints, Probe, ProbeContext, RangeReader
+from shardmill.sources.chain import SpanChain
+from shardmill.sources.csv import precedents
+from shardmill.sources.csv import probe as csv_probe
+from shardmill.sources.csv.ranges import CsvRangeReader
 from shardmill.sources.encodings import check_no_zeros
-from shardmill.sources.jsonl.source_format import JsonLinesFormat
+from shardmill.sources.jsonl import probe as jsonl_probe
+from shardmill.sources.jsonl.reader import LineRangeReader
+from shardmill.sources.jsonl.recognition import is_json_lines
 from shardmill.sources.opening import Opened, open_source
 from shardmill.sources.packing.streams import can_be_cut
-from shardmill.sources.parquet.source_format import ParquetFormat
+from shardmill.sources.parquet import row_groups
+from shardmill.sources.parquet.probe import ParquetProbe, is_parquet
 
-FORMATS: dict[str, SourceFormat] = {
-    "parquet": ParquetFormat(),
-    "jsonl": JsonLinesFormat(),
-    "csv": CsvFormat(),
+Refused = Mapping[SourceFile, DataError]
+
+
+@dataclass
+class SourceFormat:
+    """The defaults suit a format whose records lie end to end."""
+
+    recognises: Callable[[bytes, str], bool]
+    """Tells whether a file has the format, by its first unpacked bytes. Its URI only breaks a tie."""
+    probe: Callable[[Opened, ProbeContext], Probe]
+    """Works out how a file is read. The caller puts the file's name before any `DataError`."""
+    range_reader: Callable[[Cut, Recipe], RangeReader]
+    hints: Callable[[Sequence[SourceTable], Refused, Manifest | None], Mapping[SourceFile, Hints]] | None
+    """Compares the format's new files, and says which of them or of the refused ones to probe again."""
+    cut: Callable[[SourceTable, float, float, bool, int | None], Cut] = byte_ranges.cut
+    unproven: Callable[[SpanChain], str | None] = byte_ranges.unproven
+    """Says why a source's spans do not prove that all of it was read exactly once. None if they do."""
+    checksum: Callable[[SpanChain], int | None] = byte_ranges.checksum
+    """Gives the CRC32C of the whole file. None if neither the workers nor the store know it."""
+
+
+FORMATS = {
+    "parquet": SourceFormat(
+        is_parquet,
+        ParquetProbe,
+        row_groups.RowGroupReader,
+        hints=None,
+        cut=row_groups.cut,
+        unproven=row_groups.unproven,
+        checksum=lambda chain: chain.table.file.crc32c,  # workers read only the chosen columns
+    ),
+    "jsonl": SourceFormat(is_json_lines, jsonl_probe.probe, LineRangeReader, jsonl_probe.hints),
+    "csv": SourceFormat(lambda _start, _uri: True, csv_probe.probe, CsvRangeReader, precedents.hints),
 }
 """The first that recognises a file reads it. CSV takes any text."""
 
@@ -50,4 +89,4 @@ def _json_lines_beside_csv(file: SourceFile, context: ProbeContext) -> Opened | 
     opened = open_source(file, spec.but(csv=spec.csv.but(encoding="utf-8")))
     if b"\0" in opened.start[:4]:  # JSON in UTF-8 has none
         return None
-    return opened if FORMATS["jsonl"].recognises(opened.start, file.uri) else None
+    return opened if is_json_lines(opened.start, file.uri) else None

@@ -8,7 +8,6 @@ from shardmill.format.cuts import Cut
 from shardmill.format.receipts import Findings, Span
 from shardmill.format.recipe import Recipe
 from shardmill.schema.findings import FindingsCollector, watched_kinds
-from shardmill.sources.base import OpenSpan
 from shardmill.sources.formats import format_of
 from shardmill.sources.records import Records
 from shardmill.transforms.pipeline import Keeper, Transforms
@@ -35,7 +34,7 @@ class SpanConverter:
         collector = FindingsCollector(self._transforms, opened.start, self._watched)
         try:
             for records in opened.records:
-                self._convert_records(records, opened, collector, write, keeper)
+                self._convert_records(records, collector, write, keeper)
                 del records  # or two long records would be in memory at once
         except DataError as error:
             span, findings = collector.stopped(error)
@@ -44,15 +43,10 @@ class SpanConverter:
         return opened.as_stored(span), findings
 
     def _convert_records(
-        self,
-        records: Records,
-        opened: OpenSpan,
-        collector: FindingsCollector,
-        write: Write | None,
-        keeper: Keeper | None,
+        self, records: Records, collector: FindingsCollector, write: Write | None, keeper: Keeper | None
     ) -> None:
         pieces = self._transforms.apply(records, keeper)
-        opened.check_bad_rows(records)
+        self._reader.check_bad_rows(records)
         for piece in pieces:
             collector.observe(piece)
             if write:

@@ -11,7 +11,7 @@ from shardmill.advice.ambiguities import advising
 from shardmill.build.copies import checksum_of, copies_among, reason_for
 from shardmill.build.planning import unpacking
 from shardmill.build.planning.date_orders import with_ambiguous_dates
-from shardmill.build.planning.survey import Samples, Survey, about, kinds_among
+from shardmill.build.planning.survey import FEW_SHARDS, Samples, Survey, about, kinds_among
 from shardmill.catalog.folder import Folder
 from shardmill.errors import DataError, SchemaError, SpecError, StorageError
 from shardmill.format.manifest import Manifest
@@ -25,7 +25,7 @@ from shardmill.schema.globs import ColumnNames
 from shardmill.schema.recipes import Schema
 from shardmill.schema.roles import roles_of
 from shardmill.schema.row_filters import NameTakenError
-from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.base import Hints
 from shardmill.sources.formats import FORMATS
 from shardmill.spec.parsing import BadRows
 from shardmill.spec.spec import Spec
@@ -40,6 +40,8 @@ _BRIEF_FILES_PER_SHARD = 8
 """A larger file would seldom be one unit, and costs little to sample beside converting it."""
 _FIRST_FILES = 3
 """So many files show what to expect of the others."""
+_MANY_STREAMS = 8
+"""Among more large packed files than these, each gets a worker. Unpacking them all would take longer."""
 
 
 class _UnreadableError(DataError):
@@ -146,11 +148,10 @@ class Surveyor:
     def compare(self, results: Results) -> Results:
         """Survey again each file about which the others say more."""
         hints: dict[SourceFile, Hints] = {}
-        tables = [survey.table for survey in _surveys(results)]
-        refused = _errors(results)
-        context = ProbeContext(self._schema.spec, self._schema.published)
+        surveys, refused = _surveys(results), _errors(results)
         for name, format_ in FORMATS.items():
-            hints |= format_.hints([table for table in tables if table.format == name], refused, context)
+            if format_.hints and (tables := [one.table for one in surveys if one.table.format == name]):
+                hints |= format_.hints(tables, refused, self._schema.published)
         self._hints |= hints
         return results | self._each(list(hints), self._survey)
 
@@ -161,10 +162,10 @@ class Surveyor:
 
     def spread_streams(self, surveys: Sequence[Survey], folder: Folder | None) -> Results:
         """Let many workers share each large packed file, or else note that one streams it."""
-        large = unpacking.large_streams(surveys, self._schema.spec.output)
-        chosen: Mapping[SourceFile, Survey] = {
-            one.table.file: one for one in unpacking.worth_unpacking(large)
-        }
+        output = self._schema.spec.output
+        large = [one for one in surveys if one.table.stream and one.shards(output) > FEW_SHARDS]
+        share = sum(one.text_size for one in large) / _MANY_STREAMS
+        chosen = {one.table.file: one for one in large if one.text_size > share}
 
         def spread(file: SourceFile) -> Survey:
             survey = chosen[file]
@@ -178,7 +179,7 @@ class Surveyor:
 
         results = self._each(list(chosen), spread)
         streamed = [one for one in large if one.table.file not in chosen]
-        if streamed and self._schema.spec.output.shuffle:
+        if streamed and output.shuffle:
             note = (
                 f"{len(streamed):,} large packed files are each streamed by one worker, so their rows are "
                 "shuffled only within each shard."

@@ -87,10 +87,8 @@ class Survey:
 
     def cut(self, output: Output, range_size: int | None) -> Cut:
         """Cut the source into units of one shard's worth of records, or as many as fit in memory."""
-        record, unit_records = self.record, self._unit_records(output)
-        return format_of(self.table).cut(
-            self.table, record.source, unit_records, shuffle=output.shuffle, range_size=range_size
-        )
+        table, unit_records = self.table, self._unit_records(output)
+        return format_of(table).cut(table, self.record.source, unit_records, output.shuffle, range_size)
 
 
 def kinds_among(surveys: Iterable[Survey]) -> dict[str, int]:
@@ -375,8 +373,7 @@ class Samples:
     def _parse(self, recipe: Recipe) -> _Parsed:
         transforms = Transforms(self.table, recipe)
         with about(self.table.file):
-            first = list(self._probe.head(self.table, recipe))
-            later = list(self._probe.samples(self.table, recipe))
+            first, later = self._probe.read(self.table, recipe)
             for records in (*first, *later):
                 transforms.convert_cells(records)
         return _Parsed(recipe, transforms, first, later)

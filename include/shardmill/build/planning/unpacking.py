@@ -1,8 +1,5 @@
-"""Choosing the packed sources that are unpacked once, so that many workers can share them."""
+"""Unpacks a large packed source into its dataset's folder, so that many workers can share it."""
 
-from collections.abc import Sequence
-
-from shardmill.build.planning.survey import FEW_SHARDS, Survey
 from shardmill.catalog.damage import all_whole
 from shardmill.catalog.folder import Folder
 from shardmill.documents import Document, File, digest
@@ -10,10 +7,6 @@ from shardmill.errors import DataError
 from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import Packing, Unpacked
 from shardmill.sources.packing import copies
-from shardmill.spec.spec import Output
-
-_MANY_FILES = 8
-"""Among more large files than these, each gets a worker. The planner could unpack only a few at a time."""
 
 
 class _Index(Document):
@@ -21,16 +14,6 @@ class _Index(Document):
 
     unpacked: Unpacked
     checksums: tuple[int, ...]
-
-
-def large_streams(surveys: Sequence[Survey], output: Output) -> list[Survey]:
-    return [one for one in surveys if one.table.stream and one.shards(output) > FEW_SHARDS]
-
-
-def worth_unpacking(large: Sequence[Survey]) -> list[Survey]:
-    """Pick the files that would keep one worker busy long after the others are done."""
-    total = sum(one.text_size for one in large)
-    return [one for one in large if one.text_size * _MANY_FILES > total]
 
 
 def unpack(folder: Folder, table: SourceTable) -> Packing:

@@ -1,6 +1,6 @@
 """Finding out how a source is read and where its records lie, and taking samples of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +11,14 @@ from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
 from shardmill.sources import byte_ranges
+from shardmill.sources.base import ProbeContext
 from shardmill.sources.csv import notes
 from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
 from shardmill.sources.csv.detect.number_style import plain_numbers, sniff_numbers
-from shardmill.sources.csv.detect.preamble import (
-    Preamble,
-    Precedent,
-    second_table_error,
-    shown_lines,
-    stated_dialect,
-)
+from shardmill.sources.csv.detect.preamble import Preamble, second_table_error, shown_lines, stated_dialect
 from shardmill.sources.csv.later_headers import header_below_gap
+from shardmill.sources.csv.precedents import precedent_for
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.scanner import BREAKS, FAULT, Scan, Scanner, Syntax
@@ -46,7 +42,7 @@ _BRIEF_CELLS, _SAMPLES_PER_BRIEF = 2**13, 6
 Scans = tuple[Scan, ...]
 
 
-@dataclass(frozen=True)
+@dataclass
 class CsvProbe:
     table: SourceTable
     head_scans: Scans = ()
@@ -58,11 +54,9 @@ class CsvProbe:
     remarks: tuple[str, ...] = ()
     is_brief: bool = False
 
-    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return _read(self.head_scans, table, recipe)
-
-    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return _read(self.sample_scans, table, recipe)
+    def read(self, table: SourceTable, recipe: Recipe) -> tuple[list[Records], list[Records]]:
+        read = RecordReader(table, recipe).read
+        return list(map(read, self.head_scans)), list(map(read, self.sample_scans))
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         table, dialect = self.table, self.table.dialect
@@ -80,25 +74,13 @@ class CsvProbe:
             yield f"lines skipped at its end, as csv.skip_footer asks: {dialect.skip_footer:,}."
 
 
-def _read(scans: Sequence[Scan], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-    if scans:
-        yield from map(RecordReader(table, recipe).read, scans)
-
-
-def probe(
-    opened: Opened,
-    spec: Spec,
-    precedent: Precedent,
-    before_growing: Callable[[], object] | None = None,
-    *,
-    brief: bool = False,
-) -> CsvProbe:
+def probe(opened: Opened, context: ProbeContext) -> CsvProbe:
     """Settle a file's dialect and sample it. The caller puts the file's name before any `DataError`.
 
     A `brief` probe scans only its few records, if the bytes show that no others could change the dialect.
     """
-    head, footer = read_head(opened, stated_dialect(spec), spec.limits.record_size, before_growing)
-    content = opened.content
+    content, spec, precedent = opened.content, context.spec, precedent_for(context)
+    head, footer = read_head(opened, stated_dialect(spec), spec.limits.record_size, context.before_growing)
     file, top = content.file, Preamble(head, spec, precedent)
     table = SourceTable(file=file, dialect=top.dialect, names=top.names, blank_columns=top.blank_columns)
     if not top.names:
@@ -111,13 +93,10 @@ def probe(
     if len(top.names) > 1 and None in (spec.csv.skip_rows, spec.csv.header_rows):
         table = table.but(may_have_second_table=True)
     text = _Text(table, head)
-    few = text.few_scans() if brief else None
+    few = text.few_scans() if context.brief else None
     # Another delimiter means another program or locale, of whose numbers nothing is known.
-    known = (
-        precedent.numbers
-        if precedent.numbers and precedent.numbers.delimiter == top.dialect.delimiter
-        else None
-    )
+    known = precedent.numbers
+    known = known if known and known.delimiter == top.dialect.delimiter else None
     plain = few and plain_numbers(text.pieces(), spec.csv, top.dialect, known)
     first, samples = few if few and plain else text.all_scans()
     if table.may_have_second_table:
@@ -174,10 +153,8 @@ class _Text:
         if len(head.data) < begin + 2 * self._size:
             return None
         spread = self._after(head)[::-_SAMPLES_PER_BRIEF][::-1] or [head.after(len(head.data) - self._size)]
-        first, later = (
-            self._scans(head.first(begin + 2 * self._size), begin, _BRIEF_CELLS),
-            self._guessed(spread),
-        )
+        first = self._scans(head.first(begin + 2 * self._size), begin, _BRIEF_CELLS)
+        later = self._guessed(spread)
         return (first, later) if first and later else None
 
     def _after(self, head: Head) -> list[Head]:
@@ -206,11 +183,8 @@ class _Text:
 
     def _scans(self, text: Head, start: int, cells: int) -> Scans:
         """Scan until the bytes end, or the records have this many cells."""
-        scanner, most = (
-            Scanner(text.data, self._syntax, final=text.final, start=start),
-            self._syntax.records_per_scan,
-        )
-        scans, left = [], self._most_records(cells)
+        scanner = Scanner(text.data, self._syntax, final=text.final, start=start)
+        scans, left, most = [], self._most_records(cells), self._syntax.records_per_scan
         while left and (scan := scanner.next(most=min(left, most))).stop > scan.start:
             scans.append(scan)
             left -= len(scan.records)

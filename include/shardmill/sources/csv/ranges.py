@@ -1,21 +1,19 @@
-"""Reads one range of a CSV file: from a guessed or proven start to the end of its last record."""
+"""Reads the ranges of a CSV file, and stops at the faults that no budget for bad rows may set aside."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain
 from typing import cast
 
 import numpy as np
 
-from shardmill.format.cuts import Cut, SourceTable, Starts
+from shardmill.format.cuts import Cut
 from shardmill.format.recipe import Recipe
 from shardmill.kernels import as_bytes
 from shardmill.messages import settings
-from shardmill.sources import pinned
-from shardmill.sources.base import FatalRecordError, OpenSpan
-from shardmill.sources.csv import bad_records, later_headers
-from shardmill.sources.csv.bad_records import CsvOrigin, shown
+from shardmill.sources.base import FatalRecordError
+from shardmill.sources.byte_ranges import ByteRangeReader, Pieces
+from shardmill.sources.csv.bad_records import CsvOrigin, Neighbourhood, shown
 from shardmill.sources.csv.detect.escapes import Backslashes
+from shardmill.sources.csv.later_headers import header_among_rows, header_below_gap
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
 from shardmill.sources.csv.scanner import (
@@ -30,15 +28,12 @@ from shardmill.sources.csv.scanner import (
     Scanner,
     Syntax,
 )
-from shardmill.sources.opening import Content
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.sources.records import Records, scans_at_once
 from shardmill.spec.spec import KiB
 
 _MOST_LINES_IN_A_MISQUOTED_RECORD = 10
 """A stray quote that takes in more lines than this has swallowed other records."""
-# A range is fetched with a little of the next, so that its last record seldom needs a request of its own.
-_RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD, _MOST_LOOKAHEAD = 32, 4 * KiB, 64 * KiB
 _SHOWN_BYTES = 200
 _NO_DATABASE = (
     "the other files have a database's escapes, but below here is a backslash that none writes. "
@@ -47,99 +42,31 @@ _NO_DATABASE = (
 _KEPT_OF_A_LONG_RECORD = 64 * KiB
 
 
-@dataclass(frozen=True)
-class Fetched:
-    """The first bytes of a range, from `origin` on."""
-
-    index: int
-    origin: int
-    data: bytes
-    proven: bool
-
-
-class _CsvSpan(OpenSpan):
-    def check_bad_rows(self, records: Records) -> None:
-        origin = cast(CsvOrigin, records.origin)
-        if origin.table.may_have_second_table and (
-            place := later_headers.header_among_rows(origin.scan, origin.table, records)
-        ):
-            raise _second_table(origin.table, place)
-
-
-def _second_table(table: SourceTable, place: tuple[int, int]) -> FatalRecordError:
-    layout = settings(
-        {"csv.skip_rows": table.dialect.skip_rows, "csv.header_rows": table.dialect.header_rows}
-    )
-    reason = f"a second table starts here. Save each as a file of its own. If it is only a row, set {layout}."
-    return FatalRecordError(reason, "", *place)
-
-
-class CsvRangeReader:
+class CsvRangeReader(ByteRangeReader):
     def __init__(self, cut: Cut, recipe: Recipe) -> None:
-        self._cut, self._table, self._content = cut, cut.table, Content.of(cut.table)
+        super().__init__(cut)
         self._reader = RecordReader(cut.table, recipe)
         self._record_limit = recipe.record_limit
         self._records_per_scan = self._reader.syntax.records_per_scan * scans_at_once(recipe)
-        self._lookahead = min(max(cut.range_size // _RANGE_PER_LOOKAHEAD, _LEAST_LOOKAHEAD), _MOST_LOOKAHEAD)
 
-    def fetch(self, index: int, starts: Starts) -> Fetched | None:
-        """Download what `open` starts from, or give None if the range is proven empty. Safe in a thread."""
-        begin, end = self._cut.bounds(index)
-        start = starts.get(index, begin)
-        if start is None:
-            return None
-        proven = index == 0 or index in starts
-        origin = start if proven else begin - 1
-        stop = min(min(end, origin + pinned.PIECE) + self._lookahead, self._table.end)
-        return Fetched(index, origin, b"" if self._table.stream else self._content.read(origin, stop), proven)
+    def _first_start(self, data: bytes, size: int, *, final: bool) -> int | None:
+        return guess_start(data, size, self._reader.syntax, multiline=self._table.multiline, final=final)
 
-    def open(self, fetched: Fetched) -> OpenSpan | None:
-        """Find or guess the range's first line. None if no line starts in the range."""
-        table = self._table
-        if table.packing and table.stream:
-            return self._open(*_CsvSpan.of_stream(table, table.packing), table.begin, None)
-        end = self._cut.bounds(fetched.index)[1]
-        rest = self._content.pieces(fetched.origin + len(fetched.data), end + self._lookahead, table.end)
-        if fetched.proven:
-            span = _CsvSpan(fetched.origin, table.other_checksum)
-            return self._open(span, chain([fetched.data], rest), fetched.origin, end)
-        found = self._guess(fetched, rest, end)
-        if found is None:
-            return None
-        data, origin, start = found
-        return self._open(_CsvSpan(start, table.other_checksum), chain([data], rest), origin, end)
-
-    def _guess(self, fetched: Fetched, rest: Iterator[bytes], end: int) -> tuple[bytes, int, int] | None:
-        """Guess where the first line starts. Gives some bytes, their offset, and that line's offset."""
-        origin, data = fetched.origin, fetched.data
-        while True:
-            final = origin + len(data) == self._table.end
-            size = min(end - origin - 1, len(data) - 1)
-            at = guess_start(data, size, self._reader.syntax, multiline=self._table.multiline, final=final)
-            if at is not None:
-                return data, origin, origin + at
-            if origin + size + 1 == end:
-                return None
-            origin, data = origin + size, data[size:] + next(rest)
-
-    def _open(self, span: OpenSpan, text: Iterator[bytes], origin: int, end: int | None) -> OpenSpan:
-        """Start scanning a text whose first byte is at `origin`, for the lines that start before `end`."""
-        syntax, before = self._reader.syntax, None if end is None else end - origin
-        scans = _scans(text, syntax, self._record_limit, span.start - origin, before, self._records_per_scan)
-        span.records = self._records(scans, span)
-        return span
-
-    def _records(self, scans: Iterator[Scan], span: OpenSpan) -> Iterator[Records]:
-        offset = span.start
+    def _read(self, text: Iterator[bytes], start: int, before: int | None) -> Pieces:
+        syntax, limit = self._reader.syntax, self._record_limit
         try:
-            for scan in scans:
+            for scan in _scans(text, syntax, limit, start, before, self._records_per_scan):
                 self._check(scan)
-                yield self._reader.read(scan, offset)
-                offset += scan.stop - scan.start
-                span.tally.add(as_bytes(scan.data)[scan.start : scan.stop].data)
+                yield self._reader.read(scan), as_bytes(scan.data)[scan.start : scan.stop]
                 del scan  # or two long records would be in memory at once
         except LongRecordError as error:
             raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None
+
+    def check_bad_rows(self, records: Records) -> None:
+        if self._table.may_have_second_table:
+            self._refuse_table_at(
+                header_among_rows(cast(CsvOrigin, records.origin).scan, self._table, records)
+            )
 
     def _check(self, scan: Scan) -> None:
         """Raise if a scan shows that the source cannot be read as one table."""
@@ -147,8 +74,15 @@ class CsvRangeReader:
             raise fatal
         if self._shows_no_database(scan):
             raise FatalRecordError(_NO_DATABASE)
-        if self._table.may_have_second_table and (place := later_headers.header_below_gap(scan, self._table)):
-            raise _second_table(self._table, place)
+        if self._table.may_have_second_table:
+            self._refuse_table_at(header_below_gap(scan, self._table))
+
+    def _refuse_table_at(self, place: tuple[int, int] | None) -> None:
+        if place:
+            dialect = self._table.dialect
+            layout = settings({"csv.skip_rows": dialect.skip_rows, "csv.header_rows": dialect.header_rows})
+            advice = f"Save each as a file of its own. If it is only a row, set {layout}."
+            raise FatalRecordError(f"a second table starts here. {advice}", "", *place)
 
     def _shows_no_database(self, scan: Scan) -> bool:
         """Tell whether a scan contradicts escapes that were taken from other files."""
@@ -181,7 +115,7 @@ class CsvRangeReader:
         return shown(raw[:_SHOWN_BYTES], self._table)
 
     def _too_long(self, raw: bytes) -> str:
-        near = bad_records.Neighbourhood(self._table, raw, 0, 0, len(raw))
+        near = Neighbourhood(self._table, raw, 0, 0, len(raw))
         return (
             f"a record is longer than {self._record_limit:,} bytes; perhaps a quote is never closed. "
             f"If it is meant to be that long, raise limits.record_size. {near.propose(near.other_syntaxes())}"
@@ -189,7 +123,7 @@ class CsvRangeReader:
 
 
 def _scans(
-    data: Iterator[bytes], syntax: Syntax, limit: int, start: int, before: int | None, most: int | None = None
+    data: Iterator[bytes], syntax: Syntax, limit: int, start: int, before: int | None, most: int
 ) -> Iterator[Scan]:
     """Scan the lines that start from `start`, in the first piece, up to `before`, `most` at a time."""
     window, final = b"", False

@@ -33,10 +33,9 @@ class RecordReader:
         self._encoding = scanned_encoding(table.dialect.encoding)
         self._cells = CellReader(table, recipe, nulls=ALWAYS_MISSING)
 
-    def read(self, scan: Scan, start: int = 0) -> Records:
-        """Read a scan that begins at the offset `start` of its source."""
+    def read(self, scan: Scan) -> Records:
         text, cells = (scan.text, scan.cells) if self._encoding == "utf-8" else _to_utf8(scan, self._encoding)
-        return self._cells.read(CsvOrigin(scan, self._table), start, text, cells, self._record_faults(scan))
+        return self._cells.read(CsvOrigin(scan, self._table), 0, text, cells, self._record_faults(scan))
 
     def read_text(self, data: bytes, start: int) -> Records:
         """Read all the records of a text from `start` on."""

@@ -24,10 +24,6 @@ class Lines:
     all: list[bytes]
     """Each with its line feed."""
 
-    @property
-    def count(self) -> int:
-        return len(self.all)
-
     @cached_property
     def records(self) -> list[bytes]:
         return list(filterfalse(bytes.isspace, self.all))
@@ -35,14 +31,14 @@ class Lines:
     @cached_property
     def numbers(self) -> NDArray[np.int64]:
         """Each record's line."""
-        if len(self.records) == self.count:
-            return np.arange(self.count)
+        if len(self.records) == len(self.all):
+            return np.arange(len(self.all))
         return np.flatnonzero([not line.isspace() for line in self.all])
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
         """Each record's first byte."""
-        sizes = np.fromiter(map(len, self.all), np.int64, self.count)
+        sizes = np.fromiter(map(len, self.all), np.int64, len(self.all))
         return (np.cumsum(sizes) - sizes)[self.numbers]
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from shardmill.errors import DataError
 from shardmill.format.cuts import SourceTable
+from shardmill.format.manifest import Manifest
 from shardmill.format.recipe import Field, Recipe
-from shardmill.format.sources import Dialect
+from shardmill.format.sources import Dialect, SourceFile
 from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import byte_ranges
-from shardmill.sources.base import ProbeContext
-from shardmill.sources.jsonl import other_json
+from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.jsonl import recognition
 from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
 from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import Path
@@ -35,23 +36,18 @@ _HEAD_RUNS, _SAMPLE_RUNS = 3, 1
 """Keys are taken from all the sampled bytes. Only so many runs of them are read as rows."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class JsonLinesProbe:
     table: SourceTable
     first: tuple[Lines, ...] = ()
     later: tuple[Lines, ...] = ()
     absent: tuple[str, ...] = ()
     """The dataset's columns for which no sampled line has a key."""
+    is_brief: bool = False
 
-    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return map(LineReader(table, recipe).read, self.first)
-
-    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return map(LineReader(table, recipe).read, self.later)
-
-    @property
-    def is_brief(self) -> bool:
-        return False
+    def read(self, table: SourceTable, recipe: Recipe) -> tuple[list[Records], list[Records]]:
+        read = LineReader(table, recipe).read
+        return list(map(read, self.first)), list(map(read, self.later))
 
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         if self.absent:
@@ -65,14 +61,14 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         encoding=(content.packing and content.packing.encoding) or "utf-8", missing=spec.csv.missing
     )
     table = SourceTable(file=file, format="jsonl", dialect=dialect, names=())
-    other_json.check_start(opened.start[begin:])
+    recognition.check_start(opened.start[begin:])
     head, ended = _head(opened, context)
     head = head[begin:]
     if ended and not head.strip() and not (content.packing and len(content.packing.members) > 1):
         return JsonLinesProbe(byte_ranges.without_records(table))
     expected, stated = _expected(context, file.uri), [tuple(name.split(".")) for name in spec.jsonl.keys]
     if b"\n" not in head.strip() and not context.earlier:
-        other_json.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
+        recognition.check_only_line(head, file.uri, _known(context).union(map(".".join, expected)))
     samples = [] if ended or content.stream else _samples(content, begin + len(head))
     keys, has_members = SeenKeys(), content.stream and content.packing and len(content.packing.members) > 1
     starts = (
@@ -87,7 +83,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
         dropped += [name for name in maps(keys, paths.values()) if f"{name}." not in selected]
         paths = columns(keys, expected, stated, dropped)
     if not paths:
-        raise other_json.without_objects(head)
+        raise recognition.without_objects(head)
     if not context.earlier:
         _check_first_objects(keys, context)
         _check_sparse(keys, paths, context)
@@ -112,13 +108,29 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     )
 
 
+def hints(
+    tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], _version: Manifest | None
+) -> dict[SourceFile, Hints]:
+    """Give each file the keys of the others, since any key may be absent from all its lines."""
+    paths: dict[Path, None] = dict.fromkeys(path for table in tables for path in table.paths)
+    parents = {path[:size] for path in paths for size in range(1, len(path))}
+    leaves = tuple(path for path in paths if path not in parents)
+    lacking = [table.file for table in tables if table.names and set(table.paths) != set(leaves)]
+    lacking += [
+        file
+        for file, error in refused.items()
+        if leaves and isinstance(error, recognition.TableDocumentError)
+    ]
+    return dict.fromkeys(lacking, Hints(part=tables[0].but(paths=leaves))) if lacking else {}
+
+
 def _head(opened: Opened, context: ProbeContext) -> tuple[bytes, bool]:
     """Read on until there is a whole line. Gives the whole lines, and whether they are all."""
     data, ended, limit = opened.start, opened.ended, context.spec.limits.record_size
     while not ended and b"\n" not in data.lstrip():
         if len(data) > limit:
             too_long = f"its first line is longer than limits.record_size ({limit:,} bytes)."
-            raise other_json.without_objects(opened.start.removeprefix(BOM_UTF8), too_long)
+            raise recognition.without_objects(opened.start.removeprefix(BOM_UTF8), too_long)
         if context.before_growing:
             context.before_growing()
         data, ended = extended(data, opened.rest, len(data))

@@ -1,24 +1,29 @@
 """Turning lines into typed rows. A value's text is read as a CSV cell is, but a string is never a number."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from shardmill.format.cuts import SourceTable
+from shardmill.format.cuts import Cut, SourceTable
 from shardmill.format.recipe import Recipe
 from shardmill.kernels import Bytes, IntGrid, OutFlagGrid, kernel, on_demand
 from shardmill.messages import settings
 from shardmill.rows.rows import text_at
 from shardmill.sources import kinds
+from shardmill.sources.base import FatalRecordError
+from shardmill.sources.byte_ranges import ByteRangeReader, Pieces
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.encodings import is_text
 from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
-from shardmill.sources.jsonl.lines import Lines
+from shardmill.sources.jsonl.lines import Lines, runs
 from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
-from shardmill.sources.records import Explanation, Records
+from shardmill.sources.packing.streams import LongRecordError
+from shardmill.sources.records import Explanation, Records, scans_at_once
 from shardmill.sources.text.numbers import FLOAT32_TINY
 
 _STRINGS = msgspec.json.Decoder(list[str])
@@ -42,7 +47,7 @@ class LinesOrigin:
 
     @property
     def line_count(self) -> int:
-        return self.lines.count
+        return len(self.lines.all)
 
     def offsets(self) -> NDArray[np.int64]:
         return self.lines.offsets
@@ -86,8 +91,7 @@ class LineReader:
             if field.rule.separator and 0 <= position < self._width
         ]
 
-    def read(self, lines: Lines, start: int = 0) -> Records:
-        """Read lines that begin at the offset `start` of their source."""
+    def read(self, lines: Lines) -> Records:
         parsed = Parsed()
         self._parser.parse(_decodable(lines, parsed), parsed)
         count = len(lines.records)
@@ -96,7 +100,7 @@ class LineReader:
         for record, (fault, _) in parsed.faults.items():
             faults[record] = fault
         origin = LinesOrigin(lines, parsed.faults, (*self._stated_keys, *parsed.unknown_keys))
-        records = self._cells.read(origin, start, text, cells, faults)
+        records = self._cells.read(origin, 0, text, cells, faults)
         for index, position, inferred in self._undecided:
             if seen[position] & STRING and inferred:
                 _keep_strings(records.kinds, index, forms, position)
@@ -121,6 +125,27 @@ class LineReader:
         for parser in parsed.arrays:
             at = cut_values(text, at, parser.positions, cells, forms)
         return text, cells, forms[:count], forms[count].tolist()
+
+
+class LineRangeReader(ByteRangeReader):
+    def __init__(self, cut: Cut, recipe: Recipe) -> None:
+        super().__init__(cut)
+        self._reader = LineReader(cut.table, recipe)
+        self._limit, self._scale = recipe.record_limit, scans_at_once(recipe)
+
+    def _first_start(self, data: bytes, size: int, *, final: bool) -> int | None:
+        return data.find(b"\n", 0, size) + 1 or None
+
+    def _read(self, text: Iterator[bytes], start: int, before: int | None) -> Pieces:
+        if start and before:
+            text, before = chain([next(text)[start:]], text), before - start
+        try:
+            for lines in runs(text, len(self._table.names), self._limit, before, self._scale):
+                yield self._reader.read(lines), lines.data
+                del lines  # or two long lines would be in memory at once
+        except LongRecordError as error:
+            reason = f"a line is longer than {self._limit:,} bytes. To allow that, raise limits.record_size."
+            raise FatalRecordError(reason, error.beginning.decode(errors="backslashreplace")) from None
 
 
 def _decodable(lines: Lines, parsed: Parsed) -> list[bytes]:

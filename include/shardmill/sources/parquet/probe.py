@@ -1,5 +1,6 @@
 """Probes a Parquet file: reads its footer, and the first rows of a few row groups."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,9 +9,10 @@ import pyarrow as pa
 from shardmill.errors import DataError
 from shardmill.format.cuts import SourceTable
 from shardmill.format.recipe import Field, Recipe
-from shardmill.format.sources import Dialect, SourceFile
+from shardmill.format.sources import Dialect
 from shardmill.messages import quoted
-from shardmill.sources.base import ProbeContext
+from shardmill.sources.base import Probe, ProbeContext
+from shardmill.sources.opening import Opened
 from shardmill.sources.parquet.file import Batch, ParquetSource, Path, explaining_damage
 from shardmill.sources.parquet.reader import CHECKS_TIMES, BatchReader
 from shardmill.sources.records import Records
@@ -22,8 +24,18 @@ _LEAST_CELLS, _LEAST_BYTES = 2**12, MiB
 """A sample ends with the batch that reaches either."""
 
 
-class ParquetProbe:
-    def __init__(self, file: SourceFile, context: ProbeContext) -> None:
+def is_parquet(start: bytes, _uri: str) -> bool:
+    """Look for PAR1 and then a byte that no CSV header has, or for an encrypted file's PARE."""
+    return bool(re.match(rb"PAR1[\x00-\x08\x0e-\x1f]|PARE.{0,4}\0", start, re.DOTALL))
+
+
+class ParquetProbe(Probe):
+    def __init__(self, opened: Opened, context: ProbeContext) -> None:
+        if opened.content.packing:
+            raise DataError("it is a Parquet file that was packed once more. Upload the Parquet file itself.")
+        if not opened.start.startswith((b"PAR1", b"PARE")):
+            raise DataError("it is not a Parquet file, though the spec says format: parquet.")
+        file = opened.content.file
         self._source = source = ParquetSource(file)
         self._spec = spec = context.spec
         self._unread = {
@@ -54,29 +66,19 @@ class ParquetProbe:
         self._groups: list[int] = filled[chosen].tolist()
         self._batches: dict[tuple[int, tuple[Path, ...]], Batch] = {}
 
-    def head(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return self._read(self._groups[:1], table, recipe)
-
-    def samples(self, table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        return self._read(self._groups[1:], table, recipe)
-
-    @property
-    def is_brief(self) -> bool:
-        return False
-
-    def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
-        for name, reason in self._unread.items():
-            yield f"pandas' index {quoted(name)} is left out, since {reason}"
-
-    def _read(self, groups: Sequence[int], table: SourceTable, recipe: Recipe) -> Iterator[Records]:
-        reader = BatchReader(table, self._source.types, recipe, self._spec.drop)
-        for group in groups:
+    def read(self, table: SourceTable, recipe: Recipe) -> tuple[list[Records], list[Records]]:
+        reader, sampled = BatchReader(table, self._source.types, recipe, self._spec.drop), []
+        for group in self._groups:
             key = (group, tuple(reader.paths))
             if key not in self._batches:
                 self._batches[key] = self._first_rows(group, reader.paths)
             with explaining_damage():
-                records = reader.read(*self._batches[key])
-            yield records
+                sampled.append(reader.read(*self._batches[key]))
+        return sampled[:1], sampled[1:]
+
+    def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
+        for name, reason in self._unread.items():
+            yield f"pandas' index {quoted(name)} is left out, since {reason}"
 
     def _first_rows(self, group: int, paths: Sequence[Path]) -> Batch:
         kept, cells, size = list[Batch](), 0, 0

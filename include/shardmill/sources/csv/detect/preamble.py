@@ -33,7 +33,7 @@ class Precedent:
     dialect: Dialect | None = None
     names: tuple[str, ...] = ()
     numbers: Dialect | None = None
-    """One whose decimal mark and thousands separator rest on evidence."""
+    """A dialect whose decimal mark and thousands separator rest on evidence."""
     one_column: bool = False
     """Whether the published files have only one."""
     first_lines_differ: bool = False

@@ -1,4 +1,4 @@
-"""Passes what one part of an export shows about its dialect on to the other parts."""
+"""Finds what other files say about a CSV file: the published ones, and the other parts of its export."""
 
 import re
 from collections import defaultdict
@@ -7,24 +7,58 @@ from collections.abc import Mapping, Sequence
 from shardmill.candidates import AmbiguityError
 from shardmill.errors import DataError
 from shardmill.format.cuts import SourceTable
+from shardmill.format.manifest import Manifest
 from shardmill.format.sources import Dialect, SourceFile
-from shardmill.sources.base import Hints
+from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.csv.detect.preamble import Precedent
 
 _NUMBERING = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
 _SHARED = ("delimiter", "quote", "escape", "escape_sequences", "header", "header_rows", "units_row")
 
 
-def shows_number_style(dialect: Dialect) -> bool:
+def _published_dialect(context: ProbeContext) -> Dialect | None:
+    """Give the newest published dialect, unless it rests on a setting that the spec no longer has."""
+    if not (published := context.published):
+        return None
+    stated = published.settings.csv.model_dump(exclude_unset=True, exclude_none=True)
+    return None if any(getattr(context.spec.csv, key) is None for key in stated) else published.newest_dialect
+
+
+def precedent_for(context: ProbeContext) -> Precedent:
+    """Gather what the published files, and the other files of its build, say about a file."""
+    published, hints, dialect = context.published, context.hints, _published_dialect(context)
+    names = [*(column.name for column in published.columns), *published.source_columns] if published else []
+    numbers, one_column = hints.numbers, False
+    if published and dialect:
+        has_floats = any(column.type.startswith("float") for column in published.columns)
+        numbers = dialect if has_floats or _shows_number_style(dialect) else None
+        one_column = len(published.source_columns) == 1
+    if hints.part:
+        # Only the published dialect says more about a header than one part can.
+        header = dialect.header if dialect else hints.part.dialect.header
+        dialect = hints.part.dialect.but(header=header)
+        names += hints.part.names if header and not published else ()
+    return Precedent(
+        dialect,
+        (*names, *context.spec.rename) if names else (),
+        numbers,
+        one_column,
+        hints.first_lines_differ,
+    )
+
+
+def _shows_number_style(dialect: Dialect) -> bool:
     """Tell whether a file's numbers needed another style than the default, which is then known."""
     return (dialect.decimal, dialect.thousands) != (".", "")
 
 
 def hints(
-    tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], *, first_build: bool
+    tables: Sequence[SourceTable], refused: Mapping[SourceFile, DataError], published: Manifest | None
 ) -> dict[SourceFile, Hints]:
     """Say which files to probe again, and with what. Later builds take the published style of numbers."""
     found: dict[SourceFile, Hints] = {}
-    styled = (table.dialect for table in tables if first_build and shows_number_style(table.dialect))
+    first_build = not (published and published.newest_dialect)
+    styled = (table.dialect for table in tables if first_build and _shows_number_style(table.dialect))
     if numbers := next(styled, None):
         others = [table.file for table in tables if table.dialect.decimal != numbers.decimal]
         found = dict.fromkeys([*others, *refused], Hints(numbers))
