@@ -6,10 +6,12 @@ from unittest import mock
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.execution_time.context import set_current_context
 
-from shardmill.airflow.connections import with_store_settings
 from shardmill.airflow.context import step_context
-from shardmill.airflow.runners.table import LocalRoundOperator
+from shardmill.airflow.requests import plan_as_asked
+from shardmill.airflow.runners.round_operator import RoundOperator
+from shardmill.airflow.runners.services import with_store_settings
 from shardmill.build.plan import plan
 from shardmill.build.sense import Request
 from shardmill.schema.specs import parse_spec
@@ -41,9 +43,22 @@ def test_local_workers_take_the_identity_of_the_connection(server, tmp_path):
     with step_context(spec.connections):
         build = plan(spec, Request())
     assert build.round("convert").workers == 2
-    shared = {"build": build.uri, "runner": spec.runner, "connections": spec.connections}
-    LocalRoundOperator(task_id="convert", round_name="convert", **shared).execute({})
+    RoundOperator(task_id="convert", round_name="convert", build=build.uri, spec=lambda: spec).execute({})
     assert len(build.folder.list("shards/")) >= 2
+
+
+def test_so_do_the_workers_that_plan_starts_for_very_many_files(server, tmp_path, monkeypatch):
+    for name, value in {"MANY_FILES": 8, "_FILES_PER_BUCKET": 4, "_SURVEY_COST": 2**30}.items():
+        monkeypatch.setattr(f"shardmill.build.plan.{name}", value)
+    root = server.new_bucket()
+    for n in range(8):
+        server.put(f"{root}/{n}.csv", numbers(n, n + 1).encode())
+    places = {"source": f"{root}/*.csv", "destination": f"{server.new_bucket()}/d"}
+    spec = parse_spec({**places, "aws_connection": "lake", "runner": {"workers": 2}})
+    with set_current_context({"params": {}}), step_context(spec.connections):
+        build = plan_as_asked(spec, Request())
+        assert any("/survey" in path for path in build.folder.list("builds/"))
+    assert len(build.plan.cuts) == 8
 
 
 def test_pods_are_told_the_endpoint_and_the_region_unless_the_spec_tells_them(server):

@@ -68,22 +68,15 @@ def test_each_broken_spec_has_a_dag_that_gives_its_reason(parsed):
         assert [reason for reason in reasons if f"/{name}" in reason and expected in reason], name
 
 
-@pytest.mark.parametrize(
-    ("name", "operator"),
-    [
-        ("demo", "LocalRoundOperator"),
-        ("pods", "KubernetesRoundOperator"),
-        ("jobs", "CloudRunRoundOperator"),
-    ],
-)
-def test_the_steps_are_tasks_and_the_runner_runs_the_rounds(parsed, name, operator):
+@pytest.mark.parametrize("name", ["demo", "pods", "jobs"])
+def test_the_steps_and_the_rounds_are_tasks(parsed, name):
     tasks = parsed["dags"][f"shardmill_{name}"]["tasks"]
-    survey = "" if operator == "LocalRoundOperator" else "plan_survey survey "
+    survey = "" if name == "demo" else "plan_survey survey "
     assert " ".join(tasks) == (
         f"sense {survey}plan convert reconcile rescan settle reconvert validate publish "
         "report_refusals report_problems"
     )
-    assert {tasks[round_name] for round_name in ("convert", "rescan", "reconvert")} == {operator}
+    assert {tasks[round_name] for round_name in ("convert", "rescan", "reconvert")} == {"RoundOperator"}
 
 
 def test_every_dag_has_a_runbook_and_every_param_a_description(parsed):

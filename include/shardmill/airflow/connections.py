@@ -1,6 +1,5 @@
 """Logging in to each scheme's buckets with an Airflow connection."""
 
-from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -9,9 +8,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 
 from shardmill.errors import SpecError
 from shardmill.extras import naming_missing_extra
-from shardmill.spec.runners import LocalRunner, Runner
 from shardmill.spec.spec import Spec
-from shardmill.storage import s3
 from shardmill.storage.identity import Login, use_identity
 
 Connections = dict[str, str]
@@ -22,16 +19,6 @@ def connected(connections: Connections) -> AbstractContextManager[None]:
     """Reach buckets through these connections. Each is looked up on first use, so a disk needs none."""
     logins = {"gs": _google_client, "s3": _aws_login}
     return use_identity(lambda scheme: logins[scheme](connections[scheme]))
-
-
-def with_store_settings(runner: Runner, locations: Iterable[str]) -> Runner:
-    """Tell workers on other machines where these locations' store is, unless the spec does. Pass no key."""
-    if isinstance(runner, LocalRunner):
-        return runner
-    settings = s3.environment(locations, with_keys=False)
-    if "AWS_ENDPOINT_URL" in runner.env:
-        settings.pop("AWS_ENDPOINT_URL_S3", None)  # which boto3 would prefer
-    return runner.but(env=settings | runner.env)
 
 
 def _google_client(connection: str) -> Any:

@@ -1,6 +1,6 @@
 """What every task wraps around its calls to the steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from airflow.sdk import Context, get_current_context
@@ -14,15 +14,12 @@ from shardmill.errors import ConflictError, PermanentError, ProofError, SourceCh
 from shardmill.format.manifest import AirflowRun
 from shardmill.remedies import FrontEnd
 
-FindConnections = Connections | Callable[[], Connections]
-"""A spec's connections, or a function that finds them while a task runs."""
-
 
 @contextmanager
-def step_context(connections: FindConnections) -> Iterator[None]:
+def step_context(connections: Connections) -> Iterator[None]:
     """Reach buckets through these connections, and fail without retries where a retry cannot help."""
     try:
-        with connected(connections() if callable(connections) else connections):
+        with connected(connections):
             yield
     except BuildOverError as error:
         raise AirflowSkipException(str(error)) from None

@@ -15,14 +15,14 @@ import re
 from collections.abc import Mapping
 from typing import Any, get_args
 
-from airflow.sdk import DAG, AssetAlias, Param, get_current_context, task
+from airflow.sdk import DAG, AssetAlias, Param, get_current_context
 
 from shardmill.airflow.context import step_context
 from shardmill.airflow.links import FORM
-from shardmill.airflow.requests import plan_as_asked, request_params
+from shardmill.airflow.requests import request_params
 from shardmill.airflow.specs import configured_specs, spec_named
 from shardmill.airflow.task_log import task_defaults
-from shardmill.airflow.tasks import AFTER_ROUND, build_and_publish, planned, survey_before
+from shardmill.airflow.tasks import plan_and_publish
 from shardmill.build.sense import Request, destination
 from shardmill.catalog.versions import latest
 from shardmill.errors import UsageError
@@ -51,20 +51,7 @@ def convert_dag(*, default_args: Mapping[str, Any] | None = None) -> DAG:
         params=_form(),
         tags=["shardmill"],
     ) as dag:
-
-        @task(trigger_rule=AFTER_ROUND)
-        def plan() -> str:
-            """Pins the files, settles how to read them, and cuts them into ranges."""
-            with step_context(lambda: _chosen().connections):
-                spec, request = _asked()
-                build = plan_as_asked(spec, request)
-                if build is None:
-                    _check_nothing_changed(spec)
-                return planned(build)
-
-        build = plan()
-        survey_before(build, _chosen, _asked)
-        build_and_publish(build, _chosen, AssetAlias(FORM), replan=lambda: plan_as_asked(*_asked()))
+        plan_and_publish(_chosen, _asked, AssetAlias(FORM), if_nothing_new=_check_nothing_changed)
     return dag
 
 
@@ -128,7 +115,8 @@ def _choice(section: str, title: str, description: str, *values: str) -> Param:
 def _chosen() -> Spec:
     """Give the spec that the form names, or one of defaults. Only this decides where workers run."""
     name = get_current_context()["params"].get("spec")
-    return spec_named(name) if name else Spec()
+    with step_context({}):
+        return spec_named(name) if name else Spec()
 
 
 def _asked() -> tuple[Spec, Request]:
@@ -148,8 +136,9 @@ def _location(form: Mapping[str, Any], field: str) -> str:
     return location
 
 
-def _check_nothing_changed(spec: Spec) -> None:
+def _check_nothing_changed() -> None:
     """Raise if the form has options that did nothing, because every file is already converted."""
+    spec, _ = _asked()
     published, now = latest(destination(spec)), spec.recorded()
     if published and (
         changed := [

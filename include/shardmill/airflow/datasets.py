@@ -35,17 +35,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from airflow.sdk import DAG, Asset, get_parsing_context, task
+from airflow.sdk import DAG, Asset, get_parsing_context
 
 from shardmill.airflow.assets import upload_assets
-from shardmill.airflow.context import step_context
 from shardmill.airflow.links import APPROVAL, UNDO, DatasetPageLink
 from shardmill.airflow.reporting import Notifier, report_problems_after
-from shardmill.airflow.requests import plan_as_asked, request_params
+from shardmill.airflow.requests import request_params
 from shardmill.airflow.sensor import UploadSensor
 from shardmill.airflow.specs import ConfiguredSpec, configured_specs, specs_folder
 from shardmill.airflow.task_log import task_defaults
-from shardmill.airflow.tasks import AFTER_ROUND, build_and_publish, planned, survey_before
+from shardmill.airflow.tasks import plan_and_publish
 from shardmill.build.sense import Request
 from shardmill.errors import UsageError
 from shardmill.spec.spec import ON_UPLOAD, Spec
@@ -127,19 +126,9 @@ def _dag(entry: ConfiguredSpec, spec: Spec, notifiers: Sequence[Notifier], defau
         params=request_params(),
         tags=["shardmill"],
     ) as dag:
-
-        @task(trigger_rule=AFTER_ROUND)
-        def plan() -> str:
-            """Pins the new files, settles how to read them, and cuts them into ranges."""
-            with step_context(spec.connections):
-                return planned(plan_as_asked(spec, Request()))
-
         sense = UploadSensor(task_id="sense", spec=spec, inlets=uploads, doc_md=UploadSensor.__doc__)
         sense.doc_json = json.dumps(spec.recorded())  # for an API server that has no folder of specs
-        build = plan()
-        sense >> survey_before(build, spec, lambda: (spec, Request()))
-        last = build_and_publish(
-            build, spec, Asset(str(spec.destination)), uploads, replan=lambda: plan_as_asked(spec, Request())
-        )
+        first, last = plan_and_publish(spec, lambda: (spec, Request()), Asset(str(spec.destination)), uploads)
+        sense >> first
         report_problems_after(last, entry.name, spec, notifiers)
     return dag

@@ -17,6 +17,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, TaskGroup, get_current_context, task
 
 from shardmill.airflow.context import step_context, this_run
+from shardmill.airflow.runners.services import run_in_task
 from shardmill.airflow.specs import configured_specs
 from shardmill.airflow.task_log import log_lines, report, skipped, task_defaults
 from shardmill.catalog.folder import Folder
@@ -125,11 +126,10 @@ def _add_check(name: str, spec: Spec) -> None:
     def check() -> None:
         """Verifies one dataset, and says what maintenance would do to it."""
         from shardmill.api.maintenance import repair_and_report
-        from shardmill.build.workers.local import run_locally
 
         with _dataset(name, spec) as (folder, params):
             options = {"deep": params["deep"], "dry_run": not params["repair"]}
-            repairs = repair_and_report(folder.uri, lambda line: log_lines([line]), run_locally, **options)
+            repairs = repair_and_report(folder.uri, lambda line: log_lines([line]), run_in_task, **options)
             _report(
                 name,
                 *[f"{'Repaired' if params['repair'] else 'Would repair'}: {one.problem}" for one in repairs],

@@ -1,6 +1,6 @@
 """The end of a run: the commit, its Asset event, and only then the failure for refused files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any, cast
@@ -9,16 +9,17 @@ from airflow.sdk import Asset, AssetAlias, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from shardmill.airflow.assets import Announcement, location_uri
-from shardmill.airflow.context import FindConnections, step_context, this_run
+from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.links import APPROVAL
 from shardmill.airflow.requests import approves
-from shardmill.airflow.runners.table import is_for_a_task, run_in_task
+from shardmill.airflow.runners.services import run_in_task
 from shardmill.airflow.task_log import report, skipped
 from shardmill.catalog.builds import ANNOUNCED, Build
 from shardmill.catalog.history import history
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import DataError, GateError
 from shardmill.format.manifest import Manifest
+from shardmill.spec.spec import Spec
 
 if TYPE_CHECKING:
     from shardmill.build.publish import Outcome
@@ -28,20 +29,20 @@ _FILES_FOR_LINEAGE = 100
 
 
 def publish_and_report(
-    build: Any, connections: FindConnections, outlet: Asset | AssetAlias, inlets: Sequence[Asset]
+    build: Any, spec: Callable[[], Spec], outlet: Asset | AssetAlias, inlets: Sequence[Asset]
 ) -> Any:
     """Add the tasks `publish` and `report_refusals`, and give the second."""
 
     @task(inlets=list(inlets), outlets=[outlet], multiple_outputs=False)
     def publish(build: str) -> dict[str, Any]:
         """Checks the gates, commits the version, and announces it with an Asset event."""
-        with step_context(connections):
+        with step_context(spec().connections):
             return _publish(Build.at(build), outlet)
 
     @task
     def report_refusals(published: Any, build: str) -> None:
         """Fails the run for refused and blocked files. A failed `publish` would emit no event."""
-        with step_context(connections):
+        with step_context(spec().connections):
             _conclude(Build.at(published["build"]), Build.at(build))
 
     return report_refusals(publish(build), build)
@@ -82,8 +83,13 @@ def _outcome(context: Context, build: Build) -> "Outcome":
     if approves(context):
         return approve(build, run_in_task, by=_approver(context, build), run=this_run())
     blocked = list[GateError]()
-    outcome = publish_passing(build, run_in_task, blocked=blocked, run=this_run(), goes_on=is_for_a_task)
+    outcome = publish_passing(build, run_in_task, blocked=blocked, run=this_run(), goes_on=_is_for_a_task)
     return replace(outcome, blocked=tuple(blocked))
+
+
+def _is_for_a_task(build: Build) -> bool:
+    """Tell whether one task may convert a whole build, or it needs the workers of a cluster."""
+    return build.plan.settings.runner.kind == "local" or build.plan.workers <= 1
 
 
 def _approver(context: Context, build: Build) -> str | None:

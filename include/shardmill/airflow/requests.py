@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk import Context, Param, get_current_context
 
 from shardmill.airflow.links import APPROVAL
+from shardmill.airflow.runners.services import run_in_task
 from shardmill.build.sense import Request, destination
 from shardmill.catalog.approvals import blocked_build
 from shardmill.catalog.builds import Build
@@ -68,7 +69,6 @@ def plan_as_asked(spec: Spec, request: Request) -> Build | None:
     """Plan a build as the run's Params ask, or find the blocked one that the run approves."""
     from shardmill.build.approval import to_approve
     from shardmill.build.plan import plan
-    from shardmill.build.workers.local import run_locally
 
     context = get_current_context()
     ticked = [title for name, (title, _) in _SWITCHES.items() if context["params"].get(name)]
@@ -85,7 +85,7 @@ def plan_as_asked(spec: Spec, request: Request) -> Build | None:
         return to_approve(blocked_build(destination(spec), build_id, triggered_at))
     if build_id:
         raise UsageError("Build to approve does nothing unless Approve is ticked. Nothing was done.")
-    return plan(spec, _as_asked(request), run_locally if spec.runner.kind == "local" else None)
+    return plan(spec, _as_asked(request), run_in_task if spec.runner.kind == "local" else None)
 
 
 def survey_as_asked(spec: Spec, request: Request) -> Build | None:

@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import pytest
 from airflow.sdk.exceptions import TaskDeferred
 
-from shardmill.airflow.runners.table import operator_for
+from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.build.plan import plan
 from shardmill.build.sense import Request
 from shardmill.catalog.builds import Build
 from shardmill.format.parts import Round
 from shardmill.schema.specs import parse_spec
-from shardmill.spec.spec import Spec
 from tests.support import cloud_run, kubernetes
 
 SOURCE = "gs://uploads/trips.csv"
@@ -63,14 +62,10 @@ class Rounds:
         self.build.folder.put(self.build.path("convert.json"), work)
         self.containers.otherwise = "exit 0"
 
-    def operator(self, round_name="convert", **settings):
-        runner = parse_spec({"runner": {**self.runner, **settings}}).runner
-        return operator_for(runner.kind)(
-            task_id=round_name,
-            build=self.build.uri,
-            round_name=round_name,
-            runner=runner,
-            connections=Spec().connections,
+    def operator(self, round_name="convert", google_connection="google_cloud_default", **settings):
+        spec = parse_spec({"runner": {**self.runner, **settings}, "google_connection": google_connection})
+        return RoundOperator(
+            task_id=round_name, build=self.build.uri, round_name=round_name, spec=lambda: spec
         )
 
     def start(self, **settings):

@@ -44,7 +44,7 @@ def test_an_execution_whose_reply_was_lost_is_found_among_others(rounds):
             rounds.service.answer(
                 "POST", ours.partition("/executions")[0] + ":run", {}, {"overrides": overrides}
             )
-    assert rounds.start().kwargs == {"job": ours}
+    assert rounds.start().kwargs["job"] == ours
 
 
 def test_a_passing_outage_of_the_api_fails_nothing(rounds):

@@ -161,8 +161,7 @@ def test_a_task_killed_while_it_starts_the_job_leaves_none_running(rounds, bucke
 
 def test_a_connection_that_does_not_exist_is_named(rounds):
     rounds.plan(1)
-    operator = rounds.operator(**{"connection": "nowhere"} if rounds.runner["kind"] == "kubernetes" else {})
-    if rounds.runner["kind"] == "cloud_run":
-        operator.connections["gs"] = "nowhere"
+    setting = "connection" if rounds.runner["kind"] == "kubernetes" else "google_connection"
+    operator = rounds.operator(**{setting: "nowhere"})
     with pytest.raises(AirflowFailException, match="'nowhere'"):
         operator.execute({})

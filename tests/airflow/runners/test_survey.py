@@ -11,15 +11,15 @@ pytestmark = [pytest.mark.cloud, pytest.mark.xdist_group("runners")]
 FEW_ARE_MANY = """
 # An Airflow DAG for each spec.
 from shardmill.airflow import dataset_dags
-from shardmill.airflow.runners.job_operator import JobOperator
+from shardmill.airflow.runners.round_operator import RoundOperator
 from shardmill.build import plan
 
 plan.MANY_FILES, plan._FILES_PER_BUCKET, plan._SURVEY_COST = 8, 4, 2**30
 
 # `airflow dags test` resumes a deferred task without its arguments.
-defer, conclude, kept = JobOperator.defer, JobOperator.conclude, {}
-JobOperator.defer = lambda self, **given: kept.update(given["kwargs"]) or defer(self, **given)
-JobOperator.conclude = lambda self, context, **given: conclude(self, context, **kept | given)
+defer, conclude, kept = RoundOperator.defer, RoundOperator.conclude, {}
+RoundOperator.defer = lambda self, **given: kept.update(given["kwargs"]) or defer(self, **given)
+RoundOperator.conclude = lambda self, context, **given: conclude(self, context, **kept | given)
 
 dataset_dags(default_args={"retries": 0})
 """

@@ -3,9 +3,8 @@
 import os
 import time
 
-from shardmill.airflow.connections import with_store_settings
 from shardmill.airflow.runners.jobs import Jobs
-from shardmill.airflow.runners.table import operator_for
+from shardmill.airflow.runners.services import connect, with_store_settings
 from shardmill.errors import WorkerError
 from shardmill.maintenance.doctor.examination import worker_needs
 from shardmill.maintenance.doctor.worker import PATIENCE_SECONDS, Checkup, check_up, run_here
@@ -33,7 +32,7 @@ def run_on_runner(spec: Spec, uri: str, checkup: Checkup) -> None:
     patience = PATIENCE_SECONDS
     if isinstance(runner, KubernetesRunner):
         runner, patience = runner.but(retries=0), min(patience, runner.start_timeout)
-    service = operator_for(runner.kind).connect(with_store_settings(runner, locations), spec.connections)
+    service = connect(with_store_settings(runner, locations), spec.connections)
     job = service.start(uri, checkup)
     try:
         if trouble := _trouble(service, job, patience):

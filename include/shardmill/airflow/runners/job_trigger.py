@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from functools import cached_property
 from typing import Any
 
@@ -11,13 +11,10 @@ from pydantic import TypeAdapter
 
 from shardmill.airflow.connections import Connections, connected
 from shardmill.airflow.runners.jobs import Jobs, JobStatus
+from shardmill.airflow.runners.services import RemoteRunner, connect
 from shardmill.airflow.runners.supervision import Supervision, Verdict
 from shardmill.catalog.builds import Build
 from shardmill.errors import ShardmillError
-from shardmill.spec.runners import Runner
-
-_STORED_AS = "shardmill.airflow.rounds.RoundTrigger"
-"""The subclass that a triggerer loads. A function cannot be stored, so it finds `connect` in the table."""
 
 _MOST_FAILED_POLLS = 10
 """After this many in a row the trigger fires, and the task polls for itself."""
@@ -37,16 +34,9 @@ class JobTrigger(BaseTrigger):
     """Fires once a round's outcome is known or it needs a backup. Stops its jobs if the task is ended."""
 
     def __init__(
-        self,
-        connect: Callable[[Any, Connections], Jobs],
-        runner: dict[str, Any],
-        connections: Connections,
-        job: str,
-        round_uri: str,
-        backup: str | None = None,
+        self, runner: dict[str, Any], connections: Connections, job: str, round_uri: str, backup: str | None
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._connect = connect
         self.runner = runner
         self.connections = connections
         self.job = job
@@ -55,15 +45,15 @@ class JobTrigger(BaseTrigger):
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {"runner": self.runner, "connections": self.connections, "job": self.job}
-        return _STORED_AS, arguments | {"round_uri": self.round_uri, "backup": self.backup}
+        return f"{__name__}.JobTrigger", arguments | {"round_uri": self.round_uri, "backup": self.backup}
 
     @cached_property
-    def _runner(self) -> Runner:
-        return TypeAdapter(Runner).validate_python(self.runner)
+    def _runner(self) -> RemoteRunner:
+        return TypeAdapter[RemoteRunner](RemoteRunner).validate_python(self.runner)
 
     @cached_property
     def _service(self) -> Jobs:
-        return self._connect(self._runner, self.connections)
+        return connect(self._runner, self.connections)
 
     @cached_property
     def _supervision(self) -> Supervision:
