@@ -21,11 +21,12 @@ from shardmill.build.sense import sense
 from shardmill.catalog import folding, versions
 from shardmill.catalog.folder import Folder
 from shardmill.documents import digest, fresh_name
+from shardmill.errors import UsageError
 from shardmill.format.manifest import Expiry, Shard
 from shardmill.format.sources import Source, source_id
 from shardmill.schema.specs import parse_spec
 from shardmill.spec.spec import Output
-from shardmill.web.dataset_view import Choice, Trouble, dataset_view
+from shardmill.web.dataset_view import Choice, dataset_view
 from shardmill.web.render import render
 from shardmill.web.status import status
 from tests.support.bucket import serve
@@ -53,8 +54,8 @@ ACTS = {
         front_end="cli",
         may_undo=False,
         status=status(Folder(DATASET)),
-        sample=Trouble("The page fetches this later."),
-        points=Trouble("The page fetches this later."),
+        sample=UsageError("The page fetches this later."),
+        points=UsageError("The page fetches this later."),
         shown_version=None,
         **dataset_view(Folder(DATASET), Choice()),
     ),

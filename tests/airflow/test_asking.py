@@ -11,10 +11,10 @@ from airflow.sdk.execution_time.context import set_current_context
 from markdown_it import MarkdownIt
 
 from shardmill.airflow import publishing
+from shardmill.airflow.approval import DecisionOperator, asked_about, question
 from shardmill.airflow.broken import PostponingOperator
 from shardmill.airflow.context import step_context
 from shardmill.airflow.convert import convert_dag
-from shardmill.airflow.decision import DecisionOperator, asked_about, question
 from shardmill.airflow.run_notes import note_of
 from shardmill.airflow.task_log import log_reason
 from shardmill.build import driver

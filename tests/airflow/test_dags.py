@@ -459,7 +459,7 @@ def test_a_person_removes_a_file_and_takes_it_back_and_a_stale_confirmation_does
         assert undone.ids() == [1, 2, 3]
         page.get_by_role("button", name="Publish version 4").click()
         assert removal.wait() == "success", removal.logs()
-    assert (undone.ids(), "Confirmed by olga" in removal.note()) == ([1, 3], True)
+    assert (undone.ids(), "Remove, confirmed by olga" in removal.note()) == ([1, 3], True)
     cleared = {"dry_run": False, "only_failed": False, "dag_run_id": removal.id, "task_ids": ["publish"]}
     airflow.api("POST", f"dags/{dag_id}/clearTaskInstances", cleared)
 

@@ -74,6 +74,20 @@ def test_a_rollback_past_a_rebuild_shows_the_old_types_and_that_uploads_would_st
         assert expected in text
 
 
+def test_a_rollback_names_a_file_that_was_joined_with_another_table_as_changed_and_not_as_going(tmp_path):
+    (table := tmp_path / "table.csv").write_text("n,size\n1,1\n")
+    data = Watched(tmp_path, lookups={"of": {"source": str(table), "key": ["n"]}})
+    data.take("a", [1])
+    table.write_text("n,size\n1,50\n")
+    driver.run(data.spec, Request(rebuild=True)).check()
+    text = shown(asked(data, rollback="1"))
+    assert ("a.csv (1 row to 1)" in text, "Rows that" in text, "stay out until they change" in text) == (
+        True,
+        False,
+        True,
+    )
+
+
 def test_only_a_rollback_that_undoes_something_changes_rows(data):
     assert not confirm(asked(data, rollback="2")).changes_no_row
     confirm(asked(data, retake=["c.csv"]))
@@ -84,7 +98,8 @@ def test_a_rollback_is_not_done_if_its_tag_has_moved_since_it_was_shown(data):
     shardmill.tag(data.folder.uri, "good", 2)
     change = asked(data, rollback="good")
     answer = {"version": change.version, "by": "olga", "choice": change.choice}
-    ti = SimpleNamespace(dag_id=RUN.dag_id, xcom_push=lambda *_: None)
+    noted = []
+    ti = SimpleNamespace(dag_id=RUN.dag_id, xcom_push=lambda _, lines: noted.extend(lines))
     context = {"params": {"rollback": "good", "remove": None, "retake": None}, "ti": ti, "run_id": RUN.run_id}
     with set_current_context(context):
         shardmill.tag(data.folder.uri, "good", 1)
@@ -92,6 +107,7 @@ def test_a_rollback_is_not_done_if_its_tag_has_moved_since_it_was_shown(data):
             _published(context, data.spec, answer)
         shardmill.tag(data.folder.uri, "good", 2)
         assert _published(context, data.spec, answer).rows == 5
+    assert noted[0].startswith("Rollback, confirmed by olga. Published version 4")
 
 
 def test_a_rollback_passes_a_lost_newest_manifest(data):
@@ -147,6 +163,7 @@ def test_a_removal_names_the_files_that_are_converted_again(tmp_path, settings):
         change.publish(Confirmation(change.version - 1, "olga", RUN))
     made = confirm(change)
     assert (data.numbers(), made.airflow_run, "Confirmed by olga." in made.notes) == ([1, 6, 7], RUN, True)
+    assert "after.csv" in shown(asked(data, rollback="3")).partition("how they were converted then")[2]
 
 
 def test_a_removal_that_cannot_be_done_is_not_offered(tmp_path):

@@ -416,7 +416,7 @@ def test_only_a_version_that_changes_what_a_model_gets_is_news(tmp_path):
         assert is_news() == news, files
     assert not is_news(rebuild=True)
     table.write_text("k,size\n1,5\n2,2\n")
-    assert (is_news(), is_news(rebuild=True)) == (True, True)
+    assert (is_news(), is_news(rebuild=True)) == (False, True)
     data.spec["columns"] = {"v": {"default": 3}}
     assert is_news()
     shardmill.rollback(data.uri, 1)
@@ -443,6 +443,6 @@ def test_the_gate_and_the_page_find_one_drifted_file_and_the_next_upload_is_not_
     assert (change.name, [Path(uri).stem for uri in change.files]) == ("v", ["f"])
 
     data.put(h=[row if n % 2 else row.partition(",")[0] + "," for n, row in enumerate(rows())])
-    manifest = data.convert().manifest
-    points = trend(data.folder, History(data.folder, manifest), manifest)
+    data.convert()
+    points = trend(data.folder)
     assert [point.version for point in points if point.worst and point.worst.distance > 0.1] == [4]

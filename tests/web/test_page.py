@@ -72,12 +72,10 @@ def airflow(tmp_path_factory):
             airflow.stop()
 
 
-def log_in(page, airflow, path):
-    page.goto(airflow.url + path)
-    page.locator("input[name=username]").fill("admin")
-    page.locator("input[name=password]").fill(airflow.passwords["admin"])
+def log_in(page, airflow, user):
+    page.locator("input[name=username]").fill(user)
+    page.locator("input[name=password]").fill(airflow.passwords[user])
     page.locator("button[type=submit]").click()
-    page.get_by_role("link", name="Datasets", exact=True).wait_for()
 
 
 @pytest.fixture(scope="module")
@@ -93,9 +91,9 @@ def paths(inside):
 
 
 def test_every_route_needs_a_login(airflow, page, paths):
-    assert len(paths) == 5
+    assert len(paths) == 6
     for path in paths:
-        assert airflow.client().get(path).status_code == 200
+        assert airflow.client().get(path, follow_redirects=True).status_code == 200
         anonymous = page.goto(airflow.url + path)
         assert (anonymous.status, "fare" in anonymous.text()) == (401, False)
         assert httpx.get(airflow.url + path, cookies={"_token": "made up"}, trust_env=False).status_code in (
@@ -109,7 +107,7 @@ def test_every_route_needs_a_login(airflow, page, paths):
 
 def test_a_dataset_needs_access_to_its_dag(airflow, paths):
     listing, *own = (airflow.client("ann").get(path) for path in paths)
-    assert [reply.status_code for reply in own] == [403] * 4
+    assert [reply.status_code for reply in own] == [403] * 5
     assert ("trips" in listing.text, "wide" in listing.text) == (False, True)
     assert airflow.client("ann").get("/shardmill/datasets/trips?dag_id=shardmill_wide").status_code == 403
     assert airflow.client("ann").get("/shardmill/datasets/wide").status_code == 200
@@ -128,7 +126,8 @@ def test_it_only_reads_and_only_configured_datasets(airflow, paths):
 def test_from_the_menu_to_a_dataset(airflow, page):
     dialogs = []
     page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
-    log_in(page, airflow, "/")
+    page.goto(airflow.url)
+    log_in(page, airflow, "admin")
     page.get_by_role("link", name="Datasets", exact=True).click()
     frame = page.frame_locator("iframe")
 
@@ -193,6 +192,13 @@ def test_a_tasks_link_opens_its_dataset_in_the_theme_of_airflow(airflow, page, i
     expect(frame.locator("html")).to_have_css("color-scheme", "dark")
     page.evaluate("document.documentElement.classList.replace('dark', 'light')")
     expect(frame.locator("html")).to_have_css("color-scheme", "light")
+
+
+def test_a_link_leads_past_the_login_to_the_page_for_one_who_may_not_list_plugins(airflow, page, inside):
+    page.goto(inside["link"].replace("trips", "new"))
+    page.get_by_role("link", name="Log in").click()
+    log_in(page, airflow, "ann")
+    expect(page.locator("h1")).to_have_text("Datasets / new")
 
 
 def test_a_running_build_shows_its_pace_and_keeps_up(airflow, page):

@@ -127,6 +127,14 @@ def test_what_was_added_last_is_true_after_every_kind_of_version(tmp_path):
     said("0 in version 7", "Version 7 converted 4 rows from a.csv, b.csv again.")
 
 
+def test_a_file_that_changed_a_column_is_named_though_another_changed_it_more(tmp_path):
+    uploads, usual = Uploads(tmp_path), [n % 100 for n in range(500)]
+    uploads.convert({"a": {"v": usual}})
+    shifts = {"less": 40, "most": 1000, "fine": 0}
+    uploads.convert({name: {"v": [v + shift for v in reversed(usual)]} for name, shift in shifts.items()})
+    assert "v in most.csv, and also in less.csv |" in sections(uploads.uri)["changes"]
+
+
 def test_counts_of_rejects_add_up(tmp_path):
     columns = {name: {"type": "int64"} for name in "abcdefg"}
     lines = [",".join("x" if n == bad else "1" for n in range(7)) for bad in range(8)]

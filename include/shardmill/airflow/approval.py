@@ -10,22 +10,35 @@ too late does nothing, and fails the run. So does an approval under which other 
 next run of the dataset's DAG then asks about those. Keep this DAG switched on, or nobody is asked.
 """
 
+import time
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Asset, get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.providers.standard.operators.hitl import HITLOperator
+from airflow.sdk import DAG, Asset, Context, get_current_context, task
+from airflow.sdk.exceptions import AirflowSkipException, TaskAwaitingInput
 
 from shardmill.airflow.assets import upload_assets
 from shardmill.airflow.context import step_context, this_run
-from shardmill.airflow.decision import APPROVE, DISCARD, DecisionOperator, asked_about
-from shardmill.airflow.links import APPROVAL
+from shardmill.airflow.formatting import files_section, section, short_lines
+from shardmill.airflow.links import APPROVAL, dataset_url
 from shardmill.airflow.specs import ConfiguredSpec
-from shardmill.airflow.task_log import report
+from shardmill.airflow.task_log import report, skipped
 from shardmill.airflow.tasks import build_and_publish
+from shardmill.build.sense import destination
 from shardmill.catalog.builds import Build
+from shardmill.catalog.versions import latest
+from shardmill.catalog.waiting import Waiting, to_decide, waiting_builds
 from shardmill.errors import DataError
+from shardmill.messages import count, escaped, quoted
 from shardmill.spec.spec import Spec
+
+APPROVE, DISCARD = "Approve", "Discard"
+
+# Seconds between checks of whether the question still stands. Each costs a task, so they grow with its age.
+_SHORTEST_WAIT, _LONGEST_WAIT = 60, 3600
+_WAIT_PER_SECOND_OF_AGE = 0.25
 
 _MOST_QUESTIONS = 1000
 """Each is a run that waits. One that Airflow keeps queued would be shown to nobody."""
@@ -87,3 +100,82 @@ def _chosen(spec: Spec, answer: Mapping[str, str] | None, choice: str) -> Build:
         "Nothing was done, because this build no longer waits as it was shown. It has been decided, one of "
         "its uploads has changed, or other gates fail now. The dataset's page shows what waits."
     )
+
+
+class DecisionOperator(HITLOperator):
+    """Asks about the blocked build that the run's id names, and holds no worker while it waits.
+
+    The question is withdrawn once an upload is mended or deleted, or the build is decided elsewhere.
+    """
+
+    template_fields = ()  # the question quotes names and cells, which are no templates
+
+    def __init__(self, *, name: str, spec: Spec, **kwargs: Any) -> None:
+        super().__init__(
+            subject=name,
+            options=[APPROVE, DISCARD],
+            response_timeout=timedelta(seconds=_SHORTEST_WAIT),
+            execution_timeout=None,
+            **kwargs,
+        )
+        self.name = name
+        self.spec = spec
+
+    def execute(self, context: Context) -> None:
+        with step_context(self.spec.connections):
+            waiting = self._still_asked(context)
+            self.subject, self.body = question(self.name, waiting)
+        super().execute(context)
+
+    def execute_complete(self, context: Context, event: Any, answer: Any = None) -> dict[str, str]:
+        event = answer or event  # one that was given while the spec was broken
+        if event.get("error_type") == "timeout":
+            with step_context(self.spec.connections):
+                age = time.time() - self._still_asked(context).block.first
+            seconds = min(max(age * _WAIT_PER_SECOND_OF_AGE, _SHORTEST_WAIT), _LONGEST_WAIT)
+            raise TaskAwaitingInput(method_name="execute_complete", timeout=timedelta(seconds=seconds))
+        answer = super().execute_complete(context, event)
+        return {"choice": answer["chosen_options"][0], "by": answer["responded_by_user"]["name"]}
+
+    def _still_asked(self, context: Context) -> Waiting:
+        for waiting in to_decide(destination(self.spec)):
+            if waiting.block.request == context["run_id"]:
+                return waiting
+        raise skipped(
+            "Withdrawn: the build was decided elsewhere, its uploads changed, or a later one has them."
+        )
+
+
+def asked_about(spec: Spec, request: str) -> Waiting | None:
+    """Find the build that a question was about, if it still has the uploads and failed gates it showed."""
+    return next((one for one in waiting_builds(destination(spec)) if one.block.request == request), None)
+
+
+def question(name: str, waiting: Waiting) -> tuple[str, str]:
+    """Write the subject of the required action, and its body as Markdown."""
+    from shardmill.build.approval import wider_types
+
+    plan, newest = waiting.build.plan, latest(waiting.build.folder)
+    published = {source.key: source.uri for source in newest.read_sources()} if newest else {}
+    uploads = [
+        file for file in (waiting.blamed if plan.rebuild else waiting.files) if file.id not in published
+    ]
+    findings = [escaped(line, one_line=True) for gate in waiting.block.gates for line in gate.lines]
+    again = sum(file.id in published for file in waiting.files)
+    wider = wider_types(waiting.build, newest) if newest else {}
+    discards = f"keeps {'this upload' if len(uploads) == 1 else 'these uploads'} out of the dataset"
+    parts = [
+        *section("Failed gates", short_lines("\n".join(findings))),
+        *files_section(count(len(uploads), "upload"), {one.uri: count(one.bytes, "byte") for one in uploads}),
+        *([f"It converts {count(again, 'published file')} again."] if again else []),
+        *section(
+            "Approving it rebuilds the dataset, and may change these types",
+            [f"{quoted(column)} to {type_}" for column, type_ in wider.items()],
+        ),
+        *section("It drops the rows of", [published[key] for key in plan.dropped if key in published]),
+        f"**{APPROVE}** publishes exactly this, as build `{waiting.build.id}`. **{DISCARD}** "
+        f"{discards if uploads else 'leaves the dataset as it is'}, and deletes no file. Correcting a file "
+        "withdraws this question.",
+        f"[Open the dataset's page]({dataset_url(name)})",
+    ]
+    return escaped(f"{name}: a gate blocked {waiting.about}", one_line=True), "\n\n".join(parts)

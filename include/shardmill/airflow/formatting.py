@@ -2,6 +2,8 @@
 
 import re
 import textwrap
+from collections.abc import Mapping
+from os.path import commonprefix
 
 from shardmill.messages import escaped
 
@@ -27,14 +29,22 @@ def as_code_block(lines: list[str]) -> str:
     return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
 
 
-def as_list(items: list[str]) -> str:
-    """Do the same for a list, which may be very long, with a line for each item."""
+def section(heading: str, items: list[str]) -> list[str]:
+    """Write the paragraphs of a heading and its list, which may be very long. An empty list gets none."""
     more = [f"… and {len(items) - _ITEMS_SHOWN:,} more"] if len(items) > _ITEMS_SHOWN else []
-    return as_code_block([escaped(item, one_line=True) for item in (*items[:_ITEMS_SHOWN], *more)])
+    lines = [escaped(item, one_line=True) for item in (*items[:_ITEMS_SHOWN], *more)]
+    return [f"**{heading}**", as_code_block(lines)] if lines else []
+
+
+def files_section(heading: str, details: Mapping[str, str]) -> list[str]:
+    """List files under the folder that they share, or a long path would push their names off the screen."""
+    folder = "".join(commonprefix(list(details)).rpartition("/")[:2])  # noqa: RUF071  it is cut at a slash
+    names = [f"  {uri.removeprefix(folder)} ({detail})" for uri, detail in details.items()]
+    return section(heading, [folder, *names] if names else [])
 
 
 def as_code(line: str) -> str:
-    """Do the same for one line within a paragraph."""
+    """Write Markdown in which one line stays text, within a paragraph."""
     return f"{_fence(line, 1)} {line} {_fence(line, 1)}"
 
 

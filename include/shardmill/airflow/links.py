@@ -25,8 +25,8 @@ def page_path() -> str:
 
 
 def dataset_url(name: str) -> str:
-    """Give the address of a dataset's page. The UI shows in its frame the path after the view's name."""
-    return f"{airflow_url()}/plugin/{VIEW}{page_path()}/datasets/{name}"
+    """Give the address of a dataset's page. It opens in Airflow's UI for those who can see it there."""
+    return f"{airflow_url()}{PREFIX}/open/{name}"
 
 
 class DatasetPageLink(BaseOperatorLink):

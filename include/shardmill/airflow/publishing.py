@@ -15,7 +15,9 @@ from shardmill.airflow.requests import approves
 from shardmill.airflow.runners.services import run_in_task
 from shardmill.airflow.task_log import report, skipped
 from shardmill.catalog.builds import ANNOUNCED, Build
+from shardmill.catalog.folder import Folder
 from shardmill.catalog.history import history
+from shardmill.catalog.versions import version_path
 from shardmill.catalog.waiting import to_decide
 from shardmill.errors import DataError, GateError
 from shardmill.format.manifest import Manifest
@@ -53,7 +55,7 @@ def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
 
     context = get_current_context()
     outcome = _outcome(context, build)
-    if (manifest := outcome.manifest) is None or outcome.uri is None:
+    if (manifest := outcome.manifest) is None:
         outcome.check()
         raise skipped("There was nothing to publish.")
     build = Build(build.folder, str(manifest.build))  # another, if it had to be planned again
@@ -63,13 +65,20 @@ def _publish(build: Build, outlet: Asset | AssetAlias) -> dict[str, Any]:
     if manifest.changes_no_row:  # a task that is skipped emits no event
         outcome.check()
         raise AirflowSkipException(f"Version {manifest.version} changes no row, so it is not announced.")
-    extra = Announcement(build.folder.uri, outcome.uri, manifest.version, manifest.rows).extra()
-    if isinstance(outlet, AssetAlias):
-        context["outlet_events"][outlet].add(Asset(build.folder.uri), extra)
-    else:
-        context["outlet_events"][outlet].extra = extra
+    extra = announce(outlet, build.folder, manifest)
     _tell_lineage(context, build)
     return {**extra, "splits": manifest.split_rows(), "build": build.uri, "refused": len(outcome.refused)}
+
+
+def announce(outlet: Asset | AssetAlias, folder: Folder, manifest: Manifest) -> dict[str, Any]:
+    """Make the running task's Asset event announce a version, and give the event's `extra`."""
+    uri, event = folder / version_path(manifest.version), get_current_context()["outlet_events"][outlet]
+    extra = Announcement(folder.uri, uri, manifest.version, manifest.rows).extra()
+    if isinstance(outlet, AssetAlias):
+        event.add(Asset(folder.uri), extra)
+    else:
+        event.extra = extra
+    return extra
 
 
 def _outcome(context: Context, build: Build) -> "Outcome":

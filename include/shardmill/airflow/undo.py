@@ -17,11 +17,11 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
-from airflow.sdk import DAG, Asset, AssetAlias, Context, Param, get_current_context, task
+from airflow.sdk import DAG, AssetAlias, Context, Param, get_current_context, task
 
-from shardmill.airflow.assets import Announcement
 from shardmill.airflow.context import step_context, this_run
 from shardmill.airflow.links import UNDO, dataset_url
+from shardmill.airflow.publishing import announce
 from shardmill.airflow.reporting import Notifier, report_each
 from shardmill.airflow.requests import start_run
 from shardmill.airflow.specs import ConfiguredSpec
@@ -75,10 +75,7 @@ def undo_dag(
                     report_each(problems(spec, ["blocked"]), entry.name, spec, notifiers)
                     raise
             if not manifest.changes_no_row:
-                folder = destination(spec)
-                uri = folder / versions.version_path(manifest.version)
-                extra = Announcement(folder.uri, uri, manifest.version, manifest.rows).extra()
-                context["outlet_events"][outlet].add(Asset(folder.uri), extra)
+                announce(outlet, destination(spec), manifest)
             if manifest.operation == "retake" and spec.schedule != ON_UPLOAD:
                 start_run(entry.dag_id, f"retake__{manifest.version}")
             context["task_state_store"].set(_ANNOUNCED, True)
@@ -108,7 +105,8 @@ def _published(context: Context, spec: Spec, answer: Mapping[str, Any]) -> Manif
         if change.choice != answer["choice"]:
             raise UsageError("Nothing was done: the tag has moved to another version. Ask for it again.")
         manifest = change.publish(confirmation)
-    report(summary_lines(folder, manifest))
+    headline, *details = summary_lines(folder, manifest)
+    report([f"{manifest.made_by.capitalize()}, confirmed by {confirmation.by}. {headline}", *details])
     return manifest
 
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import islice
-from os.path import commonprefix
 from typing import Any
 
-from shardmill.airflow.formatting import as_code_block, as_list, short_lines
+from shardmill.airflow.formatting import as_code_block, files_section, section, short_lines
 from shardmill.api.wording import lookup_table, size
 from shardmill.build.sense import Request, changes, destination
 from shardmill.catalog import history, versions
@@ -65,12 +64,13 @@ def _rollback(spec: Spec, version: str) -> Change:
     if target.version == newest.version:
         raise UsageError(f"Version {target.version} is the newest, so there is nothing to roll back.")
     after = history.rolled_back(folder, target, newest)
-    difference, now = Difference.between(newest, target), {one.key: one for one in newest.read_sources()}
+    now, then = ({one.key: one for one in manifest.read_sources()} for manifest in (newest, target))
     altered = {
-        one.uri: f"{count(now[one.key].rows, 'row')} to {one.rows:,}"
-        for one in target.read_sources()
-        if one.key in now and (one.rows, one.settings) != (now[one.key].rows, now[one.key].settings)
+        one.uri: f"{count(now[key].rows, 'row')} to {one.rows:,}"
+        for key, one in then.items()
+        if key in now and one.added_in != now[key].added_in
     }
+    columns = [*map(_column, Difference.between(newest, target).columns)]
     tables = [
         f"{name}: {lookup_table(one)}"
         for name, one in target.lookups.items()
@@ -79,13 +79,11 @@ def _rollback(spec: Spec, version: str) -> Change:
     effects = [
         f"Version {after.version} would have the **{count(target.rows, 'row')}** of version "
         f"{target.version}. Version {newest.version} has {newest.rows:,}.",
-        *_rows("go", difference.removed),
-        *_rows("come back", difference.added),
-        *_files("These files' rows go back to how they were converted then", altered),
-        *_section(
-            "These columns go back to their old types and settings", [*map(_column, difference.columns)]
-        ),
-        *_section("These lookup tables come back", tables),
+        *_rows("go", [one for key, one in now.items() if key not in then]),
+        *_rows("come back", [one for key, one in then.items() if key not in now]),
+        *files_section("These files' rows go back to how they were converted then", altered),
+        *section("These columns go back to their old types and settings", columns),
+        *section("These lookup tables come back, and later ones stay out until they change", tables),
     ]
     if error := spec_change(spec, after).error:
         effects += [
@@ -139,7 +137,7 @@ def _retake(spec: Spec, names: Sequence[str]) -> Change:
     effects = [
         f"Version {newest.version + 1} would stop keeping these files out. The next run of the dataset's DAG "
         "then converts them under today's spec and gates, with any new uploads.",
-        *_files("These files come back", sizes),
+        *files_section("These files come back", sizes),
         *_rows("go", replaced),
         *_converted_again(newest, replaced),
     ]
@@ -171,7 +169,7 @@ def _converted_again(newest: Manifest, leaving: Sequence[Source]) -> Iterator[st
     duplicates = {
         one.uri: f"unique dropped {one.dropped.get('unique', 0):,}" for one in newest.dependents(keys)
     }
-    yield from _files(
+    yield from files_section(
         "These files are converted again, to bring back duplicates of the rows that go", duplicates
     )
     if starts := [source.events.first for source in leaving if source.events]:
@@ -180,23 +178,12 @@ def _converted_again(newest: Manifest, leaving: Sequence[Source]) -> Iterator[st
             for one in newest.read_sources()
             if one.key not in keys and one.events and one.events.last >= min(starts)
         }
-        yield from _files("These files are converted again where their history changes", later)
+        yield from files_section("These files are converted again where their history changes", later)
 
 
 def _rows(verb: str, sources: Sequence[Source]) -> list[str]:
     heading = f"Rows that {verb}: {sum(source.rows for source in sources):,}"
-    return _files(heading, {source.uri: count(source.rows, "row") for source in sources})
-
-
-def _files(heading: str, details: Mapping[str, str]) -> list[str]:
-    """List files under the folder that they share, or a long path would push their names off the screen."""
-    folder = "".join(commonprefix(list(details)).rpartition("/")[:2])  # noqa: RUF071  it is cut at a slash
-    names = [f"  {uri.removeprefix(folder)} ({detail})" for uri, detail in details.items()]
-    return _section(heading, [folder, *names] if names else [])
-
-
-def _section(heading: str, lines: list[str]) -> list[str]:
-    return [f"**{heading}**", as_list(lines)] if lines else []
+    return files_section(heading, {source.uri: count(source.rows, "row") for source in sources})
 
 
 def _column(pair: tuple[Column | None, Column | None]) -> str:

@@ -299,8 +299,6 @@ def _reads_alike(old: Manifest | None, new: Manifest) -> bool:
         return not new.rows
     if old.split_rows() != new.split_rows() or any(getattr(old, one) != getattr(new, one) for one in _READ):
         return False
-    if [table.id for table in old.lookups.values()] != [table.id for table in new.lookups.values()]:
-        return False
     if new.operation == "rebuild":  # an earlier release, with other rules, may have converted the old rows
         before, after = (sorted((s.split, s.bytes, s.crc32c) for s in one.shards) for one in (old, new))
         if before != after:

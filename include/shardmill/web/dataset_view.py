@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -15,7 +14,6 @@ from shardmill.catalog.refusals import refusals
 from shardmill.catalog.summaries import read_summaries, vocabulary_figures
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Manifest
-from shardmill.remedies import Remedy
 from shardmill.web.columns import column_line
 from shardmill.web.dropped import dropped_examples
 from shardmill.web.history import History
@@ -48,20 +46,12 @@ class Choice(BaseModel):
         return "?" + urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True))
 
 
-@dataclass(frozen=True)
-class Trouble:
-    """Why a part of the page cannot be shown."""
-
-    message: str
-    remedies: tuple[Remedy, ...] = ()
-
-
-def attempt(part: Callable[[], T]) -> T | Trouble:
-    """Work out one part of the page, or its trouble, so that a damaged file spoils only that part."""
+def attempt(part: Callable[[], T]) -> T | ShardmillError:
+    """Work out one part of the page, or else its error, so that a damaged file spoils only that part."""
     try:
         return part()
     except ShardmillError as error:
-        return Trouble(str(error), error.remedies)
+        return error
 
 
 def dataset_view(folder: Folder, choice: Choice, *, every_column: bool = False) -> dict[str, Any]:
@@ -104,7 +94,7 @@ def _columns(folder: Folder, manifest: Manifest, choice: Choice, most: int) -> d
     label = partial(id_label, folder, manifest)
     lines = (
         found
-        if isinstance(found, Trouble)
+        if isinstance(found, ShardmillError)
         else list(folder.overlapped(partial(column_line, statistics=found, id_label=label), shown))
     )
     return {"columns": shown, "pages": math.ceil(len(matching) / max(most, 1)), "lines": lines}

@@ -12,17 +12,15 @@ from markupsafe import Markup
 from rich.filesize import decimal
 
 from shardmill.catalog.folder import Folder
-from shardmill.catalog.versions import resolve
-from shardmill.errors import UsageError
+from shardmill.errors import ShardmillError, UsageError
 from shardmill.messages import clipped, count, duration, short_names
 from shardmill.remedies import with_remedies
 from shardmill.stats.wording import percent
-from shardmill.web.dataset_view import Choice, Trouble, attempt, dataset_view
-from shardmill.web.history import History
+from shardmill.web.dataset_view import Choice, attempt, dataset_view
 from shardmill.web.rejects import MOST_REJECTS
 from shardmill.web.sample import sample_rows
 from shardmill.web.status import status
-from shardmill.web.trends import Point, trend
+from shardmill.web.trends import trend
 from shardmill.web.uploads import MOST_COLUMNS, NOTABLE, SEVERE
 
 
@@ -39,17 +37,12 @@ def render_report(folder: Folder, version: str | None) -> str:
     if not (manifest or view["status"].builds or view["refusals"]):
         raise UsageError(f"{folder.uri} has no published version.")
     sample = attempt(lambda: sample_rows(folder, manifest)) if manifest else None
-    points = trends_of(folder) if manifest else None
+    points = attempt(lambda: trend(folder)) if manifest else None
     name = folder.uri.rpartition("/")[2]
     parts = {"sample": sample, "points": points, "shown_version": manifest and manifest.version}
     return render(
         "dataset.html", name=name, root=None, entry=None, may_undo=False, front_end="cli", **parts, **view
     )
-
-
-def trends_of(folder: Folder) -> list[Point] | Trouble:
-    newest = resolve(folder)
-    return attempt(lambda: trend(folder, History(folder, newest), newest))
 
 
 @cache
@@ -66,7 +59,7 @@ def _environment() -> Environment:
     environment.globals |= {"script": Markup(script), "script_hash": digest, "with_remedies": with_remedies}
     environment.globals |= {"NOTABLE": NOTABLE, "SEVERE": SEVERE, "MOST_COLUMNS": MOST_COLUMNS}
     environment.globals["MOST_REJECTS"] = MOST_REJECTS
-    environment.tests["trouble"] = lambda value: isinstance(value, Trouble)
+    environment.tests["trouble"] = lambda value: isinstance(value, ShardmillError)
     environment.filters |= {
         "clipped": clipped,
         "counted": count,
@@ -77,4 +70,5 @@ def _environment() -> Environment:
         "short_names": short_names,
         "size": decimal,
     }
+    environment.globals["parts"] = environment.get_template("parts.html").module
     return environment

@@ -4,11 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import GetUserDep, get_user, requires_access_dag
+from airflow.api_fastapi.auth.managers.models.resource_details import AccessView, DagAccessEntity
+from airflow.api_fastapi.core_api.security import (
+    GetUserDep,
+    get_user,
+    requires_access_dag,
+    requires_access_view,
+)
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.exceptions import HTTPException
 
 from shardmill.airflow.connections import connected
@@ -20,10 +25,11 @@ from shardmill.errors import ShardmillError, SpecError, UsageError
 from shardmill.format.manifest import Manifest
 from shardmill.storage import overlapped
 from shardmill.web.dataset_view import Choice, attempt, dataset_view
-from shardmill.web.render import render, trends_of
+from shardmill.web.render import render
 from shardmill.web.sample import sample_rows
 from shardmill.web.specs import is_paused, served_specs
 from shardmill.web.status import DatasetStatus, status
+from shardmill.web.trends import trend
 
 # Airflow does not guard a plugin's routes, and FastAPI's own /docs would escape this guard too.
 app = FastAPI(dependencies=[Depends(get_user)], openapi_url=None, default_response_class=HTMLResponse)
@@ -67,6 +73,14 @@ def datasets(request: Request, user: GetUserDep) -> HTMLResponse:
     return _page("datasets.html", datasets=list(zip(entries, found, strict=True)))
 
 
+@app.get("/open/{name}")
+def open_dataset(entry: Configured, request: Request, user: GetUserDep) -> RedirectResponse:
+    """Lead to a dataset's page. Airflow's UI frames it only for those who may list its plugins."""
+    page = f"{page_path()}/datasets/{entry.name}"
+    framed = _passes(requires_access_view(AccessView.PLUGINS), request, user)
+    return RedirectResponse(f"{airflow_url()}/plugin/{VIEW}{page}" if framed else page)
+
+
 @app.get("/datasets/{name}")
 def dataset(
     entry: Configured, choice: Annotated[Choice, Query()], request: Request, user: GetUserDep
@@ -99,12 +113,14 @@ def sample(entry: Configured, version: int) -> HTMLResponse:
 def trends(entry: Configured, version: int) -> HTMLResponse:
     """Show the charts over versions. They are fetched after the page, since each version is compared."""
     with _opened(entry) as folder:
-        return _page("trends.html", points=trends_of(folder), shown_version=version, entry=entry)
+        return _page("trends.html", points=attempt(lambda: trend(folder)), shown_version=version, entry=entry)
 
 
 @app.exception_handler(HTTPException)
-def _refused(_request: Request, error: HTTPException) -> HTMLResponse:
-    return _error(error.status_code, error.detail)
+def _refused(request: Request, error: HTTPException) -> HTMLResponse:
+    return _error(
+        error.status_code, error.detail, back_to=request.url.path if error.status_code == 401 else ""
+    )
 
 
 @app.exception_handler(RequestValidationError)
@@ -130,8 +146,9 @@ def _status(folder: Folder, entry: ConfiguredSpec) -> DatasetStatus:
     return status(folder, entry.spec, paused=is_paused(entry.dag_id))
 
 
-def _error(code: int, message: str) -> HTMLResponse:
-    return _page("error.html", code, heading=_HEADINGS.get(code, "This cannot be shown"), message=message)
+def _error(code: int, message: str, back_to: str = "") -> HTMLResponse:
+    heading = _HEADINGS.get(code, "This cannot be shown")
+    return _page("error.html", code, heading=heading, message=message, back_to=back_to)
 
 
 def _page(template: str, code: int = 200, **values: Any) -> HTMLResponse:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from shardmill.catalog.folder import Folder
+from shardmill.catalog.versions import resolve
 from shardmill.errors import ShardmillError
 from shardmill.format.manifest import Manifest
 from shardmill.web.history import History
@@ -22,8 +23,10 @@ class Point:
     """The column that the version's upload made drift most. None if there was no upload, or no comparison."""
 
 
-def trend(folder: Folder, history: History, newest: Manifest) -> list[Point]:
+def trend(folder: Folder) -> list[Point]:
     """Describe the last versions that have not expired, the oldest first."""
+    newest = resolve(folder)
+    history = History(folder, newest)
     most = min(_VERSIONS, history.affordable, _MOST_COMPARISONS // (len(newest.columns) + 1) + 1)
     numbers = range(max(newest.version - most, 0) + 1, newest.version + 1)
     return [

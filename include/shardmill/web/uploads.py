@@ -1,5 +1,6 @@
 """The files of an upload against the earlier ones, which is also what `max_drift` compares."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -45,6 +46,8 @@ class ColumnChange:
     """0 if the difference may be chance."""
     typical: tuple[str, str] | None = None
     """For the worst few: a usual value before, and in those files."""
+    other_files: Sequence[str] = ()
+    """Those in which it differs less, though notably."""
 
     @property
     def distance(self) -> float:
@@ -122,6 +125,7 @@ def _compare(folder: Folder, upload: Upload, previous: Manifest, split: str | No
     earlier = baseline(folder, previous, split, whole=upload.holder.operation == "rebuild")
     assert earlier
     worst: dict[str, tuple[ColumnChange, Tally | None, Tally | None]] = {}
+    notable_in = defaultdict[str, list[str]](list)
     columns = upload.holder.columns[:MOST_COLUMNS]
     for files in _groups(upload, len(columns)):
         new = Tallies(partial(_statistics, folder, upload.holder, files, split))
@@ -137,6 +141,8 @@ def _compare(folder: Folder, upload: Upload, previous: Manifest, split: str | No
             change = ColumnChange(
                 column.name, uris, found.drift if found else None, before, now, gaps.drift.distance
             )
+            if change.severity >= NOTABLE:
+                notable_in[column.name] += uris
             if column.name not in worst or change.severity > worst[column.name][0].severity:
                 worst[column.name] = change, (found or gaps).earlier.of(column.name), new.of(column.name)
     ranked = sorted(worst.values(), key=lambda entry: -entry[0].severity)
@@ -145,7 +151,8 @@ def _compare(folder: Folder, upload: Upload, previous: Manifest, split: str | No
         column = by_name[change.name]
         old_ids, ids = (partial(id_label, folder, one, column) for one in (previous, upload.holder))
         usual = (typical(old, column, old_ids), typical(tally, column, ids)) if place < _WORST_SHOWN else None
-        changes[change.name] = replace(change, typical=usual)
+        others = sorted(set(notable_in[change.name]) - set(change.files))
+        changes[change.name] = replace(change, typical=usual, other_files=others)
     return Comparison(changes)
 
 
