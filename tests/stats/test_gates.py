@@ -173,6 +173,14 @@ def test_only_a_glob_leaves_out_ids_and_times(type_, make):
     assert not judge({"column": "x", "max_drift": 0.1}, type_, new, old).passed
 
 
+@pytest.mark.parametrize(("months", "passed"), [((3, 1), True), ((3, 3), False)])
+def test_a_number_that_labels_each_upload_is_left_out(months, passed):
+    earlier = Baseline([tallies("int64", [month] * 500, 2 - age) for age, month in enumerate(months)])
+    assert (
+        judge({"column": "*", "max_drift": 0.1}, "int64", [2] * 500, [1], baseline=earlier).passed == passed
+    )
+
+
 @pytest.mark.parametrize(("step", "passed"), [(0, False), (1500, True)])
 def test_whole_numbers_that_jump_are_rising_ids_only_if_they_rose_before(step, passed):
     def numbers(start):

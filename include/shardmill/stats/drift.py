@@ -184,8 +184,12 @@ def _always_new(uploads: Sequence[Tally]) -> bool:
 
 
 def _always_apart(uploads: Sequence[Tally]) -> bool:
-    """Tell whether the numbers of each earlier upload lay far from those of all the others."""
-    return len(uploads) > 2 and all(_jensen_shannon(*p).distance > 0.5 for p in combinations(uploads, 2))
+    """Tell whether the numbers of each earlier upload lay far from those of all the others.
+
+    Of two uploads one may be bad, unless each has a single value, as a month's number is.
+    """
+    is_enough = len(uploads) > 2 or [_distinct(one) for one in uploads] == [1, 1]
+    return is_enough and all(_jensen_shannon(*pair).distance > 0.5 for pair in combinations(uploads, 2))
 
 
 def _look_like_new_ids(old: Tally, new: Tally) -> bool:
