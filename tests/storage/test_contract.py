@@ -119,8 +119,8 @@ def test_bytes_come_back_as_written(place, size):
     entry = place.store.stat(place / "a/b.bin")
     assert place.store.read(place / "a/b.bin") == data
     assert (entry.uri, entry.size) == (place / "a/b.bin", size)
-    assert entry.crc32c == (google_crc32c.value(data) if place.store.keeps_checksums else None)
-    assert place.store.keeps_checksums == (place.kind != "local")
+    assert entry.crc32c == (google_crc32c.value(data) if place.store.is_remote else None)
+    assert place.store.is_remote == (place.kind != "local")
     assert abs(entry.modified - time.time()) < 600
 
 

@@ -9,10 +9,9 @@ from shardmill.catalog.refusals import give_up_if_spoiled
 from shardmill.catalog.source_statistics import joined, worth_keeping
 from shardmill.documents import File
 from shardmill.errors import DataError, ProofError
-from shardmill.format.claims import Claims
 from shardmill.format.cuts import Cut
 from shardmill.format.plans import Refusal
-from shardmill.format.receipts import PooledStatistics, Proven, RejectIndex, Settlement
+from shardmill.format.receipts import Findings, PooledStatistics, Proven, RejectIndex, Settlement
 from shardmill.format.recipe import Recipe
 from shardmill.format.sources import Joined, Source
 from shardmill.format.vocabularies import IdCounts, SlicedIndex
@@ -45,21 +44,19 @@ def validate(build: Build) -> None:
     _check_evidence(build, settlement.recipe, pairs)
     statistics, pools = _statistics(build, pairs)
     proven = Proven(
-        sources=tuple(
-            _source(
-                build,
-                cut,
-                source,
-                statistics.get(cut.table.file.id),
-                settlement.claims.get(cut.table.file.id),
-            ).but(events=settlement.events.get(cut.table.file.id))
-            for cut, source in pairs
-        ),
+        sources=tuple(_source(build, settlement, statistics, *pair) for pair in pairs),
         shards=tuple(shard for unit in units for shard in unit.output.shards),
         samples=tuple(shard for unit in units for shard in unit.output.samples),
         pools=tuple(pools),
     )
     build.folder.put(build.path(PROOF), proven)
+
+
+def _judged(build: Build, recipe: Recipe, cut: Cut, source: Reported) -> Findings:
+    """Give a source's findings, or raise if they refuse it."""
+    findings, bad_rows = source.evidence.findings(), build.plan.bad_rows_for(cut.table.file)
+    judge(source.chain(cut.table), findings, recipe.fields, bad_rows, whole=True)
+    return findings
 
 
 def _refuse_late_bad_rows(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
@@ -68,13 +65,7 @@ def _refuse_late_bad_rows(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cu
     for cut, source in pairs:
         file = cut.table.file
         try:
-            judge(
-                source.chain(cut.table),
-                source.evidence.findings(),
-                recipe.fields,
-                plan.bad_rows_for(file),
-                whole=True,
-            )
+            _judged(build, recipe, cut, source)
         except DataError as error:
             blamed = [file]
             if file.id in plan.again:
@@ -96,7 +87,7 @@ def _damaged(build: Build, units: Sequence[ReportedUnit]) -> Iterator[Fault]:
     for unit, file in files:
         if problem := mismatch(file, entries.get(file.path)):
             yield f"{file.path} {problem}", [unit]
-        elif build.folder.store.keeps_checksums and entries[file.path].crc32c is None:  # noqa: SIM102
+        elif build.folder.store.is_remote and entries[file.path].crc32c is None:  # noqa: SIM102
             if not all_whole(build.folder, [file]):  # the bucket withholds its checksum, so it is read
                 yield f"{file.path} has the wrong checksum", [unit]
 
@@ -144,18 +135,7 @@ def _wrongly_dropped(settlement: Settlement, reported: Mapping[str, Reported]) -
 
 def _check_evidence(build: Build, recipe: Recipe, pairs: Sequence[tuple[Cut, Reported]]) -> None:
     """Raise unless the cells in the final shards lead to the types that they were written as."""
-    evidence = FindingsMerger()
-    for cut, source in pairs:
-        findings = source.evidence.findings()
-        judge(
-            source.chain(cut.table),
-            findings,
-            recipe.fields,
-            build.plan.bad_rows_for(cut.table.file),
-            whole=True,
-        )
-        evidence.add(findings)
-    seen = evidence.findings().kinds
+    seen = FindingsMerger(_judged(build, recipe, *pair) for pair in pairs).findings().kinds
     if seen and typed(recipe, seen) != recipe:
         raise ProofError(
             "Nothing was published: the shards were not written with the types that their cells need."
@@ -178,7 +158,7 @@ def _statistics(
 
 
 def _source(
-    build: Build, cut: Cut, reported: Reported, statistics: File | None, claims: Claims | None
+    build: Build, settlement: Settlement, statistics: Mapping[str, File], cut: Cut, reported: Reported
 ) -> Source:
     file, chain, rejects = cut.table.file, reported.chain(cut.table), None
     if chain.rejects:
@@ -197,7 +177,8 @@ def _source(
         rows=chain.records - chain.rejects - sum(dropped.values()),
         dropped=dropped,
         first_dropped=findings.first_dropped,
-        claims=claims,
+        claims=settlement.claims.get(file.id),
+        events=settlement.events.get(file.id),
         lookups={name: Joined(**dict(own), table=tables[name]) for name, own in findings.lookups.items()},
         rejected_rows=chain.rejects,
         records=chain.records,
@@ -208,7 +189,7 @@ def _source(
         dialect=cut.table.dialect,
         added_in=0,
         rejects=rejects,
-        statistics=statistics,
+        statistics=statistics.get(file.id),
         ids=_id_counts(reported),
         counts=build.folder.add_file("counts", file.id, SlicedIndex(files=counted).dump(), ".json")
         if counted

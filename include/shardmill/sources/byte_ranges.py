@@ -165,7 +165,7 @@ def on_unchecked(tables: Iterable[SourceTable]) -> Iterator[str]:
     """Note the files whose bytes would have been proven if their bucket had given a CRC."""
     files = (table.file for table in tables if table.row_groups is None)
     lacking = (file.uri for file in files if file.crc32c is None and not file.other_checksum)
-    if uris := [uri for uri in lacking if store_for(uri).keeps_checksums]:
+    if uris := [uri for uri in lacking if store_for(uri).is_remote]:
         yield (
             f"{few(uris, 3)}: the bucket gave no checksum that could be used, so the bytes could not be "
             "checked. That takes a CRC32, CRC32C or CRC64NVME."

@@ -43,7 +43,7 @@ def finished(entries: Sequence[Entry], sensing: Sensing, *, one_table: bool) -> 
     if sensing.marker is not None:
         return _marked(entries, sensing.marker)
     now, period = time.time(), sensing.quiet_period
-    local = {entry for entry in entries if not store_for(entry.uri).writes_appear_whole}
+    local = {entry for entry in entries if not store_for(entry.uri).is_remote}
     waiting = {entry for entry in local if abs(now - entry.modified) < period}
     # An object appears whole, so on a bucket a quiet period is for the other objects of its export.
     by_export, every_object = defaultdict(list), one_table or "quiet_period" in sensing.model_fields_set

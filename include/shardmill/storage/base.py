@@ -60,17 +60,16 @@ class Store(Protocol):
     """
 
     is_remote: bool
-    """True where every machine reaches the same files. False for a disk, which can also fill up."""
+    """True for a bucket, which every machine reaches, which keeps checksums, and whose files appear whole.
+
+    False for a disk, which can fill up, and shows another program's file while it is being written.
+    """
     has_folders: bool
     """True where a name cannot be both a file and the folder of other files."""
     read_size: int
     """How many bytes to ask for at a time when streaming a file: enough to hide the store's latency."""
     parallel_requests: int
     """How many requests to keep in flight to hide the store's latency."""
-    writes_appear_whole: bool
-    """False where another program's file can be seen while it is still being written."""
-    keeps_checksums: bool
-    """True where `stat` should give a checksum, so that a file without one means a proof less."""
 
     def resolve(self, uri: str) -> str:
         """Follow every link in a URI. Two URIs name one file if they resolve alike."""

@@ -96,8 +96,6 @@ class BucketStore(ABC, Generic[C]):
     has_folders = False
     read_size = 2**23
     parallel_requests = 16
-    writes_appear_whole = True
-    keeps_checksums = True
 
     def __init__(self, client: Callable[[], C]) -> None:
         self.client, self.silence = client, longest_silence()

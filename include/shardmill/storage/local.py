@@ -27,8 +27,6 @@ class LocalStore:
     has_folders = True
     read_size = 2**20
     parallel_requests = 1
-    writes_appear_whole = False
-    keeps_checksums = False
 
     def resolve(self, uri: str) -> str:
         return os.path.realpath(uri)

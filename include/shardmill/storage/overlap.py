@@ -41,11 +41,8 @@ def with_checksums(entries: Sequence[Entry]) -> list[Entry]:
     S3 lists none, nor does Cloud Storage under customer-managed keys. An entry stays as it is if its
     file has changed since, or if even that request gives none.
     """
-    lacking = [
-        entry.uri
-        for entry in entries
-        if entry.crc32c is None and not entry.other_checksum and store_for(entry.uri).keeps_checksums
-    ]
+    unknown = (entry.uri for entry in entries if entry.crc32c is None and not entry.other_checksum)
+    lacking = [uri for uri in unknown if store_for(uri).is_remote]
     asked = overlapped(lambda uri: store_for(uri).stat(uri), lacking, requests_at_once(lacking))
     found = {(entry.uri, entry.generation): entry for entry in asked if entry}
     return [found.get((entry.uri, entry.generation), entry) for entry in entries]

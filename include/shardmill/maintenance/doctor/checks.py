@@ -105,7 +105,7 @@ def check_writing(build: Build, name: str) -> Iterator[Finding]:
         entry, listed = store.stat(uri), folder.list(path).get(path)
         if not (entry and listed) or listed.generation != entry.generation or store.read(uri) != data:
             raise _Unsound(f"The file is not listed as it was written, or has other bytes. {_OTHER_STORE}")
-        if not store.keeps_checksums:
+        if not store.is_remote:
             return "The file came back whole. A folder keeps no checksums, so files are read to check them."
         if entry.crc32c != google_crc32c.value(data):
             raise _Unsound(f"The bucket gives no CRC32C for the file, or a wrong one. {_OTHER_STORE}")
