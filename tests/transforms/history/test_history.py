@@ -135,6 +135,24 @@ def test_a_number_is_a_unix_time(tmp_path, unit):
     assert [found[n]["visits"] for n in range(4)] == [0, 1, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("clock", "format_"), [("", "%Y%m%d"), ("09", "%Y%m%d%H"), ("235959", "%Y%m%d%H%M%S")]
+)
+def test_numbers_that_spell_dates_need_a_format_for_a_length_of_time(tmp_path, clock, format_):
+    source = "id,at,user\n" + "".join(f"{day},2024{day:04d}{clock},1\n" for day in (101, 131, 201))
+    settings = {"order_by": "at", "history": {"visits": {**USER, "agg": "count", "over": "7d"}}}
+    with pytest.raises(SpecError, match=f'Set columns.at.format: "{format_}"'):
+        convert(tmp_path, source, **settings)
+    dated = convert(tmp_path, source, **settings, columns={"at": {"format": format_}})
+    assert stored(dated.uri, ["visits"]) == {101: {"visits": 0}, 131: {"visits": 0}, 201: {"visits": 1}}
+    assert convert(tmp_path / "in order", source, **COUNT).column("visits") == [0, 1, 2]
+
+
+def test_keys_stay_apart_though_float32_would_round_them_alike(tmp_path):
+    source = "at,user\n1,20000001\n2,20000000\n3,20000001\n"
+    assert convert(tmp_path, source, **COUNT, vectors={"dense": ["user"]}).column("visits") == [0, 0, 1]
+
+
 def test_keys_go_by_value_in_any_format(tmp_path):
     table = {"id": [3], "at": [3], "user": pa.array([7], pa.int32()), "size": pa.array([0.1], pa.float32())}
     pq.write_table(pa.table(table), path := upload(tmp_path, "", "c.parquet"))
@@ -150,7 +168,7 @@ def test_keys_go_by_value_in_any_format(tmp_path):
     [
         [8, 9, 10, 100],
         [-10, -9, -1, 0],
-        [-21, -12, 5, 10**30],
+        ["-21", "-12.5", "9.125", "10.5"],
         ["0a", "19", "1a", "20"],
         ["a10", "a9", "b", None],
     ],

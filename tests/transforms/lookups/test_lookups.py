@@ -366,3 +366,12 @@ def test_the_table_comes_with_the_ids_that_rows_have(tmp_path):
         "s_staff": [6, 10, 2],
         "s_since": [datetime(2024, 5, 1, tzinfo=UTC), None, None],
     }
+
+
+def test_numbers_that_spell_dates_need_a_format_for_a_length_of_time(tmp_path):
+    (table := tmp_path / "prices.csv").write_text("day,price\n20240101,1\n20240131,2\n")
+    source, dated = "day,n\n20240120,1\n20240201,2\n", {"columns": {"day": {"format": "%Y%m%d"}}}
+    lookup = {"source": str(table), "key": [], "as_of": {"time": "day", "within": "3d"}}
+    with pytest.raises(SpecError, match=r'Set lookups\.p\.columns\.day\.format: "%Y%m%d"'):
+        convert(tmp_path, source, lookups={"p": lookup})
+    assert convert(tmp_path, source, lookups={"p": lookup | dated}, **dated).column("p_price") == [None, 2]

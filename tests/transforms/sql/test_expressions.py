@@ -107,6 +107,7 @@ def test_derived_columns_take_settings(tmp_path):
     ("sql", "reason"),
     [
         (OVERFLOWS, "Overflow"),
+        ("1 // (value - 2)", "(1 // (value - 2)). Change columns.n.expr. TRY"),
         ("('1' || repeat('x', value // 2))::INT", "Could not convert string '1x'"),
         ("CASE WHEN value > 1 THEN 'infinity' ELSE '2020-01-01' END::TIMESTAMP", "does not fit timestamp"),
         ("[nullif(value, 2)]", "does not fit list<int64>"),

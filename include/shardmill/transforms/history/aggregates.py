@@ -61,8 +61,7 @@ def aggregate(window: Window, column: Cells, element: ElementType, starts: Ints,
     if element.is_float:
         sums = _float_sums(values.view(np.float64), starts, stops)
     else:
-        uppers, lowers = np.empty((2, len(starts)), np.int64)
-        _integer_sums(values, starts, stops, np.empty(2 * len(values) + 2, np.int64), uppers, lowers)
+        uppers, lowers = _integer_sums(values, starts, stops)
         if window.agg == "sum":
             return Cells(uppers << 32 | lowers, uppers == uppers.astype(np.int32))
         sums = uppers * 2.0**32 + lowers
@@ -75,10 +74,10 @@ def aggregate(window: Window, column: Cells, element: ElementType, starts: Ints,
     return Cells(sums.view(np.int64) * present, present)
 
 
-def before_each(flags: Bools) -> Ints:
-    """Count the flags that are set before each place, and then all of them."""
-    before = np.zeros(len(flags) + 1, np.int64)
-    np.cumsum(flags, out=before[1:])
+def before_each(terms: Bools | Ints) -> Ints:
+    """Add up the terms before each place, and then all of them."""
+    before = np.zeros(len(terms) + 1, np.int64)
+    np.cumsum(terms, out=before[1:])
     return before
 
 
@@ -99,6 +98,17 @@ def _extremes(values: Ints, are_floats: bool, greatest: bool, starts: Ints, stop
     least, flip = np.zeros(len(starts), np.int64), -1 if greatest else 0
     _least(sortable(values) ^ flip, starts, stops, np.empty(len(values), np.int64), least)
     return np.asarray(sortable(least ^ flip) * (stops > starts))
+
+
+def _integer_sums(values: Ints, starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+    """Give the upper bits and the lower 32 bits of each window's sum, so that nothing overflows."""
+
+    def sums(terms: Ints) -> Ints:
+        before = before_each(terms)
+        return before[stops] - before[starts]
+
+    lowers = sums(values & _LOWER)
+    return sums(values >> 32) + (lowers >> 32), lowers & _LOWER
 
 
 def _float_sums(numbers: np.ndarray, starts: Ints, stops: Ints) -> np.ndarray:
@@ -139,22 +149,6 @@ def _least(values: Ints, starts: Ints, stops: Ints, queue: OutInts, out: OutInts
             head += 1
         if head < end:
             out[i] = values[queue[head]]
-
-
-@on_demand
-@kernel
-def _integer_sums(
-    values: Ints, starts: Ints, stops: Ints, before: OutInts, uppers: OutInts, lowers: OutInts
-) -> None:
-    """Add up the upper and the lower 32 bits apart, so that nothing overflows."""
-    upper = lower = before[0] = before[1] = 0
-    for at in range(len(values)):
-        upper, lower = upper + (values[at] >> 32), lower + (values[at] & _LOWER)
-        before[2 * at + 2], before[2 * at + 3] = upper, lower
-    for i in range(len(starts)):
-        start, stop = 2 * starts[i], 2 * stops[i]
-        lower = before[stop + 1] - before[start + 1]
-        uppers[i], lowers[i] = before[stop] - before[start] + (lower >> 32), lower & _LOWER
 
 
 @inline

@@ -19,6 +19,7 @@ from shardmill.catalog.damage import all_whole
 from shardmill.documents import digest
 from shardmill.format.events import Affected, Block, BlocksByUnit, EventFile, EventIndex, Events
 from shardmill.format.receipts import Settlement
+from shardmill.format.recipe import Recipe
 from shardmill.kernels import Bools
 from shardmill.messages import count
 from shardmill.rounds.exchange import Exchange, buckets_for
@@ -38,6 +39,7 @@ from shardmill.transforms.history.reducer import (
     new_inputs,
 )
 from shardmill.transforms.history.streams import Stream, streams_of
+from shardmill.transforms.times import check_not_dates
 
 HISTORY = Exchange("history", EventBuckets, HistoryFinder, FoundHistory)
 
@@ -56,6 +58,8 @@ def plan_history(build: Build) -> None:
     streams = {stream.name: stream for stream in streams_of(settlement.recipe)}
     by_source = {key: [f for f in _files_of(reported[key]) if f.events] for key in settlement.sources}
     new, (staying, leaving) = list(chain(*by_source.values())), _published(build, settlement)
+    if new and not build.plan.events:  # later numbers could look like dates by chance
+        _check_times(settlement.recipe, streams, new)
     changing: list[EventFile | Events] = [*new, *leaving.values()]
     start = min((one.first for one in changing), default=None)
     # A repair makes files again, and so changes no row.
@@ -86,6 +90,13 @@ def plan_history(build: Build) -> None:
         bytes=size,
     )
     HISTORY.deal(build, work)
+
+
+def _check_times(recipe: Recipe, streams: Mapping[str, Stream], files: Sequence[EventFile]) -> None:
+    time = next(field.computed for field in recipe.fields if field.column.name == recipe.order_by[0])
+    if time.type != "timestamp" and any(stream.goes_by_durations for stream in streams.values()):
+        span = min(file.first for file in files), max(file.last for file in files)
+        check_not_dates("history", f"columns.{time.name}", span)
 
 
 def _cost(files: Iterable[EventFile]) -> int:

@@ -25,6 +25,7 @@ from shardmill.rows.types import element_of
 from shardmill.spec.history import LONGEST_LIST
 from shardmill.spec.spec import MiB
 from shardmill.spec.values import in_microseconds
+from shardmill.transforms.lookups.keys import converted
 from shardmill.transforms.times import as_microseconds
 
 HIGH, MARKS, TIME, CELLS = range(4)
@@ -92,6 +93,7 @@ class Stream:
         ]
         self.reach = self.delay + max(window.over for window in self.windows)
         endless = [window.last for window in self.windows if window.over == in_microseconds(None)]
+        self.goes_by_durations = bool(self.delay) or len(endless) < len(self.windows)
         self.has_tail = bool(endless) and ALL_ROWS not in endless
         """Whether only a number of rows, and no time, limits how far back it reaches."""
         self.width = max(CELLS + len(self.columns), self._flag(len(self.columns) - 1)[0] + 1)
@@ -99,8 +101,9 @@ class Stream:
     def events(self, rows: Rows, places: Mapping[str, int], stored: Bools, first_row: int = 0) -> Batch:
         """Make an event of each row that has a key and a time. A column with no place is missing."""
         key, time = rows.select([places[name] for name in self.key]), places[self.time]
-        for at in (at for at, name in enumerate(self.key) if self._fields[name].computed.type == "float32"):
-            key.values[:, at] = _as_float32(key.values[:, at])  # since some formats store it so
+        for at in (at for at, name in enumerate(self.key) if self._fields[name].rule.type == "float32"):
+            key.values[:, at] = _as_float32(key.values[:, at])
+        key = converted(key, key.types)  # so that a float32 of Parquet is its spelling in a text file
         times, timed = as_microseconds(rows.values[:, time], self._fields[self.time].computed.type)
         wanted = rows.present[:, time] & timed
         for present in key.present.T:

@@ -123,7 +123,7 @@ class Timeline:
         for at in range(stream.ordering):
             column = to_arrow(cells, 1 + at)
             if at in stream.ids and CELLS + at in stream.texts:
-                keys += _as_integers(column)
+                keys += _as_numbers(column)
             keys.append((column, "ascending"))
         table = pa.table({str(number): column for number, (column, _) in enumerate(keys)})
         indices = pc.sort_indices(table, [(str(number), way) for number, (_, way) in enumerate(keys)])
@@ -136,18 +136,16 @@ class Timeline:
             self._steps[places[1:][differs]] = _LATER
 
 
-def _as_integers(ids: pa.Array) -> list[tuple[pa.Array, str]]:
+def _as_numbers(ids: pa.Array) -> list[tuple[pa.Array, str]]:
     """Make the sort keys that put -10 before -9, and 9 before 10, however long. Other text comes after."""
     import pyarrow.compute as pc
 
-    def matching(pattern: str) -> pa.Array:
-        return pc.if_else(pc.match_substring_regex(ids, pattern), ids, None)
-
-    negative, others = matching(r"^-\d"), matching(r"^\d")
+    whole = pc.replace_substring_regex(ids, r"\.\d*$", "")
+    is_negative, is_positive = (pc.match_substring_regex(ids, start) for start in (r"^-\d", r"^\d"))
     return [
-        (pc.binary_length(negative), "descending"),
-        (negative, "descending"),
-        (pc.binary_length(others), "ascending"),
+        (pc.if_else(is_negative, pc.binary_length(whole), None), "descending"),
+        (pc.if_else(is_negative, ids, None), "descending"),
+        (pc.if_else(is_positive, pc.binary_length(whole), None), "ascending"),
     ]
 
 

@@ -88,7 +88,7 @@ class Table:
         self.key_types = self.rows.types[: self.footer.key_parts + self.footer.has_time]
         """The types of the key, and then of any time."""
         self._slots, self._bounds = own.slots.view(np.int64), own.bounds.view(np.int64)
-        self._timeline = own.timeline.view(np.int64).reshape(-1, 2)
+        self.timeline = own.timeline.view(np.int64).reshape(-1, 2)
         self._known = own.hashes.view(np.int64).reshape(-1, 2) if len(own.hashes) else self.rows.values
         """Each row of this starts with the words of its key."""
 
@@ -101,7 +101,7 @@ class Table:
         times, finite = as_microseconds(key.values[:, -1], time_type)
         key.present[:, -1] &= finite
         found = self._first_rows(key)
-        _find_times(times, self._bounds, self._timeline, delay, within, found)
+        _find_times(times, self._bounds, self.timeline, delay, within, found)
         return found
 
     def shares_a_key(self, other: "Table") -> bool:

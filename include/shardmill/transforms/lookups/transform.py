@@ -14,9 +14,11 @@ from shardmill.messages import a_type, quoted
 from shardmill.rows.arrow import Heaps
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.sources.records import LookedUp, Records
+from shardmill.spec.values import in_microseconds
 from shardmill.transforms.lookups.keys import shown
 from shardmill.transforms.lookups.table import NO_ROW, Table, detach, opened
 from shardmill.transforms.sql.expressions import Derivations
+from shardmill.transforms.times import check_not_dates
 
 
 class Lookups:
@@ -86,3 +88,6 @@ def check_times(lookup: Lookup, recipe: Recipe, table: Table) -> None:
             f"{quoted(theirs.name)}, {a_type(theirs.type)}. If the numbers spell dates, give their column a "
             f'format, such as "%Y%m%d". If they are Unix seconds, derive {expr} and name that in as_of.by.'
         )
+    if theirs.type != "timestamp" and (lookup.delay or lookup.within < in_microseconds(None)):
+        setting, times = f"lookups.{lookup.name}", table.timeline[[0, -1], 0].tolist()
+        check_not_dates(f"{setting}.as_of", f"{setting}.columns.{theirs.name}", times)

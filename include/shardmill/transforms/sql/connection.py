@@ -1,6 +1,7 @@
 """A DuckDB in memory that can reach no file, network, extension or setting, and queries on Arrow tables."""
 
 import os
+import re
 import threading
 from collections.abc import Callable
 from functools import lru_cache
@@ -61,9 +62,9 @@ def select(selected: str, table: pa.Table) -> pa.Table:
 
 
 def reason_of(error: Exception) -> str:
-    """Give the gist of DuckDB's error, without the query, which is not the text that the user wrote."""
+    """Give the gist of DuckDB's error, without its advice and the query, which the user did not write."""
     first = str(error).split("\n")[0].partition("Error: ")[2] or str(error)
-    return first.removesuffix(" You might need to add explicit type casts.").rstrip(".!")
+    return re.split(r" You might need to add| Use TRY\(", first)[0].rstrip(".!")
 
 
 class _Input:

@@ -132,7 +132,7 @@ class Expressions:
         return Explanation(
             f"{setting} fails",
             f"column {quoted(name)}: its expression {failure}",
-            f"Change {setting}. TRY(...) makes a failure a missing value.",
+            f"Change {setting}." + ("" if misfit else " TRY(...) makes a failure a missing value."),
         )
 
 

@@ -1,5 +1,6 @@
 """What all expressions share: handing columns to DuckDB, and saying why it failed on a row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -76,7 +77,8 @@ class Queries:
             try:
                 growth.query([query.sql], row)
             except QueryError as error:
-                self._reasons[key] = str(error)
+                names = {input_name(place): written for written, place in query.inputs.items()}
+                self._reasons[key] = re.sub(r"\w+", lambda word: names.get(word[0], word[0]), str(error))
         reason = reason or self._reasons.get(key)
         return (
             "fails"
