@@ -5,6 +5,7 @@ Records go to the reducers in *slices* by hash. What those find comes back to th
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Generic, Literal, TypeVar
 
 import google_crc32c
@@ -128,7 +129,7 @@ class PieceWriter(Generic[T]):
     """Gathers pieces, and stores them whenever many are waiting."""
 
     def __init__(self, folder: Folder, kind: Kind, owner: str, ending: str) -> None:
-        self._store = lambda data: folder.add_file(kind, owner, data, ending)
+        self._store, self._ending = partial(folder.add_file, kind, owner), ending
         self._data, self._waiting = bytearray(), list[tuple[T, int, int]]()
         self.files: list[File] = []
         self.pieces = defaultdict[T, tuple[Piece, ...]](tuple)
@@ -148,7 +149,7 @@ class PieceWriter(Generic[T]):
         if not self._waiting:
             return
         data = as_bytes(memoryview(self._data).toreadonly())
-        self.files.append(file := self._store(data.data))
+        self.files.append(file := self._store(data.data, self._ending))
         for rows, begin, end in self._waiting:
             self.pieces[rows] += (Piece(file.path, begin, end, google_crc32c.value(data[begin:end])),)
         self._data, self._waiting = bytearray(), []
