@@ -71,6 +71,8 @@ class Footer(Document):
     """The key's, then any time, and then the others."""
     key_parts: int
     has_time: bool
+    lowest: int | None = None
+    """The lowest key, if the table is dense: its keys are so close that their low bits give each a slot."""
     decimal_codes: dict[int, str] = unless({})
     """By the part of the key: one of its texts, such as `428.0`, that the number it spells would not find."""
     sizes: tuple[int, ...] = ()
@@ -118,7 +120,10 @@ class Table:
 
     def _first_rows(self, key: Rows) -> NDArray[np.int64]:
         words, found = words_of(key, self.footer.key_parts), np.empty(len(key), np.int64)
-        _find_keys(words, self._known, self._slots, found)
+        if self.footer.lowest is None:
+            _find_keys(words, self._known, self._slots, found)
+        else:
+            _find_dense_keys(words, self.footer.lowest, self._slots, found)
         for part in range(len(key.types)):
             found[~key.present[:, part]] = NO_ROW
         return found
@@ -162,9 +167,9 @@ def opened(name: str, folder: str, file: File, data: Bytes | None = None) -> Tab
 
 
 @inline
-def home_of(word: int, slots: int) -> int:
+def home_of(word: int, slots: int, dense: bool) -> int:
     """Give the slot at which a key starts probing."""
-    return shift_right(word * _GOLDEN, leading_zeros(slots - 1))
+    return word & (slots - 1) if dense else shift_right(word * _GOLDEN, leading_zeros(slots - 1))
 
 
 @inline
@@ -181,9 +186,9 @@ def _holds(slot: int, words: IntGrid, i: int, known: IntGrid) -> bool:
 
 
 @inline
-def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints) -> int:
+def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints, dense: bool) -> int:
     """Find the slot that has a key. If none has, give a free one."""
-    at = home_of(words[i, 0], len(slots))
+    at = home_of(words[i, 0], len(slots), dense)
     while slots[at] and not _holds(slots[at], words, i, known):
         at = (at + 1) & (len(slots) - 1)
     return at
@@ -194,10 +199,19 @@ def slot_for(words: IntGrid, i: int, known: IntGrid, slots: Ints) -> int:
 def _find_keys(words: IntGrid, known: IntGrid, slots: Ints, found: OutInts) -> None:
     for i in range(len(words)):
         if i + AHEAD < len(words):  # a large table misses the cache twice for each key
-            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots)), 0)
-            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots))] & PLACE) - 1
+            prefetch(slots, WORD * home_of(words[i + AHEAD, 0], len(slots), False), 0)
+            row = (slots[home_of(words[i + AHEAD // 2, 0], len(slots), False)] & PLACE) - 1
             prefetch(known, WORD * known.shape[1] * row, 0)
-        found[i] = (slots[slot_for(words, i, known, slots)] & PLACE) - 1  # a free slot gives NO_ROW
+        found[i] = (slots[slot_for(words, i, known, slots, False)] & PLACE) - 1  # a free slot gives NO_ROW
+
+
+@on_demand
+@kernel
+def _find_dense_keys(words: IntGrid, lowest: int, slots: Ints, found: OutInts) -> None:
+    for i in range(len(words)):
+        slot = slots[np.uint64(home_of(words[i, 0], len(slots), True))]
+        in_range = np.uint64(words[i, 0] - lowest) < np.uint64(len(slots))
+        found[i] = (slot & PLACE) * in_range - 1
 
 
 @on_demand

@@ -88,7 +88,9 @@ class TableWriter(ExitStack):
         words = written["hashes"].view(np.int64).reshape(self.rows, -1)
         if is_its_own_word([column.type for column in self._footer.columns[: self._footer.key_parts]]):
             written["hashes"] = written["hashes"][:0]  # the rows have them
-        repeat = _enter(words, slots, firsts)
+            if int(words.max()) - (lowest := int(words.min())) < len(slots):
+                self._footer = self._footer.but(lowest=lowest)
+        repeat = _enter(words, slots, self._footer.lowest is not None, firsts)
         repeated = (int(firsts[repeat]), repeat) if repeat else None
         bounds = timeline = np.empty(0, np.int64)
         if self._footer.has_time:
@@ -125,12 +127,12 @@ class TableWriter(ExitStack):
 
 @on_demand
 @kernel
-def _enter(words: IntGrid, slots: OutInts, firsts: OutInts) -> int:
+def _enter(words: IntGrid, slots: OutInts, dense: bool, firsts: OutInts) -> int:
     """Enter each key, and give each row the first with its key. Returns the first repeat, or 0."""
     repeat = 0
     for i in range(len(words)):
-        prefetch(slots, WORD * home_of(words[min(i + AHEAD, len(words) - 1), 0], len(slots)), 0)
-        at = slot_for(words, i, words, slots)
+        prefetch(slots, WORD * home_of(words[min(i + AHEAD, len(words) - 1), 0], len(slots), dense), 0)
+        at = slot_for(words, i, words, slots, dense)
         if not slots[at]:
             slots[at] = tag_of(words[i, 0]) | (i + 1)
         elif not repeat:
