@@ -55,7 +55,7 @@ def basis_of(manifest: Manifest | None, files: Sequence[SourceFile], recipe: Rec
     sources = manifest.source_list if manifest else SourceList(())
     claimants = sources.read() if recipe.counting or recipe.unique else ()
     claims = sorted(
-        (s.key, s.claims and (s.rank, s.claims.key, s.claims.lost_to), s.events and s.events.files)
+        (s.key, s.claims and (s.rank, s.claims.key, s.claims.lost_to), s.events and s.events.files_digest)
         for s in claimants
     )
     excluded = {(one.uri, one.generation) for one in manifest.excluded} if manifest else set()

@@ -3,9 +3,9 @@
 import json
 
 from shardmill.catalog.builds import Build
-from shardmill.catalog.folder import Folder
+from shardmill.catalog.damage import all_whole
 from shardmill.documents import Document, File
-from shardmill.errors import FormatError, NotFoundError
+from shardmill.errors import NotFoundError
 from shardmill.format.manifest import Manifest
 from shardmill.remedies import CONVERT_AGAIN
 from shardmill.spec.labels import LabelTable, references
@@ -24,12 +24,12 @@ def store_for_build(build: Build, spec: Spec, published: Manifest | None) -> Non
     """Make sure that the dataset holds the spec's tables. Call it once the build's plan is stored."""
     folder, tables = build.folder, (rule.labels for rule in spec.columns.values())
     known = (published.label_tables if published else {}) | _of_build(build)
-    files = {
-        table.digest: _whole(folder, known.get(table.digest))
-        or folder.add_file("labels", table.digest, json.dumps(table.entries).encode(), ".json")
-        for table in tables
-        if isinstance(table, LabelTable)
-    }
+    files = {}
+    for table in (one for one in tables if isinstance(one, LabelTable)):
+        file = known.get(table.digest)
+        if not (file and all_whole(folder, [file])):
+            file = folder.add_file("labels", table.digest, json.dumps(table.entries).encode(), ".json")
+        files[table.digest] = file
     if files and files != _of_build(build):
         folder.put(build.path(_FILES), _Files(files=files))
 
@@ -45,10 +45,3 @@ def with_label_tables(build: Build, manifest: Manifest) -> Manifest:
 
 def _of_build(build: Build) -> dict[str, File]:
     return (build.folder.find(build.path(_FILES), _Files) or _Files()).files
-
-
-def _whole(folder: Folder, file: File | None) -> File | None:
-    try:
-        return file if file and folder.read_file(file) else None
-    except (FormatError, NotFoundError):
-        return None

@@ -22,7 +22,7 @@ class EventIndex(Document):
 
     files: tuple[EventFile, ...]
     covers: tuple[str, ...] = unless(())
-    """In a tail: the `Events.files` of each source that it stands for."""
+    """In a tail: the `Events.files_digest` of each source that it stands for."""
 
 
 class Events(Document):
@@ -30,7 +30,7 @@ class Events(Document):
 
     index: File
     """An `EventIndex`."""
-    files: str
+    files_digest: str
     """A digest of what its files hold, by which a tail knows that it still stands for them."""
     first: int
     last: int

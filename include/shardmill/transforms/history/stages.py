@@ -127,7 +127,7 @@ class _Choice:
     def add_tail(self, staying: Mapping[str, Events]) -> None:
         """Use the newest tail whose sources all stay, and end before anything changes."""
         assert self._span
-        early = {events.files: key for key, events in staying.items() if events.last < self._span[0]}
+        early = {events.files_digest: key for key, events in staying.items() if events.last < self._span[0]}
         for key in sorted(early.values(), key=lambda key: -staying[key].last):
             if tail := staying[key].tail:
                 (index,) = published_indexes(self._folder, [tail], EventIndex)
@@ -206,7 +206,8 @@ def record_history(build: Build) -> None:
     if work.tail:
         covered = (*_published(build, settlement)[0].values(), *events.values())
         index = EventIndex(
-            files=tuple(chain(*(one.tail for one in reports))), covers=tuple(one.files for one in covered)
+            files=tuple(chain(*(one.tail for one in reports))),
+            covers=tuple(one.files_digest for one in covered),
         )
         keeper = work.tail[0]
         events[keeper] = events[keeper].but(
@@ -267,10 +268,10 @@ def _events(
             continue
         contents = digest(key, *(str(file.slices) for file in files[key]))
         _, before = build.plan.events.get(key, (None, None))
-        is_same = before and before.files == contents and not build.plan.keeps_vocabularies
+        is_same = before and before.files_digest == contents and not build.plan.keeps_vocabularies
         events[key] = Events(
             index=build.folder.add_file("events", key, EventIndex(files=tuple(files[key])).dump(), ".json"),
-            files=contents,
+            files_digest=contents,
             tail=before.tail if before and is_same else None,
             first=min(file.first for file in filled),
             last=max(file.last for file in filled),
