@@ -1,5 +1,6 @@
 """Reading packed blocks: only what is asked for, all of it checked, and the same rows by every path."""
 
+import tracemalloc
 from pathlib import Path
 
 import google_crc32c
@@ -73,6 +74,23 @@ def test_blocks_are_kept_for_a_loop_or_with_a_cache_for_good(data, reads, monkey
 
     assert len([*batches, *batches]) == 2 * len(batches)
     assert len(reads) == requests
+
+
+def test_labels_that_are_kept_do_not_keep_their_features_in_memory(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "_READ_WHOLE_BYTES", 0)
+    spec = {"vectors": {"v": {"columns": ["c{1..11}"], "type": "int64"}}, "label": "c0"}
+    batches = shardmill.convert(source, to=tmp_path, spec=spec, workers=1).batches()
+    list(batches)  # so that loading kernels is not measured
+
+    tracemalloc.start()
+    try:
+        labels = [label for _, label in batches]
+        held = tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+
+    assert sorted(np.concatenate(labels)) == sorted(VALUES[:, 0])
+    assert held < VALUES.nbytes
 
 
 @pytest.mark.parametrize("label", [None, "c0"])

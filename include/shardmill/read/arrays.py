@@ -180,9 +180,10 @@ class Arrays:
         return values, masks
 
     def _by_name(self, matrices: list[Array]) -> dict[str, Any]:
+        """Name the features. Scalars are copied, so that labels that are kept do not keep a whole stretch."""
         named: dict[str, Any] = {}
         for grid, matrix in zip(self.grids, matrices, strict=True):
-            named |= zip(grid.names, [matrix] if grid.vector else np.ascontiguousarray(matrix.T), strict=True)
+            named |= zip(grid.names, [matrix] if grid.vector else matrix.T.copy(), strict=True)
         return named
 
     def _padded(self, rows: Rows, lists: Array, place: int) -> tuple[Array, Array]:
