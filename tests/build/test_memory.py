@@ -77,7 +77,11 @@ def test_compaction_counts_list_elements_at_their_size_in_memory(tmp_path):
 @pytest.mark.parametrize(("element", "count", "most"), [("int64", 2_000_000, 40), ("string", 40_000, 150)])
 def test_reading_a_long_list_takes_few_bytes_per_element(tmp_path, element, count, most):
     source = upload(tmp_path, f'id,items\n1,"{"7," * count}7"\n')
-    assert planning_peak([source], columns={"items": {"type": f"list<{element}>"}}) < most * count
+    columns = {"items": {"type": f"list<{element}>"}}
+    planning_peak(
+        [upload(tmp_path, 'id,items\n1,"7,7"\n')], columns=columns
+    )  # which loads modules and kernels
+    assert planning_peak([source], columns=columns) < most * count
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
