@@ -231,6 +231,21 @@ def test_a_padded_partition_is_served_from_the_table_that_arrow_reads(tmp_path, 
     assert_same(data.parse_records(pq.read_table(tmp_path / "uploads"), decode=False), stored)
 
 
+@pytest.mark.parametrize("times", [1, MANY_RECORDS])
+def test_codes_that_a_library_has_read_as_numbers_get_their_zeros_back(tmp_path, times):
+    text = "zip,id,mixed\n00501,00501,007\n10001,10001,12\n02134,02134,0012\n02134,,0007\n"
+    data = loaded(tmp_path, text, columns={"id": {"vocabulary": {"min_count": 1}}})
+    numbers = pa.table({"zip": [501, 10001, 77] * times, "id": [501.0, None, 2134.0] * times})
+
+    found = data.parse_records(numbers, columns=["zip", "id"])
+
+    assert found["zip"].tolist() == ["00501", "10001", "00077"] * times
+    assert [data.vocabulary("id")[one] for one in found["id"]] == ["00501", None, "02134"] * times
+    assert data.parse_records({"mixed": [12, 5] * times}, "mixed")["mixed"].tolist() == ["12", "5"] * times
+    with pytest.raises(DataError, match='could be "0007" or "007"'):
+        data.parse_records({"mixed": [7] * times}, "mixed")
+
+
 @pytest.mark.parametrize("splits", [{"train": 1.0}, {"train": 0.5, "eval": 0.5}])
 def test_markers_of_format_2_keep_their_meaning_until_a_rebuild_that_may_move_rows(tmp_path, splits):
     spec = {"csv": {"missing": ["-999"]}, "splits": splits}

@@ -84,7 +84,7 @@ class ColumnWriter(CellWriter):
             times = array.cast(pa.timestamp("us", "UTC"), safe=False)
             listed = pc.is_in(times, pa.array(self._listed_times, times.type))
             return spelled(array, form).cast(pa.large_string()), listed.to_numpy(zero_copy_only=False)
-        if form in (*_NUMBERS, Form.DECIMAL) and self._column.name not in self._manner.partitions:
+        if form in (*_NUMBERS, Form.DECIMAL) and not self._padding[0]:
             return self._spelled_numbers(array, form)
         return pa.nulls(len(array), pa.large_string()), np.ones(len(array), np.bool_)
 

@@ -27,12 +27,15 @@ from shardmill.rows.farmhash import put_hashed_ids
 from shardmill.rows.slices import slices_of
 from shardmill.sources.parquet.types import form_of, spelled
 from shardmill.sources.text.cells import ALWAYS_MISSING
-from shardmill.spec.columns import BOOL_WORDS, UNKNOWN_ID, is_list
+from shardmill.spec.columns import BOOL_WORDS, FIRST_ID, UNKNOWN_ID, is_list
 from shardmill.transforms.vocabulary.dataset_vocabularies import DatasetVocabularies
 from shardmill.transforms.vocabulary.dictionary import Cells
 
 _LARGEST_DECIMAL = 10**76
 """In Parquet. A float is exact only up to 2**53."""
+_LEADING_ZERO = re.compile(r"0[0-9]+")
+_MOST_LISTED = 2**16
+"""The values of a vocabulary that are searched for leading zeros."""
 _NEEDS_QUOTES = re.compile(r'["\r\n]')
 
 
@@ -56,8 +59,20 @@ class HeldValues:
         if field.output.hash:
             put_hashed_ids(*Cells.of(heap, cells), np.array([field.output.hash]))
             text = str(cells[0])
-        tallies = (split.columns.get(name) for split in self._statistics.splits.values())
-        return any(tally and text in tally.counts for tally in tallies)
+        return any(text in counts for counts in self._counts(name))
+
+    def commonest(self, field: Field) -> list[str]:
+        """List the commonest cells of a column of text, as far as the version knows them."""
+        if field.expr or not field.stored or field.output.hash or field.rule.labels:
+            return []
+        if field.output.vocabulary:
+            return list(self.vocabularies.stored[field.column.name].texts[FIRST_ID:_MOST_LISTED].to_pylist())
+        return [text for counts in self._counts(field.column.name) for text in counts]
+
+    def _counts(self, name: str) -> list[dict[str, int]]:
+        return [
+            split.columns[name].counts for split in self._statistics.splits.values() if name in split.columns
+        ]
 
     @cached_property
     def _statistics(self) -> Statistics:
@@ -170,11 +185,27 @@ class CellWriter:
         return str(float(value) if widens else value).replace(".", self._decimal)
 
     def _of_integer(self, value: int) -> str:
-        """Libraries read a folder such as month=01 as the number 1."""
-        may_be_padded = self.is_text and self._column.name in self._manner.partitions
-        if may_be_padded and not self._is_held(str(value)) and self._is_held(padded := f"{value:02}"):
-            return padded
-        return str(value)
+        """Put back the zeros that libraries drop when they read a code such as 00501, or month=01."""
+        text, (widths, is_fixed) = str(value), self._padding
+        if not widths or value < 0 or self._is_held(text):
+            return text
+        padded = sorted({text.zfill(width) for width in widths})
+        held = list(filter(self._is_held, padded))
+        if len(held) > 1:
+            raise ValueError(
+                f"column {quoted(self._column.name)} has the number {value}, which could be "
+                f"{quoted(held[0])} or {quoted(held[1])}. Pass the cell's text, as a source has it."
+            )
+        return held[0] if held else padded[0] if is_fixed else text
+
+    @cached_property
+    def _padding(self) -> tuple[set[int], bool]:
+        """The lengths of the column's codes that start with a zero, and whether all codes have one length."""
+        codes = list(filter(str.isdigit, self._manner.held.commonest(self._field))) if self.is_text else []
+        widths = {len(code) for code in codes if _LEADING_ZERO.fullmatch(code)}
+        if not codes and self.is_text and self._column.name in self._manner.partitions:
+            return {2}, False  # as months and days have
+        return widths, len(set(map(len, codes))) == 1
 
     def _of_time(self, time: datetime) -> str:
         if "%" in (format_ := self._column.format or ""):
