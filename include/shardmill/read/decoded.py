@@ -74,14 +74,11 @@ def compacted(rows: Rows) -> Rows:
     return Rows(rows.types, cells, rows.present, relocate(rows.text, cells.reshape(-1), 0))
 
 
-def joined_rows(parts: list[Rows], expected: int = 0) -> Rows:
-    """Copy rows into one table, with only the text that they refer to.
-
-    Room for `expected` bytes is made at the start.
-    """
+def joined_rows(parts: list[Rows]) -> Rows:
+    """Copy rows into one table, with only the text that they refer to."""
     if len(parts) == 1 and _heap_size(parts[0]) > _LARGE_HEAP:
         return parts.pop()
-    buffer = RowBuffer(parts[0].types, max(sum(map(_expected_size, parts)), expected))
+    buffer = RowBuffer(parts[0].types, sum(map(_expected_size, parts)))
     for rows in emptied(parts):
         buffer.add(rows)
     return buffer.rows

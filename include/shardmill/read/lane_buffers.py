@@ -35,7 +35,6 @@ class LaneBuffers:
         self._rings: list[Array] = []
         self._memory: list[Recycler] = []
         self._queues: list[deque[tuple[int, Rows]]] = [deque() for _ in origins]
-        self._passed_bytes = 0
 
     def put(self, lane: int, position: int, rows: Decoded, order: Array) -> None:
         """Add the rows numbered in `order` to a lane, as those from a position on."""
@@ -78,9 +77,7 @@ class LaneBuffers:
                 parts.append(rows.take(slice(start - position, stop - position)))
                 if (start := position + len(rows)) <= stop:
                     queue.popleft()
-        passed = joined_rows(parts, 2 * self._passed_bytes)
-        self._passed_bytes = passed.text.nbytes + passed.items.nbytes
-        return passed
+        return joined_rows(parts)
 
 
 class _Part(NamedTuple):
