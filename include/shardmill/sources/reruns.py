@@ -1,4 +1,4 @@
-"""Finding the partitions and exports that were written again, whose new files repeat published rows."""
+"""Finds the partitions and exports that were written again, whose new files repeat published rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Recognising the folder of a table that has a log. Only the log says which of its files and rows count."""
+"""Recognises the folder of a table that has a log. Only the log says which of its files and rows count."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -117,6 +117,11 @@ def test_an_empty_column_with_no_name_stays_in_a_dataset_that_has_it(tmp_path):
     assert in_order(tmp_path, "a,\n2,\n").column("column_2") == ["x", None]
 
 
+def test_a_delimiter_after_every_line_changes_nothing_in_later_uploads(tmp_path):
+    in_order(tmp_path, "a,b\n1,2\n")
+    assert in_order(tmp_path, ["a,b,\n3,4,\n", "a,b,\n"]).rows() == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+
+
 def test_a_late_value_in_a_column_with_no_name_is_not_lost(tmp_path):
     content = "a,b,\n" + "1,2,\n" * 21_000 + "3,4,late\n"
     with pytest.raises(DataError, match=r"line 21002\): a value in a column that has no name") as stop:

@@ -156,6 +156,7 @@ def test_a_row_of_units(tmp_path):
         (",,SPEND,\nitem,owner,place,kind\npen,ann,york,desk\n", [["pen", "ann", "york", "desk"]]),
         ("scan 3, sample A, run 2\nwave,value\n400,0.5\n401,1.5\n", [[400, 0.5], [401, 1.5]]),
         ("id;amount\n1;1\xa0249,50\n2;87,25\n", [[1, 1249.5], [2, 87.25]]),
+        ("amount;sold\n1 249,50;2 067\n87,25;3\n", [[1249.5, 2067], [87.25, 3]]),
         ("1\x01a, b\x012\n2\x01c, d\x013\n", [[1, "a, b", 2], [2, "c, d", 3]]),
         ("1|a\\|b|3\n2|c|4\n3|d|5\n", [[1, "a|b", 3], [2, "c", 4], [3, "d", 5]]),
         ("id;amount;phone\n1;87,25;612 345 678\n", [[1, 87.25, "612 345 678"]]),

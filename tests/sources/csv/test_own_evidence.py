@@ -171,6 +171,11 @@ def test_a_second_table_needs_no_gap_above_it(tmp_path, header, settings):
     assert in_order(tmp_path, content, **settings, **proposals(str(stop.value))[0]).manifest.rows >= 3
 
 
+def test_a_second_table_is_found_among_rows_of_text(tmp_path):
+    with pytest.raises(DataError, match=r"line 4\): a second table"):
+        in_order(tmp_path, "name,city\nann,york\nbo,bath\ncity,name\nely,cy\n")
+
+
 def test_units_markers_and_a_footer_are_no_second_table(tmp_path):
     dataset = in_order(tmp_path, "id,n,x\nno,m,kg\n1,10,5\n?,?,?\n2,20,6\nend,of,file\n", **TYPED)
     assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, 2], 3)

@@ -19,7 +19,7 @@ REAL = {
     "imdb_labelled.tsv": ({}, 1000, 2, "column_2", "int64", {0, 1}),
     "airports_backslash.csv": ({}, 7184, 14, "column_5", "string", {"GKA", None}),
     "oecd_bom.csv": ({}, 3292, 17, "LOCATION", "string", {"AUS"}),
-    "worldbank_population.csv": ({}, 264, 63, "1960", "int64", {54211}),
+    "worldbank_population.csv": ({}, 264, 62, "1960", "int64", {54211}),
     "zipcodes.csv": ({}, 42049, 6, "zip_code", "string", {"00501"}),
     "country_codes.csv": ({}, 249, 56, "ISO3166-1-Alpha-2", "string", {"NA"}),
     "bechdel_na.csv": ({}, 1794, 15, "domgross", "int64", {None, 25682380}),

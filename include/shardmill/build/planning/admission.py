@@ -1,4 +1,4 @@
-"""Which of a build's new files get in, judged by their samples."""
+"""Surveys a build's new files, and refuses those whose samples show that they cannot be published."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Refusing the files whose dates would take an ambiguous order of day and month from other files."""
+"""Refuses the files whose dates would take an ambiguous order of day and month from other files."""
 
 from collections.abc import Sequence
 

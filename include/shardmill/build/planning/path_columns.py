@@ -1,4 +1,4 @@
-"""Making columns of the partitions that uploads lie in, where the spec does not name `path_columns`."""
+"""Makes columns of the partitions that uploads lie in, where the spec does not name `path_columns`."""
 
 from collections.abc import Iterable
 

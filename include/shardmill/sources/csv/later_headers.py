@@ -4,6 +4,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,10 +31,33 @@ _WORDS_IN_A_HEADER = 3
 """A row with fewer words in place of values is likelier to be a bad row than names."""
 
 
+class _Header(NamedTuple):
+    """A file's own header, in the forms in which rows are compared with it."""
+
+    rows: list[list[bytes]]
+    """The cells of its records as they would be among the rows: also after a byte order mark."""
+    names: list[bytes]
+    signs: NDArray[np.int64]
+    """Each name's length and first byte, as one number."""
+
+
+def _header_of(table: SourceTable) -> _Header:
+    return _scanned_header(table.header, table.dialect, len(table.names))
+
+
+@lru_cache(maxsize=8)  # every scan asks
+def _scanned_header(header: str, dialect: Dialect, width: int) -> _Header:
+    data = header.encode(scanned_encoding(dialect.encoding))
+    texts = (data, BOM_UTF8 + data) if header and width > 1 else ()
+    rows = [row for text in texts for row in Head(text, True).rows(dialect, width) if any(row)]
+    names = [cell.strip() for row in rows[:1] for cell in row]
+    return _Header(rows, names, np.array([len(name) << 8 | name[0] for name in names if name], np.int64))
+
+
 def repeats_of_header(scan: Scan, table: SourceTable) -> Iterator[NDArray[np.intp]]:
     """For each record of the header, find the rows that are the same."""
     lengths = length_of(scan.cells[:, 0])
-    for header in _header_rows(table.header, table.dialect, len(table.names)):
+    for header in _header_of(table).rows:
         alike = np.flatnonzero(lengths == len(header[0]))
         for position, name in enumerate(header):
             if not len(alike):
@@ -57,7 +81,7 @@ def header_below_gap(scan: Scan, table: SourceTable) -> tuple[int, int] | None:
     for start, line in _below_gaps(scan, table)[:_MOST_GAPS]:
         data = scan.data[start : start + _BYTES_BELOW]
         below = FirstRecords(Head(data, len(data) < _BYTES_BELOW), table.dialect, len(table.names))
-        if found := below.other_header(_own_names(table)):
+        if found := below.other_header(_header_of(table).names):
             return start - scan.start + found[0], line + found[1]
     return None
 
@@ -68,28 +92,38 @@ def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple
     A row is one if most of its cells are the file's own names. A bad row is also one if it is all different
     words, and one is such a name or several stand below values.
     """
-    names, found, rejected = _own_names(table), records.kinds, records.rejected
+    names, found, rejected = _header_of(table).names, records.kinds, records.rejected
     if not names or not len(found):
         return None
-    typed = np.flatnonzero((found[0] | found[-1]) & kinds.TYPED)
-    suspects = np.flatnonzero(rejected | (found[:, typed[0]] & kinds.TEXT != 0) if len(typed) else rejected)
+    suspects = np.flatnonzero(rejected | _may_be_names(scan, table, records))
     suspects = suspects[(scan.records[suspects, FAULT] == 0) & (records.faults[suspects] != REPEATED_HEADER)]
     if not len(suspects):
         return None
     from_cells = [field for field, position in enumerate(records.positions) if 0 <= position < len(names)]
-    only_words = ~(found[np.ix_(suspects, from_cells)] & kinds.TYPED).any(axis=1)
-    as_long = length_of(scan.cells[suspects]).sum(axis=1) == sum(map(len, names))
-    for record in (*suspects[as_long][:_MOST_SUSPECTS], *suspects[only_words][:_MOST_SUSPECTS]):
+    only_words = suspects[~(found[np.ix_(suspects, from_cells)] & kinds.TYPED).any(axis=1)]
+    as_long = suspects[length_of(scan.cells[suspects]).sum(axis=1) == sum(map(len, names))]
+    own = {name.lower() for name in names if name}
+    for record in (*as_long[:_MOST_SUSPECTS].tolist(), *only_words[:_MOST_SUSPECTS].tolist()):
         cells = [cell.strip().lower() for cell in cells_of(scan, record) if cell]
-        shared = len(set(cells).intersection(map(bytes.lower, names)))
-        is_header = 2 * shared > len(list(filter(None, names)))
+        is_header = 2 * len(own.intersection(cells)) > len(own) > 1
+        # The file's first row may be units, and its last one a footer.
         is_inner = (record or records.start > table.begin) and scan.records[record, END] + 2 < len(scan.data)
-        if rejected[record] and is_inner and record in suspects[only_words] and len(set(cells)) == len(cells):
+        if rejected[record] and is_inner and record in only_words and len(set(cells)) == len(cells):
             below_values = (found[record - 1] & kinds.TYPED != 0) & (found[record] & kinds.TEXT != 0)
-            is_header |= shared > 0 or np.count_nonzero(below_values) >= _WORDS_IN_A_HEADER
+            is_header = not own.isdisjoint(cells) or int(below_values.sum()) >= _WORDS_IN_A_HEADER
         if is_header:
             return int(scan.records[record, START]) - scan.start, int(scan.records[record, LINE])
     return None
+
+
+def _may_be_names(scan: Scan, table: SourceTable, records: Records) -> NDArray[np.bool_]:
+    """Pick the rows with a word in the first column of values, or else those that start as some name does."""
+    typed = np.flatnonzero((records.kinds[0] | records.kinds[-1]) & kinds.TYPED)
+    if len(typed) and 0 <= records.positions[typed[0]] < len(table.names):
+        return np.asarray(records.kinds[:, typed[0]] & kinds.TEXT != 0)
+    first = scan.cells[:, 0]
+    signs = length_of(first) << 8 | scan.text.take(start_of(first), mode="clip")
+    return np.isin(signs, _header_of(table).signs)
 
 
 def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
@@ -113,16 +147,3 @@ def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
     places = places[~has_values(places, past_the_end=False)]
     places = places[has_values(places + 1, past_the_end=True) | has_values(places + 2, past_the_end=True)]
     return list(zip(starts[places].tolist(), lines[places].tolist(), strict=True))
-
-
-def _own_names(table: SourceTable) -> list[bytes]:
-    rows = _header_rows(table.header, table.dialect, len(table.names))
-    return [cell.strip() for row in rows[:1] for cell in row]
-
-
-@lru_cache(maxsize=8)  # every scan asks
-def _header_rows(header: str, dialect: Dialect, width: int) -> list[list[bytes]]:
-    """Scan a header's records as they would be among the rows: also after a byte order mark."""
-    data = header.encode(scanned_encoding(dialect.encoding))
-    texts = (data, BOM_UTF8 + data) if header and width > 1 else ()
-    return [row for text in texts for row in Head(text, True).rows(dialect, width) if any(row)]

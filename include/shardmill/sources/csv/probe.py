@@ -1,4 +1,4 @@
-"""Finding out how a source is read and where its records lie, and taking samples of them."""
+"""Finds out how a source is read and where its records lie, and takes samples of them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -57,7 +57,7 @@ class CsvRangeReader(ByteRangeReader):
         try:
             for scan in _scans(text, syntax, limit, start, before, self._records_per_scan):
                 self._check(scan)
-                yield self._reader.read(scan), as_bytes(scan.data)[scan.start : scan.stop]
+                yield self._reader.read(scan), as_bytes(scan.data)[scan.start : scan.stop].data
                 del scan  # or two long records would be in memory at once
         except LongRecordError as error:
             raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None

@@ -1,4 +1,4 @@
-"""Turning scanned records into typed rows, also for text that is in memory, as a server gets it."""
+"""Turns scanned records into typed rows, also for text that is in memory, as a server gets it."""
 
 from functools import cache
 

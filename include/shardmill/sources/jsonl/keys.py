@@ -1,4 +1,4 @@
-"""Finding a file's columns: the keys of its sampled lines, with objects flattened."""
+"""Finds a file's columns: the keys of its sampled lines, with objects flattened."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""Cutting text into runs of whole lines. JSON has no line break inside a value, so any line feed ends one."""
+"""Cuts text into runs of whole lines. JSON has no line break inside a value, so any line feed ends one."""
 
 import io
 from collections.abc import Iterator

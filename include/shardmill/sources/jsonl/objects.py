@@ -1,4 +1,4 @@
-"""Parsing lines with msgspec, which checks them and finds each value's text. No number is converted here."""
+"""Parses lines with msgspec, which checks them and finds each value's text. No number is converted here."""
 
 import re
 from collections.abc import Mapping, Sequence

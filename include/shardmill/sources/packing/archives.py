@@ -1,4 +1,4 @@
-"""Choosing the members of a zip archive. They are read one after another, as parts of one table."""
+"""Chooses the members of a zip archive. They are read one after another, as parts of one table."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Unpacking a source once, into a copy that any number of workers can read from any byte.
+"""Unpacks a source once, into a copy that any number of workers can read from any byte.
 
 The copy is only a cache. Its pieces always have the same names and bytes, so a missing one is made again.
 """

@@ -1,4 +1,4 @@
-"""Turning batches of Arrow arrays into typed rows.
+"""Turns batches of Arrow arrays into typed rows.
 
 A column whose values suit its field goes straight in. Any other is spelled out and read as CSV's cells are,
 so that the same rows give the same values whatever their format.

@@ -1,4 +1,4 @@
-"""Refusing a file for all the columns that cannot be stored, with settings that deal with them at once."""
+"""Refuses a file for all the columns that cannot be stored, with settings that deal with them at once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Recognising the backslash escapes of Postgres, MySQL, Redshift and Snowflake."""
+"""Recognises the backslash escapes of Postgres, MySQL, Redshift and Snowflake."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The start of a source's text."""
+"""Reads the start of a source's text, and scans it under any dialect."""
 
 import codecs
 from collections.abc import Callable

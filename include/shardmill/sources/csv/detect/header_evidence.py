@@ -1,4 +1,4 @@
-"""Weighing whether a record looks like column names, or like the rows below it."""
+"""Weighs whether a record looks like column names, or like the rows below it."""
 
 import re
 from collections import Counter

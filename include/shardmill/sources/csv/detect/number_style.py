@@ -161,13 +161,11 @@ def _spaced_style(data: bytes, start: int, known: Dialect | None) -> _Style | No
 
 
 def _adds_fractions(before: NDArray[np.int32], after: NDArray[np.int32], known: Dialect | None) -> bool:
-    """Tell whether a style loses no number, and gains only fractions: `612 345 678` may be a code."""
+    """Tell whether a style loses no number, and gains some fractions: `612 345 678` may be a code."""
     numbers_before, numbers_after = before & kinds.NUMBER != 0, after & kinds.NUMBER != 0
-    gained = (numbers_after & ~numbers_before).any(axis=0) & ~(after & kinds.VALUE & ~kinds.NUMBER).any(
-        axis=0
-    )
-    spaced = gained & (before & kinds.TEXT).any(axis=0)
-    fractions = (after[:, spaced] & kinds.FLOAT).any(axis=0).all()
+    gained = (numbers_after & ~numbers_before).any(axis=0) & (before & kinds.TEXT).any(axis=0)
+    spaced = gained & ~(after & kinds.VALUE & ~kinds.NUMBER).any(axis=0)
+    fractions = (after[:, spaced] & kinds.FLOAT).any()
     spaces_known = known and known.thousands == " "
     return bool(spaced.any() and (spaces_known or fractions) and not (numbers_before & ~numbers_after).any())
 

@@ -153,8 +153,9 @@ class Preamble:
 
     def _blank_columns(self, names: Sequence[str]) -> tuple[int, ...]:
         """Find the last columns that have no name and no value, as delimiters at each line's end make."""
-        if names[-1] or not len((scan := self._rest.scan(self.dialect, len(names))).records):
+        if names[-1] or self._whole_spec.select is not None:
             return ()
+        scan = self._rest.scan(self.dialect, len(names))
         filled = length_of(scan.cells[scan.records[:, FAULT] == 0]).any(axis=0)
         last_used = max(place for place, name in enumerate(names) if name or filled[place] or not place)
         return tuple(range(last_used + 1, len(names)))

@@ -1,4 +1,4 @@
-"""Delimiters other than the usual four, and the check that one column really is one."""
+"""Finds delimiters other than the usual four, and checks that a single column is not several."""
 
 import numpy as np
 

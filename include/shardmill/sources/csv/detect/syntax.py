@@ -1,4 +1,4 @@
-"""Working out a source's delimiter and quoting from samples.
+"""Works out a source's delimiter and quoting from samples.
 
 Candidates are tried with the scanner that will convert the file, and compared with one another. A
 library's sniffer gives one answer and cannot say that a second is just as plausible.
