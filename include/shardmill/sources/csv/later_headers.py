@@ -39,6 +39,7 @@ class _Header(NamedTuple):
     names: list[bytes]
     signs: NDArray[np.int64]
     """Each name's length and first byte, as one number."""
+    size: int
 
 
 def _header_of(table: SourceTable) -> _Header:
@@ -51,7 +52,8 @@ def _scanned_header(header: str, dialect: Dialect, width: int) -> _Header:
     texts = (data, BOM_UTF8 + data) if header and width > 1 else ()
     rows = [row for text in texts for row in Head(text, True).rows(dialect, width) if any(row)]
     names = [cell.strip() for row in rows[:1] for cell in row]
-    return _Header(rows, names, np.array([len(name) << 8 | name[0] for name in names if name], np.int64))
+    signs = np.array([len(name) << 8 | name[0] for name in names if name], np.int64)
+    return _Header(rows, names, signs, len(data))
 
 
 def repeats_of_header(scan: Scan, table: SourceTable) -> Iterator[NDArray[np.intp]]:
@@ -117,13 +119,18 @@ def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple
 
 
 def _may_be_names(scan: Scan, table: SourceTable, records: Records) -> NDArray[np.bool_]:
-    """Pick the rows with a word in the first column of values, or else those that start as some name does."""
+    """Pick the rows that have a word in the first column of values.
+
+    In a table of text, pick those that are as long as the header and start as one of its names does.
+    """
     typed = np.flatnonzero((records.kinds[0] | records.kinds[-1]) & kinds.TYPED)
     if len(typed) and 0 <= records.positions[typed[0]] < len(table.names):
         return np.asarray(records.kinds[:, typed[0]] & kinds.TEXT != 0)
-    first = scan.cells[:, 0]
-    signs = length_of(first) << 8 | scan.text.take(start_of(first), mode="clip")
-    return np.isin(signs, _header_of(table).signs)
+    header = _header_of(table)
+    alike = np.asarray(scan.records[:, END] - scan.records[:, START] == header.size)
+    first = scan.cells[alike, 0]
+    alike[alike] = np.isin(length_of(first) << 8 | scan.text.take(start_of(first), mode="clip"), header.signs)
+    return alike
 
 
 def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
