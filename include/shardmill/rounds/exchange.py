@@ -65,12 +65,11 @@ class Exchange(Generic[S, R]):
         path = build.report_path(share.digest())
         if adopted(build.folder, path, self.report):
             return
-        reducer, done = self.reducer(build, share), []
+        reducer = self.reducer(build, share)
         for bucket in share.own:
             reducer.reduce(bucket)
-            done.append(bucket)
             advance(1, share.bytes // share.buckets)
-        build.folder.create(path, reducer.report().but(done=tuple(done)))
+        build.folder.create(path, reducer.report().but(done=share.own))
 
     def proven_reports(
         self, build: Build, adds_up: Callable[[Sequence[R]], bool] = lambda _: True

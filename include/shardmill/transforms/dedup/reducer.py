@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from shardmill.catalog.builds import Build
-from shardmill.documents import Document, File
-from shardmill.format.claims import Claimant, DuplicatesByUnit
+from shardmill.documents import File
+from shardmill.format.claims import Claimant
 from shardmill.format.parts import Share
 from shardmill.format.receipts import ShareReport
-from shardmill.format.vocabularies import SlicedFile
+from shardmill.format.vocabularies import Piece, SlicedFile
 from shardmill.kernels import IntGrid, Ints
 from shardmill.rounds.published import OwnedFile, owned_files
 from shardmill.rounds.reports import unit_outputs
@@ -32,21 +32,16 @@ class KeyBuckets(Share):
     """In the order of their ranks."""
 
 
-class SourceDuplicates(Document):
-    """The duplicates that one worker found in one source."""
-
-    by_unit: DuplicatesByUnit
-    first: int
-    """The least of their offsets."""
-    lost_to: tuple[str, ...]
-
-
 class FoundDuplicates(ShareReport):
     """The duplicates in some `KeyBuckets`."""
 
     keys: int
     """The new rows whose keys were looked up."""
-    sources: dict[str, SourceDuplicates]
+    pieces: list[tuple[tuple[str, int], tuple[Piece, ...]]]
+    """The duplicates' offsets, after the source and the unit that they are in."""
+    firsts: dict[str, int]
+    lost_to: dict[str, list[str]]
+    """Both by source: its least offset, and the sources that have the first rows of those keys."""
     offsets: tuple[File, ...]
 
     def files(self) -> tuple[File, ...]:
@@ -74,11 +69,11 @@ class DuplicateFinder:
         ]
         self._published = published_keys(build, part.claimants)
         self._expected = sum(one.file.bytes for one in self._new) // BYTES_PER_KEY // part.buckets
-        self._offsets = PieceWriter[tuple[int, int]](build.folder, "keys", build.id, ".offsets")
-        self._waiting = defaultdict[tuple[int, int], list[Ints]](list)
-        """By rank and unit: the duplicates of several buckets, so that a unit has few pieces to read."""
+        self._offsets = PieceWriter[tuple[str, int]](build.folder, "keys", build.id, ".offsets")
+        self._waiting = defaultdict[tuple[str, int], list[Ints]](list)
+        """By source and unit: the duplicates of several buckets, so that a unit has few pieces to read."""
         self._looked_up = self._waiting_count = 0
-        self._firsts, self._winners = dict[int, int](), defaultdict[int, set[str]](set)
+        self._firsts, self._winners = dict[str, int](), defaultdict[str, set[str]](set)
 
     def reduce(self, bucket: int) -> None:
         first_rows = FirstRows(self._expected)
@@ -94,16 +89,13 @@ class DuplicateFinder:
 
     def report(self) -> FoundDuplicates:
         self._write()
-        by_unit = defaultdict[int, DuplicatesByUnit](dict)
-        for (rank, unit), pieces in self._offsets.pieces.items():
-            by_unit[rank][unit] = pieces
-        sources = {
-            self._sources[rank]: SourceDuplicates(
-                by_unit=own, first=self._firsts[rank], lost_to=tuple(sorted(self._winners[rank]))
-            )
-            for rank, own in by_unit.items()
-        }
-        return FoundDuplicates(keys=self._looked_up, sources=sources, offsets=tuple(self._offsets.files))
+        return FoundDuplicates(
+            keys=self._looked_up,
+            pieces=list(self._offsets.pieces.items()),
+            firsts=self._firsts,
+            lost_to={source: sorted(own) for source, own in self._winners.items()},
+            offsets=tuple(self._offsets.files),
+        )
 
     def _read(self, files: Sequence[_KeyFile], bucket: int) -> Iterator[tuple[_KeyFile, IntGrid]]:
         def read(one: _KeyFile) -> IntGrid:
@@ -114,10 +106,10 @@ class DuplicateFinder:
     def _add(self, of: _KeyFile, offsets: Ints, winners: Ints) -> None:
         if not len(offsets):
             return
-        first = int(offsets.min())
-        self._firsts[of.rank] = min(first, self._firsts.get(of.rank, first))
-        self._winners[of.rank].update(self._sources[rank] for rank in np.flatnonzero(np.bincount(winners)))
-        self._waiting[of.rank, of.unit].append(offsets)
+        source, first = self._sources[of.rank], int(offsets.min())
+        self._firsts[source] = min(first, self._firsts.get(source, first))
+        self._winners[source].update(self._sources[rank] for rank in np.flatnonzero(np.bincount(winners)))
+        self._waiting[source, of.unit].append(offsets)
         self._waiting_count += len(offsets)
         if self._waiting_count >= _DUPLICATES_PER_FILE:
             self._write()

@@ -19,13 +19,7 @@ from shardmill.rounds.parts import parts_of, store_parts
 from shardmill.rounds.reports import gather, unit_outputs
 from shardmill.spec.spec import MiB
 from shardmill.transforms.dedup.key_files import BYTES_PER_KEY
-from shardmill.transforms.dedup.reducer import (
-    DuplicateFinder,
-    FoundDuplicates,
-    KeyBuckets,
-    SourceDuplicates,
-    published_keys,
-)
+from shardmill.transforms.dedup.reducer import DuplicateFinder, FoundDuplicates, KeyBuckets, published_keys
 from shardmill.transforms.dependents import reading_of
 
 DEDUPLICATE = Exchange("deduplicate", KeyBuckets, DuplicateFinder, FoundDuplicates)
@@ -52,28 +46,27 @@ def record_duplicates(build: Build) -> None:
     unique = build.plan.recipe.unique
     assert unique
     settlement = build.folder.get(build.path(CHECKED), Settlement)
-    reported, found = gather(build, settlement.reports), defaultdict(list)
+    reported = gather(build, settlement.reports)
     files = {key: [f for u in reported[key].units for f in u.output.key_files] for key in settlement.sources}
     keys = sum(file.bytes for own in files.values() for file in own) // BYTES_PER_KEY
     reports = DEDUPLICATE.proven_reports(build, lambda own: sum(r.keys for r in own) == keys) if keys else []
-    for report in reports:
-        for key, own in report.sources.items():
-            found[key].append(own)
-    claims, duplicates = {}, {key: _by_unit(own) for key, own in found.items()}
+    claims, duplicates = {}, defaultdict[str, DuplicatesByUnit](dict)
+    for (key, unit), some in (one for report in reports for one in report.pieces):
+        duplicates[key][unit] = duplicates[key].get(unit, ()) + some
     tables = {cut.table.file.id: cut.table for cut in build.plan.cuts}
     for key, own_files in files.items():
         pieces = [piece for some in duplicates.get(key, {}).values() for piece in some]
         rejects = reported[key].chain(tables[key]).rejects
-        winners = {winner for own in found[key] for winner in own.lost_to if unique.drops}
+        winners = {winner for own in reports for winner in own.lost_to.get(key, ()) if unique.drops}
         claims[key] = Claims(
             key=unique.key,
             index=build.folder.add_file("keys", key, SlicedIndex(files=tuple(own_files)).dump(), ".json"),
             reading=reading_of(tables[key], settlement.recipe, has_rejects=bool(rejects)),
             duplicates=sum(piece.end - piece.begin for piece in pieces) // 8,
-            first_duplicate=min((own.first for own in found[key]), default=None),
+            first_duplicate=min((own.firsts[key] for own in reports if key in own.firsts), default=None),
             lost_to=tuple(sorted(winners - {key})),
         )
-    settlement = settlement.but(claims=claims, duplicates=duplicates if unique.drops else {})
+    settlement = settlement.but(claims=claims, duplicates=dict(duplicates) if unique.drops else {})
     if settlement.duplicates and (build.plan.fits or build.plan.finds_history):
         parts = parts_of(build, settlement)
         store_parts(build, "recount", parts)
@@ -89,11 +82,3 @@ def _claimants(plan: Plan, accepted: Sequence[str]) -> tuple[Claimant, ...]:
     uris, last = {file.uri for file in files}, max((one.rank for one in new), default=(0, ""))
     staying = [one for one in plan.claimants if one.index and one.uri not in uris and one.rank < last]
     return tuple(sorted([*staying, *new], key=lambda one: one.rank))
-
-
-def _by_unit(found: Sequence[SourceDuplicates]) -> DuplicatesByUnit:
-    joined: DuplicatesByUnit = {}
-    for own in found:
-        for unit, some in own.by_unit.items():
-            joined[unit] = joined.get(unit, ()) + some
-    return joined

@@ -96,9 +96,7 @@ class TableWriter(ExitStack):
         if self._footer.has_time:
             bounds, timeline = self._words(self.rows + 1), self._words(2 * self.rows)
             np.cumsum(np.bincount(firsts, minlength=self.rows), out=bounds[1:])
-            entries = timeline.reshape(-1, 2)
-            repeat = _list_by_time(np.lexsort((times, firsts)), firsts, times, entries)
-            repeated = (int(entries[repeat - 1, 1]), int(entries[repeat, 1])) if repeat else None
+            repeated = _list_by_time(firsts, times, timeline.reshape(-1, 2))
         if repeated:
             rows = rows_of(self._footer.columns, *(written[name] for name in Sections._fields[:4]))
             raise RepeatedKeyError(shown(rows.take(np.array(repeated)).select(self._compared), 0), *repeated)
@@ -125,6 +123,15 @@ class TableWriter(ExitStack):
         return np.asarray(np.memmap(file, np.int64, "r+", shape=count))
 
 
+def _list_by_time(firsts: Ints, times: Ints, timeline: OutIntGrid) -> tuple[int, int] | None:
+    """List the rows by key and time. Returns the first two that have both the same, if any do."""
+    rows = np.lexsort((times, firsts))
+    timeline[:, 0], timeline[:, 1] = times[rows], rows
+    tied = np.flatnonzero(timeline[:-1, 0] == timeline[1:, 0])
+    repeats = tied[firsts[rows[tied]] == firsts[rows[tied + 1]]]
+    return (int(rows[repeats[0]]), int(rows[repeats[0] + 1])) if len(repeats) else None
+
+
 @on_demand
 @kernel
 def _enter(words: IntGrid, slots: OutInts, dense: bool, firsts: OutInts) -> int:
@@ -138,17 +145,4 @@ def _enter(words: IntGrid, slots: OutInts, dense: bool, firsts: OutInts) -> int:
         elif not repeat:
             repeat = i
         firsts[i] = (slots[at] & PLACE) - 1
-    return repeat
-
-
-@on_demand
-@kernel
-def _list_by_time(order: Ints, firsts: Ints, times: Ints, timeline: OutIntGrid) -> int:
-    """List rows in an order. Returns the first entry that has the key and time of the one before, or 0."""
-    repeat = 0
-    for i in range(len(order)):
-        row = order[i]
-        timeline[i, 0], timeline[i, 1] = times[row], row
-        if i and not repeat and times[row] == timeline[i - 1, 0] and firsts[row] == firsts[order[i - 1]]:
-            repeat = i
     return repeat
