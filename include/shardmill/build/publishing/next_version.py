@@ -72,11 +72,11 @@ class NextVersion:
         has_work, own_tables = bool(new or not ours), tuple(table.id for table in plan.lookups.values())
         conflicts = {
             "the columns or the spec": not (same_shape or only_discards),
+            "the vocabularies": has_work and now.vocabularies != then.vocabularies,
             # Only a build with keys, history or ids has claims.
             "the sources": (plan.takes_all and now.sources != then.sources)
             or (has_work and now.claims != then.claims),
             "one of its files": any(fresh.get(source.uri, source.key) != source.key for source in ours),
-            "the vocabularies": has_work and now.vocabularies != then.vocabularies,
             "the lookup tables": plan.rebuild and now.tables not in (then.tables, own_tables),
             "the excluded files": any(source.key in excluded for source in ours),
         }
