@@ -105,6 +105,18 @@ def test_with_a_label_the_spec_gives_a_number_for_every_row_that_has_one(tmp_pat
     assert next(data.batches(shuffle=False))[1].tolist() == expected
 
 
+@pytest.mark.parametrize(("classes", "each", "padding"), [(40, 100, 0), (150, 3, 0), (90, 300, 200)])
+def test_a_file_that_is_sorted_by_its_label_gets_a_number_for_every_class(tmp_path, classes, each, padding):
+    rows = "".join(f"{'x' * padding}{n},class {n // each}\n" for n in range(classes * each))
+
+    command(
+        "inspect", upload(tmp_path, f"x,y\n{rows}"), "--label", "y", "--write", spec := tmp_path / "s.yaml"
+    )
+
+    labels = shardmill.convert(spec=spec, to=tmp_path / "dataset").to_pandas()["y"]
+    assert (labels.dtype.kind, labels.nunique()) == ("i", classes)
+
+
 @pytest.mark.parametrize("fast", [[], ["--fast"]])
 def test_with_a_label_the_spec_gives_a_model_features_that_cannot_leak_it(tmp_path, fast):
     rows = "".join(f"{n}.5,{n % 9 or ''},{n % 7}.5,{n}.25,{n % 5}.5\n" for n in range(50))

@@ -342,6 +342,20 @@ def test_a_leak_of_a_readers_label_raises_and_names_the_other_features(tmp_path,
     assert "miles" in first(data, columns=others, label=label)[0]
 
 
+@pytest.mark.parametrize("by", ["delay", "twice"])
+def test_what_is_looked_up_by_the_label_is_a_leak(tmp_path, by):
+    (table := tmp_path / "table.csv").write_text("k,cost\n0,1\n40,2\n")
+    lookups = {"t": {"source": str(table), "key": ["k"], "by": [by]}}
+    settings = {"lookups": lookups, "derive": {"twice": "2 * delay"}, "drop": ["twice"]}
+
+    with pytest.raises(SpecError, match=r'derived from the label .* set keys: \["t_cost"\]'):
+        load(tmp_path, DELAYS, label="delay", **settings)
+    data = load(tmp_path, tmp_path / "uploads", label="t_cost", **settings)
+    assert "delay" in first(data, defaults={"t_cost": 0})[0]
+    with pytest.raises(UsageError, match='derived from the label "delay": "t_cost"'):
+        data.batches(label="delay", columns=["t_cost"])
+
+
 def test_a_label_that_rests_on_more_than_features_is_no_leak(tmp_path):
     data = load(tmp_path, DELAYS, derive={"pace": "delay / miles"}, drop=["delay"], label="pace")
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from shardmill.build.planning.survey import Samples
@@ -70,13 +71,14 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
         derived = (one.column for one in recipe.fields if one.derive)
         labels = _labels({free[index].name: own for index, own in cells.items()})
         labels |= {column.name for column in derived if column.type == "bool" or _LABEL.match(column.name)}
-    related = relatives(labels, inputs_of(spec, names.all))
+    looked_up = {lookup.name: lookup.taken for lookup in recipe.lookups}
+    related = relatives(labels, inputs_of(spec, names.all, labels, looked_up))
     no_features = roles | labels | related
     if spec.labels:
         proposal.keys = [column.name for column in recipe.columns if column.name in related - roles]
         proposal.imputes = _needs_impute(samples, spec, no_features)
         for index, column in free.items():
-            if column.name in labels and (of_label := _label_rule(samples, index, cells[index])):
+            if column.name in labels and (of_label := _label_rule(samples, index, spec)):
                 proposal.label_rules[column.name] = of_label
     dense, ids, named = [], [], recipe.named
     for index, column in free.items():
@@ -124,26 +126,27 @@ def _have_gaps(samples: Samples, fields: list[int]) -> bool:
     return any(not records.rows.present[records.faults == 0][:, fields].all() for records in samples.records)
 
 
-def _label_rule(samples: Samples, index: int, cells: list[str]) -> dict[str, Any]:
+def _label_rule(samples: Samples, index: int, spec: Spec) -> dict[str, Any]:
     """Number a label's classes if they are text, and leave out the rows that lack it."""
     rule: dict[str, Any] = {}
-    classes = Counter(cell.strip() for cell in cells)
-    # A class that came only once suggests that there are others, which the samples lack.
-    is_whole = 1 < len(classes) <= _MOST_NUMBERED and min(classes.values()) > 1
-    if samples.recipe.fields[index].column.type == "string" and is_whole:
+    column = samples.recipe.fields[index].column
+    cells = [cell.strip() for cell in _cells(samples, index, every=True)] if column.type == "string" else []
+    classes = Counter(cells)
+    # Samples can lack a class if another came only once, or if they are pieces of a sorted file.
+    is_sorted = len(samples.records) > 1 and 2 < len(classes) == sum(1 for _ in groupby(cells))
+    if 1 < len(classes) <= _MOST_NUMBERED and min(classes.values()) > 1 and not is_sorted:
         rule["labels"] = {name: code for code, name in enumerate(sorted(classes))}
+    elif len(classes) <= _OPEN_ENDED * len(cells) and cells and TRAIN in spec.splits:
+        rule["vocabulary"] = {"min_count": 1}
     if _have_gaps(samples, [index]):
         rule["if_missing"] = "drop"
     return rule
 
 
-def _cells(samples: Samples, index: int) -> list[str]:
-    """Give the text of a field's sampled cells that are not missing."""
-    each = (
-        max(_MOST_ROWS * 100 // max(len(samples.recipe.fields), 100) // len(samples.records), 5)
-        if samples.records
-        else 0
-    )
+def _cells(samples: Samples, index: int, *, every: bool = False) -> list[str]:
+    """Give the text of a field's sampled cells that are not missing: some of each sample, or all."""
+    most = _MOST_ROWS * 100 // max(len(samples.recipe.fields), 100)
+    each = None if every or not samples.records else max(most // len(samples.records), 5)
     return [
         records.cell(record, index)
         for records in samples.records

@@ -149,14 +149,17 @@ class Selection:
         """Find what columns are made from, if that could bear on these labels. Parsing SQL takes a while."""
         manifest = self.manifest
         exprs, derive = manifest.settings.column_exprs, manifest.settings.derive
-        text = " ".join([*derive, *derive.values(), *exprs.values()]).lower().replace('"', "")
+        keys = (key for lookup in manifest.settings.lookups.values() for key in lookup.inputs)
+        text = " ".join([*derive, *derive.values(), *exprs.values(), *keys]).lower().replace('"', "")
         names = [*labels, *(old for old, new in manifest.settings.rename.items() if new in labels)]
         has_expr = bool(exprs) and any(column.name in labels for column in manifest.inputs)
         if not (has_expr or any(name.lower().replace('"', "") in text for name in names)):
             return {}
-        return inputs_of(
-            published_spec(manifest, self._figures.folder), [*manifest.read_columns(), *manifest.added]
-        )
+        spec = published_spec(manifest, self._figures.folder)
+        taken = {
+            name: [f"{name}_{one.name}" for one in own.columns] for name, own in manifest.lookups.items()
+        }
+        return inputs_of(spec, [*manifest.read_columns(), *manifest.added], labels, taken)
 
     def _find(self, name: str) -> Feature:
         if name not in self._known:

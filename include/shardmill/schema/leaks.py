@@ -19,8 +19,13 @@ class Leak(NamedTuple):
     columns: list[str]
 
 
-def inputs_of(spec: Spec, columns: Sequence[str]) -> Inputs:
-    """Find what the spec's expressions make each column from. `columns` are the sources'."""
+def inputs_of(
+    spec: Spec, columns: Sequence[str], labels: Collection[str], taken: Mapping[str, Collection[str]]
+) -> Inputs:
+    """Find what the spec makes each column from. `columns` are the sources', and `taken` each lookup's.
+
+    A lookup's key counts only if it tells a label: columns that are looked up by one id are not related.
+    """
     names = ColumnNames(list(dict.fromkeys((*columns, *spec.derive))), spec)
 
     def named_in(sql: str, setting: str) -> list[str]:
@@ -35,6 +40,10 @@ def inputs_of(spec: Spec, columns: Sequence[str]) -> Inputs:
             own = [one for one in used if one == name or one.lower() == syntax.VALUE]
             others = [one for one in used if one not in own]
             inputs[name] = [*inputs.get(name, [name]), *others] if own else others
+    for name, lookup in spec.lookups.items():
+        by = map(names.own_name, lookup.inputs)
+        if telling := [one for one in by if not {one, *_ancestors(one, inputs)}.isdisjoint(labels)]:
+            inputs |= {column: [*inputs.get(column, [column]), *telling] for column in taken.get(name, ())}
     return inputs
 
 

@@ -123,18 +123,17 @@ def _check_leaks(roles: Roles, spec: Spec, recipe: Recipe) -> None:
     loose = {column.name: (column.name,) for column in recipe.columns if column.name not in homes}
     others = roles.names | spec.made_columns.keys()
     features = {name: own for name, own in (recipe.vectors | loose).items() if name not in others}
-    inputs = inputs_of(spec, [field.column.name for field in recipe.fields])
+    labels, taken = _members(roles.labels, recipe), {one.name: one.taken for one in recipe.lookups}
+    inputs = inputs_of(spec, [field.column.name for field in recipe.fields], labels, taken)
     for name, rule in ((field.column.name, field.history) for field in recipe.fields if field.history):
-        for label in (
-            _members(roles.labels, recipe) if rule.delay is None and name not in roles.labels else ()
-        ):
+        for label in labels if rule.delay is None and name not in roles.labels else ():
             if rule.of and have_one_origin(rule.of, label, inputs):
                 raise SpecError(
                     f"history.{name} is made of {quoted(rule.of)}, which tells the label {quoted(label)} "
                     "of earlier rows. A server has those only once they are known. Say how long that takes: "
                     f"set history.{name}.delay to a time such as 7d, or to 0 if they are known at once."
                 )
-    for finding, columns in leaks(_members(roles.labels, recipe), features, inputs):
+    for finding, columns in leaks(labels, features, inputs):
         steps = []
         if keys := [name for name in columns if name not in roles.names]:
             steps.append(f"set {settings({'keys': [*spec.keys, *keys]})}")
