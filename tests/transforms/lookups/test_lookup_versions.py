@@ -149,7 +149,7 @@ def test_a_column_keeps_its_type_and_settings_even_if_it_is_not_stored():
         run(**settings, **{"lookups.s.columns.staff.scale": 2})
 
 
-def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
+def test_a_small_upload_may_match_nothing_unless_its_table_has_lost_all_its_keys():
     shops(10)
     sell("a", 1)
     run()
@@ -159,11 +159,23 @@ def test_a_small_upload_may_match_nothing_unless_its_table_is_untried():
     with pytest.raises(DataError, match="a changed table with none of the keys that it had"):
         run()
     sell("c", 3)
-    with pytest.raises(DataError, match="finds nothing for 1 of 1 rows"):
+    with pytest.raises(DataError, match="a changed table with none of the keys that it had"):
         run()
     shops(3)
     run()
-    assert staff() == {1: 10, 2: None, 3: 3}
+    shops(4)
+    Path("sales/d.csv").write_text("n,shop\n4,7\n")
+    run()
+    assert staff() == {1: 10, 2: None, 3: 3, 4: None}
+
+
+def test_a_small_upload_may_match_nothing_though_it_replaces_all_earlier_rows():
+    shops(10)
+    sell("a", 1)
+    run()
+    Path("sales/a.csv").write_text("n,shop\n22,7\n")
+    run()
+    assert staff() == {22: None}
 
 
 @pytest.mark.parametrize(

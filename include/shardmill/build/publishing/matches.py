@@ -26,18 +26,20 @@ def tables_after(plan: Plan, previous: Manifest | None) -> dict[str, LookupTable
     return previous.lookups if overtaken else plan.lookups
 
 
-def check_matches(plan: Plan, kept: Manifest, new: Sequence[Source]) -> None:
+def check_matches(plan: Plan, published: Manifest, new: Sequence[Source]) -> None:
     """Raise for a table in which nothing matches, unless a gate is there to judge that."""
     uploads = [source for source in new if source.key not in plan.again]
     gated = {gate.lookup for gate in plan.settings.gates if gate.max_unmatched is not None}
     for lookup in (one for one in plan.recipe.lookups_in_use if gated.isdisjoint([None, one.name])):
-        own, before = _total(lookup.name, uploads), kept.lookups.get(lookup.name)
-        if own.rows and own.unmatched == own.rows and not _may_be_chance(lookup, own.rows, kept):
+        own, before = _total(lookup.name, uploads), published.lookups.get(lookup.name)
+        if own.unmatched < own.rows:
+            continue
+        if own.rows and not _may_be_chance(lookup, own.rows, published):
             raise _nothing_matches(plan, lookup, f"{own.described}, by {_names(lookup.by)}")
-        if not own.rows and kept.rows and before and lookup.id not in (before.id, *plan.basis.tables):
+        if published.rows and before and lookup.id not in (before.id, *plan.basis.tables):
             table, earlier = (opened(lookup.name, lookup.folder, one.file) for one in (lookup, before))
             check_times(lookup, plan.recipe, table)
-            if not table.shares_a_key(earlier):  # with no upload to try it on, serving would go on blindly
+            if not table.shares_a_key(earlier):  # with no match to prove it, serving would go on blindly
                 raise _nothing_matches(plan, lookup, "has a changed table with none of the keys that it had")
 
 
@@ -56,12 +58,11 @@ def check_decimal_codes(recipe: Recipe) -> None:
                 )
 
 
-def _may_be_chance(lookup: Lookup, rows: int, kept: Manifest) -> bool:
-    """Tell whether so many rows could all find nothing, going by the published rows that had this table."""
-    joined = (source.lookups.get(lookup.name) for source in kept.read_sources())
-    earlier = [one for one in joined if one and one.id == lookup.id]
-    tried, matched = sum(one.rows for one in earlier), sum(one.rows - one.unmatched for one in earlier)
-    return matched > 0 and rows * matched / tried < _NO_CHANCE
+def _may_be_chance(lookup: Lookup, rows: int, published: Manifest) -> bool:
+    """Tell whether so many rows could all find nothing, going by the published rows."""
+    earlier = _total(lookup.name, published.read_sources())
+    matched = earlier.rows - earlier.unmatched
+    return matched > 0 and rows * matched / earlier.rows < _NO_CHANCE
 
 
 def _nothing_matches(plan: Plan, lookup: Lookup, finding: str) -> DataError:

@@ -96,7 +96,7 @@ class NextVersion:
         manifest = self._extended(kept.but(**stamp, **self._shape), previous, new)
         manifest = with_label_tables(self.build, manifest).but(lookups=tables_after(self._plan, previous))
         check_decimal_codes(self.settlement.recipe)
-        check_matches(self._plan, kept, new)
+        check_matches(self._plan, previous if previous and not self._plan.rebuild else kept, new)
         manifest = text_columns.with_causes(manifest, self.settlement.recipe.fields, self.settlement.texts)
         notes = (*manifest.notes, *self._notes(manifest, previous, new))
         # Putting the shards in order would read every side file, and new sources at the end keep it.
