@@ -307,3 +307,8 @@ def test_only_column_gates_need_statistics():
     check_gates(gates({"column": "x", "min": 0}), columns, True)
     with pytest.raises(SpecError, match=r"gates\.0\.min cannot be judged: it needs statistics: true"):
         check_gates(gates({"column": "x", "min": 0}), columns, False)
+
+
+def test_a_dataset_of_empty_files_has_no_column_to_judge():
+    evidence = Evidence(new=tallies("int64", []))
+    assert evaluate(gates({"column": "x", "max": 5}), CHECKS, [], evidence) == []

@@ -53,6 +53,8 @@ def evaluate(
 def _column_results(
     gate: Gate, check: str, columns: Sequence[Column], evidence: Evidence
 ) -> Iterator[GateResult]:
+    if not columns:  # all of the dataset's files are empty
+        return
     if fault := _fault(gate, check, columns):
         yield _result(gate, check, gate.column, (False, f"{check} cannot be judged: {fault}"))
         return
