@@ -257,7 +257,7 @@ def test_only_the_first_weekend_may_differ_a_little(days, column, change, passed
         (["a"], ["a"], {"baseline": None}, False, "the published data has no statistics"),
         (["a"], ["a"], {"new": None}, False, "the uploads have no statistics"),
         (["a"], ["a"], {"new": Tallies(Statistics)}, True, "no new rows"),
-        (["a"], ["a"], {"columns": []}, False, 'no column "x"'),
+        (["a"], ["a"], {"columns": [Column(name="y", type="int64")]}, False, 'no column "x"'),
     ],
 )
 def test_drift_gates(new, old, changes, passed, text):
