@@ -117,6 +117,23 @@ def test_a_file_that_is_sorted_by_its_label_gets_a_number_for_every_class(tmp_pa
     assert (labels.dtype.kind, labels.nunique()) == ("i", classes)
 
 
+@pytest.mark.parametrize(
+    "settings", ["order_by: [t]\nhistory: {m: {by: [firm], agg: mean, of: t}}", "derive: {m: 1 / t}"]
+)
+def test_with_a_label_the_spec_fills_the_gaps_that_it_makes_itself(tmp_path, settings):
+    firms = ["Acme"] * 19 + ["North Side Cab and Car Company"]
+    source = upload(tmp_path, "t,firm,y\n" + "".join(f"{t},{firm},1\n" for t, firm in enumerate(firms)))
+    (first := tmp_path / "first.yaml").write_text(settings)
+
+    command(
+        "inspect", source, "--spec", first, "--label", "y", "--fast", "--write", spec := tmp_path / "s.yaml"
+    )
+
+    features, _ = next(shardmill.convert(spec=spec, to=tmp_path / "dataset").batches(shuffle=False))
+    assert features["m"][0] > 0
+    assert features["firm"].tolist() == [2] * 19 + [3]
+
+
 @pytest.mark.parametrize("fast", [[], ["--fast"]])
 def test_with_a_label_the_spec_gives_a_model_features_that_cannot_leak_it(tmp_path, fast):
     rows = "".join(f"{n}.5,{n % 9 or ''},{n % 7}.5,{n}.25,{n % 5}.5\n" for n in range(50))

@@ -21,6 +21,8 @@ _LEAST_IN_VECTOR = 3
 _LONGEST_ID = 64
 """Characters. Longer cells, or ones of more than `_MOST_WORDS` words, are prose."""
 _MOST_WORDS = 4
+_MOST_PROSE = 0.1
+"""This share of a column of names may look like prose, as long names of companies do."""
 _BUCKETS = 1_000_000
 _OPEN_ENDED = 0.5
 """If more than this share of a sample's values are distinct, a vocabulary would mostly grow."""
@@ -110,16 +112,19 @@ def propose(samples: Samples, spec: Spec) -> Proposal:
 
 
 def _needs_impute(samples: Samples, spec: Spec, no_features: set[str]) -> bool:
-    """Tell whether the samples have gaps in numbers that the spec could fill for all columns at once."""
+    """Tell whether numbers have gaps that the spec could fill for all columns at once.
+
+    Lookups and history are taken to leave some, whatever the samples show.
+    """
     if "*" in spec.columns or not spec.statistics or TRAIN not in spec.splits:
         return False
     numbers = [
         index
         for index, one in enumerate(samples.recipe.fields)
-        if one.stored and one.from_source and one.column.name not in no_features
+        if one.stored and not one.made and one.column.name not in no_features
         if not (is_sliced(one.output.type) or one.id_type or one.rule.model_fields_set & _FOR_GAPS)
     ]
-    return _have_gaps(samples, numbers)
+    return any(samples.recipe.fields[index].added for index in numbers) or _have_gaps(samples, numbers)
 
 
 def _have_gaps(samples: Samples, fields: list[int]) -> bool:
@@ -187,9 +192,9 @@ def _list_rule(cells: list[str]) -> dict[str, Any] | None:
 def _are_ids(name: str, type_: str, cells: list[str]) -> bool:
     if type_ == "int64":
         return bool(_KEY.search(name)) and len(set(cells)) < len(cells)
-    short = all(len(cell) <= _LONGEST_ID and len(cell.split()) <= _MOST_WORDS for cell in cells)
+    prose = sum(len(cell) > _LONGEST_ID or len(cell.split()) > _MOST_WORDS for cell in cells)
     # Values that never repeat identify rows, which a model cannot learn from and a person may want to read.
-    return type_ == "string" and short and len(set(cells)) < len(cells)
+    return type_ == "string" and prose <= _MOST_PROSE * len(cells) and len(set(cells)) < len(cells)
 
 
 def _id_rule(cells: list[str], spec: Spec) -> dict[str, Any]:

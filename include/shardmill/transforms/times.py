@@ -30,6 +30,12 @@ def as_microseconds(cells: Ints, type_: str) -> tuple[Ints, Bools | bool]:
         return times.astype(np.int64), np.abs(times) < 2.0**62
 
 
+def calendar_number(times: Ints) -> int | None:
+    """Give the last of some times `as_microseconds`, if all look like 2024, 202401 or 20240131."""
+    numbers = (times // 10**6).tolist()
+    return numbers[-1] if all(re.fullmatch(r"(19|20)(\d\d){1,3}", str(one)) for one in numbers) else None
+
+
 def check_not_dates(setting: str, column: str, times: Sequence[int]) -> None:
     """Refuse to measure durations between numbers such as 20240131, given two of them `as_microseconds`."""
     for unit in (10**6, 10**3):

@@ -375,3 +375,18 @@ def test_numbers_that_spell_dates_need_a_format_for_a_length_of_time(tmp_path):
     with pytest.raises(SpecError, match=r'Set lookups\.p\.columns\.day\.format: "%Y%m%d"'):
         convert(tmp_path, source, lookups={"p": lookup})
     assert convert(tmp_path, source, lookups={"p": lookup | dated}, **dated).column("p_price") == [None, 2]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expr"),
+    [
+        (20240120, (2024, 2025), "t // 10000"),
+        (1705708800, (20240101, 20240131), "strftime(make_timestamp(1000000 * t), '%Y%m%d')::INT"),
+    ],
+)
+def test_years_and_dates_in_digits_are_not_compared_with_longer_numbers(tmp_path, ours, theirs, expr):
+    files = f"shop,t\n1,{ours}\n", "shop,t,v\n1,{},1\n1,{},2\n".format(*theirs)
+    with pytest.raises(SpecError, match="rows would see the future"):
+        joined(tmp_path, *files, {"as_of": {"time": "t"}})
+    data = joined(tmp_path, *files, {"as_of": {"time": "t", "by": "u"}}, derive={"u": expr})
+    assert data.column("s_v") == [1]

@@ -12,13 +12,14 @@ from shardmill.format.lookups import Lookup
 from shardmill.format.recipe import Recipe
 from shardmill.messages import a_type, quoted
 from shardmill.rows.arrow import Heaps
+from shardmill.rows.buffer import RowBuffer
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.sources.records import LookedUp, Records
 from shardmill.spec.values import in_microseconds
 from shardmill.transforms.lookups.keys import shown
 from shardmill.transforms.lookups.table import NO_ROW, Table, detach, opened
 from shardmill.transforms.sql.expressions import Derivations
-from shardmill.transforms.times import check_not_dates
+from shardmill.transforms.times import as_microseconds, calendar_number, check_not_dates
 
 
 class Lookups:
@@ -57,12 +58,27 @@ class _Join:
             if not element_of(self._table.rows.types[column]).is_float
         ]
         """Integers and bools that are in a vector of floats."""
+        self._calendar = (
+            calendar_number(self._table.timeline[[0, -1], 0]) if self._table.footer.has_time else None
+        )
+
+    def _check_scale(self, own: RowBuffer, theirs: int) -> None:
+        """Refuse to compare a year or a date's digits with a longer number, which is always later."""
+        times, _ = as_microseconds(own.values[own.present[:, -1], -1], own.types[-1])
+        if element_of(own.types[-1]).is_number and len(times) and times.min() > 10 * theirs * 10**6:
+            raise SpecError(
+                f"lookups.{self._lookup.name}.as_of compares times such as {theirs} in the table with far "
+                f"larger numbers in {quoted(self._lookup.by[-1])}, so rows would see the future. Derive a "
+                "column that is written as the table's is, and name that in as_of.by."
+            )
 
     def apply(self, records: Records) -> None:
         rows, table, lookup = records.rows, self._table, self._lookup
         good = records.faults == 0
         own = rows.select(self._by)
         own.present[:] &= good[:, None]  # a bad record's cells can hold anything
+        if self._calendar is not None:
+            self._check_scale(own, self._calendar)
         found = table.find(own, lookup.delay, lookup.within)
         table.copy(found, self._columns, rows, self._places)
         for place in self._to_floats:
