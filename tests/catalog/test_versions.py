@@ -47,9 +47,9 @@ def test_a_tag_can_be_moved_and_cannot_pass_for_a_number(tmp_path):
 
 def test_a_rebuild_that_brings_a_newer_rule_for_values_is_news(tmp_path):
     """The rows are an earlier release's, though this one has published a version since."""
-    settings = {"derive": {"ratio": "a / b"}}
-    folder = convert(tmp_path, "a,b\n1,2\n", **settings).folder
-    versions.amend(folder, lambda old: versions.successor(old, "gc", infinities_missing=False))
-    assert convert(tmp_path, "a,b\n1,0\n", **settings).column("ratio") == [0.5, float("inf")]
+    settings = {"columns": {"a": {"missing": ["-1"]}}}
+    folder = convert(tmp_path, "a,b\n0.5,2\n", **settings).folder
+    versions.amend(folder, lambda old: versions.successor(old, "gc", whole_numbers_alike=False))
+    assert convert(tmp_path, "a,b\n-1.0,0\n", **settings).column("a") == [0.5, -1]
     rebuilt = convert(tmp_path, [], request={"rebuild": True}, **settings)
-    assert (rebuilt.column("ratio"), rebuilt.manifest.changes_no_row) == ([0.5, None], False)
+    assert (rebuilt.column("a"), rebuilt.manifest.changes_no_row) == ([0.5, None], False)

@@ -99,6 +99,7 @@ def _on_top_of(
     if build.plan.settings.statistics:
         of_new = version_statistics.of_uploads(build, manifest, new)
         manifest = version_statistics.with_statistics(build, manifest, kept, of_new)
+        manifest = manifest.but(notes=(*manifest.notes, *upcoming.notes_on_values(of_new)))
     return manifest.but(decided_by=by) if approve else manifest
 
 

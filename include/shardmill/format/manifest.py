@@ -136,8 +136,6 @@ class Manifest(HoldsSpec):
     """How the float32s in the keys of `unique` are hashed. See `older.key_floats`."""
     whole_numbers_alike: bool = unless(False)
     """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
-    infinities_missing: bool = unless(False)
-    """Whether an expression's infinite result, as of `1 / 0`, is a missing value."""
     text_because: dict[str, TextCause] = {}
     vectors: dict[str, tuple[str, ...]] = {}
     """Each vector's columns. They are stored only in the vector."""

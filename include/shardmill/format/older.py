@@ -8,7 +8,6 @@ for the old rule. Other code goes by the key, and never by a format's number.
     Manifest.resolved             the spec, with that time's defaults: `older_specs`
     Manifest.key_floats           it depends on the sources' formats: `key_floats`
     Manifest.whole_numbers_alike  1 and 1.0 are different markers and labels: `whole_numbers_alike`
-    Manifest.infinities_missing   an expression's infinite results are stored: `infinities_missing`
     Manifest.csv_columns          only the newest source's are known: `csv_columns`
     Manifest.figures              readers take them from the statistics
     Manifest.approvals            only the version that an approval published tells of it: `approved_past`
@@ -29,7 +28,7 @@ from shardmill.format.recipe import Field, Recipe
 from shardmill.format.sources import CsvColumns, SourceFile
 from shardmill.messages import few, quoted
 from shardmill.remedies import RESPLIT
-from shardmill.spec.splits import TEXT_HASH, Splitting
+from shardmill.spec.splits import TEXT_HASH
 
 
 def key_floats(published: Manifest | None) -> KeyFloats:
@@ -45,12 +44,6 @@ def key_floats(published: Manifest | None) -> KeyFloats:
 def whole_numbers_alike(earlier: Manifest | None, *, keeps_rows_or_splits: bool) -> bool:
     """Decide whether 1 and 1.0 match alike. The old rule stays where a value or a split could change."""
     return earlier.whole_numbers_alike if earlier and keeps_rows_or_splits else True
-
-
-def infinities_missing(published: Manifest | None, replaced: Manifest | None, kept: Splitting) -> bool:
-    """Decide whether infinite results are missing. A rebuild brings that, unless it could move rows."""
-    earlier = published or (replaced if kept.computed else None)
-    return earlier.infinities_missing if earlier else True
 
 
 def csv_columns(manifest: Manifest) -> tuple[CsvColumns, ...]:

@@ -154,8 +154,6 @@ class Recipe(Document):
     downsample: DownsampleSpec | None = unless(None)
     whole_numbers_alike: bool = unless(False)
     """Whether 1 and 1.0 stand for each other in missing markers and label tables."""
-    infinities_missing: bool = unless(False)
-    """Whether an expression's infinite result, as of `1 / 0`, is a missing value."""
 
     def key(self) -> str:
         """Hash it without what only readers use, so that a change to that keeps finished work.

@@ -77,7 +77,6 @@ class Schema:
         self._whole_numbers_alike = older.whole_numbers_alike(
             earlier, keeps_rows_or_splits=bool(published or self._earlier_splitting.key)
         )
-        self._infinities_missing = older.infinities_missing(published, replaced, self._earlier_splitting)
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
@@ -156,7 +155,6 @@ class Schema:
             unique=uniqueness_of(spec, names, everything, self._key_floats),
             downsample=spec.downsample,
             whole_numbers_alike=self._whole_numbers_alike,
-            infinities_missing=self._infinities_missing,
             vectors=vectors,
             splitting=splitting,
             sample=spec.sample,

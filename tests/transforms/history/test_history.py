@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import shardmill
-from shardmill.errors import DataError, MissingValueError, SpecError, UsageError
+from shardmill.errors import DataError, SpecError, UsageError
 from shardmill.transforms.history import reducer, stages, streams, timeline
 from tests.support.datasets import convert, upload
 from tests.support.history import DECLARED, events, expected, raw, stored, text
@@ -88,15 +88,11 @@ def test_a_huge_value_spoils_no_later_window(tmp_path):
     assert [found[at]["t"] for at in range(1, 6)] == [2**63 - 1, None, -1, 5 - 2**63, 11]
 
 
-def test_no_infinity_is_made_of_finite_values(tmp_path):
+def test_a_sum_that_overflows_is_missing(tmp_path):
     source = "id,at,user,amount\n1,1,1,3e38\n2,2,1,3e38\n3,3,1,1\n"
-    rules, derive = {"spend": {**USER, "agg": "sum", "of": "amount"}}, {"ratio": "amount / spend"}
-    single = {"amount": {"type": "float32"}}
-    uri = convert(tmp_path, source, order_by="at", history=rules, derive=derive, columns=single).uri
-    found = stored(uri, ["spend", "ratio"])
-    assert ([found[n]["ratio"] for n in (1, 2, 3)], found[3]["spend"]) == ([None, 1, None], None)
-    with pytest.raises(MissingValueError, match="ratio"):
-        shardmill.load(uri).parse_records([{"at": 1, "user": 1, "amount": 2}], ["ratio"], earlier=[])
+    rules, single = {"spend": {**USER, "agg": "sum", "of": "amount"}}, {"amount": {"type": "float32"}}
+    found = stored(convert(tmp_path, source, order_by="at", history=rules, columns=single).uri, rules)
+    assert (found[1]["spend"], found[3]["spend"]) == (0, None)
 
 
 def test_a_window_that_would_not_fit_in_memory_is_refused(tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ import duckdb
 import pytest
 
 import shardmill
-from shardmill.catalog import versions
 from shardmill.errors import DataError, SpecError
 from shardmill.schema.specs import load_spec
 from shardmill.transforms.sql.connection import connection
@@ -39,10 +38,9 @@ def test_results_and_their_types(tmp_path, layout):
         "[n, 1.0 * n]": ("list<float64>", [[3, 3], [None, None], [-4, -4]]),
         "nullif(n, 3) -- a comment": ("int64", [None, None, -4]),
         "'it''s'": ("string", ["it's"] * 3),
-        "1e308 * 10 * n": ("float64", [None, None, None]),
-        "fare / (n - 3)": ("float64", [None, None, 10 / -7]),
-        "ln(abs(n) - 3)": ("float64", [None, None, 0]),
-        "[1 / (n + 4), 2]": ("list<float64>", [[1 / 7, 2], [None, 2], [None, 2]]),
+        "1e308 * 10 * n": ("float64", [math.inf, None, -math.inf]),
+        "fare / (n - 3)": ("float64", [math.inf, None, 10 / -7]),
+        "ln(abs(n) - 3)": ("float64", [-math.inf, None, 0]),
     }
     derive = {f"d{number}": sql for number, sql in enumerate(expected)}
     dataset = in_order(tmp_path, TRIPS, columns=TAGS, derive=derive, output={"layout": layout})
@@ -50,22 +48,13 @@ def test_results_and_their_types(tmp_path, layout):
     assert {sql: (dataset.types[name], dataset.column(name)) for name, sql in derive.items()} == expected
 
 
-@pytest.mark.parametrize("splits", [{}, {"splits": {"train": 0.5, "eval": 0.5}, "split_by": "d"}])
-def test_format_2_keeps_its_infinities_until_a_rebuild_that_may_move_rows(tmp_path, splits):
-    spec = {"derive": {"d": "1 / n"}, **splits}
-    dataset = convert(tmp_path, "n,k\n1,a\n", **spec)
-    versions.commit(
-        dataset.folder, lambda old: old.but(**versions.stamp(old, "compact"), infinities_missing=False)
-    )
-
-    def stored_and_served(data):
-        served = data.parse_records([{"n": 0}], ["d"], defaults={"d": 7})["d"][0]
-        return data.to_arrow().sort_by("n")["d"][0].as_py(), served
-
-    old, new = (math.inf, math.inf), (None, 7)
-    assert stored_and_served(shardmill.load(convert(tmp_path, "n,k\n0,b\n", **spec).uri)) == old
-    assert stored_and_served(shardmill.convert(to=dataset.uri, rebuild=True)) == (old if splits else new)
-    assert stored_and_served(shardmill.convert(to=dataset.uri, resplit=True)) == new
+def test_an_infinite_result_gets_a_note_whose_advice_works(tmp_path):
+    source, columns = "a,b,c\n1,2,inf\n1,0,1\n", {"a": {"expr": "ln(b)"}}
+    (note,) = convert(tmp_path, source, derive={"d": "a / b", "e": "b"}, columns=columns).manifest.notes
+    assert 'infinite results in "a", "d".' in note
+    mended = convert(tmp_path, [], request={"rebuild": True}, derive={"d": "a / nullif(b, 0)"})
+    assert mended.column("d") == [0.5, None]
+    assert not any("infinite" in note for note in mended.manifest.notes)
 
 
 def test_every_expression_sees_the_values_from_before_any_expr(tmp_path):

@@ -1,6 +1,7 @@
 """The manifest that a proven build makes of the newest version: its sources, shards and notes."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from shardmill.format.receipts import Proven, Settlement
 from shardmill.format.side_files import MOST_UNFOLDED
 from shardmill.format.source_lists import SourceList
 from shardmill.format.sources import CsvColumns, Source
+from shardmill.format.statistics import Statistics
 from shardmill.messages import count, few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
@@ -45,7 +47,6 @@ class NextVersion:
             "roles": roles_of(build.plan.settings, recipe),
             "splitting": recipe.splitting,
             "whole_numbers_alike": recipe.whole_numbers_alike,
-            "infinities_missing": recipe.infinities_missing,
             "spec": build.plan.spec,
             "resolved": build.plan.resolved,
         }
@@ -103,6 +104,21 @@ class NextVersion:
         in_order = previous and manifest.folded_sources and not previous.shuffles
         ordered = manifest if in_order else in_source_order(self.build, manifest)
         return ordered.but(notes=_abridged(notes)), kept
+
+    def notes_on_values(self, uploads: Statistics | None) -> Iterator[str]:
+        """Say which expressions gave the new rows infinite values, on which no model can train."""
+        computed = {field.column.name for field in self.settlement.recipe.fields if field.formulas}
+        infinite = {
+            quoted(name)
+            for split in (uploads.splits.values() if uploads else ())
+            for name, tally in split.columns.items()
+            if name in computed and (tally.min == -math.inf or tally.max == math.inf)
+        }
+        if infinite:
+            yield (
+                f"Expressions gave infinite results in {few(sorted(infinite), 5)}. To make them missing, "
+                "write nullif(x, 0) for what is divided by or has its logarithm taken, and rebuild."
+            )
 
     def _kept(self, previous: Manifest, new: Sequence[Source]) -> Manifest:
         if self._plan.rebuild:

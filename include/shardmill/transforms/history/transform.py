@@ -157,9 +157,7 @@ def _convert(records: Records, index: int, field: Field, type_: str) -> None:
     formula = Formula(sql="", names={}, gives=cast(ColumnType, gives), wanted=field.column.type)
     heaps = Heaps(rows.text, rows.items)
     array = to_arrow(replace(column, types=(gives,)), 0)
-    rows.values[:, index], rows.present[:, index], misfits = stored_results(
-        array, formula, None, heaps, infinities_missing=field.rule.scaled
-    )
+    rows.values[:, index], rows.present[:, index], misfits = stored_results(array, formula, None, heaps)
     records.rows = replace(rows, items=heaps.items)
     fault = FROM_EXPRESSION + BAD_CELL + 2 * index
     records.leave_out(misfits, fault)

@@ -44,7 +44,6 @@ class Expressions:
 
     def __init__(self, _table: SourceTable, recipe: Recipe) -> None:
         self._fields, self._queries = recipe.fields, Queries(recipe)
-        self._infinities_missing = recipe.infinities_missing
         self._types = self._result_types()
         self._stages = [self._grouped(formulas) for formulas in self._in_stages() if formulas]
 
@@ -75,7 +74,7 @@ class Expressions:
 
     def _memo(self, steps: Sequence[_Step]) -> Memo:
         sources = [place for step in steps for place in step.query.inputs.values()]
-        sql, formula, missing = steps[0].query.sql, steps[0].formula, self._infinities_missing
+        sql, formula = steps[0].query.sql, steps[0].formula
 
         def results(cells: Ints, present: Bools) -> tuple[Ints, Bools] | None:
             try:
@@ -84,12 +83,10 @@ class Expressions:
                 )
             except QueryError:
                 return None
-            values, filled, misfits = stored_results(
-                array, formula, None, Heaps(), infinities_missing=missing
-            )
+            values, filled, misfits = stored_results(array, formula, None, Heaps())
             return None if misfits.any() else (values, filled)
 
-        return Memo(sources, [step.target for step in steps], results, (sql, formula.wanted, missing))
+        return Memo(sources, [step.target for step in steps], results, (sql, formula.wanted))
 
     def _run(self, stage: _Stage, records: Records) -> None:
         steps, recalled, good = list(stage.others), [], records.faults == 0
@@ -112,9 +109,7 @@ class Expressions:
         for step, (array, failed) in zip(steps, results, strict=True):
             field = self._fields[step.target]
             length = field.column.length if step.formula is field.derive else None
-            values, present, misfits = stored_results(
-                array, step.formula, length, heaps, infinities_missing=self._infinities_missing
-            )
+            values, present, misfits = stored_results(array, step.formula, length, heaps)
             rows.values[:, step.target], rows.present[:, step.target] = values, present
             bad = misfits if failed is None else misfits | failed
             if bad.any():

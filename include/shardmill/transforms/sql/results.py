@@ -23,7 +23,7 @@ def can_store(gives: str, wanted: str) -> bool:
 
 
 def stored_results(
-    array: pa.Array, formula: Formula, length: int | None, heaps: Heaps, *, infinities_missing: bool
+    array: pa.Array, formula: Formula, length: int | None, heaps: Heaps
 ) -> tuple[Ints, Bools, Bools]:
     """Give the cells, which of them are present, and which do not fit their type.
 
@@ -32,12 +32,10 @@ def stored_results(
     assert formula.gives
     array, wanted = array.cast(arrow_type(formula.gives)), element_of(formula.wanted or formula.gives)
     if not is_list(formula.gives):
-        return _scalars(array, formula.gives, wanted, heaps, infinities_missing)
+        return _scalars(array, formula.gives, wanted, heaps)
     present, offsets = validity_of(array), np.frombuffer(array.offsets.buffers()[1], np.int64)
     offsets = offsets[array.offset : array.offset + len(array) + 1]
-    items, filled, misfits = _scalars(
-        array.values, element_type(formula.gives), wanted, heaps, infinities_missing
-    )
+    items, filled, misfits = _scalars(array.values, element_type(formula.gives), wanted, heaps)
     if wanted.is_float:
         items = np.where(filled, items, np.array(np.nan).view(np.int64))
     else:  # only a list of floats can have a gap
@@ -47,9 +45,7 @@ def stored_results(
     return lists, present, present & (bad | (length_of(lists) != length) if length else bad)
 
 
-def _scalars(
-    array: pa.Array, gives: str, wanted: ElementType, heaps: Heaps, infinities_missing: bool
-) -> tuple[Ints, Bools, Bools]:
+def _scalars(array: pa.Array, gives: str, wanted: ElementType, heaps: Heaps) -> tuple[Ints, Bools, Bools]:
     element, cells, present = element_of(gives), heaps.add(array, gives), validity_of(array)
     fits = np.ones(len(cells), np.bool_)
     if element.is_text:
@@ -57,8 +53,7 @@ def _scalars(
     elif element.is_time:
         fits = (cells >= _FIRST_TIME) & (cells < _END_OF_TIME)
     elif element.is_float:
-        floats = cells.view(np.float64)
-        present &= np.isfinite(floats) if infinities_missing else ~np.isnan(floats)
+        present &= ~np.isnan(cells.view(np.float64))
     if wanted.is_number:
         numbers = cells.view(np.float64) if element.is_float else cells
         with np.errstate(all="ignore"):
