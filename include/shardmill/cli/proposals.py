@@ -21,7 +21,7 @@ _LEAST_IN_VECTOR = 3
 _LONGEST_ID = 64
 """Characters. Longer cells, or ones of more than `_MOST_WORDS` words, are prose."""
 _MOST_WORDS = 4
-_MOST_PROSE = 0.1
+_MOST_PROSE = 0.25
 """This share of a column of names may look like prose, as long names of companies do."""
 _BUCKETS = 1_000_000
 _OPEN_ENDED = 0.5
