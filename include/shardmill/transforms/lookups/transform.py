@@ -12,7 +12,7 @@ from shardmill.format.lookups import Lookup
 from shardmill.format.recipe import Recipe
 from shardmill.messages import a_type, quoted
 from shardmill.rows.arrow import Heaps
-from shardmill.rows.buffer import RowBuffer
+from shardmill.rows.rows import Rows
 from shardmill.rows.types import element_of, is_sliced
 from shardmill.sources.records import LookedUp, Records
 from shardmill.spec.values import in_microseconds
@@ -62,7 +62,7 @@ class _Join:
             calendar_number(self._table.timeline[[0, -1], 0]) if self._table.footer.has_time else None
         )
 
-    def _check_scale(self, own: RowBuffer, theirs: int) -> None:
+    def _check_scale(self, own: Rows, theirs: int) -> None:
         """Refuse to compare a year or a date's digits with a longer number, which is always later."""
         times, _ = as_microseconds(own.values[own.present[:, -1], -1], own.types[-1])
         if element_of(own.types[-1]).is_number and len(times) and times.min() > 10 * theirs * 10**6:
