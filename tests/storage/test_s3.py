@@ -264,6 +264,12 @@ def test_every_byte_of_every_kind_of_text_is_proven(server, root, assert_proven,
     assert_proven(f"{root}/{name}", data, **settings)
 
 
+def test_parquet_that_planning_reads_whole_is_checked(root, assert_proven):
+    pq.write_table(pa.table({"v": ["a7"]}), file := io.BytesIO(), compression="none", write_statistics=False)
+    upload(f"{root}/a.parquet", file.getvalue())
+    assert_proven(f"{root}/a.parquet", file.getvalue())
+
+
 def test_a_lookup_table_is_proven(root, assert_proven):
     upload(f"{root}/names.csv", table := b"n,name\n0,a7\n", "CRC64NVME")
     lookups = {"of": {"source": f"{root}/names.csv", "key": ["n"]}}
@@ -286,6 +292,19 @@ def test_files_with_no_usable_crc_are_named_in_a_note(tmp_path, server, root):
     dataset = convert(tmp_path, f"{root}/*.csv", lookups={"of": {"source": f"{root}/names", "key": ["n"]}})
     for name in ("md5.csv", "sha.csv", "copy.csv", "names"):
         assert re.search(rf"{root}/{name}[^\n]*: the bucket {UNCHECKED}", dataset.notes)
+
+
+def test_the_note_is_given_once_for_each_run_of_unchecked_uploads(tmp_path, server, root):
+    lookups, has_crc, noted = {"of": {"source": f"{root}/names", "key": ["n"]}}, [0, 0, 1, 0, 0], []
+    for n, checked in enumerate(has_crc):
+        put = upload if checked else server.put
+        put(f"{root}/{n}.csv", numbers(n, n + 1).encode())
+        put(f"{root}/names", b"n,name\n%d,x\n" % n)
+        manifest = convert(tmp_path, f"{root}/{n}.csv", lookups=lookups).manifest
+        noted.append(sum(UNCHECKED in note for note in manifest.notes))
+    assert noted == [2, 0, 0, 2, 0]  # for the source, and for the table
+    marked = {source.uri for source in manifest.read_sources() if source.unchecked}
+    assert marked == {f"{root}/{n}.csv" for n in (0, 1, 3, 4)}
 
 
 @pytest.mark.parametrize("server", ["garage"], indirect=True)

@@ -39,10 +39,10 @@ from shardmill.schema.notes import on_text_columns, remarks, rounding
 from shardmill.schema.recipes import Schema
 from shardmill.schema.refusals import Found, judge
 from shardmill.schema.specs import published_spec
-from shardmill.sources.byte_ranges import on_unchecked
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
+from shardmill.sources.pinned import lacks_crc, on_unchecked
 from shardmill.sources.records import Records
 from shardmill.spec.columns import NUMBER_TYPES, Column, is_list
 from shardmill.spec.spec import Spec
@@ -98,6 +98,8 @@ def tables_for(
         )
         opened(name, spec.destination or "", table.file, data)
         notes += [_about(name, note) for note in reader.notes]
+        if not (before and any(map(lacks_crc, before.sources))):
+            notes += [_about(name, note) for note in on_unchecked(reader.unchecked)]
         if before and keeps_columns and before.id != table.id:
             notes.append(
                 f"lookups.{name} has a changed table, for new rows and for serving. The published rows keep "
@@ -175,6 +177,8 @@ class TableReader:
         self._check_unchanged()
         self._uris = few([file.uri for file in files], 3)
         self.notes: list[str] = []
+        self.unchecked: list[str] = []
+        """The URIs of the files whose bytes would have been checked if their bucket had given a CRC."""
         self.rows = 0
         self.taken: tuple[Column, ...] = ()
         self._taken_names = self._names_to_take(with_partitions(table_spec(spec, name), Request(), files))
@@ -303,10 +307,11 @@ class TableReader:
                     f"{a_type(columns[name].type)}. Rebuild the dataset to change it.",
                     REBUILD,
                 )
+        texts = (survey.table.file for survey in surveys if survey.table.row_groups is None)
+        self.unchecked = [file.uri for file in texts if lacks_crc(file)]
         self.notes += [note for survey in surveys for note in survey.notes]
         self.notes += [note for chain, findings in found for note in remarks(chain, findings, recipe.fields)]
         self.notes += [
-            *on_unchecked(survey.table for survey in surveys),
             *on_texts,
             *rounding([f.but(stored=f.column.name in self._taken_names) for f in recipe.fields], seen, {}),
         ]

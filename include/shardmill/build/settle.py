@@ -23,7 +23,6 @@ from shardmill.schema.recipes import published_columns
 from shardmill.schema.refusals import check_types_kept, judge
 from shardmill.schema.roles import roles_of
 from shardmill.sources import kinds
-from shardmill.sources.byte_ranges import on_unchecked
 from shardmill.sources.chain import SpanChain, packed
 from shardmill.sources.merging import FindingsMerger
 from shardmill.transforms.vocabulary.inheritance import with_vocabularies
@@ -49,7 +48,6 @@ def settle(build: Build) -> None:
     for error, _ in unsuitable(recipe) if any(seen) else ():
         raise error
     notes = [note for source in accepted.values() for note in _notes(source, recipe)]
-    notes += on_unchecked(source.chain.table for source in accepted.values())
     notes += on_text_columns(
         [(one.chain, one.findings) for one in accepted.values()], recipe.fields, plan.diagnoses
     )

@@ -22,6 +22,7 @@ from shardmill.schema.formulas import typed
 from shardmill.schema.refusals import judge
 from shardmill.sources.formats import format_of
 from shardmill.sources.merging import FindingsMerger
+from shardmill.sources.pinned import lacks_crc
 
 
 def validate(build: Build) -> None:
@@ -174,6 +175,7 @@ def _source(
     return Source(
         **dict(file.but(crc32c=format_of(cut.table).checksum(chain), other_checksum=None)),
         key=file.id,
+        unchecked=lacks_crc(file),
         rows=chain.records - chain.rejects - sum(dropped.values()),
         dropped=dropped,
         first_dropped=findings.first_dropped,

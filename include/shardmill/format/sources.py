@@ -36,7 +36,7 @@ class SourceFile(Document):
     bytes: int
     crc32c: int | None = None
     other_checksum: OtherChecksum | None = unless(None)
-    """What its store has in place of a CRC32C. A published source has the CRC32C of its proven bytes."""
+    """What its store has in place of a CRC32C. A published source has the CRC32C of the bytes read."""
 
     @property
     def id(self) -> str:
@@ -147,6 +147,8 @@ class Source(SourceFile):
 
     key: str
     """Its id, as shards refer to it."""
+    unchecked: bool = unless(False)
+    """Whether its bucket gave no checksum that the bytes could be checked against."""
     rows: int
     rejected_rows: int
     dropped: dict[str, int] = {}

@@ -5,14 +5,13 @@ It suits any format whose records lie end to end.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain as joined
 from typing import NamedTuple
 
 import numpy as np
 
 from shardmill.format.cuts import Cut, SourceTable, Starts
-from shardmill.messages import few
 from shardmill.shards.tfrecord.crc import combine
 from shardmill.sources.base import OpenSpan
 from shardmill.sources.chain import SpanChain
@@ -159,17 +158,6 @@ def unproven(chain: SpanChain) -> str | None:
     if not (crc32c == copy.crc32c if copy else has_checksum(file, crc32c, shares)):
         return f"the bytes that were read from {file.uri} do not have its checksum"
     return None
-
-
-def on_unchecked(tables: Iterable[SourceTable]) -> Iterator[str]:
-    """Note the files whose bytes would have been proven if their bucket had given a CRC."""
-    files = (table.file for table in tables if table.row_groups is None)
-    lacking = (file.uri for file in files if file.crc32c is None and not file.other_checksum)
-    if uris := [uri for uri in lacking if store_for(uri).is_remote]:
-        yield (
-            f"{few(uris, 3)}: the bucket gave no checksum that could be used, so the bytes could not be "
-            "checked. That takes a CRC32, CRC32C or CRC64NVME."
-        )
 
 
 def checksum(chain: SpanChain) -> int:

@@ -1,6 +1,6 @@
 """Reads the bytes of the one generation of a source that a build pinned."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, reduce
@@ -8,8 +8,9 @@ from typing import Self
 
 import google_crc32c
 
-from shardmill.errors import SourceChangedError
+from shardmill.errors import ProofError, SourceChangedError
 from shardmill.format.sources import SourceFile
+from shardmill.messages import few
 from shardmill.spec.spec import KiB, MiB
 from shardmill.storage import overlapped, store_for
 from shardmill.storage.checksums import OtherChecksum
@@ -87,10 +88,33 @@ class Tally:
 
 
 def tally_of(file: SourceFile) -> Tally:
-    """Read a whole file for its checksums."""
-    return reduce(Tally.add, pieces(file, 0, file.bytes, file.bytes), Tally(file.other_checksum))
+    """Read a whole file for its checksums, and check them."""
+    tally = reduce(Tally.add, pieces(file, 0, file.bytes, file.bytes), Tally(file.other_checksum))
+    check_whole(file, tally)
+    return tally
+
+
+def check_whole(file: SourceFile, tally: Tally) -> None:
+    """Raise unless a tally is of all the file's bytes, as its store has them."""
+    if tally.stop != file.bytes or not has_checksum(file, tally.crc32c, tally.share):
+        raise ProofError(f"The bytes that were read from {file.uri} do not have its checksum. Run again.")
 
 
 def has_checksum(file: SourceFile, crc32c: int, shares: int) -> bool:
     """Tell whether the checksums of all the bytes that were read agree with whichever the store has."""
     return file.other_checksum.is_met_by(shares) if file.other_checksum else file.crc32c in (None, crc32c)
+
+
+def lacks_crc(file: SourceFile) -> bool:
+    """Tell whether a file is in a bucket that gave no CRC to check its bytes against."""
+    return file.crc32c is None and not file.other_checksum and store_for(file.uri).is_remote
+
+
+def on_unchecked(uris: Sequence[str]) -> Iterator[str]:
+    """Note files that lack a CRC. Some servers never give one, so this is for the first of a run of them."""
+    if uris:
+        yield (
+            f"{few(uris, 3)}: the bucket gave no checksum that could be used, so the bytes could not be "
+            "checked. That takes a CRC32, CRC32C or CRC64NVME. This note is not repeated for the next "
+            "such uploads."
+        )

@@ -26,6 +26,7 @@ from shardmill.messages import count, few, quoted
 from shardmill.schema import text_columns
 from shardmill.schema.recipes import published_columns
 from shardmill.schema.roles import roles_of
+from shardmill.sources.pinned import on_unchecked
 from shardmill.spec.columns import NUMBER_TYPES
 
 _MOST_NOTES = 200
@@ -177,6 +178,8 @@ class NextVersion:
         if manifest.rows and (empty := [name for name, rows in manifest.split_rows().items() if not rows]):
             yield f"These splits have no rows: {few(empty, 5)}. Check splits and split_by."
         yield from self.settlement.notes
+        if self._plan.rebuild or not (previous and _last_upload_was_unchecked(previous)):
+            yield from on_unchecked([source.uri for source in new if source.unchecked])
         yield from on_unmatched(self._plan, new)
         yield from _on_dropped(previous if not self._plan.rebuild else None, new, self._plan.changed_rows)
         if (listed := len(manifest.source_list)) > MOST_UNFOLDED and not manifest.settings.fold_history:
@@ -259,6 +262,12 @@ def _on_dropped(
     for source in new:
         if source.dropped and not source.rows:
             yield f"{source.uri}: every row was dropped, by {' and '.join(source.dropped)}."
+
+
+def _last_upload_was_unchecked(manifest: Manifest) -> bool:
+    recent = manifest.source_list.recent
+    last = max((source.added_in for source in recent), default=0)
+    return any(source.unchecked for source in recent if source.added_in == last)
 
 
 def _abridged(notes: tuple[str, ...]) -> tuple[str, ...]:

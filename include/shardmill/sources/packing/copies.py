@@ -13,7 +13,7 @@ from shardmill.errors import NotFoundError, ProofError
 from shardmill.format.sources import Packing, SourceFile, Unpacked
 from shardmill.sources.packing import streams
 from shardmill.sources.packing.stored import Stored
-from shardmill.sources.pinned import has_checksum
+from shardmill.sources.pinned import check_whole
 from shardmill.spec.spec import MiB
 from shardmill.storage import overlapped, store_for
 
@@ -40,10 +40,8 @@ def write(file: SourceFile, packing: Packing, uri: str) -> tuple[Unpacked, list[
     for piece in overlapped(keep, pieces, min(_UPLOADS_AT_ONCE, store.parallel_requests)):
         size, crc32c = size + len(piece), google_crc32c.extend(crc32c, piece)
         checksums.append(google_crc32c.value(piece))
-    tally = stored.tally
-    if tally.stop != file.bytes or not has_checksum(file, tally.crc32c, tally.share):
-        raise ProofError(f"The bytes that were read from {file.uri} do not have its checksum. Run again.")
-    return Unpacked(uri=uri, bytes=size, crc32c=crc32c, stored_crc32c=tally.crc32c), checksums
+    check_whole(file, stored.tally)
+    return Unpacked(uri=uri, bytes=size, crc32c=crc32c, stored_crc32c=stored.tally.crc32c), checksums
 
 
 def _of_one_size(text: Iterator[bytes]) -> Iterator[bytes]:
