@@ -446,3 +446,24 @@ def test_the_gate_and_the_page_find_one_drifted_file_and_the_next_upload_is_not_
     data.convert()
     points = trend(data.folder)
     assert [point.version for point in points if point.worst and point.worst.distance > 0.1] == [4]
+
+
+@pytest.mark.parametrize("action", ["block", "warn"])
+def test_small_files_that_drift_a_little_alone_and_not_together_are_not_blamed(tmp_path, action):
+    data = Uploads(tmp_path, [{"column": "k", "max_drift": 0.1, "action": action}])
+    data.put(old=["a,1", "b,1"] * 500)
+    data.convert()
+    data.put(a=["a,1"] * 80 + ["b,1"] * 10, b=["a,1"] * 10 + ["b,1"] * 80, c=["A,1", "B,1"] * 45)
+    if action == "warn":
+        message = " ".join(one.message for one in data.convert().manifest.gates if not one.passed)
+    else:
+        message = data.blocked()
+    assert set(re.findall(r"\w+\.csv", message)) == {"c.csv"}
+
+
+def test_a_column_that_is_nearly_blank_fails_drift_with_a_line_that_lacks_it(tmp_path):
+    data = Uploads(tmp_path, [{"column": "*", "max_drift": 0.1}])
+    data.put(old=["a,1"] * 200)
+    data.convert()
+    data.put(new=["a,1"] * 10 + ["a,"] * 190)
+    assert "new.csv, line 12: a,\n" in data.blocked()

@@ -11,12 +11,13 @@ from shardmill.schema.specs import parse_spec
 from shardmill.spec.columns import Column
 from shardmill.spec.gates import COLUMN_CHECKS, ROW_CHECKS
 from shardmill.stats.checks import Evidence
-from shardmill.stats.drift import Baseline, Tallies, drift
+from shardmill.stats.drift import Baseline, Tallies
 from shardmill.stats.gates import check_gates, evaluate
 from tests.stats.tables import statistics_of
 
 MAY = [datetime(2024, 5, 1, tzinfo=UTC), datetime(2024, 5, 9, 12, tzinfo=UTC)]
 CHECKS = ROW_CHECKS + COLUMN_CHECKS
+LETTERS = str.maketrans("0123456789", "QWERTYUIOP")
 IDS = [f"id-{number}" for number in range(20_000)]
 
 
@@ -110,8 +111,8 @@ def test_published_values_do_not_fail_a_good_upload():
 
 
 def distance(type_, old, new):
-    old, new = (tallies(type_, side).of("x") for side in (old, new))
-    return drift(old, new, Column(name="x", type=type_)).distance
+    earlier = Baseline([tallies(type_, old)])
+    return earlier.drift(Column(name="x", type=type_), tallies(type_, new), 1, named=True).drift.distance
 
 
 def test_drift_of_categories_is_the_largest_change_in_a_share():
@@ -145,9 +146,41 @@ def sparse(seed, share=0.9):
 @pytest.mark.parametrize("share", [0.9, 0.99])
 def test_the_scale_of_rare_values_is_seen_but_not_one_outlier(share):
     old, new = sparse(0, share), sparse(1, share)
-    assert min(distance("float32", old, new * factor) for factor in (100, 0.01, 0)) > 0.5
+    assert min(distance("float32", old, new * factor) for factor in (100, 0.01)) > 0.5
+    assert distance("float32", old, new * 0) == pytest.approx(np.cbrt(1 - share), abs=0.03)  # marked, not red
     assert distance("float32", old, new) == 0
     assert distance("float32", sparse(0), np.append(sparse(1), 1e9)) == 0
+
+
+@pytest.mark.parametrize(("factor", "passed"), [(1, True), (0, True), (100, False)])
+def test_uploads_without_the_rare_values_do_not_vouch_for_their_scale(factor, passed):
+    months = [sparse(0, 0.96) * 0, sparse(1, 0.9995), sparse(2, 0.96) * 0, sparse(3, 0.96)]
+    earlier = Baseline([tallies("float32", month, 4 - age) for age, month in enumerate(months)])
+    new = sparse(4, 0.96) * factor
+    assert judge({"column": "*", "max_drift": 0.1}, "float32", new, [1], baseline=earlier).passed == passed
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "passed"), [("order_day", 1, True), ("order_day", 100, False), ("size", 1, False)]
+)
+def test_a_part_of_a_date_is_left_out_while_it_could_be_one(name, factor, passed):
+    old, new = np.arange(700) % 7 + 1, (np.arange(700) % 7 + 8) * factor
+    earlier = Baseline([tallies("int64", old, 1, name)])
+    found = earlier.drift(Column(name=name, type="int64"), tallies("int64", new, name=name), 0.1)
+    assert (found is None) == passed
+
+
+def test_a_counter_in_the_place_of_other_numbers_is_drift():
+    assert not judge({"column": "*", "max_drift": 0.1}, "int64", range(500, 1000), [0, 1, 2] * 99).passed
+
+
+@pytest.mark.parametrize("days", [1, 3])
+def test_sessions_that_span_the_files_of_a_day_are_still_always_new(days):
+    def sessions(day):
+        return [f"s{day}-{n // 5}" for n in range(500)]
+
+    earlier = Baseline([tallies("string", sessions(day), day) for day in range(days, 0, -1) for _ in "ab"])
+    assert judge({"column": "*", "max_drift": 0.1}, "string", sessions(9), ["a"], baseline=earlier).passed
 
 
 @pytest.mark.parametrize("values", [40, 30_000])
@@ -209,6 +242,7 @@ def test_one_bad_upload_neither_spoils_the_comparison_nor_vouches_for_the_next(e
     [
         (lambda day, n: f"s{day}-{n // 5}", True),
         (lambda day, n: str(uuid5(NAMESPACE_URL, f"{day} {n // 50}")), True),
+        (lambda day, n: f"{7919 * (n // 5 + 200 * day):08}".translate(LETTERS), True),
         (lambda day, n: f"shop {40 * day + n % 40}", False),
         (lambda day, n: f"{'uU'[day]}{n // 5}", False),
         (lambda day, n: "abcdefghij"[n % 10] + "abcdefghij"[n // 100] + "a" * day, False),
@@ -253,7 +287,10 @@ def test_only_the_first_weekend_may_differ_a_little(days, column, change, passed
         (list("aaab") * 99, list("ab") * 99, {}, False, "is 0.25 (L-infinity); max_drift is 1e-05. Usual"),
         (["a"], None, {}, True, "no published rows"),
         (["a"], [None], {}, True, "no earlier values"),
-        ([None] * 20, ["a"] * 20, {}, False, "the new rows have no values"),
+        ([None] * 20, ["a"] * 20, {}, False, "missing in 100% of the new rows, up from 0%"),
+        ([None] * 95 + ["a"] * 5, ["a"] * 99, {}, False, "missing in 95% of the new rows"),
+        ([None] * 30 + ["a"] * 70, ["a"] * 99, {}, True, "is 0"),
+        (["a"] * 99, [None] * 95 + ["a"] * 5, {}, True, "is 0"),
         (["a"], ["a"], {"baseline": None}, False, "the published data has no statistics"),
         (["a"], ["a"], {"new": None}, False, "the uploads have no statistics"),
         (["a"], ["a"], {"new": Tallies(Statistics)}, True, "no new rows"),

@@ -11,7 +11,7 @@ from shardmill.messages import clipped, few
 from shardmill.rows.types import ElementType, element_of
 from shardmill.spec.columns import Column, Scalar, microseconds
 from shardmill.spec.gates import VOCABULARY_CHECKS, Gate, as_number
-from shardmill.stats.drift import Baseline, Tallies, are_comparable
+from shardmill.stats.drift import FAR, Baseline, Tallies, are_comparable
 from shardmill.stats.value_counts import as_stored, counted
 from shardmill.stats.vocabularies import UploadFigures, VocabularyFigures
 from shardmill.stats.wording import show, typical
@@ -184,9 +184,14 @@ def _drift(limit: float, column: Column, new: Tallies, evidence: Evidence, *, na
         return True, "there are no published rows for max_drift to compare with."
     if (baseline := evidence.baseline) is None:
         return False, "max_drift cannot be judged, because the published data has no statistics."
-    if (now := new.of(column.name)) is None:
-        emptied = baseline.missing_change(column.name, new, limit)
-        return not emptied or emptied.drift.distance <= limit, "the new rows have no values for max_drift."
+    now = new.of(column.name)
+    most = max(limit, FAR) if now else limit  # gaps come and go, and `max_missing` is for those
+    if (gaps := baseline.missing_change(column.name, new, most)) and gaps.drift.distance > most:
+        was, share = (one.missing(column.name) / one.rows for one in (gaps.earlier, new))
+        if share > was:
+            return False, f"missing in {share:.0%} of the new rows, up from {was:.0%}; max_drift is {limit}."
+    if now is None:
+        return True, "the new rows have no values for max_drift."
     if (last := baseline.earlier[0].of(column.name)) and not are_comparable(last, now):
         return False, f"max_drift cannot be judged, because the type changes from {last.type} to {now.type}."
     if (found := baseline.drift(column, new, limit, named=named)) is None:

@@ -6,7 +6,7 @@ import string
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cache, cached_property, partial
-from itertools import combinations, groupby, islice, pairwise
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,9 +22,13 @@ from shardmill.stats.value_counts import counted
 
 SMALL = 100
 """A file with fewer rows says little by itself about a share or a drift."""
+FAR = 0.5
+"""Past this drift, uploads have less in common than not."""
 ENOUGH_VERSIONS = 3
 """With so many earlier versions, an upload must be like those of two, so that no bad one can vouch for it."""
 _BINS = 10
+_PARTS_OF_DATES = {"quarter": 4, "month": 12, "week": 53, "day": 31}
+"""The last word of a column's name, and its greatest value. Years rise as ids do."""
 _DAY = 86_400 * 10**6  # in a timestamp's microseconds
 _LEAST_INT64 = -(2**63)
 _PERCENTILES = [(percent + 0.5) / 100 for percent in range(100)]
@@ -85,54 +89,44 @@ class Baseline:
         """The number of versions that an upload must be like."""
 
     def drift(self, column: Column, new: Tallies, limit: float, *, named: bool = False) -> Match | None:
-        """Measure a column's drift. The search for closer uploads ends once that is within `limit`.
+        """Measure a column's drift by its worst measure, each from the uploads that it finds closest.
 
         None if there is nothing to compare, or if the column is expected to move. That goes for text which is
         always new and, unless the column was `named`, for times, keys, rising ids and a first weekend.
         """
         now = new.of(column.name)
-        is_time_or_key = element_of(column.type).is_time or column.name in self._keys
-        if not (now and now.values) or (is_time_or_key and not named):
+        if not (now and now.values) or (not named and (column.name in self._keys or _is_time(column, now))):
             return None
 
-        def measure(earlier: Tallies) -> Drift | None:
+        def by(measure: Callable[[Tally, Tally], Drift | None], earlier: Tallies) -> Drift | None:
             old = earlier.of(column.name)
-            return drift(old, now, column) if old and old.values and are_comparable(old, now) else None
+            found = measure(old, now) if old and old.values and are_comparable(old, now) else None
+            return Drift(0) if found and not found.distance else found
 
-        found = self._closest(measure, limit)
+        is_text = _is_categorical(column)
+        measures = (_new_values, _largest_gap, _stuck) if is_text else (_jensen_shannon, _rare_scale, _stuck)
+        matches = (self._closest(partial(by, measure), limit) for measure in measures)
+        found = max(filter(None, matches), key=lambda match: match.drift.distance, default=None)
         if found is None or found.drift.distance <= limit:
             return found
-        old, olds = (
-            found.earlier.of(column.name) or now,
-            (one.of(column.name) for one in self.earlier if one.version),
-        )
-        recent = list(islice((one for one in olds if one and one.values), ENOUGH_VERSIONS + 1))
-        if _is_categorical(column):
-            moves = _always_new(recent) if len(recent) > 1 else _look_like_new_ids(old, now)
-        else:
-            moves = not named and (
-                _always_apart(recent)
-                or _counts_on(old, now, has_stood_still=self._stood_still(column.name, limit))
-            )
-        is_weekly = not named and self._is_first_of_its_days(new) and _may_be_weekly(old, now, column)
-        return None if moves or is_weekly else found
+        old = found.earlier.of(column.name) or now
+        if not named and self._is_first_of_its_days(new) and _may_be_weekly(old, now, column, found.drift):
+            return None
+        olds = ((one.version, one.of(column.name)) for one in self.earlier if one.version)
+        uploads = [(version, tally) for version, tally in olds if tally and tally.values]
+        versions = list(dict(uploads).values())  # one upload of each, since a day's files can be alike
+        always_moves = any(_always_move(some, column) for some in (versions, [one for _, one in uploads]))
+        if is_text:
+            return None if always_moves or (len(versions) < 2 and _look_like_new_ids(old, now)) else found
+        has_stood_still = len(versions) > 1 and _jensen_shannon(*versions[:2]).distance <= limit
+        moves = always_moves or _counts_on(old, now, has_stood_still=has_stood_still)
+        return None if moves and not named else found
 
     def _is_first_of_its_days(self, new: Tallies) -> bool:
         """Tell whether too few earlier uploads are of its kind of day, a weekend or a working day."""
-        alike = {
-            one.version for one in self.earlier if one.version and one.is_weekend in (None, new.is_weekend)
-        }
-        return (
-            new.is_weekend is not None
-            and len(alike) < self._needed
-            and any(one.version for one in self.earlier)
-        )
-
-    def _stood_still(self, name: str, limit: float) -> bool:
-        """Tell whether the numbers of the last two versions were alike, as ids that rise are not."""
-        versions = (next(own) for version, own in groupby(self.earlier, lambda one: one.version) if version)
-        last = [tally for one in islice(versions, 2) if (tally := one.of(name)) and tally.values]
-        return len(last) == 2 and _jensen_shannon(*last).distance <= limit
+        uploads = [one for one in self.earlier if one.version]
+        alike = {one.version for one in uploads if one.is_weekend in (None, new.is_weekend)}
+        return bool(uploads) and new.is_weekend is not None and len(alike) < self._needed
 
     def missing_change(self, name: str, new: Tallies, limit: float) -> Match | None:
         """Measure how far the share of rows that lack a column has moved."""
@@ -167,54 +161,51 @@ def are_comparable(old: Tally, new: Tally) -> bool:
     return old.type == new.type or (old.type in NUMBER_TYPES and new.type in NUMBER_TYPES)
 
 
-def drift(old: Tally, new: Tally, column: Column) -> Drift:
-    """Measure how far apart two tallies of a column lie, which both have values, by the worst measure."""
-    measures = (_new_values, _largest_gap) if _is_categorical(column) else (_jensen_shannon, _rare_scale)
-    found = (measure(old, new) for measure in (*measures, _stuck))
-    return max((Drift(0), *found), key=lambda one: one.distance)
-
-
 def _is_categorical(column: Column) -> bool:
     return column.holds_ids or not element_of(column.type).has_range
 
 
-def _always_new(uploads: Sequence[Tally]) -> bool:
-    """Tell whether no two earlier uploads had many values in common either."""
-    return all(_new_values(*pair).distance for pair in combinations(uploads, 2))
+def _is_time(column: Column, tally: Tally) -> bool:
+    """Tell whether a column holds times, or whole numbers that its name and range make a part of a date."""
+    if (most := _PARTS_OF_DATES.get(column.name.lower().rpartition("_")[2])) and column.type == "int64":
+        return not column.holds_ids and 1 <= (tally.min or 0) <= (tally.max or 0) <= most
+    return element_of(column.type).is_time
 
 
-def _always_apart(uploads: Sequence[Tally]) -> bool:
-    """Tell whether the numbers of each earlier upload lay far from those of all the others.
+def _always_move(uploads: Sequence[Tally], column: Column) -> bool:
+    """Tell whether each of the last few uploads lay far from all the others too.
 
-    Of two uploads one may be bad, unless each has a single value, as a month's number is.
+    Of two uploads of numbers one may be bad, unless each has a single value, as a month's number is.
     """
-    is_enough = len(uploads) > 2 or [_distinct(one) for one in uploads] == [1, 1]
-    return is_enough and all(_jensen_shannon(*pair).distance > 0.5 for pair in combinations(uploads, 2))
+    last, is_text = uploads[: ENOUGH_VERSIONS + 1], _is_categorical(column)
+    is_enough = len(last) > 2 or (len(last) == 2 and (is_text or all(_distinct(one) == 1 for one in last)))
+    measure = _new_values if is_text else _jensen_shannon
+    return is_enough and all(measure(*pair).distance > FAR for pair in combinations(last, 2))
 
 
 def _look_like_new_ids(old: Tally, new: Tally) -> bool:
     """Tell new ids from replaced categories by their looks, while no earlier uploads show which it is.
 
-    Ids have digits, are long or many, and are spelled with the same letters as before.
+    Ids have digits or are all of one length, are long or many, and are spelled with the same letters.
     """
     before, now = (Counter("".join(tally.counts)) for tally in (old, new))
+    is_one_length = len({len(value) for value in (*old.counts, *new.counts)}) == 1
 
     def has_ids(tally: Tally, own: Counter[str], other: Counter[str]) -> bool:
         digits = sum(own[digit] for digit in string.digits)
         foreign = sum(count for letter, count in own.items() if letter not in other and not letter.isdigit())
-        is_long = element_of(tally.type).is_text and digits >= 6 * len(tally.counts)
+        is_long = digits >= 6 * len(tally.counts) or (is_one_length and own.total() >= 12 * len(tally.counts))
         are_many = _distinct(tally) > min(max(tally.values / 20, 8), SMALL)
-        return (
-            digits >= len(tally.counts) and (is_long or are_many) and foreign <= (own.total() - digits) / 10
-        )
+        is_coded = (is_one_length or digits >= len(tally.counts)) and foreign <= (own.total() - digits) / 10
+        return is_coded and (are_many or (is_long and element_of(tally.type).is_text))
 
     return _new_values(old, new).distance > 0 and has_ids(old, before, now) and has_ids(new, now, before)
 
 
-def _may_be_weekly(old: Tally, new: Tally, column: Column) -> bool:
+def _may_be_weekly(old: Tally, new: Tally, column: Column, found: Drift) -> bool:
     """Tell whether another day of the week could explain a change: a flag flips, or known values shift."""
-    if _distinct(old) == _distinct(new) == 1:
-        return True
+    if _distinct(new) == 1:
+        return _distinct(old) == 1
     if _is_categorical(column):
         unknown = sum(count for value, count in new.counts.items() if value not in old.counts) / new.values
     elif new.moments and old.min is not None and old.max is not None:
@@ -222,7 +213,7 @@ def _may_be_weekly(old: Tally, new: Tally, column: Column) -> bool:
         unknown = 1 - Distribution(new).shares([old.min - width / 4, old.max + width / 4])[1]
     else:
         return False
-    return unknown < 0.1 and drift(old, new, column).distance < 0.5
+    return unknown < 0.1 and found.distance < FAR
 
 
 def _counts_on(old: Tally, new: Tally, *, has_stood_still: bool) -> bool:
@@ -235,8 +226,8 @@ def _counts_on(old: Tally, new: Tally, *, has_stood_still: bool) -> bool:
         return True
     if element_of(new.type).is_float:
         return False
-    if _distinct(new) > max(0.9 * new.values, (last - first) / 3, 20):  # a counter, wherever it starts
-        return True
+    if _distinct(old) > 0.9 * old.values and _distinct(new) > max(0.9 * new.values, (last - first) / 3, 20):
+        return True  # a counter, wherever it starts
     if early < late or last <= high:
         return False
     many = max(old.values / 20, min(old.values / 5, SMALL))
@@ -264,11 +255,11 @@ def _gap(old: float, new: float, old_count: int, new_count: int) -> float:
 
 
 def _stuck(old: Tally, new: Tally) -> Drift:
-    """Notice that only one value is left, however rare the others were."""
+    """Notice that only one value is left. Rare others count for less, since they also pause by themselves."""
     if new.count_error or len(new.counts) != 1:
         return Drift(0)
     before = (counted(old).get(next(iter(counted(new))), 0) + old.count_error) / old.values
-    return Drift(float(before < 1 and _gap(before, 1, old.values, new.values) > 0), "only one value")
+    return Drift(math.cbrt(_gap(min(before, 1), 1, old.values, new.values)), "only one value")
 
 
 def _largest_gap(old: Tally, new: Tally) -> Drift:
@@ -300,7 +291,7 @@ def _new_values(old: Tally, new: Tally) -> Drift:
         # Too many values repeat to be listed, so the sketch says how many of the new ones are unknown.
         unknown = (_distinct(pooled([old, new])) - _distinct(old)) / _distinct(new)
         lost = max(lost, min(unknown, 1) if unknown > 0.85 else 0)
-    return Drift(lost if lost > 0.5 else 0, "new values")
+    return Drift(lost if lost > FAR else 0, "new values")
 
 
 def _jensen_shannon(old: Tally, new: Tally) -> Drift:
@@ -342,15 +333,17 @@ def _entropy(shares: Floats) -> float:
     return float(-(shares[shares > 0] * np.log2(shares[shares > 0])).sum())
 
 
-def _rare_scale(old: Tally, new: Tally) -> Drift:
+def _rare_scale(old: Tally, new: Tally) -> Drift | None:
     """Where most numbers have one value, such as 0, compare the size of the others, which deciles hide.
 
     Their median and their root mean square must both have moved, since one outlier moves the second.
+    None if the old numbers have too few others, with which they would vouch for any size.
     """
-    usual, count = next(iter(counted(old).items()), (0, 0))
-    before, now = map(partial(_others, usual), (old, new)) if 2 * count >= old.values else (None, None)
-    if not (before and now):
+    usual, count = next(iter(counted(new).items()), (0, 0))
+    if 2 * count < new.values or not (now := _others(usual, new)):
         return Drift(0)
+    if not (before := _others(usual, old)) or before.number < min(now.number / 4, 8):
+        return None
     moves = [math.log(b) - math.log(a) for a, b in zip(before.sizes, now.sizes, strict=False)]
     moved = max(min(moves), -max(moves))
     chance = 5 * math.sqrt(1 / before.number + 1 / now.number) + math.log(2 if len(moves) > 1 else 8)
@@ -370,6 +363,7 @@ def _others(usual: float, tally: Tally) -> _Others | None:
     points = 4 * KLL_SIZE
     quantiles = np.array(Distribution(tally).quantiles([(n + 0.5) / points for n in range(points)]), float)
     distances = np.abs(quantiles[quantiles != usual] - usual)
-    median = [float(np.median(distances))] if len(distances) > points / 100 else []
+    too_few = points / 100 if tally.count_error else 0  # for a sketch to place
+    median = [float(np.median(distances))] if len(distances) > too_few else []
     sizes = [spread * math.sqrt(moments.count / number), *median]
     return _Others(number, sizes) if 0 < spread < math.inf else None

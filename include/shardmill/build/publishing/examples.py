@@ -91,13 +91,16 @@ def _in_column(build: Build, recipe: Recipe, result: GateResult) -> _Search | No
         return None
     if result.check in ("min", "max") and not element_of(column.type).has_range:
         return lambda records: _first((records.kinds[:, place] & _MAKES_TEXT > 0) & (records.faults == 0))
-    gates = [g.but(max_missing=0) if g.max_missing else g for g in build.plan.settings.gates]
+    gates = build.plan.settings.gates
+    is_emptied = result.message.startswith(f'Column "{column.name}": missing in')
 
     def search(records: Records) -> int | None:
         good, rows = np.flatnonzero(records.faults == 0), records.rows.select([place])
 
         def shows(count: int) -> bool:
             new = Tallies(lambda: summarise([column], rows, good[:count], ""))
+            if is_emptied:
+                return new.missing(column.name) > 0
             if result.check == "max_drift":  # no line fails it, so any value but 0 stands for all
                 return bool((tally := new.of(column.name)) and (tally.min, tally.max) != (0, 0))
             results = evaluate(gates, [result.check], [column], Evidence(new=new))

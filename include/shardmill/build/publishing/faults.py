@@ -23,7 +23,7 @@ from shardmill.spec.gates import (
     GateResult,
 )
 from shardmill.stats.checks import Evidence
-from shardmill.stats.drift import SMALL, Baseline, Tallies
+from shardmill.stats.drift import FAR, SMALL, Baseline, Tallies
 from shardmill.stats.gates import evaluate
 from shardmill.stats.merge import tally_of
 from shardmill.stats.sketches import estimate_distinct
@@ -88,7 +88,7 @@ class Judge:
 
     def _of_batch(self, files: Sequence[Source]) -> Iterator[Fault]:
         checks = _BUT_DRIFT if files[0].key in self.rebuilt else FILE_CHECKS
-        sound, unsure = [], {}
+        sound, unsure, warned = [], {}, set[str]()
         for file in files:
             failed = self._unapproved(file, self._failed([file], checks))
             failed = [result for result in failed if not self._is_text_by_others(file, result)]
@@ -96,19 +96,19 @@ class Judge:
                 plain = {result.name for result in self._failed([file], checks, self._lenient(file))}
                 unsure[file.key] = {result.name for result in failed} - plain
                 failed = [result for result in failed if result.name in plain]
+                warned.update(result.name for result in failed if not result.blocks)
             if failed:
                 yield self._fault([file], failed)
             if not any(result.blocks for result in failed) and file.key not in self.approvals:
                 sound.append(file)
         if len(files) > 1 and (small := [file for file in sound if file.rows < SMALL]):
-            # Too few to be judged even together, they are judged with the files that they came with.
+            # Too few to be judged even together, their shares are judged with the files that they came with.
             pool = small if sum(file.rows for file in small) >= SMALL else sound
-            together = [
-                one for one in checks if one in SHARE_CHECKS or (one == "max_drift" and pool is small)
-            ]
-            for result in self._failed(pool, together):
+            drifted = self._failed(small, ["max_drift"]) if "max_drift" in checks else []
+            drifted = [one for one in drifted if one.blocks or one.name not in warned]  # one file explains it
+            for result in (*self._failed(pool, SHARE_CHECKS), *drifted):
                 blamed = [file for file in small if result.name in unsure.get(file.key, ())]
-                if blamed or result.check == "max_drift":
+                if blamed or result in drifted:
                     yield self._fault(blamed or small, [result])
 
     def _is_text_by_others(self, file: Source, result: GateResult) -> bool:
@@ -144,9 +144,11 @@ class Judge:
             yield self._fault(adding, [result])
 
     def _lenient(self, file: Source) -> list[Gate]:
-        """Loosen the shares that a file is too small for, so that it fails them only if it is far over."""
+        """Loosen the limits that a file is too small for, so that it fails them only if it is far over."""
 
         def limits(gate: Gate) -> Iterator[tuple[str, float]]:
+            if gate.max_drift:
+                yield "max_drift", max(gate.max_drift, FAR)
             for check in gate.checks(SHARE_CHECKS):
                 rows = file.records if check in ("max_dropped", "max_unmatched") else file.rows
                 limit = getattr(gate, check)
