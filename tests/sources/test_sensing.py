@@ -59,6 +59,13 @@ def test_a_local_file_waits_only_for_itself(bucket, tmp_path):
     assert ready(str(tmp_path), **QUIET) == ["0.csv", "dated-ahead.csv"]
 
 
+def test_an_empty_object_that_marks_a_folder_does_not_hide_its_files(bucket, put):
+    bucket.put("gs://uploads/in", b"")
+    assert ready("gs://uploads/in") == ["gs://uploads/in"]
+    put("in/a.csv")
+    assert ready("gs://uploads/in") == ["a.csv"]
+
+
 def test_other_tools_temporary_objects_are_no_uploads(put):
     uploads = ["gcloud/a.csv", "my-gsutil/tmp/a.csv", "tmp/a.csv"]
     temporary = [

@@ -369,6 +369,20 @@ def test_uploads_are_told_apart_by_their_bytes_and_by_their_time(server, root):
     assert_whole(f"{root}/d", [2, 3, 4])
 
 
+@on_each_server
+@pytest.mark.parametrize("marker", [None, "in/"])
+def test_a_folder_in_a_versioned_bucket_is_not_taken_for_an_empty_file(tmp_path, server, root, marker):
+    server.client.put_bucket_versioning(
+        Bucket=located(root)["Bucket"], VersioningConfiguration={"Status": "Enabled"}
+    )
+    if marker:
+        server.put(f"{root}/{marker}", b"", ContentType="text/plain")
+    server.put(f"{root}/in/a.csv", CSV)
+    assert store_for(root).stat(f"{root}/in") is None
+    assert store_for(root).stat(f"{root}/first").size == 0  # which is older than the versioning
+    assert_whole(convert(tmp_path, f"{root}/in", destination=f"{root}/d").uri, list(range(10)))
+
+
 def test_a_moved_file_with_no_checksum_is_known_as_a_copy(tmp_path, server, root):
     pq.write_table(pa.table({"n": [1, 2]}), file := io.BytesIO())
     server.put(f"{root}/a.parquet", file.getvalue())

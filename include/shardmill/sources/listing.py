@@ -32,7 +32,8 @@ def matching(pattern: str, destination: str | None) -> list[Entry]:
     A folder that fits the glob stands for its files if it is an export, as Spark's `day1.parquet/` is.
     """
     store = store_for(pattern)
-    if entry := store.stat(pattern):
+    # Some tools mark a folder in a bucket with an empty object of the same name.
+    if (entry := store.stat(pattern)) and (entry.size or not any(store.list(f"{pattern}/"))):
         return [entry]
     is_glob = _GLOB.search(pattern) and not any(store.list(f"{pattern}/"))
     prefix = _GLOB.split(pattern)[0] if is_glob else f"{pattern}/"

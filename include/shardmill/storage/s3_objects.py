@@ -48,7 +48,7 @@ class S3Store(BucketStore[Client]):
 
     def stat(self, uri: str) -> Entry | None:
         def attempt() -> Entry | None:
-            if not (headers := self._head(uri)):
+            if not (headers := self._head(uri)) or self._is_only_a_folder(uri, headers):
                 return None
             written = parsedate_to_datetime(headers["last-modified"])
             entry = _entry(uri, int(headers["content-length"]), headers["etag"], written)
@@ -57,6 +57,12 @@ class S3Store(BucketStore[Client]):
             return replace(entry, other_checksum=other_checksum_in(headers, partial(self._part_sizes, uri)))
 
         return self._retried("read", uri, attempt)
+
+    def _is_only_a_folder(self, uri: str, headers: Mapping[str, str]) -> bool:
+        """Recognise a folder in a versioned SeaweedFS bucket. It passes for an empty object, unlisted."""
+        if int(headers["content-length"]) or headers.get("x-amz-version-id") != "null":
+            return False
+        return all(entry.uri != uri for entry in self.list(uri, deep=False))
 
     def list(self, prefix: str, *, deep: bool = True) -> Iterator[Entry]:
         bucket, start = split(prefix)
