@@ -1,1 +1,1 @@
-"""JSON Lines to typed rows. msgspec parses each line, and its values are then read as cells are."""
+"""JSON Lines to typed rows. A kernel cuts each line into its values, which are then read as cells are."""

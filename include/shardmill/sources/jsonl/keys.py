@@ -4,15 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import filterfalse
 
+import numpy as np
 from msgspec import Raw
 
 from shardmill.errors import DataError
 from shardmill.messages import quoted
+from shardmill.sources.jsonl.cells import Cutter
+from shardmill.sources.jsonl.lines import Lines
 from shardmill.sources.jsonl.objects import MOST_DEPTH, Path, object_or_none
 
 _OPENING_BRACE, _NULL = ord("{"), Raw(b"null")
 _FEW_KEYS = 20
 """So many may be optional fields."""
+_STAGES = (16, 512)
+"""After so many lines, the keys that are known by then are used to pass over later lines."""
 
 
 class SeenKeys:
@@ -26,14 +31,29 @@ class SeenKeys:
         self.most = 0
         """The most keys that one of the objects had, with those of the objects inside it."""
 
-    def add(self, text: bytes | Raw, depth: int = 0) -> int:
+    def add_lines(self, lines: Lines) -> None:
+        """Take in some lines. Only one that does not fit what was seen before can add to it."""
+        for records in filter(len, np.split(np.arange(len(lines.offsets)), _STAGES)):
+            seen = dict(self._all())
+            values = {path: 0 for path, keys in seen.items() if keys._has_other_values}
+            objects = {path: keys.most for path, keys in seen.items() if len(path) < MOST_DEPTH}
+            cut = Cutter(values, strict=True, objects=objects).cut(lines.data, lines.offsets[records])
+            for record in records[cut.refused].tolist():
+                self._add(lines.record(record))
+
+    def _all(self, path: Path = ()) -> Iterable[tuple[Path, "SeenKeys"]]:
+        yield path, self
+        for key, inner in self._inner.items():
+            yield from inner._all((*path, key))
+
+    def _add(self, text: bytes | Raw, depth: int = 0) -> int:
         """Take in an object, and count its keys."""
         found = object_or_none(text) or {}
         count = len(found)
         for key in filterfalse(self._settled.__contains__, found):
             inner, value = self._inner.get(key) or self._inner.setdefault(key, SeenKeys()), found[key]
             if memoryview(value)[0] == _OPENING_BRACE and depth + 1 < MOST_DEPTH:
-                count += inner.add(value, depth + 1)
+                count += inner._add(value, depth + 1)
             elif value != _NULL:
                 inner._has_other_values = True
                 self._settled.add(key)

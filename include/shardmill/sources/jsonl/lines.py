@@ -1,14 +1,12 @@
 """Cuts text into runs of whole lines. JSON has no line break inside a value, so any line feed ends one."""
 
-import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import filterfalse, islice, takewhile
 
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.kernels import as_bytes
 from shardmill.sources.packing.streams import LongRecordError, extended
 from shardmill.spec.spec import KiB
 
@@ -16,30 +14,34 @@ _RUN_BYTES, _RUN_CELLS = 1024 * KiB, 2**17
 """A run stays in a core's cache. Short lines of a wide table have all its cells, so those count too."""
 
 
-@dataclass(frozen=True)
 class Lines:
     """Some whole lines. Those that are not blank are records."""
 
-    data: bytes
-    all: list[bytes]
-    """Each with its line feed."""
+    def __init__(self, data: bytes, most: int | None = None) -> None:
+        """Take no more than the first `most` lines."""
+        ends = np.flatnonzero(as_bytes(data)[:-1] == ord("\n")) + 1
+        self.bounds = np.concatenate([[0], ends, [len(data)]])[: most and most + 1]
+        """Where each line starts, and then where the last ends."""
+        self.data, self.count = data[: self.bounds[-1]], len(self.bounds) - 1
 
-    @cached_property
-    def records(self) -> list[bytes]:
-        return list(filterfalse(bytes.isspace, self.all))
+    def line(self, number: int) -> bytes:
+        """Give a line with its line feed."""
+        return self.data[self.bounds[number] : self.bounds[number + 1]]
+
+    def record(self, record: int) -> bytes:
+        return self.line(self.numbers[record])
 
     @cached_property
     def numbers(self) -> NDArray[np.int64]:
         """Each record's line."""
-        if len(self.records) == len(self.all):
-            return np.arange(len(self.all))
-        return np.flatnonzero([not line.isspace() for line in self.all])
+        is_record = as_bytes(self.data)[self.bounds[:-1]] > ord(" ")
+        is_record[~is_record] = [not self.line(number).isspace() for number in np.flatnonzero(~is_record)]
+        return np.flatnonzero(is_record)
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
         """Each record's first byte."""
-        sizes = np.fromiter(map(len, self.all), np.int64, len(self.all))
-        return (np.cumsum(sizes) - sizes)[self.numbers]
+        return self.bounds[self.numbers]
 
 
 def runs(
@@ -71,9 +73,10 @@ def runs(
 
 def _short_lines(data: bytes, most: int, limit: int) -> Lines:
     """Take the first lines, as far as they are within the limit. Raises if the first is not."""
-    lines = list(islice(io.BytesIO(data), most))
-    if len(data) > limit:
-        lines = list(takewhile(lambda line: len(line.rstrip(b"\r\n")) <= limit, lines))
-    if not lines:
-        raise LongRecordError(data[:KiB])
-    return Lines(data[: sum(map(len, lines))], lines)
+    lines = Lines(data, most)
+    for number in np.flatnonzero(np.diff(lines.bounds) > limit).tolist():
+        if len(lines.line(number).rstrip(b"\r\n")) > limit:
+            if not number:
+                raise LongRecordError(data[:KiB])
+            return Lines(data, number)
+    return lines

@@ -1,16 +1,14 @@
-"""Parses lines with msgspec, which checks them and finds each value's text. No number is converted here."""
+"""Parses single lines with msgspec, to find new keys and to explain faults. No number is converted here."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import filterfalse
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Raw
-from msgspec.structs import astuple
 
 from shardmill.messages import quoted
 from shardmill.sources.records import Explanation
@@ -22,9 +20,6 @@ Path = tuple[str, ...]
 NOT_JSON, NOT_AN_OBJECT, UNKNOWN_KEY, UNDECODABLE, LONE_SURROGATE = range(1, 6)
 MOST_DEPTH = 16
 """An object that lies deeper stays JSON text."""
-_CELLS_AT_ONCE = 4096
-"""So few objects of Python's stay in a core's cache, and one bad line slows only its neighbours."""
-_ENCODER = msgspec.json.Encoder()
 _NULL = Raw(b"null")
 _OBJECT = msgspec.json.Decoder(dict[str, Raw])
 _ERRORS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
@@ -72,99 +67,60 @@ def _malformed(text: bytes, error: Exception) -> tuple[int, Explanation]:
 
 
 @dataclass
-class Parsed:
-    arrays: dict["ObjectParser", bytearray] = field(default_factory=dict)
-    """For each parser: one JSON array of its values, row by row."""
-    faults: dict[int, tuple[int, Explanation]] = field(default_factory=dict)
-    """By record."""
+class Faults:
+    by_record: dict[int, tuple[int, Explanation]] = field(default_factory=dict)
     unknown_keys: dict[str, None] = field(default_factory=dict)
-    mended: bool = False
-    """Whether Infinity may have been replaced."""
 
-    def text(self) -> bytearray:
-        """Give the arrays end to end."""
-        first, *others = [*self.arrays.values()] or [bytearray()]
-        text = bytearray().join([first, *others]) if others else first
-        return text.replace(_INFINITY, b"Infinity") if self.mended else text
+    def add(self, record: int, fault: int, cause: str, detail: str = "") -> None:
+        """Give a record a fault, unless it has one."""
+        self.by_record.setdefault(record, (fault, Explanation(cause, cause + detail)))
 
 
-class ObjectParser:
-    """Finds the values under some keys. The objects inside have parsers of their own."""
+class Mender:
+    """Finds the faults of lines that could not be cut, and writes what is left of them so that it can be."""
 
-    def __init__(self, positions: Mapping[Path, int], *, strict: bool, above: Path = ()) -> None:
+    def __init__(self, paths: Iterable[Path], *, strict: bool, above: Path = ()) -> None:
         """`strict` makes a fault of any other key that has a value."""
         self._strict, self._above = strict, above
-        inner: dict[str, dict[Path, int]] = {}
-        for path, position in positions.items():
-            inner.setdefault(path[0], {})[path[1:]] = position
-        self._keys = list(inner)
-        self.positions = np.array([paths.get((), -1) for paths in inner.values()], np.int64)
-        """Each key's place in a record, or -1 for an object."""
+        self._keys: dict[str, list[Path]] = {}
+        for path in paths:
+            self._keys.setdefault(path[0], []).append(path[1:])
         self._inner = {
-            place: ObjectParser(paths, strict=strict, above=(*above, key))
-            for place, (key, paths) in enumerate(inner.items())
-            if () not in paths
+            key: Mender(inner, strict=strict, above=(*above, key))
+            for key, inner in self._keys.items()
+            if () not in inner
         }
-        self._nulls = (_NULL,) * len(self._keys)
-        self._decoder: Any = None
-        with suppress(ValueError):  # a struct's keys cannot hold quotes, so those go the slow way
-            names = {f"field{place}": key for place, key in enumerate(self._keys)}
-            fields: Any = [(name, Raw, _NULL) for name in names]
-            struct = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=strict, gc=False)
-            self._decoder = msgspec.json.Decoder(struct)
 
-    def parse(self, texts: Sequence[bytes], parsed: Parsed) -> None:
-        """Add the values of some objects to `parsed`. One that cannot be parsed has only nulls."""
-        count = max(_CELLS_AT_ONCE // len(self._keys), 1)
-        for first in range(0, len(texts), count):
-            self._parse(texts[first : first + count], first, parsed)
+    def mended(self, lines: Mapping[int, bytes], faults: Faults) -> Iterable[bytes]:
+        """Write each record's line again with only the known keys, each once, and with null for NaN."""
+        for record, known in self._known(lines, faults).items():
+            line = msgspec.json.encode(known) + b"\n"
+            yield line.replace(_INFINITY, b"Infinity") if b"Infinity" in lines[record] else line
 
-    def _parse(self, texts: Sequence[bytes | Raw], first: int, parsed: Parsed) -> None:
-        values = None
-        if self._decoder:
-            with suppress(*_ERRORS):
-                values = list(chain.from_iterable(map(astuple, map(self._decoder.decode, texts))))
-        if values is None:
-            values = [
-                value for record, text in enumerate(texts, first) for value in self._one(record, text, parsed)
-            ]
-        for place, inner in self._inner.items():
-            objects = values[place :: len(self._keys)]
-            inner._parse([b"{}" if text == _NULL else text for text in objects], first, parsed)
-            values[place :: len(self._keys)] = [_NULL] * len(objects)
-        array = parsed.arrays.setdefault(self, bytearray())
-        if end := len(array):  # the comma takes the place of both brackets
-            _ENCODER.encode_into(values, array, end - 1)
-            array[end - 1] = ord(",")
-        else:
-            _ENCODER.encode_into(values, array)
+    def _known(self, texts: Mapping[int, bytes | Raw], faults: Faults) -> dict[int, dict[str, Any]]:
+        objects = {record: self._one(record, text, faults) for record, text in texts.items()}
+        for key, inner in self._inner.items():
+            values = {record: one[key] for record, one in objects.items() if one.get(key, _NULL) != _NULL}
+            for record, known in inner._known(values, faults).items():
+                objects[record][key] = known
+        return objects
 
-    def _one(self, record: int, text: bytes | Raw, parsed: Parsed) -> Sequence[Any]:
-        if self._decoder:
-            try:
-                return astuple(self._decoder.decode(text))
-            except _ERRORS:
-                pass
-        where = f"{quoted('.'.join(self._above))} is " if self._above else ""
+    def _one(self, record: int, text: bytes | Raw, faults: Faults) -> dict[str, Any]:
         try:
             found = as_object(text)
         except msgspec.ValidationError:
-            fault = NOT_AN_OBJECT, Explanation(f"{where}not a JSON object", f"{where}not a JSON object")
+            where = f"{quoted('.'.join(self._above))} is " if self._above else ""
+            faults.add(record, NOT_AN_OBJECT, f"{where}not a JSON object")
+            return {}
         except _ERRORS as error:
-            fault = _malformed(bytes(text), error)
-        else:
-            parsed.mended = True
-            values = [found.pop(key, _NULL) for key in self._keys]
-            others = [name for key, value in found.items() for name in _leaves((*self._above, key), value)]
-            if others and self._strict:
-                parsed.unknown_keys |= dict.fromkeys(others)
-                cause = "a key that no sampled line has"
-                parsed.faults.setdefault(
-                    record, (UNKNOWN_KEY, Explanation(cause, f"{cause}: {quoted(others[0])}"))
-                )
-            return values
-        parsed.faults.setdefault(record, fault)
-        return self._nulls
+            faults.by_record.setdefault(record, _malformed(bytes(text), error))
+            return {}
+        unknown = {key: found.pop(key) for key in list(filterfalse(self._keys.__contains__, found))}
+        others = [name for key, value in unknown.items() for name in _leaves((*self._above, key), value)]
+        if others and self._strict:
+            faults.unknown_keys |= dict.fromkeys(others)
+            faults.add(record, UNKNOWN_KEY, "a key that no sampled line has", f": {quoted(others[0])}")
+        return found
 
 
 def _leaves(path: Path, value: Raw) -> list[str]:

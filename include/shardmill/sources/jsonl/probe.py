@@ -74,8 +74,7 @@ def probe(opened: Opened, context: ProbeContext) -> JsonLinesProbe:
     starts = (
         [start[:_SAMPLE_SIZE] for _, start in member_starts(content, _SAMPLE_SIZE)] if has_members else []
     )
-    for line in (line for data in (head, *samples, *starts) for line in data.split(b"\n")):
-        keys.add(line)
+    keys.add_lines(Lines(b"\n".join([head, *samples, *starts, b""])))
     dropped = [name for name in spec.drop if isinstance(name, str)]
     paths = columns(keys, expected, stated, dropped)
     if _selects_by_name(spec) and len(paths) - keys.most > spec.limits.sparse_keys:

@@ -1,36 +1,32 @@
 """Turning lines into typed rows. A value's text is read as a CSV cell is, but a string is never a number."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from shardmill.format.cuts import Cut, SourceTable
 from shardmill.format.recipe import Recipe
-from shardmill.kernels import Bytes, IntGrid, OutFlagGrid, kernel, on_demand
+from shardmill.kernels import Bytes, IntGrid, OutFlagGrid, inline, kernel, load8, on_demand
 from shardmill.messages import settings
-from shardmill.rows.rows import text_at
+from shardmill.rows.slices import length_of, slice_at, start_of
 from shardmill.sources import kinds
 from shardmill.sources.base import FatalRecordError
 from shardmill.sources.byte_ranges import ByteRangeReader, Pieces
 from shardmill.sources.cell_reader import CellReader
 from shardmill.sources.encodings import is_text
-from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, cut_values
+from shardmill.sources.jsonl.cells import ARRAY, EMPTY_OBJECT, STRING, Cells, Cutter
 from shardmill.sources.jsonl.lines import Lines, runs
-from shardmill.sources.jsonl.objects import LONE_SURROGATE, UNDECODABLE, UNKNOWN_KEY, ObjectParser, Parsed
+from shardmill.sources.jsonl.objects import LONE_SURROGATE, NOT_JSON, UNDECODABLE, UNKNOWN_KEY, Faults, Mender
+from shardmill.sources.jsonl.tokens import COMMA, QUOTE
 from shardmill.sources.packing.streams import LongRecordError
 from shardmill.sources.records import Explanation, Records, scans_at_once
-from shardmill.sources.text.numbers import FLOAT32_TINY
+from shardmill.sources.text.numbers import LOWER_CASE, ZERO, is_digit, read_number
 
-_STRINGS = msgspec.json.Decoder(list[str])
-_NUMBERS = msgspec.json.Decoder(list[int | float | None])
-_EIGHT_DIGITS = re.compile(rb"[1-9](?:\.?\d){6}[0.]*[1-9]")
-_LONG_EXPONENT = re.compile(rb"-(?<=[eE]-)\d{3}")
-_NOT_ZERO = re.compile(rb"\s*-?[0.]*[1-9]")
+_SPACE, _BACKSLASH, _CLOSING_BRACKET, _DOT, _E, _N = b" \\].en"
+_FLOAT32_DIGITS = 7
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class LinesOrigin:
 
     @property
     def line_count(self) -> int:
-        return len(self.lines.all)
+        return self.lines.count
 
     def offsets(self) -> NDArray[np.int64]:
         return self.lines.offsets
@@ -56,7 +52,7 @@ class LinesOrigin:
         return int(self.lines.offsets[record]), int(self.lines.numbers[record])
 
     def text(self, record: int) -> str:
-        return self.lines.records[record].rstrip(b"\r\n").decode(errors="backslashreplace")
+        return self.lines.record(record).rstrip(b"\r\n").decode(errors="backslashreplace")
 
     def explain(self, record: int, fault: int) -> Explanation:
         return self.faults[record][1]
@@ -78,7 +74,8 @@ class LineReader:
     def __init__(self, table: SourceTable, recipe: Recipe) -> None:
         self._width, self._stated_keys = len(table.names), table.stated_keys
         positions = {path: position for position, path in enumerate(table.paths)}
-        self._parser = ObjectParser(positions, strict=not table.ignores_other_keys)
+        self._cutter = Cutter(positions, strict=not table.ignores_other_keys)
+        self._mender = Mender(table.paths, strict=not table.ignores_other_keys)
         self._cells = CellReader(table, recipe)
         self._undecided = [
             (index, position, field.binding == "inferred")
@@ -92,14 +89,13 @@ class LineReader:
         ]
 
     def read(self, lines: Lines) -> Records:
-        parsed = Parsed()
-        self._parser.parse(_decodable(lines, parsed), parsed)
-        count = len(lines.records)
-        text, cells, forms, seen = self._cut(parsed, count)
-        faults = np.zeros(count, np.int64)
-        for record, (fault, _) in parsed.faults.items():
+        noted = Faults()
+        text, cells, forms, _ = self._cut(lines, noted)
+        forms, seen = forms[:-1], forms[-1].tolist()
+        faults = np.zeros(len(cells), np.int64)
+        for record, (fault, _) in noted.by_record.items():
             faults[record] = fault
-        origin = LinesOrigin(lines, parsed.faults, (*self._stated_keys, *parsed.unknown_keys))
+        origin = LinesOrigin(lines, noted.by_record, (*self._stated_keys, *noted.unknown_keys))
         records = self._cells.read(origin, 0, text, cells, faults)
         for index, position, inferred in self._undecided:
             if seen[position] & STRING and inferred:
@@ -109,22 +105,32 @@ class LineReader:
                 records.kinds[empty, index] = kinds.MARKER
                 records.rows.present[empty, index] &= not self._cells.absent[index] & kinds.MARKER
             if seen[position] & ARRAY:
-                arrays = np.flatnonzero(forms[:, position] == ARRAY)
-                found = [_list_kinds(text_at(text, cell)) for cell in cells[arrays, position].tolist()]
-                records.kinds[arrays, index] = found
+                _judge_lists(records.kinds, index, forms, position, text, cells)
         for index, position in self._separated:
             records.kinds[forms[:, position] == ARRAY, index] |= kinds.LIST
         return records
 
-    def _cut(self, parsed: Parsed, count: int) -> tuple[Bytes, IntGrid, NDArray[np.int32], list[int]]:
-        """Give the values as cells, what each was in JSON, and all that each position has had."""
-        text, at = np.frombuffer(parsed.text(), np.uint8), 0
-        cells = np.empty((count, self._width), np.int64)
-        forms = np.empty((count + 1, self._width), np.int32)
-        forms[count] = 0
-        for parser in parsed.arrays:
-            at = cut_values(text, at, parser.positions, cells, forms)
-        return text, cells, forms[:count], forms[count].tolist()
+    def _cut(self, lines: Lines, faults: Faults) -> Cells:
+        """Cut all the records. Those that are refused are mended, and cut again."""
+        first = self._cutter.cut(lines.data, lines.offsets)
+        refused = {record: lines.record(record) for record in first.refused.tolist()}
+        for record in () if is_text(lines.data) else range(len(first.cells)):
+            if not is_text(lines.record(record)):
+                faults.add(record, UNDECODABLE, "bytes that are not utf-8")
+                refused[record] = b"{}"
+        if not refused:
+            return first
+        mended, records = Lines(b"".join(self._mender.mended(refused, faults))), np.array(list(refused))
+        second = self._cutter.cut(mended.data, mended.offsets, depth=len(mended.data))
+        for record in records[
+            second.refused
+        ].tolist():  # such as 1Infinity, which is a number once Infinity is replaced
+            faults.add(record, NOT_JSON, "not JSON", ": invalid number")
+        second.cells[second.refused], second.forms[second.refused] = 0, 0
+        first.cells[records] = second.cells + slice_at(len(first.text), 0)
+        first.forms[records] = second.forms[:-1]
+        first.forms[-1] |= second.forms[-1]
+        return first._replace(text=np.concatenate([first.text, second.text]))
 
 
 class LineRangeReader(ByteRangeReader):
@@ -148,43 +154,55 @@ class LineRangeReader(ByteRangeReader):
             raise FatalRecordError(reason, error.beginning.decode(errors="backslashreplace")) from None
 
 
-def _decodable(lines: Lines, parsed: Parsed) -> list[bytes]:
-    """Give the records, with an empty object in place of each that is not UTF-8."""
-    if is_text(lines.data):
-        return lines.records
-    cause = "bytes that are not utf-8"
-    for record, line in enumerate(lines.records):
-        if not is_text(line):
-            parsed.faults[record] = UNDECODABLE, Explanation(cause, cause)
-    return [b"{}" if record in parsed.faults else line for record, line in enumerate(lines.records)]
+@inline
+def _number_kinds(text: Bytes, start: int) -> tuple[int, int]:
+    """Give the kinds that a number gives its list, and its end. Any other value makes the list text."""
+    at, digits, found = start, 0, 0
+    while load8(text, at) > _SPACE and load8(text, at) not in (COMMA, _CLOSING_BRACKET):
+        byte, at = load8(text, at), at + 1
+        if byte | LOWER_CASE == _E:
+            digits = 0
+        elif is_digit(byte) and (digits or byte > ZERO):  # a significant one
+            digits += 1
+            found |= kinds.PRECISE * (digits > _FLOAT32_DIGITS and byte > ZERO)
+    kind, integer, _, _ = read_number(text, start, at, _DOT, -1)
+    if not kind or (kind & kinds.INTEGER and (kind & kinds.NOT_INT64 or integer < 1 - 2**63)):
+        return kinds.TEXT, at
+    found |= kinds.DOUBLE * (kind & (kinds.PAST_2_24 | kinds.BELOW_FLOAT32) != 0)
+    return found | (kinds.OF_FLOATS if kind & kinds.FLOAT else kinds.OF_INTEGERS | kind & kinds.PAST_2_53), at
 
 
-def _list_kinds(array: bytes) -> int:
-    """Give an array's kinds. One that no type of list can hold is text."""
-    try:
-        if array[1:].lstrip().startswith(b'"'):
-            _STRINGS.decode(array)
-            return kinds.LIST | kinds.OF_TEXTS
-        numbers = _NUMBERS.decode(array)
-    except (msgspec.DecodeError, RecursionError):
+@inline
+def _list_kinds(text: Bytes, cell: int) -> int:
+    """Give the kinds of an array that is well formed. One that no type of list can hold is text."""
+    at, found = start_of(cell) + 1, kinds.LIST
+    while at < start_of(cell) + length_of(cell) - 1 and not found & kinds.TEXT:
+        first = load8(text, at)
+        if first <= _SPACE or first == COMMA:
+            at += 1
+        elif first == _N:
+            at, found = at + len("null"), found | kinds.OF_FLOATS
+        elif first == QUOTE:
+            at += 1
+            while load8(text, at) != QUOTE:
+                at += 1 + (load8(text, at) == _BACKSLASH)
+            at, found = at + 1, found | kinds.OF_TEXTS
+        else:
+            kind, at = _number_kinds(text, at)
+            found |= kind
+    if found & kinds.TEXT or (found & kinds.OF_TEXTS and found & (kinds.OF_INTEGERS | kinds.OF_FLOATS)):
         return kinds.TEXT
-    types, sizes = set(map(type, numbers)), list(map(abs, filter(None, numbers)))
-    largest = (
-        max((abs(number) for number in numbers if type(number) is int), default=0) if int in types else 0
-    )
-    if largest >= 2**63 or (len(sizes) < len(numbers) and _underflows(array)):
-        return kinds.TEXT
-    needs_double = sizes and (max(sizes) >= 2**24 or min(sizes) < FLOAT32_TINY)
-    found = kinds.LIST | kinds.DOUBLE * bool(needs_double) | kinds.PAST_2_53 * (largest > 2**53)
-    found |= kinds.PRECISE * bool(_EIGHT_DIGITS.search(array))
-    return found | (kinds.OF_FLOATS if types - {int} else kinds.OF_INTEGERS if types else 0)
+    return found & ~kinds.OF_INTEGERS if found & kinds.OF_FLOATS else found
 
 
-def _underflows(array: bytes) -> bool:
-    """Tell whether an array has a number that is too small for any float, such as 1e-999."""
-    if not (_LONG_EXPONENT.search(array) or b"0" * 300 in array):
-        return False
-    return any(_NOT_ZERO.match(one) and not float(one) for one in array.strip()[1:-1].split(b","))
+@on_demand
+@kernel
+def _judge_lists(
+    found: OutFlagGrid, column: int, forms: OutFlagGrid, position: int, text: Bytes, cells: IntGrid
+) -> None:
+    for row in range(len(found)):
+        if forms[row, position] == ARRAY:
+            found[row, column] = _list_kinds(text, cells[row, position])
 
 
 @on_demand
