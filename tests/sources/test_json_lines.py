@@ -1,6 +1,9 @@
 """JSON Lines gives the values that Python's parser finds."""
 
 import json
+import random
+import re
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -57,6 +60,10 @@ def test_it_gives_the_clean_rows(tmp_path, name, range_size):
         ("[1] [0.5,null]", "list<float32>", [[1], [0.5, None]]),
         ("[16777217] [0.5]", "list<float64>", [[2**24 + 1], [0.5]]),
         ('["a,b","\\u00e9"] null', "list<string>", [["a,b", "é"], None]),
+        ("[1e-40] [0.5]", "list<float64>", [[1e-40], [0.5]]),
+        ("[1e-999] [0.5]", "string", ["[1e-999]", "[0.5]"]),
+        ("[9223372036854775808] [1]", "string", ["[9223372036854775808]", "[1]"]),
+        ('["\\"]",null] ["a"]', "string", ['["\\"]",null]', '["a"]']),
         ('[1] ["a"]', "string", ["[1]", '["a"]']),
         ("[[1]] [true]", "string", ["[[1]]", "[true]"]),
         ('{"a":1} 2', "string", ['{"a":1}', "2"]),
@@ -116,6 +123,43 @@ def test_bad_lines_are_rejects_and_their_neighbours_stay(tmp_path, range_size):
     assert all(
         content.startswith(line + b"\n", one.offset) for line, one in zip(bad, dataset.rejects(), strict=True)
     )
+
+
+def test_a_line_is_bad_exactly_if_pythons_parser_refuses_it(tmp_path):
+    rng, marks = random.Random(0), [*'"\\,:{}[] \t\x1f01-+.eu', "", "NaN", "Infinity"]
+    value = r'[-0.5e+10, 12, "\u00e9\n\"", {"k": [true, false, null], "": {}}, [ ], -Infinity]'
+    values = [
+        value[:at] + mark + value[at + rng.randrange(2) :] for at in range(len(value)) for mark in marks
+    ]
+    values += ["[" * depth + "]" * depth for depth in (64, 65, 300)]
+    lines = [f'{{"id": {number}, "v": {value}}}' for number, value in enumerate(values)]
+    expected = []
+    for line, value in zip(lines, values, strict=True):
+        with suppress(json.JSONDecodeError):
+            if isinstance(json.loads(line)["v"], list):
+                text = re.sub(r'("(?:[^"\\]|\\.)*")|NaN', lambda found: found[1] or "null", value)
+                expected.append({"id": json.loads(line)["id"], "v": text.strip()})
+    dataset = in_order(tmp_path, "\n".join(lines).encode(), bad_rows={"max_fraction": 1})
+    assert dataset.rows() == expected
+    assert len(dataset.rejects()) == len(lines) - len(expected) > 1000
+
+
+def test_the_last_of_a_repeated_key_counts_however_it_is_spelled(tmp_path):
+    lines = [
+        r'{"é": 1, "in": {"a": 1, "b": 2}}',
+        r'{"é": 1, "\u00e9": 2, "in": {"a": 1}, "in": {"b": 3}}',
+        r'{"in": {"a": 1}, "é": 3, "in": null, "é": null}',
+    ]
+    rows = in_order(tmp_path, "\n".join(lines).encode()).rows()
+    assert [list(row.values()) for row in rows] == [[1, 1, 2], [2, None, 3], [None, None, None]]
+
+
+@pytest.mark.parametrize("before", [1, 100, 1000])
+def test_any_sampled_line_can_add_a_key_or_change_what_one_holds(tmp_path, before):
+    usual, last = {"a": {"x": 1}, "b": None, "c": {"x": 1}}, {"a": {"x": 1}, "b": {"y": 2}, "c": 3}
+    lines = [*[usual] * before, *({**usual, key: last[key]} for key in "bc"), {"a": {"z": 4}}]
+    dataset = in_order(tmp_path, json_lines(lines))
+    assert dataset.types == {"a.x": "int64", "a.z": "int64", "b.y": "int64", "c": "string"}
 
 
 def test_a_key_that_the_samples_miss_is_never_lost(tmp_path):

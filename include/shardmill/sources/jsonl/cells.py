@@ -55,16 +55,14 @@ class Cutter:
     def __init__(
         self, positions: Mapping[Path, int], *, strict: bool, objects: Mapping[Path, int] | None = None
     ) -> None:
-        """`strict` refuses any other key. `objects` gives some the most keys that they may hold in all."""
+        """`strict` refuses any other key. `objects` limits the keys in each, inner ones included."""
         self._strict, self._width, most = strict, max(positions.values(), default=0) + 1, objects or {}
         inner: defaultdict[Path, set[str]] = defaultdict(set)
         for path in (*positions, *most):
             for size, key in enumerate(path):
                 inner[path[:size]].add(key)
         paths, parents = list[Path]([()]), [-1]
-        for parent, path in enumerate(
-            paths
-        ):  # it grows meanwhile, in the order in which `_find_key` searches
+        for parent, path in enumerate(paths):  # it grows meanwhile, in the order that `_find_key` needs
             keys = sorted(inner.get(path, ()), key=lambda key: (len(key.encode()), key))
             paths += [(*path, key) for key in keys]
             parents += [parent] * len(keys)
@@ -100,13 +98,13 @@ def _compare(out: OutBytes, start: int, size: int, names: Bytes, name: int) -> i
 
 @inline
 def _find_key(
-    keys: OutIntGrid, names: Bytes, parent: int, out: OutBytes, start: int, size: int, key: int
+    keys: OutIntGrid, names: Bytes, parent: int, out: OutBytes, at: int, size: int, key: int
 ) -> int:
     """Search the table by halves, starting with a likely `key`. Gives 0 if the object has no such key."""
     low, high = 0, len(keys)
     while low < high:
         row = keys[np.uint64(key)]
-        order = parent - row[_PARENT] or _compare(out, start, size, names, row[_NAME])
+        order = parent - row[_PARENT] or _compare(out, at, size, names, row[_NAME])
         if not order:
             return key
         low, high = (key + 1, high) if order > 0 else (low, key)
@@ -130,7 +128,8 @@ def _read_value(text: Bytes, at: int, out: OutBytes, end: int, closers: OutBytes
         form = ARRAY if first == OPENING_BRACKET else EMPTY_OBJECT * (stop == at + 2)
     else:
         stop = tokens.end_of_scalar(text, at)
-    return stop, end if load8(text, stop) == _LINE_FEED else append(out, end, text, at, stop - at), form
+    is_whole = load8(text, stop) != _LINE_FEED
+    return stop, append(out, end, text, at, stop - at) if is_whole else end, form
 
 
 @on_demand
@@ -158,9 +157,8 @@ def _cut_lines(
             at = tokens.after_space(text, at + 1)
             if not (opens and load8(text, at) == CLOSING_BRACE):
                 at, key_end = tokens.read_key(text, at, out, end)
-                key = _find_key(
-                    keys, names, parent, out, end, key_end - end, keys[np.uint64(previous), _NEXT]
-                )
+                likely = keys[np.uint64(previous), _NEXT]
+                key = _find_key(keys, names, parent, out, end, key_end - end, likely)
                 keys[np.uint64(previous), _NEXT], previous, count = key, key, count + 1
                 row = keys[np.uint64(key)]
                 if key and row[_POSITION] == _OBJECT:

@@ -35,7 +35,8 @@ class Lines:
     def numbers(self) -> NDArray[np.int64]:
         """Each record's line."""
         is_record = as_bytes(self.data)[self.bounds[:-1]] > ord(" ")
-        is_record[~is_record] = [not self.line(number).isspace() for number in np.flatnonzero(~is_record)]
+        doubtful = np.flatnonzero(~is_record).tolist()
+        is_record[doubtful] = [not self.line(number).isspace() for number in doubtful]
         return np.flatnonzero(is_record)
 
     @cached_property

@@ -1,14 +1,16 @@
 """Checks JSON's strings, numbers and nested values, and finds their ends. Only kernels call these.
 
-The text must end with `PADDING`. Whatever is malformed "ends" inside that, at a line feed, which no rule
-takes. So a caller need only look for what should come next.
+The text must end with `PADDING`. Whatever is malformed "ends" in the middle of that, at a line feed, which
+no rule takes. So a caller need only look for what should come next.
 """
 
 import numpy as np
 
 from shardmill.kernels import Bytes, OutBytes, inline, load8, load32, load64, store8, store64, trailing_zeros
 
-PADDING = b"\n" * 32
+_LOOK_AHEAD = 16
+"""No read goes further than this past a line feed."""
+PADDING = b"\n" * 2 * _LOOK_AHEAD
 QUOTE, COMMA, OPENING_BRACKET, OPENING_BRACE, CLOSING_BRACE = b'",[{}'
 NULL, _TRUE, _FALSE, _INFINITY, _ESCAPED_CODE = (
     int.from_bytes(word, "little") for word in (b"null", b"true", b"false", b"Infinity", b"\\u")
@@ -25,7 +27,7 @@ _EACH_BYTE, _TOP_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808
 
 @inline
 def _malformed(text: Bytes) -> int:
-    return len(text) - 16
+    return len(text) - _LOOK_AHEAD
 
 
 @inline
