@@ -43,7 +43,7 @@ def _tried(
     for candidate in error.candidates:
         try:
             changed = schema.with_spec(with_settings(schema.spec, candidate.settings))
-            if changed.spec == schema.spec:  # it is set already, and led to this error
+            if changed.spec.recorded() == schema.spec.recorded():  # it is set already, and led to this error
                 continue
             own = [(candidate, sample(changed).share_that_stops())]
         except AmbiguityError as further:

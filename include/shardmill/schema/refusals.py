@@ -42,7 +42,7 @@ def judge(
         if column and (misfits := seen & kinds.lossy(column, scaled=field.rule.scaled)):
             raise SchemaError(
                 f"{first_cell(chain, findings, index, misfits, name)} does not fit the published type, "
-                f"{column.type}. {_misfit_advice(name, misfits)}",
+                f"{column.type}. {_misfit_advice(name, misfits, _example(findings, index, misfits))}",
                 REBUILD,
             )
         if seen & kinds.POINT_ZERO:
@@ -106,7 +106,9 @@ def bad_rows(findings: Findings) -> int:
     return sum(cause.count for cause in findings.causes.values())
 
 
-def _misfit_advice(name: str, misfits: int) -> str:
+def _misfit_advice(name: str, misfits: int, example: CellExample | None) -> str:
+    if example and misfits & kinds.TEXT and any(are_numbers([example.text], mark, " ") for mark in ".,"):
+        return f"If its spaces separate thousands, set {settings({'csv.thousands': ' '})}."
     if misfits & kinds.CODE:
         return (
             f"If it is a code, set columns.{name}.type: string and rebuild the dataset. "

@@ -61,6 +61,10 @@ class Probe(Protocol):
         `table` has the dataset's names by now.
         """
 
+    def check(self, sampled: Sequence[Records], spec: Spec) -> None:
+        """Raise if a sampled record is sound, but may be no row of data."""
+        return
+
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         """Say what the owner should know about how the file is read. The caller adds its name."""
 

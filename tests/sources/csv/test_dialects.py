@@ -102,9 +102,50 @@ def test_the_one_plausible_reading_is_taken(tmp_path, text, rows):
     assert [list(row.values()) for row in in_order(tmp_path, text).rows()] == rows
 
 
-def test_a_last_row_that_looks_like_a_total_is_kept_and_pointed_out(tmp_path):
-    dataset = in_order(tmp_path, "shop,sales\nA,1\nB,2\nTotal,3\n")
-    assert (dataset.manifest.rows, "set csv.skip_footer: 1" in dataset.notes) == (3, True)
+@pytest.mark.parametrize("total", ["Total,,3", ",GRAND TOTAL:,3"])
+def test_a_total_row_is_asked_about(tmp_path, total):
+    content = f"id,shop,sales\n1,A,1\n2,B,2\n{total}\n"
+    with pytest.raises(DataError, match="its last row starts with") as stop:
+        in_order(tmp_path, content)
+    footer, data = proposals(str(stop.value))
+    for name, settings, sales in (("footer", footer, [1, 2]), ("data", data, [1, 2, 3])):
+        (tmp_path / name).mkdir()
+        assert in_order(tmp_path / name, content, **settings).column("sales") == sales
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "values"),
+    [
+        ("age,v\nyoung,1\nTotal,1\nold,2\nTotal,2\n", {}, [1, 1, 2, 2]),
+        ("word,v\ndog,noun\nsum,verb\n", {}, ["noun", "verb"]),
+        ("id,v\n1,1\n2,2\nTotal,3\n", {"columns": {"id": {"type": "int64"}}, "bad_rows": {"max": 1}}, [1, 2]),
+    ],
+)
+def test_a_total_that_is_a_category_a_word_or_a_bad_row_stops_nothing(tmp_path, text, settings, values):
+    assert in_order(tmp_path, text, **settings).column("v") == values
+
+
+@pytest.mark.parametrize(
+    "text", ["Report,,\n,,\n5,6.5,a\n7,8.5,a\n9,1.5,a\n", "5,6.5,a,\n7,8.5,a,\n9,1.5,a,\n"]
+)
+def test_a_title_or_a_last_delimiter_changes_nothing_in_an_upload_with_no_header(tmp_path, text):
+    in_order(tmp_path, "1,2.5,a\n3,4.5,a\n")
+    assert in_order(tmp_path, text).rows()[2:] == [
+        {"column_1": n, "column_2": x, "column_3": "a"} for n, x in [(5, 6.5), (7, 8.5), (9, 1.5)]
+    ]
+
+
+def test_a_bad_first_cell_is_no_header_in_a_dataset_that_has_none(tmp_path):
+    in_order(tmp_path, "1,2.5,cat\n3,4.5,cat\n")
+    with pytest.raises(DataError, match='"#DIV/0!" does not fit'):
+        in_order(tmp_path, "#DIV/0!,6.5,cat\n7,8.5,cat\n9,1.5,cat\n")
+
+
+def test_spaced_counts_in_a_later_upload_get_advice_that_reads_them(tmp_path):
+    in_order(tmp_path, "n;x\n1;a\n")
+    with pytest.raises(DataError, match="If its spaces separate thousands") as stop:
+        in_order(tmp_path, "n;x\n2 206;b\n")
+    assert in_order(tmp_path, "n;x\n2 206;b\n", **proposals(str(stop.value))[0]).column("n") == [1, 2206]
 
 
 def test_blank_and_repeated_names_become_distinct(tmp_path):

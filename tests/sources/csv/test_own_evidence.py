@@ -162,7 +162,14 @@ def test_a_second_table_is_found_at_the_edge_of_a_range(tmp_path, shift):
 
 @pytest.mark.parametrize(
     ("header", "settings"),
-    [("n,id,x", {}), ("ID,N,y", {}), ("n,id,x", TYPED), ("key,n,y", TYPED), ("sku,price,tax", TYPED)],
+    [
+        ("n,id,x", {}),
+        ("ID,N,y", {}),
+        ("sku,price,tax", {}),
+        ("n,id,x", TYPED),
+        ("key,n,y", TYPED),
+        ("sku,price,tax", TYPED),
+    ],
 )
 def test_a_second_table_needs_no_gap_above_it(tmp_path, header, settings):
     content = f"id,n,x\n1,10,5\n2,20,6\n{header}\n30,3,7\n"
@@ -171,9 +178,29 @@ def test_a_second_table_needs_no_gap_above_it(tmp_path, header, settings):
     assert in_order(tmp_path, content, **settings, **proposals(str(stop.value))[0]).manifest.rows >= 3
 
 
-def test_a_second_table_is_found_among_rows_of_text(tmp_path):
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b,c\nd,d,e\nb,a,a\ne,e,f\n",
+        "name,type,table\nid,int,users\ntype,name,users\nage,int,pets\n",
+        "q,r,s\n1,2,3\nred,tall,old\n4,5,6\nblue,low,new\n7,8,9\n",
+    ],
+)
+def test_words_that_are_values_are_no_second_table(tmp_path, text):
+    rows = in_order(tmp_path, text, csv={"header": True}).rows()
+    assert [",".join(row.values()) for row in rows] == text.splitlines()[1:]
+
+
+@pytest.mark.parametrize("bad", ["error,timeout,unknown,ann", "oops,,,n"])
+def test_a_bad_row_of_words_is_no_second_table(tmp_path, bad):
+    dataset = in_order(tmp_path, f"id,n,x,by\n1,10,5,ann\n{bad}\n2,20,6,ann\n3,30,7,bo\n", **TYPED)
+    assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, 2, 3], 1)
+
+
+@pytest.mark.parametrize("header", ["city,name", "City,Name"])
+def test_a_second_table_is_found_among_rows_of_text(tmp_path, header):
     with pytest.raises(DataError, match=r"line 4\): a second table"):
-        in_order(tmp_path, "name,city\nann,york\nbo,bath\ncity,name\nely,cy\n")
+        in_order(tmp_path, f"name,city\nann,york\nbo,bath\n{header}\nely,cy\n")
 
 
 def test_units_markers_and_a_footer_are_no_second_table(tmp_path):

@@ -233,6 +233,9 @@ class Samples:
 
     def judge(self) -> None:
         """Raise if the samples already show that the source cannot be published."""
+        if sampled := self.records:
+            with about(self.table.file):
+                self._probe.check(sampled, self._schema.spec)
         (spans, findings), budget = self.head, self._schema.spec.bad_rows
         findings, named = self._with_tried_advice(findings), self.recipe.named
         guessed = any(

@@ -1,7 +1,8 @@
-"""Finds headers among the rows: repeats of the file's own, and those of a second table."""
+"""Finds rows that are no data: repeats of the header, the header of a second table, and a total."""
 
+import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,9 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from shardmill.candidates import AmbiguityError, Candidate
 from shardmill.format.cuts import SourceTable
 from shardmill.format.sources import Dialect
 from shardmill.kernels import Bytes, Ints
+from shardmill.messages import quoted
+from shardmill.rows.rows import text_at
 from shardmill.rows.slices import length_of, start_of
 from shardmill.sources import kinds
 from shardmill.sources.csv.bad_records import REPEATED_HEADER
@@ -21,6 +25,7 @@ from shardmill.sources.csv.detect.number_style import cell_kinds
 from shardmill.sources.csv.scanner import BREAKS, END, FAULT, LINE, START, Scan
 from shardmill.sources.packing.streams import scanned_encoding
 from shardmill.sources.records import Records
+from shardmill.sources.text.numbers import LOWER_CASE
 from shardmill.spec.spec import KiB
 
 _MOST_GAPS, _BYTES_BELOW = 4, 64 * KiB
@@ -29,6 +34,7 @@ _MOST_SUSPECTS = 20
 """So many rows of one scan are compared with the header in Python."""
 _WORDS_IN_A_HEADER = 3
 """A row with fewer words in place of values is likelier to be a bad row than names."""
+_TOTAL = re.compile(rb"(grand\s+)?(totals?|sum):?", re.IGNORECASE)
 
 
 class _Header(NamedTuple):
@@ -38,7 +44,7 @@ class _Header(NamedTuple):
     """The cells of its records as they would be among the rows: also after a byte order mark."""
     names: list[bytes]
     signs: NDArray[np.int64]
-    """Each name's length and first byte, as one number."""
+    """Each name's length and first byte in lower case, as one number."""
     size: int
 
 
@@ -52,7 +58,7 @@ def _scanned_header(header: str, dialect: Dialect, width: int) -> _Header:
     texts = (data, BOM_UTF8 + data) if header and width > 1 else ()
     rows = [row for text in texts for row in Head(text, True).rows(dialect, width) if any(row)]
     names = [cell.strip() for row in rows[:1] for cell in row]
-    signs = np.array([len(name) << 8 | name[0] for name in names if name], np.int64)
+    signs = np.array([len(name) << 8 | name[0] | LOWER_CASE for name in names if name], np.int64)
     return _Header(rows, names, signs, len(data))
 
 
@@ -78,6 +84,23 @@ def _equal(text: Bytes, cells: Ints, name: bytes) -> NDArray[np.int64]:
     return alike
 
 
+def check_no_total(sampled: Sequence[Records]) -> None:
+    """Raise if the last row would be kept, has a number, and alone starts with a word such as Total."""
+    last = sampled[-1]
+    if not len(last.faults) or last.faults[-1] or not (last.kinds[-1] & kinds.NUMBER).any():
+        return
+    place = int(np.argmax(length_of(last.cells[-1]) > 0))
+    label = text_at(last.rows.text, int(last.cells[-1, place]), KiB)
+    alike = (len(_equal(some.rows.text, some.cells[:, place], label)) for some in sampled)
+    if _TOTAL.fullmatch(label) and sum(alike) == 1 < sum(len(some.faults) for some in sampled):
+        raise AmbiguityError(
+            f"its last row starts with {quoted(label.decode())}. Delete that row, unless it is",
+            Candidate("a footer that every file has", {"csv.skip_footer": 1}),
+            Candidate("data", {"csv.skip_footer": 0}),
+            topic="its last row",
+        )
+
+
 def header_below_gap(scan: Scan, table: SourceTable) -> tuple[int, int] | None:
     """Find another header below blank lines of this scan. Gives the scan's bytes and lines before it."""
     for start, line in _below_gaps(scan, table)[:_MOST_GAPS]:
@@ -91,8 +114,8 @@ def header_below_gap(scan: Scan, table: SourceTable) -> tuple[int, int] | None:
 def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple[int, int] | None:
     """Find another header with no gap above it, as where files were joined.
 
-    A row is one if most of its cells are the file's own names. A bad row is also one if it is all different
-    words, and one is such a name or several stand below values.
+    Its cells all differ. They are the file's own names, or most of them above or below values. Other words
+    are one if several interrupt columns of values, or if they make a bad row and one is such a name.
     """
     names, found, rejected = _header_of(table).names, records.kinds, records.rejected
     if not names or not len(found):
@@ -104,15 +127,22 @@ def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple
     from_cells = [field for field, position in enumerate(records.positions) if 0 <= position < len(names)]
     only_words = suspects[~(found[np.ix_(suspects, from_cells)] & kinds.TYPED).any(axis=1)]
     as_long = suspects[length_of(scan.cells[suspects]).sum(axis=1) == sum(map(len, names))]
+    only_word = np.count_nonzero(found & kinds.TEXT, axis=0) == 1
     own = {name.lower() for name in names if name}
     for record in (*as_long[:_MOST_SUSPECTS].tolist(), *only_words[:_MOST_SUSPECTS].tolist()):
-        cells = [cell.strip().lower() for cell in cells_of(scan, record) if cell]
-        is_header = 2 * len(own.intersection(cells)) > len(own) > 1
+        row = cells_of(scan, record)
+        cells = [cell.strip().lower() for cell in row if cell]
+        if len(set(cells)) < len(cells) or 2 * len(cells) <= len(own):
+            continue
+        shared, near = len(own.intersection(cells)), found[max(record - 1, 0) : record + 2]
+        among_values = (near & kinds.TYPED).any(axis=0) & (found[record] & kinds.TEXT != 0)
+        is_header = len(own) > 1 and (shared == len(own) or (2 * shared > len(own) and among_values.any()))
         # The file's first row may be units, and its last one a footer.
         is_inner = (record or records.start > table.begin) and scan.records[record, END] + 2 < len(scan.data)
-        if rejected[record] and is_inner and record in only_words and len(set(cells)) == len(cells):
-            below_values = (found[record - 1] & kinds.TYPED != 0) & (found[record] & kinds.TEXT != 0)
-            is_header = not own.isdisjoint(cells) or int(below_values.sum()) >= _WORDS_IN_A_HEADER
+        if not is_header and is_inner and record in only_words:
+            interrupts = np.count_nonzero(among_values & (only_word | rejected[record])) >= _WORDS_IN_A_HEADER
+            recurs = record and any(cell and cell in row for cell in cells_of(scan, record - 1))
+            is_header = not recurs and bool(interrupts or (shared and rejected[record]))
         if is_header:
             return int(scan.records[record, START]) - scan.start, int(scan.records[record, LINE])
     return None
@@ -129,7 +159,8 @@ def _may_be_names(scan: Scan, table: SourceTable, records: Records) -> NDArray[n
     header = _header_of(table)
     alike = np.asarray(scan.records[:, END] - scan.records[:, START] == header.size)
     first = scan.cells[alike, 0]
-    alike[alike] = np.isin(length_of(first) << 8 | scan.text.take(start_of(first), mode="clip"), header.signs)
+    initials = scan.text.take(start_of(first), mode="clip") | LOWER_CASE
+    alike[alike] = np.isin(length_of(first) << 8 | initials, header.signs)
     return alike
 
 

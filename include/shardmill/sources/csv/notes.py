@@ -27,7 +27,6 @@ _LIST_SEPARATORS = ("|", ";", "\t", "\n", "\u3001", "\uff0c", "\uff1b")
 """What other programs put between items. The last three are the commas and semicolon of East Asian text."""
 _LIST_SEPARATOR = re.compile("|".join(map(re.escape, _LIST_SEPARATORS)).encode())
 _QUOTED_ITEM = re.compile(r"""[\s\[{(]*["']""")
-_TOTAL = re.compile(r"(grand\s+)?(totals?|sum):?", re.IGNORECASE)
 
 
 def single_quotes(scans: Sequence[Scan], table: SourceTable, spec: CsvSpec) -> Iterator[str]:
@@ -144,9 +143,3 @@ def _unsplit(records: Records, field: int) -> Iterator[tuple[str, str]]:
 def _first_cells(records: Records, field: int, kind: int) -> list[str]:
     chosen = np.flatnonzero((records.kinds[:, field] & kind != 0) & (records.faults == 0))
     return [records.cell(record, field) for record in chosen[:_ROWS].tolist()]
-
-
-def total_row(last: Records) -> Iterator[str]:
-    """Note a last row that looks like a total. `last` has the last records that were sampled."""
-    if len(last.faults) > 1 and not last.faults[-1] and _TOTAL.fullmatch(label := last.cell(-1, 0)):
-        yield f"its last row starts with {quoted(label)}. If that is no row of data, set csv.skip_footer: 1."

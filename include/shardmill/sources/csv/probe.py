@@ -17,7 +17,7 @@ from shardmill.sources.csv.detect.escapes import Backslashes
 from shardmill.sources.csv.detect.head import Head, read_head
 from shardmill.sources.csv.detect.number_style import plain_numbers, sniff_numbers
 from shardmill.sources.csv.detect.preamble import Preamble, second_table_error, shown_lines, stated_dialect
-from shardmill.sources.csv.later_headers import header_below_gap
+from shardmill.sources.csv.later_headers import check_no_total, header_below_gap
 from shardmill.sources.csv.precedents import precedent_for
 from shardmill.sources.csv.reader import RecordReader
 from shardmill.sources.csv.record_starts import guess_start
@@ -58,6 +58,10 @@ class CsvProbe:
         read = RecordReader(table, recipe).read
         return list(map(read, self.head_scans)), list(map(read, self.sample_scans))
 
+    def check(self, sampled: Sequence[Records], spec: Spec) -> None:
+        if "skip_footer" not in spec.csv.model_fields_set:
+            check_no_total(sampled)
+
     def notes(self, sampled: Sequence[Records], fields: Sequence[Field], spec: Spec) -> Iterator[str]:
         table, dialect = self.table, self.table.dialect
         yield from (f"skipped the title line {quoted(line, 100)}." for line in self.titles)
@@ -69,7 +73,6 @@ class CsvProbe:
             yield from notes.ambiguous_separators(sampled[0], fields, dialect, spec.csv)
             yield from notes.lists_as_fractions(sampled[0], fields, dialect, spec.csv)
             yield from notes.unsplit_lists(sampled, fields)
-            yield from notes.total_row(sampled[-1])
         if table.stream and dialect.skip_footer:
             yield f"lines skipped at its end, as csv.skip_footer asks: {dialect.skip_footer:,}."
 

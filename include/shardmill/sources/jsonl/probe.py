@@ -17,7 +17,7 @@ from shardmill.format.sources import Dialect, SourceFile
 from shardmill.messages import few, quoted, settings
 from shardmill.remedies import REBUILD
 from shardmill.sources import byte_ranges
-from shardmill.sources.base import Hints, ProbeContext
+from shardmill.sources.base import Hints, Probe, ProbeContext
 from shardmill.sources.jsonl import recognition
 from shardmill.sources.jsonl.keys import SeenKeys, columns, maps
 from shardmill.sources.jsonl.lines import Lines, runs
@@ -37,7 +37,7 @@ _HEAD_RUNS, _SAMPLE_RUNS = 3, 1
 
 
 @dataclass
-class JsonLinesProbe:
+class JsonLinesProbe(Probe):
     table: SourceTable
     first: tuple[Lines, ...] = ()
     later: tuple[Lines, ...] = ()

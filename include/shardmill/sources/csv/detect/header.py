@@ -144,6 +144,8 @@ class FirstRecords:
             verdict = (
                 None if names_expected or (verdict and (evidence.odd_texts or evidence.names)) else False
             )
+        elif verdict is None and rows_expected and not names_expected and evidence.recurring_texts:
+            verdict = False
         elif verdict is None and names_expected and not set(texts).isdisjoint(expected_names):
             verdict = True
         if verdict is None:
@@ -157,16 +159,17 @@ class FirstRecords:
         return verdict
 
     def _heads_a_table(self, record: int) -> bool:
-        """Tell whether a header stands here, so plainly that the lines above cannot be rows."""
-        evidence = self._evidence(record)
+        """Tell whether a table starts here, so plainly that the lines above cannot be rows."""
+        evidence, gap = self._evidence(record), self._follows_a_gap(record)
+        lone = self._filled[:record].max() <= 1
+        if evidence.header is False:
+            return bool(gap and lone and self._evidence(0).words)
         if not evidence.header or evidence.values:
             return False
         if evidence.names:
             return True
-        gap = self._follows_a_gap(record)
         remarks = all(self._cells(title)[0].startswith(b"#") for title in range(record))
         narrow = (self._records[:record, WIDTH] < self._width).all()
-        lone = self._filled[:record].max() <= 1
         full = self._filled[record] == self._width > _CELLS_IN_A_TITLE and not narrow
         return bool(remarks or (gap and (narrow or lone)) or (lone and (evidence.odd_texts or full)))
 

@@ -161,13 +161,17 @@ def _spaced_style(data: bytes, start: int, known: Dialect | None) -> _Style | No
 
 
 def _adds_fractions(before: NDArray[np.int32], after: NDArray[np.int32], known: Dialect | None) -> bool:
-    """Tell whether a style loses no number, and gains some fractions: `612 345 678` may be a code."""
+    """Tell whether a style loses no number, and gains fractions but no codes such as `612 345 678`."""
     numbers_before, numbers_after = before & kinds.NUMBER != 0, after & kinds.NUMBER != 0
     gained = (numbers_after & ~numbers_before).any(axis=0) & (before & kinds.TEXT).any(axis=0)
     spaced = gained & ~(after & kinds.VALUE & ~kinds.NUMBER).any(axis=0)
-    fractions = (after[:, spaced] & kinds.FLOAT).any()
+    fractions = (after[:, spaced] & kinds.FLOAT).any(axis=0)
+    all_long = ((after[:, spaced] & kinds.PAST_2_24 != 0) == numbers_after[:, spaced]).all(axis=0)
+    are_amounts = fractions.any() and not (all_long & ~fractions).any()
     spaces_known = known and known.thousands == " "
-    return bool(spaced.any() and (spaces_known or fractions) and not (numbers_before & ~numbers_after).any())
+    return bool(
+        spaced.any() and (spaces_known or are_amounts) and not (numbers_before & ~numbers_after).any()
+    )
 
 
 def _credible(scans: Sequence[Scan], dialect: Dialect, numbers: NDArray[np.int32]) -> bool:

@@ -137,6 +137,8 @@ class Preamble:
             widths = np.bincount((sound if len(sound) else records)[:, WIDTH])
             width = len(widths) - 1 if self.dialect.pad_short_rows else int(np.argmax(widths))
             self.names = unique_names(given or [""] * width)
+            if self._precedent.names and not given:  # the published files show that they are no columns
+                self.blank_columns = self._blank_columns([""] * width)
             return
         self._advance(start, line)
         cells = self._header_cells(width)
