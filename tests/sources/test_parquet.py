@@ -457,8 +457,9 @@ def test_an_unnamed_index_is_left_out_until_the_spec_names_it(tmp_path, frame):
 
 def test_a_dataset_that_has_an_unnamed_index_keeps_it(tmp_path):
     in_order(tmp_path, FRAME.iloc[[0, 2, 3]].to_parquet(), columns={"__index_level_0__": {}})
-    later = in_order(tmp_path, FRAME.iloc[[3, 0, 1]].to_parquet())
+    later = in_order(tmp_path, source := upload(tmp_path, FRAME.iloc[[3, 0, 1]].to_parquet()))
     assert later.column("__index_level_0__") == [0, 2, 3, 3, 0, 1]
+    assert in_order(tmp_path, source, request={"rebuild": True}).rows() == later.rows()
 
 
 USERS = FRAME.set_axis(pd.RangeIndex(100, 92, -2, name="user"))
@@ -469,6 +470,15 @@ def test_a_named_index_that_pandas_keeps_as_a_range_is_a_column(tmp_path):
     assert in_order(tmp_path, files[0]).rows() == USERS.reset_index().to_dict("records")
     assert in_order(tmp_path, files[1]).column("user") == [100, 98, 96, 94, 94, 100, 98]
     assert in_order(tmp_path / "alone", files[0], select=["user"]).column("user") == [100, 98, 96, 94]
+
+
+@pytest.mark.parametrize(
+    ("settings", "kept"),
+    [({"drop": [-1]}, ["x"]), ({"select": [-1]}, ["y"]), ({"select": ["2..-1"]}, ["y"])],
+)
+def test_an_index_that_is_only_a_range_does_not_move_positions_from_the_end(tmp_path, settings, kept):
+    dataset = in_order(tmp_path, USERS.to_parquet(), **settings)
+    assert (list(dataset.types), '"user" is left out' in dataset.notes) == (kept, True)
 
 
 def test_a_range_that_does_not_fit_the_rows_is_left_out_with_a_note(tmp_path):

@@ -1,7 +1,7 @@
 """The spec's names and globs, applied to the columns that a source has."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from fnmatch import filter as glob_filter
 
 from shardmill.errors import DataError, SpecError
@@ -10,7 +10,7 @@ from shardmill.messages import quoted, suggestion
 from shardmill.schema.specs import laid_over
 from shardmill.sources.partitions import partition_values
 from shardmill.spec.columns import ColumnSpec
-from shardmill.spec.name_ranges import names_in, positions_in
+from shardmill.spec.name_ranges import counts_from_the_end, names_in, positions_in
 from shardmill.spec.spec import Spec
 
 Selector = int | str
@@ -40,12 +40,12 @@ def shaped(table: SourceTable, spec: Spec) -> SourceTable:
     return table.but(names=names, constants=constants, constants_found=found)
 
 
-def unnamed_indexes(names: Iterable[str], spec: Spec, published: Sequence[str]) -> list[str]:
+def unnamed_indexes(names: Iterable[str], spec: Spec, published: Container[str]) -> list[str]:
     """List the columns that are only a data frame's row labels, unless the spec or the dataset has them."""
     return [name for name in filter(_UNNAMED_INDEX.fullmatch, names) if not is_wanted(name, spec, published)]
 
 
-def is_wanted(name: str, spec: Spec, published: Sequence[str]) -> bool:
+def is_wanted(name: str, spec: Spec, published: Container[str]) -> bool:
     """Tell whether the dataset has a column, or the spec names it."""
     return name in published or any(name == selector for _, selector in _selectors(spec))
 
@@ -161,7 +161,7 @@ class ColumnNames:
         return glob_filter(self.all, selector) if re.search(r"[*?\[]", selector) else []
 
     def _refuse_from_the_end(self, selector: str) -> None:
-        if re.fullmatch(r"-\d+|-\d+\.\.-?\d+|\d+\.\.-\d+", selector):
+        if counts_from_the_end(selector):
             names = ", ".join(self._spec.path_columns)
             raise SpecError(
                 f"{selector} counts from the last column, which could be a file's or a partition's. Name the "

@@ -80,6 +80,8 @@ class Schema:
         self.published_spec = self._earlier_spec if published else spec
         self.expected = [c.name for c in published.columns if c.name in self._columns] if published else []
         """The published columns that come from the sources."""
+        self.known = {column.name for column in earlier.columns} if earlier else set()
+        """The columns stored so far. A rebuild keeps them too, as they may be in the splits' key."""
         self.tables = tables or (published.lookups if published else {})
         self.added = with_history_fields(looked_up_fields(spec, self.tables), spec)
         """The columns that lookups and history add, with their `inputs` as the spec writes them."""

@@ -20,6 +20,11 @@ def all_names_in(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for text in texts for name in names_in(text))
 
 
+def counts_from_the_end(selector: str | int) -> bool:
+    """Tell whether a selector is a position such as -1, or a range that has one."""
+    return bool(re.fullmatch(r"-\d+|-\d+\.\.-?\d+|\d+\.\.-\d+", str(selector)))
+
+
 def positions_in(text: str, width: int) -> range | None:
     """Give the indexes of a range of positions among `width` columns. None if the text is no such range.
 

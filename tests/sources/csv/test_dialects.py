@@ -8,7 +8,7 @@ import pytest
 
 from shardmill.errors import DataError
 from tests.support.advice import proposals
-from tests.support.datasets import Converted, in_order
+from tests.support.datasets import Converted, in_order, upload
 
 CLEAN = "id,name,score\n1,Zoë,1.5\n2,Bo b,\n3,Al,-20.25\n"
 ROWS = [
@@ -156,6 +156,13 @@ def test_blank_and_repeated_names_become_distinct(tmp_path):
 def test_an_empty_column_with_no_name_stays_in_a_dataset_that_has_it(tmp_path):
     in_order(tmp_path, "a,\n1,x\n")
     assert in_order(tmp_path, "a,\n2,\n").column("column_2") == ["x", None]
+
+
+def test_a_rebuild_keeps_such_a_column_and_so_each_row_in_its_split(tmp_path):
+    source = upload(tmp_path, "a,\n" + "".join(f"{number},\n" for number in range(40)))
+    splits = {"train": 0.5, "eval": 0.5}
+    before = in_order(tmp_path, source, splits=splits, columns={"column_2": {}}).rows()
+    assert in_order(tmp_path, source, splits=splits, request={"rebuild": True}).rows() == before
 
 
 def test_a_delimiter_after_every_line_changes_nothing_in_later_uploads(tmp_path):

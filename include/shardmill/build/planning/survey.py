@@ -169,11 +169,11 @@ class Samples:
         self._text_size = opened.text_size
         self._packing_notes = tuple(f"{file.uri}: {note}" for note in opened.notes)
         kept = ColumnNames(self.table.available, spec).kept()
-        self._indexes = unnamed_indexes(kept, spec, schema.expected)
+        self._indexes = unnamed_indexes(kept, spec, schema.known)
         blank = {
             name: place
             for place in self.table.blank_columns
-            if (name := self._probe.table.names[place]) in kept and not is_wanted(name, spec, schema.expected)
+            if (name := self._probe.table.names[place]) in kept and not is_wanted(name, spec, schema.known)
         }
         self.table = self.table.but(blank_columns=tuple(blank.values()))
         self.stored = tuple(name for name in kept if name not in self._indexes and name not in blank)

@@ -16,6 +16,7 @@ from shardmill.sources.opening import Opened
 from shardmill.sources.parquet.file import Batch, ParquetSource, Path, explaining_damage
 from shardmill.sources.parquet.reader import CHECKS_TIMES, BatchReader
 from shardmill.sources.records import Records
+from shardmill.spec.name_ranges import counts_from_the_end
 from shardmill.spec.spec import MiB, Spec
 
 _SAMPLES = 2
@@ -98,9 +99,14 @@ def _why_not_read(name: str, labels: range, rows: int, context: ProbeContext) ->
     """Say why an index that is only a range in pandas' metadata does not become a column. None if it does."""
     if labels != range(labels.start, labels.start + rows * labels.step, labels.step):
         return "its range does not fit the file's rows. Write the file after reset_index()."
-    published, renamed = context.published, context.spec.rename.get(name, name)
-    if context.earlier:
-        wanted = context.earlier.dialect.row_names
-    else:
-        wanted = not published or renamed in (*published.source_columns, *published.read_columns())
-    return None if wanted else "the dataset has no such column. To add it, rebuild the dataset."
+    published, spec = context.published, context.spec
+    known = (*published.source_columns, *published.read_columns()) if published else ()
+    had_it = context.earlier.dialect.row_names if context.earlier else spec.rename.get(name, name) in known
+    if had_it:
+        return None
+    members = (one for vector in spec.vectors for one in spec.vector(vector).columns)
+    if any(map(counts_from_the_end, (*(spec.select or ()), *spec.drop, *spec.split_by, *members))):
+        return "the spec counts columns from the end. To add it, name those columns, and rebuild the dataset."
+    if published or context.earlier:
+        return "the dataset has no such column. To add it, rebuild the dataset."
+    return None
