@@ -105,5 +105,5 @@ class RangeReader(Protocol):
     def open(self, fetched: Any) -> OpenSpan | None:
         """Find the range's first record. None if no record starts in the range."""
 
-    def check_bad_rows(self, records: Records) -> None:
+    def check_one_table(self, records: Records) -> None:
         """Raise if rows whose cells have been checked show that the file is no single table."""

@@ -100,7 +100,7 @@ class ByteRangeReader(ABC):
     def _read(self, text: Iterator[bytes], start: int, before: int | None) -> Pieces:
         """Read the lines that start from the index `start`, which is in the first piece, up to `before`."""
 
-    def check_bad_rows(self, records: Records) -> None:  # noqa: B027
+    def check_one_table(self, records: Records) -> None:  # noqa: B027
         pass
 
     def fetch(self, index: int, starts: Starts) -> Fetched | None:

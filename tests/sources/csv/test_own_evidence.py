@@ -191,7 +191,7 @@ def test_words_that_are_values_are_no_second_table(tmp_path, text):
     assert [",".join(row.values()) for row in rows] == text.splitlines()[1:]
 
 
-@pytest.mark.parametrize("bad", ["error,timeout,unknown,ann", "oops,,,n"])
+@pytest.mark.parametrize("bad", ["error,timeout,unknown,ann", "oops,,,n", "oops,lost,,by"])
 def test_a_bad_row_of_words_is_no_second_table(tmp_path, bad):
     dataset = in_order(tmp_path, f"id,n,x,by\n1,10,5,ann\n{bad}\n2,20,6,ann\n3,30,7,bo\n", **TYPED)
     assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, 2, 3], 1)

@@ -46,7 +46,7 @@ class SpanConverter:
         self, records: Records, collector: FindingsCollector, write: Write | None, keeper: Keeper | None
     ) -> None:
         pieces = self._transforms.apply(records, keeper)
-        self._reader.check_bad_rows(records)
+        self._reader.check_one_table(records)
         for piece in pieces:
             collector.observe(piece)
             if write:

@@ -115,7 +115,7 @@ def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple
     """Find another header with no gap above it, as where files were joined.
 
     Its cells all differ. They are the file's own names, or most of them above or below values. Other words
-    are one if several interrupt columns of values, or if they make a bad row and one is such a name.
+    are one only if several interrupt columns of values.
     """
     names, found, rejected = _header_of(table).names, records.kinds, records.rejected
     if not names or not len(found):
@@ -142,7 +142,7 @@ def header_among_rows(scan: Scan, table: SourceTable, records: Records) -> tuple
         if not is_header and is_inner and record in only_words:
             interrupts = np.count_nonzero(among_values & (only_word | rejected[record])) >= _WORDS_IN_A_HEADER
             recurs = record and any(cell and cell in row for cell in cells_of(scan, record - 1))
-            is_header = not recurs and bool(interrupts or (shared and rejected[record]))
+            is_header = bool(interrupts and not recurs)
         if is_header:
             return int(scan.records[record, START]) - scan.start, int(scan.records[record, LINE])
     return None

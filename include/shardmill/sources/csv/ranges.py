@@ -62,7 +62,7 @@ class CsvRangeReader(ByteRangeReader):
         except LongRecordError as error:
             raise FatalRecordError(self._too_long(error.beginning), self._shown(error.beginning)) from None
 
-    def check_bad_rows(self, records: Records) -> None:
+    def check_one_table(self, records: Records) -> None:
         if self._table.may_have_second_table:
             self._refuse_table_at(
                 header_among_rows(cast(CsvOrigin, records.origin).scan, self._table, records)

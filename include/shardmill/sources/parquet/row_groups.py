@@ -73,7 +73,7 @@ class RowGroupReader:
         span.records = (records for group in filled for records in self._records(group, chunks))
         return span
 
-    def check_bad_rows(self, records: Records) -> None:
+    def check_one_table(self, records: Records) -> None:
         pass
 
     def _records(self, group: int, chunks: Chunks | DataError) -> Iterator[Records]:
