@@ -144,6 +144,14 @@ def test_portable_code_is_used_by_each_processor_that_can_run_it(install):
     assert run("haswell", PORTABLE[1] + ",+pclmul") == (222, LOADED)
     assert install.run() == (111, LOADED)
     assert run("ivybridge", "+avx,+sse4.2,-avx2") == (222, COMPILED)
+    before = len(install.stored())
+    install.output("""
+        from shardmill.kernels import compiling
+        from toy.outer import total
+        compiling.defined_kernels = lambda: [total]
+        compiling.compile_everything()
+        """)
+    assert len(install.stored()) == before + 1
 
 
 def test_with_a_read_only_install_and_home_it_compiles_once(install):

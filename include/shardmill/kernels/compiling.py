@@ -10,7 +10,7 @@ from pathlib import Path
 import shardmill
 from shardmill.errors import ShardmillError
 from shardmill.kernels import defined_kernels, prepare
-from shardmill.kernels.numba_internals import PORTABLE
+from shardmill.kernels.numba_internals import NOT_PORTABLE, PORTABLE
 
 _KERNEL_DECORATOR = re.compile(rb"^@\w*kernel\b", re.MULTILINE)
 
@@ -20,6 +20,7 @@ def compile_everything() -> None:
 
     Modules are chosen by their text, since importing every one would need Airflow and TensorFlow.
     """
+    os.environ[NOT_PORTABLE] = "1"  # or portable code in the cache would leave nothing to compile
     root = Path(shardmill.__file__).parent
     for path in sorted(root.rglob("*.py")):
         if _KERNEL_DECORATOR.search(path.read_bytes()):

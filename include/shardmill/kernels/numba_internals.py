@@ -3,6 +3,7 @@
 They serve three ends: a cache of our own, a shorter compile, and raw access to an array's memory.
 """
 
+import os
 import pickle
 import platform
 import sys
@@ -28,6 +29,8 @@ OPTIONS = {
 _AVX2 = "+avx,+avx2,+bmi,+bmi2,+crc32,+cx16,+f16c,+fma,+lzcnt,+movbe,+popcnt,+sahf,+sse4.2,+xsave"
 PORTABLE = {"x86_64": ("x86-64-v3", _AVX2), "aarch64": ("generic", "+neon")}.get(platform.machine())
 """LLVM's name and features for a processor whose code runs on nearly all of this machine's kind."""
+NOT_PORTABLE = "SHARDMILL_THIS_CPU"
+"""With this environment variable, a process and its helpers pass over portable code."""
 
 COMPILER_LOCK = global_compiler_lock
 """Numba holds this reentrant lock while it compiles. A second lock of ours could deadlock with it."""
@@ -40,7 +43,11 @@ def targets() -> list[tuple[object, ...]]:
     """
     triple, name, features = registry.cpu_target.target_context.codegen().magic_tuple()
     processors = [(name, features)]
-    if PORTABLE and set(PORTABLE[1].split(",")) <= set(features.split(",")):
+    if (
+        PORTABLE
+        and NOT_PORTABLE not in os.environ
+        and set(PORTABLE[1].split(",")) <= set(features.split(","))
+    ):
         processors.append(PORTABLE)
     return [(triple, *one, sys.implementation.cache_tag, config.BOUNDSCHECK) for one in processors]
 
