@@ -1,4 +1,4 @@
-"""Datasets with ids, `unique` and a folded history, as release 0.2.0 stored them after a long life."""
+"""Datasets with ids, `unique`, a folded history or joins, as a release stores them after a long life."""
 
 import io
 import json
@@ -30,7 +30,24 @@ SPECS = {
         "output": {"compression": "gzip", "shuffle": False},
     },
     "folded": {"fold_history": True},
+    "joined": {
+        "label": "paid",
+        "keys": ["id"],
+        "lookups": {"shop": {"source": "gs://uploads/tables/shops.csv", "key": ["shop"]}},
+        "order_by": ["id"],
+        "history": {
+            "visits": {"by": ["user"], "agg": "count", "over": "1d"},
+            "seen": {"by": ["user"], "agg": "list", "of": "pay", "last": 3},
+        },
+        "columns": {
+            "pay": {"vocabulary": {"name": "words"}},
+            "shop_town": {"vocabulary": {"name": "words"}},
+            "price": {"standardize": True},
+        },
+    },
 }
+TOWNS = {f"s{n}": f"town{n % 3}" for n in range(5)}
+"""The table that `joined` looks each shop up in."""
 FOLDED_DAYS = range(101, 206)
 """Only the dataset `folded` has these uploads."""
 REMOVED, ROLLED_BACK = 2, 5
@@ -78,6 +95,9 @@ def make(bucket, name, scratch):
             put(bucket, name, day, rows_of(day, count))
         run("convert", "--to", dataset, "--spec", spec, "--workers", 1)
 
+    if "lookups" in settings:
+        table = [{"shop": shop, "town": town} for shop, town in TOWNS.items()]
+        bucket.put(settings["lookups"]["shop"]["source"], as_csv(table))
     upload(1)  # version 1
     run("tag", dataset, "first")
     upload(2)

@@ -1,4 +1,4 @@
-"""Datasets with ids, `unique` and a folded history, stored in format 2, are read, added to and cared for."""
+"""Datasets with every feature of a release, as it stored them, are read, added to and cared for."""
 
 import json
 from contextlib import suppress
@@ -9,24 +9,26 @@ import shardmill
 from shardmill.errors import FormatError
 from tests.promises import features, histories, snapshots
 from tests.promises.commands import lines, manifest, rows_by_split, run
-from tests.promises.features import FOLDED_DAYS, SPECS, put, rows_of, upload_uri
+from tests.promises.features import FOLDED_DAYS, SPECS, TOWNS, put, rows_of, upload_uri
 from tests.promises.histories import dataset_uri
 from tests.promises.recordings import GOLDEN, broken, recorded
 
-pytestmark = pytest.mark.parametrize("name", SPECS)
+RELEASES = {"0.2.0": ["ids", "unique", "folded"], "0.3.0": ["ids", "unique", "folded", "joined"]}
+pytestmark = pytest.mark.parametrize(
+    ("release", "name"), [(release, name) for release, names in RELEASES.items() for name in names]
+)
 
-RELEASE = GOLDEN / "0.2.0"
 NEWEST = 10
 
 
 @pytest.fixture
-def dataset(bucket, name):
-    snapshots.restore(RELEASE / "histories.tar.xz", bucket)
+def dataset(bucket, release, name):
+    snapshots.restore(GOLDEN / release / "histories.tar.xz", bucket)
     return dataset_uri(name)
 
 
-def then(name, version=NEWEST):
-    return recorded("histories", RELEASE)[name]["versions"][str(version)]
+def then(release, name, version=NEWEST):
+    return recorded("histories", GOLDEN / release)[name]["versions"][str(version)]
 
 
 def storage(version):
@@ -55,22 +57,33 @@ def assert_holds(name, uploaded):
         values = shardmill.load(dataset_uri(name)).vocabulary(column)
         pay = [values[id_] for id_ in pay]
     assert pay == [row["pay"] for row in expected.values()]
+    if name == "joined":
+        for n, row in expected.items():
+            earlier = [
+                one["pay"] for m, one in sorted(expected.items()) if m < n and one["user"] == row["user"]
+            ]
+            assert values[stored[n]["shop_town"]] == TOWNS[row["shop"]]
+            assert stored[n]["visits"] == len(earlier)
+            assert [values[id_] for id_ in stored[n]["seen"] or []] == earlier[-3:]
     run("verify", dataset_uri(name), "--deep")
 
 
-def assert_unchanged(name, *versions):
+def assert_unchanged(release, name, *versions):
     for version in versions:
-        assert broken(then(name, version), histories.read(name, version, sample=False)) == []
+        assert broken(then(release, name, version), histories.read(name, version, sample=False)) == []
 
 
-def test_every_kept_version_reads_as_it_did(dataset, name):
-    assert broken(recorded("histories", RELEASE)[name]["list"], lines("versions", dataset, "--json")) == []
-    assert_unchanged(name, 1, 4, 7, 8, 9, NEWEST)
+def test_every_kept_version_reads_as_it_did(dataset, release, name):
+    assert (
+        broken(recorded("histories", GOLDEN / release)[name]["list"], lines("versions", dataset, "--json"))
+        == []
+    )
+    assert_unchanged(release, name, 1, 4, 7, 8, 9, NEWEST)
     assert_holds(name, held(name))
     assert [shardmill.load(dataset, tag).version for tag in ("first", "prod")] == [1, 4]
 
 
-def test_an_upload_changes_nothing_that_the_spec_leaves_unset(dataset, name, bucket, tmp_path):
+def test_an_upload_changes_nothing_that_the_spec_leaves_unset(dataset, release, name, bucket, tmp_path):
     """What was removed or rolled back stays out, and the folder `day=6` adds no column."""
     settings = {key: value for key, value in SPECS[name].items() if key not in ("output", "fold_history")}
     (spec := tmp_path / "spec.yaml").write_text(json.dumps({"source": f"gs://uploads/{name}", **settings}))
@@ -78,18 +91,18 @@ def test_an_upload_changes_nothing_that_the_spec_leaves_unset(dataset, name, buc
     run("convert", "--to", dataset, "--spec", spec)
     assert_holds(name, held(name) + rows_of(6))
     now = json.loads(bucket.get(f"{dataset}/latest.json"))
-    assert storage(now) == storage(then(name)["manifest"])
+    assert storage(now) == storage(then(release, name)["manifest"])
     assert (now["format_version"], "folded_sources" in now) == (3, name == "folded")
-    assert now["resolved"]["output"]["shuffle"] == (name != "unique")
-    assert_unchanged(name, 1, NEWEST)
+    assert now["resolved"]["output"]["shuffle"] == (release == "0.2.0" and name != "unique")
+    assert_unchanged(release, name, 1, NEWEST)
 
 
-def test_a_lost_shard_comes_back_with_the_same_rows(dataset, name, bucket):
+def test_a_lost_shard_comes_back_with_the_same_rows(dataset, release, name, bucket):
     """Their versions have expired, so this rests on the digests of the settings that the release stored."""
     put(bucket, name, 6, rows_of(6))
     run("convert", "--to", dataset)
     before = rows_by_split(dataset)
-    for shard in then(name)["manifest"]["shards"]:
+    for shard in then(release, name)["manifest"]["shards"]:
         bucket.delete(f"{dataset}/{shard['path']}")
     run("verify", dataset, status=65)
     with suppress(FormatError):  # the tagged versions have lost shards too
@@ -105,19 +118,19 @@ def test_a_source_leaves_and_an_excluded_one_is_taken_again(dataset, name):
     assert_holds(name, held(name)[40:] + rows_of(features.REMOVED))
 
 
-def test_a_rebuild_keeps_the_columns_the_ids_and_the_layout(dataset, name):
+def test_a_rebuild_keeps_the_columns_the_ids_and_the_layout(dataset, release, name):
     run("convert", "--to", dataset, "--rebuild", "--workers", 1)
     assert_holds(name, held(name))
-    assert storage(manifest(dataset)) == storage(then(name)["manifest"])
+    assert storage(manifest(dataset)) == storage(then(release, name)["manifest"])
 
 
-def test_it_is_compacted_cleaned_and_rolled_back(dataset, name, bucket):
+def test_it_is_compacted_cleaned_and_rolled_back(dataset, release, name, bucket):
     before = bucket.uris(dataset)
     run("compact", dataset)
     run("gc", dataset, "--keep", 1, "--grace", 0)
     assert set(before) - set(bucket.uris(dataset))
     assert_holds(name, held(name))
-    assert_unchanged(name, 1, 4)
+    assert_unchanged(release, name, 1, 4)
     run("rollback", dataset, "prod")
-    assert rows_by_split(dataset) == then(name, 4)["rows"]
+    assert rows_by_split(dataset) == then(release, name, 4)["rows"]
     run("verify", dataset, "--deep")
