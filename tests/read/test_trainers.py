@@ -68,6 +68,14 @@ def test_the_torch_loader_gives_tensors_of_what_batches_gives(tmp_path, torch):
     np.testing.assert_equal(as_numpy, list(data.batches(**options)))
 
 
+def test_the_device_0_is_the_first_gpu(tmp_path, torch, monkeypatch):
+    """With no GPU here, the request for one is recorded."""
+    asked = []
+    monkeypatch.setattr(torch.Tensor, "to", lambda _tensor, device, **_: asked.append(device))
+    list(Stored(tmp_path).numbered(5).publish().torch_loader(columns=["id"], device=0))
+    assert asked == [0]
+
+
 def test_a_data_loader_does_not_stack_whole_batches(tmp_path, torch):
     data, loader = Stored(tmp_path).numbered(600).publish(), torch.utils.data.DataLoader
 

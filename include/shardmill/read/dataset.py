@@ -543,7 +543,7 @@ class Dataset(ArrowTable):
         """Make the reader that every framework draws on, and warn of what was probably not meant."""
         from shardmill.read.reader import Reader
 
-        if options.device and not has_devices:
+        if options.device is not None and not has_devices:
             raise UsageError("device is an argument of tf_dataset and torch_loader only.")
         schedule = Schedule(self._manifest, options)
         selection = Selection(self._manifest, options, self._figures)

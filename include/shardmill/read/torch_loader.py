@@ -41,7 +41,7 @@ class TorchLoader:
         return len(self._of_this_rank())
 
     def __iter__(self) -> Iterator[Any]:
-        device = self._options.device or accelerate_device()
+        device = accelerate_device() if self._options.device is None else self._options.device
         pins = self._options.pin_memory and torch.cuda.is_available()
 
         def placed(value: Any) -> Any:
