@@ -86,9 +86,9 @@ def test_a_second_table_in_the_middle_of_a_later_file_refuses_it(tmp_path):
         convert(tmp_path, days(tmp_path, middle="\nkey,day,price,class"), bad_rows={"max": 10})
 
 
-def test_a_total_at_the_end_of_a_later_file_is_noted(tmp_path):
-    done = convert(tmp_path, days(tmp_path, last="Total,,9,"), columns={"id": {"type": "string"}})
-    assert 'day_4.csv: its last row starts with "Total"' in done.notes
+def test_a_total_at_the_end_of_a_later_file_is_found(tmp_path):
+    with pytest.raises(DataError, match=r'day_4\.csv: its last row starts with "Total"'):
+        convert(tmp_path, days(tmp_path, last="Total,,9,"), columns={"id": {"type": "string"}})
 
 
 def test_dates_whose_order_rests_on_evidence_are_all_sampled(tmp_path, parsed):

@@ -127,7 +127,7 @@ def test_a_round_that_the_table_lacks_is_refused_by_the_worker_and_cleaned_up_by
     build.folder.put(build.path("repair.json"), build.round("convert").but(name="repair"))
     for name in ("screened", "marked", "match/parts/00000", "merge/progress/00001"):
         build.folder.store.put(build.folder / build.path(f"{name}.json"), b"{}")
-    with pytest.raises(FormatError, match="Run workers of the same release"):
+    with pytest.raises(FormatError, match="Run workers of the planner's release"):
         work(build.round_uri("repair"), 0)
     publish(build)
     shardmill.gc(build.folder.uri, keep=1, grace=0)
