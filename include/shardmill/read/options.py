@@ -204,7 +204,7 @@ class LoaderOptions(Options):
 
     Args:
         num_workers: How many threads divide the decoding, if more than one. It changes no batch.
-        pin_memory: Put tensors in pinned memory, from which a GPU copies them sooner.
+        pin_memory: Put tensors in pinned memory, from which a GPU can copy them while it computes.
     """
 
     num_workers: _FromZero = 0
