@@ -4,7 +4,8 @@ import time
 from pathlib import Path
 
 from shardmill.catalog import versions
-from shardmill.catalog.folder import folder_at
+from shardmill.catalog.folder import Folder, folder_at
+from shardmill.format.manifest import Manifest
 from shardmill.read.dataset import Dataset
 from shardmill.read.disk_cache import disk_cache
 from shardmill.read.files import Files
@@ -42,7 +43,7 @@ def wait_for_version(
     cache_dir: str | Path | None = None,
     cache_limit: int | str | None = None,
 ) -> Dataset:
-    """Wait until a version with new rows or columns is published, and open the newest version.
+    """Wait until a version with new rows, columns or lookup tables is published, and open the newest version.
 
     The versions that gc, compaction and a discard make do not count, since their rows are the same.
 
@@ -62,8 +63,17 @@ def wait_for_version(
     while True:
         for number in range(max(seen, 0) + 1, versions.newest_number(folder) + 1):
             manifest, seen = versions.find_readable(folder, number), number
-            if manifest is None or not manifest.changes_no_row:
+            if manifest is None or not manifest.changes_no_row or _changes_a_table(folder, manifest):
                 return load(uri, cache_dir=cache_dir, cache_limit=cache_limit)
         if (left := deadline - time.monotonic()) <= 0:
             raise TimeoutError(f"{folder.uri} got no version after {after} within {timeout:g} seconds.")
         time.sleep(min(interval, left))
+
+
+def _changes_a_table(folder: Folder, manifest: Manifest) -> bool:
+    """Tell whether a server would look rows up in another table than with the version before."""
+    if not manifest.lookups:
+        return False
+    before = versions.find_readable(folder, manifest.version - 1)
+    earlier = {name: table.id for name, table in before.lookups.items()} if before else {}
+    return earlier != {name: table.id for name, table in manifest.lookups.items()}

@@ -325,3 +325,17 @@ def test_tables_and_datasets_can_be_in_buckets():
     assert run(lookups=lookups, destination="gs://datasets/sales").to_arrow()["s_staff"].to_pylist() == [77]
     store.delete("gs://uploads/shops/a.csv")
     assert run(lookups=lookups, destination="gs://datasets/sales").lookup("s").num_rows == 1
+
+
+def test_a_server_that_waits_for_a_version_gets_a_changed_table():
+    shops(3)
+    sell("a", 1)
+    run()
+    sell("empty")
+    assert run().version == 2
+    with pytest.raises(TimeoutError):
+        shardmill.wait_for_version("dataset", 1, timeout=0)
+    shops(44)
+    run()
+    data = shardmill.wait_for_version("dataset", 1, timeout=0)
+    assert data.parse_records([{"n": 0, "shop": 1}])["s_staff"].item() == 44
