@@ -153,6 +153,18 @@ def test_a_second_table_stops_the_build_wherever_it_starts(tmp_path, between, ro
         in_order(tmp_path, content, **settings)
 
 
+@pytest.mark.parametrize("range_size", [3, 10**6])
+def test_words_below_a_gap_are_judged_alike_wherever_a_range_ends(tmp_path, range_size):
+    content = "id,text\n1,a\n\nno,why\nx,b\ny,c\n7,d\n8,e\n9,f\n10,g\n11,h\n12,i\n"
+    dataset = in_order(tmp_path, content, range_size=range_size, **TYPED)
+    assert (dataset.column("id"), dataset.manifest.rejected_rows) == ([1, *range(7, 13)], 3)
+
+
+def test_a_short_row_is_no_gap(tmp_path):
+    content = "id,text\n1,a\n2\nno,why\n7,d\n8,e\n"
+    assert in_order(tmp_path, content, csv={"pad_short_rows": True}, **TYPED).column("id") == [1, 2, 7, 8]
+
+
 @pytest.mark.parametrize("shift", range(-2, 3))
 def test_a_second_table_is_found_at_the_edge_of_a_range(tmp_path, shift):
     rows = f"1,{LONG}\n" * 2200

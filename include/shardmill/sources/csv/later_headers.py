@@ -174,6 +174,7 @@ def _below_gaps(scan: Scan, table: SourceTable) -> list[tuple[int, int]]:
     starts, lines = np.append(records[:, START], scan.stop), np.append(records[:, LINE], scan.lines)
     blank_above = lines > np.append(0, records[:, LINE] + records[:, BREAKS] + 1)
     empty &= records[:, FAULT] == 0
+    empty[empty] = ~length_of(scan.cells[empty]).any(axis=1)  # a padded row can be as short
     places = np.flatnonzero((blank_above | np.append(False, empty)) & ~np.append(empty, False))
 
     def has_values(some: NDArray[np.intp], past_the_end: bool) -> NDArray[np.bool_]:

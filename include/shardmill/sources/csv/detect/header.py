@@ -93,6 +93,8 @@ class FirstRecords:
         is_new = self._cells(names) != own[:_MOST_COLUMNS] and self._records[names, FAULT] == 0
         if not is_new or self._follows_a_gap(names + 1) or not self._is_names(names):
             return None
+        if not (cell_kinds(self._scan, self._dialect)[filled[0] + 1 : filled[0] + 3] & kinds.TYPED).any():
+            return None  # as `later_headers` finds beforehand, unless a scan ends there
         start, line = self._records[names, [START, LINE]].tolist()
         return None if self._evidence(names).recurring_texts else (start, line)
 
