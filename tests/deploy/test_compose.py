@@ -69,6 +69,7 @@ def test_the_services_publish_an_upload_on_postgres(services, tmp_path):
         port=ports["api-server"],
     )
     del airflow.env["AIRFLOW__SHARDMILL__SPECS_FOLDER"]  # the compose file relies on the default
+    del airflow.env["AIRFLOW__DATABASE__SQL_ALCHEMY_CONN"]  # which would override the compose file's command
     airflow.add_spec("trips", source="gs://shardmill/uploads/*.csv", destination="gs://shardmill/trips")
     airflow.preload()
 

@@ -50,7 +50,7 @@ class Airflow(LocalAirflow):
         if self._migrated:
             return
         database, empty = self.home / "airflow.db", Airflow._empty_database
-        if "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN" in self.env:
+        if not self.env.get("AIRFLOW__DATABASE__SQL_ALCHEMY_CONN", "").startswith("sqlite"):
             super().migrate()
         elif empty and empty.exists():
             shutil.copy(empty, database)
